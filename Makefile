@@ -1,0 +1,73 @@
+# `make` leaves the programs and the hook scripts in $(BUILD), and they work from there.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+SYSTEMD_DIR ?= $(PREFIX)/lib/systemd/system
+PKG_CONFIG ?= pkg-config
+PYTHON ?= /usr/bin/python3
+
+LIBRARIES := libsystemd libdrm libdrm_amdgpu libcurl inih jansson libmicrohttpd libcrypto
+# Deferred, so that `make demo` and `make test` can install the libraries first.
+LIBRARY_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES)))
+LIBRARY_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
+
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+LDFLAGS ?= -Wl,-z,relro,-z,now
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes \
+	-Wmissing-prototypes -Wwrite-strings -Wvla -Wno-unused-parameter -Wno-missing-field-initializers
+LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. $(LIBRARY_CFLAGS)
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) -Wl,--as-needed
+
+sources = $(sort $(wildcard $(addsuffix /*.c,$(1)) $(addsuffix /*/*.c,$(1))))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+CORE_SOURCES := $(call sources,common config probes checks node)
+DAEMON_SOURCES := $(call sources,daemon)
+HOOK_SOURCES := $(wildcard cli/hook/*.c)
+CLI_SOURCES := $(wildcard cli/*.c) cli/hook/ask.c cli/hook/wait.c
+SOURCES := $(sort $(CORE_SOURCES) $(DAEMON_SOURCES) $(HOOK_SOURCES) $(CLI_SOURCES))
+CORE := $(BUILD)/obj/core.a
+
+all: $(addprefix $(BUILD)/,runner-healthd runner-health runner-health-hook job-started.sh job-completed.sh)
+
+$(BUILD)/obj/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) -MMD -MP -c -o $@ $<
+
+$(CORE): $(call objects,$(CORE_SOURCES))
+	$(RM) $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/runner-healthd: $(call objects,$(DAEMON_SOURCES)) $(CORE)
+	$(LINK) -o $@ $^ $(LIBRARY_LIBS)
+
+$(BUILD)/runner-health: $(call objects,$(CLI_SOURCES)) $(CORE)
+	$(LINK) -o $@ $^ $(LIBRARY_LIBS)
+
+# Only libc and jansson: loading libraries is most of a hook's time.
+$(BUILD)/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
+	$(LINK) -o $@ $^ $(shell $(PKG_CONFIG) --libs jansson)
+
+$(BUILD)/%.sh: cli/hook/%.sh
+	install -D -m 755 $< $@
+
+UNITS := runner-health.service runner-health.socket
+HOOK_FILES := runner-health-hook job-started.sh job-completed.sh
+HOOK_DIR = $(DESTDIR)$(PREFIX)/libexec/runner-health
+
+install: all
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(BUILD)/runner-health
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/sbin $(BUILD)/runner-healthd
+	install -D -m 755 -t $(HOOK_DIR) $(addprefix $(BUILD)/,$(HOOK_FILES))
+	install -D -m 644 -t $(DESTDIR)$(SYSTEMD_DIR) $(addprefix systemd/,$(UNITS))
+	sed -i 's|/usr/sbin/|$(PREFIX)/sbin/|' $(DESTDIR)$(SYSTEMD_DIR)/runner-health.service
+
+clean:
+	$(RM) -r $(BUILD) $(BUILD)-*
+
+include tests/tests.mk
+-include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))
+
+.PHONY: all install clean
+.DELETE_ON_ERROR:

@@ -1,0 +1,33 @@
+/* Running out of memory is fatal: systemd restarts the daemon, and hooks pass meanwhile. */
+#pragma once
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "common/macro.h"
+
+static inline void freep(void *pointer) {
+    free(*(void **)pointer);
+}
+#define _cleanup_free_ _cleanup_(freep)
+
+__attribute__((returns_nonnull)) void *must(void *allocated);
+__attribute__((returns_nonnull)) void *xcalloc(size_t count, size_t size);
+__attribute__((returns_nonnull)) void *xmemdup(const void *data, size_t size);
+__attribute__((returns_nonnull)) char *xstrdup(const char *string);
+__attribute__((returns_nonnull)) char *xstrndup(const char *string, size_t length);
+__attribute__((returns_nonnull)) char *xasprintf(const char *format, ...) _printf_(1, 2);
+__attribute__((returns_nonnull)) char *xvasprintf(const char *format, va_list arguments)
+    _printf_(1, 0);
+
+/* Frees *target and stores `owned` there. */
+void replace_string(char **target, char *owned);
+
+__attribute__((returns_nonnull)) void *array_grow(void *array, size_t count, size_t item_size);
+
+/* Appends a zeroed item to a heap array and returns its address. Earlier items may move. */
+#define ARRAY_APPEND(array, count) \
+    ((array) = array_grow((array), (count), sizeof(__typeof__(*(array)))), &(array)[(count)++])
+
+/* Removes an item by moving the last one into its place. */
+#define ARRAY_REMOVE(array, count, index) ((array)[index] = (array)[--(count)])

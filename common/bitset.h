@@ -1,0 +1,48 @@
+/* A set of runners or of logical GPUs, by index. */
+#pragma once
+
+#include "common/macro.h"
+
+#define BITSET_SIZE 256
+
+struct bitset {
+    uint64_t words[BITSET_SIZE / 64];
+};
+
+static inline void bitset_add(struct bitset *set, size_t index) {
+    set->words[index / 64] |= BIT(index % 64);
+}
+
+static inline bool bitset_has(const struct bitset *set, size_t index) {
+    return set->words[index / 64] & BIT(index % 64);
+}
+
+static inline void bitset_merge(struct bitset *set, const struct bitset *other) {
+    for (size_t i = 0; i < ELEMENTSOF(set->words); i++)
+        set->words[i] |= other->words[i];
+}
+
+static inline bool bitset_overlaps(const struct bitset *a, const struct bitset *b) {
+    for (size_t i = 0; i < ELEMENTSOF(a->words); i++)
+        if (a->words[i] & b->words[i])
+            return true;
+    return false;
+}
+
+static inline bool bitset_is_empty(const struct bitset *set) {
+    return !bitset_overlaps(set, set);
+}
+
+/* The first member at or after `index`, or BITSET_SIZE. */
+static inline size_t bitset_next(const struct bitset *set, size_t index) {
+    for (; index < BITSET_SIZE; index = (index / 64 + 1) * 64) {
+        uint64_t rest = set->words[index / 64] >> (index % 64);
+        if (rest)
+            return index + (size_t)__builtin_ctzll(rest);
+    }
+    return BITSET_SIZE;
+}
+
+#define FOR_EACH_BIT(index, set)                                    \
+    for (size_t index = bitset_next(set, 0); (index) < BITSET_SIZE; \
+         (index) = bitset_next(set, (index) + 1))

@@ -1,0 +1,49 @@
+/* Blocking calls to systemd. In the daemon, only children make them. */
+#pragma once
+
+#include <systemd/sd-bus.h>
+
+#include "common/text.h"
+
+#define SYSTEMD_NAME "org.freedesktop.systemd1"
+#define SYSTEMD_PATH "/org/freedesktop/systemd1"
+#define SYSTEMD_MANAGER SYSTEMD_NAME ".Manager"
+#define SYSTEMD_UNIT SYSTEMD_NAME ".Unit"
+#define SYSTEMD_SERVICE SYSTEMD_NAME ".Service"
+#define SYSTEMD_SOCKET SYSTEMD_NAME ".Socket"
+
+#define _cleanup_bus_ _cleanup_(sd_bus_close_unrefp)
+#define _cleanup_message_ _cleanup_(sd_bus_message_unrefp)
+
+/* A unit of the system's service manager or of one user's. An empty name means none. */
+struct unit_id {
+    char name[256];
+    bool of_user;
+    uid_t uid;
+};
+
+/* Connects to the manager that owns `unit`; to a user's as that user. -ENOMEDIUM: no systemd. */
+int bus_open(const struct unit_id *unit, sd_bus **ret);
+
+/* Reads a property, and leaves the message inside its variant. */
+int bus_get(sd_bus *bus, const char *unit, const char *interface, const char *property,
+            const char *type, sd_bus_message **ret);
+int bus_get_string(sd_bus *bus, const char *unit, const char *interface, const char *property,
+                   char *buffer, size_t size);
+int bus_get_u64(sd_bus *bus, const char *unit, const char *interface, const char *property,
+                uint64_t *ret);
+
+enum service_state {
+    SERVICE_STOPPED,
+    SERVICE_ENDED, /* by itself or by a signal, and not by a stop job */
+    SERVICE_RUNNING,
+};
+
+int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret);
+
+/* The service that a cgroup path belongs to. Returns false for a scope, such as a login. */
+bool unit_from_cgroup(const char *cgroup, struct unit_id *ret);
+
+static inline bool unit_id_equal(const struct unit_id *a, const struct unit_id *b) {
+    return streq(a->name, b->name) && a->of_user == b->of_user && (!a->of_user || a->uid == b->uid);
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/text.h"
+
+static inline void closep(const int *fd) {
+    if (*fd >= 0)
+        close(*fd);
+}
+#define _cleanup_close_ _cleanup_(closep)
+
+DEFINE_CLEANUP(DIR *, closedir)
+#define _cleanup_closedir_ _cleanup_(closedirp)
+
+/* Reads a regular file whole. Never waits on a FIFO or opens a device: those give -EBADFD.
+ * A file over max_size gives -EFBIG. ret_status may be NULL. */
+int file_read(const char *path, size_t max_size, struct text *ret, struct stat *ret_status);
+
+/* Reads a short kernel attribute into `buffer`, with a final NUL. Returns its length. */
+int file_read_small(int dir_fd, const char *path, char *buffer, size_t size);
+
+int file_read_link(int dir_fd, const char *path, char *buffer, size_t size);
+
+int file_write_all(int fd, const char *data, size_t size);
+
+/* Replaces a file by rename, so that a crash or a full disk leaves the old one whole. */
+int file_replace(const char *path, const char *data, size_t size, mode_t mode);
+
+int make_directories(const char *path, mode_t mode);
+
+/* The next entry whose name does not start with a dot, or NULL. */
+const char *directory_next(DIR *directory);
+
+const char *path_basename(const char *path);
+char *path_dirname(const char *path);
+/* Whether `path` is `folder` or lies below it, by spelling alone. */
+bool path_is_within(const char *path, const char *folder);
+
+/* Like strerror(), for a negative errno, with the meanings that file_read() gives some. */
+const char *error_text(int error);

@@ -1,0 +1,74 @@
+#include "common/finding.h"
+
+#include "common/unicode.h"
+
+struct finding *findings_add(struct findings *findings, enum status status, const char *subject,
+                             const char *format, ...) {
+    struct finding *finding = ARRAY_APPEND(findings->items, findings->count);
+    va_list arguments;
+
+    finding->status = status;
+    finding->latch_after_usec = finding->recheck_usec = USEC_NEVER;
+    finding->subject = unicode_clean(xstrdup(subject));
+    va_start(arguments, format);
+    finding->message = unicode_clean(xvasprintf(format, arguments));
+    va_end(arguments);
+    return finding;
+}
+
+struct finding *finding_advise(struct finding *finding, const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    replace_string(&finding->advice, unicode_clean(xvasprintf(format, arguments)));
+    va_end(arguments);
+    return finding;
+}
+
+void finding_reword(struct finding *finding, const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    replace_string(&finding->message, unicode_clean(xvasprintf(format, arguments)));
+    va_end(arguments);
+}
+
+char *finding_describe(const struct finding *finding) {
+    return xasprintf("%s: %s: %s", finding->check, finding->subject, finding->message);
+}
+
+void findings_done(struct findings *findings) {
+    FOR_EACH(finding, findings->items, findings->count) {
+        free(finding->subject);
+        free(finding->message);
+        free(finding->advice);
+    }
+    free(findings->items);
+    *findings = (struct findings){0};
+}
+
+enum verdict finding_verdict(const struct finding *finding) {
+    if (finding->status == STATUS_FAIL)
+        return VERDICT_UNHEALTHY;
+    return finding->status == STATUS_UNKNOWN && finding->required ? VERDICT_UNKNOWN
+                                                                  : VERDICT_HEALTHY;
+}
+
+const char *status_name(enum status status) {
+    static const char *const names[] = {
+        [STATUS_SKIP] = "skip",       [STATUS_OK] = "ok",     [STATUS_WARN] = "warn",
+        [STATUS_UNKNOWN] = "unknown", [STATUS_FAIL] = "fail",
+    };
+
+    return names[status];
+}
+
+const char *verdict_name(enum verdict verdict) {
+    static const char *const names[] = {
+        [VERDICT_HEALTHY] = "healthy",
+        [VERDICT_UNKNOWN] = "unknown",
+        [VERDICT_UNHEALTHY] = "unhealthy",
+    };
+
+    return names[verdict];
+}

@@ -1,0 +1,81 @@
+/* A finding is one check's result for one subject. */
+#pragma once
+
+#include "common/bitset.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+/* In rising order of concern. */
+enum status {
+    STATUS_SKIP,
+    STATUS_OK,
+    STATUS_WARN,
+    STATUS_UNKNOWN,
+    STATUS_FAIL,
+};
+
+enum verdict {
+    VERDICT_HEALTHY,
+    VERDICT_UNKNOWN,
+    VERDICT_UNHEALTHY,
+};
+
+#define PCI_ADDRESS_SIZE 20
+#define RUNNER_NAME_SIZE 64
+
+struct finding {
+    const char *check;
+    enum status status;
+    char *subject;
+    char *message;
+    char *advice; /* may be NULL */
+
+    /* What it counts against: one runner, else the users of one GPU, else every runner. */
+    char runner[RUNNER_NAME_SIZE];
+    char gpu[PCI_ADDRESS_SIZE];
+    uint32_t partitions; /* a mask of that GPU's partitions; 0 for all */
+
+    /* How a failure behaves. A check sets these. */
+    bool may_pass;             /* it can end by itself, so a job should wait for it */
+    bool provisional;          /* the end of a job should cure it, so it is not confirmed yet */
+    uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */
+    uint64_t latch_after_usec; /* how long it must last to latch; USEC_NEVER if it cannot */
+    uint64_t stuck_since_usec; /* when its probe was sent SIGKILL, if that has not ended it */
+
+    /* The node sets the rest. */
+    enum status measured; /* the status before confirmation, recovery and latches */
+    bool required;        /* no verdict without it */
+    bool pending;         /* the first sample is on its way */
+    bool overruled;       /* the operator has capped it at a warning */
+    bool latched;
+    size_t origin;         /* which call of a check made it */
+    uint64_t sampled_usec; /* when its oldest sample began */
+    uint64_t recheck_usec; /* when policy wants the next; USEC_NEVER for the usual round */
+    uint64_t since_wall_usec;
+    struct bitset runners;
+};
+
+struct findings {
+    struct finding *items;
+    size_t count;
+};
+
+/* The result is valid until the next addition. All text is made safe to show. */
+struct finding *findings_add(struct findings *findings, enum status status, const char *subject,
+                             const char *format, ...) _printf_(4, 5);
+struct finding *finding_advise(struct finding *finding, const char *format, ...) _printf_(2, 3);
+void finding_reword(struct finding *finding, const char *format, ...) _printf_(2, 3);
+/* "CHECK: SUBJECT: MESSAGE" */
+char *finding_describe(const struct finding *finding);
+void findings_done(struct findings *findings);
+
+/* It failed its latest sample, which policy has yet to confirm. */
+static inline bool finding_is_suspect(const struct finding *finding) {
+    return finding->measured == STATUS_FAIL && finding->status != STATUS_FAIL;
+}
+
+/* The verdict that this finding alone would give. */
+enum verdict finding_verdict(const struct finding *finding);
+
+const char *status_name(enum status status);
+const char *verdict_name(enum verdict verdict);

@@ -1,0 +1,111 @@
+#include "common/http.h"
+
+#include <curl/curl.h>
+
+#include "common/clock.h"
+
+DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
+DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
+
+struct sink {
+    struct text *text;
+    size_t *room;
+};
+
+static size_t collect(char *data, size_t size, size_t count, void *userdata) {
+    struct sink *sink = userdata;
+
+    size *= count;
+    if (size > *sink->room)
+        return 0;
+    *sink->room -= size;
+    text_add(sink->text, data, size);
+    return size;
+}
+
+static int translate_error(CURL *curl, CURLcode code) {
+    long os_error = 0;
+
+    switch (code) {
+    case CURLE_OPERATION_TIMEDOUT:
+        return -ETIMEDOUT;
+    case CURLE_WRITE_ERROR:
+        return -EFBIG;
+    case CURLE_COULDNT_RESOLVE_HOST:
+        return -EHOSTUNREACH;
+    case CURLE_URL_MALFORMAT:
+        return -EINVAL;
+    case CURLE_GOT_NOTHING:
+    case CURLE_RECV_ERROR:
+    case CURLE_SEND_ERROR:
+    case CURLE_PARTIAL_FILE:
+        return -ECONNRESET;
+    case CURLE_SSL_CERTPROBLEM:
+    case CURLE_SSL_CACERT_BADFILE:
+    case CURLE_PEER_FAILED_VERIFICATION:
+        return -EKEYREJECTED;
+    case CURLE_COULDNT_CONNECT:
+        curl_easy_getinfo(curl, CURLINFO_OS_ERRNO, &os_error);
+        return os_error > 0 ? -(int)os_error : -ECONNREFUSED;
+    default:
+        return -EPROTO;
+    }
+}
+
+void http_init(void) {
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+int http_perform(const struct http_request *request, struct http_reply *ret) {
+    _cleanup_(http_reply_done) struct http_reply reply = {0};
+    _cleanup_(curl_slist_free_allp) struct curl_slist *headers = NULL;
+    _cleanup_(curl_easy_cleanupp) CURL *curl = must(curl_easy_init());
+    size_t room = request->max_size;
+    struct sink header_sink = {&reply.headers, &room}, body_sink = {&reply.body, &room};
+
+    curl_easy_setopt(curl, CURLOPT_URL, request->url);
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket);
+    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)MAX(request->timeout_usec / USEC_PER_MSEC, 1));
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, collect);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &header_sink);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body_sink);
+    curl_easy_setopt(curl, CURLOPT_SSLCERT, request->cert_file);
+    curl_easy_setopt(curl, CURLOPT_SSLKEY, request->key_file);
+    if (request->ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, request->ca_file);
+    if (request->skip_verification) {
+        curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
+        curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
+    }
+    if (request->json_body) {
+        headers = must(curl_slist_append(NULL, "Content-Type: application/json"));
+        curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->json_body);
+    }
+
+    CURLcode code = curl_easy_perform(curl);
+    if (code != CURLE_OK)
+        return translate_error(curl, code);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply.status);
+    *ret = reply;
+    reply = (struct http_reply){0};
+    return 0;
+}
+
+bool http_reply_header(const struct http_reply *reply, const char *name, char *buffer,
+                       size_t size) {
+    _cleanup_free_ char *headers = xstrdup(text_string(&reply->headers));
+
+    for (char *rest = headers, *line; (line = strsep(&rest, "\n"));)
+        if (strcasecmp(strsep(&line, ":"), name) == 0 && line)
+            return copy_string(buffer, size, trim(line));
+    return false;
+}
+
+void http_reply_done(struct http_reply *reply) {
+    text_done(&reply->headers);
+    text_done(&reply->body);
+}

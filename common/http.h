@@ -1,0 +1,28 @@
+/* One blocking HTTP request. In the daemon, only children call it. */
+#pragma once
+
+#include "common/text.h"
+
+struct http_request {
+    const char *url;
+    const char *unix_socket; /* NULL for TCP */
+    const char *json_body;   /* NULL for a GET */
+    const char *ca_file, *cert_file, *key_file;
+    bool skip_verification;
+    uint64_t timeout_usec;
+    size_t max_size; /* of headers and body together */
+};
+
+struct http_reply {
+    long status;
+    struct text headers;
+    struct text body;
+};
+
+/* Call once before forking, so that no child pays for the TLS library's start. */
+void http_init(void);
+
+/* Any reply is a success, whatever its status. -ETIMEDOUT and -EFBIG mean a limit was passed. */
+int http_perform(const struct http_request *request, struct http_reply *ret);
+bool http_reply_header(const struct http_reply *reply, const char *name, char *buffer, size_t size);
+void http_reply_done(struct http_reply *reply);

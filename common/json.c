@@ -1,0 +1,61 @@
+#include "common/json.h"
+
+#include "common/unicode.h"
+#include "common/units.h"
+
+json_t *json_textf(const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    _cleanup_free_ char *string = xvasprintf(format, arguments);
+    va_end(arguments);
+    return must(json_string_nocheck(unicode_clean(string)));
+}
+
+json_t *json_text(const char *string) {
+    return string ? json_textf("%s", string) : json_null();
+}
+
+json_t *json_date(uint64_t wall_usec) {
+    return wall_usec ? json_text(DATE(wall_usec)) : json_null();
+}
+
+const char *json_get_string(const json_t *object, const char *key) {
+    const char *string = json_string_value(json_object_get(object, key));
+
+    return string ? string : "";
+}
+
+uint64_t json_get_u64(const json_t *object, const char *key) {
+    json_int_t value = json_integer_value(json_object_get(object, key));
+
+    return value > 0 ? (uint64_t)value : 0;
+}
+
+bool json_get_bool(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
+}
+
+bool json_array_has_string(const json_t *array, const char *string) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (streq_ptr(json_string_value(json_array_get(array, i)), string))
+            return true;
+    return false;
+}
+
+json_t *json_array_find(const json_t *array, const char *key, const char *value) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (streq(json_get_string(json_array_get(array, i), key), value))
+            return json_array_get(array, i);
+    return NULL;
+}
+
+json_t *process_id_to_json(struct process_id id) {
+    return must(
+        json_pack("{sI sI}", "pid", (json_int_t)id.pid, "start_ticks", (json_int_t)id.start_ticks));
+}
+
+struct process_id process_id_from_json(const json_t *object) {
+    return (struct process_id){(int64_t)json_get_u64(object, "pid"),
+                               json_get_u64(object, "start_ticks")};
+}

@@ -1,0 +1,221 @@
+#include "common/procfs.h"
+
+#include <sys/syscall.h>
+
+#include "common/file.h"
+#include "common/units.h"
+
+/* Deeper than any real process tree, and a bound should pids be reused during the walk. */
+#define ANCESTORS_MAX 128
+
+int process_read(pid_t pid, struct process *ret) {
+    enum {
+        FIELD_STATE = 3,
+        FIELD_PARENT = 4,
+        FIELD_START = 22
+    };
+    struct process process = {.id.pid = pid};
+    char path[64], line[1024];
+
+    PRINT_STRING(path, "/proc/%d/stat", pid);
+    int r = file_read_small(AT_FDCWD, path, line, sizeof(line));
+    if (r < 0)
+        return r == -ENOENT ? -ESRCH : r;
+
+    /* The name may hold spaces and parentheses of its own. */
+    char *name = strchr(line, '('), *rest = strrchr(line, ')');
+    if (!name || !rest || rest[1] != ' ')
+        return -EBADMSG;
+    *rest = '\0';
+    rest += 2;
+    COPY_STRING(process.name, name + 1);
+
+    for (int field = FIELD_STATE; field <= FIELD_START; field++) {
+        const char *word = strsep(&rest, " ");
+        if (!word)
+            return -EBADMSG;
+        if (field == FIELD_STATE)
+            process.state = *word;
+        else if (field == FIELD_PARENT)
+            process.parent = (pid_t)strtol(word, NULL, 10);
+        else if (field == FIELD_START)
+            process.id.start_ticks = strtoull(word, NULL, 10);
+    }
+    *ret = process;
+    return 0;
+}
+
+bool process_is_alive(struct process_id id) {
+    struct process process;
+
+    return id.pid > 0 && process_read((pid_t)id.pid, &process) >= 0 &&
+           process_id_equal(process.id, id) && process.state != 'Z';
+}
+
+int process_find_ancestor(pid_t pid, const char *name, struct process *ret, pid_t *ret_child) {
+    pid_t child = 0;
+
+    for (int depth = 0; pid > 0 && depth < ANCESTORS_MAX; depth++) {
+        struct process process;
+        int r = process_read(pid, &process);
+        if (r < 0)
+            return r;
+        if (streq(process.name, name)) {
+            *ret = process;
+            if (ret_child)
+                *ret_child = child;
+            return 0;
+        }
+        child = pid;
+        pid = process.parent;
+    }
+    return -ESRCH;
+}
+
+static bool is_live_child(const char *pid, pid_t parent, const char *name, struct process *ret) {
+    uint64_t number;
+
+    return parse_u64(pid, 10, &number) >= 0 && process_read((pid_t)number, ret) >= 0 &&
+           ret->parent == parent && ret->state != 'Z' && streq(ret->name, name);
+}
+
+static int scan_for_child(pid_t parent, const char *name, struct process *ret) {
+    _cleanup_closedir_ DIR *proc = opendir("/proc");
+
+    if (!proc)
+        return negative_errno();
+    for (const char *pid; (pid = directory_next(proc));)
+        if (is_live_child(pid, parent, name, ret))
+            return 0;
+    return -ESRCH;
+}
+
+int process_find_child(pid_t parent, const char *name, struct process *ret) {
+    char path[64], children[4096];
+
+    /* A kernel without CONFIG_PROC_CHILDREN. */
+    if (access("/proc/thread-self/children", F_OK) < 0)
+        return scan_for_child(parent, name, ret);
+
+    PRINT_STRING(path, "/proc/%d/task", parent);
+    _cleanup_closedir_ DIR *threads = opendir(path);
+    if (!threads)
+        return errno == ENOENT ? -ESRCH : negative_errno();
+
+    /* Each thread lists only the children that it forked. */
+    for (const char *thread; (thread = directory_next(threads));) {
+        PRINT_STRING(path, "%s/children", thread);
+        if (file_read_small(dirfd(threads), path, children, sizeof(children)) <= 0)
+            continue;
+        for (char *rest = children, *pid; (pid = strsep(&rest, " "));)
+            if (is_live_child(pid, parent, name, ret))
+                return 0;
+    }
+    return -ESRCH;
+}
+
+int process_read_file(pid_t pid, const char *name, struct text *ret) {
+    char path[96];
+
+    PRINT_STRING(path, "/proc/%d/%s", pid, name);
+    return file_read(path, 16 * MIB, ret, NULL);
+}
+
+int process_read_status(pid_t pid, const char *field, char **ret) {
+    _cleanup_text_ struct text status = {0};
+    int r = process_read_file(pid, "status", &status);
+
+    if (r < 0)
+        return r;
+    for (char *rest = status.data, *line; (line = strsep(&rest, "\n"));)
+        if (after_prefix(line, field)) {
+            *ret = xstrdup(trim(line + strlen(field)));
+            return 0;
+        }
+    return -ENODATA;
+}
+
+/* The Uid and Gid lines end with the id that counts for file access. */
+static unsigned last_id(const char *line) {
+    const char *tab = strrchr(line, '\t');
+
+    return (unsigned)strtoul(tab ? tab : line, NULL, 10);
+}
+
+int process_read_credentials(pid_t pid, struct credentials *ret) {
+    _cleanup_free_ char *uids = NULL, *gids = NULL, *groups = NULL;
+    int r = process_read_status(pid, "Uid:", &uids);
+
+    if (r >= 0)
+        r = process_read_status(pid, "Gid:", &gids);
+    if (r >= 0)
+        r = process_read_status(pid, "Groups:", &groups);
+    if (r < 0)
+        return r;
+
+    ret->uid = last_id(uids);
+    ret->gid = last_id(gids);
+    ret->n_groups = 0;
+    for (char *rest = groups, *word; (word = strsep(&rest, " "));)
+        if (*word)
+            credentials_add_group(ret, (gid_t)strtoul(word, NULL, 10));
+    return 0;
+}
+
+int process_read_cgroup(pid_t pid, char *buffer, size_t size) {
+    _cleanup_text_ struct text content = {0};
+    char container[CONTAINER_ID_SIZE];
+    const char *best = "/";
+    int r = process_read_file(pid, "cgroup", &content);
+
+    if (r < 0)
+        return r;
+    for (char *rest = content.data, *line; (line = strsep(&rest, "\n"));) {
+        const char *path = strstr(line, ":/");
+        if (!path++)
+            continue;
+        /* On cgroup v1, only some controllers may name the container. */
+        if (cgroup_container_id(path, container)) {
+            best = path;
+            break;
+        }
+        if (streq(best, "/") && (after_prefix(line, "0::") || strstr(line, ":name=systemd:")))
+            best = path;
+    }
+    return copy_string(buffer, size, best) ? 0 : -ENAMETOOLONG;
+}
+
+bool cgroup_container_id(const char *cgroup, char ret[static CONTAINER_ID_SIZE]) {
+    /* podman's monitor carries the id but is outside the container. */
+    if (strstr(cgroup, "conmon-"))
+        return false;
+    for (const char *at = cgroup; *at;) {
+        size_t length = strspn(at, "0123456789abcdef");
+        if (length == CONTAINER_ID_SIZE - 1) {
+            copy_string(ret, CONTAINER_ID_SIZE, at);
+            return true;
+        }
+        at += MAX(length, 1);
+    }
+    return false;
+}
+
+int process_open(struct process_id id) {
+    if (id.pid <= 0)
+        return -ESRCH;
+
+    _cleanup_close_ int fd = (int)syscall(SYS_pidfd_open, (pid_t)id.pid, 0);
+    if (fd < 0)
+        return negative_errno();
+    return process_is_alive(id) ? TAKE_FD(fd) : -ESRCH;
+}
+
+int pidfd_signal(int pidfd, int signal_number) {
+    return syscall(SYS_pidfd_send_signal, pidfd, signal_number, NULL, 0) < 0 ? negative_errno() : 0;
+}
+
+uint64_t process_start_wall_usec(struct process_id id) {
+    uint64_t boot_wall_usec = usec_between(clock_usec(CLOCK_BOOTTIME), clock_usec(CLOCK_REALTIME));
+
+    return boot_wall_usec + id.start_ticks * USEC_PER_SEC / (uint64_t)sysconf(_SC_CLK_TCK);
+}

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "common/credentials.h"
+#include "common/text.h"
+
+#define LISTENER_NAME "Runner.Listener"
+#define WORKER_NAME "Runner.Worker"
+
+/* Pids are reused; a pid with its start time is not. A pid of 0 means no process. */
+struct process_id {
+    int64_t pid;
+    uint64_t start_ticks;
+};
+
+struct process {
+    struct process_id id;
+    pid_t parent;
+    char state; /* R, S, D, T, Z and so on */
+    char name[16];
+};
+
+static inline bool process_id_equal(struct process_id a, struct process_id b) {
+    return a.pid == b.pid && a.start_ticks == b.start_ticks;
+}
+
+/* These do not wait for the process's memory lock, so the daemon may call them. */
+int process_read(pid_t pid, struct process *ret);
+/* False for a zombie too. */
+bool process_is_alive(struct process_id id);
+/* The ancestor called `name` that is nearest, or the process itself. ret_child, if not NULL,
+ * gets the ancestor's child on the way there. */
+int process_find_ancestor(pid_t pid, const char *name, struct process *ret, pid_t *ret_child);
+int process_find_child(pid_t parent, const char *name, struct process *ret);
+int process_read_credentials(pid_t pid, struct credentials *ret);
+/* The rest of the line of /proc/PID/status that starts with `field`, such as "SigIgn:". */
+int process_read_status(pid_t pid, const char *field, char **ret);
+/* The process's cgroup in systemd's hierarchy, on cgroup v1 or v2. */
+int process_read_cgroup(pid_t pid, char *buffer, size_t size);
+/* A pidfd that is certain to refer to this very process. */
+int process_open(struct process_id id);
+int pidfd_signal(int pidfd, int signal_number);
+
+/* A file below /proc/PID. "environ" and "cmdline" can block behind a hung GPU. */
+int process_read_file(pid_t pid, const char *name, struct text *ret);
+
+uint64_t process_start_wall_usec(struct process_id id);
+
+/* The 64 hex digits of the container in a cgroup path. Returns false if there are none. */
+#define CONTAINER_ID_SIZE 65
+bool cgroup_container_id(const char *cgroup, char ret[static CONTAINER_ID_SIZE]);

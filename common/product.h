@@ -1,0 +1,25 @@
+/* Names and numbers that all three programs must agree on. */
+#pragma once
+
+#include <stdlib.h>
+
+#define PRODUCT_VERSION "0.1.0"
+
+#define DEFAULT_CONFIG_PATH "/etc/runner-health/runner-health.conf"
+#define DEFAULT_RUNTIME_DIR "/run/runner-health"
+#define DEFAULT_SOCKET_PATH DEFAULT_RUNTIME_DIR "/api.sock"
+#define DEFAULT_STATE_DIR "/var/lib/runner-health"
+#define SOCKET_VARIABLE "RUNNER_HEALTH_SOCKET"
+
+enum exit_status {
+    EXIT_HEALTHY = 0,
+    EXIT_UNHEALTHY = 1,
+    EXIT_USAGE = 2,
+    EXIT_UNKNOWN = 3,
+};
+
+static inline const char *socket_path_or_default(const char *path) {
+    if (!path)
+        path = getenv(SOCKET_VARIABLE);
+    return path && *path ? path : DEFAULT_SOCKET_PATH;
+}

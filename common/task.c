@@ -1,0 +1,171 @@
+#include "common/task.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "common/file.h"
+#include "common/timer.h"
+
+struct task {
+    struct task_spec spec;
+    pid_t pid;
+    void *shared;
+    sd_event_source *exit_source;
+    sd_event_source *deadline_timer;
+};
+
+/* A stuck child must not keep a client's connection, a lock or our caller's pipes open. */
+static int close_inherited(void) {
+    int null_fd = open("/dev/null", O_RDWR);
+
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (dup2(null_fd, fd) < 0)
+            return negative_errno();
+#ifdef SYS_close_range
+    if (syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) == 0)
+        return 0;
+#endif
+    _cleanup_closedir_ DIR *fds = opendir("/proc/self/fd");
+    if (!fds)
+        return negative_errno();
+    for (const char *name; (name = directory_next(fds));) {
+        int fd = (int)strtol(name, NULL, 10);
+        if (fd > STDERR_FILENO && fd != dirfd(fds))
+            close(fd);
+    }
+    return 0;
+}
+
+/* If the process is gone or out of our reach, our own mounts are the best view left. */
+static void enter_mounts(struct process_id process) {
+    struct stat ours, theirs;
+    char path[64];
+
+    PRINT_STRING(path, "/proc/%d/ns/mnt", (int)process.pid);
+    _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && fstat(fd, &theirs) >= 0 && stat("/proc/self/ns/mnt", &ours) >= 0 &&
+        ours.st_ino != theirs.st_ino && process_is_alive(process))
+        setns(fd, CLONE_NEWNS);
+}
+
+static int run_child(const struct task *task, pid_t parent) {
+    const struct task_spec *spec = &task->spec;
+    int r = close_inherited();
+
+    if (r >= 0 && spec->prepare)
+        r = spec->prepare(spec->userdata);
+    if (r >= 0 && spec->mounts_of.pid > 0)
+        enter_mounts(spec->mounts_of);
+    if (r >= 0 && spec->credentials)
+        r = credentials_become(spec->credentials);
+    if (r < 0)
+        return r;
+
+    /* Last, because a change of identity resets it. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+        return -ECANCELED;
+    return spec->run(task->shared, spec->userdata);
+}
+
+static void task_free(struct task *task) {
+    sd_event_source_disable_unref(task->exit_source);
+    sd_event_source_disable_unref(task->deadline_timer);
+    if (task->shared)
+        munmap(task->shared, task->spec.shared_size);
+    free(task);
+}
+DEFINE_CLEANUP(struct task *, task_free)
+
+static int on_child_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
+    struct task *task = userdata;
+
+    task->spec.on_exit(task, info->si_code == CLD_EXITED ? -info->si_status : -ECANCELED,
+                       task->spec.userdata);
+    task_free(task);
+    return 0;
+}
+
+static int on_deadline(sd_event_source *source, uint64_t usec, void *userdata) {
+    struct task *task = userdata;
+
+    kill(task->pid, SIGKILL);
+    if (task->spec.on_late)
+        task->spec.on_late(task, task->spec.userdata);
+    return 0;
+}
+
+int task_event_new(sd_event **ret) {
+    sigset_t signals;
+
+    /* An inherited SIG_IGN would have the kernel reap children before we see their result. */
+    signal(SIGCHLD, SIG_DFL);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    return sd_event_new(ret);
+}
+
+int task_start(sd_event *event, const struct task_spec *spec, struct task **ret) {
+    _cleanup_(task_freep) struct task *task = xcalloc(1, sizeof(*task));
+    pid_t parent = getpid();
+
+    task->spec = *spec;
+    if (spec->shared_size > 0) {
+        void *shared = mmap(NULL, spec->shared_size, PROT_READ | PROT_WRITE,
+                            MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (shared == MAP_FAILED)
+            return negative_errno();
+        task->shared = shared;
+    }
+    int r =
+        timer_set(event, &task->deadline_timer, now_usec() + spec->timeout_usec, on_deadline, task);
+    if (r < 0)
+        return r;
+
+    task->pid = fork();
+    if (task->pid < 0)
+        return negative_errno();
+    if (task->pid == 0) {
+        r = run_child(task, parent);
+        _exit(r < 0 ? -r : 0);
+    }
+
+    /* Later children, which may run as someone else, have no business with this mapping. */
+    if (task->shared)
+        madvise(task->shared, spec->shared_size, MADV_DONTFORK);
+
+    /* The source must not own the child, or freeing it would wait for a stuck one. */
+    r = sd_event_add_child(event, &task->exit_source, task->pid, WEXITED, on_child_exit, task);
+    if (r < 0) {
+        kill(task->pid, SIGKILL);
+        waitpid(task->pid, NULL, 0);
+        return r;
+    }
+    /* If we were starved, a child that finished in time must be seen before its deadline. */
+    sd_event_source_set_priority(task->exit_source, SD_EVENT_PRIORITY_IMPORTANT);
+    *ret = TAKE_PTR(task);
+    return 0;
+}
+
+void *task_shared(const struct task *task) {
+    return task->shared;
+}
+
+pid_t task_pid(const struct task *task) {
+    return task->pid;
+}
+
+void task_set_deadline(struct task *task, uint64_t usec) {
+    sd_event_source_set_time(task->deadline_timer, usec);
+}
+
+void task_abandon(struct task *task) {
+    if (!task)
+        return;
+    kill(task->pid, SIGKILL);
+    task_free(task);
+}

@@ -1,0 +1,143 @@
+#include "common/text.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+void text_add(struct text *text, const char *data, size_t length) {
+    if (!text->data || text->length + length >= text->capacity) {
+        text->capacity = MAX((text->length + length + 1) * 2, 64);
+        text->data = must(realloc(text->data, text->capacity));
+    }
+    memcpy(text->data + text->length, data, length);
+    text->length += length;
+    text->data[text->length] = '\0';
+}
+
+_printf_(2, 0) static void text_addv(struct text *text, const char *format, va_list arguments) {
+    _cleanup_free_ char *piece = xvasprintf(format, arguments);
+
+    text_add(text, piece, strlen(piece));
+}
+
+void text_addf(struct text *text, const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    text_addv(text, format, arguments);
+    va_end(arguments);
+}
+
+void text_join(struct text *text, const char *separator, const char *format, ...) {
+    va_list arguments;
+
+    if (text->length > 0)
+        text_add(text, separator, strlen(separator));
+    va_start(arguments, format);
+    text_addv(text, format, arguments);
+    va_end(arguments);
+}
+
+const char *text_string(const struct text *text) {
+    return text->data ? text->data : "";
+}
+
+char *text_take(struct text *text) {
+    char *data = text->data ? text->data : xstrdup("");
+
+    *text = (struct text){0};
+    return data;
+}
+
+void text_done(struct text *text) {
+    free(text->data);
+    *text = (struct text){0};
+}
+
+const char *after_prefix(const char *string, const char *prefix) {
+    size_t length = strlen(prefix);
+
+    return strncmp(string, prefix, length) == 0 ? string + length : NULL;
+}
+
+bool ends_with(const char *string, const char *suffix) {
+    size_t length = strlen(string), suffix_length = strlen(suffix);
+
+    return length >= suffix_length && streq(string + length - suffix_length, suffix);
+}
+
+char *trim(char *string) {
+    string += strspn(string, WHITESPACE);
+    for (size_t length = strlen(string); length > 0 && strchr(WHITESPACE, string[length - 1]);)
+        string[--length] = '\0';
+    return string;
+}
+
+bool copy_string(char *target, size_t size, const char *source) {
+    size_t length = strnlen(source, size - 1);
+
+    memcpy(target, source, length);
+    target[length] = '\0';
+    return source[length] == '\0';
+}
+
+bool print_string(char *target, size_t size, const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    int length = vsnprintf(target, size, format, arguments);
+    va_end(arguments);
+    return length >= 0 && (size_t)length < size;
+}
+
+int parse_u64(const char *string, int base, uint64_t *ret) {
+    char *end;
+
+    if (!isxdigit((unsigned char)*string))
+        return -EINVAL;
+    errno = 0;
+    uint64_t value = strtoull(string, &end, base);
+    if (errno)
+        return -ERANGE;
+    if (*end)
+        return -EINVAL;
+    *ret = value;
+    return 0;
+}
+
+/* Levenshtein distance over the first 127 bytes, ignoring case. */
+static size_t edit_distance(const char *a, const char *b) {
+    size_t row[128], a_length = strnlen(a, 127), b_length = strnlen(b, 127);
+
+    for (size_t j = 0; j <= b_length; j++)
+        row[j] = j;
+    for (size_t i = 1; i <= a_length; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= b_length; j++) {
+            bool differs = tolower((unsigned char)a[i - 1]) != tolower((unsigned char)b[j - 1]);
+            size_t by_swap = diagonal + differs, by_gap = MIN(row[j], row[j - 1]) + 1;
+            diagonal = row[j];
+            row[j] = MIN(by_swap, by_gap);
+        }
+    }
+    return row[b_length];
+}
+
+void nearest_offer(struct nearest *nearest, const char *candidate) {
+    size_t distance = edit_distance(nearest->word, candidate);
+
+    if (nearest->best[0] && distance >= nearest->distance)
+        return;
+    nearest->distance = distance;
+    COPY_STRING(nearest->best, candidate);
+}
+
+uint64_t digest_bytes(uint64_t digest, const void *data, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        digest = (digest ^ ((const uint8_t *)data)[i]) * UINT64_C(0x100000001b3);
+    return digest;
+}
+
+uint64_t digest_string(uint64_t digest, const char *string) {
+    return string ? digest_bytes(digest, string, strlen(string) + 1)
+                  : digest_bytes(digest, "\xff", 1);
+}

@@ -1,0 +1,29 @@
+/* Sizes, durations and dates, as people write and read them. */
+#pragma once
+
+#include "common/clock.h"
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+#define TIB (UINT64_C(1) << 40)
+
+/* "20G", "20 GB" and "20GiB" are all 20 x 2^30. Only 0 may lack a unit. */
+int parse_bytes(const char *string, uint64_t *ret);
+/* "500ms", "1.5s", "1h 30min". A bare number is seconds. */
+int parse_duration(const char *string, uint64_t *ret_usec);
+/* "2.5%" is 250. */
+int parse_percent(const char *string, uint64_t *ret_permyriad);
+
+/* Returned by value, so that a call can stand in an argument list. */
+struct short_text {
+    char string[32];
+};
+
+struct short_text format_bytes(uint64_t bytes);
+struct short_text format_duration(uint64_t usec);
+struct short_text format_date(uint64_t wall_usec);
+
+#define BYTES(bytes) (format_bytes(bytes).string)
+#define DURATION(usec) (format_duration(usec).string)
+#define DATE(wall_usec) (format_date(wall_usec).string)

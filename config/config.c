@@ -1,0 +1,265 @@
+#include "config/config.h"
+
+#include <ctype.h>
+
+#include "common/file.h"
+#include "common/product.h"
+#include "config/ini.h"
+
+struct loader {
+    struct config *config;
+    char kind[NAME_SIZE]; /* the first word of the current header; empty before any */
+    struct section *section;
+};
+
+static bool is_name_letter(char letter) {
+    return isalnum((unsigned char)letter) || letter == '-' || letter == '_' || letter == '.';
+}
+
+bool runner_name_is_valid(const char *name) {
+    for (const char *letter = name; *letter; letter++)
+        if (!is_name_letter(*letter))
+            return false;
+    return *name && *name != '-' && strlen(name) < NAME_SIZE;
+}
+
+void runner_name_make_valid(char *name) {
+    for (char *letter = name; *letter; letter++)
+        if (!is_name_letter(*letter) || (letter == name && *letter == '-'))
+            *letter = '_';
+}
+
+static char *open_labelled(struct loader *loader, struct section **sections, size_t *count,
+                           size_t max, const char *label, const char *origin) {
+    FOR_EACH(section, *sections, *count)
+        if (streq(section->label, label)) {
+            loader->section = section;
+            return NULL;
+        }
+    if (*count == max)
+        return xasprintf("more than %zu [%s] sections", max, loader->kind);
+    loader->section = ARRAY_APPEND(*sections, *count);
+    loader->section->label = xstrdup(label);
+    loader->section->origin = xstrdup(origin);
+    return NULL;
+}
+
+static char *on_section(void *userdata, const char *kind, const char *label, const char *origin) {
+    struct loader *loader = userdata;
+    struct config *config = loader->config;
+    struct nearest nearest = {.word = kind};
+
+    FOR_EACH(setting, setting_table, setting_count)
+        nearest_offer(&nearest, setting->section);
+    if (nearest.distance > 0)
+        return xasprintf("unknown section [%.80s]; did you mean [%s]?", kind, nearest.best);
+    COPY_STRING(loader->kind, nearest.best);
+    loader->section = &config->node;
+
+    if (streq(loader->kind, "runner")) {
+        if (!runner_name_is_valid(label))
+            return xasprintf("a runner needs a name of up to %d letters, digits, dots, dashes and "
+                             "underscores, as in [runner mi300-a]",
+                             NAME_SIZE - 1);
+        return open_labelled(loader, &config->runners, &config->n_runners, CONFIGURED_RUNNERS_MAX,
+                             label, origin);
+    }
+    if (!*label)
+        return NULL;
+    if (!streq(loader->kind, "disk"))
+        return xasprintf("[%s] takes no name", loader->kind);
+
+    /* A disk's path follows the rules of a runner's folder. */
+    _cleanup_free_ char *error = NULL;
+    struct settings scratch;
+    if (setting_assign(setting_find("runner", "directory"), label, &scratch, &error) < 0)
+        return xasprintf("a disk needs an absolute path of up to %d bytes, as in [disk /data]",
+                         PATH_SIZE - 1);
+    return open_labelled(loader, &config->disks, &config->n_disks, LISTED_DISKS_MAX,
+                         scratch.runner.directory, origin);
+}
+
+static bool is_site_check(const struct loader *loader, const char *key) {
+    const char *prefix =
+        streq(loader->kind, "checks") ? SITE_CHECK_PREFIX : SETTING_PREFIX "CHECKS_SITE_";
+
+    return strncasecmp(key, prefix, strlen(prefix)) == 0 && key[strlen(prefix)];
+}
+
+static void add_notice(struct config *config, const char *origin, const char *section,
+                       const char *key) {
+    *ARRAY_APPEND(config->notices, config->n_notices) =
+        xasprintf("%s: [%s] %s has no effect in this version", origin, section, key);
+}
+
+static char *on_site_check(struct loader *loader, const char *key, const char *value,
+                           const char *origin) {
+    struct setting site = *setting_find("checks", check_name(0));
+    struct settings scratch;
+    char *error = NULL;
+
+    site.key = key;
+    if (setting_assign(&site, value, &scratch, &error) >= 0)
+        add_notice(loader->config, origin, "checks", key);
+    return error;
+}
+
+static char *check_placement(const struct loader *loader, const struct setting *setting) {
+    bool in_runner = streq(loader->kind, "runner");
+
+    if (in_runner && setting->reach == REACH_NODE)
+        return xasprintf("[%s] %s is for the whole node; move it out of [runner %s]",
+                         setting->section, setting->key, loader->section->label);
+    if (!in_runner && streq(setting->section, "runner"))
+        return xasprintf("%s belongs under [runner NAME]", setting->key);
+    if (!in_runner && loader->section->label && !streq(setting->section, "disk"))
+        return xasprintf("[%s] %s is not about one disk; move it out of [disk %s]",
+                         setting->section, setting->key, loader->section->label);
+    return NULL;
+}
+
+static char *on_value(void *userdata, const char *key, const char *value, const char *origin) {
+    struct loader *loader = userdata;
+    const struct setting *setting = setting_find(loader->kind, key) ?: setting_find_flat(key);
+
+    if (!setting && is_site_check(loader, key))
+        return on_site_check(loader, key, value, origin);
+    if (!setting && strcasecmp(key, SOCKET_VARIABLE) == 0)
+        return xstrdup(
+            SOCKET_VARIABLE
+            " belongs in a runner's .env or in the environment; the daemon takes --socket");
+    if (!setting) {
+        _cleanup_free_ char *suggestion = setting_suggest(loader->kind, key);
+        if (!*loader->kind)
+            return xasprintf("unknown key \"%.80s\" before any section; %s", key, suggestion);
+        return xasprintf("unknown key \"%.80s\" in [%s]; %s", key, loader->kind, suggestion);
+    }
+
+    struct settings scratch;
+    char *error = check_placement(loader, setting);
+    if (error || setting_assign(setting, value, &scratch, &error) < 0)
+        return error;
+    if (setting->reserved)
+        add_notice(loader->config, origin, setting->section, setting->key);
+    *ARRAY_APPEND(loader->section->assignments, loader->section->n_assignments) =
+        (struct assignment){setting, xstrdup(value), xstrdup(origin)};
+    return NULL;
+}
+
+static int load_file(struct config *config, const char *path, char **ret_error) {
+    struct loader loader = {.config = config, .section = &config->node};
+
+    return ini_read(path, &(struct ini_handlers){on_section, on_value, &loader}, ret_error);
+}
+
+static int is_drop_in(const struct dirent *entry) {
+    return entry->d_name[0] != '.' && ends_with(entry->d_name, ".conf");
+}
+
+static int load_drop_ins(struct config *config, const char *folder, char **ret_error) {
+    _cleanup_free_ struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_drop_in, alphasort), r = 0;
+
+    if (count < 0 && errno != ENOENT) {
+        r = negative_errno();
+        *ret_error = xasprintf("%s: %s", folder, error_text(r));
+    }
+    for (int i = 0; i < count; i++) {
+        _cleanup_free_ char *path = xasprintf("%s/%s", folder, entries[i]->d_name);
+        if (r >= 0)
+            r = load_file(config, path, ret_error);
+        free(entries[i]);
+    }
+    return r;
+}
+
+static char *check_runners(const struct config *config) {
+    _cleanup_free_ char(*directories)[PATH_SIZE] = xcalloc(config->n_runners, PATH_SIZE);
+
+    for (size_t i = 0; i < config->n_runners; i++) {
+        const struct section *runner = &config->runners[i];
+        struct settings settings = config->settings;
+
+        section_apply(runner, &settings);
+        if (!*settings.runner.directory)
+            return xasprintf("%s: [runner %s] needs a directory", runner->origin, runner->label);
+        if (*settings.runner.unit && *settings.runner.user_unit)
+            return xasprintf("%s: [runner %s] has both a unit and a user_unit", runner->origin,
+                             runner->label);
+        COPY_STRING(directories[i], settings.runner.directory);
+        for (size_t j = 0; j < i; j++)
+            if (streq(directories[i], directories[j]))
+                return xasprintf("%s: [runner %s] has the same directory as [runner %s]",
+                                 runner->origin, runner->label, config->runners[j].label);
+    }
+    return NULL;
+}
+
+char *config_drop_in_folder(const char *path) {
+    _cleanup_free_ char *folder = path_dirname(path ? path : DEFAULT_CONFIG_PATH);
+
+    return xasprintf("%s/conf.d", folder);
+}
+
+int config_load(const char *path, struct config **ret, char **ret_error) {
+    _cleanup_(config_freep) struct config *config = xcalloc(1, sizeof(*config));
+    _cleanup_free_ char *drop_ins = config_drop_in_folder(path);
+    int r = 0;
+
+    if (path || access(DEFAULT_CONFIG_PATH, F_OK) == 0 || errno != ENOENT)
+        r = load_file(config, path ? path : DEFAULT_CONFIG_PATH, ret_error);
+    if (r >= 0)
+        r = load_drop_ins(config, drop_ins, ret_error);
+    if (r < 0)
+        return r;
+
+    settings_init(&config->settings);
+    section_apply(&config->node, &config->settings);
+    *ret_error = check_runners(config);
+    if (*ret_error)
+        return -EINVAL;
+    *ret = TAKE_PTR(config);
+    return 0;
+}
+
+void section_apply(const struct section *section, struct settings *settings) {
+    FOR_EACH(assignment, section->assignments, section->n_assignments) {
+        _cleanup_free_ char *error = NULL;
+
+        setting_assign(assignment->setting, assignment->value, settings, &error);
+    }
+}
+
+const struct assignment *section_find(const struct section *section,
+                                      const struct setting *setting) {
+    for (size_t i = section->n_assignments; i-- > 0;)
+        if (section->assignments[i].setting == setting)
+            return &section->assignments[i];
+    return NULL;
+}
+
+static void section_done(struct section *section) {
+    FOR_EACH(assignment, section->assignments, section->n_assignments) {
+        free(assignment->value);
+        free(assignment->origin);
+    }
+    free(section->assignments);
+    free(section->label);
+    free(section->origin);
+}
+
+void config_free(struct config *config) {
+    if (!config)
+        return;
+    section_done(&config->node);
+    FOR_EACH(section, config->runners, config->n_runners)
+        section_done(section);
+    FOR_EACH(section, config->disks, config->n_disks)
+        section_done(section);
+    FOR_EACH(notice, config->notices, config->n_notices)
+        free(*notice);
+    free(config->runners);
+    free(config->disks);
+    free(config->notices);
+    free(config);
+}

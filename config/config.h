@@ -1,0 +1,47 @@
+/* Root's configuration: one file, and the files in conf.d beside it. */
+#pragma once
+
+#include "config/settings.h"
+
+#define CONFIGURED_RUNNERS_MAX 128
+#define LISTED_DISKS_MAX 32
+
+/* One line of a config file, already known to be valid. */
+struct assignment {
+    const struct setting *setting;
+    char *value;
+    char *origin; /* FILE:LINE */
+};
+
+struct section {
+    char *label;  /* the runner's name or the disk's path */
+    char *origin; /* of its first header */
+    struct assignment *assignments;
+    size_t n_assignments;
+};
+
+struct config {
+    struct settings settings;
+    struct section node;
+    struct section *runners, *disks;
+    size_t n_runners, n_disks;
+    char **notices; /* lines that are valid but have no effect */
+    size_t n_notices;
+};
+
+/* A NULL path means the default file, which may be missing.
+ * On failure, *ret_error names the file, the line and the cause. */
+int config_load(const char *path, struct config **ret, char **ret_error);
+void config_free(struct config *config);
+DEFINE_CLEANUP(struct config *, config_free)
+
+/* The folder of drop-in files for a config file, or for the default one. */
+char *config_drop_in_folder(const char *path);
+
+void section_apply(const struct section *section, struct settings *settings);
+/* The assignment that is in force in this section, or NULL. */
+const struct assignment *section_find(const struct section *section, const struct setting *setting);
+
+/* Runner names stand in container labels, URLs and unit files, so they are kept plain. */
+bool runner_name_is_valid(const char *name);
+void runner_name_make_valid(char *name);

@@ -1,0 +1,137 @@
+/* inih parses the lines. The reader in front of it makes up for what inih would misread without a
+ * word: long lines, long or empty sections, indentation and trailing comments. */
+#include "config/ini.h"
+
+#include <ini.h>
+
+#include "common/file.h"
+#include "common/unicode.h"
+#include "common/units.h"
+
+#define FILE_MAX_BYTES MIB
+
+struct reader {
+    const struct ini_handlers *handlers;
+    const char *path;
+    char *rest; /* of the file */
+    int line_number;
+    char *line; /* the current one, whole */
+    char *origin;
+    char *error;
+};
+
+/* A comment starts a line or follows a space, outside quotes. */
+static void cut_comment(char *line) {
+    for (char *at = line; *at; at++) {
+        bool starts_word = at == line || strchr(" \t", at[-1]);
+        char *closing = (*at == '"' || *at == '\'') && (starts_word || at[-1] == '=')
+                            ? strchr(at + 1, *at)
+                            : NULL;
+
+        if (closing)
+            at = closing;
+        else if ((*at == '#' || *at == ';') && starts_word) {
+            *at = '\0';
+            return;
+        }
+    }
+}
+
+static char *unquote(char *value) {
+    size_t length = strlen(value);
+
+    if (length < 2 || !strchr("\"'", value[0]) || strchr(value + 1, value[0]) != value + length - 1)
+        return value;
+    value[length - 1] = '\0';
+    return value + 1;
+}
+
+static char *next_line(struct reader *reader) {
+    char *line = reader->rest, *end = line + strcspn(line, "\r\n");
+
+    reader->rest = end + (after_prefix(end, "\r\n") ? 2 : *end != '\0');
+    *end = '\0';
+    reader->line_number++;
+    replace_string(&reader->origin, xasprintf("%s:%d", reader->path, reader->line_number));
+
+    /* Text pasted from a web page has no-break spaces. */
+    for (char *space; (space = strstr(line, "\xc2\xa0"));)
+        memset(space, ' ', 2);
+    cut_comment(line);
+    line = trim(line);
+    return after_prefix(line, "export ") || after_prefix(line, "export\t")
+               ? trim(line + strlen("export"))
+               : line;
+}
+
+static char *read_header(struct reader *reader) {
+    if (!ends_with(reader->line, "]"))
+        return xstrdup("a section header must end with \"]\"");
+
+    _cleanup_free_ char *inside = xstrndup(reader->line + 1, strlen(reader->line) - 2);
+    char *label = trim(inside), *kind = strsep(&label, " \t");
+    return reader->handlers->on_section(reader->handlers->userdata, kind,
+                                        label ? unquote(trim(label)) : "", reader->origin);
+}
+
+static char *feed_line(char *buffer, int size, void *userdata) {
+    struct reader *reader = userdata;
+
+    if (reader->error || !*reader->rest)
+        return NULL;
+    reader->line = next_line(reader);
+    /* Two bytes short, so that no version of inih takes the line for an unfinished one. */
+    copy_string(buffer, (size_t)size - 2, reader->line);
+    if (*reader->line == '[') {
+        reader->error = read_header(reader);
+        *buffer = '\0';
+    }
+    return buffer;
+}
+
+static int on_pair(void *userdata, const char *section, const char *key, const char *cut_value) {
+    struct reader *reader = userdata;
+    char *value = trim(reader->line + strcspn(reader->line, "=:") + 1);
+
+    if ((*value == '"' || *value == '\'') && !strchr(value + 1, *value))
+        reader->error = xasprintf("the quote in the value of \"%.80s\" is never closed", key);
+    else
+        reader->error = reader->handlers->on_value(reader->handlers->userdata, key, unquote(value),
+                                                   reader->origin);
+    return !reader->error;
+}
+
+int ini_read(const char *path, const struct ini_handlers *handlers, char **ret_error) {
+    _cleanup_text_ struct text raw = {0}, content = {0};
+
+    /* The usual way to ask for no config, or to mask a drop-in. */
+    _cleanup_free_ char *target = realpath(path, NULL);
+    if (streq_ptr(target, "/dev/null"))
+        return 0;
+
+    int r = file_read(path, FILE_MAX_BYTES, &raw, NULL);
+    if (r < 0) {
+        *ret_error = r == -EFBIG
+                         ? xasprintf("%s: larger than the limit of %s", path, BYTES(FILE_MAX_BYTES))
+                         : xasprintf("%s: %s", path, error_text(r));
+        return r;
+    }
+    unicode_decode(raw.data, raw.length, &content);
+    if (strlen(content.data) != content.length) {
+        *ret_error = xasprintf("%s: holds NUL bytes; save it as UTF-8 text", path);
+        return -EINVAL;
+    }
+
+    struct reader reader = {.handlers = handlers, .path = path, .rest = content.data};
+    int bad_line = ini_parse_stream(feed_line, &reader, on_pair, &reader);
+    bool bad_syntax = bad_line != 0 && (!reader.error || bad_line < reader.line_number);
+
+    if (bad_syntax)
+        *ret_error = xasprintf("%s:%d: expected \"key = value\" or \"[section]\"", path, bad_line);
+    else if (reader.error)
+        *ret_error = xasprintf("%s: %s", reader.origin, reader.error);
+    r = bad_syntax || reader.error ? -EINVAL : 0;
+    free(reader.error);
+    free(reader.origin);
+    return r;
+}

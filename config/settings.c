@@ -1,0 +1,211 @@
+#include "config/settings.h"
+
+#include <assert.h>
+#include <ctype.h>
+
+#include "common/units.h"
+
+#define FIELD(member) offsetof(struct settings, member), sizeof(((struct settings *)0)->member)
+
+#define CHECK_ROW(symbol, name, reach) \
+    {"checks", name, VALUE_CHOICE, FIELD(checks[CHECK_##symbol]), "on", reach, NULL, "on|warn|off"},
+
+/* clang-format off */
+const struct setting setting_table[] = {
+    {"daemon", "mode", VALUE_CHOICE, FIELD(daemon.mode), "enforce", REACH_NODE,
+     "With observe, no runner is acted on: hooks pass and export nothing.",
+     .choices = "enforce|observe"},
+    {"daemon", "interval", VALUE_DURATION, FIELD(daemon.interval_usec), "10s", REACH_NODE,
+     "The time between rounds of probes. Slow probes run every third or sixth round.",
+     .min = 50 * USEC_PER_MSEC, .max = USEC_PER_DAY},
+    {"daemon", "probe_timeout", VALUE_DURATION, FIELD(daemon.probe_timeout_usec), "3s", REACH_NODE,
+     "How long a probe may take before its result is unknown. Slow probes get twice as long.",
+     .min = 100 * USEC_PER_MSEC, .max = USEC_PER_MINUTE},
+    {"daemon", "discover", VALUE_BOOL, FIELD(daemon.discover), "yes", REACH_NODE,
+     "Also watch runners that have no section, found from systemd units and running listeners."},
+    {"daemon", "on_unknown", VALUE_CHOICE, FIELD(daemon.on_unknown), "withdraw", REACH_NODE,
+     "What to do with a runner whose verdict stays unknown.",
+     .choices = "withdraw|ignore"},
+    {"daemon", "unknown_limit", VALUE_DURATION, FIELD(daemon.unknown_limit_usec), "5min", REACH_NODE,
+     "How long a verdict may stay unknown before on_unknown applies.",
+     .max = 30 * USEC_PER_DAY},
+    {"daemon", "recover_samples", VALUE_NUMBER, FIELD(daemon.recover_samples), "3", REACH_NODE,
+     "How many good samples in a row end a passing fault.",
+     .min = 1, .max = 1000},
+    {"daemon", "backoff_limit", VALUE_DURATION, FIELD(daemon.backoff_limit_usec), "30min", REACH_NODE,
+     "The longest that a fault which keeps coming back must stay away before it ends.",
+     .max = USEC_PER_DAY},
+    {"daemon", "latch_after", VALUE_DURATION, FIELD(daemon.latch_after_usec), "5min", REACH_NODE,
+     "How long an unkillable probe, ownerless VRAM or a GPU that does not start may last before it latches.",
+     .max = 30 * USEC_PER_DAY},
+
+    {"gpu", "count", VALUE_NUMBER, FIELD(gpu.count), "0", REACH_ENV,
+     "How many physical GPUs the node should have. 0 expects those seen before.",
+     .max = 64},
+    {"gpu", "arch", VALUE_ARCH, FIELD(gpu.arch), "", REACH_ENV,
+     "The architecture that the GPUs should have, such as gfx942, or a list of them."},
+    {"gpu", "partition", VALUE_CHOICE, FIELD(gpu.partition), "any", REACH_ENV,
+     "The compute partition mode that the GPUs should be in.",
+     .choices = "any|SPX|DPX|TPX|QPX|CPX", .reserved = true},
+    {"gpu", "min_per_runner", VALUE_NUMBER, FIELD(gpu.min_per_runner), "1", REACH_ENV,
+     "How many logical GPUs a runner needs. 0 allows a runner that has none.",
+     .max = 256},
+    {"gpu", "vram_held_above", VALUE_BYTE_LIMIT, FIELD(gpu.vram_held_above), "2GiB", REACH_NODE,
+     "VRAM in use outside a live job, above which a GPU is not free. An idle MI300X uses 284 MiB, and a desktop up to 1.2 GiB."},
+
+    {"disk", "clean_below", VALUE_BYTE_LIMIT, FIELD(disk.clean_below), "100GiB, 15%", REACH_ENV,
+     "Warn below this much free space. One ROCm image can take tens of GiB."},
+    {"disk", "fail_below", VALUE_BYTE_LIMIT, FIELD(disk.fail_below), "20GiB, 5%", REACH_ENV,
+     "Fail below this much free space. The share spares small filesystems, and the size large ones."},
+    {"disk", "inodes_warn_below", VALUE_COUNT_LIMIT, FIELD(disk.inodes_warn_below), "500000, 10%", REACH_ENV,
+     "Warn below this many free inodes."},
+    {"disk", "inodes_fail_below", VALUE_COUNT_LIMIT, FIELD(disk.inodes_fail_below), "50000, 2%", REACH_ENV,
+     "Fail below this many free inodes. A large checkout needs tens of thousands."},
+
+    {"docker", "required", VALUE_CHOICE, FIELD(docker.required), "auto", REACH_ENV,
+     "Whether jobs need Docker. With auto, they do if the runner names an engine, or the default socket exists or has been seen.",
+     .choices = "auto|yes|no"},
+    {"docker", "timeout", VALUE_DURATION, FIELD(docker.timeout_usec), "5s", REACH_RUNNER,
+     "How long the engine may take over one request.",
+     .min = 100 * USEC_PER_MSEC, .max = USEC_PER_MINUTE},
+
+    {"job", "wait", VALUE_DURATION, FIELD(job.wait_usec), "20s", REACH_ENV,
+     "How long the started hook waits for a passing fault before it refuses the job.",
+     .max = 30 * USEC_PER_MINUTE},
+    {"job", "help_url", VALUE_URL, FIELD(job.help_url), "", REACH_RUNNER,
+     "Where the author of a refused job should ask."},
+    {"job", "docker_flags", VALUE_TEXT, FIELD(job.docker_flags), "", REACH_RUNNER,
+     "More `docker run` arguments for the end of GPU_FLAG."},
+
+    {"local", "enabled", VALUE_BOOL, FIELD(local.enabled), "yes", REACH_RUNNER,
+     "Stop an enrolled runner that is sick or held, and start it again afterwards."},
+    {"local", "quiet_time", VALUE_DURATION, FIELD(local.quiet_usec), "3s", REACH_RUNNER,
+     "How long a listener's log must be still before it counts as idle.",
+     .min = 100 * USEC_PER_MSEC, .max = 30 * USEC_PER_SEC},
+    {"local", "restart_on_change", VALUE_BOOL, FIELD(local.restart_on_change), "no", REACH_RUNNER,
+     "Restart a runner between jobs when its .env or its user's groups have changed."},
+    {"local", "restart_dead", VALUE_BOOL, FIELD(local.restart_dead), "no", REACH_RUNNER,
+     "Start a runner's unit again when it has ended and nobody asked systemd to stop it."},
+
+    {"webhook", "url", VALUE_URL, FIELD(webhook.url), "", REACH_NODE,
+     "Where to send verdicts.",
+     .secret = true, .reserved = true},
+
+    {"runner", "directory", VALUE_PATH, FIELD(runner.directory), "", REACH_RUNNER,
+     "The runner's folder. Required."},
+    {"runner", "enrolled", VALUE_BOOL, FIELD(runner.enrolled), "no", REACH_RUNNER,
+     "Act on this runner. Otherwise it is only watched."},
+    {"runner", "unit", VALUE_UNIT, FIELD(runner.unit), "", REACH_RUNNER,
+     "Its system unit, where that cannot be learned from systemd."},
+    {"runner", "user_unit", VALUE_UNIT, FIELD(runner.user_unit), "", REACH_RUNNER,
+     "Its unit in the service manager of the folder's owner."},
+    {"runner", "ephemeral", VALUE_BOOL, FIELD(runner.ephemeral), "no", REACH_RUNNER,
+     "It takes one job and exits, so a missing listener is normal."},
+    {"runner", "gpus", VALUE_GPUS, FIELD(runner.gpus), "", REACH_RUNNER,
+     "Its GPUs: PCI addresses, render nodes (renderD128) or ROCm's indices (0-3). By default, those its jobs see."},
+
+    CHECK_LIST(CHECK_ROW, CHECK_ROW)
+};
+/* clang-format on */
+
+const size_t setting_count = ELEMENTSOF(setting_table);
+
+static char flat_letter(char letter) {
+    return (char)(letter == '.' || letter == '-' ? '_' : toupper((unsigned char)letter));
+}
+
+static bool same_name(const char *a, const char *b) {
+    for (; *a && *b; a++, b++)
+        if (flat_letter(*a) != flat_letter(*b))
+            return false;
+    return *a == *b;
+}
+
+const struct setting *setting_find(const char *section, const char *key) {
+    FOR_EACH(setting, setting_table, setting_count)
+        if (same_name(setting->section, section) && same_name(setting->key, key))
+            return setting;
+    return NULL;
+}
+
+char *setting_flat_name(const struct setting *setting) {
+    char *name = xasprintf(SETTING_PREFIX "%s_%s", setting->section, setting->key);
+
+    for (char *letter = name; *letter; letter++)
+        *letter = flat_letter(*letter);
+    return name;
+}
+
+const struct setting *setting_find_flat(const char *name) {
+    FOR_EACH(setting, setting_table, setting_count) {
+        _cleanup_free_ char *flat = setting_flat_name(setting);
+        if (same_name(flat, name))
+            return setting;
+    }
+    return NULL;
+}
+
+char *setting_suggest(const char *section, const char *key) {
+    bool flat = strncasecmp(key, SETTING_PREFIX, strlen(SETTING_PREFIX)) == 0;
+    struct nearest nearest = {.word = key};
+
+    FOR_EACH(setting, setting_table, setting_count) {
+        _cleanup_free_ char *flat_name = setting_flat_name(setting);
+
+        if (same_name(setting->key, key))
+            return xasprintf("it belongs under [%s]", setting->section);
+        if (flat)
+            nearest_offer(&nearest, flat_name);
+        else if (!*section || same_name(setting->section, section))
+            nearest_offer(&nearest, setting->key);
+    }
+    return xasprintf("did you mean \"%s\"?", nearest.best);
+}
+
+void settings_init(struct settings *settings) {
+    memset(settings, 0, sizeof(*settings));
+    FOR_EACH(setting, setting_table, setting_count) {
+        _cleanup_free_ char *error = NULL;
+
+        setting_assign(setting, setting->default_value, settings, &error);
+        assert(!error);
+    }
+}
+
+int settings_override(struct settings *settings, const char *name, const char *value,
+                      char **ret_error) {
+    const struct setting *setting = setting_find_flat(name);
+
+    if (!setting) {
+        _cleanup_free_ char *suggestion = setting_suggest("", name);
+        *ret_error = xasprintf("there is no such setting; %s", suggestion);
+        return -ENOENT;
+    }
+    if (setting->reach != REACH_ENV) {
+        *ret_error = xstrdup("only root's config may set that");
+        return -EPERM;
+    }
+    return *value ? setting_assign(setting, value, settings, ret_error) : 0;
+}
+
+const char *check_name(enum check_id id) {
+#define CHECK_NAME(symbol, name, reach) name,
+    static const char *const names[] = {CHECK_LIST(CHECK_NAME, CHECK_NAME)};
+
+    return names[id];
+}
+
+int check_find(const char *name) {
+    for (enum check_id id = 0; id < CHECK_COUNT; id++)
+        if (same_name(check_name(id), name))
+            return (int)id;
+    return -ENOENT;
+}
+
+char *check_suggest(const char *name) {
+    struct nearest nearest = {.word = name};
+
+    for (enum check_id id = 0; id < CHECK_COUNT; id++)
+        nearest_offer(&nearest, check_name(id));
+    return xasprintf("there is no check \"%s\"; did you mean \"%s\"?", name, nearest.best);
+}

@@ -1,0 +1,155 @@
+/* The settings table. It drives parsing, validation, `config` and the reference page. */
+#pragma once
+
+#include "common/text.h"
+#include "config/check-list.h"
+
+#define SETTING_PREFIX "RUNNER_HEALTH_"
+#define PATH_SIZE 1024
+#define NAME_SIZE 64
+
+/* An amount, a share of the total, or both; with both, both must be crossed. */
+struct limit {
+    bool has_amount, has_share;
+    uint64_t amount;
+    uint64_t permyriad;
+};
+
+bool limit_is_below(const struct limit *limit, uint64_t value, uint64_t total);
+bool limit_is_above(const struct limit *limit, uint64_t value, uint64_t total);
+
+/* Each enum is in the order of its setting's choices. */
+enum mode {
+    MODE_ENFORCE,
+    MODE_OBSERVE
+};
+enum on_unknown {
+    ON_UNKNOWN_WITHDRAW,
+    ON_UNKNOWN_IGNORE
+};
+enum docker_use {
+    DOCKER_AUTO,
+    DOCKER_YES,
+    DOCKER_NO
+};
+enum check_mode {
+    CHECK_ON,
+    CHECK_WARN,
+    CHECK_OFF
+};
+
+struct disk_limits {
+    struct limit clean_below, fail_below;
+    struct limit inodes_warn_below, inodes_fail_below;
+};
+
+/* Holds no pointers, so that overriding is copying and assigning. */
+struct settings {
+    struct {
+        int mode;
+        uint64_t interval_usec;
+        uint64_t probe_timeout_usec;
+        bool discover;
+        int on_unknown;
+        uint64_t unknown_limit_usec;
+        uint64_t recover_samples;
+        uint64_t backoff_limit_usec;
+        uint64_t latch_after_usec;
+    } daemon;
+    struct {
+        uint64_t count;
+        char arch[NAME_SIZE];
+        int partition;
+        uint64_t min_per_runner;
+        struct limit vram_held_above;
+    } gpu;
+    struct disk_limits disk;
+    struct {
+        int required;
+        uint64_t timeout_usec;
+    } docker;
+    struct {
+        uint64_t wait_usec;
+        char help_url[512];
+        char docker_flags[2048];
+    } job;
+    struct {
+        bool enabled;
+        uint64_t quiet_usec;
+        bool restart_on_change;
+        bool restart_dead;
+    } local;
+    struct {
+        char url[1024];
+    } webhook;
+    struct {
+        char directory[PATH_SIZE];
+        bool enrolled;
+        char unit[256];
+        char user_unit[256];
+        bool ephemeral;
+        char gpus[1024];
+    } runner;
+    int checks[CHECK_COUNT];
+};
+
+enum value_type {
+    VALUE_BOOL,
+    VALUE_CHOICE,
+    VALUE_NUMBER,
+    VALUE_DURATION,
+    VALUE_BYTE_LIMIT,
+    VALUE_COUNT_LIMIT,
+    VALUE_TEXT,
+    VALUE_ARCH,
+    VALUE_URL,
+    VALUE_PATH,
+    VALUE_UNIT,
+    VALUE_GPUS,
+};
+
+/* Where a setting may be overridden. Each reach includes those before it. */
+enum reach {
+    REACH_NODE,   /* nowhere */
+    REACH_RUNNER, /* in a [runner NAME] section, which root writes */
+    REACH_ENV,    /* in a runner's .env, which a job may have written */
+};
+
+struct setting {
+    const char *section, *key;
+    enum value_type type;
+    size_t offset, size;
+    const char *default_value;
+    enum reach reach;
+    const char *description;
+    const char *choices; /* separated by '|' */
+    uint64_t min, max;
+    bool secret;
+    bool reserved; /* accepted, but without effect */
+};
+
+extern const struct setting setting_table[];
+extern const size_t setting_count;
+
+/* Both ignore case, and take '-', '.' and '_' for the same. */
+const struct setting *setting_find(const char *section, const char *key);
+const struct setting *setting_find_flat(const char *name);
+char *setting_flat_name(const struct setting *setting);
+/* "did you mean ...?" for a key that was not found. An empty section asks for a flat name. */
+char *setting_suggest(const char *section, const char *key);
+
+/* On -EINVAL, *ret_error says what a right value looks like, and the settings are unchanged. */
+int setting_assign(const struct setting *setting, const char *value, struct settings *settings,
+                   char **ret_error);
+void settings_init(struct settings *settings);
+/* Applies a RUNNER_HEALTH_* variable of a runner's .env, if a job may be trusted with it. */
+int settings_override(struct settings *settings, const char *name, const char *value,
+                      char **ret_error);
+
+/* The name of a choice setting's value. */
+char *setting_choice(const struct setting *setting, int index);
+
+const char *check_name(enum check_id id);
+/* Returns an enum check_id, or -ENOENT. */
+int check_find(const char *name);
+char *check_suggest(const char *name);

@@ -1,0 +1,241 @@
+/* Parsing the value of each type of setting. */
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "common/unicode.h"
+#include "common/units.h"
+#include "config/gpu-list.h"
+#include "config/settings.h"
+
+static uint64_t share_of(uint64_t total, uint64_t permyriad) {
+    return (uint64_t)((long double)total * (long double)permyriad / 10000);
+}
+
+bool limit_is_below(const struct limit *limit, uint64_t value, uint64_t total) {
+    return (limit->has_amount || limit->has_share) &&
+           (!limit->has_amount || value < limit->amount) &&
+           (!limit->has_share ||
+            value < MAX(share_of(total, limit->permyriad), limit->permyriad > 0));
+}
+
+bool limit_is_above(const struct limit *limit, uint64_t value, uint64_t total) {
+    return (limit->has_amount || limit->has_share) &&
+           (!limit->has_amount || value > limit->amount) &&
+           (!limit->has_share || value > share_of(total, limit->permyriad));
+}
+
+static int find_word(const char *words, const char *word) {
+    size_t length = strlen(word);
+
+    for (int index = 0;; index++) {
+        size_t word_length = strcspn(words, "|");
+        if (word_length == length && strncasecmp(words, word, length) == 0)
+            return index;
+        if (!words[word_length])
+            return -EINVAL;
+        words += word_length + 1;
+    }
+}
+
+static int parse_bool(const char *value) {
+    if (find_word("yes|true|on|1|y", value) >= 0)
+        return true;
+    return find_word("no|false|off|0|n", value) >= 0 ? false : -EINVAL;
+}
+
+/* Where the choices include a yes and a no, every spelling of those is taken. */
+static int parse_choice(const char *choices, const char *value) {
+    int index = find_word(choices, value), truth = parse_bool(value);
+
+    if (index < 0 && truth >= 0)
+        index = find_word(choices, truth ? "yes" : "no");
+    if (index < 0 && truth >= 0)
+        index = find_word(choices, truth ? "on" : "off");
+    return index;
+}
+
+char *setting_choice(const struct setting *setting, int index) {
+    const char *word = setting->choices;
+
+    for (; index > 0; index--)
+        word = strchr(word, '|') + 1;
+    return xstrndup(word, strcspn(word, "|"));
+}
+
+static int parse_limit(const char *value, bool in_bytes, struct limit *ret) {
+    _cleanup_free_ char *copy = xstrdup(value);
+    struct limit limit = {0};
+
+    /* "1,5%" may be a decimal comma, and "50,000" a thousands separator. */
+    for (const char *comma = strchr(value, ','); comma; comma = strchr(comma + 1, ','))
+        if (comma > value && isdigit((unsigned char)comma[-1]) && isdigit((unsigned char)comma[1]))
+            return -EINVAL;
+
+    for (char *rest = find_word("none|off", value) >= 0 ? NULL : copy, *part;
+         (part = strsep(&rest, ","));) {
+        part = trim(part);
+        if (ends_with(part, "%")) {
+            if (limit.has_share || parse_percent(part, &limit.permyriad) < 0 ||
+                limit.permyriad > 10000)
+                return -EINVAL;
+            limit.has_share = true;
+        } else {
+            if (limit.has_amount || (in_bytes ? parse_bytes(part, &limit.amount)
+                                              : parse_u64(part, 10, &limit.amount)) < 0)
+                return -EINVAL;
+            limit.has_amount = true;
+        }
+    }
+    *ret = limit;
+    return 0;
+}
+
+/* Rewrites a list of architectures as "gfx90a,gfx942". */
+static bool normalise_arch(char *value) {
+    _cleanup_text_ struct text list = {0};
+
+    for (char *rest = value, *word; (word = strsep(&rest, ", \t"));) {
+        if (!*word)
+            continue;
+        for (char *letter = word; *letter; letter++)
+            *letter = (char)tolower((unsigned char)*letter);
+
+        const char *digits = after_prefix(word, "gfx");
+        if (!digits || strlen(digits) < 3 || digits[strspn(digits, "0123456789abcdef")])
+            return false;
+        text_join(&list, ",", "%s", word);
+    }
+    memcpy(value, text_string(&list), list.length + 1);
+    return true;
+}
+
+static bool normalise_path(char *path) {
+    char *out = path;
+
+    for (const char *in = path; *in; in++)
+        if (in == path || *in != '/' || (in[1] != '/' && in[1] != '\0'))
+            *out++ = *in;
+    *out = '\0';
+    return path[0] == '/';
+}
+
+static bool is_unit_name(const char *name) {
+    for (const char *letter = name; *letter; letter++)
+        if (!isalnum((unsigned char)*letter) && !strchr(":-_.\\@", *letter))
+            return false;
+    return ends_with(name, ".service") && !ends_with(name, "@.service");
+}
+
+/* Returns NULL for a good value, and otherwise what was expected. */
+static const char *check_string(enum value_type type, char *value) {
+    struct gpu_list gpus;
+
+    if (!*value)
+        return NULL;
+    switch (type) {
+    case VALUE_ARCH:
+        return normalise_arch(value) ? NULL : "an architecture such as gfx942";
+    case VALUE_URL:
+        return (after_prefix(value, "https://") || after_prefix(value, "http://")) &&
+                       !strchr(value, ' ')
+                   ? NULL
+                   : "an address that starts with https:// or http://";
+    case VALUE_PATH:
+        return normalise_path(value) ? NULL : "an absolute path";
+    case VALUE_UNIT:
+        return is_unit_name(value) ? NULL : "the full name of a service, such as runner@a.service";
+    case VALUE_GPUS:
+        return gpu_list_parse(value, &gpus) >= 0
+                   ? NULL
+                   : "a list such as \"0-3\", \"0000:05:00.0, 0000:26:00.0\" or \"renderD128\"";
+    default:
+        return NULL;
+    }
+}
+
+static char *assign_string(const struct setting *setting, const char *value, char *field) {
+    _cleanup_free_ char *copy = xstrdup(value);
+
+    if (strlen(value) >= setting->size)
+        return xasprintf("at most %zu bytes", setting->size - 1);
+    for (char *tab; (tab = strchr(copy, '\t'));)
+        *tab = ' ';
+
+    _cleanup_free_ char *clean = unicode_clean(xstrdup(copy));
+    if (!streq(clean, copy) || strstr(copy, "\xef\xbf\xbd"))
+        return xstrdup("UTF-8 text without control characters");
+
+    const char *expected = check_string(setting->type, copy);
+    if (expected)
+        return xstrdup(expected);
+    copy_string(field, setting->size, copy);
+    return NULL;
+}
+
+static char *list_choices(const char *choices) {
+    struct text list = {0};
+
+    for (const char *last = strrchr(choices, '|'); *choices; choices++)
+        if (*choices == '|')
+            text_addf(&list, "%s", choices == last ? " or " : ", ");
+        else
+            text_add(&list, choices, 1);
+    return text_take(&list);
+}
+
+/* Returns NULL on success, and otherwise what was expected. */
+static char *assign(const struct setting *setting, const char *value, void *field) {
+    uint64_t number;
+    int r;
+
+    switch (setting->type) {
+    case VALUE_BOOL:
+        r = parse_bool(value);
+        if (r < 0)
+            return xstrdup("yes or no");
+        *(bool *)field = r;
+        return NULL;
+    case VALUE_CHOICE:
+        r = parse_choice(setting->choices, value);
+        if (r < 0)
+            return list_choices(setting->choices);
+        *(int *)field = r;
+        return NULL;
+    case VALUE_NUMBER:
+        if (parse_u64(value, 10, &number) < 0 || number < setting->min || number > setting->max)
+            return xasprintf("a whole number from %" PRIu64 " to %" PRIu64, setting->min,
+                             setting->max);
+        *(uint64_t *)field = number;
+        return NULL;
+    case VALUE_DURATION:
+        if (parse_duration(value, &number) < 0 || number < setting->min || number > setting->max)
+            return xasprintf("a time from %s to %s, such as %s", DURATION(setting->min),
+                             DURATION(setting->max), setting->default_value);
+        *(uint64_t *)field = number;
+        return NULL;
+    case VALUE_BYTE_LIMIT:
+        return parse_limit(value, true, field) < 0
+                   ? xstrdup("a size with its unit, a percentage, both (\"20GiB, 5%\") or none")
+                   : NULL;
+    case VALUE_COUNT_LIMIT:
+        return parse_limit(value, false, field) < 0
+                   ? xstrdup("a number, a percentage, both (\"50000, 2%\") or none")
+                   : NULL;
+    default:
+        return assign_string(setting, value, field);
+    }
+}
+
+int setting_assign(const struct setting *setting, const char *value, struct settings *settings,
+                   char **ret_error) {
+    _cleanup_free_ char *expected = assign(setting, value, (char *)settings + setting->offset);
+
+    if (!expected)
+        return 0;
+    if (setting->secret)
+        *ret_error = xasprintf("[%s] %s must be %s", setting->section, setting->key, expected);
+    else
+        *ret_error = xasprintf("[%s] %s must be %s, not \"%.80s\"", setting->section, setting->key,
+                               expected, value);
+    return -EINVAL;
+}
