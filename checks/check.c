@@ -1,0 +1,74 @@
+#include "checks/check.h"
+
+#include "common/file.h"
+
+#define CHECK_ROW(symbol, name, reach) [CHECK_##symbol] = &check_##symbol,
+static const struct check *const table[CHECK_COUNT] = {CHECK_LIST(CHECK_ROW, CHECK_IGNORED)};
+
+const struct check *check_get(enum check_id id) {
+    return table[id];
+}
+
+static const char *reading_error_text(int error) {
+    switch (error) {
+    case -ENODATA:
+        return "it is empty";
+    case -EBADMSG:
+        return "its content is not what the kernel writes";
+    case -EFBIG:
+        return "it is too large";
+    default:
+        return error_text(error);
+    }
+}
+
+struct finding *report_missing(const struct subject *subject, const struct sample *sample,
+                               const char *name, struct findings *findings) {
+    struct finding *finding = findings_add(findings, STATUS_UNKNOWN, name, "not measured yet");
+
+    finding->pending = !sample || sample->started_usec == 0;
+    if (finding->pending)
+        return finding;
+
+    finding->stuck_since_usec = sample->stuck_since_usec;
+    if (sample->error == -ETIME)
+        finding_reword(finding, "no answer in time from %s",
+                       *sample->reading ? sample->reading : "the probe");
+    else if (*sample->reading)
+        finding_reword(finding, "cannot read %s: %s", sample->reading,
+                       reading_error_text(sample->error));
+    else
+        finding_reword(finding, "the probe could not run: %s", error_text(sample->error));
+    if (sample->error == -EPERM || sample->error == -EACCES)
+        finding_advise(finding, "Run as root, with access to the devices.");
+    return finding;
+}
+
+struct finding *report_mishap(const struct subject *subject, const struct mishap *mishap,
+                              struct findings *findings) {
+    return REPORT(findings, subject, STATUS_UNKNOWN, "cannot read %s: %s", mishap->path,
+                  reading_error_text(mishap->error));
+}
+
+const char *exempt_without_gpus(const struct subject *subject) {
+    return subject->world->live_known && subject->world->live.count == 0 ? "KFD lists no GPU"
+                                                                         : NULL;
+}
+
+void advise_on_group(const struct subject *subject, struct finding *finding, gid_t gid,
+                     const char *group) {
+    const struct account_facts *account = facts_account(subject);
+
+    if (!account)
+        return;
+    if (!credentials_have_group(&account->configured, gid)) {
+        finding_advise(finding, "Run `usermod -aG %s %s`, then restart the runner.", group,
+                       account->user);
+        return;
+    }
+    finding_reword(finding, "%s; %s was added to %s, but the runner was not restarted",
+                   finding->message, account->user, group);
+    finding_advise(finding,
+                   "Restart the runner%s: a process keeps the groups that it started with.",
+                   subject->runner->unit.of_user ? "'s user manager" : "");
+}

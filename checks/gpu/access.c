@@ -1,0 +1,129 @@
+#include "checks/check.h"
+
+/* devices[0] is /dev/kfd, which every job needs. */
+static bool is_own(const struct subject *subject, const struct access_facts *access, size_t index) {
+    const struct selection *selected = &subject->runner->scope.selected;
+
+    FOR_EACH(node, selected->nodes, index > 0 ? selected->count : 0)
+        if (subject->world->live.nodes[*node].render_minor == access->devices[index].render_minor)
+            return true;
+    return index == 0;
+}
+
+static struct short_text device_path(const struct access_facts *access, size_t index) {
+    struct short_text path = {"/dev/kfd"};
+
+    if (index > 0)
+        PRINT_STRING(path.string, "/dev/dri/renderD%u", access->devices[index].render_minor);
+    return path;
+}
+
+static void report_denied(const struct subject *subject, const char *user, size_t index,
+                          size_t n_more, struct findings *findings) {
+    const struct access_facts *access = facts_gpu_access(subject);
+    const struct device_access *device = &access->devices[index];
+    _cleanup_free_ char *more = n_more ? xasprintf(" and %zu more", n_more) : xstrdup("");
+    struct finding *finding = REPORT(findings, subject, STATUS_FAIL, "%s cannot open %s%s", user,
+                                     device_path(access, index).string, more);
+
+    if (device->error != -EACCES || !*device->group) {
+        finding_reword(finding, "%s: %s", finding->message, strerror(-device->error));
+        finding_advise(
+            finding,
+            "Check that udev has made the device nodes, and that the runner may reach /dev/dri.");
+        finding->may_pass = device->error == -ENOENT;
+    } else if ((device->mode & 060) != 060 || device->gid == 0 ||
+               credentials_have_group(&subject->runner->credentials, device->gid)) {
+        finding_reword(finding, "%s: its mode is %04o and its group %s (gid %u)", finding->message,
+                       device->mode, device->group, device->gid);
+        finding_advise(finding,
+                       "Give the devices mode 0660 and the render group, with a udev rule.");
+    } else {
+        finding_reword(finding, "%s: the runner is not in group %s (gid %u)", finding->message,
+                       device->group, device->gid);
+        advise_on_group(subject, finding, device->gid, device->group);
+    }
+}
+
+static bool warn_of_jobs_at_risk(const struct subject *subject, const char *user,
+                                 struct findings *findings) {
+    const struct docker_info_facts *engine = facts_docker_info(subject);
+    const struct access_facts *access = facts_gpu_access(subject);
+
+    for (size_t i = 0; i < access->count; i++) {
+        const struct device_access *device = &access->devices[i];
+        bool own = is_own(subject, access, i);
+
+        if (!own && device->error == -EACCES) {
+            finding_advise(REPORT(findings, subject, STATUS_WARN,
+                                  "%s may open its own GPUs, but not %s; outside a container, ROCm "
+                                  "then finds no GPU at all",
+                                  user, device_path(access, i).string),
+                           "Open all render nodes to the runner, or run its jobs in containers "
+                           "with $GPU_FLAG.");
+            return true;
+        }
+        if (own && engine && engine->rootless && (device->mode & 06) != 06 &&
+            docker_translate_gid(engine, device->gid) < 0) {
+            finding_advise(
+                REPORT(
+                    findings, subject, STATUS_WARN,
+                    "the rootless engine does not map gid %u of %s, so containers cannot open it",
+                    device->gid, device_path(access, i).string),
+                "Add \"%s:%u:1\" to /etc/subgid and restart the engine.", user, device->gid);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct account_facts *account = facts_account(subject);
+    const struct access_facts *access = facts_gpu_access(subject);
+    const char *user = account ? account->user : "the runner's user";
+    size_t n_own = 0, n_denied = 0, first_denied = 0;
+
+    if (access->other_groups) {
+        finding_advise(REPORT(findings, subject, STATUS_UNKNOWN,
+                              "the runner holds other groups than this process"),
+                       "Run as root.");
+        return;
+    }
+    for (size_t i = access->count; i-- > 0;) {
+        if (!is_own(subject, access, i))
+            continue;
+        n_own += i > 0;
+        if (access->devices[i].error < 0) {
+            n_denied++;
+            first_denied = i;
+        }
+    }
+    if (n_denied > 0)
+        report_denied(subject, user, first_denied, n_denied - 1, findings);
+    else if (!warn_of_jobs_at_risk(subject, user, findings))
+        REPORT(findings, subject, STATUS_OK, "%s may open /dev/kfd and %zu render node%s", user,
+               n_own, plural(n_own));
+}
+
+const struct check check_gpu_access = {
+    .manual =
+        {
+            .summary = "The runner may open `/dev/kfd` and its render nodes.",
+            .reads = "The kernel's answer on permission, with the user and groups that the live "
+                     "listener holds. For a stopped runner, those that its unit or its folder's "
+                     "owner would give it. No device is opened, and a device cgroup around the "
+                     "runner is not seen.",
+            .limits = "Fails on any device of the runner's own. Warns if another GPU's node is "
+                      "denied, since ROCm on the host then finds none, and if a rootless engine "
+                      "does not map the devices' group.",
+            .clears = "By itself, once access is given.",
+            .action = "Add the user to the group that the finding names, usually render, and "
+                      "restart the runner.",
+        },
+    .per = PER_RUNNER,
+    .required = true,
+    .needs = PROBE_BIT(gpu_access),
+    .uses = PROBE_BIT(account),
+    .exemption = exempt_without_gpus,
+    .judge = judge,
+};

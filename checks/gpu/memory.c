@@ -1,0 +1,232 @@
+#include <inttypes.h>
+
+#include "checks/check.h"
+
+/* A kernel worker frees VRAM some time after its process exits. */
+#define RELEASE_USEC (2 * USEC_PER_SEC)
+
+enum owner {
+    OWNER_NOBODY, /* it has exited */
+    OWNER_LIVE_JOB,
+    OWNER_INTRUDER, /* the live job of a runner that was not given this GPU */
+    OWNER_ENDING_JOB,
+    OWNER_FINISHED_JOB,
+    OWNER_STRANGER,
+};
+
+struct tally {
+    uint64_t live_bytes, held_bytes;
+    bool live;     /* a job may be using the GPU */
+    size_t n_held; /* holdings outside live jobs */
+    uint32_t held_partitions;
+    uint64_t ending_bytes;
+    const struct holding *largest, *intrusion;
+    enum owner largest_owner;
+    const struct runner *intruder;
+};
+
+static enum owner find_owner(const struct world *world, const struct holding *holding, size_t gpu,
+                             uint32_t partition, const struct runner **ret_runner) {
+    enum owner guess = holding->worker.pid > 0 ? OWNER_LIVE_JOB
+                       : holding->from_job     ? OWNER_FINISHED_JOB
+                                               : OWNER_STRANGER;
+
+    if (holding->exited)
+        return OWNER_NOBODY;
+    FOR_EACH(each, world->runners, world->n_runners) {
+        const struct runner *runner = *each;
+        bool given = runner_uses_gpu(runner, gpu, partition);
+
+        if (runner->phase == JOB_NONE)
+            continue;
+        if (process_id_equal(holding->worker, runner->worker)) {
+            *ret_runner = runner;
+            return runner->phase == JOB_ENDING ? OWNER_ENDING_JOB
+                   : given                     ? OWNER_LIVE_JOB
+                                               : OWNER_INTRUDER;
+        }
+        /* A job's containers and daemons do not descend from its worker. What began on its GPU
+         * during the job gets the benefit of the doubt. */
+        if (!given || holding->worker.pid > 0 ||
+            holding->process.start_ticks < runner->worker.start_ticks)
+            continue;
+        if (runner->phase == JOB_RUNNING)
+            guess = OWNER_LIVE_JOB;
+        else if (runner->phase == JOB_ENDING && guess != OWNER_LIVE_JOB)
+            guess = OWNER_ENDING_JOB;
+    }
+    return guess;
+}
+
+static void count_holding(const struct world *world, const struct holding *holding, size_t gpu,
+                          uint32_t partition, struct tally *tally) {
+    const struct runner *runner = NULL;
+    enum owner owner = find_owner(world, holding, gpu, partition, &runner);
+
+    if (owner == OWNER_NOBODY)
+        return;
+    if (owner == OWNER_INTRUDER) {
+        tally->intrusion = holding;
+        tally->intruder = runner;
+    }
+    if (owner == OWNER_LIVE_JOB || owner == OWNER_INTRUDER) {
+        tally->live = true;
+        tally->live_bytes += holding->bytes;
+        return;
+    }
+    tally->n_held++;
+    tally->held_bytes += holding->bytes;
+    tally->held_partitions |= partition;
+    tally->ending_bytes += owner == OWNER_ENDING_JOB ? holding->bytes : 0;
+    if (!tally->largest || holding->bytes > tally->largest->bytes) {
+        tally->largest = holding;
+        tally->largest_owner = owner;
+    }
+}
+
+static struct tally take_tally(const struct subject *subject, size_t gpu) {
+    const struct holder_facts *holders = facts_holders(subject);
+    const struct world *world = subject->world;
+    struct tally tally = {0};
+
+    FOR_EACH(node, world->live.nodes, holders ? world->live.count : 0) {
+        if (!streq(node->address, subject->gpu->address))
+            continue;
+        FOR_EACH(holding, holders->holdings, holders->count)
+            if (holding->gpu_id == node->gpu_id)
+                count_holding(world, holding, gpu, UINT32_C(1) << node->partition, &tally);
+    }
+    return tally;
+}
+
+static bool has_job_in_phase(const struct world *world, size_t gpu, enum job_phase phase) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->phase == phase && runner_uses_gpu(*runner, gpu, 0))
+            return true;
+    return false;
+}
+
+static char *describe_process(const struct holding *holding) {
+    return xasprintf("pid %" PRId64 " (%s%s%s)", holding->process.pid, holding->name,
+                     *holding->container ? ", container " : "", holding->container);
+}
+
+static struct finding *report_held(const struct subject *subject, enum status status,
+                                   const struct tally *tally, struct findings *findings) {
+    const struct holding *largest = tally->largest;
+    _cleanup_free_ char *process = describe_process(largest);
+    _cleanup_text_ struct text text = {0};
+
+    text_addf(&text, "%s held by %s", BYTES(tally->held_bytes), process);
+    if (tally->n_held > 1)
+        text_addf(&text, " and %zu more", tally->n_held - 1);
+    if (tally->largest_owner == OWNER_STRANGER)
+        text_addf(&text, ", which belongs to no running job");
+    else if (tally->largest_owner == OWNER_ENDING_JOB)
+        text_addf(&text, ", left by the job that is ending");
+    else if (*largest->run_id)
+        text_addf(&text, ", left by run %s", largest->run_id);
+    else
+        text_addf(&text, ", left by a finished job");
+
+    struct finding *finding = REPORT(findings, subject, status, "%s", text.data);
+    if (*largest->container)
+        return finding_advise(finding, "If it is not needed, run `docker stop %s`.",
+                              largest->container);
+    return finding_advise(finding,
+                          "If it is not needed, run `kill %" PRId64 "`. SIGKILL can leak its VRAM.",
+                          largest->process.pid);
+}
+
+static struct finding *report_ownerless(const struct subject *subject, uint64_t bytes,
+                                        struct findings *findings) {
+    const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
+    struct finding *finding =
+        REPORT(findings, subject, STATUS_FAIL, "%s of %s is in use, and %s", BYTES(bytes),
+               BYTES(vram->total_bytes),
+               facts_holders(subject) ? "no process holds it" : "its holders could not be read");
+
+    if (facts_holders(subject))
+        finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
+    return finding_advise(finding, "If it stays, the driver has leaked it: reboot.");
+}
+
+static struct finding *report_free(const struct subject *subject, const struct tally *tally,
+                                   uint64_t total_bytes, struct findings *findings) {
+    const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
+
+    if (tally->intrusion) {
+        _cleanup_free_ char *process = describe_process(tally->intrusion);
+
+        return finding_advise(
+            REPORT(findings, subject, STATUS_WARN,
+                   "%s held by %s, of the live job on runner %s, which was not given this GPU",
+                   BYTES(tally->intrusion->bytes), process, tally->intruder->name),
+            "That job ignores its visibility variables. $GPU_FLAG confines a container to the "
+            "runner's GPUs.");
+    }
+    if (tally->largest)
+        return report_held(subject, STATUS_WARN, tally, findings);
+    return REPORT(findings, subject, STATUS_OK, "%s of %s in use%s",
+                  BYTES(vram->counted ? vram->used_bytes : tally->live_bytes), BYTES(total_bytes),
+                  tally->live ? ", with a job running" : "");
+}
+
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct gpu_vram_facts *vram = facts_gpu_vram(subject),
+                                *earlier = subject_sample(subject, PROBE_gpu_vram)->earlier_facts;
+    const struct limit *limit = &subject->settings->gpu.vram_held_above;
+    const struct gpu *gpu = subject->gpu;
+    size_t index = (size_t)(gpu - subject->world->gpus);
+
+    if (!vram->counted && !facts_holders(subject)) {
+        report_missing(subject, subject_sample(subject, PROBE_holders), gpu->address, findings);
+        return;
+    }
+
+    struct tally tally = take_tally(subject, index);
+    tally.live |= has_job_in_phase(subject->world, index, JOB_RUNNING);
+
+    /* A live job accounts for what nobody is listed for: page tables, queues, graphics buffers. */
+    uint64_t total_bytes = vram->counted || !gpu->node
+                               ? vram->total_bytes
+                               : gpu->node->memory_bytes * gpu->n_partitions;
+    uint64_t taken_bytes =
+        tally.live || !vram->counted ? tally.held_bytes : MAX(vram->used_bytes, tally.held_bytes);
+    if (!limit_is_above(limit, taken_bytes, total_bytes)) {
+        report_free(subject, &tally, total_bytes, findings);
+        return;
+    }
+
+    bool by_holders = tally.largest && tally.held_bytes >= taken_bytes / 2;
+    struct finding *finding =
+        by_holders ? report_held(subject, STATUS_FAIL, &tally, findings)
+                   : report_ownerless(subject, taken_bytes - tally.held_bytes, findings);
+    finding->partitions = by_holders ? tally.held_partitions : 0;
+    finding->may_pass = true;
+    finding->confirm_usec = RELEASE_USEC;
+    finding->provisional =
+        (earlier && vram->used_bytes + 64 * MIB < earlier->used_bytes) ||
+        (by_holders ? tally.ending_bytes > 0 : has_job_in_phase(subject->world, index, JOB_ENDING));
+}
+
+const struct check check_gpu_memory = {
+    .manual =
+        {
+            .summary = "No VRAM is held outside a live job.",
+            .reads = "`mem_info_vram_used`, and KFD's record of each process's VRAM and queues. "
+                     "MI300A has only the latter.",
+            .limits = "Fails above `[gpu] vram_held_above`, naming the holder: a finished job, a "
+                      "stranger or nobody. A smaller holder is a warning. A live job is never a "
+                      "fault, though one on another runner's GPU is a warning. On a partitioned "
+                      "GPU, a holder counts only against its own partitions.",
+            .clears = "By itself, when the memory is freed; a job waits for that. VRAM that nobody "
+                      "holds is latched after `[daemon] latch_after`.",
+            .action = "End the holder gently, since SIGKILL can leak its VRAM. Memory that nobody "
+                      "holds needs a reboot.",
+        },
+    .per = PER_GPU,
+    .needs = PROBE_BIT(gpu_vram),
+    .uses = PROBE_BIT(holders) | PROBE_BIT(runner_process),
+    .judge = judge,
+};

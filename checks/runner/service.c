@@ -1,0 +1,66 @@
+#include <inttypes.h>
+
+#include "checks/check.h"
+
+/* GitHub deletes a runner that has been offline for this long. */
+#define OFFLINE_LIMIT_USEC (14 * USEC_PER_DAY)
+#define EPHEMERAL_OFFLINE_LIMIT_USEC USEC_PER_DAY
+
+static void judge_withdrawn(const struct subject *subject, struct findings *findings) {
+    const struct runner *runner = subject->runner;
+    uint64_t limit_usec = runner->ephemeral ? EPHEMERAL_OFFLINE_LIMIT_USEC : OFFLINE_LIMIT_USEC;
+
+    if (runner->out_for_usec >= limit_usec / 2)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "it has been out of service for %s, and GitHub deletes a runner that "
+                              "is offline for %s",
+                              DURATION(runner->out_for_usec), DURATION(limit_usec)),
+                       "Bring it back before then, or it must be registered again.");
+    else if (!*runner->unit.name && runner->stand_in.pid == 0)
+        finding_advise(
+            REPORT(findings, subject, STATUS_WARN,
+                   "we stopped it, and it has neither a unit nor a waiting loop to start it again"),
+            "Start it with `while runner-health wait %s; do ./run.sh; done`.", runner->name);
+    else
+        REPORT(findings, subject, STATUS_OK, "stopped by us");
+}
+
+/* A dead listener takes no job, so it is never worse than a warning. Failing would also keep
+ * the runner from passing its gate. */
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct runner *runner = subject->runner;
+    const struct runner_unit *unit = unit_facts_find(facts_units(subject), &runner->unit);
+
+    if (runner->listener.pid > 0)
+        REPORT(findings, subject, STATUS_OK, "the listener is running (pid %" PRId64 "%s%s)",
+               runner->listener.pid, *runner->unit.name ? ", " : "", runner->unit.name);
+    else if (runner->stopped_by_us)
+        judge_withdrawn(subject, findings);
+    else if (runner->ephemeral)
+        REPORT(findings, subject, STATUS_SKIP, "ephemeral, and between jobs");
+    else if (unit && unit->state == SERVICE_ENDED)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "%s has ended, and nobody asked systemd to stop it", unit->id.name),
+                       "Read its journal and start it. [local] restart_dead does that unasked.");
+    else
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "no listener is running, and we did not stop it"),
+                       "Start the runner, if it should take jobs.");
+}
+
+const struct check check_runner_service = {
+    .manual =
+        {
+            .summary = "The runner's listener is running, unless we stopped it or it is ephemeral.",
+            .reads = "The running processes, and the state of the runner's unit.",
+            .limits =
+                "Only warns: of a missing listener, and of a runner that has been out for half the "
+                "time after which GitHub deletes it (14 days, or 1 day if it is ephemeral).",
+            .clears = "By itself, once the listener runs.",
+            .action = "Start the runner. With `[local] restart_dead`, a unit that something else "
+                      "killed is started again unasked.",
+        },
+    .per = PER_RUNNER,
+    .needs = PROBE_BIT(listeners),
+    .judge = judge,
+};

@@ -1,0 +1,163 @@
+#include "node/job-variables.h"
+
+#include <inttypes.h>
+
+const char *node_driver_version(struct node *node) {
+    struct subject subject = subject_of_node(&node->world);
+    const struct pci_facts *pci = facts_pci(&subject);
+
+    if (!pci || !pci->module_loaded)
+        return NULL;
+    return *pci->module_version ? pci->module_version : pci->kernel;
+}
+
+const char *node_rocm_version(struct node *node) {
+    struct subject subject = subject_of_node(&node->world);
+    const struct rocm_facts *rocm = facts_rocm(&subject);
+
+    return rocm && *rocm->version ? rocm->version : NULL;
+}
+
+static bool has_minor(const struct world *world, const struct selection *selection,
+                      uint32_t render_minor) {
+    FOR_EACH(index, selection->nodes, selection->count)
+        if (world->live.nodes[*index].render_minor == render_minor)
+            return true;
+    return false;
+}
+
+/* By number, since a group's name means something else inside a container, or nothing. */
+static void add_groups(const struct subject *subject, struct text *flag) {
+    const struct docker_info_facts *engine = &watched_of(subject->runner)->engine;
+    const struct access_facts *access = facts_gpu_access(subject);
+    struct credentials added = {0};
+
+    for (size_t i = 0; access && i < access->count; i++) {
+        const struct device_access *device = &access->devices[i];
+        int64_t gid = engine->rootless ? docker_translate_gid(engine, device->gid) : device->gid;
+
+        if (gid > 0 && (i == 0 || has_minor(subject->world, &subject->runner->scope.selected,
+                                            device->render_minor)))
+            credentials_add_group(&added, (gid_t)gid);
+    }
+    FOR_EACH(gid, added.groups, added.n_groups)
+        text_addf(flag, " --group-add=%u", *gid);
+}
+
+enum numbering {
+    AS_ON_HOST,
+    AS_IN_CONTAINER, /* that has only the selected render nodes */
+    AFTER_ROCR,
+};
+
+static char *list_indices(const struct selection *selection, enum numbering numbering) {
+    struct text list = {0};
+
+    for (size_t i = 0; i < selection->count; i++) {
+        size_t rank = 0;
+
+        FOR_EACH(other, selection->nodes, selection->count)
+            rank += *other < selection->nodes[i];
+        text_join(&list, ",", "%zu",
+                  numbering == AS_ON_HOST   ? selection->nodes[i]
+                  : numbering == AFTER_ROCR ? i
+                                            : rank);
+    }
+    return text_take(&list);
+}
+
+/* ROCr's list does the selecting. HIP's is set only to override the runner's own, if forwarded. */
+static json_t *visibility_variables(const struct runner *runner, enum numbering numbering) {
+    const struct selection *selected = &runner->scope.selected;
+    _cleanup_free_ char *rocr = list_indices(selected, numbering),
+                        *hip = list_indices(selected, AFTER_ROCR);
+    json_t *variables = must(json_object());
+
+    if (runner->scope.source == SCOPE_ALL)
+        return variables;
+    json_object_set_new(variables, ROCR_VARIABLE, json_text(rocr));
+    if (variables_get(&runner->variables, HIP_VARIABLE))
+        json_object_set_new(variables, HIP_VARIABLE, json_text(hip));
+    if (variables_get(&runner->variables, CUDA_VARIABLE))
+        json_object_set_new(variables, CUDA_VARIABLE, json_text(hip));
+    return variables;
+}
+
+static json_t *gpu_flag(const struct subject *subject) {
+    const struct runner *runner = subject->runner;
+    const struct selection *selected = &runner->scope.selected;
+    _cleanup_json_ json_t *visibility = visibility_variables(runner, AS_IN_CONTAINER);
+    _cleanup_text_ struct text flag = {0};
+    const char *name;
+    const json_t *value;
+
+    if (selected->count > 0) {
+        text_addf(&flag, "--device=/dev/kfd");
+        FOR_EACH(index, selected->nodes, selected->count)
+            text_addf(&flag, " --device=/dev/dri/renderD%u",
+                      subject->world->live.nodes[*index].render_minor);
+        add_groups(subject, &flag);
+        /* The container numbers its GPUs from 0, so the host's indices would hide them. */
+        json_object_foreach(visibility, name, value)
+            text_addf(&flag, " --env=%s=%s", name, json_string_value(value));
+    }
+    text_join(&flag, " ", "--label=" RUNNER_LABEL "=%s", runner->name);
+    if (runner->worker.pid > 0)
+        text_addf(&flag, " --label=" JOB_LABEL "=%" PRId64 "-%" PRIu64, runner->worker.pid,
+                  runner->worker.start_ticks);
+    if (*runner->settings.job.docker_flags)
+        text_addf(&flag, " %s", runner->settings.job.docker_flags);
+    return json_text(flag.data);
+}
+
+static void set_text(json_t *variables, const char *name, const char *value) {
+    if (!is_empty(value))
+        json_object_set_new(variables, name, json_text(value));
+}
+
+/* Where a runner's GPUs differ, these describe its first, and the smallest memory. */
+static void describe_gpus(const struct world *world, const struct selection *selected,
+                          json_t *variables) {
+    const struct kfd_node *first = &world->live.nodes[selected->nodes[0]];
+    uint64_t memory_bytes = UINT64_MAX;
+
+    FOR_EACH(index, selected->nodes, selected->count)
+        memory_bytes = MIN(memory_bytes, world->live.nodes[*index].memory_bytes);
+    set_text(variables, "RUNNER_GPU_ARCH", gpu_arch(first->gfx_version).string);
+    set_text(variables, "RUNNER_GPU_PRODUCT", gpu_product(first->device_id).string);
+    if (first->wavefront)
+        json_object_set_new(variables, "RUNNER_GPU_WAVEFRONT", json_textf("%u", first->wavefront));
+    set_text(variables, "RUNNER_GPU_FP8", gpu_fp8(first->gfx_version));
+    if (memory_bytes)
+        json_object_set_new(variables, "RUNNER_GPU_VRAM_BYTES",
+                            json_textf("%" PRIu64, memory_bytes));
+}
+
+json_t *job_variables(struct node *node, struct runner *runner) {
+    struct subject subject = subject_of_runner(&node->world, runner);
+    const struct selection *selected = &runner->scope.selected;
+    json_t *variables = must(json_object());
+
+    json_object_set_new(variables, "GPU_FLAG", gpu_flag(&subject));
+    json_object_set_new(variables, "RUNNER_GPU_COUNT", json_textf("%zu", selected->count));
+    if (selected->count > 0)
+        describe_gpus(&node->world, selected, variables);
+    set_text(variables, "RUNNER_GPU_DRIVER", node_driver_version(node));
+    set_text(variables, "RUNNER_ROCM_VERSION", node_rocm_version(node));
+
+    FOR_EACH_VARIABLE(name, &runner->variables)
+        if (json_object_get(variables, name) || streq(name, "RUNNER_ROCM_VERSION"))
+            set_text(variables, name, variable_value(name));
+    return variables;
+}
+
+json_t *job_container_variables(struct node *node, struct runner *runner) {
+    json_t *variables = job_variables(node, runner);
+
+    json_object_del(variables, "GPU_FLAG");
+    /* A pod's containers have only its own render nodes. */
+    _cleanup_json_ json_t *visibility = visibility_variables(
+        runner, runner->scope.source == SCOPE_POD ? AS_IN_CONTAINER : AS_ON_HOST);
+    json_object_update(variables, visibility);
+    return variables;
+}

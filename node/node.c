@@ -1,0 +1,170 @@
+#include "common/timer.h"
+#include "node/inventory.h"
+#include "node/steps.h"
+
+static void reshape(struct node *node) {
+    struct world *world = &node->world;
+
+    node->must_reshape = false;
+    node->n_reshapes++;
+    inventory_update(world);
+    /* The driver may be reloaded under a hold, and its GPUs then come back one by one. */
+    FOR_EACH(gpu, world->gpus, node->paused ? world->n_gpus : 0)
+        gpu->seen = false;
+    runners_update(node);
+    places_update(node, NULL);
+    samples_update(node);
+}
+
+struct round {
+    uint64_t number, started_usec;
+    enum probe_id probe;
+};
+
+static void request_round(const struct subject *subject, void *userdata) {
+    const struct round *round = userdata;
+
+    sample_refresh(subject_sample(subject, round->probe), round->started_usec);
+}
+
+static void start_round(struct node *node) {
+    struct round round = {++node->n_rounds, node->now.usec};
+
+    for (; round.probe < PROBE_COUNT; round.probe++) {
+        const struct probe *probe = probe_get(round.probe);
+
+        if (round.number % MAX(probe->rounds, 1) == 0)
+            world_visit(&node->world, probe->per, request_round, &round);
+    }
+    node->next_round_usec = node->now.usec + node->world.settings->daemon.interval_usec;
+}
+
+static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
+    node_wake(userdata);
+    return 0;
+}
+
+static int on_pass(sd_event_source *source, void *userdata) {
+    struct node *node = userdata;
+    bool paused = policy_find_hold(&node->policy, "");
+
+    node->now = moment_now();
+    node->wake_usec = USEC_NEVER;
+    if (node->must_reshape || paused != node->paused) {
+        node->paused = paused;
+        reshape(node);
+    }
+    if (node->options.periodic) {
+        if (node->now.usec >= node->next_round_usec)
+            start_round(node);
+        node_wake_at(node, node->next_round_usec);
+    }
+
+    node_judge(node);
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        node_recheck(node, finding, finding->recheck_usec);
+    node->options.on_pass(node->options.userdata);
+
+    /* Children must not start from a world that is known to be out of date. */
+    if (!node->must_reshape)
+        sampler_run(node->sampler);
+    return timer_set(node->event, &node->timer, node->wake_usec, on_timer, node);
+}
+
+static void on_sample(bool reshapes, void *userdata) {
+    struct node *node = userdata;
+
+    node->must_reshape |= reshapes;
+    node_wake(node);
+}
+
+int node_new(sd_event *event, struct config *config, const struct node_options *options,
+             struct node **ret) {
+    _cleanup_(node_freep) struct node *node = xcalloc(1, sizeof(*node));
+
+    node->event = event;
+    node->options = *options;
+    node->config = config;
+    node->world.settings = &config->settings;
+    node->world.sysroot = options->sysroot;
+    node->sampler = sampler_new(event, options->sysroot, on_sample, node);
+    node->must_reshape = true;
+
+    int r = sd_event_add_defer(event, &node->pass_source, on_pass, node);
+    if (r < 0)
+        return r;
+    *ret = TAKE_PTR(node);
+    return 0;
+}
+
+void node_free(struct node *node) {
+    if (!node)
+        return;
+    sampler_free(node->sampler);
+    sd_event_source_disable_unref(node->pass_source);
+    sd_event_source_disable_unref(node->timer);
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        runner_free(*runner);
+    free(node->world.places.items);
+    findings_done(&node->findings);
+    free(node->origins);
+    policy_done(&node->policy);
+    config_free(node->config);
+    free(node);
+}
+
+void node_set_config(struct node *node, struct config *config) {
+    struct config *old = node->config;
+
+    node->config = config;
+    node->world.settings = &config->settings;
+    node->now = moment_now();
+    node->next_round_usec = 0;
+    /* Nothing may be left pointing into the old one. */
+    reshape(node);
+    node_judge(node);
+    config_free(old);
+    node_measure(node, NULL, DEPTH_FULL, node->now.usec);
+    node_wake(node);
+}
+
+void node_wake(struct node *node) {
+    sd_event_source_set_enabled(node->pass_source, SD_EVENT_ONESHOT);
+}
+
+void node_reshape(struct node *node) {
+    on_sample(true, node);
+}
+
+void node_wake_at(struct node *node, uint64_t usec) {
+    node->wake_usec = MIN(node->wake_usec, usec);
+}
+
+struct runner *node_find_runner(const struct node *node, const char *name) {
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        if (streq((*runner)->name, name))
+            return *runner;
+    return NULL;
+}
+
+int node_runner_index(const struct node *node, const struct runner *runner) {
+    for (size_t i = 0; i < node->world.n_runners; i++)
+        if (node->world.runners[i] == runner)
+            return (int)i;
+    return -1;
+}
+
+const struct standing *node_standing(const struct node *node, const struct runner *runner) {
+    return runner ? &watched_of(runner)->standing : &node->standing;
+}
+
+const struct finding *node_cause(const struct node *node, const struct runner *runner) {
+    enum verdict verdict = node_standing(node, runner)->verdict;
+    int index = node_runner_index(node, runner);
+
+    FOR_EACH(finding, node->findings.items, verdict == VERDICT_HEALTHY ? 0 : node->findings.count)
+        if (finding_verdict(finding) == verdict &&
+            (index < 0 || bitset_has(&finding->runners, (size_t)index)))
+            return finding;
+    return NULL;
+}

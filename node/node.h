@@ -1,0 +1,103 @@
+/* The node: its world, its findings and its verdicts. `runner-health check` and the daemon both
+ * run this. Callbacks only store a result and wake one pass, which does everything else. */
+#pragma once
+
+#include "checks/check.h"
+#include "config/config.h"
+#include "node/policy.h"
+#include "node/sampler.h"
+
+/* A runner, with what the node must remember of it between samples. */
+struct watched {
+    struct runner runner;          /* first, so that a runner leads here */
+    const struct section *section; /* NULL if it has none */
+    bool wanted;
+    bool registered_ephemeral;
+    struct standing standing;
+
+    struct variables inherited; /* by its listener, before .env */
+    /* The .env that a listener read, which is what stays in force when the file changes. */
+    struct {
+        struct process_id listener;
+        bool certain, confirmed_by_worker;
+        uint64_t digest;
+        struct variables variables;
+    } read_env;
+    struct process_id waiter;
+    struct docker_info_facts engine; /* as it last described itself */
+};
+
+static inline struct watched *watched_of(const struct runner *runner) {
+    return (struct watched *)runner;
+}
+
+struct node_options {
+    const char *sysroot;
+    char *const *directories; /* if any, these are the only runners */
+    size_t n_directories;
+    uint64_t only_checks; /* a mask of enum check_id; 0 for all */
+    bool periodic;
+    void (*on_pass)(void *userdata);
+    void *userdata;
+};
+
+/* One call of a check. */
+struct origin {
+    enum check_id check;
+    struct subject subject;
+};
+
+struct node {
+    struct node_options options;
+    struct config *config;
+    struct world world;
+    struct sampler *sampler;
+    struct policy policy;
+
+    struct findings findings;
+    struct origin *origins;
+    size_t n_origins;
+    struct standing standing;
+    struct moment now; /* of the current pass */
+
+    bool paused; /* the node is held, so no GPU is touched */
+    bool must_reshape;
+    uint64_t n_reshapes;
+
+    sd_event *event;
+    sd_event_source *pass_source, *timer;
+    uint64_t wake_usec;
+    uint64_t n_rounds, next_round_usec;
+};
+
+/* Takes over the config. */
+int node_new(sd_event *event, struct config *config, const struct node_options *options,
+             struct node **ret);
+void node_free(struct node *node);
+DEFINE_CLEANUP(struct node *, node_free)
+void node_set_config(struct node *node, struct config *config);
+
+/* Ask for a pass: soon; soon and with the world updated; or, from within one, at a time. */
+void node_wake(struct node *node);
+void node_reshape(struct node *node);
+void node_wake_at(struct node *node, uint64_t usec);
+
+enum depth {
+    DEPTH_QUICK, /* what a job can break */
+    DEPTH_FULL,
+};
+
+/* These ask for samples that start at or after `since_usec`, and return whether they are all
+ * there. Call them on each pass until then. A NULL runner means the whole node. */
+bool node_measure(struct node *node, const struct runner *runner, enum depth depth,
+                  uint64_t since_usec);
+bool node_discover(struct node *node, uint64_t since_usec);
+/* Likewise for the samples behind one finding. The time may lie ahead. */
+void node_recheck(struct node *node, const struct finding *finding, uint64_t since_usec);
+
+struct runner *node_find_runner(const struct node *node, const char *name);
+/* Its index into each finding's set of runners; -1 for NULL. */
+int node_runner_index(const struct node *node, const struct runner *runner);
+const struct standing *node_standing(const struct node *node, const struct runner *runner);
+/* The finding that best explains the verdict of a runner or the node; NULL if it is healthy. */
+const struct finding *node_cause(const struct node *node, const struct runner *runner);

@@ -1,0 +1,119 @@
+#include "node/report.h"
+
+#include <inttypes.h>
+
+#include "node/job-variables.h"
+
+#define REPORT_VERSION 1
+
+static json_t *text_or_null(const char *string) {
+    return json_text(is_empty(string) ? NULL : string);
+}
+
+static json_t *report_gpu(struct world *world, struct gpu *gpu) {
+    struct subject subject = subject_of_gpu(world, gpu);
+    const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
+    const struct kfd_node *first = gpu->node;
+    json_t *minors = json_array();
+
+    FOR_EACH(node, world->live.nodes, world->live.count)
+        if (streq(node->address, gpu->address))
+            json_array_append_new(minors, json_integer(node->render_minor));
+    return json_pack(
+        "{ss so ss so so so so si sI so so}", "address", gpu->address, "arch",
+        text_or_null(gpu_arch(first->gfx_version).string), "product",
+        gpu_product(gpu->device_id).string, "render_minors", minors, "device_id",
+        json_textf("%04x", gpu->device_id), "uuid",
+        first->unique_id ? json_textf("GPU-%016" PRIx64, first->unique_id) : json_null(), "hive",
+        first->hive_id ? json_textf("%" PRIu64, first->hive_id) : json_null(), "compute_units",
+        (int)first->compute_units, "memory_bytes", (json_int_t)first->memory_bytes,
+        "vram_total_bytes",
+        vram && vram->counted ? json_integer((json_int_t)vram->total_bytes) : json_null(),
+        "vram_used_bytes",
+        vram && vram->counted ? json_integer((json_int_t)vram->used_bytes) : json_null());
+}
+
+static json_t *report_hold(const struct hold *hold) {
+    if (!hold)
+        return json_null();
+    return json_pack("{ss so so}", "of", *hold->runner ? "runner" : "node", "reason",
+                     json_text(hold->reason), "since", json_date(hold->since_wall_usec));
+}
+
+static json_t *report_runner(struct node *node, struct runner *runner) {
+    const struct standing *standing = node_standing(node, runner);
+    json_t *gpus = json_array(), *minors = json_array();
+
+    FOR_EACH(index, runner->scope.selected.nodes, runner->scope.selected.count) {
+        const struct kfd_node *logical = &node->world.live.nodes[*index];
+
+        if (!json_array_has_string(gpus, logical->address))
+            json_array_append_new(gpus, json_text(logical->address));
+        json_array_append_new(minors, json_integer(logical->render_minor));
+    }
+    return json_pack(
+        "{ss ss so sb so so so so so sb sb so so sb}", "name", runner->name, "verdict",
+        verdict_name(standing->verdict), "since", json_date(standing->since_wall_usec), "held",
+        standing->held, "hold", report_hold(policy_find_hold(&node->policy, runner->name)), "gpus",
+        gpus, "render_minors", minors, "env", job_variables(node, runner), "directory",
+        json_text(runner->directory), "enrolled", runner->settings.runner.enrolled, "ephemeral",
+        runner->ephemeral, "unit", text_or_null(runner->unit.name), "listener_pid",
+        runner->listener.pid ? json_integer(runner->listener.pid) : json_null(), "busy",
+        runner->phase != JOB_NONE);
+}
+
+static void add_runners(const struct world *world, const struct finding *finding, json_t *names) {
+    FOR_EACH_BIT(index, &finding->runners)
+        json_array_append_new(names, json_text(world->runners[index]->name));
+}
+
+static json_t *report_findings(const struct node *node) {
+    _cleanup_json_ json_t *by_key = json_object();
+    json_t *findings = json_array();
+
+    FOR_EACH(finding, node->findings.items, node->findings.count) {
+        /* Each runner measures /tmp for itself, and where they agree it is said once. */
+        bool is_place =
+            finding->origin < node->n_origins && node->origins[finding->origin].subject.place;
+        _cleanup_free_ char *key =
+            xasprintf("%s %d %s", finding->check, finding->status, finding->subject);
+        json_t *entry = is_place ? json_object_get(by_key, key) : NULL;
+
+        if (!entry) {
+            entry =
+                must(json_pack("{ss ss ss s[] sb ss ss so}", "check", finding->check, "status",
+                               status_name(finding->status), "subject", finding->subject, "runners",
+                               "latched", finding->latched, "message", finding->message, "advice",
+                               finding->advice ? finding->advice : "", "since",
+                               json_date(finding->since_wall_usec)));
+            json_array_append_new(findings, entry);
+            json_object_set(by_key, key, entry);
+        }
+        add_runners(&node->world, finding, json_object_get(entry, "runners"));
+    }
+    return findings;
+}
+
+json_t *node_report(struct node *node) {
+    json_t *gpus = json_array(), *runners = json_array(), *ignores = json_array();
+    struct world *world = &node->world;
+
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        if (gpu->node)
+            json_array_append_new(gpus, report_gpu(world, gpu));
+    FOR_EACH(runner, world->runners, world->n_runners)
+        json_array_append_new(runners, report_runner(node, *runner));
+    FOR_EACH(ignore, node->policy.ignores, node->policy.n_ignores)
+        if (ignore->until_wall_usec > node->now.wall_usec)
+            json_array_append_new(ignores, json_pack("{ss so so}", "check", ignore->check, "reason",
+                                                     json_text(ignore->reason), "until",
+                                                     json_date(ignore->until_wall_usec)));
+
+    return must(json_pack(
+        "{si ss so ss sb so so so so so so so}", "version", REPORT_VERSION, "verdict",
+        verdict_name(node->standing.verdict), "since", json_date(node->standing.since_wall_usec),
+        "mode", world->settings->daemon.mode == MODE_OBSERVE ? "observe" : "enforce", "held",
+        node->standing.held, "hold", report_hold(policy_find_hold(&node->policy, "")), "driver",
+        json_text(node_driver_version(node)), "rocm", json_text(node_rocm_version(node)), "ignores",
+        ignores, "gpus", gpus, "runners", runners, "findings", report_findings(node)));
+}

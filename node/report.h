@@ -1,0 +1,7 @@
+/* The report of `check --json`, `status --json` and /v1/status. Fields may be added, never removed.
+ */
+#pragma once
+
+#include "node/node.h"
+
+json_t *node_report(struct node *node);

@@ -1,0 +1,38 @@
+/* Runs probes in children, and keeps their latest samples.
+ *
+ * Probes that are due together and run as the same user share one child, because a fork costs
+ * more than they do. When a child stalls, the probes behind the slow one move to a new child.
+ * No probe runs twice at once for one subject, so children never pile up behind a stuck GPU. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "common/json.h"
+#include "probes/probe.h"
+
+struct sampler;
+
+/* on_sample is called when any sample has changed; `reshapes` if the world must be updated. */
+struct sampler *sampler_new(sd_event *event, const char *sysroot,
+                            void (*on_sample)(bool reshapes, void *userdata), void *userdata);
+void sampler_free(struct sampler *sampler);
+
+/* Between begin and end, name every sample that should exist; the others are dropped. A sample is
+ * taken again when `inputs`, a digest of what its probe depends on, has changed. */
+void sampler_begin_update(struct sampler *sampler);
+struct sample *sampler_keep(struct sampler *sampler, enum probe_id probe,
+                            const struct subject *subject, uint64_t inputs);
+void sampler_end_update(struct sampler *sampler);
+
+/* Asks for a sample that starts at or after `since_usec`, which must not lie ahead, and returns
+ * whether it is there. A probe that is known to hang is not waited for. */
+bool sample_refresh(const struct sample *sample, uint64_t since_usec);
+/* Counts the changes of its facts. */
+uint64_t sample_version(const struct sample *sample);
+
+/* Starts what has been asked for. */
+void sampler_run(struct sampler *sampler);
+
+/* Children that outlive SIGKILL, so that the next daemon does not start more behind them. */
+json_t *sampler_save_stuck(const struct sampler *sampler);
+void sampler_load_stuck(struct sampler *sampler, json_t *stuck);

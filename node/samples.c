@@ -1,0 +1,148 @@
+/* Which samples there are, and which of them a request for a fresh measurement covers. */
+#include "node/steps.h"
+
+/* These find the runners and GPUs, and fill the job variables, whatever the checks. */
+#define ALWAYS_PROBED                                                                              \
+    (PROBE_BIT(pci) | PROBE_BIT(topology) | PROBE_BIT(rocm) | PROBE_BIT(listeners) |               \
+     PROBE_BIT(units) | PROBE_BIT(account) | PROBE_BIT(runner_process) | PROBE_BIT(runner_files) | \
+     PROBE_BIT(gpu_access))
+
+struct update {
+    struct node *node;
+    enum per per;
+};
+
+static uint64_t wanted_probes(const struct node *node, const struct subject *subject) {
+    uint64_t probes = ALWAYS_PROBED;
+
+    for (enum check_id id = 0; id < CHECK_COUNT; id++) {
+        const struct check *check = check_get(id);
+
+        if (!check || !check_is_selected(node, id, subject->settings) ||
+            check_exemption(node, id, subject))
+            continue;
+        probes |= check->needs | check->uses;
+        /* Only the engine knows where its data is. */
+        if (check->per == PER_PLACE &&
+            subject->settings->checks[CHECK_docker_engine] != CHECK_OFF &&
+            subject->settings->docker.required != DOCKER_NO)
+            probes |= PROBE_BIT(docker_info);
+    }
+    return probes;
+}
+
+static uint64_t digest_runner(const struct runner *runner) {
+    const struct credentials *credentials = &runner->credentials;
+    uint64_t digest = variables_digest(&runner->variables) + runner->has_credentials;
+
+    digest =
+        digest_bytes(digest, credentials,
+                     offsetof(struct credentials, groups) + credentials->n_groups * sizeof(gid_t));
+    digest = digest_bytes(digest, &runner->stand_in, sizeof(runner->stand_in));
+    return digest_string(digest, runner->unit.name);
+}
+
+static uint64_t digest_inputs(const struct subject *subject, const struct probe *probe) {
+    uint64_t digest = subject->runner ? digest_runner(subject->runner) : DIGEST_START;
+
+    for (enum probe_id id = 0; id < PROBE_COUNT; id++)
+        if ((probe->after & BIT(id)) && probe_get(id)->shapes)
+            digest = digest * 31 + sample_version(subject_sample(subject, id));
+    return digest;
+}
+
+static void keep_samples(const struct subject *subject, void *userdata) {
+    const struct update *update = userdata;
+    struct node *node = update->node;
+    struct sample **samples = subject->place    ? subject->place->samples
+                              : subject->runner ? subject->runner->samples
+                              : subject->gpu    ? subject->gpu->samples
+                                                : subject->world->samples;
+    uint64_t wanted = wanted_probes(node, subject);
+
+    for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
+        const struct probe *probe = probe_get(id);
+
+        if (probe->per != update->per)
+            continue;
+        samples[id] = (wanted & BIT(id)) && !(probe->touches_gpu && node->paused)
+                          ? sampler_keep(node->sampler, id, subject, digest_inputs(subject, probe))
+                          : NULL;
+    }
+}
+
+void samples_update(struct node *node) {
+    sampler_begin_update(node->sampler);
+    for (enum per per = PER_NODE; per <= PER_PLACE; per++)
+        world_visit(&node->world, per, keep_samples, &(struct update){node, per});
+    sampler_end_update(node->sampler);
+}
+
+struct measurement {
+    const struct runner *runner;
+    enum depth depth;
+    uint64_t since_usec;
+    enum probe_id probe;
+    bool complete;
+};
+
+static bool share_gpus(const struct runner *a, const struct runner *b) {
+    for (size_t i = 0; i < GPUS_MAX; i++)
+        if (a->scope.touched[i] && b->scope.touched[i])
+            return true;
+    return false;
+}
+
+static bool concerns(const struct measurement *measurement, const struct subject *subject) {
+    const struct runner *runner = measurement->runner;
+
+    if (!runner || subject->runner == runner)
+        return true;
+    if (subject->gpu)
+        return runner_uses_gpu(runner, (size_t)(subject->gpu - subject->world->gpus), 0);
+    /* Whether VRAM is a live job's depends on the neighbours' jobs too. */
+    return !subject->runner ||
+           (measurement->probe == PROBE_runner_process && share_gpus(runner, subject->runner));
+}
+
+static void measure(const struct subject *subject, void *userdata) {
+    struct measurement *measurement = userdata;
+    const struct sample *sample = subject_sample(subject, measurement->probe);
+    const struct probe *probe = probe_get(measurement->probe);
+
+    if (!sample || !concerns(measurement, subject))
+        return;
+    if (measurement->depth == DEPTH_FULL || probe->rounds == 0)
+        measurement->complete &= sample_refresh(sample, measurement->since_usec);
+    else if (sample->started_usec == 0)
+        measurement->complete = false;
+}
+
+bool node_measure(struct node *node, const struct runner *runner, enum depth depth,
+                  uint64_t since_usec) {
+    struct measurement measurement = {runner, depth, since_usec, .complete = !node->must_reshape};
+
+    for (; measurement.probe < PROBE_COUNT; measurement.probe++)
+        world_visit(&node->world, probe_get(measurement.probe)->per, measure, &measurement);
+    return measurement.complete;
+}
+
+bool node_discover(struct node *node, uint64_t since_usec) {
+    bool complete = sample_refresh(node->world.samples[PROBE_listeners], since_usec);
+
+    complete &= sample_refresh(node->world.samples[PROBE_units], since_usec);
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        complete &= sample_refresh((*runner)->samples[PROBE_account], 0);
+    return complete && !node->must_reshape;
+}
+
+static void request_sample(const struct sample *sample, uint64_t *since_usec) {
+    sample_refresh(sample, *since_usec);
+}
+
+void node_recheck(struct node *node, const struct finding *finding, uint64_t since_usec) {
+    if (since_usec > node->now.usec)
+        node_wake_at(node, since_usec);
+    else
+        finding_visit_samples(node, finding, request_sample, &since_usec);
+}

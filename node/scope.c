@@ -1,0 +1,141 @@
+#include "node/scope.h"
+
+#include "config/gpu-list.h"
+#include "node/visibility.h"
+
+static bool pod_has(const struct runner_file_facts *files, uint32_t render_minor) {
+    FOR_EACH(minor, files->pod_minors, files->n_pod_minors)
+        if (*minor == render_minor)
+            return true;
+    return false;
+}
+
+static void select_visible(const struct runner *runner, const struct runner_file_facts *files,
+                           const struct topology *topology, struct scope *scope) {
+    const char *hip_name =
+        variables_get(&runner->variables, HIP_VARIABLE) ? HIP_VARIABLE : CUDA_VARIABLE;
+    const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
+               *hip = variables_get(&runner->variables, hip_name);
+    bool in_pod = files && files->in_pod;
+    char ignored[ENTRY_SIZE];
+
+    for (size_t i = 0; i < topology->count; i++)
+        if (!in_pod || pod_has(files, topology->nodes[i].render_minor))
+            scope->visible.nodes[scope->visible.count++] = (uint8_t)i;
+    if (rocr && !visibility_apply_rocr(rocr, topology, &scope->visible, scope->bad_entry))
+        scope->bad_source = ROCR_VARIABLE;
+    scope->n_before_hip = scope->visible.count;
+    if (hip &&
+        !visibility_apply_hip(hip, topology, &scope->visible,
+                              scope->bad_source ? ignored : scope->bad_entry) &&
+        !scope->bad_source)
+        scope->bad_source = hip_name;
+
+    scope->source = in_pod ? SCOPE_POD : rocr || hip ? SCOPE_VARIABLES : SCOPE_ALL;
+    scope->by_index = !in_pod && (rocr || hip) && !strcasestr(rocr ? rocr : hip, "GPU-");
+    scope->selected = scope->visible;
+}
+
+static bool same_partition(const struct kfd_node *a, const struct kfd_node *b) {
+    return a->partition == b->partition && streq(a->address, b->address);
+}
+
+/* Our own indices count in `numbering`, what we remember, and so do not shift. */
+static bool refers_to(const struct gpu_reference *reference, const struct topology *numbering,
+                      const struct kfd_node *node) {
+    switch (reference->kind) {
+    case GPU_BY_ADDRESS:
+        return streq(reference->address, node->address);
+    case GPU_BY_MINOR:
+        return reference->number == node->render_minor;
+    default:
+        return reference->number < numbering->count &&
+               same_partition(&numbering->nodes[reference->number], node);
+    }
+}
+
+static void select_configured(const struct gpu_list *list, const struct topology *numbering,
+                              const struct topology *topology, struct scope *scope) {
+    scope->source = SCOPE_CONFIG;
+    scope->by_index = false;
+    scope->selected.count = 0;
+    FOR_EACH(reference, list->items, list->count) {
+        bool found = false;
+
+        for (size_t i = 0; i < topology->count; i++) {
+            if (!refers_to(reference, numbering, &topology->nodes[i]))
+                continue;
+            found = true;
+            if (!selection_has(&scope->selected, i))
+                scope->selected.nodes[scope->selected.count++] = (uint8_t)i;
+        }
+        if (found)
+            continue;
+        scope->bad_source = "its gpus setting";
+        if (reference->kind == GPU_BY_ADDRESS)
+            COPY_STRING(scope->bad_entry, reference->address);
+        else
+            PRINT_STRING(scope->bad_entry, "%s%u", reference->kind == GPU_BY_MINOR ? "renderD" : "",
+                         reference->number);
+    }
+}
+
+static void mark_touched(const struct world *world, const struct topology *topology,
+                         const struct selection *selection, struct scope *scope) {
+    FOR_EACH(index, selection->nodes, selection->count) {
+        int gpu = world_find_gpu(world, topology->nodes[*index].address);
+        if (gpu >= 0)
+            scope->touched[gpu] |= UINT32_C(1) << topology->nodes[*index].partition;
+    }
+}
+
+/* A GPU that KFD has never listed has no place in any numbering, so it may be anyone's. */
+static void mark_unnumbered(const struct world *world, const struct gpu_list *list,
+                            struct scope *scope) {
+    for (size_t i = 0; i < world->n_gpus; i++) {
+        const struct gpu *gpu = &world->gpus[i];
+        bool may_be_ours = scope->source == SCOPE_ALL || scope->by_index;
+
+        if (gpu->node || gpu->remembered)
+            continue;
+        FOR_EACH(reference, list->items, list->count)
+            may_be_ours |=
+                reference->kind == GPU_BY_INDEX || streq(reference->address, gpu->address);
+        scope->touched[i] = may_be_ours ? UINT32_MAX : 0;
+    }
+}
+
+void scope_update(struct world *world, struct runner *runner) {
+    struct subject subject = subject_of_runner(world, runner);
+    const struct topology *live = &world->live,
+                          *remembered = world->remembered.count ? &world->remembered : live;
+    struct scope *scope = &runner->scope, intended = {0};
+    struct gpu_list list;
+
+    *scope = (struct scope){0};
+    select_visible(runner, facts_runner_files(&subject), live, scope);
+    select_visible(runner, facts_runner_files(&subject), remembered, &intended);
+    if (gpu_list_parse(runner->settings.runner.gpus, &list) >= 0) {
+        select_configured(&list, remembered, live, scope);
+        select_configured(&list, remembered, remembered, &intended);
+    }
+
+    scope->n_intended = intended.selected.count;
+    scope->shifted = scope->selected.count < scope->n_intended;
+    for (size_t i = 0; i < MIN(scope->selected.count, scope->n_intended); i++)
+        scope->shifted |= !same_partition(&live->nodes[scope->selected.nodes[i]],
+                                          &remembered->nodes[intended.selected.nodes[i]]);
+
+    mark_touched(world, live, &scope->selected, scope);
+    mark_touched(world, remembered, &intended.selected, scope);
+    mark_unnumbered(world, &list, scope);
+}
+
+bool finding_touches(const struct world *world, const struct finding *finding,
+                     const struct runner *runner) {
+    if (*finding->runner)
+        return streq(finding->runner, runner->name);
+
+    int gpu = *finding->gpu ? world_find_gpu(world, finding->gpu) : -ENODEV;
+    return gpu < 0 || runner_uses_gpu(runner, (size_t)gpu, finding->partitions);
+}

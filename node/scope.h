@@ -1,0 +1,8 @@
+/* Which GPUs are a runner's, and so which findings count against it. */
+#pragma once
+
+#include "probes/facts.h"
+
+void scope_update(struct world *world, struct runner *runner);
+bool finding_touches(const struct world *world, const struct finding *finding,
+                     const struct runner *runner);

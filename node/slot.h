@@ -1,0 +1,50 @@
+/* Private to the sampler: one probe for one subject, and the children that serve such slots. */
+#pragma once
+
+#include "node/sampler.h"
+
+struct batch;
+
+struct slot {
+    struct sample sample; /* first, so that a sample leads to its slot */
+    enum probe_id probe;
+    struct subject subject;
+    char *key;
+    uint64_t key_digest;
+    bool kept;
+
+    uint64_t inputs;
+    uint64_t valid_since_usec; /* when the inputs last changed */
+    uint64_t wanted_usec;
+
+    void *facts, *earlier_facts;
+    size_t facts_size;
+    uint64_t version;
+
+    struct batch *batch; /* the child that has it, if any */
+    bool stalled;        /* that child is taking long over it */
+};
+
+struct sampler {
+    sd_event *event;
+    const char *sysroot;
+    void (*on_sample)(bool reshapes, void *userdata);
+    void *userdata;
+    struct slot **slots;
+    size_t n_slots;
+    json_t *inherited_stuck;
+};
+
+/* The runner as whom the slot is probed, or NULL for ourselves. */
+static inline const struct runner *slot_user(const struct slot *slot) {
+    return probe_get(slot->probe)->as_runner ? slot->subject.runner : NULL;
+}
+
+/* These two return whether the world must be updated. */
+bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *facts);
+bool slot_store_error(struct slot *slot, uint64_t started_usec, int error, const char *reading);
+
+/* Takes over `slots`, a heap array. */
+int batch_start(struct sampler *sampler, struct slot **slots, size_t count);
+void batch_abandon(struct batch *batch);
+pid_t batch_pid(const struct batch *batch);

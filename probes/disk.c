@@ -1,0 +1,61 @@
+/* Space, inodes and writing, on the filesystem under one path. */
+#include <sys/statvfs.h>
+
+#include "probes/probe.h"
+#include "probes/sysfs.h"
+
+static int open_place(const struct place *place) {
+    _cleanup_free_ char *path = xstrdup(place->path);
+
+    if (place->below_sysroot)
+        return sysfs_open(O_PATH | O_DIRECTORY, "%s", path);
+    probe_note("%s", path);
+    for (;;) {
+        int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (fd >= 0)
+            return fd;
+        if (errno != ENOENT || !place->made_later || streq(path, "/"))
+            return negative_errno();
+        replace_string(&path, path_dirname(path));
+    }
+}
+
+/* A nameless file leaves nothing behind, even if we are killed, and meets quotas as a job would. */
+static int try_writing(int folder_fd) {
+    _cleanup_close_ int fd = openat(folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+
+    if (fd >= 0)
+        return file_write_all(fd, "", 1);
+    if (errno != EOPNOTSUPP)
+        return negative_errno();
+    return faccessat(folder_fd, ".", W_OK | X_OK, 0) < 0 ? negative_errno() : 0;
+}
+
+static int observe(const struct subject *subject, void *facts) {
+    _cleanup_close_ int fd = open_place(subject->place);
+    struct disk_facts *disk = facts;
+    struct statvfs status;
+
+    if (fd < 0 || fstatvfs(fd, &status) < 0) {
+        disk->error = fd < 0 ? fd : negative_errno();
+        return 0;
+    }
+    /* Blocks reserved for root are left out of both, as df does for its percentage. */
+    disk->free_bytes = status.f_bavail * status.f_frsize;
+    disk->total_bytes = (status.f_blocks - status.f_bfree) * status.f_frsize + disk->free_bytes;
+    disk->total_inodes = status.f_files;
+    disk->free_inodes = status.f_favail;
+    if (status.f_flag & ST_RDONLY)
+        disk->write_error = -EROFS;
+    else if (subject->place->written)
+        disk->write_error = try_writing(fd);
+    return 0;
+}
+
+const struct probe probe_disk = {
+    .name = "disk",
+    .per = PER_PLACE,
+    .as_runner = true,
+    .after = PROBE_BIT(runner_files),
+    .observe = observe,
+};

@@ -1,0 +1,107 @@
+/* /version and /info. Unlike a ping, they go through containerd, and hang when that does. */
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "probes/docker/client.h"
+#include "probes/probe.h"
+#include "probes/sysfs.h"
+
+static void add_range(struct docker_info_facts *engine, unsigned long inside, unsigned long outside,
+                      unsigned long count) {
+    if (engine->n_gid_ranges < GID_RANGES_MAX && count > 0)
+        engine->gid_ranges[engine->n_gid_ranges++] =
+            (struct gid_range){(uint32_t)inside, (uint32_t)outside, (uint32_t)count};
+}
+
+/* The map of the process that listens. That is systemd, with no map, under socket activation. */
+static void read_live_map(const char *path, struct docker_info_facts *engine) {
+    _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    _cleanup_text_ struct text map = {0};
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct ucred peer;
+
+    if (fd < 0 || !COPY_STRING(address.sun_path, path) ||
+        connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
+        process_read_file(peer.pid, "gid_map", &map) < 0)
+        return;
+    for (char *rest = map.data, *line; (line = strsep(&rest, "\n"));) {
+        unsigned long inside = strtoul(line, &line, 10), outside = strtoul(line, &line, 10),
+                      count = strtoul(line, NULL, 10);
+
+        if (count < UINT32_MAX)
+            add_range(engine, inside, outside, count);
+    }
+}
+
+/* The user's own group becomes 0, and the subordinate ranges follow it. */
+static void read_configured_map(const char *user, struct docker_info_facts *engine) {
+    _cleanup_free_ char *uid = xasprintf("%u", geteuid());
+    _cleanup_text_ struct text content = {0};
+    unsigned long next = 1;
+
+    add_range(engine, 0, getegid(), 1);
+    if (file_read("/etc/subgid", 16 * MIB, &content, NULL) < 0)
+        return;
+    for (char *rest = content.data, *line; (line = strsep(&rest, "\n"));) {
+        const char *owner = strsep(&line, ":"), *first = strsep(&line, ":");
+
+        if (!line || (!streq(owner, user) && !streq(owner, uid)))
+            continue;
+        add_range(engine, next, strtoul(first, NULL, 10), strtoul(line, NULL, 10));
+        next += strtoul(line, NULL, 10);
+    }
+}
+
+static void take_info(const json_t *info, bool is_local, struct docker_info_facts *engine) {
+    const json_t *pair;
+    size_t i;
+
+    engine->described = true;
+    engine->rootless =
+        json_array_has_string(json_object_get(info, "SecurityOptions"), "name=rootless");
+    json_array_foreach(json_object_get(info, "DriverStatus"), i, pair)
+        engine->containerd_store |= json_array_has_string(pair, "io.containerd.snapshotter.v1");
+    if (is_local && *json_get_string(info, "DockerRootDir") == '/')
+        COPY_STRING(engine->root_directory, json_get_string(info, "DockerRootDir"));
+}
+
+static int observe(const struct subject *subject, void *facts) {
+    const struct account_facts *account = facts_account(subject);
+    _cleanup_json_ json_t *version = NULL, *info = NULL;
+    struct docker_info_facts *engine = facts;
+    struct docker_client client;
+
+    engine->pinged = docker_connect(subject, &client);
+    bool answered = engine->pinged && docker_get(&client, "/version", &version);
+    engine->outcome = client.outcome;
+    if (!answered)
+        return 0;
+    COPY_STRING(engine->version, json_get_string(version, "Version"));
+    engine->podman =
+        json_array_find(json_object_get(version, "Components"), "Name", "Podman Engine");
+
+    /* /info counts every container and image, so a slow one is no fault. */
+    if (docker_get(&client, "/info", &info))
+        take_info(info, *client.socket, engine);
+    if (engine->rootless)
+        read_live_map(client.socket, engine);
+    if (engine->rootless && engine->n_gid_ranges == 0)
+        read_configured_map(account ? account->user : "", engine);
+    return 0;
+}
+
+static uint64_t timeout_usec(const struct settings *settings) {
+    return 3 * settings->docker.timeout_usec + settings->daemon.probe_timeout_usec;
+}
+
+const struct probe probe_docker_info = {
+    .name = "docker-info",
+    .per = PER_RUNNER,
+    .rounds = 3,
+    .as_runner = true,
+    .shapes = true,
+    .after = PROBE_BIT(runner_files),
+    .observe = observe,
+    .timeout_usec = timeout_usec,
+};

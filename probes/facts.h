@@ -1,0 +1,243 @@
+/* What probes observe. A child fills these in shared memory, so they hold no pointers.
+ * A struct that ends in a long array is copied only as far as it is used. */
+#pragma once
+
+#include "config/envfile.h"
+#include "probes/gpu/models.h"
+#include "probes/world.h"
+
+/* A file that could not be read, in a probe that went on without it. */
+struct mishap {
+    int error;
+    char path[READING_SIZE];
+};
+
+struct pci_facts {
+    bool bus_listed; /* a capture has no /sys/bus/pci */
+    bool modules_listed, module_loaded;
+    char module_version[NAME_SIZE]; /* only AMD's DKMS module has one */
+    char kernel[NAME_SIZE + 1];
+    struct mishap mishap;
+    size_t count;
+    struct pci_gpu {
+        char address[PCI_ADDRESS_SIZE];
+        char driver[32];
+        uint32_t device_id;
+        bool is_display;
+    } gpus[GPUS_MAX];
+};
+
+struct topology_facts {
+    bool present;
+    size_t n_denied; /* nodes that our device cgroup hides */
+    struct mishap mishap;
+    struct topology topology;
+};
+
+struct gpu_bus_facts {
+    bool off_bus;
+};
+
+struct gpu_vram_facts {
+    bool counted; /* MI300A has no VRAM of its own */
+    uint64_t total_bytes, used_bytes;
+};
+
+#define HOLDINGS_MAX 16384
+
+struct holder_facts {
+    size_t count;
+    /* One process on one logical GPU. */
+    struct holding {
+        uint32_t gpu_id;
+        uint64_t bytes;
+        struct process_id process;
+        bool exited;
+        char name[16];
+        struct process_id worker; /* the Runner.Worker that it descends from */
+        char container[13];
+        bool from_job; /* it has a job's tracking id */
+        char run_id[24];
+    } holdings[HOLDINGS_MAX];
+};
+
+struct open_facts {
+    enum {
+        OPEN_ANSWERED,
+        OPEN_ASLEEP,
+        OPEN_NO_DEVICE,
+        OPEN_FAILED
+    } outcome;
+    int error;
+    char path[32];
+    char step[48];
+    unsigned version_major, version_minor;
+    uint64_t vram_bytes;
+};
+
+struct access_facts {
+    bool other_groups; /* without root, we could not take on the runner's */
+    size_t count;
+    /* /dev/kfd, then the render node of each node of the live topology. */
+    struct device_access {
+        uint32_t render_minor;
+        int error;
+        uint32_t gid, mode;
+        char group[32]; /* only on an error */
+    } devices[1 + KFD_NODES_MAX];
+};
+
+struct rocm_facts {
+    char version[NAME_SIZE]; /* empty if the host has no ROCm */
+};
+
+#define FOUND_RUNNERS_MAX RUNNERS_MAX
+
+struct listener_facts {
+    size_t count;
+    struct listener {
+        struct process_id id;
+        char directory[PATH_SIZE];
+        bool runs_as_owner;
+        struct unit_id unit; /* the service that it runs in, which need not be its own */
+    } listeners[FOUND_RUNNERS_MAX];
+};
+
+struct unit_facts {
+    size_t count;
+    struct runner_unit {
+        struct unit_id id;
+        char directory[PATH_SIZE]; /* empty if the unit does not look like a runner's */
+        char user[NAME_SIZE], group[NAME_SIZE], supplementary_groups[512];
+        enum service_state state;
+        struct variables variables;
+    } units[FOUND_RUNNERS_MAX];
+};
+
+static inline const struct runner_unit *unit_facts_find(const struct unit_facts *found,
+                                                        const struct unit_id *id) {
+    for (size_t i = 0; found && i < found->count; i++)
+        if (unit_id_equal(&found->units[i].id, id))
+            return &found->units[i];
+    return NULL;
+}
+
+struct account_facts {
+    char real_directory[PATH_SIZE];
+    uid_t folder_owner;
+    char user[NAME_SIZE];
+    char home[PATH_SIZE];
+    bool in_database;
+    struct credentials configured; /* what the runner would get if it started now */
+};
+
+struct runner_process_facts {
+    struct process_id stand_in; /* none, if it has exited */
+    struct process_id worker;
+    struct credentials credentials;
+    struct variables inherited, of_worker;
+};
+
+#define ENV_REMARKS_MAX 16
+
+struct runner_file_facts {
+    struct process_id listener; /* for which env_newer holds */
+    int env_error;              /* 0 for a missing .env too */
+    unsigned env_fatal_line;
+    bool env_newer;
+    uint64_t env_digest; /* of all that the runner, and not we, will act on */
+    size_t n_remarks;
+    struct env_remark {
+        unsigned line;
+        enum env_oddity oddity;
+        char name[NAME_SIZE];
+    } remarks[ENV_REMARKS_MAX];
+    int hook_errors[2]; /* started, completed */
+
+    char agent_name[NAME_SIZE];
+    char work_folder[PATH_SIZE];
+    bool ephemeral;
+
+    bool in_pod;
+    size_t n_pod_minors;
+    uint16_t pod_minors[KFD_NODES_MAX];
+
+    struct variables env;
+};
+
+struct disk_facts {
+    int error; /* of reaching the path */
+    uint64_t total_bytes, free_bytes;
+    uint64_t total_inodes, free_inodes;
+    int write_error;
+};
+
+struct docker_config_facts {
+    enum {
+        DOCKER_CONFIG_ABSENT,
+        DOCKER_CONFIG_GOOD,
+        DOCKER_CONFIG_UNREADABLE,
+        DOCKER_CONFIG_MALFORMED,
+        DOCKER_CONFIG_UNSAVABLE,
+    } state;
+    int error;
+    char path[PATH_SIZE];
+    char detail[160];
+};
+
+#define DOCKER_DEFAULT_SOCKET "/var/run/docker.sock"
+
+/* How a request to the engine went. */
+struct docker_outcome {
+    enum {
+        DOCKER_ANSWERED,
+        DOCKER_UNUSED,      /* nothing names an engine, and the default socket is missing */
+        DOCKER_UNSUPPORTED, /* such as ssh:// */
+        DOCKER_BAD_ENDPOINT,
+        DOCKER_STOPPED,
+        DOCKER_ON_DEMAND, /* socket-activated, and not yet started since boot */
+        DOCKER_UNREACHABLE,
+        DOCKER_REFUSED, /* with an HTTP status */
+    } kind;
+    int error;
+    long http_status;
+    char endpoint[256];
+};
+
+struct docker_ping_facts {
+    struct docker_outcome outcome;
+    uint32_t socket_gid;
+    char socket_group[32]; /* only if access was denied */
+};
+
+#define GID_RANGES_MAX 32
+
+struct docker_info_facts {
+    struct docker_outcome outcome;
+    char version[NAME_SIZE];
+    bool pinged;    /* so the outcome is that of /version */
+    bool described; /* /info answered too */
+    bool podman, rootless, containerd_store;
+    char root_directory[PATH_SIZE]; /* empty for a remote engine */
+    size_t n_gid_ranges;
+    struct gid_range {
+        uint32_t inside, outside, count;
+    } gid_ranges[GID_RANGES_MAX];
+};
+
+/* The number by which a rootless container knows a host group, or -ENOENT. */
+static inline int64_t docker_translate_gid(const struct docker_info_facts *engine, uint32_t gid) {
+    FOR_EACH(range, engine->gid_ranges, engine->n_gid_ranges)
+        if (gid >= range->outside && gid - range->outside < range->count)
+            return range->inside + (gid - range->outside);
+    return -ENOENT;
+}
+
+#define DEFINE_FACTS_GETTER(symbol, type)                                            \
+    static inline const struct type *facts_##symbol(const struct subject *subject) { \
+        const struct sample *sample = subject_sample(subject, PROBE_##symbol);       \
+        return sample ? sample->facts : NULL;                                        \
+    }
+/* facts_pci(subject) and so on: the latest facts, or NULL. */
+PROBE_LIST(DEFINE_FACTS_GETTER)
+#undef DEFINE_FACTS_GETTER

@@ -1,0 +1,122 @@
+/* The processes that use a GPU through KFD, and where each came from. Files vanish during the
+ * scan as processes exit, so no error on one process is an error of the probe. */
+#include "probes/probe.h"
+#include "probes/sysfs.h"
+
+#define PROCESSES KFD_ROOT "/proc"
+
+static struct holding *find_or_add(struct holder_facts *holders, size_t first, uint64_t gpu_id) {
+    for (size_t i = first; i < holders->count; i++)
+        if (holders->holdings[i].gpu_id == gpu_id)
+            return &holders->holdings[i];
+    if (holders->count == HOLDINGS_MAX)
+        return NULL;
+    holders->holdings[holders->count].gpu_id = (uint32_t)gpu_id;
+    return &holders->holdings[holders->count++];
+}
+
+/* Having /dev/kfd open is not use: a process has a vram_ file for every GPU that it could reach. */
+static int read_usage(const char *pid, struct holder_facts *holders) {
+    _cleanup_closedir_ DIR *files = NULL, *queues = NULL;
+    size_t first = holders->count;
+    uint64_t gpu_id, bytes;
+
+    if (sysfs_open_directory(&files, PROCESSES "/%s", pid) < 0)
+        return 0;
+    for (const char *name; (name = directory_next(files));) {
+        const char *id = after_prefix(name, "vram_");
+        if (!id || parse_u64(id, 10, &gpu_id) < 0 ||
+            sysfs_read_u64(&bytes, PROCESSES "/%s/%s", pid, name) < 0 || bytes == 0)
+            continue;
+
+        struct holding *holding = find_or_add(holders, first, gpu_id);
+        if (!holding)
+            return -E2BIG;
+        /* The driver's counter can wrap below zero. */
+        holding->bytes = bytes < BIT(50) ? bytes : 0;
+    }
+
+    if (sysfs_open_directory(&queues, PROCESSES "/%s/queues", pid) < 0)
+        return 0;
+    for (const char *queue; (queue = directory_next(queues));)
+        if (sysfs_read_u64(&gpu_id, PROCESSES "/%s/queues/%s/gpuid", pid, queue) >= 0 &&
+            !find_or_add(holders, first, gpu_id))
+            return -E2BIG;
+    return 0;
+}
+
+static void read_job_marks(pid_t pid, struct holding *holder) {
+    _cleanup_text_ struct text block = {0};
+
+    probe_note("/proc/%d/environ", pid);
+    if (process_read_file(pid, "environ", &block) < 0)
+        return;
+    for (size_t at = 0; at < block.length; at += strlen(block.data + at) + 1) {
+        const char *run_id = after_prefix(block.data + at, "GITHUB_RUN_ID=");
+
+        if (run_id)
+            COPY_STRING(holder->run_id, run_id);
+        if (run_id || after_prefix(block.data + at, "RUNNER_TRACKING_ID=github_"))
+            holder->from_job = true;
+    }
+}
+
+static void identify(pid_t pid, struct holding *holder) {
+    char cgroup[PATH_SIZE], container[CONTAINER_ID_SIZE];
+    struct process process, worker;
+
+    probe_note("/proc/%d", pid);
+    holder->process.pid = pid;
+    holder->exited = process_read(pid, &process) < 0;
+    if (holder->exited)
+        return;
+    holder->process = process.id;
+    COPY_STRING(holder->name, process.name);
+    if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0 &&
+        cgroup_container_id(cgroup, container))
+        COPY_STRING(holder->container, container);
+
+    /* Reading the environment waits for the process's memory lock, so it is the last resort. */
+    if (process_find_ancestor(process.parent, WORKER_NAME, &worker, NULL) >= 0)
+        holder->worker = worker.id;
+    else if (process.state != 'D')
+        read_job_marks(pid, holder);
+}
+
+static int observe(const struct subject *subject, void *facts) {
+    _cleanup_closedir_ DIR *processes = NULL;
+    struct holder_facts *holders = facts;
+    int r = sysfs_open_directory(&processes, PROCESSES);
+
+    if (r < 0)
+        return r;
+    for (const char *name; (name = directory_next(processes));) {
+        struct holding holder = {0};
+        size_t first = holders->count;
+        uint64_t pid;
+
+        if (parse_u64(name, 10, &pid) < 0)
+            continue;
+        r = read_usage(name, holders);
+        if (r < 0)
+            return r;
+        if (holders->count > first)
+            identify((pid_t)pid, &holder);
+        FOR_EACH(holding, holders->holdings + first, holders->count - first) {
+            holder.gpu_id = holding->gpu_id;
+            holder.bytes = holding->bytes;
+            *holding = holder;
+        }
+    }
+    return 0;
+}
+
+DEFINE_USED_SIZE(holder_facts, holdings, count)
+
+const struct probe probe_holders = {
+    .name = "holders",
+    .per = PER_NODE,
+    .touches_gpu = true,
+    .observe = observe,
+    .used_size = used_size,
+};

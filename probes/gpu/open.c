@@ -1,0 +1,124 @@
+/* Opens the devices as ROCm would, and asks each whether the driver is answering. */
+#include <amdgpu.h>
+#include <amdgpu_drm.h>
+#include <sys/ioctl.h>
+#include <xf86drm.h>
+
+#include "probes/probe.h"
+#include "probes/sysfs.h"
+
+/* From linux/kfd_ioctl.h, which Debian's kernel headers cannot compile. It touches no hardware. */
+struct kfd_version {
+    uint32_t major_version, minor_version;
+};
+#define AMDKFD_IOC_GET_VERSION _IOR('K', 1, struct kfd_version)
+
+DEFINE_CLEANUP(drmVersionPtr, drmFreeVersion)
+DEFINE_CLEANUP(amdgpu_device_handle, amdgpu_device_deinitialize)
+
+static int failed(struct open_facts *device, const char *step, int error) {
+    device->outcome = OPEN_FAILED;
+    device->error = error;
+    COPY_STRING(device->step, step);
+    return 0;
+}
+
+static int ask_kfd(int fd, struct open_facts *device) {
+    struct kfd_version version = {0};
+
+    if (ioctl(fd, AMDKFD_IOC_GET_VERSION, &version) < 0)
+        return failed(device, "the version query", negative_errno());
+    device->version_major = version.major_version;
+    device->version_minor = version.minor_version;
+    return 0;
+}
+
+static int ask_libdrm(int fd, struct open_facts *device) {
+    _cleanup_(amdgpu_device_deinitializep) amdgpu_device_handle handle = NULL;
+    struct drm_amdgpu_memory_info memory = {0};
+
+    /* amdgpu_device_initialize() crashes if this query fails. */
+    _cleanup_(drmFreeVersionp) drmVersionPtr version = drmGetVersion(fd);
+    if (!version)
+        return failed(device, "the version query", negative_errno());
+    if (!streq_ptr(version->name, "amdgpu"))
+        return failed(device, "the test for the amdgpu driver", -ENODEV);
+
+    int r = amdgpu_device_initialize(fd, &device->version_major, &device->version_minor, &handle);
+    if (r != 0) {
+        handle = NULL;
+        return failed(device, "libdrm's initialisation", r < -1 ? r : -EIO);
+    }
+    r = amdgpu_query_info(handle, AMDGPU_INFO_MEMORY, sizeof(memory), &memory);
+    if (r < 0)
+        return failed(device, "the memory query", r);
+    device->vram_bytes = memory.vram.total_heap_size;
+    return 0;
+}
+
+static int open_and_ask(const struct subject *subject, struct open_facts *device,
+                        int (*ask)(int fd, struct open_facts *device)) {
+    _cleanup_close_ int fd = sysfs_open(O_RDWR, "%s", device->path);
+    struct stat status;
+
+    /* These are our own troubles: a lack of rights or of descriptors, or a capture without /dev. */
+    if (fd == -EACCES || fd == -EPERM || fd == -EMFILE || fd == -ENFILE ||
+        (fd == -ENOENT && sysfs_access(F_OK, "/dev") < 0))
+        return fd;
+    if (fd < 0)
+        return failed(device, "opening it", fd);
+    if (subject->world->sysroot && fstat(fd, &status) >= 0 && S_ISREG(status.st_mode)) {
+        device->outcome = OPEN_NO_DEVICE;
+        return 0;
+    }
+    return ask(fd, device);
+}
+
+static int observe_render_nodes(const struct subject *subject, void *facts) {
+    const struct topology *live = &subject->world->live;
+    struct open_facts *device = facts;
+
+    if (gpu_is_asleep(subject->gpu->address)) {
+        device->outcome = OPEN_ASLEEP;
+        return 0;
+    }
+    /* Only the minors that KFD names: opening a spare partition's node logs a kernel error. */
+    FOR_EACH(node, live->nodes, live->count) {
+        if (!streq(node->address, subject->gpu->address))
+            continue;
+        PRINT_STRING(device->path, "/dev/dri/renderD%u", node->render_minor);
+
+        int r = open_and_ask(subject, device, ask_libdrm);
+        if (r < 0 || device->outcome != OPEN_ANSWERED)
+            return r;
+    }
+    return 0;
+}
+
+static int observe_kfd(const struct subject *subject, void *facts) {
+    struct open_facts *device = facts;
+
+    COPY_STRING(device->path, "/dev/kfd");
+    return open_and_ask(subject, device, ask_kfd);
+}
+
+const struct probe probe_gpu_open = {
+    .name = "gpu-open",
+    .per = PER_GPU,
+    .rounds = 3,
+    .touches_gpu = true,
+    .after = PROBE_BIT(topology),
+    .observe = observe_render_nodes,
+};
+
+/* Opening /dev/kfd makes a KFD process for life, and one of those blocks a change of partition
+ * mode. Its exit can hang too. So this gets a child of its own, and seldom. */
+const struct probe probe_kfd_open = {
+    .name = "kfd-open",
+    .per = PER_NODE,
+    .rounds = 6,
+    .alone = true,
+    .touches_gpu = true,
+    .after = PROBE_BIT(holders),
+    .observe = observe_kfd,
+};

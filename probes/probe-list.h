@@ -1,0 +1,41 @@
+/* The table of probes. Each is defined in probes/ as probe_<symbol>, and fills the struct named
+ * here, from facts.h. Within a child they run in this order. */
+#pragma once
+
+#include "common/macro.h"
+
+#define PROBE_LIST(PROBE)                       \
+    PROBE(pci, pci_facts)                       \
+    PROBE(topology, topology_facts)             \
+    PROBE(runner_process, runner_process_facts) \
+    PROBE(gpu_bus, gpu_bus_facts)               \
+    PROBE(gpu_vram, gpu_vram_facts)             \
+    PROBE(holders, holder_facts)                \
+    PROBE(listeners, listener_facts)            \
+    PROBE(units, unit_facts)                    \
+    PROBE(account, account_facts)               \
+    PROBE(rocm, rocm_facts)                     \
+    PROBE(gpu_open, open_facts)                 \
+    PROBE(kfd_open, open_facts)                 \
+    PROBE(runner_files, runner_file_facts)      \
+    PROBE(gpu_access, access_facts)             \
+    PROBE(disk, disk_facts)                     \
+    PROBE(docker_config, docker_config_facts)   \
+    PROBE(docker_ping, docker_ping_facts)       \
+    PROBE(docker_info, docker_info_facts)
+
+#define PROBE_ENUMERATOR(symbol, facts) PROBE_##symbol,
+enum probe_id {
+    PROBE_LIST(PROBE_ENUMERATOR) PROBE_COUNT
+};
+#undef PROBE_ENUMERATOR
+
+#define PROBE_BIT(symbol) BIT(PROBE_##symbol)
+
+/* What a probe observes, or a check judges, one of at a time. */
+enum per {
+    PER_NODE,
+    PER_GPU,
+    PER_RUNNER,
+    PER_PLACE,
+};

@@ -1,0 +1,131 @@
+/* The files in a runner's folder, read as its user, since a job may have written any of them. */
+#include "common/json.h"
+#include "common/unicode.h"
+#include "probes/probe.h"
+#include "probes/sysfs.h"
+
+#define POD_DEVICES_PATH "/etc/podinfo/gha-render-devices"
+/* A process's start is known to a clock tick, and a listener reads .env well after that. */
+#define START_SLACK_USEC (20 * USEC_PER_MSEC)
+
+static int read_runner_file(const struct runner *runner, const char *name, struct text *ret,
+                            struct stat *ret_status) {
+    _cleanup_free_ char *path = xasprintf("%s/%s", runner->directory, name);
+
+    probe_note("%s", path);
+    return file_read(path, ENVFILE_MAX_BYTES, ret, ret_status);
+}
+
+static void take_line(const struct env_line *line, void *userdata) {
+    struct runner_file_facts *files = userdata;
+    enum env_oddity oddity = env_line_oddity(line);
+
+    if (oddity != ENV_PLAIN && files->n_remarks < ENV_REMARKS_MAX) {
+        struct env_remark *remark = &files->remarks[files->n_remarks++];
+
+        remark->line = line->number;
+        remark->oddity = oddity;
+        /* A line that sets nothing may be part of a pasted secret. */
+        COPY_STRING(remark->name, line->value ? line->name : "");
+    }
+    if (!line->value || *line->name == '#')
+        return;
+    if (variable_matters(line->name))
+        variables_set(&files->env, line->name, line->value);
+    if (!variable_is_setting(line->name))
+        files->env_digest =
+            digest_string(digest_string(files->env_digest, line->name), line->value);
+}
+
+static void read_env(const struct runner *runner, struct runner_file_facts *files) {
+    _cleanup_text_ struct text content = {0};
+    struct stat status;
+    int r = read_runner_file(runner, ".env", &content, &status);
+
+    files->listener = runner->listener;
+    if (r < 0) {
+        files->env_error = r == -ENOENT ? 0 : r;
+        return;
+    }
+    files->env_error =
+        envfile_parse(content.data, content.length, take_line, files, &files->env_fatal_line);
+    files->env_newer = runner->listener.pid > 0 &&
+                       timespec_usec(status.st_mtim) >
+                           process_start_wall_usec(runner->listener) + START_SLACK_USEC;
+}
+
+/* An ephemeral runner has no .runner between jobs. */
+static void read_registration(const struct runner *runner, struct runner_file_facts *files) {
+    _cleanup_text_ struct text raw = {0}, content = {0};
+
+    if (read_runner_file(runner, ".runner_migrated", &raw, NULL) < 0 &&
+        read_runner_file(runner, ".runner", &raw, NULL) < 0)
+        return;
+    /* The file starts with a byte order mark, which jansson rejects. */
+    unicode_decode(raw.data, raw.length, &content);
+
+    _cleanup_json_ json_t *registration =
+        json_loadb(content.data, content.length, JSON_DECODE_INT_AS_REAL, NULL);
+    COPY_STRING(files->agent_name, json_get_string(registration, "agentName"));
+    COPY_STRING(files->work_folder, json_get_string(registration, "workFolder"));
+    /* A just-in-time configuration spells its keys with a capital, and its values as strings. */
+    if (!*files->agent_name)
+        COPY_STRING(files->agent_name, json_get_string(registration, "AgentName"));
+    if (!*files->work_folder)
+        COPY_STRING(files->work_folder, json_get_string(registration, "WorkFolder"));
+    files->ephemeral = json_get_bool(registration, "ephemeral") ||
+                       json_get_bool(registration, "Ephemeral") ||
+                       strcasecmp(json_get_string(registration, "Ephemeral"), "true") == 0;
+}
+
+/* Ready-made --device arguments, where a pod has some of its node's GPUs. */
+static void read_pod_devices(struct runner_file_facts *files) {
+    _cleanup_text_ struct text content = {0};
+
+    probe_note(POD_DEVICES_PATH);
+    if (file_read(POD_DEVICES_PATH, 64 * KIB, &content, NULL) < 0)
+        return;
+    for (const char *at = content.data;
+         (at = strstr(at, "renderD")) && files->n_pod_minors < KFD_NODES_MAX;) {
+        at += strlen("renderD");
+        files->pod_minors[files->n_pod_minors++] = (uint16_t)strtoul(at, NULL, 10);
+    }
+    files->in_pod = files->n_pod_minors > 0;
+}
+
+static int test_hook(const struct runner *runner, const char *variable) {
+    const char *hook = variables_get(&runner->variables, variable);
+    struct stat status;
+
+    if (is_empty(hook))
+        return 0;
+
+    _cleanup_free_ char *path =
+        *hook == '/' ? xstrdup(hook) : xasprintf("%s/%s", runner->directory, hook);
+    probe_note("%s", path);
+    if (stat(path, &status) < 0 || access(path, R_OK) < 0)
+        return negative_errno();
+    return S_ISDIR(status.st_mode) ? -EISDIR : 0;
+}
+
+static int observe(const struct subject *subject, void *facts) {
+    struct runner_file_facts *files = facts;
+
+    read_env(subject->runner, files);
+    read_registration(subject->runner, files);
+    read_pod_devices(files);
+    files->hook_errors[0] = test_hook(subject->runner, HOOK_STARTED_VARIABLE);
+    files->hook_errors[1] = test_hook(subject->runner, HOOK_COMPLETED_VARIABLE);
+    return 0;
+}
+
+DEFINE_USED_SIZE(runner_file_facts, env.data, env.used)
+
+const struct probe probe_runner_files = {
+    .name = "runner-files",
+    .per = PER_RUNNER,
+    .as_runner = true,
+    .shapes = true,
+    .observe = observe,
+    .used_size = used_size,
+};

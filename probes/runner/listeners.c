@@ -1,0 +1,97 @@
+/* Finds the running listeners. Never reads their command lines, which can hold a secret. */
+#include "probes/probe.h"
+#include "probes/sysfs.h"
+
+/* The parent of bin/, which a self-update turns into a link to bin.VERSION. */
+static int find_directory(pid_t pid, char directory[static PATH_SIZE]) {
+    char link[64], program[PATH_SIZE];
+
+    PRINT_STRING(link, "/proc/%d/exe", pid);
+    int r = file_read_link(AT_FDCWD, link, program, sizeof(program));
+    if (r < 0)
+        return r;
+    if (!after_prefix(path_basename(program), LISTENER_NAME))
+        return -ENOENT;
+
+    _cleanup_free_ char *bin = path_dirname(program), *parent = path_dirname(bin);
+    copy_string(directory, PATH_SIZE, parent);
+    return 0;
+}
+
+/* Anyone can run a folder's listener, and so lend that runner a false identity. */
+static bool may_speak_for_folder(const struct process *process, struct listener *listener) {
+    _cleanup_free_ char *theirs =
+        xasprintf("/proc/%d/root%s", (int)process->id.pid, listener->directory);
+    struct credentials credentials;
+    struct stat folder, their_folder;
+    struct process worker;
+
+    probe_note("%s", listener->directory);
+    if (process_find_ancestor(process->parent, WORKER_NAME, &worker, NULL) >= 0 ||
+        process_read_credentials((pid_t)process->id.pid, &credentials) < 0 ||
+        stat(listener->directory, &folder) < 0 || stat(theirs, &their_folder) < 0 ||
+        folder.st_dev != their_folder.st_dev || folder.st_ino != their_folder.st_ino)
+        return false;
+
+    listener->runs_as_owner = credentials.uid == folder.st_uid || credentials.uid == 0;
+    return listener->runs_as_owner || folder.st_uid == 0 || (folder.st_mode & S_IWOTH) ||
+           ((folder.st_mode & S_IWGRP) && credentials_have_group(&credentials, folder.st_gid));
+}
+
+static void keep_best(struct listener_facts *found, const struct listener *listener) {
+    FOR_EACH(rival, found->listeners, found->count) {
+        if (!streq(rival->directory, listener->directory))
+            continue;
+        if (listener->runs_as_owner != rival->runs_as_owner
+                ? listener->runs_as_owner
+                : listener->id.start_ticks < rival->id.start_ticks)
+            *rival = *listener;
+        return;
+    }
+    if (found->count < FOUND_RUNNERS_MAX)
+        found->listeners[found->count++] = *listener;
+}
+
+static void examine(pid_t pid, struct listener_facts *found) {
+    struct listener listener;
+    struct process process;
+    char cgroup[PATH_SIZE];
+
+    memset(&listener, 0, sizeof(listener));
+    if (process_read(pid, &process) < 0 || process.state == 'Z' ||
+        find_directory(pid, listener.directory) < 0 || !may_speak_for_folder(&process, &listener))
+        return;
+    listener.id = process.id;
+    if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0)
+        unit_from_cgroup(cgroup, &listener.unit);
+    keep_best(found, &listener);
+}
+
+static int observe(const struct subject *subject, void *facts) {
+    probe_note("/proc");
+    _cleanup_closedir_ DIR *proc = opendir("/proc");
+    if (!proc)
+        return negative_errno();
+
+    for (const char *entry; (entry = directory_next(proc));) {
+        char path[64], name[80];
+        uint64_t pid;
+
+        if (parse_u64(entry, 10, &pid) >= 0 && PRINT_STRING(path, "%s/comm", entry) &&
+            file_read_small(dirfd(proc), path, name, sizeof(name)) > 0 &&
+            streq(name, LISTENER_NAME "\n"))
+            examine((pid_t)pid, facts);
+    }
+    return 0;
+}
+
+DEFINE_USED_SIZE(listener_facts, listeners, count)
+
+const struct probe probe_listeners = {
+    .name = "listeners",
+    .per = PER_NODE,
+    .rounds = 1,
+    .shapes = true,
+    .observe = observe,
+    .used_size = used_size,
+};

@@ -1,0 +1,174 @@
+/* What is known of the node: the subjects of probes and checks, and their latest samples.
+ * node/ keeps it current. Probes and checks only read it. */
+#pragma once
+
+#include "common/bus.h"
+#include "common/finding.h"
+#include "common/procfs.h"
+#include "config/settings.h"
+#include "config/variables.h"
+#include "probes/probe-list.h"
+
+#define GPUS_MAX 64
+#define KFD_NODES_MAX 256
+#define PARTITIONS_MAX 32
+#define RUNNERS_MAX BITSET_SIZE
+#define READING_SIZE 256
+
+/* The latest result of one probe for one subject. */
+struct sample {
+    const void *facts;          /* NULL if there is no result */
+    const void *earlier_facts;  /* the result before it, or NULL */
+    int error;                  /* why there is none: -ETIME if the probe was late */
+    char reading[READING_SIZE]; /* what the probe was at, when it failed */
+    uint64_t started_usec;      /* 0 until the first attempt has ended */
+    uint64_t stuck_since_usec;  /* when a child that is still there was sent SIGKILL */
+};
+
+/* A logical GPU: a whole device or one partition of it. */
+struct kfd_node {
+    char address[PCI_ADDRESS_SIZE];
+    uint32_t partition;
+    uint32_t render_minor, gpu_id, device_id;
+    uint32_t gfx_version, wavefront, compute_units, compute_dies;
+    uint64_t unique_id, hive_id, memory_bytes;
+};
+
+/* In KFD's order, which is ROCm's. */
+struct topology {
+    size_t count;
+    struct kfd_node nodes[KFD_NODES_MAX];
+};
+
+/* A physical GPU that KFD lists, that is on the bus, or that we remember. */
+struct gpu {
+    char address[PCI_ADDRESS_SIZE];
+    uint32_t device_id;
+    const struct kfd_node *node; /* its first; NULL if KFD does not list it */
+    size_t n_partitions;
+    bool remembered;
+    bool seen;    /* KFD has listed it since the driver was loaded */
+    bool excused; /* the operator has accepted the node without it */
+    bool spare;   /* given to another driver, or a display card that never computed */
+    struct sample *samples[PROBE_COUNT];
+};
+
+/* Logical GPUs, as indices into a topology, in the order in which a job numbers them. */
+struct selection {
+    size_t count;
+    uint8_t nodes[KFD_NODES_MAX];
+};
+
+/* A runner's GPUs. */
+struct scope {
+    enum {
+        SCOPE_ALL,
+        SCOPE_CONFIG,
+        SCOPE_POD,
+        SCOPE_VARIABLES
+    } source;
+    bool by_index;             /* so that any missing GPU changes its meaning */
+    struct selection selected; /* in the live topology */
+    struct selection visible;  /* what ROCm shows a job that runs on the host */
+    size_t n_before_hip;       /* how many of those ROCR_VISIBLE_DEVICES had left */
+    size_t n_intended;         /* how many it selects in the remembered topology */
+    bool shifted;              /* the two selections differ */
+    const char *bad_source;    /* a list with an entry that names no GPU, or NULL */
+    char bad_entry[48];
+    uint32_t touched[GPUS_MAX]; /* for each GPU, the partitions that either selection has */
+};
+
+/* A path whose filesystem jobs depend on. */
+struct place {
+    char path[PATH_SIZE];
+    const char *role;
+    bool optional;   /* it need not exist */
+    bool made_later; /* if it is missing, its parent stands for it */
+    bool written;    /* by the runner's user */
+    bool below_sysroot;
+    struct disk_limits limits;
+    struct sample *samples[PROBE_COUNT];
+};
+
+struct places {
+    struct place *items;
+    size_t count;
+};
+
+enum job_phase {
+    JOB_NONE,
+    JOB_AT_GATE, /* in its started hook, or refused there */
+    JOB_RUNNING,
+    JOB_ENDING, /* its completed hook has been called */
+};
+
+struct runner {
+    char name[RUNNER_NAME_SIZE];
+    char directory[PATH_SIZE];
+    struct settings settings;
+    struct unit_id unit;
+    bool ephemeral;
+
+    struct process_id listener;
+    /* The listener or, in a run.sh loop, the waiting process whose identity the next one gets. */
+    struct process_id stand_in;
+    struct process_id worker;
+    enum job_phase phase;
+    bool stopped_by_us;
+    uint64_t out_for_usec;
+
+    bool has_credentials;
+    struct credentials credentials;
+    struct variables variables; /* those in force, which the .env on disk may not be */
+    bool env_changed;           /* since the listener read it */
+    bool groups_changed;        /* likewise */
+    bool docker_seen;
+
+    struct scope scope;
+    struct places places;
+    struct sample *samples[PROBE_COUNT];
+};
+
+static inline bool runner_is_enforced(const struct runner *runner) {
+    return runner->settings.runner.enrolled && runner->settings.daemon.mode == MODE_ENFORCE;
+}
+
+struct world {
+    const struct settings *settings;
+    const char *sysroot; /* NULL on a real node */
+
+    struct topology live, remembered;
+    bool live_known; /* KFD was read whole, or is known to be absent */
+    struct gpu gpus[GPUS_MAX];
+    size_t n_gpus;
+
+    struct runner *runners[RUNNERS_MAX];
+    size_t n_runners;
+    struct places places; /* used only while there is no runner */
+    struct sample *samples[PROBE_COUNT];
+};
+
+struct subject {
+    struct world *world;
+    const struct settings *settings; /* the runner's, if there is one */
+    struct gpu *gpu;
+    struct runner *runner;
+    struct place *place;
+};
+
+/* The sample of the subject itself, or of the runner or node around it. NULL if there is none. */
+const struct sample *subject_sample(const struct subject *subject, enum probe_id probe);
+const char *subject_name(const struct subject *subject);
+struct subject subject_of_node(struct world *world);
+struct subject subject_of_gpu(struct world *world, struct gpu *gpu);
+struct subject subject_of_runner(struct world *world, struct runner *runner);
+
+void world_visit(struct world *world, enum per per,
+                 void (*visit)(const struct subject *subject, void *userdata), void *userdata);
+/* An index into world->gpus, or -ENODEV. */
+int world_find_gpu(const struct world *world, const char *address);
+size_t world_count_live_gpus(const struct world *world);
+
+bool selection_has(const struct selection *selection, size_t node);
+/* Whether a fault in these partitions (0 for all) of a GPU counts against the runner. */
+bool runner_uses_gpu(const struct runner *runner, size_t gpu_index, uint32_t partitions);
