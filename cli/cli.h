@@ -1,0 +1,38 @@
+/* runner-health: the operator's command. */
+#pragma once
+
+#include "common/json.h"
+#include "common/product.h"
+#include "config/config.h"
+
+struct arguments {
+    const char *operand; /* the one word after the command, or NULL */
+    bool json;
+    const char *config_path, *socket_path, *sysroot, *state_dir;
+    char **runners;
+    size_t n_runners;
+    const char *only, *reason, *duration, *name, *unit, *user_unit;
+    uint64_t timeout_usec;
+    bool check, sample, watch, accept, all, ephemeral;
+};
+
+/* Each returns an exit status. */
+typedef int command_function(const struct arguments *arguments);
+command_function command_check, command_status, command_env, command_config, command_explain;
+command_function command_hold, command_release, command_restart, command_wait, command_clear,
+    command_ignore;
+command_function command_enroll, command_unenroll;
+
+/* Prints the message, and returns `status`. */
+int complain(int status, const char *format, ...) _printf_(2, 3);
+void print_json(const json_t *value);
+int exit_status_of(const char *verdict);
+/* Complains on failure, and returns an exit status. */
+int load_config(const char *path, struct config **ret);
+
+/* A GET, or with a body a POST. On failure it complains, and returns an exit status. */
+int call_daemon(const struct arguments *arguments, const char *route, const json_t *body,
+                json_t **ret);
+/* The same without a word: the HTTP status or a negative errno. */
+int try_daemon(const struct arguments *arguments, const char *route, const json_t *body,
+               json_t **ret);

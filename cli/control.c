@@ -1,0 +1,223 @@
+/* The commands that steer the daemon. */
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "cli/hook/wait.h"
+#include "common/units.h"
+
+#define POLL_USEC (100 * USEC_PER_MSEC)
+/* How long the daemon may be away, and how long a restarted runner has to show a listener. */
+#define RECONNECT_USEC (30 * USEC_PER_SEC)
+#define START_LIMIT_USEC USEC_PER_MINUTE
+
+/* Takes over `body`. */
+static int post(const struct arguments *arguments, const char *route, json_t *body, json_t **ret) {
+    int status = call_daemon(arguments, route, must(body), ret);
+    const json_t *problem;
+    size_t i;
+
+    json_decref(body);
+    json_array_foreach(status == 0 ? json_object_get(*ret, "problems") : NULL, i, problem)
+        complain(0, "%s", json_string_value(problem) ?: "");
+    return status;
+}
+
+/* Prints the reply as JSON, or else the text, and returns `status`. */
+_printf_(4, 5) static int conclude(const struct arguments *arguments, const json_t *reply,
+                                   int status, const char *format, ...) {
+    va_list values;
+
+    va_start(values, format);
+    _cleanup_free_ char *text = xvasprintf(format, values);
+    va_end(values);
+    if (arguments->json)
+        print_json(reply);
+    else
+        puts(text);
+    return status;
+}
+
+static char *describe_verdict(const json_t *reply) {
+    const char *cause = json_get_string(reply, "cause");
+
+    return xasprintf("%s%s%s%s", json_get_string(reply, "verdict"),
+                     json_get_bool(reply, "held") ? " and held" : "", *cause ? ": " : "", cause);
+}
+
+static const char *whose(const struct arguments *arguments) {
+    return arguments->operand ? arguments->operand : "The node";
+}
+
+/* One look at a runner: 0 if it is there, KEEP_WAITING, or an exit status. */
+#define KEEP_WAITING (-1)
+typedef int runner_test(const json_t *runner, uint64_t idle_usec);
+
+/* Polls, so that it outlasts a restart of the daemon. NULL names mean every runner. */
+static int await_runners(const struct arguments *arguments, const json_t *names, runner_test *test,
+                         const char *goal) {
+    uint64_t started_usec = now_usec(), answered_usec = started_usec, busy_usec = started_usec;
+
+    for (bool told = false;; sleep_usec(POLL_USEC)) {
+        _cleanup_json_ json_t *report = NULL;
+        bool answered = try_daemon(arguments, "/v1/status", NULL, &report) == 200;
+        const json_t *runner, *pending = NULL;
+        size_t i;
+
+        json_array_foreach(json_object_get(report, "runners"), i, runner) {
+            if (names && !json_array_has_string(names, json_get_string(runner, "name")))
+                continue;
+            if (json_get_bool(runner, "restart_pending"))
+                busy_usec = now_usec();
+
+            int status = test(runner, now_usec() - busy_usec);
+            if (status > 0)
+                return status;
+            pending = status == KEEP_WAITING ? runner : pending;
+        }
+        if (answered && !pending)
+            return 0;
+        if (answered)
+            answered_usec = now_usec();
+        if (now_usec() - answered_usec > RECONNECT_USEC)
+            return complain(EXIT_UNKNOWN, "the daemon has stopped answering; %s stays in force",
+                            goal);
+        if (now_usec() - started_usec >= arguments->timeout_usec)
+            return complain(
+                EXIT_UNHEALTHY, "gave up waiting for %s, which is %s; %s stays in force",
+                json_get_string(pending, "name"), json_get_string(pending, "state"), goal);
+        if (!told && json_get_bool(pending, "busy")) {
+            complain(0, "waiting for the job on %s to end", json_get_string(pending, "name"));
+            told = true;
+        }
+    }
+}
+
+static int test_drained(const json_t *runner, uint64_t idle_usec) {
+    const char *state = json_get_string(runner, "state");
+
+    if (!json_get_bool(runner, "held"))
+        return complain(EXIT_UNHEALTHY, "someone has lifted the hold");
+    return json_get_bool(runner, "enforced") &&
+                   (streq(state, "busy") || streq(state, "stopping") || streq(state, "idle"))
+               ? KEEP_WAITING
+               : 0;
+}
+
+static int warn_if_still_running(const json_t *runner, uint64_t idle_usec) {
+    if (!json_get_bool(runner, "enforced") && json_get_u64(runner, "listener_pid"))
+        complain(0, "%s is only watched, so it may still take jobs",
+                 json_get_string(runner, "name"));
+    return 0;
+}
+
+int command_hold(const struct arguments *arguments) {
+    _cleanup_json_ json_t *reply = NULL,
+                          *names = arguments->operand
+                                       ? json_pack("[o]", json_text(arguments->operand))
+                                       : NULL;
+    int status = post(arguments, "/v1/hold",
+                      json_pack("{so so}", "runner", json_text(arguments->operand), "reason",
+                                json_text(arguments->reason)),
+                      &reply);
+
+    if (status == 0)
+        status = await_runners(arguments, names, test_drained, "the hold");
+    if (status == 0)
+        status = await_runners(arguments, names, warn_if_still_running, "the hold");
+    return status ?: conclude(arguments, reply, EXIT_HEALTHY, "%s is held.", whose(arguments));
+}
+
+int command_release(const struct arguments *arguments) {
+    _cleanup_json_ json_t *reply = NULL;
+    int status = post(arguments, "/v1/release",
+                      json_pack("{so}", "runner", json_text(arguments->operand)), &reply);
+
+    if (status != 0)
+        return status;
+
+    _cleanup_free_ char *verdict = describe_verdict(reply);
+    return conclude(arguments, reply, exit_status_of(json_get_string(reply, "verdict")),
+                    "%s %s, and is %s", whose(arguments),
+                    json_get_bool(reply, "released") ? "is released" : "had no hold of its own",
+                    verdict);
+}
+
+static int test_restarted(const json_t *runner, uint64_t idle_usec) {
+    const char *name = json_get_string(runner, "name");
+
+    if (json_get_bool(runner, "restart_pending"))
+        return KEEP_WAITING;
+    if (json_get_u64(runner, "listener_pid"))
+        return 0;
+    /* A fault that the restart itself cures takes a few samples to end. */
+    if (json_get_bool(runner, "held") ||
+        (idle_usec > START_LIMIT_USEC / 4 && !streq(json_get_string(runner, "verdict"), "healthy")))
+        return complain(EXIT_UNHEALTHY, "%s is stopped, and stays so while it is %s", name,
+                        json_get_bool(runner, "held") ? "held"
+                                                      : json_get_string(runner, "verdict"));
+    return idle_usec < START_LIMIT_USEC
+               ? KEEP_WAITING
+               : complain(EXIT_UNHEALTHY,
+                          "%s is stopped and has not come back; see `runner-health status`", name);
+}
+
+int command_restart(const struct arguments *arguments) {
+    _cleanup_json_ json_t *reply = NULL;
+    int status = post(arguments, "/v1/restart",
+                      json_pack("{so}", "runner", json_text(arguments->operand)), &reply);
+    const json_t *names = json_object_get(reply, "runners");
+
+    if (status == 0)
+        status = await_runners(arguments, names, test_restarted, "the request");
+    return status
+               ?: conclude(arguments, reply, EXIT_HEALTHY, "Restarted %zu runner%s.",
+                           json_array_size(names), plural(json_array_size(names)));
+}
+
+int command_wait(const struct arguments *arguments) {
+    int status = wait_until_runnable(&(struct wait_options){
+        arguments->socket_path, arguments->operand, arguments->timeout_usec});
+    _cleanup_json_ json_t *result = json_pack("{sb}", "proceed", status == EXIT_HEALTHY);
+
+    if (arguments->json)
+        print_json(result);
+    return status;
+}
+
+int command_clear(const struct arguments *arguments) {
+    _cleanup_json_ json_t *reply = NULL;
+    int status = post(
+        arguments, "/v1/clear",
+        json_pack("{so sb}", "check", json_text(arguments->operand), "accept", arguments->accept),
+        &reply);
+
+    if (status != 0)
+        return status;
+
+    _cleanup_free_ char *verdict = describe_verdict(reply);
+    size_t count = json_get_u64(reply, "cleared");
+    return conclude(arguments, reply, EXIT_HEALTHY, "Cleared %zu latch%s. The node is %s", count,
+                    count == 1 ? "" : "es", verdict);
+}
+
+int command_ignore(const struct arguments *arguments) {
+    _cleanup_json_ json_t *reply = NULL;
+    uint64_t usec;
+
+    if (!arguments->duration || parse_duration(arguments->duration, &usec) < 0)
+        return complain(EXIT_USAGE, "ignore needs --for and a time such as 4h. To overrule a check "
+                                    "for good, set it under [checks].");
+
+    int status =
+        post(arguments, "/v1/ignore",
+             json_pack("{so so so}", "check", json_text(arguments->operand), "for",
+                       json_text(arguments->duration), "reason", json_text(arguments->reason)),
+             &reply);
+    if (status != 0)
+        return status;
+    if (usec == 0)
+        return conclude(arguments, reply, EXIT_HEALTHY, "%s is no longer ignored.",
+                        json_get_string(reply, "check"));
+    return conclude(arguments, reply, EXIT_HEALTHY, "%s is ignored until %s.",
+                    json_get_string(reply, "check"), json_get_string(reply, "until"));
+}

@@ -1,0 +1,24 @@
+#!/bin/bash
+# The runner's ACTIONS_RUNNER_HOOK_JOB_STARTED. It fails the job only if runner-health refuses it:
+# our crash or removal must not empty a fleet. Builtins only, since a job can change PATH.
+
+# The hook that was there before ours runs first, as the runner would have run it.
+case ${RUNNER_HEALTH_PREVIOUS_HOOK_STARTED-} in
+'') ;;
+*.js) node "$RUNNER_HEALTH_PREVIOUS_HOOK_STARTED" || exit ;;
+*.ps1) pwsh -File "$RUNNER_HEALTH_PREVIOUS_HOOK_STARTED" || exit ;;
+*) RUNNER_HEALTH_PREVIOUS_HOOK_STARTED='' "$BASH" -e "$RUNNER_HEALTH_PREVIOUS_HOOK_STARTED" || exit ;;
+esac
+
+folder=.
+[[ $0 != */* ]] || folder=${0%/*}
+
+# A program that cannot even be loaded exits 1 too, so a refusal has a status of its own.
+"$folder/runner-health-hook" started --refusal-status 75 && exit 0
+status=$?
+[[ $status != 75 ]] || exit 1
+
+echo "::warning title=Runner node warning::runner-health-hook could not run (status $status), so the job runs unchecked."
+# A container job's --env-file must exist.
+[[ ! -d ${RUNNER_TEMP-} ]] || true >>"$RUNNER_TEMP/runner-health.env" || true
+exit 0

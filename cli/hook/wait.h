@@ -1,0 +1,14 @@
+/* Waiting until a runner may start. `runner-health wait` and `runner-health-hook wait` share it. */
+#pragma once
+
+#include "common/json.h"
+
+struct wait_options {
+    const char *socket_path;
+    const char *runner;    /* NULL for the node, or its only runner */
+    uint64_t timeout_usec; /* USEC_NEVER for none */
+    bool is_gate;          /* do not wait; the daemon will start the caller's unit later */
+};
+
+/* Returns an exit status. A missing daemon lets the runner start. */
+int wait_until_runnable(const struct wait_options *options);

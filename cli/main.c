@@ -1,0 +1,190 @@
+#include <getopt.h>
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "common/units.h"
+
+#define COMMON_OPTIONS "jcsh"
+
+static const struct flag {
+    struct option option;
+    const char *value, *help;
+} flags[] = {
+    {{"runner", required_argument, NULL, 'r'},
+     "DIR",
+     "a runner's folder; may be repeated. Default: all that are configured or found"},
+    {{"only", required_argument, NULL, 'o'},
+     "CHECK,...",
+     "run only these checks; a family such as gpu or disk.* will do"},
+    {{"sysroot", required_argument, NULL, 'y'}, "DIR", "read /sys, /dev and /opt below DIR"},
+    {{"state-dir", required_argument, NULL, 'd'}, "DIR", "where the daemon's remembered GPUs are"},
+    {{"all", no_argument, NULL, 'a'},
+     NULL,
+     "list every finding, not only those that need attention"},
+    {{"watch", no_argument, NULL, 'w'}, NULL, "keep the display current"},
+    {{"check", no_argument, NULL, 'k'},
+     NULL,
+     "only say whether FILE, or the configuration, is valid"},
+    {{"sample", no_argument, NULL, 'm'}, NULL, "print a commented configuration with the defaults"},
+    {{"reason", required_argument, NULL, 'e'}, "TEXT", "why, for `status` and the journal"},
+    {{"timeout", required_argument, NULL, 't'}, "TIME", "stop waiting after this long"},
+    {{"for", required_argument, NULL, 'f'}, "TIME", "how long, such as 4h; 0 ends it"},
+    {{"accept", no_argument, NULL, 'p'}, NULL, "also take today's GPUs as the right ones"},
+    {{"name", required_argument, NULL, 'n'},
+     "NAME",
+     "the runner's name here. Default: the one that GitHub has"},
+    {{"unit", required_argument, NULL, 'u'}, "UNIT", "its system unit, if that cannot be found"},
+    {{"user-unit", required_argument, NULL, 'U'}, "UNIT", "its unit in its user's service manager"},
+    {{"ephemeral", no_argument, NULL, 'E'}, NULL, "it takes one job and exits"},
+    {{"json", no_argument, NULL, 'j'}, NULL, "print JSON"},
+    {{"config", required_argument, NULL, 'c'}, "FILE", "default: " DEFAULT_CONFIG_PATH},
+    {{"socket", required_argument, NULL, 's'},
+     "PATH",
+     "default: $" SOCKET_VARIABLE ", or " DEFAULT_SOCKET_PATH},
+    {{"help", no_argument, NULL, 'h'}, NULL, "show this text"},
+    {{"version", no_argument, NULL, 'v'}},
+};
+
+static const struct command {
+    const char *name;
+    const char *operand; /* in brackets if it is optional */
+    const char *options;
+    command_function *run;
+    const char *help;
+} commands[] = {
+    {"check", "", "royda", command_check,
+     "Measure the node once, without the daemon, and change nothing."},
+    {"status", "[RUNNER]", "aw", command_status, "Show the daemon's verdicts and their causes."},
+    {"env", "[RUNNER]", "ry", command_env, "Print the variables that a runner's jobs are given."},
+    {"explain", "[CHECK]", "", command_explain, "Describe a check, or list them all."},
+    {"config", "[FILE]", "kmr", command_config, "Show the settings, and where each came from."},
+    {"enroll", "DIR", "nuUE", command_enroll,
+     "Give a runner our hooks, its gate and its config section."},
+    {"unenroll", "DIR", "", command_unenroll, "Undo enroll."},
+    {"hold", "[RUNNER]", "et", command_hold,
+     "Take a runner, or the node, out of service after its job."},
+    {"release", "[RUNNER]", "", command_release, "Lift a hold, and exit with the verdict."},
+    {"restart", "[RUNNER]", "t", command_restart,
+     "Restart a runner, or all of them, between jobs."},
+    {"wait", "[RUNNER]", "t", command_wait, "Wait until a runner may start."},
+    {"clear", "[CHECK]", "p", command_clear, "End latched faults, and measure again."},
+    {"ignore", "CHECK", "fe", command_ignore, "Make a check no worse than a warning for a time."},
+};
+
+static bool takes(const struct command *command, int letter) {
+    return strchr(COMMON_OPTIONS, letter) || (command && strchr(command->options, letter));
+}
+
+static int print_help(const struct command *command) {
+    if (command) {
+        printf("Usage: runner-health %s [OPTION]... %s\n%s\n\n", command->name, command->operand,
+               command->help);
+    } else {
+        puts("Usage: runner-health COMMAND [OPTION]...\nCheck a GPU node for its GitHub Actions "
+             "runners, and steer runner-healthd.\n");
+        FOR_EACH(each, commands, ELEMENTSOF(commands))
+            printf("  %-8s %-9s %s\n", each->name, each->operand, each->help);
+        puts("\n`runner-health COMMAND --help` has a command's own options. All take:");
+    }
+    FOR_EACH(flag, flags, ELEMENTSOF(flags))
+        if (takes(command, flag->option.val))
+            printf("  --%s %-*s %s\n", flag->option.name, 16 - (int)strlen(flag->option.name),
+                   flag->value ? flag->value : "", flag->help);
+    puts("\nExit status: 0 healthy or done, 1 unhealthy, 2 usage or config, 3 unknown.");
+    return EXIT_HEALTHY;
+}
+
+static int take_option(int letter, struct arguments *arguments) {
+    const struct {
+        int letter;
+        const char **text;
+        bool *set;
+    } targets[] = {
+        {'o', &arguments->only},          {'y', &arguments->sysroot},
+        {'d', &arguments->state_dir},     {'e', &arguments->reason},
+        {'f', &arguments->duration},      {'n', &arguments->name},
+        {'u', &arguments->unit},          {'U', &arguments->user_unit},
+        {'c', &arguments->config_path},   {'s', &arguments->socket_path},
+        {'a', .set = &arguments->all},    {'w', .set = &arguments->watch},
+        {'k', .set = &arguments->check},  {'m', .set = &arguments->sample},
+        {'p', .set = &arguments->accept}, {'E', .set = &arguments->ephemeral},
+        {'j', .set = &arguments->json},
+    };
+
+    if (letter == 'r')
+        *ARRAY_APPEND(arguments->runners, arguments->n_runners) = optarg;
+    if (letter == 't' && parse_duration(optarg, &arguments->timeout_usec) < 0)
+        return complain(EXIT_USAGE, "--timeout needs a time such as 30s or 2h, not \"%s\"", optarg);
+    FOR_EACH(target, targets, ELEMENTSOF(targets)) {
+        if (target->letter == letter && target->text)
+            *target->text = optarg;
+        else if (target->letter == letter)
+            *target->set = true;
+    }
+    return letter == '?' ? complain(EXIT_USAGE, "see `runner-health --help`") : 0;
+}
+
+static const struct command *find_command(const char *name) {
+    struct nearest nearest = {.word = name};
+
+    FOR_EACH(command, commands, ELEMENTSOF(commands)) {
+        if (streq(command->name, name))
+            return command;
+        nearest_offer(&nearest, command->name);
+    }
+    complain(0, "there is no command \"%s\"; did you mean \"%s\"?", name, nearest.best);
+    return NULL;
+}
+
+static int run(int argc, char **argv, struct arguments *arguments) {
+    struct option options[ELEMENTSOF(flags) + 1] = {0};
+    bool given[128] = {false};
+
+    for (size_t i = 0; i < ELEMENTSOF(flags); i++)
+        options[i] = flags[i].option;
+    for (int letter; (letter = getopt_long(argc, argv, "h", options, NULL)) >= 0;
+         given[letter] = true)
+        if (take_option(letter, arguments) != 0)
+            return EXIT_USAGE;
+
+    if (given['v']) {
+        puts("runner-health " PRODUCT_VERSION);
+        return EXIT_HEALTHY;
+    }
+    if (optind == argc || streq(argv[optind], "help"))
+        return optind == argc && !given['h']
+                   ? complain(EXIT_USAGE, "a command is needed; see `runner-health --help`")
+                   : print_help(NULL);
+
+    const struct command *command = find_command(argv[optind++]);
+    if (!command)
+        return EXIT_USAGE;
+    if (given['h'])
+        return print_help(command);
+    FOR_EACH(flag, flags, ELEMENTSOF(flags))
+        if (given[flag->option.val] && !takes(command, flag->option.val))
+            return complain(EXIT_USAGE, "%s does not take --%s", command->name, flag->option.name);
+
+    int n_operands = argc - optind, n_allowed = *command->operand != '\0';
+    if (n_operands > n_allowed)
+        return complain(EXIT_USAGE, "unexpected argument \"%s\"; see `runner-health %s --help`",
+                        argv[optind + n_allowed], command->name);
+    /* An unset shell variable must not turn one runner into the whole node. */
+    if (n_operands > 0 ? !*argv[optind] : n_allowed && *command->operand != '[')
+        return complain(EXIT_USAGE, "%s: %s must not be missing or empty", command->name,
+                        command->operand);
+
+    arguments->operand = argv[optind];
+    arguments->socket_path = socket_path_or_default(arguments->socket_path);
+    return command->run(arguments);
+}
+
+int main(int argc, char **argv) {
+    struct arguments arguments = {.timeout_usec = USEC_NEVER};
+    int status = run(argc, argv, &arguments);
+
+    free(arguments.runners);
+    return fflush(stdout) == 0 && !ferror(stdout)
+               ? status
+               : complain(EXIT_UNKNOWN, "cannot write the output");
+}

@@ -1,0 +1,105 @@
+#include "cli/survey.h"
+
+#include "common/file.h"
+#include "common/task.h"
+#include "node/inventory.h"
+#include "node/state.h"
+
+/* For a failure that will not settle, such as VRAM that keeps falling. */
+#define CONFIRM_LIMIT_USEC (15 * USEC_PER_SEC)
+
+static int parse_only(const char *list, uint64_t *ret) {
+    _cleanup_free_ char *copy = xstrdup(list);
+
+    for (char *rest = copy, *name; (name = strsep(&rest, ","));) {
+        name = trim(name);
+
+        _cleanup_free_ char *family =
+            xasprintf("%.*s.", (int)(strlen(name) - (ends_with(name, ".*") ? 2 : 0)), name);
+        uint64_t matches = 0;
+        for (enum check_id id = 0; id < CHECK_COUNT; id++)
+            if (check_get(id) &&
+                (check_find(name) == (int)id || after_prefix(check_name(id), family)))
+                matches |= BIT(id);
+        if (!matches && check_find(name) >= 0)
+            return complain(EXIT_USAGE, "%s is not measured by this version", name);
+        if (!matches) {
+            _cleanup_free_ char *suggestion = check_suggest(name);
+            return complain(EXIT_USAGE, "--only: %s", suggestion);
+        }
+        *ret |= matches;
+    }
+    return 0;
+}
+
+static int find_folder(const char *what, const char *path, char **ret) {
+    _cleanup_free_ char *real = realpath(path, NULL);
+    struct stat status;
+
+    if (!real || stat(real, &status) < 0)
+        return complain(EXIT_USAGE, "%s %s: %s", what, path, strerror(errno));
+    if (!S_ISDIR(status.st_mode) || strlen(real) >= PATH_SIZE)
+        return complain(EXIT_USAGE, "%s %s: %s", what, path,
+                        strerror(S_ISDIR(status.st_mode) ? ENAMETOOLONG : ENOTDIR));
+    *ret = TAKE_PTR(real);
+    return 0;
+}
+
+static void on_pass(void *userdata) {
+    struct survey *survey = userdata;
+    struct node *node = survey->node;
+
+    if (!node_measure(node, NULL, DEPTH_FULL, 0))
+        return;
+    survey->measured_usec = survey->measured_usec ?: node->now.usec;
+    survey->done =
+        !node->standing.in_doubt || node->now.usec >= survey->measured_usec + CONFIRM_LIMIT_USEC;
+    node_wake_at(node, survey->measured_usec + CONFIRM_LIMIT_USEC);
+}
+
+/* What the daemon remembers of this machine says nothing about a sysroot. */
+static void load_inventory(const struct arguments *arguments, struct world *world) {
+    _cleanup_json_ json_t *state = NULL;
+
+    if ((arguments->state_dir || !arguments->sysroot) &&
+        state_read(arguments->state_dir ?: DEFAULT_STATE_DIR, &state) >= 0)
+        inventory_load(world, json_object_get(state, "inventory"));
+}
+
+int survey_run(const struct arguments *arguments, struct survey *survey) {
+    struct node_options options = {
+        .sysroot = arguments->sysroot, .on_pass = on_pass, .userdata = survey};
+    _cleanup_(config_freep) struct config *config = NULL;
+    _cleanup_free_ char *sysroot = NULL;
+    int status = load_config(arguments->config_path, &config);
+
+    if (status == 0 && arguments->only)
+        status = parse_only(arguments->only, &options.only_checks);
+    if (status == 0 && arguments->sysroot)
+        status = find_folder("--sysroot", arguments->sysroot, &sysroot);
+    FOR_EACH(runner, arguments->runners, arguments->n_runners)
+        if (status == 0)
+            status = find_folder("runner folder", *runner,
+                                 ARRAY_APPEND(survey->directories, survey->n_directories));
+    if (status != 0)
+        return status;
+    options.directories = survey->directories;
+    options.n_directories = survey->n_directories;
+
+    int r = task_event_new(&survey->event);
+    if (r >= 0)
+        r = node_new(survey->event, TAKE_PTR(config), &options, &survey->node);
+    if (r >= 0)
+        load_inventory(arguments, &survey->node->world);
+    while (r >= 0 && !survey->done)
+        r = sd_event_run(survey->event, USEC_NEVER);
+    return r < 0 ? complain(EXIT_UNKNOWN, "cannot measure: %s", error_text(r)) : 0;
+}
+
+void survey_done(struct survey *survey) {
+    node_free(survey->node);
+    sd_event_unref(survey->event);
+    FOR_EACH(directory, survey->directories, survey->n_directories)
+        free(*directory);
+    free(survey->directories);
+}

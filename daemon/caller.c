@@ -1,0 +1,74 @@
+/* Who is calling. The kernel names the process, and its ancestry the runner. */
+#include "daemon/caller.h"
+
+#include "common/file.h"
+#include "daemon/jobs.h"
+#include "daemon/routes.h"
+
+#define NESTED_WORKERS_MAX 8
+
+/* A job can call a process anything, so only a worker of a known listener counts. */
+static struct runner *find_by_ancestry(const struct daemon *daemon, struct request *request,
+                                       bool *ret_saw_worker) {
+    const struct node *node = daemon->node;
+    struct process worker = {.parent = request->peer.pid};
+
+    for (int i = 0; i < NESTED_WORKERS_MAX &&
+                    process_find_ancestor(worker.parent, WORKER_NAME, &worker, NULL) >= 0;
+         i++) {
+        const struct job *job = job_find(daemon, worker.id);
+
+        *ret_saw_worker = true;
+        FOR_EACH(runner, node->world.runners, node->world.n_runners)
+            if (job ? streq(job->runner, (*runner)->name)
+                    : (*runner)->listener.pid == worker.parent &&
+                          process_is_alive((*runner)->listener)) {
+                request->worker = worker.id;
+                return *runner;
+            }
+    }
+    return NULL;
+}
+
+/* For a hook that is run by hand. It gets a verdict, and no job is recorded. */
+static struct runner *find_by_hints(struct node *node, const struct request *request,
+                                    bool may_guess) {
+    const char *name = json_get_string(request->body, "runner_name"),
+               *workspace = json_get_string(request->body, "workspace");
+    struct runner *found = NULL;
+
+    FOR_EACH(runner, node->world.runners, node->world.n_runners) {
+        struct subject subject = subject_of_runner(&node->world, *runner);
+        const struct runner_file_facts *files = facts_runner_files(&subject);
+
+        if (path_is_within(workspace, (*runner)->directory))
+            return *runner;
+        if (*name &&
+            (streq(name, (*runner)->name) || (files && !found && streq(name, files->agent_name))))
+            found = *runner;
+    }
+    return found || !may_guess || node->world.n_runners != 1 ? found : node->world.runners[0];
+}
+
+bool caller_find_runner(struct daemon *daemon, struct request *request, struct runner **ret) {
+    struct node *node = daemon->node;
+    bool saw_worker = false;
+    struct runner *own = find_by_ancestry(daemon, request, &saw_worker), *named;
+
+    /* Its listener may have started since the last round. */
+    if (!own && (saw_worker ? !node_discover(node, request_since_usec(request)) : !daemon->ready)) {
+        request_keep_waiting(daemon, request, NULL);
+        return false;
+    }
+    if (!request_find_runner(daemon, request, &named))
+        return false;
+
+    *ret = own ?: named ?: find_by_hints(node, request, !saw_worker);
+    bool is_its_user =
+        !*ret || request_is_privileged(request) || (*ret)->credentials.uid == request->peer.uid;
+    if (own ? named && named != own : !is_its_user) {
+        request_refuse(request, HTTP_FORBIDDEN, "a runner may speak only of its own job");
+        return false;
+    }
+    return true;
+}

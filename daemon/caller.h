@@ -1,0 +1,8 @@
+#pragma once
+
+#include "daemon/daemon.h"
+
+/* Finds the runner that a hook's request comes from, and sets request->worker if it comes from a
+ * job. *ret is NULL if that runner is not known. Returns false if the handler must stop: either
+ * the request was refused, or runners are being looked for and a later pass will tell. */
+bool caller_find_runner(struct daemon *daemon, struct request *request, struct runner **ret);

@@ -1,0 +1,219 @@
+/* Start-up, shutdown, and the daemon's part of each pass. */
+#include "daemon/daemon.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+
+#include "common/file.h"
+#include "common/http.h"
+#include "common/log.h"
+#include "common/product.h"
+#include "daemon/changes.h"
+#include "daemon/jobs.h"
+#include "daemon/reconcile.h"
+#include "daemon/routes.h"
+#include "daemon/watches.h"
+#include "node/inventory.h"
+
+/* A probe that hangs must not hold up the boot, nor a stuck disk the shutdown. */
+#define READY_LIMIT_USEC USEC_PER_SEC
+#define STOP_LIMIT_USEC (2 * USEC_PER_SEC)
+#define DESCRIPTORS_WANTED 4096
+
+void daemon_save(struct daemon *daemon) {
+    struct node *node = daemon->node;
+
+    if (!daemon->inventory || daemon->inventory_reshape != node->n_reshapes) {
+        json_decref(daemon->inventory);
+        daemon->inventory = inventory_save(&node->world);
+        daemon->inventory_reshape = node->n_reshapes;
+    }
+
+    json_t *state =
+        json_pack("{ss sO so so so so}", "boot_id", daemon->boot_id, "inventory", daemon->inventory,
+                  "policy", policy_save(&node->policy), "runners", services_save(daemon), "jobs",
+                  jobs_save(daemon), "stuck_probes", sampler_save_stuck(node->sampler));
+    node_wake_at(node, store_update(&daemon->store, must(state)));
+}
+
+static void load_state(struct daemon *daemon, const json_t *state) {
+    struct node *node = daemon->node;
+    bool same_boot = streq(json_get_string(state, "boot_id"), daemon->boot_id);
+
+    inventory_load(&node->world, json_object_get(state, "inventory"));
+    policy_load(&node->policy, json_object_get(state, "policy"));
+    services_load(daemon, json_object_get(state, "runners"), same_boot);
+    if (!same_boot) {
+        policy_note_reboot(&node->policy);
+        return;
+    }
+    jobs_load(daemon, json_object_get(state, "jobs"));
+    sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));
+}
+
+static void notify_if_ready(struct daemon *daemon) {
+    struct node *node = daemon->node;
+    uint64_t limit_usec = daemon->started_usec + READY_LIMIT_USEC;
+
+    if (daemon->ready)
+        return;
+    daemon->ready = node_measure(node, NULL, DEPTH_FULL, 0) || node->now.usec >= limit_usec;
+    if (daemon->ready)
+        sd_notify(false, "READY=1");
+    else
+        node_wake_at(node, limit_usec);
+}
+
+static void on_pass(void *userdata) {
+    struct daemon *daemon = userdata;
+
+    if (daemon->stop_by_usec) {
+        daemon_save(daemon);
+        if (store_is_idle(&daemon->store) || daemon->node->now.usec >= daemon->stop_by_usec)
+            sd_event_exit(daemon->event, EXIT_HEALTHY);
+        node_wake_at(daemon->node, daemon->stop_by_usec);
+        return;
+    }
+    jobs_update(daemon);
+    services_update(daemon);
+    server_dispatch(daemon->server, routes_handle, daemon);
+    watches_update(daemon);
+    services_plan(daemon);
+    daemon_save(daemon);
+    services_act(daemon);
+    changes_announce(daemon);
+    notify_if_ready(daemon);
+}
+
+static void wake(void *userdata) {
+    node_wake(((struct daemon *)userdata)->node);
+}
+
+static void log_notices(const struct config *config) {
+    FOR_EACH(notice, config->notices, config->n_notices)
+        log_warning("%s", *notice);
+}
+
+int daemon_reload(struct daemon *daemon) {
+    struct config *config;
+
+    free(TAKE_PTR(daemon->config_problem));
+    int r = config_load(daemon->options.config_path, &config, &daemon->config_problem);
+    if (r < 0) {
+        log_error("%s; the old settings stay", daemon->config_problem);
+        return r;
+    }
+    log_notices(config);
+    node_set_config(daemon->node, config);
+    log_info("the configuration was reloaded");
+    return 0;
+}
+
+static int on_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
+    struct daemon *daemon = userdata;
+
+    if (info->ssi_signo == SIGHUP) {
+        daemon_reload(daemon);
+        return 0;
+    }
+    sd_notify(false, "STOPPING=1");
+    services_stop(daemon);
+    daemon->stop_by_usec = daemon->stop_by_usec ?: now_usec() + STOP_LIMIT_USEC;
+    wake(daemon);
+    return 0;
+}
+
+static int set_up_process(struct daemon *daemon) {
+    static const int handled[] = {SIGTERM, SIGINT, SIGHUP};
+    struct rlimit descriptors;
+    sigset_t signals;
+
+    umask(022);
+    signal(SIGPIPE, SIG_IGN);
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) >= 0) {
+        descriptors.rlim_cur =
+            MAX(descriptors.rlim_cur, MIN(descriptors.rlim_max, DESCRIPTORS_WANTED));
+        setrlimit(RLIMIT_NOFILE, &descriptors);
+    }
+    sigemptyset(&signals);
+    FOR_EACH(number, handled, ELEMENTSOF(handled))
+        sigaddset(&signals, *number);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+
+    int r = task_event_new(&daemon->event);
+    FOR_EACH(number, handled, ELEMENTSOF(handled))
+        if (r >= 0)
+            r = sd_event_add_signal(daemon->event, NULL, *number, on_signal, daemon);
+    return r < 0 ? r : sd_event_set_watchdog(daemon->event, true);
+}
+
+static void daemon_done(struct daemon *daemon) {
+    server_free(daemon->server);
+    services_done(daemon);
+    watches_done(daemon);
+    jobs_done(daemon);
+    store_done(&daemon->store);
+    node_free(daemon->node);
+    sd_event_unref(daemon->event);
+    json_decref(daemon->inventory);
+    json_decref(daemon->logged_findings);
+    json_decref(daemon->logged_verdicts);
+    free(daemon->status_line);
+    free(daemon->config_problem);
+}
+
+static int fail(const char *what, const char *where, int error) {
+    log_error("%s%s: %s", what, where,
+              error == -EBUSY || error == -EADDRINUSE ? "another daemon is using it"
+                                                      : error_text(error));
+    return EXIT_UNKNOWN;
+}
+
+int daemon_run(const struct daemon_options *options) {
+    _cleanup_(daemon_done) struct daemon daemon = {.options = *options, .started_usec = now_usec()};
+    _cleanup_(config_freep) struct config *config = NULL;
+    _cleanup_json_ json_t *state = NULL;
+
+    store_init(&daemon.store, options->state_dir);
+    int r = set_up_process(&daemon);
+    if (r < 0)
+        return fail("cannot set up the event loop", "", r);
+    if (config_load(options->config_path, &config, &daemon.config_problem) < 0) {
+        log_error("%s", daemon.config_problem);
+        return EXIT_USAGE;
+    }
+    log_notices(config);
+    http_init();
+    boot_id_read(daemon.boot_id);
+
+    r = node_new(
+        daemon.event, TAKE_PTR(config),
+        &(struct node_options){
+            .sysroot = options->sysroot, .periodic = true, .on_pass = on_pass, .userdata = &daemon},
+        &daemon.node);
+    if (r < 0)
+        return fail("cannot start", "", r);
+    r = server_new(daemon.event, options->socket_path, wake, &daemon, &daemon.server);
+    if (r < 0)
+        return fail("cannot listen on ", options->socket_path, r);
+    r = store_open(&daemon.store, daemon.event, wake, &daemon, &state);
+    if (r < 0)
+        return fail("cannot use ", daemon.store.copies[0].folder, r);
+    load_state(&daemon, state);
+
+    r = sd_event_loop(daemon.event);
+    return r < 0 ? fail("the event loop failed", "", r) : r;
+}
+
+int daemon_thaw(const struct daemon_options *options) {
+    _cleanup_(daemon_done) struct daemon daemon = {0};
+
+    store_init(&daemon.store, options->state_dir);
+    boot_id_read(daemon.boot_id);
+
+    _cleanup_json_ json_t *state = store_peek(&daemon.store);
+    services_load(&daemon, json_object_get(state, "runners"),
+                  streq(json_get_string(state, "boot_id"), daemon.boot_id));
+    return EXIT_HEALTHY;
+}

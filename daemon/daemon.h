@@ -1,0 +1,45 @@
+#pragma once
+
+#include "daemon/server.h"
+#include "daemon/store.h"
+#include "node/node.h"
+
+struct daemon_options {
+    const char *config_path, *socket_path, *state_dir, *sysroot;
+};
+
+struct daemon {
+    struct daemon_options options;
+    sd_event *event;
+    struct node *node;
+    struct server *server;
+    struct store store;
+    char boot_id[BOOT_ID_SIZE];
+    uint64_t started_usec;
+    bool ready;
+    uint64_t stop_by_usec; /* 0 until it is asked to stop */
+    char *config_problem;  /* why the last reload failed */
+
+    struct job *jobs;
+    size_t n_jobs;
+    struct exit_watch **watches;
+    size_t n_watches;
+    struct service **services;
+    size_t n_services;
+    uint64_t services_reshape; /* the one that their runners date from */
+
+    json_t *inventory; /* as saved, and as of this reshape */
+    uint64_t inventory_reshape;
+    json_t *logged_findings, *logged_verdicts;
+    char *status_line;
+};
+
+/* Runs until SIGTERM or SIGINT, and returns an exit status. */
+int daemon_run(const struct daemon_options *options);
+/* Lets every listener go on that a daemon left paused. */
+int daemon_thaw(const struct daemon_options *options);
+
+/* On failure, the old settings stay and daemon->config_problem says why. */
+int daemon_reload(struct daemon *daemon);
+/* Hands the present state to the store. */
+void daemon_save(struct daemon *daemon);

@@ -1,0 +1,252 @@
+/* The routes that the two hooks call. */
+#include "common/log.h"
+#include "daemon/admission.h"
+#include "daemon/caller.h"
+#include "daemon/job-log.h"
+#include "daemon/jobs.h"
+#include "daemon/reconcile.h"
+#include "daemon/routes.h"
+#include "node/job-variables.h"
+
+#define JOB_MESSAGE_ID "2b7e94d1f6c84a0e9c35d8a1407fb6e2"
+/* How often a fault is measured while a job waits for it to pass. */
+#define POLL_USEC (100 * USEC_PER_MSEC)
+/* The completed hook waits this long for slow probes. */
+#define SLOW_PROBES_USEC (500 * USEC_PER_MSEC)
+
+/* The job whose hook this is. NULL if it was run by hand, or from one of the job's steps. */
+static struct job *find_job(struct daemon *daemon, const struct request *request,
+                            struct runner *runner) {
+    if (request->worker.pid == 0 || json_get_bool(request->body, "from_step"))
+        return NULL;
+    return job_open(daemon, runner, request->worker);
+}
+
+/* Returns false if the request has been dealt with. */
+static bool find_known_runner(struct daemon *daemon, struct request *request, struct runner **ret) {
+    if (!caller_find_runner(daemon, request, ret))
+        return false;
+    if (*ret)
+        return true;
+
+    json_t *reply = job_log_new(NULL, VERDICT_UNKNOWN);
+    job_log_annotate(reply, "warning", WARNING_TITLE,
+                     "runner-health does not know this runner, so the job runs unchecked.");
+    request_reply(request, HTTP_OK, reply);
+    return false;
+}
+
+/* What the samples say now. Policy may still be counting good ones. */
+static enum verdict present_verdict(const struct node *node, const struct runner *runner,
+                                    const struct finding **ret_cause) {
+    size_t index = (size_t)node_runner_index(node, runner);
+    enum verdict verdict = VERDICT_HEALTHY;
+
+    FOR_EACH(finding, node->findings.items, node->findings.count) {
+        bool unmeasured = finding->required && finding->measured == STATUS_UNKNOWN &&
+                          bitset_has(&finding->runners, index);
+        enum verdict own = finding_blocks(finding, index) && finding->status == STATUS_FAIL
+                               ? VERDICT_UNHEALTHY
+                           : unmeasured ? VERDICT_UNKNOWN
+                                        : VERDICT_HEALTHY;
+
+        if (own > verdict) {
+            verdict = own;
+            *ret_cause = finding;
+        }
+    }
+    return verdict;
+}
+
+static void log_job(const struct request *request, const struct runner *runner, const char *outcome,
+                    const char *cause) {
+    const char *repository = json_get_string(request->body, "repository"),
+               *run_id = json_get_string(request->body, "run_id");
+
+    log_fields(LOG_WARNING,
+               LOG_FIELDS("MESSAGE_ID", JOB_MESSAGE_ID, "RUNNER", runner->name, "REPOSITORY",
+                          repository, "RUN_ID", run_id),
+               "runner %s: run %.24s of %.140s %s: %s", runner->name, run_id, repository, outcome,
+               cause);
+}
+
+static void refuse_job(struct request *request, const struct runner *runner, struct job *job,
+                       json_t *reply, const char *cause) {
+    const char *help_url = runner->settings.job.help_url;
+
+    json_object_set_new(reply, "proceed", json_false());
+    job_log_annotate(
+        reply, "error", REFUSAL_TITLE,
+        "The node of runner %s is at fault, not your change. Re-run the job. Cause: %s. Ask %s%s.",
+        runner->name, cause, *help_url ? "at " : "the runner's operators if it happens again",
+        help_url);
+    if (!job || job->refused)
+        return;
+    job->refused = true;
+    log_job(request, runner, "was refused", cause);
+}
+
+/* Takes over `refusal`, which is the cause, or NULL to let the job run. */
+static void answer_started(struct daemon *daemon, struct request *request, struct runner *runner,
+                           struct job *job, char *refusal) {
+    _cleanup_free_ char *cause_of_refusal = refusal;
+    struct node *node = daemon->node;
+    const struct finding *cause = NULL;
+    enum verdict verdict = present_verdict(node, runner, &cause);
+    json_t *reply = job_log_new(runner, verdict);
+
+    job_log_line(reply, "runner %s is %s", runner->name, verdict_name(verdict));
+    job_log_gpus(reply, node, runner);
+    job_log_findings(reply, node, runner);
+    if (refusal) {
+        refuse_job(request, runner, job, reply, refusal);
+        request_reply(request, HTTP_OK, reply);
+        return;
+    }
+
+    if (!runner_is_enforced(runner)) {
+        job_log_line(reply, "%s, so the job runs whatever the verdict, and is given no variables",
+                     runner->settings.runner.enrolled ? "runner-health is in observe mode"
+                                                      : "the runner is not enrolled");
+    } else {
+        json_object_set_new(reply, "env", job_variables(node, runner));
+        json_object_set_new(reply, "container_env", job_container_variables(node, runner));
+    }
+
+    _cleanup_free_ char *description = cause ? finding_describe(cause) : NULL;
+    if (verdict == VERDICT_UNKNOWN && runner_is_enforced(runner))
+        job_log_annotate(reply, "warning", WARNING_TITLE,
+                         "The node's health is unknown, and the job runs anyway. Cause: %s.",
+                         description);
+    if (verdict == VERDICT_UNHEALTHY && job && !job->admitted)
+        log_job(request, runner, "would have been refused", description);
+    if (job && !job->admitted) {
+        job->admitted = true;
+        job->refused = false;
+        job_set_phase(daemon, job, JOB_RUNNING);
+    }
+    request_reply(request, HTTP_OK, reply);
+}
+
+static void wait_for_faults(struct daemon *daemon, struct request *request,
+                            const struct admission_query *query, const struct finding *cause) {
+    _cleanup_free_ char *description = finding_describe(cause);
+    struct node *node = daemon->node;
+
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding_blocks(finding, query->runner))
+            node_recheck(node, finding,
+                         finding->sampled_usec < query->since_usec
+                             ? query->since_usec
+                             : finding->sampled_usec + POLL_USEC);
+    node_wake_at(node, node->now.usec + POLL_USEC);
+    request_keep_waiting(daemon, request, description);
+}
+
+void handle_job_started(struct daemon *daemon, struct request *request) {
+    struct node *node = daemon->node;
+    struct runner *runner;
+
+    if (!find_known_runner(daemon, request, &runner))
+        return;
+
+    struct job *job = find_job(daemon, request, runner);
+    if (job && !job->admitted && job->phase != JOB_ENDING)
+        job_set_phase(daemon, job, JOB_AT_GATE);
+    if (!node_measure(node, runner, DEPTH_QUICK, request_since_usec(request))) {
+        request_keep_waiting(daemon, request, NULL);
+        return;
+    }
+
+    /* A job that is waited for when a hold begins may run. One that comes later may not. */
+    if (service_is_held_out(daemon, runner) && !(job && job->admitted)) {
+        const char *reason = policy_find_hold(&node->policy, runner->name)->reason;
+
+        answer_started(daemon, request, runner, job,
+                       xasprintf("it is held for maintenance%s%s", *reason ? ": " : "", reason));
+        return;
+    }
+
+    const struct finding *cause = NULL;
+    struct admission_query query = {(size_t)node_runner_index(node, runner),
+                                    request_since_usec(request), runner->settings.job.wait_usec,
+                                    node->now.usec};
+    enum admission admission = runner_is_enforced(runner)
+                                   ? admission_decide(&node->findings, &query, &cause)
+                                   : ADMISSION_PASS;
+    if (admission == ADMISSION_WAIT)
+        wait_for_faults(daemon, request, &query, cause);
+    else
+        answer_started(daemon, request, runner, job,
+                       admission == ADMISSION_REFUSE ? finding_describe(cause) : NULL);
+}
+
+static void answer_completed(struct daemon *daemon, struct request *request, struct runner *runner,
+                             const struct job *job) {
+    struct node *node = daemon->node;
+    size_t index = (size_t)node_runner_index(node, runner);
+    const struct finding *cause = NULL;
+    enum verdict verdict = present_verdict(node, runner, &cause);
+    json_t *reply = job_log_new(runner, verdict);
+    _cleanup_free_ char *fault = job && job->fault ? xstrdup(job->fault) : NULL;
+
+    /* What the job itself leaves behind is named below, but is not the node's fault. */
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (!fault && finding_blocks(finding, index) && !finding->provisional)
+            fault = finding_describe(finding);
+
+    job_log_line(reply, "runner %s is %s after the job", runner->name, verdict_name(verdict));
+    job_log_findings(reply, node, runner);
+    if (fault && runner_is_enforced(runner) && !(job && job->refused))
+        job_log_annotate(
+            reply, "warning", WARNING_TITLE,
+            "The node had a fault during this job. If the job failed, that may be why. Cause: %s.",
+            fault);
+    request_reply(request, HTTP_OK, reply);
+}
+
+/* Whether a fault that the job's end will not cure is about to get its second sample. */
+static bool is_confirming(const struct node *node, const struct runner *runner) {
+    size_t index = (size_t)node_runner_index(node, runner);
+
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding_is_suspect(finding) && !finding->provisional &&
+            bitset_has(&finding->runners, index))
+            return true;
+    return false;
+}
+
+void handle_job_completed(struct daemon *daemon, struct request *request) {
+    enum {
+        MEASURING,
+        PAUSING
+    };
+    uint64_t since_usec = request_since_usec(request);
+    struct node *node = daemon->node;
+    struct runner *runner;
+
+    if (!find_known_runner(daemon, request, &runner))
+        return;
+
+    struct job *job = find_job(daemon, request, runner);
+    if (request->stage == MEASURING) {
+        if (job)
+            job_set_phase(daemon, job, JOB_ENDING);
+
+        bool quick_done = node_measure(node, runner, DEPTH_QUICK, since_usec);
+        bool all_done =
+            node_measure(node, runner, DEPTH_FULL, since_usec) && !is_confirming(node, runner);
+        if (!quick_done || !(all_done || request_has_waited(daemon, request, SLOW_PROBES_USEC))) {
+            request_keep_waiting(daemon, request, NULL);
+            return;
+        }
+        request->stage = PAUSING;
+        request->stage_usec = node->now.usec;
+    }
+
+    /* While this hook is open the job is not over, so the listener cannot have taken another. */
+    if (job && service_await_pause(daemon, runner, request->stage_usec) &&
+        !request_has_waited(daemon, request, HOOK_PAUSE_USEC))
+        return;
+    answer_completed(daemon, request, runner, job);
+}

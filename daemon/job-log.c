@@ -1,0 +1,85 @@
+#include "daemon/job-log.h"
+
+#include "node/job-variables.h"
+
+#define FINDINGS_SHOWN_MAX 20
+
+json_t *job_log_new(const struct runner *runner, enum verdict verdict) {
+    return must(json_pack("{sb so ss s[] s[] s{} s{}}", "proceed", true, "runner",
+                          json_text(runner ? runner->name : NULL), "verdict", verdict_name(verdict),
+                          "log", "annotations", "env", "container_env"));
+}
+
+void job_log_line(json_t *reply, const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    _cleanup_free_ char *line = xvasprintf(format, arguments);
+    va_end(arguments);
+    json_array_append_new(json_object_get(reply, "log"), json_text(line));
+}
+
+void job_log_annotate(json_t *reply, const char *level, const char *title, const char *format,
+                      ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    _cleanup_free_ char *text = xvasprintf(format, arguments);
+    va_end(arguments);
+    json_array_append_new(
+        json_object_get(reply, "annotations"),
+        json_pack("{ss ss so}", "level", level, "title", title, "text", json_text(text)));
+}
+
+#define ROW "  %-12s  %-8s %-8s %-19s %s"
+
+static void log_gpu(json_t *reply, struct world *world, struct gpu *gpu,
+                    const struct selection *selected) {
+    struct subject subject = subject_of_gpu(world, gpu);
+    const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
+    _cleanup_text_ struct text minors = {0};
+    char memory[72] = "-";
+
+    FOR_EACH(index, selected->nodes, selected->count)
+        if (streq(world->live.nodes[*index].address, gpu->address))
+            text_join(&minors, ",", "%u", world->live.nodes[*index].render_minor);
+    if (vram && vram->counted)
+        PRINT_STRING(memory, "%s of %s", BYTES(vram->used_bytes), BYTES(vram->total_bytes));
+    job_log_line(reply, ROW, gpu->address, gpu_product(gpu->device_id).string,
+                 gpu_arch(gpu->node->gfx_version).string, memory, text_string(&minors));
+}
+
+void job_log_gpus(json_t *reply, struct node *node, const struct runner *runner) {
+    const struct selection *selected = &runner->scope.selected;
+    struct world *world = &node->world;
+    uint64_t shown = 0;
+
+    if (selected->count > 0)
+        job_log_line(reply, ROW, "GPU", "Product", "Arch", "VRAM in use", "Render nodes");
+    FOR_EACH(index, selected->nodes, selected->count) {
+        int gpu = world_find_gpu(world, world->live.nodes[*index].address);
+
+        if (gpu < 0 || (shown & BIT(gpu)))
+            continue;
+        shown |= BIT(gpu);
+        log_gpu(reply, world, &world->gpus[gpu], selected);
+    }
+    job_log_line(reply, "  Driver: amdgpu %s. ROCm on the host: %s.",
+                 node_driver_version(node) ?: "not known", node_rocm_version(node) ?: "none");
+}
+
+void job_log_findings(json_t *reply, const struct node *node, const struct runner *runner) {
+    size_t index = (size_t)node_runner_index(node, runner), count = 0;
+
+    for (enum status status = STATUS_FAIL; status >= STATUS_WARN; status--)
+        FOR_EACH(finding, node->findings.items, node->findings.count) {
+            if (finding->status != status || !bitset_has(&finding->runners, index) ||
+                count++ >= FINDINGS_SHOWN_MAX)
+                continue;
+
+            _cleanup_free_ char *description = finding_describe(finding);
+            job_log_line(reply, "  %s %s", status_name(status), description);
+        }
+    if (count > FINDINGS_SHOWN_MAX)
+        job_log_line(reply, "  and %zu more", count - FINDINGS_SHOWN_MAX);
+}

@@ -1,0 +1,14 @@
+/* What a listener's own log says that it is doing. It has no worker yet while it acquires a job,
+ * but it does write to its log just before. */
+#pragma once
+
+#include "probes/facts.h"
+
+enum listener_activity {
+    LISTENER_QUIET,
+    LISTENER_WITH_JOB, /* it wrote lately, but only about the job whose worker it has started */
+    LISTENER_ACTIVE,
+};
+
+/* Reads as the runner's user. */
+int listener_log_read(const struct runner *runner, enum listener_activity *ret);

@@ -1,0 +1,141 @@
+#include "daemon/routes.h"
+
+#include "daemon/reconcile.h"
+#include "node/report.h"
+
+/* How long a reader is kept for a probe's first result. */
+#define FIRST_RESULT_USEC (500 * USEC_PER_MSEC)
+#define CLAIMED_WAIT_MAX_MSEC (USEC_PER_HOUR / USEC_PER_MSEC)
+
+bool request_find_runner(struct daemon *daemon, struct request *request, struct runner **ret) {
+    const json_t *given = json_object_get(request->body, "runner");
+    const char *name = json_get_string(request->body, "runner");
+    struct nearest nearest = {.word = name};
+
+    /* Taken for no name, it would mean the whole node. */
+    if (given && !json_is_string(given) && !json_is_null(given)) {
+        request_refuse(request, HTTP_BAD_REQUEST, "\"runner\" must be a string");
+        return false;
+    }
+    *ret = node_find_runner(daemon->node, name);
+    if (*ret || !*name)
+        return true;
+    if (!daemon->ready)
+        return false;
+
+    FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners)
+        nearest_offer(&nearest, (*runner)->name);
+    request_refuse(request, HTTP_NOT_FOUND, "there is no runner \"%.80s\"%s%s%s", name,
+                   *nearest.best ? "; did you mean \"" : "", nearest.best,
+                   *nearest.best ? "\"?" : "");
+    return false;
+}
+
+uint64_t request_since_usec(const struct request *request) {
+    return usec_between(MIN(json_get_u64(request->body, "waited_ms"), CLAIMED_WAIT_MAX_MSEC) *
+                            USEC_PER_MSEC,
+                        request->arrived_usec);
+}
+
+void request_keep_waiting(struct daemon *daemon, struct request *request, const char *reason) {
+    uint64_t patience_usec =
+        MIN(json_get_u64(request->body, "patience_ms"), CLAIMED_WAIT_MAX_MSEC) * USEC_PER_MSEC;
+
+    if (patience_usec == 0)
+        return;
+    if (daemon->node->now.usec >= request->arrived_usec + patience_usec)
+        request_reply(request, HTTP_ACCEPTED, json_pack("{so}", "waiting", json_text(reason)));
+    else
+        node_wake_at(daemon->node, request->arrived_usec + patience_usec);
+}
+
+bool request_has_waited(struct daemon *daemon, const struct request *request, uint64_t usec) {
+    uint64_t until_usec = (request->stage_usec ?: request->arrived_usec) + usec;
+
+    if (daemon->node->now.usec >= until_usec)
+        return true;
+    node_wake_at(daemon->node, until_usec);
+    return false;
+}
+
+void request_next_stage(struct daemon *daemon, struct request *request) {
+    request->stage++;
+    request->stage_usec = now_usec();
+    node_wake(daemon->node);
+}
+
+static bool is_worth_reading(struct daemon *daemon, const struct request *request) {
+    bool pending = daemon->node->must_reshape || !daemon->ready;
+
+    FOR_EACH(finding, daemon->node->findings.items, daemon->node->findings.count)
+        pending |= finding->pending;
+    return !pending || request_has_waited(daemon, request, FIRST_RESULT_USEC);
+}
+
+static void handle_status(struct daemon *daemon, struct request *request) {
+    if (!is_worth_reading(daemon, request))
+        return;
+
+    json_t *report = node_report(daemon->node), *problems = json_array(), *entry;
+    size_t i;
+
+    json_array_foreach(json_object_get(report, "runners"), i, entry)
+        service_report(daemon, daemon->node->world.runners[i], entry);
+    store_add_problems(&daemon->store, problems);
+    if (daemon->config_problem)
+        json_array_append_new(problems,
+                              json_textf("%s; the old settings stay", daemon->config_problem));
+    json_object_set_new(report, "problems", problems);
+    request_reply(request, HTTP_OK, report);
+}
+
+static void handle_healthz(struct daemon *daemon, struct request *request) {
+    struct runner *runner;
+
+    if (!is_worth_reading(daemon, request) || !request_find_runner(daemon, request, &runner))
+        return;
+
+    const struct standing *standing = node_standing(daemon->node, runner);
+    const struct finding *cause = node_cause(daemon->node, runner);
+    _cleanup_free_ char *description = cause ? finding_describe(cause) : NULL;
+    request_reply(request,
+                  standing->verdict == VERDICT_HEALTHY && !standing->held ? HTTP_OK
+                                                                          : HTTP_UNAVAILABLE,
+                  json_pack("{ss sb so}", "verdict", verdict_name(standing->verdict), "held",
+                            standing->held, "cause", json_text(description)));
+}
+
+static const struct route {
+    const char *method, *path;
+    route_handler *handle;
+    bool privileged;
+} routes[] = {
+    {"GET", "/healthz", handle_healthz},
+    {"GET", "/v1/status", handle_status},
+    {"POST", "/v1/jobs/started", handle_job_started},
+    {"POST", "/v1/jobs/completed", handle_job_completed},
+    {"POST", "/v1/wait", handle_wait},
+    {"POST", "/v1/hold", handle_hold, true},
+    {"POST", "/v1/release", handle_release, true},
+    {"POST", "/v1/restart", handle_restart, true},
+    {"POST", "/v1/clear", handle_clear, true},
+    {"POST", "/v1/ignore", handle_ignore, true},
+    {"POST", "/v1/reload", handle_reload, true},
+};
+
+void routes_handle(struct request *request, void *daemon) {
+    const char *method = streq(request->method, "HEAD") ? "GET" : request->method;
+
+    FOR_EACH(route, routes, ELEMENTSOF(routes)) {
+        if (!streq(route->path, request->path))
+            continue;
+        if (!streq(route->method, method))
+            request_refuse(request, HTTP_BAD_METHOD, "%s takes %s", route->path, route->method);
+        else if (route->privileged && !request_is_privileged(request))
+            request_refuse(request, HTTP_FORBIDDEN, "only root may do that");
+        else
+            route->handle(daemon, request);
+        return;
+    }
+    request_refuse(request, HTTP_NOT_FOUND, "there is no route %.80s", request->path);
+}

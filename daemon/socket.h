@@ -1,0 +1,7 @@
+#pragma once
+
+#include <stdbool.h>
+
+/* Returns a non-blocking listening socket: systemd's, or a new one that anyone may connect to.
+ * *ret_made says which. -EADDRINUSE means that another daemon answers there. */
+int socket_listen(const char *path, bool *ret_made);
