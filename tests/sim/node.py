@@ -1,0 +1,278 @@
+"""A simulated GPU node: a folder with the /sys, /dev and /opt that amdgpu and ROCm would make."""
+
+import os
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+MIB, GIB = 1 << 20, 1 << 30
+# KFD's order is not the bus's, on real nodes as here.
+BUSES = (0x05, 0x26, 0x46, 0x65, 0xA6, 0x85, 0xC6, 0xE5)
+CPU_NODES = 2
+
+
+@dataclass(frozen=True)
+class Kind:
+    device_id: int
+    gfx: int
+    compute_units: int
+    vram: int
+    count: int = 8
+    dies: int = 8
+    partitions: int = 1
+    minors: int = 8  # DRM nodes for each GPU, whatever the mode
+    wavefront: int = 64
+    pci_class: int = 0x120000
+    idle_vram: int = 297771008
+    shared_memory: bool = False
+
+
+MI300X = Kind(0x74A1, 90402, 304, 206141652992)
+KINDS = {
+    "mi300x": MI300X,
+    "mi300x-cpx": replace(MI300X, partitions=8),
+    "mi300x-vf": replace(MI300X, device_id=0x74B5),
+    "mi308x": replace(MI300X, device_id=0x74A2, compute_units=80, dies=4),
+    "mi325x": replace(MI300X, device_id=0x74A5, vram=274861129728),
+    "mi300a": Kind(0x74A0, 90402, 228, 128 * GIB, count=4, dies=6, shared_memory=True),
+    "mi350x": Kind(0x75A0, 90500, 256, 309220868096),
+    "mi355x": Kind(0x75A3, 90500, 256, 309220868096),
+    "mi210": Kind(0x740F, 90010, 104, 68702699520, dies=1, minors=1, pci_class=0x038000,
+                  idle_vram=10985472),
+    "mi100": Kind(0x738C, 90008, 120, 34342961152, count=4, dies=1, minors=1, pci_class=0x038000,
+                  idle_vram=6 * MIB),
+    "radeon": Kind(0x7550, 120001, 64, 17095983104, count=1, dies=1, minors=1, wavefront=32,
+                   pci_class=0x030000, idle_vram=60 * MIB),
+}
+
+
+def put(path, content):
+    """Replaces a file at once, so that no probe sees half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data = content if isinstance(content, bytes) else f"{content}\n".encode()
+    if not path.exists():
+        path.write_bytes(data)
+        return
+    temporary, old = path.with_name(f".{path.name}"), path.stat()
+    temporary.write_bytes(data)
+    os.chown(temporary, old.st_uid, old.st_gid)
+    temporary.chmod(old.st_mode)
+    temporary.replace(path)
+
+
+def put_all(folder, **files):
+    for name, content in files.items():
+        put(folder / name, content)
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+def properties(**values):
+    return "\n".join(f"{key} {value}" for key, value in values.items())
+
+
+class Gpu:
+    def __init__(self, node, index):
+        self.node, self.index, self.kind = node, index, node.kind
+        self.domain, self.bus = (index, 2) if self.kind.shared_memory else (0, BUSES[index])
+        self.address = f"{self.domain:04x}:{self.bus:02x}:00.0"
+        self.unique_id = 0xE3AA140F9A5F9E31 + (index << 48)
+        self.partitions = self.kind.partitions
+        self.holders = {}
+        self.leaked = 0
+        # A root port, then the two bridges of the GPU's own switch.
+        root = node.sys / f"devices/pci{self.domain:04x}:{self.bus - 2:02x}"
+        self.port = root / f"{self.domain:04x}:{self.bus - 2:02x}:01.1"
+        self.slot = self.port / f"{self.domain:04x}:{self.bus - 2:02x}:02.0"
+        self.pci = self.slot / f"{self.domain:04x}:{self.bus - 1:02x}:00.0" / self.address
+
+    @property
+    def minors(self):
+        return [128 + self.index * self.kind.minors + p for p in range(self.partitions)]
+
+    @property
+    def uuid(self):
+        return f"GPU-{self.unique_id:016x}"
+
+    def gpu_id(self, partition=0):
+        return 1000 * (self.index + 1) + partition
+
+    def render_node(self, partition=0):
+        return self.node.root / f"dev/dri/renderD{self.minors[partition]}"
+
+    def plug_in(self):
+        kind = self.kind
+        for bridge, vendor in (self.port, 0x1022), (self.slot, 0x1002), (self.pci.parent, 0x1002):
+            self.node.add_pci(bridge, vendor, 0x1500, 0x060400)
+        self.node.add_pci(self.pci, 0x1002, kind.device_id, kind.pci_class, "amdgpu")
+        put_all(self.pci, unique_id=f"{self.unique_id:016x}", gpu_busy_percent=0, numa_node=0)
+        put(self.pci / "power/runtime_status", "active")
+        if not kind.shared_memory:
+            put(self.pci / "mem_info_vram_total", kind.vram)
+        self.update_vram()
+
+        hwmon = self.pci / f"hwmon/hwmon{self.index}"
+        put_all(hwmon, name="amdgpu", in0_label="vddgfx")
+        link(hwmon / "device", self.pci)
+        link(self.node.sys / "class/hwmon" / hwmon.name, hwmon)
+        for offset in range(kind.minors):
+            self.add_drm_nodes(offset)
+
+    def add_drm_nodes(self, offset):
+        sys, card = self.node.sys, self.index * self.kind.minors + offset
+        device = sys / f"devices/platform/amdgpu_xcp_{card}" if offset else self.pci
+        for name, minor in (f"card{card}", card), (f"renderD{128 + card}", 128 + card):
+            put(device / "drm" / name / "dev", f"226:{minor}")
+            link(device / "drm" / name / "device", device)
+            link(sys / "class/drm" / name, device / "drm" / name)
+            link(sys / f"dev/char/226:{minor}", device / "drm" / name)
+        # A spare node exists, but does not open.
+        self.set_device(offset, **({} if offset < self.partitions else {"open_error": 2}))
+
+    def set_device(self, partition=0, vram=None, **faults):
+        """Faults are open_error=ERRNO, ioctl_error=ERRNO and stopped=1. None heals it."""
+        minor = self.minors[0] + partition
+        self.node.put_device(f"dri/renderD{minor}", major=226, minor=minor,
+                             device=self.kind.device_id, vram=vram or self.kind.vram, **faults)
+
+    def write_kfd_node(self, folder, partition):
+        kind, parts = self.kind, self.kind.partitions
+        put_all(folder, gpu_id=self.gpu_id(partition), name="ip discovery")
+        put(folder / "properties", properties(
+            cpu_cores_count=0, simd_count=4 * kind.compute_units // parts, mem_banks_count=1,
+            caches_count=0, io_links_count=0, wave_front_size=kind.wavefront, simd_per_cu=4,
+            gfx_target_version=kind.gfx, vendor_id=0x1002, device_id=kind.device_id,
+            location_id=self.bus << 8 | partition, domain=self.domain,
+            drm_render_minor=self.minors[partition], hive_id=7773567030725891371 * (kind.count > 1),
+            local_mem_size=0, unique_id=self.unique_id, num_xcc=max(kind.dies // parts, 1)))
+        put(folder / "mem_banks/0/properties",
+            properties(heap_type=1, size_in_bytes=kind.vram // parts, flags=0, width=8192))
+        (folder / "io_links").mkdir()
+
+    def update_vram(self):
+        if not self.kind.shared_memory:
+            used = self.kind.idle_vram + self.leaked + sum(self.holders.values())
+            put(self.pci / "mem_info_vram_used", used)
+
+    def leak(self, size):
+        """VRAM that no process holds. 0 frees it."""
+        self.leaked = size
+        self.update_vram()
+
+    def hold(self, pid, size, partition=0):
+        """Makes `pid` a KFD process with `size` bytes here."""
+        folder = self.node.kfd / f"proc/{pid}"
+        for gpu in self.node.gpus:
+            for each in range(gpu.partitions):
+                if not (folder / f"vram_{gpu.gpu_id(each)}").exists():
+                    put(folder / f"vram_{gpu.gpu_id(each)}", 0)
+        put_all(folder, pasid=32768, **{f"vram_{self.gpu_id(partition)}": size})
+        self.holders[pid, partition] = size
+        self.update_vram()
+
+    def set_on_bus(self, answers):
+        put(self.pci / "config", b"\x02\x10\xa1\x74\x07\x04\x10\x00" if answers else b"\xff" * 64)
+
+    def unbind(self):
+        """Stays on the bus, as after a failed initialisation."""
+        (self.pci / "driver").unlink()
+        self.node.in_kfd.remove(self)
+        self.node.write_topology()
+
+    def unplug(self):
+        self.unbind()
+        (self.node.sys / "bus/pci/devices" / self.address).unlink()
+
+    def come_back(self):
+        self.plug_in()
+        self.node.in_kfd = [g for g in self.node.gpus if g is self or g in self.node.in_kfd]
+        self.node.write_topology()
+
+
+class Node:
+    def __init__(self, root, kind="mi300x", count=None):
+        self.root, self.kind = Path(root), KINDS[kind]
+        self.sys = self.root / "sys"
+        self.kfd = self.sys / "devices/virtual/kfd/kfd"
+        self.gpus = [Gpu(self, index) for index in range(count or self.kind.count)]
+        self.in_kfd = list(self.gpus)
+        self.generation = 0
+
+        self.load_driver()
+        self.add_pci(self.sys / "devices/pci0000:f0/0000:f0:00.0", 0x1A03, 0x2000, 0x030000, "ast")
+        for gpu in self.gpus:
+            gpu.plug_in()
+        (self.root / "dev/shm").mkdir()
+        self.install_rocm("6.4.1-83")
+
+    def add_pci(self, folder, vendor, device, pci_class, driver=None):
+        put_all(folder, vendor=f"0x{vendor:04x}", device=f"0x{device:04x}",
+                config=vendor.to_bytes(2, "little") + device.to_bytes(2, "little") + b"\7\4\20\0",
+                uevent=f"PCI_ID={vendor:04X}:{device:04X}\nPCI_SLOT_NAME={folder.name}",
+                **{"class": f"0x{pci_class:06x}"})
+        link(self.sys / "bus/pci/devices" / folder.name, folder)
+        if driver:
+            (self.sys / "bus/pci/drivers" / driver).mkdir(parents=True, exist_ok=True)
+            link(folder / "driver", self.sys / "bus/pci/drivers" / driver)
+
+    def put_device(self, name, **fields):
+        path = self.root / "dev" / name
+        is_new = not path.exists()
+        put(path, "SIMDEV " + " ".join(f"{key}={value}" for key, value in fields.items()))
+        if is_new:
+            path.chmod(0o666)
+
+    def set_kfd_device(self, **faults):
+        self.put_device("kfd", major=235, minor=0, **faults)
+
+    def restrict_devices(self, gid):
+        """As udev does with the render group."""
+        for path in self.root / "dev/kfd", *(self.root / "dev/dri").iterdir():
+            os.chown(path, 0, gid)
+            path.chmod(0o660)
+
+    def load_driver(self, version="6.12.12"):
+        put_all(self.sys / "module/amdgpu", initstate="live", version=version)
+        (self.kfd / "proc").mkdir(parents=True, exist_ok=True)
+        self.write_topology()
+        link(self.sys / "class/kfd/kfd", self.kfd)
+        self.set_kfd_device()
+
+    def unload_driver(self):
+        (self.sys / "class/kfd/kfd").unlink()
+        shutil.rmtree(self.sys / "module/amdgpu")
+
+    def write_topology(self):
+        """Numbers the nodes afresh, as KFD does, and swaps the new topology in."""
+        self.generation += 1
+        topology = self.kfd / f".topology{self.generation}"
+        put(topology / "generation_id", self.generation)
+        for number in range(CPU_NODES):
+            put_all(topology / f"nodes/{number}", gpu_id=0, name="", properties=properties(
+                cpu_cores_count=96, simd_count=0, gfx_target_version=0, vendor_id=0, device_id=0,
+                location_id=0, domain=0, drm_render_minor=0, hive_id=0))
+            (topology / f"nodes/{number}/io_links").mkdir()
+        logical = [(gpu, partition) for gpu in self.in_kfd for partition in range(gpu.partitions)]
+        for number, (gpu, partition) in enumerate(logical, CPU_NODES):
+            gpu.write_kfd_node(topology / f"nodes/{number}", partition)
+        link(self.kfd / ".next", topology)
+        (self.kfd / ".next").replace(self.kfd / "topology")
+
+    def release(self, pid):
+        """The process has exited, and the driver has freed its memory."""
+        for gpu in self.gpus:
+            gpu.holders = {key: size for key, size in gpu.holders.items() if key[0] != pid}
+            gpu.update_vram()
+        shutil.rmtree(self.kfd / f"proc/{pid}")
+
+    def install_rocm(self, version):
+        prefix = self.root / f"opt/rocm-{version.split('-')[0]}"
+        put(prefix / ".info/version", version)
+        for header in "hip/hip_runtime.h", "hipblas/hipblas.h", "rocblas/rocblas.h":
+            put(prefix / "include" / header, "")
+        link(self.root / "opt/rocm", prefix)
+        return prefix

@@ -1,0 +1,153 @@
+"""A stand-in for the runner: its folder, and shells with its processes' names and ancestry."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.waiting import wait_until
+
+OBEY = 'while IFS= read -r line; do eval "$line"; done'
+
+
+@dataclass
+class HookResult:
+    status: int
+    output: str
+    variables: dict
+
+
+def read_variables(path):
+    return dict(line.split("=", 1) for line in path.read_text().splitlines())
+
+
+class Runner:
+    def __init__(self, directory, name, variables=None, uid=None):
+        self.directory, self.name, self.uid = Path(directory), name, uid
+        self.variables = dict(variables or {})
+        self.listener, self.jobs = None, 0
+        for folder in "bin", "_work/_temp", "_work/project/project":
+            (self.directory / folder).mkdir(parents=True)
+        for program in "Runner.Listener", "Runner.Worker":
+            shutil.copy(shutil.which("bash"), self.directory / "bin" / program)
+        registration = {"agentId": 1, "agentName": name, "workFolder": "_work"}
+        (self.directory / ".runner").write_text(json.dumps(registration), encoding="utf-8-sig")
+        self.set_env()
+        if uid is not None:
+            for path in self.directory, *self.directory.rglob("*"):
+                os.chown(path, uid, uid)
+
+    def set_env(self, **variables):
+        self.variables.update(variables)
+        path = self.directory / ".env"
+        lines = [f"{name}={value}\n" for name, value in self.variables.items() if value is not None]
+        path.with_name(".env.new").write_text("".join(lines))
+        path.with_name(".env.new").replace(path)
+
+    def start(self, groups=(), inherited=None, prefix=()):
+        identity = {} if self.uid is None else {
+            "user": self.uid, "group": self.uid, "extra_groups": list(groups)}
+        self.in_force = {k: v for k, v in self.variables.items() if v is not None}
+        self.listener = subprocess.Popen(
+            [*prefix, self.directory / "bin/Runner.Listener", "-c", OBEY], stdin=subprocess.PIPE,
+            env={"PATH": os.defpath, "HOME": str(self.directory), **(inherited or {})},
+            cwd=self.directory, text=True, start_new_session=True, **identity)
+        name = Path(f"/proc/{self.listener.pid}/comm")
+        wait_until(lambda: name.read_text() == "Runner.Listener\n")
+        return self
+
+    def stop(self):
+        if self.listener:
+            # It has not been reaped, or has children, so the group's id cannot have been reused.
+            if self.listener.returncode is None:
+                os.killpg(self.listener.pid, signal.SIGKILL)
+            self.listener.wait()
+            self.listener.stdin.close()
+            self.listener = None
+
+    def state(self):
+        """The listener's: S, T or Z."""
+        return Path(f"/proc/{self.listener.pid}/stat").read_text().rsplit(")", 1)[1].split()[0]
+
+    def begin_job(self, **variables):
+        self.jobs += 1
+        return Job(self, variables)
+
+
+class Job:
+    def __init__(self, runner, variables):
+        self.runner, self.calls = runner, 0
+        self.temp = runner.directory / "_work/_temp"
+        self.files = runner.directory / f"_work/job{runner.jobs}"
+        self.files.mkdir()
+        self.files.chmod(0o777)
+        os.mkfifo(self.files / "orders", 0o666)
+        variables = {
+            **runner.in_force, "RUNNER_NAME": runner.name, "RUNNER_TEMP": self.temp,
+            "GITHUB_WORKSPACE": runner.directory / "_work/project/project",
+            "GITHUB_REPOSITORY": "example/project", "GITHUB_RUN_ID": 100 + runner.jobs,
+            "RUNNER_TRACKING_ID": f"github_{runner.jobs}", **variables}
+        command = ["env", *(f"{name}={value}" for name, value in variables.items()),
+                   str(runner.directory / "bin/Runner.Worker"), "-c", OBEY]
+        print(f"{shlex.join(command)} <{self.files}/orders &", file=runner.listener.stdin,
+              flush=True)
+        self.orders = open(self.files / "orders", "w")
+        self.pid = int(self.run("echo $$").output)
+
+    def begin(self, command):
+        """Starts a command as the worker's child. Returns a function that waits for it."""
+        self.calls += 1
+        base = self.files / str(self.calls)
+        print(f": >{base}.env; GITHUB_ENV={base}.env {command} >{base}.out 2>&1 </dev/null; "
+              f"echo $? >{base}.status", file=self.orders, flush=True)
+
+        def finish(timeout=40):
+            status = base.with_suffix(".status")
+            wait_until(lambda: status.exists() and status.read_text(), timeout)
+            return HookResult(int(status.read_text()),
+                              base.with_suffix(".out").read_bytes().decode(),
+                              read_variables(base.with_suffix(".env")))
+        finish.output = base.with_suffix(".out")
+        return finish
+
+    def run(self, command):
+        return self.begin(command)()
+
+    def step(self, script):
+        """Runs a script from the temporary folder, as the runner does a step."""
+        (self.temp / "step.sh").write_text(script)
+        return self.run(f"bash -e {self.temp}/step.sh")
+
+    def begin_started(self):
+        return self.begin('bash -e "$ACTIONS_RUNNER_HOOK_JOB_STARTED"')
+
+    def started(self):
+        return self.begin_started()()
+
+    def completed(self):
+        return self.run('bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
+
+    def spawn(self, detached=False):
+        """Starts a process that stays, and returns its pid."""
+        path = self.files / f"pid{self.calls}"
+        command = f"sleep 600 </dev/null & echo $! >{path}"
+        print(f"({command})" if detached else command, file=self.orders, flush=True)
+        self.run("true")
+        pid = int(path.read_text())
+        wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "sleep\n")
+        return pid
+
+    def end(self):
+        self.orders.close()
+        wait_until(lambda: not is_alive(self.pid))
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False

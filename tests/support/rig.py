@@ -1,0 +1,256 @@
+"""The built programs, a simulated node and a scratch folder, put together."""
+
+import contextlib
+import http.client
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from sim.docker import Engine
+from sim.node import Node
+from sim.runner import Runner
+from support.waiting import wait_until
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = SOURCE / os.environ.get("BUILD", "build")
+PROGRAMS = ("runner-health", "runner-healthd", "runner-health-hook", "job-started.sh",
+            "job-completed.sh", "tests/shim.so")
+
+# Quick rounds, and nothing of the machine that the tests happen to run on.
+BASE_CONFIG = """
+[daemon]
+interval = 200ms
+discover = no
+[disk]
+clean_below = none
+fail_below = none
+inodes_warn_below = none
+inodes_fail_below = none
+[docker]
+required = no
+[job]
+wait = 0
+[local]
+enabled = no
+"""
+
+
+class Report(dict):
+    def findings(self, check=None, status=None, subject=None):
+        wanted = {"check": check, "status": status, "subject": subject}
+        return [f for f in self["findings"] if all(v in (None, f[k]) for k, v in wanted.items())]
+
+    def finding(self, check=None, status=None, subject=None):
+        found = self.findings(check, status, subject)
+        assert len(found) == 1, f"{check} {status} {subject}: {self.findings(check)}"
+        return found[0]
+
+    def troubles(self):
+        return [f for f in self["findings"] if f["status"] not in ("ok", "skip")]
+
+    def runner(self, name):
+        return next(runner for runner in self["runners"] if runner["name"] == name)
+
+    def verdicts(self):
+        return {runner["name"]: runner["verdict"] for runner in self["runners"]}
+
+
+class UnixConnection(http.client.HTTPConnection):
+    def connect(self):
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(self.path)
+
+
+class Client:
+    """The daemon's socket."""
+
+    def __init__(self, socket_path):
+        self.socket = socket_path
+
+    def request(self, method, route, body=None):
+        with contextlib.closing(UnixConnection("localhost", timeout=30)) as connection:
+            connection.path = str(self.socket)
+            connection.request(method, route, json.dumps(body) if isinstance(body, dict) else body)
+            reply = connection.getresponse()
+            return reply.status, json.load(reply)
+
+    def status(self):
+        code, report = self.request("GET", "/v1/status")
+        assert code == 200
+        return Report(report)
+
+    def answers(self):
+        try:
+            return self.request("GET", "/v1/status")[0] == 200
+        except (OSError, http.client.HTTPException):
+            return False
+
+    def until(self, condition, timeout=20):
+        """Returns the first report that meets the condition."""
+        def attempt():
+            report = self.status()
+            return condition(report) and report
+
+        def explain():
+            report = self.status()
+            return report.troubles(), [(r["name"], r["state"]) for r in report["runners"]]
+        return wait_until(attempt, timeout, explain, pace=0.02)
+
+    def until_verdict(self, verdict, timeout=20):
+        return self.until(lambda report: report["verdict"] == verdict, timeout)
+
+    def until_finding(self, check, status, subject=None, timeout=20):
+        report = self.until(lambda report: report.findings(check, status, subject), timeout)
+        return report.findings(check, status, subject)[0]
+
+    def until_state(self, name, *states, timeout=30):
+        return self.until(lambda report: report.runner(name)["state"] in states, timeout)
+
+
+class Rig(Client):
+    def __init__(self):
+        # Open to all, since tests run runners as other users. Short, since it holds sockets.
+        self.folder = Path(tempfile.mkdtemp(prefix="rh-"))
+        self.folder.chmod(0o755)
+        super().__init__(self.folder / "api.sock")
+        self.cleanups = contextlib.ExitStack()
+        self.cleanups.callback(shutil.rmtree, self.folder)
+        self.bin = self.folder / "bin"
+        self.bin.mkdir()
+        for program in PROGRAMS:
+            shutil.copy(BUILD / program, self.bin)
+        self.config = self.folder / "etc/runner-health.conf"
+        self.config.parent.mkdir()
+        self.config.write_text(BASE_CONFIG)
+        self.state_dir, self.log = self.folder / "state", self.folder / "daemon.log"
+        self.sysroot = self.folder / "node"
+        self.daemon, self.prefix = None, []
+        self.cleanups.callback(self.stop_daemon)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.cleanups.close()
+
+    def simulate(self, kind="mi300x", count=None):
+        self.node = Node(self.sysroot, kind, count)
+        return self.node
+
+    def configure(self, text):
+        with open(self.config, "a") as file:
+            file.write(f"{text}\n")
+
+    @property
+    def hook_variables(self):
+        return {"ACTIONS_RUNNER_HOOK_JOB_STARTED": self.bin / "job-started.sh",
+                "ACTIONS_RUNNER_HOOK_JOB_COMPLETED": self.bin / "job-completed.sh",
+                "RUNNER_HEALTH_SOCKET": self.socket}
+
+    def add_runner(self, name="a", uid=None, section="enrolled = yes", **variables):
+        """A section of None leaves it out of the config."""
+        runner = Runner(self.folder / name, name, {**self.hook_variables, **variables}, uid)
+        self.cleanups.callback(runner.stop)
+        if section is not None:
+            self.configure(f"[runner {name}]\ndirectory = {runner.directory}\n{section}")
+        return runner
+
+    def add_engine(self, name="docker.sock", **options):
+        engine = Engine(self.folder / name, **options)
+        self.cleanups.callback(engine.stop)
+        self.configure("[docker]\nrequired = auto")
+        return engine
+
+    def spawn(self, *command, **options):
+        process = subprocess.Popen([str(word) for word in command], **options)
+        self.cleanups.callback(process.communicate)
+        self.cleanups.callback(process.kill)
+        return process
+
+    def mount_tmpfs(self, path, options):
+        path.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "test", path], check=True)
+        self.cleanups.callback(subprocess.run, ["umount", "-l", path], check=True)
+
+    def hang_reads(self, path):
+        """Reads of the file hang, unkillably, while the flag that this returns exists."""
+        flag = self.folder / f"hang-{path.name}"
+        server = self.spawn(BUILD / "tests/hang", path, path.read_text(errors="ignore"), flag)
+        wait_until(lambda: path.stat().st_size == 4096 or server.poll() is not None)
+        self.cleanups.callback(subprocess.run, ["umount", "-l", path], check=True)
+        self.cleanups.callback(flag.unlink, missing_ok=True)
+        return flag
+
+    def replace_files(self, **replacements):
+        """Our programs see files of ours in place of the machine's: PATH="content"."""
+        script = "mount -t overlay test /etc -o lowerdir={0}/etc-top:/etc".format(self.folder)
+        for path, content in replacements.items():
+            own = self.folder / ("etc-top" + path[4:] if path.startswith("/etc/") else "bound")
+            own.parent.mkdir(parents=True, exist_ok=True)
+            own.write_text(content)
+            if not path.startswith("/etc/"):
+                script = f"mount --bind {own} {path}"
+        self.prefix = ["unshare", "-m", "sh", "-c", f'{script} && exec "$@"', "sh"]
+
+    @property
+    def environment(self):
+        return {"PATH": os.environ["PATH"], "LD_PRELOAD": str(self.bin / "shim.so"),
+                "SIM_SYSROOT": str(self.sysroot), "RUNNER_HEALTH_SOCKET": str(self.socket),
+                "ASAN_OPTIONS": "verify_asan_link_order=0:exitcode=99",
+                "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99"}
+
+    def command(self, *arguments):
+        return [str(word) for word in (*self.prefix, self.bin / "runner-health",
+                                       "--config", self.config, *arguments)]
+
+    def cli(self, *arguments, expect=None, **options):
+        result = subprocess.run(self.command(*arguments), env=self.environment, text=True,
+                                capture_output=True, timeout=90, **options)
+        assert result.returncode in ((0, 1, 2, 3) if expect is None else (expect,)), result
+        return result
+
+    def check(self, *arguments):
+        result = self.cli("check", "--json", "--sysroot", self.sysroot, *arguments)
+        assert result.stdout, result.stderr
+        report = Report(json.loads(result.stdout))
+        assert result.returncode == {"healthy": 0, "unhealthy": 1, "unknown": 3}[report["verdict"]]
+        return report
+
+    def start_daemon(self, **variables):
+        command = [*self.prefix, self.bin / "runner-healthd", "--config", self.config, "--socket",
+                   self.socket, "--state-dir", self.state_dir, "--sysroot", self.sysroot]
+        with open(self.log, "a") as log:
+            self.daemon = subprocess.Popen(command, env={**self.environment, **variables},
+                                           stderr=log)
+        wait_until(lambda: self.daemon.poll() is not None or self.answers())
+        assert self.daemon.poll() is None, self.log.read_text()
+        return self.status()
+
+    def stop_daemon(self):
+        daemon, self.daemon = self.daemon, None
+        if daemon:
+            daemon.terminate()
+            daemon.send_signal(signal.SIGCONT)
+            assert daemon.wait(20) == 0, self.log.read_text()
+
+    def kill_daemon(self):
+        daemon, self.daemon = self.daemon, None
+        daemon.kill()
+        daemon.wait()
+
+    def restart_daemon(self):
+        self.stop_daemon()
+        return self.start_daemon()
+
+    def reload(self):
+        assert self.request("POST", "/v1/reload")[0] == 200
+
+    def daemon_children(self):
+        path = Path(f"/proc/{self.daemon.pid}/task/{self.daemon.pid}/children")
+        return [int(pid) for pid in path.read_text().split()]

@@ -1,0 +1,71 @@
+# Targets that install what they need, and then build in a second make that can see it.
+
+JOBS := $(shell nproc)
+TOOLS := tests/tools
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
+TEST_SOURCES := $(wildcard tests/unit/*.c tests/sim/*.c)
+TEST_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags cmocka fuse3))
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SUBMAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
+RUN = BUILD=$(BUILD) PYTHON=$(PYTHON) $(TOOLS)/isolate
+
+$(BUILD)/tests/shim.so: tests/sim/shim.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -U_FORTIFY_SOURCE -shared -fPIC -o $@ $< -ldl
+
+$(BUILD)/tests/hang: tests/sim/hang.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(TEST_CFLAGS) $(WARNINGS) -O2 -o $@ $< $(shell $(PKG_CONFIG) --libs fuse3)
+
+$(BUILD)/tests/%: tests/unit/%.c $(CORE)
+	@mkdir -p $(@D)
+	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
+
+simulator: all $(BUILD)/tests/shim.so
+test-programs: simulator $(BUILD)/tests/hang $(UNIT_TESTS)
+
+setup:
+	@$(TOOLS)/setup build
+
+demo bench:
+	@$(TOOLS)/setup $@
+	@$(SUBMAKE) simulator
+	@$(RUN) tools.$@
+
+# TESTS picks some, as in TESTS='-k docker'. Most tests wait, so more run at once than there are CPUs.
+test:
+	@$(TOOLS)/setup test
+	@$(SUBMAKE) test-programs
+	@$(RUN) pytest -c tests/pytest.ini -n $(shell echo $$(($(JOBS) < 4 ? 4 : 8))) $(or $(TESTS),tests)
+
+test-sanitized:
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-sanitized CFLAGS='$(SANITIZE)'
+
+series:
+	@$(TOOLS)/setup test
+	@$(SUBMAKE) simulator
+	@$(RUN) tools.series $(SERIES)
+
+docs: all
+	@$(RUN) tools.reference
+
+C_FILES := $(SOURCES) $(TEST_SOURCES) $(wildcard */*.h */*/*.h)
+SHELL_FILES := $(wildcard cli/hook/*.sh) $(TOOLS)/setup $(TOOLS)/isolate .ci/run
+
+format:
+	clang-format -i $(C_FILES)
+
+lint:
+	@$(TOOLS)/setup lint
+	@$(SUBMAKE) run-linters
+
+run-linters:
+	clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $(SHELL_FILES)
+	$(PYTHON) -m flake8 --max-line-length 100 tests
+	$(PYTHON) $(TOOLS)/include_rule.py
+	$(MAKE) BUILD=$(BUILD)-lint WARNINGS='$(WARNINGS) -Werror' test-programs
+	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
+		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) -fno-caret-diagnostics
+
+.PHONY: simulator test-programs setup demo bench test test-sanitized series docs format lint run-linters
