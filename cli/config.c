@@ -85,27 +85,46 @@ static void print_rows(const json_t *rows) {
     }
 }
 
-static int print_sample(void) {
+static json_t *sample_rows(void) {
+    json_t *rows = must(json_array());
+
+    FOR_EACH(setting, setting_table, setting_count)
+        if (!setting->reserved)
+            add_row(rows, setting,
+                    streq(setting->section, "runner") ? "runner NAME" : setting->section,
+                    setting->default_value, "default");
+    return rows;
+}
+
+static void print_sample(const json_t *rows) {
     const char *section = "";
+    const json_t *row;
+    size_t i;
 
     puts("# runner-health needs no configuration to start. These are the defaults.");
-    FOR_EACH(setting, setting_table, setting_count) {
-        bool is_runner = streq(setting->section, "runner");
+    json_array_foreach(rows, i, row) {
+        const char *value = json_get_string(row, "value");
 
-        if (setting->reserved || (streq(setting->section, "checks") &&
-                                  !check_get((enum check_id)check_find(setting->key))))
-            continue;
-        if (!streq(section, setting->section)) {
-            section = setting->section;
-            printf(is_runner ? "\n#[%s NAME]\n" : "\n[%s]\n", section);
+        if (!streq(section, json_get_string(row, "section"))) {
+            section = json_get_string(row, "section");
+            printf("\n%s[%s]\n", after_prefix(section, "runner") ? "#" : "", section);
             if (streq(section, "checks"))
                 puts("# Each is on, warn (never worse than a warning) or off.");
         }
-        if (setting->description)
-            print_wrapped("# ", setting->description);
-        printf("#%s =%s%s\n", setting->key, *setting->default_value ? " " : "",
-               setting->default_value);
+        print_wrapped("# ", json_get_string(row, "description"));
+        printf("#%s =%s%s\n", json_get_string(row, "key"), *value ? " " : "", value);
     }
+}
+
+/* Takes over `rows`. */
+static int show(const struct arguments *arguments, json_t *rows,
+                void (*print)(const json_t *rows)) {
+    _cleanup_json_ json_t *result = json_pack("{so}", "settings", rows);
+
+    if (arguments->json)
+        print_json(result);
+    else
+        print(rows);
     return EXIT_HEALTHY;
 }
 
@@ -130,13 +149,12 @@ static int check_file(const struct arguments *arguments) {
 
 int command_config(const struct arguments *given) {
     _cleanup_(survey_done) struct survey survey = {0};
-    _cleanup_json_ json_t *rows = json_array(), *result = NULL;
     struct arguments arguments = *given;
 
     arguments.config_path = given->operand ? given->operand : given->config_path;
     arguments.only = check_name(CHECK_runner_env);
     if (arguments.sample)
-        return print_sample();
+        return show(given, sample_rows(), print_sample);
     if (arguments.check)
         return check_file(&arguments);
 
@@ -145,17 +163,12 @@ int command_config(const struct arguments *given) {
         return status;
 
     const struct config *config = survey.node->config;
+    json_t *rows = must(json_array());
     add_section(rows, &config->node, "");
     FOR_EACH(section, config->disks, config->n_disks)
         add_section(rows, section, "disk");
     FOR_EACH(section, config->runners, config->n_runners)
         add_section(rows, section, "runner");
     add_overrides(rows, survey.node);
-
-    result = json_pack("{sO}", "settings", rows);
-    if (arguments.json)
-        print_json(result);
-    else
-        print_rows(rows);
-    return EXIT_HEALTHY;
+    return show(given, rows, print_rows);
 }

@@ -7,8 +7,11 @@
 
 #define FIELD(member) offsetof(struct settings, member), sizeof(((struct settings *)0)->member)
 
-#define CHECK_ROW(symbol, name, reach) \
-    {"checks", name, VALUE_CHOICE, FIELD(checks[CHECK_##symbol]), "on", reach, NULL, "on|warn|off"},
+#define MODE_OF(symbol, name, reach)                                          \
+    "checks", name, VALUE_CHOICE, FIELD(checks[CHECK_##symbol]), "on", reach, \
+        .choices = "on|warn|off"
+#define CHECK_ROW(symbol, name, reach) {MODE_OF(symbol, name, reach)},
+#define RESERVED_ROW(symbol, name, reach) {MODE_OF(symbol, name, reach), .reserved = true},
 
 /* clang-format off */
 const struct setting setting_table[] = {
@@ -104,7 +107,7 @@ const struct setting setting_table[] = {
     {"runner", "gpus", VALUE_GPUS, FIELD(runner.gpus), "", REACH_RUNNER,
      "Its GPUs: PCI addresses, render nodes (renderD128) or ROCm's indices (0-3). By default, those its jobs see."},
 
-    CHECK_LIST(CHECK_ROW, CHECK_ROW)
+    CHECK_LIST(CHECK_ROW, RESERVED_ROW)
 };
 /* clang-format on */
 

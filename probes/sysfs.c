@@ -74,7 +74,7 @@ int sysfs_read_link(char *buffer, size_t size, const char *format, ...) {
 }
 
 int sysfs_open(int flags, const char *format, ...) {
-    int fd = openat(root_fd, NOTE_PATH(format), flags | O_CLOEXEC | O_NOCTTY);
+    int fd = openat(root_fd, NOTE_PATH(format), flags | O_CLOEXEC | O_NOCTTY, 0);
 
     return fd < 0 ? negative_errno() : fd;
 }

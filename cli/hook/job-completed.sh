@@ -4,11 +4,13 @@
 
 # The hook that was there before ours runs first, and keeps its say over the job's result.
 status=0
-case ${RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED-} in
+previous=${RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED-}
+unset RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED # It may call this script itself.
+case $previous in
 '') ;;
-*.js) node "$RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED" || status=$? ;;
-*.ps1) pwsh -File "$RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED" || status=$? ;;
-*) RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED='' "$BASH" -e "$RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED" || status=$? ;;
+*.js) node "$previous" || status=$? ;;
+*.ps1) pwsh -File "$previous" || status=$? ;;
+*) "$BASH" -e "$previous" || status=$? ;;
 esac
 
 folder=.

@@ -3,11 +3,13 @@
 # our crash or removal must not empty a fleet. Builtins only, since a job can change PATH.
 
 # The hook that was there before ours runs first, as the runner would have run it.
-case ${RUNNER_HEALTH_PREVIOUS_HOOK_STARTED-} in
+previous=${RUNNER_HEALTH_PREVIOUS_HOOK_STARTED-}
+unset RUNNER_HEALTH_PREVIOUS_HOOK_STARTED # It may call this script itself.
+case $previous in
 '') ;;
-*.js) node "$RUNNER_HEALTH_PREVIOUS_HOOK_STARTED" || exit ;;
-*.ps1) pwsh -File "$RUNNER_HEALTH_PREVIOUS_HOOK_STARTED" || exit ;;
-*) RUNNER_HEALTH_PREVIOUS_HOOK_STARTED='' "$BASH" -e "$RUNNER_HEALTH_PREVIOUS_HOOK_STARTED" || exit ;;
+*.js) node "$previous" || exit ;;
+*.ps1) pwsh -File "$previous" || exit ;;
+*) "$BASH" -e "$previous" || exit ;;
 esac
 
 folder=.

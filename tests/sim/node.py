@@ -109,7 +109,8 @@ class Gpu:
         for bridge, vendor in (self.port, 0x1022), (self.slot, 0x1002), (self.pci.parent, 0x1002):
             self.node.add_pci(bridge, vendor, 0x1500, 0x060400)
         self.node.add_pci(self.pci, 0x1002, kind.device_id, kind.pci_class, "amdgpu")
-        put_all(self.pci, unique_id=f"{self.unique_id:016x}", gpu_busy_percent=0, numa_node=0)
+        put_all(self.pci, unique_id=f"{self.unique_id:016x}", gpu_busy_percent=0, numa_node=0,
+                vbios_version="113-M3000100-102")
         put(self.pci / "power/runtime_status", "active")
         if not kind.shared_memory:
             put(self.pci / "mem_info_vram_total", kind.vram)
@@ -144,14 +145,17 @@ class Gpu:
         put_all(folder, gpu_id=self.gpu_id(partition), name="ip discovery")
         put(folder / "properties", properties(
             cpu_cores_count=0, simd_count=4 * kind.compute_units // parts, mem_banks_count=1,
-            caches_count=0, io_links_count=0, wave_front_size=kind.wavefront, simd_per_cu=4,
+            caches_count=0, io_links_count=1, wave_front_size=kind.wavefront, simd_per_cu=4,
+            array_count=32 // parts, simd_arrays_per_engine=1, cu_per_simd_array=10,
             gfx_target_version=kind.gfx, vendor_id=0x1002, device_id=kind.device_id,
             location_id=self.bus << 8 | partition, domain=self.domain,
             drm_render_minor=self.minors[partition], hive_id=7773567030725891371 * (kind.count > 1),
             local_mem_size=0, unique_id=self.unique_id, num_xcc=max(kind.dies // parts, 1)))
         put(folder / "mem_banks/0/properties",
             properties(heap_type=1, size_in_bytes=kind.vram // parts, flags=0, width=8192))
-        (folder / "io_links").mkdir()
+        put(folder / "io_links/0/properties", properties(
+            type=2, node_from=folder.name, node_to=0, weight=20, min_bandwidth=312,
+            max_bandwidth=64000, flags=1))
 
     def update_vram(self):
         if not self.kind.shared_memory:
@@ -169,8 +173,11 @@ class Gpu:
         for gpu in self.node.gpus:
             for each in range(gpu.partitions):
                 if not (folder / f"vram_{gpu.gpu_id(each)}").exists():
-                    put(folder / f"vram_{gpu.gpu_id(each)}", 0)
+                    for name in "vram_{}", "sdma_{}", "stats_{}/cu_occupancy":
+                        put(folder / name.format(gpu.gpu_id(each)), 0)
         put_all(folder, pasid=32768, **{f"vram_{self.gpu_id(partition)}": size})
+        if size:
+            put(folder / f"queues/{self.gpu_id(partition)}/gpuid", b"%d" % self.gpu_id(partition))
         self.holders[pid, partition] = size
         self.update_vram()
 

@@ -29,7 +29,7 @@ class Runner:
     def __init__(self, directory, name, variables=None, uid=None):
         self.directory, self.name, self.uid = Path(directory), name, uid
         self.variables = dict(variables or {})
-        self.listener, self.jobs = None, 0
+        self.listener, self.jobs = None, []
         for folder in "bin", "_work/_temp", "_work/project/project":
             (self.directory / folder).mkdir(parents=True)
         for program in "Runner.Listener", "Runner.Worker":
@@ -49,13 +49,14 @@ class Runner:
         path.with_name(".env.new").replace(path)
 
     def start(self, groups=(), inherited=None, prefix=()):
-        identity = {} if self.uid is None else {
-            "user": self.uid, "group": self.uid, "extra_groups": list(groups)}
+        if self.uid is not None:
+            prefix = [*prefix, "setpriv", f"--reuid={self.uid}", f"--regid={self.uid}",
+                      "--groups=" + ",".join(map(str, (self.uid, *groups)))]
         self.in_force = {k: v for k, v in self.variables.items() if v is not None}
         self.listener = subprocess.Popen(
             [*prefix, self.directory / "bin/Runner.Listener", "-c", OBEY], stdin=subprocess.PIPE,
             env={"PATH": os.defpath, "HOME": str(self.directory), **(inherited or {})},
-            cwd=self.directory, text=True, start_new_session=True, **identity)
+            cwd=self.directory, text=True, start_new_session=True)
         name = Path(f"/proc/{self.listener.pid}/comm")
         wait_until(lambda: name.read_text() == "Runner.Listener\n")
         return self
@@ -74,23 +75,23 @@ class Runner:
         return Path(f"/proc/{self.listener.pid}/stat").read_text().rsplit(")", 1)[1].split()[0]
 
     def begin_job(self, **variables):
-        self.jobs += 1
-        return Job(self, variables)
+        self.jobs.append(Job(self, len(self.jobs) + 1, variables))
+        return self.jobs[-1]
 
 
 class Job:
-    def __init__(self, runner, variables):
+    def __init__(self, runner, number, variables):
         self.runner, self.calls = runner, 0
         self.temp = runner.directory / "_work/_temp"
-        self.files = runner.directory / f"_work/job{runner.jobs}"
+        self.files = runner.directory / f"_work/job{number}"
         self.files.mkdir()
         self.files.chmod(0o777)
         os.mkfifo(self.files / "orders", 0o666)
         variables = {
             **runner.in_force, "RUNNER_NAME": runner.name, "RUNNER_TEMP": self.temp,
             "GITHUB_WORKSPACE": runner.directory / "_work/project/project",
-            "GITHUB_REPOSITORY": "example/project", "GITHUB_RUN_ID": 100 + runner.jobs,
-            "RUNNER_TRACKING_ID": f"github_{runner.jobs}", **variables}
+            "GITHUB_REPOSITORY": "example/project", "GITHUB_RUN_ID": 100 + number,
+            "RUNNER_TRACKING_ID": f"github_{number}", **variables}
         command = ["env", *(f"{name}={value}" for name, value in variables.items()),
                    str(runner.directory / "bin/Runner.Worker"), "-c", OBEY]
         print(f"{shlex.join(command)} <{self.files}/orders &", file=runner.listener.stdin,

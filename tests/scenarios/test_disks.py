@@ -1,0 +1,81 @@
+import shutil
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.root
+UID = 4200
+
+
+@pytest.fixture
+def work(rig, node):
+    rig.add_runner("b")
+    return rig.add_runner("a").directory / "_work"
+
+
+@pytest.mark.parametrize("limits, status", [
+    ("fail_below = 5MiB", "fail"), ("fail_below = 50%", "fail"), ("fail_below = 5MiB, 50%", "fail"),
+    ("fail_below = 1MiB, 50%", "ok"), ("fail_below = 5MiB, 10%", "ok"),
+    ("clean_below = 5MiB\nfail_below = 1MiB", "warn")])
+def test_both_limits_must_be_crossed(rig, work, limits, status):
+    rig.mount_tmpfs(work, "size=10m")
+    (work / "image").write_bytes(bytes(8 << 20))
+    rig.configure(f"[disk {work}]\n{limits}")
+    finding = rig.check().finding("disk.space", subject=str(work))
+    assert finding["status"] == status and "2 MiB free of 10 MiB" in finding["message"]
+
+
+def test_full_workspace_counts_against_its_runner_alone(rig, work):
+    rig.mount_tmpfs(work, "size=1m")
+    (work / "image").write_bytes(bytes(1 << 20))
+    report = rig.check()
+    assert "No space left" in report.finding("disk.writable", "fail", str(work))["message"]
+    assert report.verdicts() == {"a": "unhealthy", "b": "healthy"}
+    assert report.finding("disk.space", subject="/tmp")["runners"] == ["b", "a"]
+
+
+def test_out_of_inodes_with_bytes_to_spare(rig, node):
+    rig.mount_tmpfs(rig.sysroot / "dev/shm", "nr_inodes=16")
+    for number in range(15):
+        (rig.sysroot / f"dev/shm/{number}").touch()
+    rig.configure("[disk]\ninodes_fail_below = 10, 50%")
+    report = rig.check()
+    assert "0 of 16 inodes" in report.finding("disk.inodes", "fail", "/dev/shm")["message"]
+    assert report.finding("disk.space", subject="/dev/shm")["status"] == "ok"
+
+
+def test_filesystem_that_counts_no_inodes_is_skipped(rig, work):
+    rig.mount_tmpfs(work, "nr_inodes=0")
+    rig.configure("[disk]\ninodes_fail_below = 10")
+    assert rig.check().finding("disk.inodes", subject=str(work))["status"] == "skip"
+
+
+def test_disk_is_seen_through_the_runners_own_mounts(rig, node):
+    runner = rig.add_runner()
+    work = runner.directory / "_work"
+    runner.start(prefix=["unshare", "-m", "sh", "-c", f'mount -rt tmpfs t {work}; exec "$0" "$@"'])
+    assert "Read-only" in rig.check().finding("disk.writable", "fail", str(work))["message"]
+
+
+def test_workspace_is_written_as_the_runners_user_and_left_as_it_was(rig, node):
+    work = rig.add_runner(uid=UID).directory / "_work"
+    before = sorted(work.iterdir()), work.stat().st_mtime_ns
+    assert rig.check().finding("disk.writable", subject=str(work))["status"] == "ok"
+    assert (sorted(work.iterdir()), work.stat().st_mtime_ns) == before
+    subprocess.run(["chown", "0", work], check=True)
+    assert "Permission denied" in rig.check().finding("disk.writable", "fail")["message"]
+
+
+def test_workspace_that_no_job_has_made_yet_is_fine_but_a_missing_listed_path_is_not(rig, work):
+    shutil.rmtree(work)
+    assert rig.check()["verdict"] == "healthy"
+    rig.configure(f"[disk {rig.folder}/data]")
+    assert rig.check().finding("disk.space", "unknown")["subject"] == f"{rig.folder}/data"
+
+
+def test_dockers_own_root_is_measured(rig, node):
+    engine = rig.add_engine()
+    engine.info = {"DockerRootDir": str(rig.folder / "images")}
+    rig.mount_tmpfs(rig.folder / "images", "size=1m")
+    rig.add_runner(DOCKER_HOST=engine.host, RUNNER_HEALTH_DISK_FAIL_BELOW="2MiB")
+    assert rig.check().finding("disk.space", "fail")["subject"] == str(rig.folder / "images")

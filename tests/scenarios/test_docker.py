@@ -1,0 +1,86 @@
+"""Finding a runner's engine, and its client's config. system/test_docker.py has a real engine."""
+
+import hashlib
+import json
+
+import pytest
+
+
+@pytest.fixture
+def engine(rig, node):
+    return rig.add_engine()
+
+
+def write_config(runner, content):
+    folder = runner.directory / ".docker"
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_bytes(content)
+    return folder
+
+
+@pytest.mark.parametrize("offered, used", [("1.41", "1.41"), ("1.53", "1.44")])
+def test_api_version_is_agreed(rig, engine, offered, used):
+    engine.api = offered
+    rig.add_runner(DOCKER_HOST=engine.host)
+    assert "Docker 26.1.5" in rig.check().finding("docker.engine", "ok")["message"]
+    assert set(engine.requests) == {"/_ping", f"/v{used}/version", f"/v{used}/info"}
+
+
+def test_each_runner_is_judged_on_its_own_engine(rig, engine):
+    remote = rig.add_engine("remote", tcp=True)
+    rig.add_runner("a", DOCKER_HOST=engine.host)
+    rig.add_runner("b", DOCKER_HOST=remote.host)
+    engine.status = 500
+    report = rig.check()
+    assert report.verdicts() == {"a": "unhealthy", "b": "healthy"}
+    assert "status 500" in report.finding("docker.engine", "fail")["message"]
+
+
+def test_context_is_followed_unless_docker_host_is_set(rig, engine):
+    runner = rig.add_runner().start()
+    folder = write_config(runner, b'{"currentContext": "rootless"}')
+    assert 'context "rootless"' in rig.check().finding("docker.engine", "fail")["message"]
+
+    meta = folder / "contexts/meta" / hashlib.sha256(b"rootless").hexdigest()
+    meta.mkdir(parents=True)
+    (meta / "meta.json").write_text(json.dumps({"Endpoints": {"docker": {"Host": engine.host}}}))
+    assert engine.host in rig.check().finding("docker.engine", "ok")["message"]
+
+    runner.stop()
+    runner.set_env(DOCKER_HOST=f"unix://{rig.folder}/none", DOCKER_CONTEXT="rootless")
+    assert "/none" in rig.check().finding("docker.engine", "fail")["message"]
+
+
+@pytest.mark.parametrize("request_name, words", [("_ping", "a ping within 200 ms"),
+                                                 ("version", "containerd may be dead")])
+def test_hung_engine_is_a_finding(rig, engine, request_name, words):
+    engine.hangs.add(request_name)
+    rig.configure("[docker]\ntimeout = 200ms")
+    rig.add_runner(DOCKER_HOST=engine.host)
+    assert words in rig.check().finding("docker.engine", "fail")["message"]
+
+
+@pytest.mark.parametrize("body", [b"<html>", b" " * (17 << 20)], ids=["not JSON", "huge"])
+def test_malformed_reply_is_a_finding(rig, engine, body):
+    engine.raw["version"] = body
+    rig.add_runner(DOCKER_HOST=engine.host)
+    assert "/version" in rig.check().finding("docker.engine", "fail")["message"]
+
+
+@pytest.mark.parametrize("content, problem", [
+    (b"", None), (b"{} and more", None), (b'{"auths": {"r": {"auth": "dTpw"}}}', None),
+    (b'{"auths": {"r": {"auth": "c2VjcmV0', "not valid JSON"), (b"[]", "not a JSON object"),
+    (b"\xef\xbb\xbf{}", "byte order mark"), (b'{"auths": {"r": {"auth": "c2VjcmV0"}}}', "login")])
+def test_client_config_is_judged_as_the_client_does(rig, engine, content, problem):
+    write_config(rig.add_runner(DOCKER_HOST=engine.host).start(), content)
+    report = rig.check()
+    finding = report.finding("docker.config")
+    assert finding["status"] == ("warn" if problem else "ok")
+    assert (problem or "is valid") in finding["message"] and "c2VjcmV0" not in str(report)
+
+
+@pytest.mark.root
+def test_client_config_left_by_root_is_unreadable(rig, engine):
+    runner = rig.add_runner(uid=4200, DOCKER_HOST=engine.host).start()
+    (write_config(runner, b"{}") / "config.json").chmod(0o600)
+    assert "Permission denied" in rig.check().finding("docker.config", "warn")["message"]

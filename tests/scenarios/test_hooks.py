@@ -1,0 +1,183 @@
+"""The two hooks, called as the runner calls them."""
+
+import errno
+import signal
+import subprocess
+
+import pytest
+
+from sim.node import GIB
+from sim.runner import read_variables
+from support.waiting import wait_until
+
+REFUSAL = "::error title=Runner node unhealthy::"
+WARNING = "::warning title=Runner node warning::"
+
+
+@pytest.fixture
+def runner(rig, node):
+    """With no rounds, so that only a hook can have measured."""
+    rig.configure("[daemon]\ninterval = 1h\n[job]\nhelp_url = https://ci.example.org/help")
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="2,3")
+    rig.start_daemon()
+    return runner.start()
+
+
+def test_job_is_told_about_its_gpus(rig, node, runner):
+    job = runner.begin_job(RUNNER_GPU_ARCH="mine")
+    result = job.started()
+    assert result.status == 0 and "::" not in result.output
+    assert "0000:46:00.0  MI300X   gfx942   284 MiB of 192 GiB" in result.output
+    assert "amdgpu 6.12.12" in result.output and "6.4.1" in result.output
+    assert node.gpus[0].address not in result.output
+
+    assert result.variables["RUNNER_GPU_COUNT"] == "2"
+    assert f"--label=runner-health.job={job.pid}-" in result.variables["GPU_FLAG"]
+    assert "RUNNER_GPU_ARCH" not in result.variables
+    for_container = read_variables(job.temp / "runner-health.env")
+    assert (for_container["ROCR_VISIBLE_DEVICES"], for_container["RUNNER_GPU_ARCH"]) == (
+        "2,3", "mine")
+
+
+FAULTS = {
+    "gpu.memory": lambda node: node.gpus[2].leak(100 * GIB),
+    "gpu.inventory": lambda node: node.gpus[3].set_on_bus(False),
+    "gpu.access": lambda node: node.gpus[3].render_node().unlink(),
+    "gpu.driver": lambda node: node.unload_driver(),
+}
+
+
+@pytest.mark.parametrize("check", FAULTS)
+def test_every_call_measures_afresh(rig, node, runner, check):
+    first = runner.begin_job()
+    assert first.started().status == 0
+    first.completed()
+    first.end()
+    FAULTS[check](node)
+    job = runner.begin_job()
+    result = job.started()
+    assert (result.status, result.variables) == (1, {})
+    annotation = result.output.splitlines()[-1]
+    assert annotation.startswith(REFUSAL) and f"Cause: {check}: " in annotation
+    assert "Re-run" in annotation and "https://ci.example.org/help" in annotation
+    assert job.completed().status == 0
+
+
+def test_neighbours_fault_refuses_nothing(node, runner):
+    node.gpus[0].leak(100 * GIB)
+    node.gpus[7].set_on_bus(False)
+    assert runner.begin_job().started().status == 0
+
+
+def test_job_waits_for_docker_that_is_missing_for_a_moment(rig, node):
+    engine = rig.add_engine()
+    rig.configure("[daemon]\ninterval = 1h\n[job]\nwait = 30min")
+    runner = rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    engine.stop()
+    finish = runner.begin_job().begin_started()
+    wait_until(lambda: finish.output.exists() and "docker.engine" in finish.output.read_text())
+    engine.start()
+    result = finish()
+    assert result.status == 0 and "runner a is healthy" in result.output
+
+
+def test_fault_that_cannot_pass_is_not_waited_for(rig, node):
+    rig.configure("[job]\nwait = 30min")
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="9").start()
+    rig.start_daemon()
+    assert runner.begin_job().started().status == 1
+
+
+def test_slow_probes_run_after_the_job_and_the_log_says_so(rig, node, runner):
+    job = runner.begin_job()
+    assert job.started().status == 0
+    node.gpus[2].set_device(open_error=errno.EIO)
+    result = job.completed()
+    assert result.status == 0
+    assert f"{WARNING}The node had a fault during this job" in result.output
+    assert "renderD144" in result.output
+    job.end()
+    assert runner.begin_job().started().status == 1
+
+
+def test_fault_that_came_and_went_in_mid_job_is_reported(rig, node):
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    job = runner.begin_job()
+    job.started()
+    node.set_kfd_device(open_error=errno.EINVAL)
+    rig.until_verdict("unhealthy")
+    node.set_kfd_device()
+    rig.until_verdict("healthy")
+    rig.restart_daemon()
+    assert "fault during this job" in job.completed().output
+
+
+def test_hooks_called_again_from_a_step_change_nothing(rig, node, runner):
+    job = runner.begin_job()
+    variables = job.started().variables
+    node.gpus[2].hold(job.spawn(), 150 * GIB)
+    assert "::" not in job.step('bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"').output
+    again = job.step('bash -e "$ACTIONS_RUNNER_HOOK_JOB_STARTED"')
+    assert (again.status, again.variables) == (0, variables)
+    assert rig.status().troubles() == []
+
+
+def test_unknown_verdict_warns_and_passes(rig, node, runner):
+    (node.kfd / "topology/nodes/2/properties").write_text("")
+    result = runner.begin_job().started()
+    assert result.status == 0 and f"{WARNING}The node's health is unknown" in result.output
+    assert result.variables["RUNNER_GPU_COUNT"] == "2"
+
+
+@pytest.mark.parametrize("config", ["[daemon]\nmode = observe", "[runner a]\nenrolled = no"])
+def test_runner_that_is_only_watched_passes_and_gets_nothing(rig, node, runner, config):
+    node.unload_driver()
+    rig.configure(config)
+    rig.reload()
+    rig.until_verdict("unhealthy")
+    result = runner.begin_job().started()
+    assert (result.status, result.variables) == (0, {})
+    assert "runner a is unhealthy" in result.output and "::" not in result.output
+    assert "would have been refused" in rig.log.read_text()
+
+
+TROUBLES = {
+    "daemon dead": lambda rig: rig.kill_daemon(),
+    "daemon hung": lambda rig: rig.daemon.send_signal(signal.SIGSTOP),
+    "binary gone": lambda rig: (rig.bin / "runner-health-hook").unlink(),
+    "binary fails": lambda rig: (rig.bin / "runner-health-hook").write_text("#!/bin/sh\nexit 1"),
+}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_our_own_trouble_fails_no_job(rig, node, runner, trouble):
+    node.unload_driver()
+    TROUBLES[trouble](rig)
+    job = runner.begin_job()
+    for result in job.started(), job.completed():
+        assert result.status == 0 and WARNING in result.output
+    assert (job.temp / "runner-health.env").read_text() == ""
+
+
+def test_hook_needs_nothing_from_the_jobs_path(runner):
+    job = runner.begin_job()
+    result = job.run('PATH=/nonexistent /bin/bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
+    assert result.output == "runner-health: runner a is healthy after the job\n"
+
+
+def test_hook_run_by_hand_gets_the_verdict(rig, node, runner):
+    node.unload_driver()
+    result = subprocess.run([rig.bin / "job-started.sh"], env=rig.environment, text=True,
+                            capture_output=True)
+    assert result.returncode == 1 and REFUSAL in result.stdout
+    assert not rig.status().runner("a")["busy"]
+
+
+def test_hooks_of_eight_runners_at_once(rig, node):
+    runners = [rig.add_runner(f"r{n}", ROCR_VISIBLE_DEVICES=str(n)).start() for n in range(8)]
+    rig.start_daemon()
+    node.gpus[5].set_on_bus(False)
+    calls = [job.begin_started() for job in [runner.begin_job() for runner in runners]]
+    assert [finish().status for finish in calls] == [0, 0, 0, 0, 0, 1, 0, 0]

@@ -1,0 +1,94 @@
+"""gpu.memory: whose VRAM is it?"""
+
+import shutil
+
+import pytest
+
+from sim.node import GIB, put
+
+
+@pytest.fixture
+def pair(rig, node):
+    return [rig.add_runner(name, ROCR_VISIBLE_DEVICES=devices).start()
+            for name, devices in (("a", "0,1"), ("b", "2,3"))]
+
+
+def test_live_job_is_never_a_fault(rig, node, pair):
+    job = pair[0].begin_job()
+    node.gpus[0].hold(job.spawn(), 190 * GIB)
+    node.gpus[1].hold(job.spawn(detached=True), 150 * GIB)
+    node.gpus[1].leak(20 * GIB)
+    assert rig.check().troubles() == []
+
+
+def test_server_from_a_dead_job_is_named(rig, node, pair):
+    job = pair[0].begin_job()
+    pid = job.spawn(detached=True)
+    job.end()
+    node.gpus[1].hold(pid, 168 * GIB)
+    report = rig.check()
+    finding = report.finding("gpu.memory", "fail", node.gpus[1].address)
+    assert finding["message"] == f"168 GiB held by pid {pid} (sleep), left by run 101"
+    assert report.verdicts() == {"a": "unhealthy", "b": "healthy"}
+
+
+def test_holder_from_before_the_job_is_not_the_jobs(rig, node, pair):
+    stranger = rig.spawn("sleep", "60")
+    rig.check()  # Start times are known only to a clock tick.
+    pair[0].begin_job()
+    node.gpus[0].hold(stranger.pid, 50 * GIB)
+    assert "belongs to no running job" in rig.check().finding("gpu.memory", "fail")["message"]
+
+
+def test_ownerless_vram(rig, node):
+    node.gpus[0].leak(28 * GIB)
+    finding = rig.check().finding("gpu.memory", "fail")
+    assert finding["message"] == "28 GiB of 192 GiB is in use, and no process holds it"
+
+
+def test_one_gpu_job_that_uses_a_neighbours_is_named_and_left(rig, node, pair):
+    node.gpus[2].hold(pair[0].begin_job().spawn(), 16 * GIB)
+    report = rig.check()
+    finding = report.finding("gpu.memory", "warn")
+    assert "live job on runner a" in finding["message"] and finding["runners"] == ["b"]
+    assert report["verdict"] == "healthy"
+
+
+def test_idle_gpu_and_a_monitor_with_kfd_open_are_not_busy(rig, node):
+    node.gpus[0].hold(rig.spawn("sleep", "60").pid, 0)
+    assert rig.check().troubles() == []
+
+
+def test_orphan_with_only_a_queue_is_a_warning(rig, node):
+    pid = rig.spawn("sleep", "60").pid
+    node.gpus[0].hold(pid, 0)
+    put(node.kfd / f"proc/{pid}/queues/0/gpuid", str(node.gpus[5].gpu_id()).encode())
+    assert rig.check().finding("gpu.memory", "warn")["subject"] == node.gpus[5].address
+
+
+def test_holder_counts_only_against_its_partition(rig):
+    node = rig.simulate("mi300x-cpx")
+    rig.add_runner("a", ROCR_VISIBLE_DEVICES="0,1,2,3")
+    rig.add_runner("b", ROCR_VISIBLE_DEVICES="4,5,6,7")
+    node.gpus[0].hold(rig.spawn("sleep", "60").pid, 20 * GIB, partition=6)
+    assert rig.check().verdicts() == {"a": "healthy", "b": "unhealthy"}
+
+
+def test_mi300a_is_judged_by_its_holders(rig):
+    node = rig.simulate("mi300a")
+    node.gpus[2].hold(rig.spawn("sleep", "60").pid, 90 * GIB)
+    assert rig.check().finding("gpu.memory", "fail")["subject"] == "0002:02:00.0"
+
+
+def test_process_name_stays_text_in_a_job_log(rig, node):
+    program = bytes(rig.folder) + b"/##[error]\x1b\n\xff%"
+    shutil.copy(shutil.which("sleep"), program)
+    holder = rig.spawn("sleep", "60", executable=program)
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    node.gpus[0].hold(holder.pid, 50 * GIB)
+
+    lines = runner.begin_job().started().output.splitlines()
+    assert [line for line in lines if "##[" in line or "\x1b" in line] == []
+    assert all(line.startswith("runner-health: ") for line in lines[:-1])
+    assert lines[-1].startswith("::error ") and "(## [error]???%25)" in lines[-1]

@@ -1,0 +1,142 @@
+"""Which GPUs are a runner's, and whether it may open them."""
+
+import os
+
+import pytest
+
+UID, RENDER = 4200, 4300
+
+
+@pytest.mark.parametrize("variables, indices, status", [
+    ({}, range(8), "ok"),
+    ({"ROCR_VISIBLE_DEVICES": "5,4"}, [5, 4], "ok"),
+    ({"ROCR_VISIBLE_DEVICES": "0x1, 02"}, [1, 2], "ok"),
+    ({"ROCR_VISIBLE_DEVICES": "gpu-E3AC"}, [2], "ok"),
+    ({"ROCR_VISIBLE_DEVICES": "GPU-e3a"}, [], "fail"),
+    ({"ROCR_VISIBLE_DEVICES": "0,9,1"}, [0], "warn"),
+    ({"ROCR_VISIBLE_DEVICES": "0,0,1"}, [0], "warn"),
+    ({"ROCR_VISIBLE_DEVICES": "-1"}, [], "fail"),
+    ({"ROCR_VISIBLE_DEVICES": '"0,1"'}, [], "fail"),
+    ({"ROCR_VISIBLE_DEVICES": ""}, range(8), "ok"),
+    ({"HIP_VISIBLE_DEVICES": "0,0,1"}, [0, 1], "warn"),
+    ({"HIP_VISIBLE_DEVICES": "0, 1"}, [0], "warn"),
+    ({"HIP_VISIBLE_DEVICES": "01"}, [], "fail"),
+    ({"HIP_VISIBLE_DEVICES": "GPU-e3a"}, [0], "ok"),
+    ({"CUDA_VISIBLE_DEVICES": "3"}, [3], "ok"),
+    ({"CUDA_VISIBLE_DEVICES": "3", "HIP_VISIBLE_DEVICES": "2"}, [2], "ok"),
+    ({"ROCR_VISIBLE_DEVICES": "4,5", "HIP_VISIBLE_DEVICES": "1"}, [5], "ok"),
+    ({"ROCR_VISIBLE_DEVICES": "4,5", "HIP_VISIBLE_DEVICES": "4,5"}, [], "fail"),
+    ({"ROCR_VISIBLE_DEVICES": "4", "RUNNER_HEALTH_GPU_MIN_PER_RUNNER": "2"}, [4], "fail"),
+    ({"ROCR_VISIBLE_DEVICES": "-1", "RUNNER_HEALTH_GPU_MIN_PER_RUNNER": "0"}, [], "ok")])
+def test_variables_are_read_as_rocm_reads_them(rig, node, variables, indices, status):
+    rig.add_runner(**variables)
+    report = rig.check("--only", "gpu.visibility")
+    assert report.runner("a")["gpus"] == [node.gpus[index].address for index in indices]
+    assert report.finding("gpu.visibility")["status"] == status
+
+
+def test_inherited_variable_counts_and_an_empty_one_hides_all(rig, node):
+    rig.add_runner("a").start(inherited={"ROCR_VISIBLE_DEVICES": "6"})
+    rig.add_runner("b").start(inherited={"HIP_VISIBLE_DEVICES": ""})
+    report = rig.check()
+    assert [runner["gpus"] for runner in report["runners"]] == [[node.gpus[6].address], []]
+
+
+@pytest.mark.parametrize("gpus", ["2-3", "46:00.0, 0000:65:00.0", "renderD144 renderD152"])
+def test_config_names_a_runners_gpus(rig, node, gpus):
+    rig.add_runner(section=f"gpus = {gpus}")
+    assert rig.check().runner("a")["render_minors"] == [144, 152]
+
+
+def test_runners_that_share_a_gpu_are_warned(rig, node):
+    rig.add_runner("a", ROCR_VISIBLE_DEVICES="0,1")
+    rig.add_runner("b", ROCR_VISIBLE_DEVICES="1,2")
+    finding = rig.check().finding("gpu.visibility", "warn", "a")
+    assert node.gpus[1].address in finding["message"] and "runner b" in finding["message"]
+
+
+def test_vanished_gpu_counts_against_its_runner_though_indices_shift(rig, node):
+    rig.add_runner("before", ROCR_VISIBLE_DEVICES="0,1")
+    rig.add_runner("owner", ROCR_VISIBLE_DEVICES="2,3")
+    rig.add_runner("by-uuid", ROCR_VISIBLE_DEVICES=node.gpus[5].uuid)
+    rig.add_runner("last", ROCR_VISIBLE_DEVICES="6,7")
+    rig.start_daemon()
+    node.gpus[2].unplug()
+    report = rig.until(lambda report: len(report.findings(status="fail")) == 2)
+    assert report.finding("gpu.inventory", "fail")["runners"] == ["owner"]
+    assert "selects 1 of its 2" in report.finding("gpu.visibility", "fail", "last")["message"]
+    assert report.verdicts() == {"before": "healthy", "owner": "unhealthy", "by-uuid": "healthy",
+                                 "last": "unhealthy"}
+
+
+def test_container_numbers_its_gpus_from_zero(rig, node):
+    rig.add_runner(ROCR_VISIBLE_DEVICES="6,4,2", HIP_VISIBLE_DEVICES="0,2")
+    rig.configure("[job]\ndocker_flags = --ipc=host")
+    assert rig.check().runner("a")["env"]["GPU_FLAG"].split() == [
+        "--device=/dev/kfd", "--device=/dev/dri/renderD176", "--device=/dev/dri/renderD144",
+        *([f"--group-add={os.getgid()}"] if os.getgid() else []),
+        "--env=ROCR_VISIBLE_DEVICES=1,0", "--env=HIP_VISIBLE_DEVICES=0,1",
+        "--label=runner-health.runner=a", "--ipc=host"]
+
+
+@pytest.mark.root
+def test_pod_has_its_render_nodes_and_indices_within_them(rig, node):
+    rig.replace_files(**{"/etc/podinfo/gha-render-devices":
+                         "--device /dev/dri/renderD160 --device /dev/dri/renderD168\n"})
+    rig.add_runner(ROCR_VISIBLE_DEVICES="1")
+    assert rig.check().runner("a")["render_minors"] == [168]
+
+
+@pytest.mark.root
+class TestAccess:
+    @pytest.fixture
+    def runner(self, rig, node):
+        node.restrict_devices(RENDER)
+        self.set_members(rig, "")
+        return rig.add_runner(uid=UID, ROCR_VISIBLE_DEVICES="0,1")
+
+    def set_members(self, rig, members):
+        rig.replace_files(**{"/etc/passwd": f"ci:x:{UID}:{UID}::/nonexistent:/bin/sh\n",
+                             "/etc/group": f"render:x:{RENDER}:{members}\n"})
+
+    def test_missing_group_is_named(self, rig, runner):
+        runner.start(prefix=rig.prefix)
+        finding = rig.check().finding("gpu.access", "fail")
+        assert f"not in group render (gid {RENDER})" in finding["message"]
+        assert "usermod -aG render ci" in finding["advice"]
+
+    def test_user_was_added_but_the_runner_was_not_restarted(self, rig, runner):
+        runner.start()
+        self.set_members(rig, "ci")
+        assert "was not restarted" in rig.check().finding("gpu.access", "fail")["message"]
+        runner.stop()
+        assert rig.check().finding("gpu.access")["status"] == "ok"
+
+    def test_live_groups_count_and_reach_the_container_by_number(self, rig, runner):
+        runner.start(groups=[RENDER])
+        report = rig.check()
+        assert report.finding("gpu.access")["status"] == "ok"
+        assert report.runner("a")["env"]["GPU_FLAG"].count(f"--group-add={RENDER}") == 1
+
+    def test_a_neighbours_denied_node_is_a_warning(self, rig, node, runner):
+        runner.start(groups=[RENDER])
+        node.gpus[7].render_node().chmod(0o600)
+        assert "renderD184" in rig.check().finding("gpu.access", "warn")["message"]
+
+    def test_missing_device_node(self, rig, node, runner):
+        runner.start(groups=[RENDER])
+        node.gpus[1].render_node().unlink()
+        assert "renderD136: No such file" in rig.check().finding("gpu.access", "fail")["message"]
+
+    def test_rootless_engine_needs_the_gid_mapped_and_translated(self, rig, runner):
+        engine = rig.add_engine()
+        engine.info = {"SecurityOptions": ["name=rootless"]}
+        runner.set_env(DOCKER_HOST=engine.host)
+        rig.replace_files(**{"/etc/subgid": "ci:100000:65536\n"})
+        runner.start(groups=[RENDER], prefix=rig.prefix)
+        assert f"ci:{RENDER}:1" in rig.check().finding("gpu.access", "warn")["advice"]
+
+        rig.replace_files(**{"/etc/subgid": f"other:5:9\nci:100000:65536\nci:{RENDER}:1\n"})
+        report = rig.check()
+        assert report.finding("gpu.access")["status"] == "ok"
+        assert "--group-add=65537" in report.runner("a")["env"]["GPU_FLAG"]
