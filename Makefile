@@ -25,7 +25,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 CORE_SOURCES := $(call sources,common config probes checks node)
 DAEMON_SOURCES := $(call sources,daemon)
 HOOK_SOURCES := $(wildcard cli/hook/*.c)
-CLI_SOURCES := $(wildcard cli/*.c) cli/hook/ask.c cli/hook/wait.c
+CLI_SOURCES := $(wildcard cli/*.c) $(filter-out cli/hook/main.c,$(HOOK_SOURCES))
 SOURCES := $(sort $(CORE_SOURCES) $(DAEMON_SOURCES) $(HOOK_SOURCES) $(CLI_SOURCES))
 CORE := $(BUILD)/obj/core.a
 

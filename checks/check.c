@@ -51,16 +51,24 @@ struct finding *report_mishap(const struct subject *subject, const struct mishap
 }
 
 const char *exempt_without_gpus(const struct subject *subject) {
+    if (subject->runner && runner_needs_no_gpu(subject->runner))
+        return "this runner needs no GPU";
     return subject->world->live_known && subject->world->live.count == 0 ? "KFD lists no GPU"
                                                                          : NULL;
+}
+
+const char *exempt_without_hardware(const struct subject *subject) {
+    return subject->world->n_gpus == 0 ? "there is no GPU to look at" : NULL;
 }
 
 void advise_on_group(const struct subject *subject, struct finding *finding, gid_t gid,
                      const char *group) {
     const struct account_facts *account = facts_account(subject);
 
-    if (!account)
+    if (!account || !account->in_database) {
+        finding_advise(finding, "Start the runner with gid %u among its groups.", gid);
         return;
+    }
     if (!credentials_have_group(&account->configured, gid)) {
         finding_advise(finding, "Run `usermod -aG %s %s`, then restart the runner.", group,
                        account->user);

@@ -41,8 +41,10 @@ struct finding *report_missing(const struct subject *subject, const struct sampl
 struct finding *report_mishap(const struct subject *subject, const struct mishap *mishap,
                               struct findings *findings);
 
-/* Exempts the GPU checks where gpu.driver has already said that there is no GPU to look at. */
+/* These exempt the GPU checks where gpu.driver has already said that there is no GPU to look at. */
 const char *exempt_without_gpus(const struct subject *subject);
+
+const char *exempt_without_hardware(const struct subject *subject);
 
 /* Advises how to give the runner's user a group that it lacks. */
 void advise_on_group(const struct subject *subject, struct finding *finding, gid_t gid,

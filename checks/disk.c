@@ -15,10 +15,11 @@ static const struct disk_facts *measured(const struct subject *subject, struct f
         status = STATUS_SKIP;
     else if (place->optional && disk->error == -EACCES)
         status = STATUS_WARN;
-    else if (disk->error == -EIO || disk->error == -ESTALE || disk->error == -ENOTCONN)
+    else if (disk->error == -EIO || disk->error == -ESTALE || disk->error == -ENOTCONN ||
+             disk->error == -ENOLINK || (place->made_later && disk->error == -ENOTDIR))
         status = STATUS_FAIL;
     REPORT(findings, subject, status, "%s cannot be reached: %s", place->role,
-           strerror(-disk->error))
+           disk->error == -ENOLINK ? "it is a link that leads nowhere" : strerror(-disk->error))
         ->may_pass = true;
     return NULL;
 }
@@ -94,6 +95,10 @@ static void judge_writable(const struct subject *subject, struct findings *findi
 
     if (!disk)
         return;
+    if (!place->limits.writable) {
+        REPORT(findings, subject, STATUS_SKIP, "jobs do not write there");
+        return;
+    }
     if (disk->write_error == 0) {
         REPORT(findings, subject, STATUS_OK,
                place->written ? "%s is writable" : "%s is mounted read-write", place->role);

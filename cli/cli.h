@@ -11,14 +11,15 @@ struct arguments {
     const char *config_path, *socket_path, *sysroot, *state_dir;
     char **runners;
     size_t n_runners;
-    const char *only, *reason, *duration, *name, *unit, *user_unit;
+    const char *only, *reason, *duration, *name, *unit, *user_unit, *require;
     uint64_t timeout_usec;
     bool check, sample, watch, accept, all, ephemeral;
 };
 
 /* Each returns an exit status. */
 typedef int command_function(const struct arguments *arguments);
-command_function command_check, command_status, command_env, command_config, command_explain;
+command_function command_check, command_status, command_env, command_config, command_explain,
+    command_capture;
 command_function command_hold, command_release, command_restart, command_wait, command_clear,
     command_ignore;
 command_function command_enroll, command_unenroll;

@@ -10,6 +10,10 @@
 static const char *const reach_names[] = {
     [REACH_NODE] = "node", [REACH_RUNNER] = "runner", [REACH_ENV] = "env"};
 
+static bool needs_name(const struct setting *setting) {
+    return streq(setting->section, "runner") || streq(setting->section, "site");
+}
+
 static void add_row(json_t *rows, const struct setting *setting, const char *section,
                     const char *value, const char *origin) {
     _cleanup_free_ char *flat = setting_flat_name(setting);
@@ -34,8 +38,7 @@ static void add_section(json_t *rows, const struct section *section, const char 
 
         if (assignment)
             add_row(rows, setting, own_header, assignment->value, assignment->origin);
-        else if (!header ? !streq(setting->section, "runner")
-                         : streq(kind, "runner") && streq(setting->section, kind))
+        else if (needs_name(setting) ? streq(setting->section, kind) : !header)
             add_row(rows, setting, own_header, setting->default_value, "default");
         else if (header && streq(kind, "disk") && streq(setting->key, "fail_below") &&
                  section->n_assignments == 0)
@@ -88,11 +91,13 @@ static void print_rows(const json_t *rows) {
 static json_t *sample_rows(void) {
     json_t *rows = must(json_array());
 
-    FOR_EACH(setting, setting_table, setting_count)
+    FOR_EACH(setting, setting_table, setting_count) {
+        _cleanup_free_ char *header =
+            xasprintf("%s%s", setting->section, needs_name(setting) ? " NAME" : "");
+
         if (!setting->reserved)
-            add_row(rows, setting,
-                    streq(setting->section, "runner") ? "runner NAME" : setting->section,
-                    setting->default_value, "default");
+            add_row(rows, setting, header, setting->default_value, "default");
+    }
     return rows;
 }
 
@@ -107,7 +112,7 @@ static void print_sample(const json_t *rows) {
 
         if (!streq(section, json_get_string(row, "section"))) {
             section = json_get_string(row, "section");
-            printf("\n%s[%s]\n", after_prefix(section, "runner") ? "#" : "", section);
+            printf("\n%s[%s]\n", ends_with(section, " NAME") ? "#" : "", section);
             if (streq(section, "checks"))
                 puts("# Each is on, warn (never worse than a warning) or off.");
         }
@@ -169,6 +174,8 @@ int command_config(const struct arguments *given) {
         add_section(rows, section, "disk");
     FOR_EACH(section, config->runners, config->n_runners)
         add_section(rows, section, "runner");
+    FOR_EACH(section, config->sites, config->n_sites)
+        add_section(rows, section, "site");
     add_overrides(rows, survey.node);
     return show(given, rows, print_rows);
 }

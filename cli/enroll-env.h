@@ -3,9 +3,6 @@
 
 #include "common/text.h"
 
-#define HOOK_STARTED_SCRIPT "job-started.sh"
-#define HOOK_COMPLETED_SCRIPT "job-completed.sh"
-
 struct env_hooks {
     const char *folder;       /* of our scripts */
     const char *socket_path;  /* NULL for the default */

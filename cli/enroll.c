@@ -80,18 +80,38 @@ static int find_hooks(struct enrolment *enrolment) {
                                 " beside this program or in ../libexec/runner-health");
 }
 
+/* Stopping the wrong unit would end another runner's job. */
+static int check_unit(const struct enrolment *enrolment) {
+    const struct config *config = enrolment->survey.node->config;
+    const struct runner *runner = enrolment->runner;
+    const struct unit_id *unit = &enrolment->unit;
+    char cgroup[PATH_SIZE];
+    struct unit_id own;
+
+    FOR_EACH(section, config->runners, *unit->name && !unit->of_user ? config->n_runners : 0) {
+        const struct assignment *named = section_find(section, setting_find("runner", "unit"));
+
+        if (named && section != watched_of(runner)->section && streq(named->value, unit->name))
+            return complain(EXIT_USAGE,
+                            "%s is the unit of runner %s; each runner needs one of its own",
+                            unit->name, section->label);
+    }
+    if (*unit->name && runner->listener.pid > 0 &&
+        process_read_cgroup((pid_t)runner->listener.pid, cgroup, sizeof(cgroup)) >= 0 &&
+        unit_from_cgroup(cgroup, &own) && !unit_id_equal(&own, unit))
+        return complain(EXIT_USAGE, "the runner is running in %s, not in %s", own.name, unit->name);
+    return 0;
+}
+
 static int take_options(struct enrolment *enrolment) {
     const struct arguments *arguments = enrolment->arguments;
     const struct config *config = enrolment->survey.node->config;
     const struct section *own = watched_of(enrolment->runner)->section;
     const char *unit = arguments->unit ? arguments->unit : arguments->user_unit;
-    _cleanup_free_ char *error = NULL,
-                        *listener =
-                            xasprintf("%s/bin/" LISTENER_NAME, enrolment->runner->directory),
-                        *registration = xasprintf("%s/.runner", enrolment->runner->directory);
+    _cleanup_free_ char *error = NULL;
     struct settings scratch;
 
-    if (access(listener, F_OK) < 0 && access(registration, F_OK) < 0)
+    if (!looks_like_runner(enrolment->runner->directory))
         return complain(EXIT_USAGE,
                         "%s is not a runner's folder: it has neither bin/" LISTENER_NAME
                         " nor .runner",
@@ -119,6 +139,8 @@ static int take_options(struct enrolment *enrolment) {
             (struct unit_id){.of_user = !arguments->unit, .uid = enrolment->account->folder_owner};
         COPY_STRING(enrolment->unit.name, unit);
     }
+    if (check_unit(enrolment) != 0)
+        return EXIT_USAGE;
     if (streq(arguments->socket_path, DEFAULT_SOCKET_PATH))
         return 0;
 
@@ -280,7 +302,8 @@ static bool tell_daemon(const struct enrolment *enrolment, const char *route) {
 
 static int summarise(const struct enrolment *enrolment, bool enrolled, bool has_daemon) {
     const struct runner *runner = enrolment->runner;
-    bool restart_due = runner->listener.pid > 0 && (enrolment->env_changed || runner->env_changed);
+    bool restart_due =
+        runner && runner->listener.pid > 0 && (enrolment->env_changed || runner->env_changed);
     bool changed = json_array_size(enrolment->changes) > 0;
     _cleanup_json_ json_t *result =
         json_pack("{ss sb sb sO sb so}", "runner", enrolment->name, "enrolled", enrolled, "changed",
@@ -303,7 +326,10 @@ static int summarise(const struct enrolment *enrolment, bool enrolled, bool has_
                enrolment->name);
     if (enrolled && !has_daemon)
         puts("The daemon is not running. Start it with `systemctl enable --now runner-health`.");
-    if (restart_due && enrolled)
+    if (restart_due && enrolled && !*enrolment->unit.name)
+        puts("A restart is due before the hooks run. Stop the runner between jobs, and start it in "
+             "that loop.");
+    else if (restart_due && enrolled)
         printf("A restart is due before the hooks run. `runner-health restart %s` does it between "
                "jobs.\n",
                enrolment->name);
@@ -323,10 +349,38 @@ int command_enroll(const struct arguments *arguments) {
     return status ?: summarise(&enrolment, true, tell_daemon(&enrolment, "/v1/reload"));
 }
 
+/* A folder that has been deleted leaves only its section, if any, to go by. */
+static int find_deleted_runner(struct enrolment *enrolment) {
+    struct arguments arguments = *enrolment->arguments;
+    _cleanup_free_ char *error = NULL;
+    struct settings wanted;
+
+    arguments.only = check_name(CHECK_runner_env);
+    if (setting_assign(setting_find("runner", "directory"), arguments.operand, &wanted, &error) < 0)
+        return complain(EXIT_USAGE, "%s does not exist; give the absolute path that it had",
+                        arguments.operand);
+
+    int status = survey_run(&arguments, &enrolment->survey);
+    if (status != 0)
+        return status;
+    COPY_STRING(enrolment->name, path_basename(wanted.runner.directory));
+    FOR_EACH(runner, enrolment->survey.node->world.runners, enrolment->survey.node->world.n_runners)
+        if (streq((*runner)->directory, wanted.runner.directory)) {
+            enrolment->runner = *runner;
+            enrolment->unit = (*runner)->unit.of_user ? (struct unit_id){0} : (*runner)->unit;
+            COPY_STRING(enrolment->name, (*runner)->name);
+        }
+    return 0;
+}
+
 int command_unenroll(const struct arguments *arguments) {
     _cleanup_(enrolment_done) struct enrolment enrolment = {arguments, .changes = json_array()};
-    int status = find_runner(&enrolment) ?: edit_gate(&enrolment, &enrolment.unit, false) ?: edit_env(&enrolment, false) ?: remove_section(&enrolment);
+    bool is_deleted = access(arguments->operand, F_OK) < 0 && errno == ENOENT;
+    int status = is_deleted ? find_deleted_runner(&enrolment) : find_runner(&enrolment) ?: edit_env(&enrolment, false);
 
+    if (status == 0 && !enrolment.runner)
+        return summarise(&enrolment, false, true);
+    status = status ?: edit_gate(&enrolment, &enrolment.unit, false) ?: remove_section(&enrolment);
     if (status != 0)
         return status;
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "cli/display.h"
+#include "cli/require.h"
 #include "cli/survey.h"
 #include "common/file.h"
 
@@ -37,6 +38,11 @@ static int show(const struct arguments *arguments, const json_t *report) {
 int command_check(const struct arguments *arguments) {
     _cleanup_json_ json_t *report = NULL;
 
+    FOR_EACH(folder, arguments->runners, arguments->n_runners)
+        if (access(*folder, X_OK) == 0 && !looks_like_runner(*folder))
+            complain(0,
+                     "%s has neither bin/" LISTENER_NAME " nor .runner; is it a runner's folder?",
+                     *folder);
     return measure(arguments, &report) ?: show(arguments, report);
 }
 
@@ -104,7 +110,10 @@ int command_env(const struct arguments *arguments) {
         try_daemon(arguments, "/v1/status", NULL, &report) != 200) {
         json_decref(TAKE_PTR(report));
 
-        int status = measure(arguments, &report);
+        struct arguments for_variables = *arguments;
+        for_variables.only = check_name(CHECK_docker_engine);
+
+        int status = measure(&for_variables, &report);
         if (status != 0)
             return status;
     }
@@ -118,6 +127,8 @@ int command_env(const struct arguments *arguments) {
                                         ? "this node has several runners; name one"
                                         : "no runner was found; give its folder with --runner");
 
+    if (arguments->require)
+        return require(arguments->require, json_object_get(runner, "env"), arguments->json);
     if (arguments->json)
         print_json(json_object_get(runner, "env"));
     else

@@ -2,17 +2,25 @@
 
 #include "common/file.h"
 #include "common/task.h"
-#include "node/inventory.h"
+#include "node/memory.h"
+#include "node/sites.h"
 #include "node/state.h"
 
 /* For a failure that will not settle, such as VRAM that keeps falling. */
 #define CONFIRM_LIMIT_USEC (15 * USEC_PER_SEC)
 
-static int parse_only(const char *list, uint64_t *ret) {
+static int parse_only(const char *list, const struct config *config, struct survey *survey,
+                      uint64_t *ret) {
     _cleanup_free_ char *copy = xstrdup(list);
 
     for (char *rest = copy, *name; (name = strsep(&rest, ","));) {
         name = trim(name);
+        if (streq(name, SITE_CHECK_PREFIX "*"))
+            name[strlen("site")] = '\0';
+        if (after_prefix(name, SITE_CHECK_PREFIX) && !site_exists(config, name))
+            return complain(EXIT_USAGE, "--only: %s is not configured", name);
+        if (after_prefix(name, SITE_CHECK_PREFIX))
+            *ARRAY_APPEND(survey->sites, survey->n_sites) = xstrdup(name);
 
         _cleanup_free_ char *family =
             xasprintf("%.*s.", (int)(strlen(name) - (ends_with(name, ".*") ? 2 : 0)), name);
@@ -45,25 +53,34 @@ static int find_folder(const char *what, const char *path, char **ret) {
     return 0;
 }
 
+bool looks_like_runner(const char *folder) {
+    _cleanup_free_ char *listener = xasprintf("%s/bin/" LISTENER_NAME, folder),
+                        *registration = xasprintf("%s/.runner", folder);
+
+    return access(listener, F_OK) == 0 || access(registration, F_OK) == 0;
+}
+
 static void on_pass(void *userdata) {
     struct survey *survey = userdata;
     struct node *node = survey->node;
 
-    if (!node_measure(node, NULL, DEPTH_FULL, 0))
+    if (!node_measure(node, NULL, DEPTH_FULL, 0) || sites_are_busy(node))
         return;
     survey->measured_usec = survey->measured_usec ?: node->now.usec;
-    survey->done =
-        !node->standing.in_doubt || node->now.usec >= survey->measured_usec + CONFIRM_LIMIT_USEC;
+    survey->done = !(node->standing.in_doubt || node->standing.held_back) ||
+                   node->now.usec >= survey->measured_usec + CONFIRM_LIMIT_USEC;
     node_wake_at(node, survey->measured_usec + CONFIRM_LIMIT_USEC);
 }
 
 /* What the daemon remembers of this machine says nothing about a sysroot. */
-static void load_inventory(const struct arguments *arguments, struct world *world) {
+static void load_memory(const struct arguments *arguments, struct node *node) {
     _cleanup_json_ json_t *state = NULL;
+    char boot_id[BOOT_ID_SIZE];
 
+    boot_id_read(boot_id);
     if ((arguments->state_dir || !arguments->sysroot) &&
         state_read(arguments->state_dir ?: DEFAULT_STATE_DIR, &state) >= 0)
-        inventory_load(world, json_object_get(state, "inventory"));
+        node_load_memory(node, state, streq(json_get_string(state, "boot_id"), boot_id));
 }
 
 int survey_run(const struct arguments *arguments, struct survey *survey) {
@@ -74,7 +91,7 @@ int survey_run(const struct arguments *arguments, struct survey *survey) {
     int status = load_config(arguments->config_path, &config);
 
     if (status == 0 && arguments->only)
-        status = parse_only(arguments->only, &options.only_checks);
+        status = parse_only(arguments->only, config, survey, &options.only_checks);
     if (status == 0 && arguments->sysroot)
         status = find_folder("--sysroot", arguments->sysroot, &sysroot);
     FOR_EACH(runner, arguments->runners, arguments->n_runners)
@@ -85,12 +102,16 @@ int survey_run(const struct arguments *arguments, struct survey *survey) {
         return status;
     options.directories = survey->directories;
     options.n_directories = survey->n_directories;
+    options.only_sites = survey->sites;
+    options.n_only_sites = survey->n_sites;
+    options.recording_path = survey->recording_path;
 
     int r = task_event_new(&survey->event);
     if (r >= 0)
         r = node_new(survey->event, TAKE_PTR(config), &options, &survey->node);
-    if (r >= 0)
-        load_inventory(arguments, &survey->node->world);
+    /* A capture must replay without it. */
+    if (r >= 0 && !survey->recording_path)
+        load_memory(arguments, survey->node);
     while (r >= 0 && !survey->done)
         r = sd_event_run(survey->event, USEC_NEVER);
     return r < 0 ? complain(EXIT_UNKNOWN, "cannot measure: %s", error_text(r)) : 0;
@@ -101,5 +122,8 @@ void survey_done(struct survey *survey) {
     sd_event_unref(survey->event);
     FOR_EACH(directory, survey->directories, survey->n_directories)
         free(*directory);
+    FOR_EACH(site, survey->sites, survey->n_sites)
+        free(*site);
     free(survey->directories);
+    free(survey->sites);
 }

@@ -7,12 +7,15 @@
 struct survey {
     sd_event *event;
     struct node *node;
-    char **directories;
-    size_t n_directories;
+    const char *recording_path; /* the caller may set this */
+    char **directories, **sites;
+    size_t n_directories, n_sites;
     uint64_t measured_usec;
     bool done;
 };
 
 /* On failure it complains, and returns an exit status. */
 int survey_run(const struct arguments *arguments, struct survey *survey);
+/* Whether the folder has a runner's program or its registration. */
+bool looks_like_runner(const char *folder);
 void survey_done(struct survey *survey);

@@ -22,9 +22,10 @@ enum verdict {
 
 #define PCI_ADDRESS_SIZE 20
 #define RUNNER_NAME_SIZE 64
+#define CHECK_NAME_SIZE 72
 
 struct finding {
-    const char *check;
+    char check[CHECK_NAME_SIZE];
     enum status status;
     char *subject;
     char *message;
@@ -38,6 +39,8 @@ struct finding {
     /* How a failure behaves. A check sets these. */
     bool may_pass;             /* it can end by itself, so a job should wait for it */
     bool provisional;          /* the end of a job should cure it, so it is not confirmed yet */
+    bool costly;               /* it is not measured again for a hook */
+    bool holds_back;           /* though no failure, it keeps a withdrawn runner out */
     uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */
     uint64_t latch_after_usec; /* how long it must last to latch; USEC_NEVER if it cannot */
     uint64_t stuck_since_usec; /* when its probe was sent SIGKILL, if that has not ended it */

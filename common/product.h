@@ -9,6 +9,8 @@
 #define DEFAULT_RUNTIME_DIR "/run/runner-health"
 #define DEFAULT_SOCKET_PATH DEFAULT_RUNTIME_DIR "/api.sock"
 #define DEFAULT_STATE_DIR "/var/lib/runner-health"
+#define HOOK_STARTED_SCRIPT "job-started.sh"
+#define HOOK_COMPLETED_SCRIPT "job-completed.sh"
 #define SOCKET_VARIABLE "RUNNER_HEALTH_SOCKET"
 
 enum exit_status {

@@ -6,17 +6,17 @@
 #define CHECK_LIST(CHECK, RESERVED)                           \
     CHECK(gpu_driver, "gpu.driver", REACH_NODE)               \
     CHECK(gpu_inventory, "gpu.inventory", REACH_NODE)         \
-    RESERVED(gpu_partition, "gpu.partition", REACH_NODE)      \
+    CHECK(gpu_partition, "gpu.partition", REACH_NODE)         \
     CHECK(gpu_open, "gpu.open", REACH_NODE)                   \
     CHECK(gpu_access, "gpu.access", REACH_ENV)                \
     CHECK(gpu_visibility, "gpu.visibility", REACH_ENV)        \
     CHECK(gpu_memory, "gpu.memory", REACH_NODE)               \
-    RESERVED(gpu_ras, "gpu.ras", REACH_NODE)                  \
-    RESERVED(gpu_kernel, "gpu.kernel", REACH_NODE)            \
-    RESERVED(gpu_link, "gpu.link", REACH_NODE)                \
-    RESERVED(gpu_sensors, "gpu.sensors", REACH_NODE)          \
-    RESERVED(gpu_tuning, "gpu.tuning", REACH_NODE)            \
-    RESERVED(rocm_install, "rocm.install", REACH_NODE)        \
+    CHECK(gpu_ras, "gpu.ras", REACH_NODE)                     \
+    CHECK(gpu_kernel, "gpu.kernel", REACH_NODE)               \
+    CHECK(gpu_link, "gpu.link", REACH_NODE)                   \
+    CHECK(gpu_sensors, "gpu.sensors", REACH_NODE)             \
+    CHECK(gpu_tuning, "gpu.tuning", REACH_NODE)               \
+    CHECK(rocm_install, "rocm.install", REACH_NODE)           \
     CHECK(disk_space, "disk.space", REACH_ENV)                \
     CHECK(disk_inodes, "disk.inodes", REACH_ENV)              \
     CHECK(disk_writable, "disk.writable", REACH_ENV)          \
@@ -26,8 +26,9 @@
     CHECK(docker_config, "docker.config", REACH_ENV)          \
     CHECK(runner_service, "runner.service", REACH_ENV)        \
     CHECK(runner_env, "runner.env", REACH_ENV)                \
-    RESERVED(host_clock, "host.clock", REACH_NODE)            \
-    RESERVED(host_limits, "host.limits", REACH_NODE)
+    CHECK(host_clock, "host.clock", REACH_NODE)               \
+    CHECK(host_limits, "host.limits", REACH_NODE)             \
+    CHECK(site, "site", REACH_NODE)
 
 #define CHECK_ENUMERATOR(symbol, name, reach) CHECK_##symbol,
 enum check_id {

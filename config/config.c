@@ -44,6 +44,19 @@ static char *open_labelled(struct loader *loader, struct section **sections, siz
     return NULL;
 }
 
+static char *open_site(struct loader *loader, const char *label, const char *origin) {
+    _cleanup_free_ char *name = xstrdup(label);
+
+    for (char *letter = name; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    if (!runner_name_is_valid(name))
+        return xasprintf("a site check needs a name of up to %d letters, digits, dots, dashes and "
+                         "underscores, as in [site dns]",
+                         NAME_SIZE - 1);
+    return open_labelled(loader, &loader->config->sites, &loader->config->n_sites, SITES_MAX, name,
+                         origin);
+}
+
 static char *on_section(void *userdata, const char *kind, const char *label, const char *origin) {
     struct loader *loader = userdata;
     struct config *config = loader->config;
@@ -64,6 +77,8 @@ static char *on_section(void *userdata, const char *kind, const char *label, con
         return open_labelled(loader, &config->runners, &config->n_runners, CONFIGURED_RUNNERS_MAX,
                              label, origin);
     }
+    if (streq(loader->kind, "site"))
+        return open_site(loader, label, origin);
     if (!*label)
         return NULL;
     if (!streq(loader->kind, "disk"))
@@ -79,11 +94,14 @@ static char *on_section(void *userdata, const char *kind, const char *label, con
                          scratch.runner.directory, origin);
 }
 
-static bool is_site_check(const struct loader *loader, const char *key) {
-    const char *prefix =
-        streq(loader->kind, "checks") ? SITE_CHECK_PREFIX : SETTING_PREFIX "CHECKS_SITE_";
+/* The name in "site.NAME" under [checks], or in its flat spelling. */
+static const char *site_in_key(const struct loader *loader, const char *key) {
+    const char *prefix = streq(loader->kind, "checks") &&
+                                 strncasecmp(key, SETTING_PREFIX, strlen(SETTING_PREFIX)) != 0
+                             ? SITE_CHECK_PREFIX
+                             : SETTING_PREFIX "CHECKS_SITE_";
 
-    return strncasecmp(key, prefix, strlen(prefix)) == 0 && key[strlen(prefix)];
+    return strncasecmp(key, prefix, strlen(prefix)) == 0 ? key + strlen(prefix) : NULL;
 }
 
 static void add_notice(struct config *config, const char *origin, const char *section,
@@ -92,16 +110,27 @@ static void add_notice(struct config *config, const char *origin, const char *se
         xasprintf("%s: [%s] %s has no effect in this version", origin, section, key);
 }
 
-static char *on_site_check(struct loader *loader, const char *key, const char *value,
-                           const char *origin) {
-    struct setting site = *setting_find("checks", check_name(0));
+static char *assign(struct loader *loader, const struct setting *setting, const char *value,
+                    const char *origin) {
     struct settings scratch;
     char *error = NULL;
 
-    site.key = key;
-    if (setting_assign(&site, value, &scratch, &error) >= 0)
-        add_notice(loader->config, origin, "checks", key);
-    return error;
+    if (setting_assign(setting, value, &scratch, &error) < 0)
+        return error;
+    if (setting->reserved)
+        add_notice(loader->config, origin, setting->section, setting->key);
+    *ARRAY_APPEND(loader->section->assignments, loader->section->n_assignments) =
+        (struct assignment){setting, xstrdup(value), xstrdup(origin)};
+    return NULL;
+}
+
+/* A site check's mode is kept in its own section. */
+static char *on_site_mode(struct config *config, const char *name, const char *value,
+                          const char *origin) {
+    struct loader loader = {config, "site"};
+
+    return open_site(&loader, name, origin)
+               ?: assign(&loader, setting_find("checks", "site"), value, origin);
 }
 
 static char *check_placement(const struct loader *loader, const struct setting *setting) {
@@ -110,11 +139,13 @@ static char *check_placement(const struct loader *loader, const struct setting *
     if (in_runner && setting->reach == REACH_NODE)
         return xasprintf("[%s] %s is for the whole node; move it out of [runner %s]",
                          setting->section, setting->key, loader->section->label);
-    if (!in_runner && streq(setting->section, "runner"))
-        return xasprintf("%s belongs under [runner NAME]", setting->key);
-    if (!in_runner && loader->section->label && !streq(setting->section, "disk"))
-        return xasprintf("[%s] %s is not about one disk; move it out of [disk %s]",
-                         setting->section, setting->key, loader->section->label);
+    if ((streq(setting->section, "runner") || streq(setting->section, "site")) &&
+        !streq(setting->section, loader->kind))
+        return xasprintf("%s belongs under [%s NAME]", setting->key, setting->section);
+    if (!in_runner && loader->section->label && !streq(setting->section, loader->kind) &&
+        setting != setting_find("checks", loader->kind))
+        return xasprintf("[%s] %s does not belong under [%s %s]", setting->section, setting->key,
+                         loader->kind, loader->section->label);
     return NULL;
 }
 
@@ -122,8 +153,8 @@ static char *on_value(void *userdata, const char *key, const char *value, const 
     struct loader *loader = userdata;
     const struct setting *setting = setting_find(loader->kind, key) ?: setting_find_flat(key);
 
-    if (!setting && is_site_check(loader, key))
-        return on_site_check(loader, key, value, origin);
+    if (!setting && site_in_key(loader, key))
+        return on_site_mode(loader->config, site_in_key(loader, key), value, origin);
     if (!setting && strcasecmp(key, SOCKET_VARIABLE) == 0)
         return xstrdup(
             SOCKET_VARIABLE
@@ -135,15 +166,7 @@ static char *on_value(void *userdata, const char *key, const char *value, const 
         return xasprintf("unknown key \"%.80s\" in [%s]; %s", key, loader->kind, suggestion);
     }
 
-    struct settings scratch;
-    char *error = check_placement(loader, setting);
-    if (error || setting_assign(setting, value, &scratch, &error) < 0)
-        return error;
-    if (setting->reserved)
-        add_notice(loader->config, origin, setting->section, setting->key);
-    *ARRAY_APPEND(loader->section->assignments, loader->section->n_assignments) =
-        (struct assignment){setting, xstrdup(value), xstrdup(origin)};
-    return NULL;
+    return check_placement(loader, setting) ?: assign(loader, setting, value, origin);
 }
 
 static int load_file(struct config *config, const char *path, char **ret_error) {
@@ -195,6 +218,22 @@ static char *check_runners(const struct config *config) {
     return NULL;
 }
 
+static char *check_sites(struct config *config) {
+    FOR_EACH(site, config->sites, config->n_sites) {
+        const struct assignment *command = section_find(site, setting_find("site", "command"));
+        bool has_only_mode = site->n_assignments > 0;
+
+        FOR_EACH(assignment, site->assignments, site->n_assignments)
+            has_only_mode &= streq(assignment->setting->section, "checks");
+        if (has_only_mode)
+            *ARRAY_APPEND(config->notices, config->n_notices) = xasprintf(
+                "%s: there is no [site %s], so this has no effect", site->origin, site->label);
+        else if (!command || !*command->value)
+            return xasprintf("%s: [site %s] needs a command", site->origin, site->label);
+    }
+    return NULL;
+}
+
 char *config_drop_in_folder(const char *path) {
     _cleanup_free_ char *folder = path_dirname(path ? path : DEFAULT_CONFIG_PATH);
 
@@ -215,7 +254,7 @@ int config_load(const char *path, struct config **ret, char **ret_error) {
 
     settings_init(&config->settings);
     section_apply(&config->node, &config->settings);
-    *ret_error = check_runners(config);
+    *ret_error = check_runners(config) ?: check_sites(config);
     if (*ret_error)
         return -EINVAL;
     *ret = TAKE_PTR(config);
@@ -256,10 +295,13 @@ void config_free(struct config *config) {
         section_done(section);
     FOR_EACH(section, config->disks, config->n_disks)
         section_done(section);
+    FOR_EACH(section, config->sites, config->n_sites)
+        section_done(section);
     FOR_EACH(notice, config->notices, config->n_notices)
         free(*notice);
     free(config->runners);
     free(config->disks);
+    free(config->sites);
     free(config->notices);
     free(config);
 }

@@ -5,6 +5,7 @@
 
 #define CONFIGURED_RUNNERS_MAX 128
 #define LISTED_DISKS_MAX 32
+#define SITES_MAX 32
 
 /* One line of a config file, already known to be valid. */
 struct assignment {
@@ -14,7 +15,7 @@ struct assignment {
 };
 
 struct section {
-    char *label;  /* the runner's name or the disk's path */
+    char *label;  /* a name, or a disk's path */
     char *origin; /* of its first header */
     struct assignment *assignments;
     size_t n_assignments;
@@ -23,8 +24,8 @@ struct section {
 struct config {
     struct settings settings;
     struct section node;
-    struct section *runners, *disks;
-    size_t n_runners, n_disks;
+    struct section *runners, *disks, *sites;
+    size_t n_runners, n_disks, n_sites;
     char **notices; /* lines that are valid but have no effect */
     size_t n_notices;
 };

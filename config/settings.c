@@ -49,12 +49,58 @@ const struct setting setting_table[] = {
      "The architecture that the GPUs should have, such as gfx942, or a list of them."},
     {"gpu", "partition", VALUE_CHOICE, FIELD(gpu.partition), "any", REACH_ENV,
      "The compute partition mode that the GPUs should be in.",
-     .choices = "any|SPX|DPX|TPX|QPX|CPX", .reserved = true},
+     .choices = "any|SPX|DPX|TPX|QPX|CPX"},
+    {"gpu", "memory_partition", VALUE_CHOICE, FIELD(gpu.memory_partition), "any", REACH_ENV,
+     "The memory partition mode that the GPUs should be in.",
+     .choices = "any|NPS1|NPS2|NPS3|NPS4|NPS6|NPS8"},
+    {"gpu", "performance_level", VALUE_TEXT, FIELD(gpu.performance_level), "auto", REACH_NODE,
+     "The performance level that the GPUs should have between jobs. The driver starts with auto."},
+    {"gpu", "power_cap_watts", VALUE_NUMBER, FIELD(gpu.power_cap_watts), "0", REACH_NODE,
+     "The power cap that they should have between jobs. 0 expects each GPU's default.",
+     .max = 10000},
     {"gpu", "min_per_runner", VALUE_NUMBER, FIELD(gpu.min_per_runner), "1", REACH_ENV,
      "How many logical GPUs a runner needs. 0 allows a runner that has none.",
      .max = 256},
     {"gpu", "vram_held_above", VALUE_BYTE_LIMIT, FIELD(gpu.vram_held_above), "2GiB", REACH_NODE,
      "VRAM in use outside a live job, above which a GPU is not free. An idle MI300X uses 284 MiB, and a desktop up to 1.2 GiB."},
+
+    {"ras", "corrected_per_hour", VALUE_NUMBER, FIELD(ras.corrected_per_hour), "100", REACH_NODE,
+     "Warn above this many corrected errors an hour. A few are normal; a failing cell gives a stream.",
+     .max = UINT32_MAX},
+    {"ras", "retired_pages", VALUE_NUMBER, FIELD(ras.retired_pages), "115", REACH_NODE,
+     "Warn above this many retired pages: 90% of 128, the lowest limit that the driver sets itself.",
+     .max = UINT32_MAX},
+
+    {"kernel", "resets", VALUE_NUMBER, FIELD(kernel.resets), "3", REACH_NODE,
+     "This many hangs or resets within the window latch. One job's bug and its re-run can cause two.",
+     .min = 1, .max = 32},
+    {"kernel", "window", VALUE_DURATION, FIELD(kernel.window_usec), "1h", REACH_NODE,
+     "How long a hang, reset or warning in the log counts. A sick GPU repeats within minutes.",
+     .min = USEC_PER_SEC, .max = 30 * USEC_PER_DAY},
+
+    {"link", "errors_per_hour", VALUE_NUMBER, FIELD(link.errors_per_hour), "20000", REACH_NODE,
+     "Warn above this many corrected PCIe errors or replays an hour. The specification allows one bad bit in 10^12, some 3,700 an hour on a Gen5 x16 link.",
+     .max = UINT32_MAX},
+
+    {"sensors", "throttled_percent", VALUE_NUMBER, FIELD(sensors.throttled_percent), "10", REACH_NODE,
+     "Warn above this share of the time throttled by heat. Less is lost in a job's usual spread.",
+     .max = 100},
+
+    {"rocm", "path", VALUE_PATH, FIELD(rocm.path), "/opt/rocm", REACH_NODE,
+     "Where the host's ROCm is, if it has one.",
+     .min = 1},
+    {"rocm", "version", VALUE_VERSIONS, FIELD(rocm.version), "", REACH_ENV,
+     "The release that the host should have: 6.4 takes any 6.4.x; 6.2-6.4 and \">=6.2, <7\" are ranges."},
+    {"rocm", "driver", VALUE_VERSIONS, FIELD(rocm.driver), "", REACH_NODE,
+     "Likewise for the driver: the DKMS module's version, or else the kernel's."},
+
+    {"host", "max_skew", VALUE_DURATION, FIELD(host.max_skew_usec), "5min", REACH_NODE,
+     "Fail when the clock is known to be this far behind. Token checks commonly allow five minutes.",
+     .max = 365 * USEC_PER_DAY},
+    {"host", "memory_warn_below", VALUE_BYTE_LIMIT, FIELD(host.memory_warn_below), "8GiB, 5%", REACH_NODE,
+     "Warn below this much available memory. Linking a large extension takes several GiB."},
+    {"host", "memory_fail_below", VALUE_BYTE_LIMIT, FIELD(host.memory_fail_below), "512MiB, 2%", REACH_NODE,
+     "Fail below this much while no job runs. It would not start the runner's worker and a compiler."},
 
     {"disk", "clean_below", VALUE_BYTE_LIMIT, FIELD(disk.clean_below), "100GiB, 15%", REACH_ENV,
      "Warn below this much free space. One ROCm image can take tens of GiB."},
@@ -64,6 +110,9 @@ const struct setting setting_table[] = {
      "Warn below this many free inodes."},
     {"disk", "inodes_fail_below", VALUE_COUNT_LIMIT, FIELD(disk.inodes_fail_below), "50000, 2%", REACH_ENV,
      "Fail below this many free inodes. A large checkout needs tens of thousands."},
+
+    {"disk", "writable", VALUE_BOOL, FIELD(disk.writable), "yes", REACH_RUNNER,
+     "Whether jobs write there. Say no under [disk PATH] for a mount that is meant to be read-only."},
 
     {"docker", "required", VALUE_CHOICE, FIELD(docker.required), "auto", REACH_ENV,
      "Whether jobs need Docker. With auto, they do if the runner names an engine, or the default socket exists or has been seen.",
@@ -93,6 +142,27 @@ const struct setting setting_table[] = {
     {"webhook", "url", VALUE_URL, FIELD(webhook.url), "", REACH_NODE,
      "Where to send verdicts.",
      .secret = true, .reserved = true},
+
+    {"site", "command", VALUE_TEXT, FIELD(site.command), "", REACH_NODE,
+     "The command, for /bin/sh. Required. Quote it if it holds a # or a ; after a space."},
+    {"site", "user", VALUE_TEXT, FIELD(site.user), "", REACH_NODE,
+     "Whom to run it as. By default, nobody."},
+    {"site", "when", VALUE_CHOICE, FIELD(site.when), "always", REACH_NODE,
+     "Run it once for the node, or for each GPU and only while that is idle.",
+     .choices = "always|idle"},
+    {"site", "interval", VALUE_DURATION, FIELD(site.interval_usec), "5min", REACH_NODE,
+     "The time between runs. It runs sooner to confirm or end a failure.",
+     .min = 50 * USEC_PER_MSEC, .max = 30 * USEC_PER_DAY},
+    {"site", "after_job", VALUE_BOOL, FIELD(site.after_job), "no", REACH_NODE,
+     "Also run it whenever the node, or the GPU, has become idle."},
+    {"site", "before_return", VALUE_BOOL, FIELD(site.before_return), "no", REACH_NODE,
+     "A withdrawn runner returns only once it has passed afresh."},
+    {"site", "timeout", VALUE_DURATION, FIELD(site.timeout_usec), "1min", REACH_NODE,
+     "How long it may take. It is then sent SIGTERM, and SIGKILL 3 s later.",
+     .min = 50 * USEC_PER_MSEC, .max = USEC_PER_DAY},
+    {"site", "on_timeout", VALUE_CHOICE, FIELD(site.on_timeout), "fail", REACH_NODE,
+     "What a late command means. A hung GPU shows as a test that never ends.",
+     .choices = "fail|warn|unknown"},
 
     {"runner", "directory", VALUE_PATH, FIELD(runner.directory), "", REACH_RUNNER,
      "The runner's folder. Required."},
@@ -202,7 +272,7 @@ int check_find(const char *name) {
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         if (same_name(check_name(id), name))
             return (int)id;
-    return -ENOENT;
+    return after_prefix(name, SITE_CHECK_PREFIX) ? CHECK_site : -ENOENT;
 }
 
 char *check_suggest(const char *name) {

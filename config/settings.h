@@ -32,6 +32,10 @@ enum docker_use {
     DOCKER_YES,
     DOCKER_NO
 };
+enum site_when {
+    SITE_ALWAYS,
+    SITE_IDLE
+};
 enum check_mode {
     CHECK_ON,
     CHECK_WARN,
@@ -41,6 +45,7 @@ enum check_mode {
 struct disk_limits {
     struct limit clean_below, fail_below;
     struct limit inodes_warn_below, inodes_fail_below;
+    bool writable;
 };
 
 /* Holds no pointers, so that overriding is copying and assigning. */
@@ -59,10 +64,38 @@ struct settings {
     struct {
         uint64_t count;
         char arch[NAME_SIZE];
-        int partition;
+        int partition, memory_partition; /* 0 for any */
+        char performance_level[32];
+        uint64_t power_cap_watts;
         uint64_t min_per_runner;
         struct limit vram_held_above;
     } gpu;
+    struct {
+        uint64_t corrected_per_hour, retired_pages;
+    } ras;
+    struct {
+        uint64_t resets, window_usec;
+    } kernel;
+    struct {
+        uint64_t errors_per_hour;
+    } link;
+    struct {
+        uint64_t throttled_percent;
+    } sensors;
+    struct {
+        char path[128];
+        char version[NAME_SIZE], driver[NAME_SIZE];
+    } rocm;
+    struct {
+        uint64_t max_skew_usec;
+        struct limit memory_warn_below, memory_fail_below;
+    } host;
+    struct {
+        char command[2048], user[NAME_SIZE];
+        int when, on_timeout;
+        uint64_t interval_usec, timeout_usec;
+        bool after_job, before_return;
+    } site;
     struct disk_limits disk;
     struct {
         int required;
@@ -106,6 +139,7 @@ enum value_type {
     VALUE_PATH,
     VALUE_UNIT,
     VALUE_GPUS,
+    VALUE_VERSIONS,
 };
 
 /* Where a setting may be overridden. Each reach includes those before it. */
@@ -150,6 +184,6 @@ int settings_override(struct settings *settings, const char *name, const char *v
 char *setting_choice(const struct setting *setting, int index);
 
 const char *check_name(enum check_id id);
-/* Returns an enum check_id, or -ENOENT. */
+/* Returns an enum check_id, or -ENOENT. Every "site.NAME" is CHECK_site. */
 int check_find(const char *name);
 char *check_suggest(const char *name);

@@ -4,6 +4,7 @@
 
 #include "common/unicode.h"
 #include "common/units.h"
+#include "common/version.h"
 #include "config/gpu-list.h"
 #include "config/settings.h"
 
@@ -144,6 +145,10 @@ static const char *check_string(enum value_type type, char *value) {
         return normalise_path(value) ? NULL : "an absolute path";
     case VALUE_UNIT:
         return is_unit_name(value) ? NULL : "the full name of a service, such as runner@a.service";
+    case VALUE_VERSIONS:
+        return version_in_range("0", value) >= 0
+                   ? NULL
+                   : "a version or a range, such as 6.4, 6.2-6.4 or \">=6.2, <7\"";
     case VALUE_GPUS:
         return gpu_list_parse(value, &gpus) >= 0
                    ? NULL
@@ -158,6 +163,8 @@ static char *assign_string(const struct setting *setting, const char *value, cha
 
     if (strlen(value) >= setting->size)
         return xasprintf("at most %zu bytes", setting->size - 1);
+    if (strlen(value) < setting->min)
+        return xstrdup("given");
     for (char *tab; (tab = strchr(copy, '\t'));)
         *tab = ' ';
 

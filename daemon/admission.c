@@ -4,6 +4,9 @@
 #define OVERTIME_USEC (15 * USEC_PER_SEC)
 
 bool finding_blocks(const struct finding *finding, size_t runner) {
+    /* A job is not kept waiting for the second run of a site command. */
+    if (finding->costly && finding_is_suspect(finding))
+        return false;
     return bitset_has(&finding->runners, runner) &&
            (finding->measured == STATUS_FAIL ||
             (finding->latched && finding->status == STATUS_FAIL));
@@ -19,8 +22,8 @@ enum admission admission_decide(const struct findings *findings,
         if (!finding_blocks(finding, query->runner))
             continue;
 
-        bool is_certain =
-            finding->status == STATUS_FAIL && finding->sampled_usec >= query->since_usec;
+        bool is_certain = finding->status == STATUS_FAIL &&
+                          (finding->costly || finding->sampled_usec >= query->since_usec);
         bool has_had_its_time = !finding->may_pass || waited_usec >= query->wait_usec;
         if (finding->latched || (is_certain && has_had_its_time) ||
             waited_usec >= query->wait_usec + OVERTIME_USEC) {

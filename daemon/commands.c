@@ -5,6 +5,8 @@
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"
 #include "node/inventory.h"
+#include "node/memory.h"
+#include "node/sites.h"
 
 #define SAVE_LIMIT_USEC (2 * USEC_PER_SEC)
 #define MEASURE_LIMIT_USEC (20 * USEC_PER_SEC)
@@ -53,16 +55,22 @@ static char *read_reason(const struct request *request) {
 }
 
 /* Sets *ret to the check's proper name, or to NULL if the request names none. */
-static bool find_check(struct request *request, const char **ret) {
+static bool find_check(const struct daemon *daemon, struct request *request, const char **ret) {
     const json_t *given = json_object_get(request->body, "check");
     const char *name = json_get_string(request->body, "check");
     int id = check_find(name);
 
-    *ret = id >= 0 ? check_name((enum check_id)id) : NULL;
+    *ret = id < 0                                    ? NULL
+           : id != CHECK_site                        ? check_name((enum check_id)id)
+           : site_exists(daemon->node->config, name) ? name
+                                                     : NULL;
     if (*ret || !given || json_is_null(given))
         return true;
 
-    _cleanup_free_ char *suggestion = check_suggest(name);
+    _cleanup_free_ char *suggestion =
+        id == CHECK_site
+            ? xasprintf("\"%.80s\" is no configured site check; name one as site.NAME", name)
+            : check_suggest(name);
     request_refuse(request, HTTP_NOT_FOUND, "%s", suggestion);
     return false;
 }
@@ -131,7 +139,7 @@ void handle_clear(struct daemon *daemon, struct request *request) {
     bool accept = json_get_bool(request->body, "accept");
     const char *check;
 
-    if (continue_answer(daemon, request, true) || !find_check(request, &check))
+    if (continue_answer(daemon, request, true) || !find_check(daemon, request, &check))
         return;
     if (accept && !node_measure(node, NULL, DEPTH_QUICK, request->arrived_usec))
         return;
@@ -147,7 +155,7 @@ void handle_clear(struct daemon *daemon, struct request *request) {
         node_reshape(node);
     }
 
-    size_t count = policy_clear(&node->policy, check);
+    size_t count = node_clear(node, check);
     log_info("cleared %zu latch%s of %s%s", count, count == 1 ? "" : "es",
              check ? check : "any check", accept ? ", and accepted today's GPUs" : "");
     begin_answer(daemon, request, json_pack("{sI}", "cleared", (json_int_t)count));
@@ -158,7 +166,7 @@ void handle_ignore(struct daemon *daemon, struct request *request) {
     const char *check;
     uint64_t usec;
 
-    if (continue_answer(daemon, request, false) || !find_check(request, &check))
+    if (continue_answer(daemon, request, false) || !find_check(daemon, request, &check))
         return;
     if (!check || parse_duration(json_get_string(request->body, "for"), &usec) < 0 ||
         usec > IGNORE_MAX_USEC) {

@@ -14,7 +14,7 @@
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"
 #include "daemon/watches.h"
-#include "node/inventory.h"
+#include "node/memory.h"
 
 /* A probe that hangs must not hold up the boot, nor a stuck disk the shutdown. */
 #define READY_LIMIT_USEC USEC_PER_SEC
@@ -24,24 +24,18 @@
 void daemon_save(struct daemon *daemon) {
     struct node *node = daemon->node;
 
-    if (!daemon->inventory || daemon->inventory_reshape != node->n_reshapes) {
-        json_decref(daemon->inventory);
-        daemon->inventory = inventory_save(&node->world);
-        daemon->inventory_reshape = node->n_reshapes;
-    }
-
-    json_t *state =
-        json_pack("{ss sO so so so so}", "boot_id", daemon->boot_id, "inventory", daemon->inventory,
-                  "policy", policy_save(&node->policy), "runners", services_save(daemon), "jobs",
-                  jobs_save(daemon), "stuck_probes", sampler_save_stuck(node->sampler));
-    node_wake_at(node, store_update(&daemon->store, must(state)));
+    json_t *state = json_pack("{ss so so so so}", "boot_id", daemon->boot_id, "policy",
+                              policy_save(&node->policy), "runners", services_save(daemon), "jobs",
+                              jobs_save(daemon), "stuck_probes", sampler_save_stuck(node->sampler));
+    node_save_memory(node, must(state));
+    node_wake_at(node, store_update(&daemon->store, state));
 }
 
 static void load_state(struct daemon *daemon, const json_t *state) {
     struct node *node = daemon->node;
     bool same_boot = streq(json_get_string(state, "boot_id"), daemon->boot_id);
 
-    inventory_load(&node->world, json_object_get(state, "inventory"));
+    node_load_memory(node, state, same_boot);
     policy_load(&node->policy, json_object_get(state, "policy"));
     services_load(daemon, json_object_get(state, "runners"), same_boot);
     if (!same_boot) {
@@ -156,7 +150,6 @@ static void daemon_done(struct daemon *daemon) {
     store_done(&daemon->store);
     node_free(daemon->node);
     sd_event_unref(daemon->event);
-    json_decref(daemon->inventory);
     json_decref(daemon->logged_findings);
     json_decref(daemon->logged_verdicts);
     free(daemon->status_line);

@@ -28,8 +28,6 @@ struct daemon {
     size_t n_services;
     uint64_t services_reshape; /* the one that their runners date from */
 
-    json_t *inventory; /* as saved, and as of this reshape */
-    uint64_t inventory_reshape;
     json_t *logged_findings, *logged_verdicts;
     char *status_line;
 };

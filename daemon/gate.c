@@ -12,13 +12,19 @@ static bool runs_in_unit(const struct request *request, struct unit_id *ret) {
            unit_from_cgroup(cgroup, ret);
 }
 
+/* run.sh refuses root without RUNNER_ALLOW_RUNASROOT, which tells such a loop from an operator. */
+static bool is_root_loop(const struct request *request) {
+    return request->peer.uid == 0 && json_get_bool(request->body, "runs_as_root");
+}
+
 /* The next listener of a run.sh loop will have the groups and variables of this process. */
 static void note_waiter(struct daemon *daemon, const struct request *request,
                         struct runner *runner) {
     struct process waiter;
 
     if (*runner->unit.name || runner->listener.pid > 0 || runner->stand_in.pid > 0 ||
-        !runner->has_credentials || request->peer.uid != runner->credentials.uid ||
+        !runner->has_credentials ||
+        (request->peer.uid != runner->credentials.uid && !is_root_loop(request)) ||
         process_read(request->peer.pid, &waiter) < 0)
         return;
     watched_of(runner)->waiter = waiter.id;
@@ -50,7 +56,9 @@ static char *describe_obstacle(const struct node *node, const struct runner *run
 
     if (hold)
         return xasprintf("it is held%s%s", *hold->reason ? ": " : "", hold->reason);
-    return cause ? finding_describe(cause) : xstrdup("it is being measured");
+    return cause ? finding_describe(cause)
+                 : xstrdup(node_standing(node, runner)->held_back ? "a site command must pass first"
+                                                                  : "it is being measured");
 }
 
 static bool may_start(struct daemon *daemon, const struct runner *runner) {

@@ -31,4 +31,5 @@ void service_expect_listener(struct daemon *daemon, const struct runner *runner)
 void services_forget_docker(struct daemon *daemon);
 
 /* Adds what only the daemon knows to the runner's entry in the report. */
-void service_report(struct daemon *daemon, const struct runner *runner, json_t *entry);
+void service_report(struct daemon *daemon, const struct runner *runner, json_t *entry,
+                    json_t *problems);

@@ -80,7 +80,7 @@ static void handle_status(struct daemon *daemon, struct request *request) {
     size_t i;
 
     json_array_foreach(json_object_get(report, "runners"), i, entry)
-        service_report(daemon, daemon->node->world.runners[i], entry);
+        service_report(daemon, daemon->node->world.runners[i], entry, problems);
     store_add_problems(&daemon->store, problems);
     if (daemon->config_problem)
         json_array_append_new(problems,

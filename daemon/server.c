@@ -1,6 +1,7 @@
 #include "daemon/server.h"
 
 #include <microhttpd.h>
+#include <poll.h>
 
 #include "common/file.h"
 #include "common/timer.h"
@@ -203,8 +204,14 @@ static int on_http_ready(sd_event_source *source, int fd, uint32_t events, void 
     return run_http(userdata);
 }
 
-/* Runners often share a user, so a user at its limit loses its oldest idle connection rather than
- * its newest, which may be a hook's. Root is limited only by its own count. */
+/* The library does not see a caller hang up while its request waits. */
+static bool is_waiting_hook(const struct client *client) {
+    return client->state == CLIENT_WAITING && after_prefix(client->request.path, "/v1/jobs/") &&
+           poll(&(struct pollfd){.fd = client->fd}, 1, 0) == 0;
+}
+
+/* Runners often share a user, so a user at its limit loses its oldest connection that is no hook's,
+ * and not its newest. Root is limited only by its own count. */
 static bool make_room(struct server *server, uid_t uid) {
     struct client *idle_of_user = NULL, *idle_of_anyone = NULL;
     size_t n_of_user = 0, n_of_anyone = 0;
@@ -216,7 +223,7 @@ static bool make_room(struct server *server, uid_t uid) {
             continue;
         n_of_anyone++;
         n_of_user += client->peer.uid == uid;
-        if (client->state == CLIENT_WAITING)
+        if (is_waiting_hook(client))
             continue;
         idle_of_anyone = idle_of_anyone ? idle_of_anyone : client;
         idle_of_user = idle_of_user || client->peer.uid != uid ? idle_of_user : client;
@@ -228,6 +235,8 @@ static bool make_room(struct server *server, uid_t uid) {
     if (!victim)
         return false;
     victim->evicted = true;
+    if (victim->state == CLIENT_WAITING)
+        request_refuse(&victim->request, HTTP_UNAVAILABLE, "too many connections");
     shutdown(victim->fd, SHUT_RDWR);
     return true;
 }

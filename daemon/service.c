@@ -5,6 +5,8 @@
 
 /* A listener is polling about a second after its start, and may take a job at once. */
 #define EXPECT_USEC (15 * USEC_PER_SEC)
+/* Its wrapper may register it first. That is watched for only if it must not run. */
+#define REGISTRATION_USEC (10 * USEC_PER_MINUTE)
 #define LOOK_USEC (200 * USEC_PER_MSEC)
 
 struct service *service_get(struct daemon *daemon, const char *name) {
@@ -23,7 +25,7 @@ struct service *service_get(struct daemon *daemon, const char *name) {
     return service;
 }
 
-static const char *restart_obstacle(const struct runner *runner) {
+static const char *restart_obstacle(const struct service *service, const struct runner *runner) {
     if (!runner->settings.runner.enrolled)
         return "it is not enrolled";
     if (!runner_is_enforced(runner))
@@ -32,12 +34,14 @@ static const char *restart_obstacle(const struct runner *runner) {
         return "[local] enabled is no";
     if (runner->listener.pid == 0 && !runner->stopped_by_us)
         return "it is not running, and we start only what we stopped";
+    if (!*runner->unit.name && !service->in_loop)
+        return "it has no unit and no `runner-health wait` loop, so nothing would start it again";
     return NULL;
 }
 
 const char *service_restart(struct daemon *daemon, const struct runner *runner) {
     struct service *service = service_get(daemon, runner->name);
-    const char *obstacle = restart_obstacle(runner);
+    const char *obstacle = restart_obstacle(service, runner);
 
     if (obstacle)
         return obstacle;
@@ -54,7 +58,7 @@ static void restart_if_changed(struct service *service, const struct runner *run
     /* A user's manager keeps its own groups, so a restart below it would not help. */
     bool helps = runner->env_changed ||
                  (runner->groups_changed && *runner->unit.name && !runner->unit.of_user);
-    bool comes_back = (*runner->unit.name || service->in_loop) && files && files->env_error == 0;
+    bool comes_back = files && files->env_error == 0;
     if (!runner->settings.local.restart_on_change || !helps || !comes_back ||
         process_id_equal(service->restart_of, runner->listener))
         return;
@@ -89,7 +93,8 @@ static void update_desired(struct service *service, struct runner *runner) {
         standing->held && runner_is_enforced(runner) &&
         (service->held_out ||
          (service->daemon->ready && runner->listener.pid == 0 && runner->phase == JOB_NONE));
-    if (placement == PLACE_AS_IS && !standing->in_doubt)
+    if (placement == PLACE_AS_IS && !standing->in_doubt && standing->verdict == VERDICT_UNKNOWN &&
+        node->now.usec < standing->since_usec + runner->settings.daemon.unknown_limit_usec)
         node_wake_at(node, standing->since_usec + runner->settings.daemon.unknown_limit_usec);
 }
 
@@ -120,7 +125,9 @@ static void look_for_listener(struct service *service, const struct runner *runn
 
     if (runner->listener.pid > 0)
         service->expect_until_usec = 0;
-    if (node->now.usec >= service->expect_until_usec)
+    if (!service->expect_until_usec ||
+        node->now.usec >=
+            service->expect_until_usec + (service->desired.out ? REGISTRATION_USEC : 0))
         return;
     if (node->now.usec >= service->next_look_usec) {
         sample_refresh(node->world.samples[PROBE_listeners], node->now.usec);
@@ -137,12 +144,35 @@ static bool has_loose_ends(const struct service *service) {
     return false;
 }
 
+/* A runner whose section gets a new name keeps its hold, and stays ours to start. */
+static void follow_rename(struct daemon *daemon, const struct runner *runner) {
+    struct node *node = daemon->node;
+    struct service *former = NULL;
+
+    FOR_EACH(service, daemon->services, daemon->n_services) {
+        if (streq((*service)->name, runner->name))
+            return;
+        if (streq((*service)->directory, runner->directory) &&
+            !node_find_runner(node, (*service)->name))
+            former = *service;
+    }
+    if (!former || !runner->settings.runner.enrolled)
+        return;
+    FOR_EACH(hold, node->policy.holds, node->policy.n_holds)
+        if (streq(hold->runner, former->name))
+            COPY_STRING(hold->runner, runner->name);
+    COPY_STRING(former->name, runner->name);
+    node_reshape(node);
+}
+
 void services_update(struct daemon *daemon) {
     struct node *node = daemon->node;
 
     daemon->services_reshape = node->n_reshapes;
-    FOR_EACH(runner, node->world.runners, node->world.n_runners)
-        service_get(daemon, (*runner)->name);
+    FOR_EACH(runner, node->world.runners, node->world.n_runners) {
+        follow_rename(daemon, *runner);
+        COPY_STRING(service_get(daemon, (*runner)->name)->directory, (*runner)->directory);
+    }
     for (size_t i = daemon->n_services; i-- > 0;) {
         struct service *service = daemon->services[i];
         struct runner *runner = node_find_runner(node, service->name);
@@ -171,6 +201,7 @@ void service_note_turned_away(struct daemon *daemon, const struct runner *runner
 
     if (runner->listener.pid > 0)
         return;
+    dealing->service->expect_until_usec = 0;
     if (!dealing->receipt.withdrawn)
         log_info("runner %s was kept from starting; we will start %s when it may run", runner->name,
                  unit->name);
@@ -211,10 +242,16 @@ static const char *state_name(const struct service *service, const struct runner
     return service->desired.in ? "starting" : "withdrawn";
 }
 
-void service_report(struct daemon *daemon, const struct runner *runner, json_t *entry) {
+void service_report(struct daemon *daemon, const struct runner *runner, json_t *entry,
+                    json_t *problems) {
     const struct service *service = service_get(daemon, runner->name);
     const char *state = state_name(service, runner);
 
+    FOR_EACH(dealing, service->dealings, ORCHESTRATOR_COUNT)
+        if (dealing->error < 0 && dealing->error != -EBUSY &&
+            streq(state, dealing->last_action == ACTION_RESTORE ? "starting" : "stopping"))
+            json_array_append_new(problems, json_textf("%s runner %s fails: %s", state,
+                                                       runner->name, strerror(-dealing->error)));
     json_object_update_new(entry,
                            json_pack("{ss sb sb so}", "state", state, "enforced",
                                      runner_is_enforced(runner) && runner->settings.local.enabled,

@@ -29,6 +29,7 @@ struct dealing {
 struct service {
     struct daemon *daemon;
     char name[RUNNER_NAME_SIZE];
+    char directory[PATH_SIZE];
     struct desired desired;
     struct dealing dealings[ORCHESTRATOR_COUNT];
 

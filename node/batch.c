@@ -5,6 +5,7 @@
 #include "common/task.h"
 #include "common/timer.h"
 #include "node/slot.h"
+#include "probes/recording.h"
 #include "probes/sysfs.h"
 
 /* Far above a healthy batch, and short enough that eight stuck GPUs cost under half a second. */
@@ -33,7 +34,11 @@ struct batch {
 };
 
 static int prepare_child(void *userdata) {
-    return sysfs_set_root(((struct batch *)userdata)->sampler->sysroot);
+    const struct sampler *sampler = ((struct batch *)userdata)->sampler;
+
+    return sysfs_set_root(sampler->sysroot)
+               ?: sampler->recording_path ? recording_open(sampler->recording_path)
+                                          : 0;
 }
 
 static int run_child(void *shared, void *userdata) {

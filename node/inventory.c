@@ -16,6 +16,13 @@ static struct gpu *find_or_add(struct world *world, const char *address, uint32_
     return gpu;
 }
 
+static bool has_live_twin(const struct world *world, uint32_t device_id) {
+    FOR_EACH(node, world->live.nodes, world->live.count)
+        if (node->device_id == device_id)
+            return true;
+    return false;
+}
+
 static void add_from_bus(struct world *world, const struct pci_facts *pci) {
     FOR_EACH(found, pci->gpus, pci->count) {
         struct gpu *gpu = find_or_add(world, found->address, found->device_id);
@@ -24,7 +31,8 @@ static void add_from_bus(struct world *world, const struct pci_facts *pci) {
         /* An old or integrated display chip beside the compute GPUs is not expected in KFD. */
         if (gpu && !gpu->node)
             gpu->spare = foreign || (found->is_display && !gpu->remembered &&
-                                     world->live.count > 0 && !gpu_model_find(found->device_id));
+                                     world->live.count > 0 && !gpu_model_find(found->device_id) &&
+                                     !has_live_twin(world, found->device_id));
     }
 }
 
@@ -109,7 +117,7 @@ static void learn(struct world *world) {
     bool any_diminished = false;
 
     FOR_EACH(node, world->remembered.nodes, world->remembered.count) {
-        if (node->partition > 0)
+        if (count_partitions(merged, node->address) > 0)
             continue;
 
         bool diminished = is_diminished(world, node);

@@ -4,11 +4,8 @@
 
 const char *node_driver_version(struct node *node) {
     struct subject subject = subject_of_node(&node->world);
-    const struct pci_facts *pci = facts_pci(&subject);
 
-    if (!pci || !pci->module_loaded)
-        return NULL;
-    return *pci->module_version ? pci->module_version : pci->kernel;
+    return driver_version(facts_pci(&subject));
 }
 
 const char *node_rocm_version(struct node *node) {
@@ -138,9 +135,12 @@ json_t *job_variables(struct node *node, struct runner *runner) {
     const struct selection *selected = &runner->scope.selected;
     json_t *variables = must(json_object());
 
-    json_object_set_new(variables, "GPU_FLAG", gpu_flag(&subject));
-    json_object_set_new(variables, "RUNNER_GPU_COUNT", json_textf("%zu", selected->count));
-    if (selected->count > 0)
+    /* Part of a topology would shift the numbering, and hand out a neighbour's GPUs. */
+    if (node->world.live_known) {
+        json_object_set_new(variables, "GPU_FLAG", gpu_flag(&subject));
+        json_object_set_new(variables, "RUNNER_GPU_COUNT", json_textf("%zu", selected->count));
+    }
+    if (node->world.live_known && selected->count > 0)
         describe_gpus(&node->world, selected, variables);
     set_text(variables, "RUNNER_GPU_DRIVER", node_driver_version(node));
     set_text(variables, "RUNNER_ROCM_VERSION", node_rocm_version(node));
@@ -155,6 +155,9 @@ json_t *job_container_variables(struct node *node, struct runner *runner) {
     json_t *variables = job_variables(node, runner);
 
     json_object_del(variables, "GPU_FLAG");
+    if (!node->world.live_known)
+        return variables;
+
     /* A pod's containers have only its own render nodes. */
     _cleanup_json_ json_t *visibility = visibility_variables(
         runner, runner->scope.source == SCOPE_POD ? AS_IN_CONTAINER : AS_ON_HOST);

@@ -11,6 +11,6 @@ json_t *job_variables(struct node *node, struct runner *runner);
 /* The same for --env-file, for a container that is given all of the host's devices. */
 json_t *job_container_variables(struct node *node, struct runner *runner);
 
-/* The DKMS module's version, or the kernel's for the driver that comes with it. May be NULL. */
+/* Each may be NULL. */
 const char *node_driver_version(struct node *node);
 const char *node_rocm_version(struct node *node);

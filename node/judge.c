@@ -109,7 +109,7 @@ static void complete_finding(struct node *node, const struct origin *origin,
                              struct finding *finding) {
     const struct subject *subject = &origin->subject;
 
-    finding->check = check_name(origin->check);
+    COPY_STRING(finding->check, subject->site ? subject->site->name : check_name(origin->check));
     finding->required = check_get(origin->check)->required;
     finding->origin = (size_t)(origin - node->origins);
     if (subject->runner)
@@ -119,7 +119,7 @@ static void complete_finding(struct node *node, const struct origin *origin,
     escalate_if_stuck(node, finding);
     overrule(node, finding, subject->settings->checks[origin->check]);
     finding->measured = finding->status;
-    finding->sampled_usec = node->now.usec;
+    finding->sampled_usec = subject->site ? subject->site->sampled_usec : node->now.usec;
     finding_visit_samples(node, finding, note_oldest, &finding->sampled_usec);
 }
 
@@ -149,11 +149,19 @@ static void judge_check(struct node *node, enum check_id id) {
     struct subject subject = subject_of_node(&node->world);
     struct call call = {node, id};
 
+    node->ledger.check = check_name(id);
     world_visit(&node->world, check->per, judge_subject, &call);
-    if (call.visited || !check_is_selected(node, id, subject.settings))
+    if (call.visited || check->per == PER_SITE || !check_is_selected(node, id, subject.settings))
         return;
-    REPORT(&node->findings, &subject, STATUS_SKIP,
-           check->per == PER_GPU ? "there is no GPU to look at" : "no runner was found");
+    const struct listener_facts *running = facts_listeners(&subject);
+    if (check->per == PER_RUNNER && running && running->n_hidden > 0 &&
+        subject.settings->daemon.discover)
+        finding_advise(REPORT(&node->findings, &subject, STATUS_UNKNOWN,
+                              "a runner of another user cannot be looked at"),
+                       "Run as root.");
+    else
+        REPORT(&node->findings, &subject, STATUS_SKIP,
+               check->per == PER_GPU ? "there is no GPU to look at" : "no runner was found");
     record_call(node, id, &subject, node->findings.count - 1);
 }
 
@@ -163,7 +171,11 @@ static void overrule_latch(struct node *node, struct finding *finding) {
     const struct settings *settings = runner ? &runner->settings : node->world.settings;
     int id = check_find(finding->check);
 
-    if (id < 0 || !check_is_selected(node, (enum check_id)id, settings))
+    FOR_EACH(site, node->world.sites, id == CHECK_site ? node->world.n_sites : 0)
+        settings = streq((*site)->name, finding->check) ? (*site)->settings : settings;
+
+    if (id < 0 || (id == CHECK_site && settings == node->world.settings) ||
+        !check_is_selected(node, (enum check_id)id, settings))
         finding->status = STATUS_SKIP;
     else
         overrule(node, finding, settings->checks[id]);
@@ -173,6 +185,7 @@ void node_judge(struct node *node) {
     struct world *world = &node->world;
 
     findings_done(&node->findings);
+    node->ledger.now = node->now;
     node->n_origins = 0;
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         if (check_get(id))
@@ -188,9 +201,16 @@ void node_judge(struct node *node) {
     }
 
     standing_update(&node->standing, &node->findings, -1, node->paused, node->now);
-    for (size_t i = 0; i < world->n_runners; i++)
-        standing_update(&watched_of(world->runners[i])->standing, &node->findings, (int)i,
-                        policy_find_hold(&node->policy, world->runners[i]->name), node->now);
+    for (size_t i = 0; i < world->n_runners; i++) {
+        struct runner *runner = world->runners[i];
+        struct standing *standing = &watched_of(runner)->standing;
+
+        standing_update(standing, &node->findings, (int)i,
+                        policy_find_hold(&node->policy, runner->name), node->now);
+        bool is_fit =
+            runner->stopped_by_us && !standing->held && standing->verdict != VERDICT_UNHEALTHY;
+        runner->fit_since_usec = is_fit ? runner->fit_since_usec ?: node->now.usec : 0;
+    }
     FOR_EACH(ignore, node->policy.ignores, node->policy.n_ignores)
         if (ignore->until_wall_usec > node->now.wall_usec)
             node_wake_at(node, node->now.usec + (ignore->until_wall_usec - node->now.wall_usec));

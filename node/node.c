@@ -1,5 +1,6 @@
 #include "common/timer.h"
 #include "node/inventory.h"
+#include "node/sites.h"
 #include "node/steps.h"
 
 static void reshape(struct node *node) {
@@ -13,6 +14,7 @@ static void reshape(struct node *node) {
         gpu->seen = false;
     runners_update(node);
     places_update(node, NULL);
+    sites_update(node);
     samples_update(node);
 }
 
@@ -60,9 +62,12 @@ static int on_pass(sd_event_source *source, void *userdata) {
         node_wake_at(node, node->next_round_usec);
     }
 
+    if (check_is_selected(node, CHECK_gpu_kernel, node->world.settings))
+        kernel_log_update(&node->kernel_log);
     node_judge(node);
     FOR_EACH(finding, node->findings.items, node->findings.count)
         node_recheck(node, finding, finding->recheck_usec);
+    sites_run(node);
     node->options.on_pass(node->options.userdata);
 
     /* Children must not start from a world that is known to be out of date. */
@@ -78,6 +83,10 @@ static void on_sample(bool reshapes, void *userdata) {
     node_wake(node);
 }
 
+static void on_kernel_news(void *userdata) {
+    node_wake(userdata);
+}
+
 int node_new(sd_event *event, struct config *config, const struct node_options *options,
              struct node **ret) {
     _cleanup_(node_freep) struct node *node = xcalloc(1, sizeof(*node));
@@ -87,7 +96,10 @@ int node_new(sd_event *event, struct config *config, const struct node_options *
     node->config = config;
     node->world.settings = &config->settings;
     node->world.sysroot = options->sysroot;
-    node->sampler = sampler_new(event, options->sysroot, on_sample, node);
+    node->sampler = sampler_new(event, options->sysroot, options->recording_path, on_sample, node);
+    node->world.ledger = &node->ledger;
+    kernel_log_init(&node->kernel_log, &node->world, event, options->periodic, on_kernel_news,
+                    node);
     node->must_reshape = true;
 
     int r = sd_event_add_defer(event, &node->pass_source, on_pass, node);
@@ -101,6 +113,10 @@ void node_free(struct node *node) {
     if (!node)
         return;
     sampler_free(node->sampler);
+    sites_done(node);
+    kernel_log_done(&node->kernel_log);
+    ledger_done(&node->ledger);
+    json_decref(node->saved);
     sd_event_source_disable_unref(node->pass_source);
     sd_event_source_disable_unref(node->timer);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "checks/check.h"
+#include "checks/ledger.h"
 #include "config/config.h"
+#include "node/kernel-log.h"
 #include "node/policy.h"
 #include "node/sampler.h"
 
@@ -33,9 +35,12 @@ static inline struct watched *watched_of(const struct runner *runner) {
 
 struct node_options {
     const char *sysroot;
-    char *const *directories; /* if any, these are the only runners */
+    const char *recording_path; /* for `capture` */
+    char *const *directories;   /* if any, these are the only runners */
     size_t n_directories;
-    uint64_t only_checks; /* a mask of enum check_id; 0 for all */
+    uint64_t only_checks;    /* a mask of enum check_id; 0 for all */
+    char *const *only_sites; /* if any, the only site checks, by name */
+    size_t n_only_sites;
     bool periodic;
     void (*on_pass)(void *userdata);
     void *userdata;
@@ -53,6 +58,10 @@ struct node {
     struct world world;
     struct sampler *sampler;
     struct policy policy;
+    struct ledger ledger;
+    struct kernel_log kernel_log;
+    json_t *saved; /* see memory.h */
+    uint64_t saved_reshape;
 
     struct findings findings;
     struct origin *origins;

@@ -27,10 +27,10 @@ static void add_own(struct node *node, struct runner *runner) {
         (struct place){.role = "the workspace", .made_later = true, .written = true});
     if (*engine->root_directory)
         add(&runner->places, engine->root_directory,
-            (struct place){.role = "Docker's data", .optional = true});
+            (struct place){.role = "Docker's data", .optional = true, .engines = true});
     if (*engine->root_directory && engine->containerd_store && !engine->rootless)
         add(&runner->places, CONTAINERD_ROOT,
-            (struct place){.role = "Docker's image store", .optional = true});
+            (struct place){.role = "Docker's image store", .optional = true, .engines = true});
     if (temporary && *temporary == '/')
         add(&runner->places, temporary,
             (struct place){.role = "TMPDIR", .optional = true, .written = true});

@@ -211,8 +211,7 @@ static void step_unseen(struct track *track, struct findings *findings, size_t n
 
     struct finding *finding =
         findings_add(findings, STATUS_FAIL, track->subject, "%s", track->message);
-    int id = check_find(track->check);
-    finding->check = id >= 0 ? check_name((enum check_id)id) : track->check;
+    COPY_STRING(finding->check, track->check);
     finding->measured = STATUS_SKIP;
     finding->origin = SIZE_MAX;
     COPY_STRING(finding->runner, track->runner);
@@ -287,12 +286,14 @@ void standing_update(struct standing *standing, const struct findings *findings,
     enum verdict verdict = VERDICT_HEALTHY;
 
     standing->held = held;
-    standing->in_doubt = false;
+    standing->in_doubt = standing->held_back = false;
     FOR_EACH(finding, findings->items, findings->count) {
         if (runner >= 0 && !bitset_has(&finding->runners, (size_t)runner))
             continue;
         verdict = MAX(verdict, finding_verdict(finding));
-        standing->in_doubt |= finding->pending || finding_is_suspect(finding);
+        standing->in_doubt |= finding->pending || (finding_is_suspect(finding) && !finding->costly);
+        standing->held_back |= (finding->holds_back && !finding->overruled) ||
+                               (finding_is_suspect(finding) && finding->costly);
     }
     if (verdict == standing->verdict && standing->since_usec)
         return;
@@ -312,5 +313,5 @@ enum placement standing_placement(const struct standing *standing, const struct 
     if (standing->verdict == VERDICT_UNKNOWN && settings->daemon.on_unknown == ON_UNKNOWN_WITHDRAW)
         return now_usec - standing->since_usec >= settings->daemon.unknown_limit_usec ? PLACE_OUT
                                                                                       : PLACE_AS_IS;
-    return PLACE_IN;
+    return standing->held_back ? PLACE_AS_IS : PLACE_IN;
 }

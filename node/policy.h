@@ -80,6 +80,7 @@ struct standing {
     enum verdict verdict;
     bool in_doubt; /* a failure awaits its second sample, or a probe its first */
     bool held;
+    bool held_back;                       /* it is well, but may not return yet */
     uint64_t since_usec, since_wall_usec; /* of the verdict */
 };
 

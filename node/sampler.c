@@ -3,11 +3,11 @@
 /* Facts up to this size are kept whole, so that a reader may copy any member. */
 #define WHOLE_FACTS_BYTES (32 * KIB)
 
-struct sampler *sampler_new(sd_event *event, const char *sysroot,
+struct sampler *sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
                             void (*on_sample)(bool reshapes, void *userdata), void *userdata) {
     struct sampler *sampler = xcalloc(1, sizeof(*sampler));
 
-    *sampler = (struct sampler){event, sysroot, on_sample, userdata};
+    *sampler = (struct sampler){event, sysroot, recording_path, on_sample, userdata};
     return sampler;
 }
 

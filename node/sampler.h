@@ -13,7 +13,7 @@
 struct sampler;
 
 /* on_sample is called when any sample has changed; `reshapes` if the world must be updated. */
-struct sampler *sampler_new(sd_event *event, const char *sysroot,
+struct sampler *sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
                             void (*on_sample)(bool reshapes, void *userdata), void *userdata);
 void sampler_free(struct sampler *sampler);
 

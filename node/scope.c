@@ -135,6 +135,8 @@ bool finding_touches(const struct world *world, const struct finding *finding,
                      const struct runner *runner) {
     if (*finding->runner)
         return streq(finding->runner, runner->name);
+    if (runner_needs_no_gpu(runner) && after_prefix(finding->check, "gpu."))
+        return false;
 
     int gpu = *finding->gpu ? world_find_gpu(world, finding->gpu) : -ENODEV;
     return gpu < 0 || runner_uses_gpu(runner, (size_t)gpu, finding->partitions);

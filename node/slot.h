@@ -27,7 +27,7 @@ struct slot {
 
 struct sampler {
     sd_event *event;
-    const char *sysroot;
+    const char *sysroot, *recording_path;
     void (*on_sample)(bool reshapes, void *userdata);
     void *userdata;
     struct slot **slots;

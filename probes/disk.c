@@ -1,5 +1,6 @@
 /* Space, inodes and writing, on the filesystem under one path. */
 #include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 
 #include "probes/probe.h"
 #include "probes/sysfs.h"
@@ -16,6 +17,9 @@ static int open_place(const struct place *place) {
             return fd;
         if (errno != ENOENT || !place->made_later || streq(path, "/"))
             return negative_errno();
+        /* A link to a disk that is not mounted: no job could make its workspace. */
+        if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+            return -ENOLINK;
         replace_string(&path, path_dirname(path));
     }
 }
@@ -29,6 +33,21 @@ static int try_writing(int folder_fd) {
     if (errno != EOPNOTSUPP)
         return negative_errno();
     return faccessat(folder_fd, ".", W_OK | X_OK, 0) < 0 ? negative_errno() : 0;
+}
+
+/* A hardened runner unit sees much as read-only that the engine can write. */
+static bool filesystem_is_read_only(int fd) {
+    _cleanup_text_ struct text mounts = {0};
+    struct stat status;
+    char device[32];
+
+    if (fstat(fd, &status) < 0 || file_read("/proc/self/mountinfo", 16 * MIB, &mounts, NULL) < 0)
+        return false;
+    PRINT_STRING(device, " %u:%u ", major(status.st_dev), minor(status.st_dev));
+    for (char *rest = mounts.data, *line; (line = strsep(&rest, "\n"));)
+        if (strstr(line, device))
+            return after_prefix(strrchr(line, ' '), " ro");
+    return false;
 }
 
 static int observe(const struct subject *subject, void *facts) {
@@ -46,7 +65,7 @@ static int observe(const struct subject *subject, void *facts) {
     disk->total_inodes = status.f_files;
     disk->free_inodes = status.f_favail;
     if (status.f_flag & ST_RDONLY)
-        disk->write_error = -EROFS;
+        disk->write_error = subject->place->engines && !filesystem_is_read_only(fd) ? 0 : -EROFS;
     else if (subject->place->written)
         disk->write_error = try_writing(fd);
     return 0;

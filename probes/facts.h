@@ -3,6 +3,7 @@
 #pragma once
 
 #include "config/envfile.h"
+#include "probes/gpu/metrics.h"
 #include "probes/gpu/models.h"
 #include "probes/world.h"
 
@@ -26,6 +27,13 @@ struct pci_facts {
         bool is_display;
     } gpus[GPUS_MAX];
 };
+
+/* The DKMS module's version, or the kernel's for the driver that comes with it. May be NULL. */
+static inline const char *driver_version(const struct pci_facts *pci) {
+    if (!pci || !pci->module_loaded)
+        return NULL;
+    return *pci->module_version ? pci->module_version : pci->kernel;
+}
 
 struct topology_facts {
     bool present;
@@ -58,6 +66,7 @@ struct holder_facts {
         char container[13];
         bool from_job; /* it has a job's tracking id */
         char run_id[24];
+        uint64_t runner_digest; /* of its RUNNER_NAME */
     } holdings[HOLDINGS_MAX];
 };
 
@@ -87,13 +96,87 @@ struct access_facts {
     } devices[1 + KFD_NODES_MAX];
 };
 
+struct gpu_partition_facts {
+    char compute[16], memory[16]; /* empty if the GPU has no such mode */
+};
+
+struct gpu_ras_facts {
+    struct mishap mishap;
+    size_t n_retired, n_pending, n_unretirable;
+    size_t n_blocks;
+    struct ras_block {
+        char name[24];
+        bool counted;
+        uint64_t uncorrectable, corrected, deferred;
+    } blocks[24];
+};
+
+struct gpu_link_facts {
+    uint32_t lanes, deci_gts;         /* at the slot; 0 if not known */
+    uint32_t max_lanes, max_deci_gts; /* that both of its ends can do */
+    bool has_aer, has_replays;
+    uint64_t corrected, nonfatal, fatal, replays;
+};
+
+#define TEMPERATURE_COUNT 3
+
+/* hwmon's labels, in the order of enum metric. */
+static inline const char *temperature_name(size_t kind) {
+    return (const char *const[TEMPERATURE_COUNT]){"edge", "junction", "mem"}[kind];
+}
+
+/* How the driver says that a part lacks a feature. */
+static inline bool is_unsupported(int error) {
+    return error == -ENOENT || error == -EOPNOTSUPP || error == -EINVAL;
+}
+
+struct gpu_sensor_facts {
+    bool asleep;
+    int metrics_error;
+    struct metrics metrics;
+    uint64_t watts; /* or METRIC_ABSENT */
+    struct temperature {
+        int error;
+        uint32_t celsius;
+        uint32_t throttle_celsius, shutdown_celsius; /* 0 if not known */
+    } temperatures[TEMPERATURE_COUNT];
+};
+
+struct gpu_tuning_facts {
+    char level[32];
+    uint32_t cap_watts, default_cap_watts; /* 0 if there is none */
+};
+
+#define ROCM_COMPONENTS 3
+
 struct rocm_facts {
-    char version[NAME_SIZE]; /* empty if the host has no ROCm */
+    bool present;
+    char version[NAME_SIZE]; /* empty if it cannot be told */
+    struct rocm_component {
+        char name[16], header[48];
+        bool has_header;
+        char old_place[48]; /* of its headers from before 6.0; empty if nothing is there */
+    } components[ROCM_COMPONENTS];
+};
+
+struct clock_facts {
+    bool synchronised;
+    uint64_t wall_usec;
+};
+
+struct limit_facts {
+    uint64_t total_bytes, available_bytes;
+    uint64_t n_tasks, pid_max, threads_max;
+};
+
+struct inotify_facts {
+    bool out_of_instances, out_of_watches;
 };
 
 #define FOUND_RUNNERS_MAX RUNNERS_MAX
 
 struct listener_facts {
+    size_t n_hidden; /* another user's, when we are not root */
     size_t count;
     struct listener {
         struct process_id id;
@@ -110,6 +193,7 @@ struct unit_facts {
         char directory[PATH_SIZE]; /* empty if the unit does not look like a runner's */
         char user[NAME_SIZE], group[NAME_SIZE], supplementary_groups[512];
         enum service_state state;
+        bool has_gate;
         struct variables variables;
     } units[FOUND_RUNNERS_MAX];
 };

@@ -15,12 +15,20 @@
     PROBE(units, unit_facts)                    \
     PROBE(account, account_facts)               \
     PROBE(rocm, rocm_facts)                     \
+    PROBE(clock, clock_facts)                   \
+    PROBE(limits, limit_facts)                  \
+    PROBE(gpu_link, gpu_link_facts)             \
+    PROBE(gpu_partition, gpu_partition_facts)   \
+    PROBE(gpu_tuning, gpu_tuning_facts)         \
+    PROBE(gpu_sensors, gpu_sensor_facts)        \
+    PROBE(gpu_ras, gpu_ras_facts)               \
     PROBE(gpu_open, open_facts)                 \
     PROBE(kfd_open, open_facts)                 \
     PROBE(runner_files, runner_file_facts)      \
     PROBE(gpu_access, access_facts)             \
     PROBE(disk, disk_facts)                     \
     PROBE(docker_config, docker_config_facts)   \
+    PROBE(inotify, inotify_facts)               \
     PROBE(docker_ping, docker_ping_facts)       \
     PROBE(docker_info, docker_info_facts)
 
@@ -38,4 +46,5 @@ enum per {
     PER_GPU,
     PER_RUNNER,
     PER_PLACE,
+    PER_SITE, /* checks only */
 };

@@ -1,24 +1,6 @@
-/* The ROCm release installed on the host, if any. */
+/* The ROCm release installed on the host, if any, and where its headers are. */
 #include "probes/probe.h"
 #include "probes/sysfs.h"
-
-#define LINKS_MAX 8
-
-/* Follows links by hand, since an absolute one must stay below the sysroot. */
-static void resolve(char path[static READING_SIZE]) {
-    for (int i = 0; i < LINKS_MAX; i++) {
-        _cleanup_close_ int link = sysfs_open(O_PATH | O_NOFOLLOW, "%s", path);
-        _cleanup_free_ char *folder = path_dirname(path);
-        char target[READING_SIZE];
-
-        if (link < 0 || file_read_link(link, "", target, sizeof(target)) < 0)
-            return;
-        if (*target == '/')
-            copy_string(path, READING_SIZE, target);
-        else
-            print_string(path, READING_SIZE, "%s/%s", folder, target);
-    }
-}
 
 static bool read_version(const char *prefix, struct rocm_facts *rocm) {
     static const char *const files[] = {"version", "version-utils", "version-libs"};
@@ -30,19 +12,46 @@ static bool read_version(const char *prefix, struct rocm_facts *rocm) {
     return false;
 }
 
+static void find_headers(const char *prefix, const char *include, struct rocm_facts *rocm) {
+    static const struct {
+        const char *name, *header;
+    } components[ROCM_COMPONENTS] = {
+        {"hip", "hip_runtime.h"}, {"hipblas", "hipblas.h"}, {"rocblas", "rocblas.h"}};
+
+    for (size_t i = 0; i < ROCM_COMPONENTS; i++) {
+        struct rocm_component *component = &rocm->components[i];
+        const char *name = components[i].name, *header = components[i].header;
+
+        COPY_STRING(component->name, name);
+        PRINT_STRING(component->header, "include/%s/%s", name, header);
+        component->has_header = sysfs_access(F_OK, "%s/%s/%s", include, name, header) >= 0;
+        if (sysfs_access(F_OK, "%s/%s", include, header) >= 0)
+            PRINT_STRING(component->old_place, "include/%s", header);
+        else if (sysfs_access(F_OK, "%s/%s/include", prefix, name) >= 0)
+            PRINT_STRING(component->old_place, "%s/include", name);
+    }
+}
+
 static int observe(const struct subject *subject, void *facts) {
-    char prefix[READING_SIZE] = "/opt/rocm", core[READING_SIZE];
+    char prefix[READING_SIZE], core[READING_SIZE], include[READING_SIZE];
     struct rocm_facts *rocm = facts;
 
-    resolve(prefix);
-    /* TheRock's packages keep .info below "core". */
+    COPY_STRING(prefix, subject->settings->rocm.path);
+    sysfs_follow_links(prefix);
+    rocm->present = sysfs_access(F_OK, "%s", prefix) >= 0;
+    if (!rocm->present)
+        return 0;
+
+    /* TheRock's packages keep .info below "core", and link the rest from there. */
     PRINT_STRING(core, "%s/core", prefix);
-    resolve(core);
-    if (!read_version(prefix, rocm) && !read_version(core, rocm) &&
-        sysfs_access(F_OK, "%s", prefix) >= 0)
-        COPY_STRING(rocm->version, after_prefix(path_basename(prefix), "rocm-") ?: "");
+    PRINT_STRING(include, "%s/include", prefix);
+    sysfs_follow_links(core);
+    sysfs_follow_links(include);
+    if (!read_version(prefix, rocm) && !read_version(core, rocm))
+        COPY_STRING(rocm->version, after_prefix(path_basename(prefix), "rocm-") ?: after_prefix(path_basename(core), "core-") ?: "");
     /* Up to 6.4 a build number follows: 6.2.0-66. */
     rocm->version[strspn(rocm->version, "0123456789.")] = '\0';
+    find_headers(prefix, include, rocm);
     return 0;
 }
 

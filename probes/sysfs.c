@@ -3,6 +3,10 @@
 #include <grp.h>
 #include <stdio.h>
 
+#include "probes/recording.h"
+
+#define LINKS_MAX 8
+
 static int root_fd = AT_FDCWD;
 static char unshared_notepad[READING_SIZE];
 static char *notepad = unshared_notepad;
@@ -40,9 +44,53 @@ void mishap_record(struct mishap *mishap, int error) {
     COPY_STRING(mishap->path, notepad);
 }
 
+static int open_noted(const char *path, int flags) {
+    int fd = openat(root_fd, path, flags | O_CLOEXEC | O_NOCTTY, 0);
+
+    return fd < 0 ? negative_errno() : fd;
+}
+
+/* An empty file in a capture may stand for a read that failed. */
+static int recorded_error(const char *path) {
+    _cleanup_free_ char *sidecar =
+        root_fd == AT_FDCWD ? NULL : xasprintf("%s" RECORDED_ERROR_SUFFIX, path);
+    char number[16];
+
+    return sidecar && file_read_small(root_fd, sidecar, number, sizeof(number)) > 0
+               ? -(int)(strtoul(number, NULL, 10) % 256)
+               : 0;
+}
+
+/* Passes on the result of reading the noted file. */
+static int conclude_read(const char *path, const void *content, int result) {
+    result = result ?: recorded_error(path);
+    if (!recording_is_on() || result == -ENOENT)
+        return result;
+
+    _cleanup_free_ char *sidecar = xasprintf("%s" RECORDED_ERROR_SUFFIX, notepad);
+    recording_add((struct record){RECORD_FILE, .size = (uint32_t)MAX(result, 0)}, notepad, content);
+    if (result < 0)
+        recording_add_text(sidecar, "%d\n", -result);
+    return result;
+}
+
+int sysfs_read_bytes(void *buffer, size_t size, const char *format, ...) {
+    const char *path = NOTE_PATH(format);
+    _cleanup_close_ int fd = open_noted(path, O_RDONLY | O_NONBLOCK);
+    size_t used = 0;
+    ssize_t length = 1;
+
+    /* A binary attribute comes whole from one read. A long list comes in pieces. */
+    while (fd >= 0 && used < size && length > 0 && (used == 0 || size > ATTRIBUTE_SIZE)) {
+        length = read(fd, (char *)buffer + used, size - used);
+        used += (size_t)MAX(length, 0);
+    }
+    return conclude_read(path, buffer, fd < 0 ? fd : length < 0 ? negative_errno() : (int)used);
+}
+
 static int read_text(const char *path, char *buffer, size_t size) {
     char content[ATTRIBUTE_SIZE];
-    int r = file_read_small(root_fd, path, content, sizeof(content));
+    int r = conclude_read(path, content, file_read_small(root_fd, path, content, sizeof(content)));
 
     if (r < 0)
         return r;
@@ -64,27 +112,50 @@ int sysfs_read_u64(uint64_t *ret, const char *format, ...) {
     return parse_u64(text, after_prefix(text, "0x") ? 16 : 10, ret) < 0 ? -EBADMSG : 0;
 }
 
+static int read_link(const char *path, char target[static READING_SIZE]) {
+    int r = file_read_link(root_fd, path, target, READING_SIZE);
+
+    if (r >= 0)
+        recording_add((struct record){RECORD_LINK, .size = (uint32_t)strlen(target)}, notepad,
+                      target);
+    return r;
+}
+
 int sysfs_read_link(char *buffer, size_t size, const char *format, ...) {
-    char target[PATH_SIZE];
-    int r = file_read_link(root_fd, NOTE_PATH(format), target, sizeof(target));
+    char target[READING_SIZE];
+    int r = read_link(NOTE_PATH(format), target);
 
     if (r < 0)
         return r;
     return copy_string(buffer, size, path_basename(target)) ? 0 : -ENAMETOOLONG;
 }
 
-int sysfs_open(int flags, const char *format, ...) {
-    int fd = openat(root_fd, NOTE_PATH(format), flags | O_CLOEXEC | O_NOCTTY, 0);
+void sysfs_follow_links(char path[static READING_SIZE]) {
+    char target[READING_SIZE];
 
-    return fd < 0 ? negative_errno() : fd;
+    probe_note("%s", path);
+    for (int i = 0; i < LINKS_MAX && read_link(notepad + (root_fd != AT_FDCWD), target) >= 0; i++) {
+        _cleanup_free_ char *folder = *target == '/' ? xstrdup("/") : path_dirname(path);
+        const char *rest = target + strspn(target, "/");
+
+        for (; after_prefix(rest, "../"); rest += strlen("../"))
+            replace_string(&folder, path_dirname(folder));
+        print_string(path, READING_SIZE, "%s/%s", streq(folder, "/") ? "" : folder, rest);
+        probe_note("%s", path);
+    }
+}
+
+int sysfs_open(int flags, const char *format, ...) {
+    return open_noted(NOTE_PATH(format), flags);
 }
 
 int sysfs_open_directory(DIR **ret, const char *format, ...) {
-    _cleanup_close_ int fd = openat(root_fd, NOTE_PATH(format), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = open_noted(NOTE_PATH(format), O_RDONLY | O_DIRECTORY);
 
     if (fd < 0)
-        return negative_errno();
-    *ret = must(fdopendir(TAKE_FD(fd)));
+        return fd;
+    *ret = must(fdopendir(fd));
+    recording_add((struct record){RECORD_FOLDER}, notepad, "");
     return 0;
 }
 
@@ -93,7 +164,15 @@ int sysfs_stat(struct stat *ret, const char *format, ...) {
 }
 
 int sysfs_access(int mode, const char *format, ...) {
-    return faccessat(root_fd, NOTE_PATH(format), mode, 0) < 0 ? negative_errno() : 0;
+    const char *path = NOTE_PATH(format);
+    int r = faccessat(root_fd, path, mode, 0) < 0 ? negative_errno() : 0;
+    struct stat status;
+
+    if (recording_is_on() && fstatat(root_fd, path, &status, 0) >= 0)
+        recording_add((struct record){S_ISDIR(status.st_mode) ? RECORD_FOLDER : RECORD_FILE,
+                                      (status.st_mode & 0777) | S_IRUSR},
+                      notepad, "");
+    return r;
 }
 
 int properties_get(const char *properties, const char *key, uint64_t *ret) {

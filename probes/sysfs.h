@@ -20,10 +20,14 @@ void mishap_record(struct mishap *mishap, int error);
 
 /* Returns the length. Text is ended at a NUL and trimmed; an empty file gives -ENODATA. */
 int sysfs_read(char *buffer, size_t size, const char *format, ...) _printf_(3, 4);
+/* Returns the length, which is at most `size`. */
+int sysfs_read_bytes(void *buffer, size_t size, const char *format, ...) _printf_(3, 4);
 /* Decimal, or hexadecimal after 0x. Anything else gives -EBADMSG. */
 int sysfs_read_u64(uint64_t *ret, const char *format, ...) _printf_(2, 3);
 /* The last component of a link's target. */
 int sysfs_read_link(char *buffer, size_t size, const char *format, ...) _printf_(3, 4);
+/* Follows the links that the path ends in, keeping an absolute one below the sysroot. */
+void sysfs_follow_links(char path[static READING_SIZE]);
 int sysfs_open(int flags, const char *format, ...) _printf_(2, 3);
 int sysfs_open_directory(DIR **ret, const char *format, ...) _printf_(2, 3);
 int sysfs_stat(struct stat *ret, const char *format, ...) _printf_(2, 3);

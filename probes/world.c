@@ -46,6 +46,16 @@ void world_visit(struct world *world, enum per per,
         visit(&subject, userdata);
         return;
     }
+    if (per == PER_SITE) {
+        FOR_EACH(site, world->sites, world->n_sites) {
+            int gpu = world_find_gpu(world, (*site)->gpu);
+
+            subject = (struct subject){world, (*site)->settings,
+                                       gpu >= 0 ? &world->gpus[gpu] : NULL, .site = *site};
+            visit(&subject, userdata);
+        }
+        return;
+    }
     if (per == PER_GPU) {
         FOR_EACH(gpu, world->gpus, world->n_gpus) {
             subject.gpu = gpu;
@@ -79,6 +89,32 @@ size_t world_count_live_gpus(const struct world *world) {
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         count += gpu->node != NULL;
     return count;
+}
+
+bool gpu_has_job(const struct world *world, const struct gpu *gpu, enum job_phase phase) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->phase == phase && runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0))
+            return true;
+    return false;
+}
+
+bool gpu_is_idle(const struct world *world, const struct gpu *gpu) {
+    return !gpu_has_job(world, gpu, JOB_AT_GATE) && !gpu_has_job(world, gpu, JOB_RUNNING) &&
+           !gpu_has_job(world, gpu, JOB_ENDING);
+}
+
+bool gpu_is_under_test(const struct world *world, const struct gpu *gpu) {
+    FOR_EACH(site, world->sites, world->n_sites)
+        if ((*site)->running && !(*site)->stuck_since_usec && streq((*site)->gpu, gpu->address))
+            return true;
+    return false;
+}
+
+bool site_guards(const struct world *world, const struct site *site, const struct runner *runner) {
+    int gpu = world_find_gpu(world, site->gpu);
+
+    return site->settings->site.before_return && runner->stopped_by_us &&
+           (gpu < 0 || runner_uses_gpu(runner, (size_t)gpu, 0));
 }
 
 bool selection_has(const struct selection *selection, size_t node) {

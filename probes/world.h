@@ -7,6 +7,7 @@
 #include "common/procfs.h"
 #include "config/settings.h"
 #include "config/variables.h"
+#include "probes/gpu/kernel-lines.h"
 #include "probes/probe-list.h"
 
 #define GPUS_MAX 64
@@ -85,6 +86,7 @@ struct place {
     bool optional;   /* it need not exist */
     bool made_later; /* if it is missing, its parent stands for it */
     bool written;    /* by the runner's user */
+    bool engines;    /* it is Docker that writes there */
     bool below_sysroot;
     struct disk_limits limits;
     struct sample *samples[PROBE_COUNT];
@@ -116,6 +118,7 @@ struct runner {
     enum job_phase phase;
     bool stopped_by_us;
     uint64_t out_for_usec;
+    uint64_t fit_since_usec; /* since when only site commands keep it out; else 0 */
 
     bool has_credentials;
     struct credentials credentials;
@@ -129,9 +132,30 @@ struct runner {
     struct sample *samples[PROBE_COUNT];
 };
 
+static inline bool runner_needs_no_gpu(const struct runner *runner) {
+    return runner->settings.gpu.min_per_runner == 0 && runner->scope.n_intended == 0;
+}
+
 static inline bool runner_is_enforced(const struct runner *runner) {
     return runner->settings.runner.enrolled && runner->settings.daemon.mode == MODE_ENFORCE;
 }
+
+struct site_result {
+    int error; /* -ETIME if the command was late */
+    unsigned exit_status;
+    char output[300];
+};
+
+/* One site command, for the node or for one GPU. */
+struct site {
+    char name[CHECK_NAME_SIZE];
+    char gpu[PCI_ADDRESS_SIZE];
+    const struct settings *settings;
+    bool running;
+    uint64_t sampled_usec; /* when the run that gave the result began; 0 if there is none */
+    uint64_t stuck_since_usec;
+    struct site_result result;
+};
 
 struct world {
     const struct settings *settings;
@@ -144,6 +168,10 @@ struct world {
 
     struct runner *runners[RUNNERS_MAX];
     size_t n_runners;
+    struct site **sites;
+    size_t n_sites;
+    struct kernel_history kernel;
+    struct ledger *ledger;
     struct places places; /* used only while there is no runner */
     struct sample *samples[PROBE_COUNT];
 };
@@ -154,6 +182,7 @@ struct subject {
     struct gpu *gpu;
     struct runner *runner;
     struct place *place;
+    struct site *site;
 };
 
 /* The sample of the subject itself, or of the runner or node around it. NULL if there is none. */
@@ -168,6 +197,14 @@ void world_visit(struct world *world, enum per per,
 /* An index into world->gpus, or -ENODEV. */
 int world_find_gpu(const struct world *world, const char *address);
 size_t world_count_live_gpus(const struct world *world);
+
+/* Whether a runner that was given this GPU has a job in that phase. */
+bool gpu_has_job(const struct world *world, const struct gpu *gpu, enum job_phase phase);
+bool gpu_is_idle(const struct world *world, const struct gpu *gpu);
+/* Whether a site command is using it. */
+bool gpu_is_under_test(const struct world *world, const struct gpu *gpu);
+/* Whether the runner is withdrawn, and this command must pass before it returns. */
+bool site_guards(const struct world *world, const struct site *site, const struct runner *runner);
 
 bool selection_has(const struct selection *selection, size_t node);
 /* Whether a fault in these partitions (0 for all) of a GPU counts against the runner. */

@@ -5,6 +5,9 @@
 /* A kernel worker frees VRAM some time after its process exits. */
 #define RELEASE_USEC (2 * USEC_PER_SEC)
 
+/* The driver itself uses up to 290 MiB of an Instinct GPU, however low the limit is set. */
+#define IDLE_BYTES (512 * MIB)
+
 enum owner {
     OWNER_NOBODY, /* it has exited */
     OWNER_LIVE_JOB,
@@ -12,20 +15,33 @@ enum owner {
     OWNER_ENDING_JOB,
     OWNER_FINISHED_JOB,
     OWNER_STRANGER,
+    OWNER_UNTRACED, /* a container that began during a neighbour's job */
 };
 
 struct tally {
     uint64_t live_bytes, held_bytes;
     bool live;     /* a job may be using the GPU */
     size_t n_held; /* holdings outside live jobs */
-    uint32_t held_partitions;
+    uint64_t partition_bytes[PARTITIONS_MAX];
     uint64_t ending_bytes;
     const struct holding *largest, *intrusion;
     enum owner largest_owner;
     const struct runner *intruder;
 };
 
-static enum owner find_owner(const struct world *world, const struct holding *holding, size_t gpu,
+/* A process that has left its worker's tree still has the runner's name in its environment. */
+static bool is_of_job(struct world *world, const struct holding *holding, struct runner *runner) {
+    struct subject subject = subject_of_runner(world, runner);
+    const struct runner_file_facts *files = facts_runner_files(&subject);
+
+    if (holding->worker.pid > 0)
+        return process_id_equal(holding->worker, runner->worker);
+    return files && holding->runner_digest == digest_string(DIGEST_START, files->agent_name) &&
+           holding->process.start_ticks >= runner->worker.start_ticks &&
+           runner->phase != JOB_AT_GATE;
+}
+
+static enum owner find_owner(struct world *world, const struct holding *holding, size_t gpu,
                              uint32_t partition, const struct runner **ret_runner) {
     enum owner guess = holding->worker.pid > 0 ? OWNER_LIVE_JOB
                        : holding->from_job     ? OWNER_FINISHED_JOB
@@ -39,7 +55,7 @@ static enum owner find_owner(const struct world *world, const struct holding *ho
 
         if (runner->phase == JOB_NONE)
             continue;
-        if (process_id_equal(holding->worker, runner->worker)) {
+        if (is_of_job(world, holding, *each)) {
             *ret_runner = runner;
             return runner->phase == JOB_ENDING ? OWNER_ENDING_JOB
                    : given                     ? OWNER_LIVE_JOB
@@ -47,10 +63,11 @@ static enum owner find_owner(const struct world *world, const struct holding *ho
         }
         /* A job's containers and daemons do not descend from its worker. What began on its GPU
          * during the job gets the benefit of the doubt. */
-        if (!given || holding->worker.pid > 0 ||
-            holding->process.start_ticks < runner->worker.start_ticks)
+        if (holding->worker.pid > 0 || holding->process.start_ticks < runner->worker.start_ticks)
             continue;
-        if (runner->phase == JOB_RUNNING)
+        if (!given)
+            guess = guess == OWNER_STRANGER && *holding->container ? OWNER_UNTRACED : guess;
+        else if (runner->phase == JOB_RUNNING)
             guess = OWNER_LIVE_JOB;
         else if (runner->phase == JOB_ENDING && guess != OWNER_LIVE_JOB)
             guess = OWNER_ENDING_JOB;
@@ -58,7 +75,7 @@ static enum owner find_owner(const struct world *world, const struct holding *ho
     return guess;
 }
 
-static void count_holding(const struct world *world, const struct holding *holding, size_t gpu,
+static void count_holding(struct world *world, const struct holding *holding, size_t gpu,
                           uint32_t partition, struct tally *tally) {
     const struct runner *runner = NULL;
     enum owner owner = find_owner(world, holding, gpu, partition, &runner);
@@ -76,7 +93,7 @@ static void count_holding(const struct world *world, const struct holding *holdi
     }
     tally->n_held++;
     tally->held_bytes += holding->bytes;
-    tally->held_partitions |= partition;
+    tally->partition_bytes[__builtin_ctz(partition)] += holding->bytes;
     tally->ending_bytes += owner == OWNER_ENDING_JOB ? holding->bytes : 0;
     if (!tally->largest || holding->bytes > tally->largest->bytes) {
         tally->largest = holding;
@@ -86,7 +103,7 @@ static void count_holding(const struct world *world, const struct holding *holdi
 
 static struct tally take_tally(const struct subject *subject, size_t gpu) {
     const struct holder_facts *holders = facts_holders(subject);
-    const struct world *world = subject->world;
+    struct world *world = subject->world;
     struct tally tally = {0};
 
     FOR_EACH(node, world->live.nodes, holders ? world->live.count : 0) {
@@ -97,13 +114,6 @@ static struct tally take_tally(const struct subject *subject, size_t gpu) {
                 count_holding(world, holding, gpu, UINT32_C(1) << node->partition, &tally);
     }
     return tally;
-}
-
-static bool has_job_in_phase(const struct world *world, size_t gpu, enum job_phase phase) {
-    FOR_EACH(runner, world->runners, world->n_runners)
-        if ((*runner)->phase == phase && runner_uses_gpu(*runner, gpu, 0))
-            return true;
-    return false;
 }
 
 static char *describe_process(const struct holding *holding) {
@@ -122,6 +132,9 @@ static struct finding *report_held(const struct subject *subject, enum status st
         text_addf(&text, " and %zu more", tally->n_held - 1);
     if (tally->largest_owner == OWNER_STRANGER)
         text_addf(&text, ", which belongs to no running job");
+    else if (tally->largest_owner == OWNER_UNTRACED)
+        text_addf(&text,
+                  ", which may belong to the live job of a runner that was not given this GPU");
     else if (tally->largest_owner == OWNER_ENDING_JOB)
         text_addf(&text, ", left by the job that is ending");
     else if (*largest->run_id)
@@ -130,6 +143,9 @@ static struct finding *report_held(const struct subject *subject, enum status st
         text_addf(&text, ", left by a finished job");
 
     struct finding *finding = REPORT(findings, subject, status, "%s", text.data);
+    if (tally->largest_owner == OWNER_UNTRACED)
+        return finding_advise(finding, "See `docker inspect %s` before you stop it.",
+                              largest->container);
     if (*largest->container)
         return finding_advise(finding, "If it is not needed, run `docker stop %s`.",
                               largest->container);
@@ -172,6 +188,17 @@ static struct finding *report_free(const struct subject *subject, const struct t
                   tally->live ? ", with a job running" : "");
 }
 
+/* Those that are over the limit by themselves; 0, for all, if only their sum is. */
+static uint32_t partitions_over(const struct tally *tally, const struct limit *limit,
+                                uint64_t total_bytes) {
+    uint32_t mask = 0;
+
+    for (size_t i = 0; i < PARTITIONS_MAX; i++)
+        mask |=
+            limit_is_above(limit, tally->partition_bytes[i], total_bytes) ? UINT32_C(1) << i : 0;
+    return mask;
+}
+
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct gpu_vram_facts *vram = facts_gpu_vram(subject),
                                 *earlier = subject_sample(subject, PROBE_gpu_vram)->earlier_facts;
@@ -179,20 +206,32 @@ static void judge(const struct subject *subject, struct findings *findings) {
     const struct gpu *gpu = subject->gpu;
     size_t index = (size_t)(gpu - subject->world->gpus);
 
-    if (!vram->counted && !facts_holders(subject)) {
+    /* Without the holders, only a GPU that has no job can be judged, by its total. */
+    const struct sample *holders = subject_sample(subject, PROBE_holders);
+    bool can_judge_total = vram->counted && !gpu_has_job(subject->world, gpu, JOB_RUNNING) &&
+                           (!holders || holders->error != -ETIME ||
+                            limit_is_above(limit, vram->used_bytes, vram->total_bytes));
+    if (!facts_holders(subject) && !can_judge_total) {
         report_missing(subject, subject_sample(subject, PROBE_holders), gpu->address, findings);
         return;
     }
 
+    /* A job that arrives ends the test, and then waits for its memory like any other. */
+    if (gpu_is_under_test(subject->world, gpu) && gpu_is_idle(subject->world, gpu)) {
+        REPORT(findings, subject, STATUS_SKIP, "a site command is testing it");
+        return;
+    }
+
     struct tally tally = take_tally(subject, index);
-    tally.live |= has_job_in_phase(subject->world, index, JOB_RUNNING);
+    tally.live |= gpu_has_job(subject->world, gpu, JOB_RUNNING);
 
     /* A live job accounts for what nobody is listed for: page tables, queues, graphics buffers. */
     uint64_t total_bytes = vram->counted || !gpu->node
                                ? vram->total_bytes
                                : gpu->node->memory_bytes * gpu->n_partitions;
-    uint64_t taken_bytes =
-        tally.live || !vram->counted ? tally.held_bytes : MAX(vram->used_bytes, tally.held_bytes);
+    uint64_t taken_bytes = tally.live || !vram->counted || vram->used_bytes < IDLE_BYTES
+                               ? tally.held_bytes
+                               : MAX(vram->used_bytes, tally.held_bytes);
     if (!limit_is_above(limit, taken_bytes, total_bytes)) {
         report_free(subject, &tally, total_bytes, findings);
         return;
@@ -202,12 +241,12 @@ static void judge(const struct subject *subject, struct findings *findings) {
     struct finding *finding =
         by_holders ? report_held(subject, STATUS_FAIL, &tally, findings)
                    : report_ownerless(subject, taken_bytes - tally.held_bytes, findings);
-    finding->partitions = by_holders ? tally.held_partitions : 0;
+    finding->partitions = by_holders ? partitions_over(&tally, limit, total_bytes) : 0;
     finding->may_pass = true;
     finding->confirm_usec = RELEASE_USEC;
     finding->provisional =
         (earlier && vram->used_bytes + 64 * MIB < earlier->used_bytes) ||
-        (by_holders ? tally.ending_bytes > 0 : has_job_in_phase(subject->world, index, JOB_ENDING));
+        (by_holders ? tally.ending_bytes > 0 : gpu_has_job(subject->world, gpu, JOB_ENDING));
 }
 
 const struct check check_gpu_memory = {
@@ -218,7 +257,8 @@ const struct check check_gpu_memory = {
                      "MI300A has only the latter.",
             .limits = "Fails above `[gpu] vram_held_above`, naming the holder: a finished job, a "
                       "stranger or nobody. A smaller holder is a warning. A live job is never a "
-                      "fault, though one on another runner's GPU is a warning. On a partitioned "
+                      "fault, though one on another runner's GPU is a warning; but a container "
+                      "there cannot be traced to its job, and fails that GPU. On a partitioned "
                       "GPU, a holder counts only against its own partitions.",
             .clears = "By itself, when the memory is freed; a job waits for that. VRAM that nobody "
                       "holds is latched after `[daemon] latch_after`.",

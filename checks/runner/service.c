@@ -31,9 +31,18 @@ static void judge(const struct subject *subject, struct findings *findings) {
     const struct runner *runner = subject->runner;
     const struct runner_unit *unit = unit_facts_find(facts_units(subject), &runner->unit);
 
+    if (unit && !unit->has_gate && runner->settings.runner.enrolled)
+        finding_advise(findings_add(findings, STATUS_WARN, unit->id.name,
+                                    "the unit has no gate, so a boot or a manual start brings it "
+                                    "up even when sick or held"),
+                       "Run `runner-health enroll %s` again.", runner->directory);
     if (runner->listener.pid > 0)
         REPORT(findings, subject, STATUS_OK, "the listener is running (pid %" PRId64 "%s%s)",
                runner->listener.pid, *runner->unit.name ? ", " : "", runner->unit.name);
+    else if (facts_listeners(subject)->n_hidden > 0)
+        finding_advise(REPORT(findings, subject, STATUS_UNKNOWN,
+                              "a listener of another user cannot be looked at"),
+                       "Run as root.");
     else if (runner->stopped_by_us)
         judge_withdrawn(subject, findings);
     else if (runner->ephemeral)
@@ -53,9 +62,9 @@ const struct check check_runner_service = {
         {
             .summary = "The runner's listener is running, unless we stopped it or it is ephemeral.",
             .reads = "The running processes, and the state of the runner's unit.",
-            .limits =
-                "Only warns: of a missing listener, and of a runner that has been out for half the "
-                "time after which GitHub deletes it (14 days, or 1 day if it is ephemeral).",
+            .limits = "Only warns: of a missing listener or gate, and of a runner that has been "
+                      "out for half the "
+                      "time after which GitHub deletes it (14 days, or 1 day if it is ephemeral).",
             .clears = "By itself, once the listener runs.",
             .action = "Start the runner. With `[local] restart_dead`, a unit that something else "
                       "killed is started again unasked.",

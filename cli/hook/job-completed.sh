@@ -8,7 +8,14 @@ previous=${RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED-}
 unset RUNNER_HEALTH_PREVIOUS_HOOK_COMPLETED # It may call this script itself.
 case $previous in
 '') ;;
-*.js) node "$previous" || status=$? ;;
+*.js)
+    # The runner has a node of its own, and its worker runs in bin/.
+    node=node
+    for own in "/proc/$PPID/cwd"/../externals/node[0-9][0-9]/bin/node; do
+        [[ ! -x $own ]] || node=$own
+    done
+    "$node" "$previous" || status=$?
+    ;;
 *.ps1) pwsh -File "$previous" || status=$? ;;
 *) "$BASH" -e "$previous" || status=$? ;;
 esac

@@ -7,7 +7,14 @@ previous=${RUNNER_HEALTH_PREVIOUS_HOOK_STARTED-}
 unset RUNNER_HEALTH_PREVIOUS_HOOK_STARTED # It may call this script itself.
 case $previous in
 '') ;;
-*.js) node "$previous" || exit ;;
+*.js)
+    # The runner has a node of its own, and its worker runs in bin/.
+    node=node
+    for own in "/proc/$PPID/cwd"/../externals/node[0-9][0-9]/bin/node; do
+        [[ ! -x $own ]] || node=$own
+    done
+    "$node" "$previous" || exit
+    ;;
 *.ps1) pwsh -File "$previous" || exit ;;
 *) "$BASH" -e "$previous" || exit ;;
 esac

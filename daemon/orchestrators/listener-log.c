@@ -14,26 +14,36 @@ static bool has_any(const char *line, const char *const *marks) {
     return false;
 }
 
-/* Names hold the date and time, so the newest sorts last. */
-static int open_newest(const char *directory) {
-    _cleanup_free_ char *path = xasprintf("%s/_diag", directory), *newest = NULL;
-    _cleanup_closedir_ DIR *logs = opendir(path);
+/* The log that the process has open. Any `config.sh` or `--version` makes a newer one beside it. */
+static char *find_open_log(struct process_id process, const char *prefix) {
+    _cleanup_free_ char *path = xasprintf("/proc/%d/fd", (int)process.pid);
+    _cleanup_closedir_ DIR *fds = opendir(path);
+    char target[PATH_SIZE + 64];
 
-    if (!logs)
-        return negative_errno();
-    for (const char *name; (name = directory_next(logs));)
+    for (const char *name; fds && (name = directory_next(fds));)
+        if (file_read_link(dirfd(fds), name, target, sizeof(target)) >= 0 &&
+            after_prefix(path_basename(target), prefix) && ends_with(target, ".log"))
+            return xstrdup(target);
+    return NULL;
+}
+
+/* Names hold the date and time, so the newest sorts last. */
+static char *find_newest_log(const char *directory) {
+    _cleanup_free_ char *folder = xasprintf("%s/_diag", directory), *newest = NULL;
+    _cleanup_closedir_ DIR *logs = opendir(folder);
+
+    for (const char *name; logs && (name = directory_next(logs));)
         if (after_prefix(name, "Runner_") && ends_with(name, ".log") &&
             (!newest || strcmp(name, newest) > 0))
             replace_string(&newest, xstrdup(name));
-    if (!newest)
-        return -ENOENT;
-
-    int fd = openat(dirfd(logs), newest, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY);
-    return fd < 0 ? negative_errno() : fd;
+    return newest ? xasprintf("%s/%s", folder, newest) : NULL;
 }
 
-static const char *read_tail(int fd, off_t size, char buffer[static TAIL_BYTES]) {
-    ssize_t length = pread(fd, buffer, TAIL_BYTES - 1, MAX(size - (off_t)TAIL_BYTES + 1, 0));
+/* Empty if the file cannot be read. Its date then decides alone. */
+static const char *read_tail(const char *path, off_t size, char buffer[static TAIL_BYTES]) {
+    _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY);
+    ssize_t length =
+        fd < 0 ? 0 : pread(fd, buffer, TAIL_BYTES - 1, MAX(size - (off_t)TAIL_BYTES + 1, 0));
 
     buffer[MAX(length, 0)] = '\0';
     return trim(buffer);
@@ -61,16 +71,16 @@ int listener_log_read(const struct runner *runner, enum listener_activity *ret) 
     static const char *const polling[] = {"Set runner/worker IPC timeout",
                                           "Continue to get messages with new status", NULL};
 
+    _cleanup_free_ char *path = find_open_log(runner->listener, "Runner_");
     _cleanup_(credentials_return) int borrowed = credentials_borrow(&runner->credentials);
-    if (borrowed < 0)
-        return borrowed;
-
-    _cleanup_close_ int fd = open_newest(runner->directory);
     struct stat status;
 
+    if (borrowed < 0)
+        return borrowed;
+    path = path ?: find_newest_log(runner->directory);
     *ret = LISTENER_QUIET;
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return fd == -ENOENT ? 0 : fd < 0 ? fd : negative_errno();
+    if (!path || stat(path, &status) < 0)
+        return 0;
 
     /* A date in the future, after a step of the clock, must not count as activity for ever. */
     uint64_t written_usec = timespec_usec(status.st_mtim),
@@ -78,7 +88,7 @@ int listener_log_read(const struct runner *runner, enum listener_activity *ret) 
     uint64_t age_usec =
         MAX(usec_between(written_usec, now_wall_usec), usec_between(now_wall_usec, written_usec));
     _cleanup_free_ char *buffer = xcalloc(1, TAIL_BYTES);
-    const char *tail = read_tail(fd, status.st_size, buffer), *line = strrchr(tail, '\n') ?: tail;
+    const char *tail = read_tail(path, status.st_size, buffer), *line = strrchr(tail, '\n') ?: tail;
 
     if (has_any(line, polling) && last_job_is_finished(tail))
         return 0;
@@ -86,4 +96,14 @@ int listener_log_read(const struct runner *runner, enum listener_activity *ret) 
         (has_any(line, acquiring) ? ACQUIRE_LIMIT_USEC : runner->settings.local.quiet_usec))
         *ret = has_any(line, with_job) ? LISTENER_WITH_JOB : LISTENER_ACTIVE;
     return 0;
+}
+
+bool worker_log_shows_end(const struct runner *runner) {
+    _cleanup_free_ char *path = find_open_log(runner->worker, "Worker_"),
+                        *buffer = xcalloc(1, TAIL_BYTES);
+    _cleanup_(credentials_return) int borrowed = credentials_borrow(&runner->credentials);
+    struct stat status;
+
+    return path && borrowed >= 0 && stat(path, &status) >= 0 &&
+           strstr(read_tail(path, status.st_size, buffer), "JobRunner] Finalize job");
 }

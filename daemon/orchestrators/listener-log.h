@@ -10,5 +10,7 @@ enum listener_activity {
     LISTENER_ACTIVE,
 };
 
-/* Reads as the runner's user. */
+/* Both read as the runner's user. */
 int listener_log_read(const struct runner *runner, enum listener_activity *ret);
+/* Whether the job's steps are over. Its worker reports the result about a second later. */
+bool worker_log_shows_end(const struct runner *runner);

@@ -12,6 +12,8 @@
 #define PAUSE_LIMIT_USEC (2 * USEC_PER_SEC)
 /* How long the daemon has to confirm a fault once the job is over. */
 #define DECISION_LIMIT_USEC (10 * USEC_PER_SEC)
+/* One child watches a job for this long, and then the next takes over. */
+#define JOB_WATCH_USEC (30 * USEC_PER_SEC)
 #define EXIT_LIMIT_USEC (10 * USEC_PER_SEC)
 
 /* For the signal handler. */
@@ -179,7 +181,7 @@ static int examine_paused(const struct desired *desired, struct errand *errand) 
 
     if (r < 0 && r != -ESRCH)
         return r;
-    if (has_worker && (runner->phase != JOB_ENDING || !process_id_equal(worker.id, runner->worker)))
+    if (has_worker && !process_id_equal(worker.id, runner->worker))
         return -EBUSY;
 
     /* Once the hook has returned, the next job may be acquired even before this worker exits. */
@@ -211,6 +213,20 @@ static int await_quiet(const struct runner *runner, const struct errand *errand)
     }
 }
 
+/* For a runner that will not call our completed hook. */
+static int await_last_step(const struct runner *runner, const struct errand *errand) {
+    for (uint64_t limit_usec = now_usec() + JOB_WATCH_USEC;
+         errand->wish != WISH_IN && now_usec() < limit_usec && process_is_alive(runner->worker);
+         sleep_usec(10 * POLL_USEC)) {
+        bool has_ended = worker_log_shows_end(runner);
+
+        resume_on_daemon_death();
+        if (has_ended)
+            return 0;
+    }
+    return -EBUSY;
+}
+
 int listener_end(const struct desired *desired, struct errand *errand) {
     const struct runner *runner = desired->runner;
     pid_t pid = (pid_t)runner->listener.pid;
@@ -221,7 +237,9 @@ int listener_end(const struct desired *desired, struct errand *errand) {
         return listener_fd == -ESRCH ? -EBUSY : listener_fd;
     resume_on_daemon_death();
 
-    int r = runner->phase == JOB_ENDING ? 0 : await_quiet(runner, errand);
+    int r = runner->phase == JOB_ENDING ? 0
+            : runner->phase == JOB_NONE ? await_quiet(runner, errand)
+                                        : await_last_step(runner, errand);
     if (r >= 0)
         r = pause_listener(pid);
     if (r >= 0)

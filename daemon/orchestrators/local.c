@@ -2,6 +2,7 @@
 #include <signal.h>
 
 #include "common/file.h"
+#include "common/product.h"
 #include "daemon/orchestrators/listener.h"
 
 /* After SIGKILL, the next listener may retry its session for four minutes and then exit. */
@@ -19,7 +20,14 @@ static void update_receipt(const struct desired *desired, struct receipt *receip
         desired->now_usec < receipt->acted_usec + ENDING_LIMIT_USEC)
         return;
     receipt->withdrawn = false;
-    receipt->watch_until_usec = desired->now_usec + STAY_UP_USEC;
+    if (!process_id_equal(runner->listener, receipt->listener))
+        receipt->watch_until_usec = desired->now_usec + STAY_UP_USEC;
+}
+
+/* Without it, as before the first restart, the end of a job must be watched for. */
+static bool has_our_hook(const struct runner *runner) {
+    return ends_with(variables_get(&runner->variables, HOOK_COMPLETED_VARIABLE) ?: "",
+                     "/" HOOK_COMPLETED_SCRIPT);
 }
 
 static bool should_withdraw(const struct desired *desired, const struct receipt *receipt) {
@@ -27,14 +35,16 @@ static bool should_withdraw(const struct desired *desired, const struct receipt 
 
     if (!runner || !runner->settings.local.enabled)
         return false;
-    /* Its wrapper or systemd is about to start the next listener. */
+    /* Its wrapper or systemd is about to start the next listener. An ephemeral runner's wrapper
+     * may still be tidying up, and its next start is gated. */
     if (runner->listener.pid == 0)
-        return desired->out && runner->phase == JOB_NONE && !receipt->withdrawn &&
-               desired->unit_state == SERVICE_RUNNING;
+        return desired->out && runner->phase == JOB_NONE && !runner->ephemeral &&
+               !receipt->withdrawn && desired->unit_state == SERVICE_RUNNING;
     /* An ephemeral runner takes no further job, and has its own tidying to do. */
     if (runner->phase == JOB_ENDING)
         return !runner->ephemeral && (desired->out || desired->in_doubt);
-    return desired->out && runner->phase == JOB_NONE;
+    return desired->out &&
+           (runner->phase == JOB_NONE || (!runner->ephemeral && !has_our_hook(runner)));
 }
 
 static bool should_restore(const struct desired *desired, const struct receipt *receipt) {
@@ -132,8 +142,9 @@ static int withdraw(const struct desired *desired, struct errand *errand) {
         receipt->withdrawn = false;
         return r;
     }
-    /* Not sooner: a stop signals the listener, and may let a paused one go on. */
-    if (!*unit->name)
+    /* Not sooner: a stop signals the listener, and may let a paused one go on.
+     * And never with another runner in it. */
+    if (!*unit->name || has_runner_process(unit))
         return 0;
     return bus ? run_unit_job(bus, "StopUnit", unit->name) : -ENOTCONN;
 }

@@ -25,8 +25,8 @@ struct receipt {
     struct unit_id unit;
     struct process_id listener; /* the one that was, or is being, ended */
     bool paused;
-    /* Not saved. */
-    uint64_t acted_usec, watch_until_usec;
+    uint64_t watch_until_usec; /* until when a unit that we started must stay up */
+    uint64_t acted_usec;       /* not saved */
 };
 
 enum action {

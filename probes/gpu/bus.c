@@ -9,13 +9,10 @@ static int observe(const struct subject *subject, void *facts) {
     if (gpu_is_asleep(subject->gpu->address))
         return 0;
 
-    _cleanup_close_ int fd =
-        sysfs_open(O_RDONLY | O_NONBLOCK, PCI_DEVICES "/%s/config", subject->gpu->address);
-    if (fd < 0)
-        return fd;
-    ssize_t length = read(fd, header, sizeof(header));
+    int length =
+        sysfs_read_bytes(header, sizeof(header), PCI_DEVICES "/%s/config", subject->gpu->address);
     if (length != sizeof(header))
-        return length < 0 ? negative_errno() : -ENODATA;
+        return length < 0 ? length : -ENODATA;
 
     /* The driver's own test. The first word is all ones on a healthy virtual function too. */
     bus->off_bus = header[1] == UINT32_MAX;

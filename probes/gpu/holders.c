@@ -1,9 +1,11 @@
 /* The processes that use a GPU through KFD, and where each came from. Files vanish during the
  * scan as processes exit, so no error on one process is an error of the probe. */
 #include "probes/probe.h"
+#include "probes/recording.h"
 #include "probes/sysfs.h"
 
 #define PROCESSES KFD_ROOT "/proc"
+#define IDENTITY_FILE "identity"
 
 static struct holding *find_or_add(struct holder_facts *holders, size_t first, uint64_t gpu_id) {
     for (size_t i = first; i < holders->count; i++)
@@ -53,8 +55,11 @@ static void read_job_marks(pid_t pid, struct holding *holder) {
         return;
     for (size_t at = 0; at < block.length; at += strlen(block.data + at) + 1) {
         const char *run_id = after_prefix(block.data + at, "GITHUB_RUN_ID=");
+        const char *runner = after_prefix(block.data + at, "RUNNER_NAME=");
 
-        if (run_id)
+        if (runner)
+            holder->runner_digest = digest_string(DIGEST_START, runner);
+        if (run_id && !run_id[strspn(run_id, "0123456789")])
             COPY_STRING(holder->run_id, run_id);
         if (run_id || after_prefix(block.data + at, "RUNNER_TRACKING_ID=github_"))
             holder->from_job = true;
@@ -83,6 +88,31 @@ static void identify(pid_t pid, struct holding *holder) {
         read_job_marks(pid, holder);
 }
 
+/* A capture has no /proc, so it keeps what was found there beside KFD's record of the process. */
+static void record_identity(const char *pid, const struct holding *holder) {
+    _cleanup_free_ char *path = xasprintf(PROCESSES "/%s/" IDENTITY_FILE, pid);
+
+    recording_add_text(path, "%d %d %d:%s:%s:%s.", holder->exited, holder->from_job,
+                       holder->worker.pid > 0, holder->container, holder->run_id, holder->name);
+}
+
+static bool replay_identity(const char *pid, struct holding *holder) {
+    char content[128], *rest = content;
+
+    if (sysfs_read(content, sizeof(content), PROCESSES "/%s/" IDENTITY_FILE, pid) < 0)
+        return false;
+    content[strlen(content) - 1] = '\0';
+    holder->process.pid = strtol(pid, NULL, 10);
+    holder->exited = strtol(rest, &rest, 10);
+    holder->from_job = strtol(rest, &rest, 10);
+    holder->worker.pid = strtol(rest, &rest, 10);
+    strsep(&rest, ":");
+    COPY_STRING(holder->container, strsep(&rest, ":") ?: "");
+    COPY_STRING(holder->run_id, strsep(&rest, ":") ?: "");
+    COPY_STRING(holder->name, rest ?: "");
+    return true;
+}
+
 static int observe(const struct subject *subject, void *facts) {
     _cleanup_closedir_ DIR *processes = NULL;
     struct holder_facts *holders = facts;
@@ -100,8 +130,12 @@ static int observe(const struct subject *subject, void *facts) {
         r = read_usage(name, holders);
         if (r < 0)
             return r;
-        if (holders->count > first)
+        if (holders->count == first)
+            continue;
+        if (!subject->world->sysroot || !replay_identity(name, &holder))
             identify((pid_t)pid, &holder);
+        if (recording_is_on())
+            record_identity(name, &holder);
         FOR_EACH(holding, holders->holdings + first, holders->count - first) {
             holder.gpu_id = holding->gpu_id;
             holder.bytes = holding->bytes;

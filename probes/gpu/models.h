@@ -13,6 +13,7 @@ struct gpu_model {
         MODEL_VIRTUAL,
         MODEL_SHARED_MEMORY
     } kind;
+    unsigned dies; /* and so its partitions in CPX mode; 0 if it has no modes */
 };
 
 /* NULL for a part that is not in the table. */

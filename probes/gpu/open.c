@@ -5,7 +5,11 @@
 #include <xf86drm.h>
 
 #include "probes/probe.h"
+#include "probes/recording.h"
 #include "probes/sysfs.h"
+
+/* In a capture, the file that stands for a device holds what the device answered. */
+#define ANSWER_MARK "answered "
 
 /* From linux/kfd_ioctl.h, which Debian's kernel headers cannot compile. It touches no hardware. */
 struct kfd_version {
@@ -56,6 +60,20 @@ static int ask_libdrm(int fd, struct open_facts *device) {
     return 0;
 }
 
+static void replay_answer(int fd, struct open_facts *device) {
+    char content[128] = "", *at = content + strlen(ANSWER_MARK);
+
+    device->outcome = OPEN_NO_DEVICE;
+    if (read(fd, content, sizeof(content) - 1) < 0 || !after_prefix(content, ANSWER_MARK))
+        return;
+    device->error = -(int)(strtoul(at, &at, 10) % 256);
+    device->outcome = device->error ? OPEN_FAILED : OPEN_ANSWERED;
+    device->version_major = (unsigned)strtoul(at, &at, 10);
+    device->version_minor = (unsigned)strtoul(at, &at, 10);
+    device->vram_bytes = strtoull(at, &at, 10);
+    COPY_STRING(device->step, trim(at));
+}
+
 static int open_and_ask(const struct subject *subject, struct open_facts *device,
                         int (*ask)(int fd, struct open_facts *device)) {
     _cleanup_close_ int fd = sysfs_open(O_RDWR, "%s", device->path);
@@ -68,10 +86,22 @@ static int open_and_ask(const struct subject *subject, struct open_facts *device
     if (fd < 0)
         return failed(device, "opening it", fd);
     if (subject->world->sysroot && fstat(fd, &status) >= 0 && S_ISREG(status.st_mode)) {
-        device->outcome = OPEN_NO_DEVICE;
+        replay_answer(fd, device);
         return 0;
     }
     return ask(fd, device);
+}
+
+static int examine(const struct subject *subject, struct open_facts *device,
+                   int (*ask)(int fd, struct open_facts *device)) {
+    int r = open_and_ask(subject, device, ask);
+
+    if (recording_is_on() && r >= 0 && device->outcome != OPEN_NO_DEVICE &&
+        device->error != -ENOENT)
+        recording_add_text(device->path, ANSWER_MARK "%d %u %u %ju %s", -device->error,
+                           device->version_major, device->version_minor,
+                           (uintmax_t)device->vram_bytes, device->step);
+    return r;
 }
 
 static int observe_render_nodes(const struct subject *subject, void *facts) {
@@ -88,7 +118,7 @@ static int observe_render_nodes(const struct subject *subject, void *facts) {
             continue;
         PRINT_STRING(device->path, "/dev/dri/renderD%u", node->render_minor);
 
-        int r = open_and_ask(subject, device, ask_libdrm);
+        int r = examine(subject, device, ask_libdrm);
         if (r < 0 || device->outcome != OPEN_ANSWERED)
             return r;
     }
@@ -99,7 +129,7 @@ static int observe_kfd(const struct subject *subject, void *facts) {
     struct open_facts *device = facts;
 
     COPY_STRING(device->path, "/dev/kfd");
-    return open_and_ask(subject, device, ask_kfd);
+    return examine(subject, device, ask_kfd);
 }
 
 const struct probe probe_gpu_open = {

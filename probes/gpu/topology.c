@@ -26,6 +26,7 @@ static void find_address(uint64_t domain, uint64_t location, struct kfd_node *no
         return;
     PRINT_STRING(node->address, "%04x:%02x:%02x.0", (unsigned)domain,
                  (unsigned)(location >> 8) & 0xff, (unsigned)(location >> 3) & 0x1f);
+    node->partition = location & 7;
 }
 
 /* Returns 1 for a GPU and 0 for a CPU. */
@@ -70,7 +71,8 @@ static int compare_numbers(const void *a, const void *b) {
 
 static int add_node(struct topology *topology, struct kfd_node *node) {
     FOR_EACH(earlier, topology->nodes, topology->count)
-        node->partition += streq(earlier->address, node->address);
+        if (streq(earlier->address, node->address))
+            node->partition = MAX(node->partition, earlier->partition + 1);
     if (topology->count == KFD_NODES_MAX || node->partition >= PARTITIONS_MAX)
         return -E2BIG;
     topology->nodes[topology->count++] = *node;

@@ -58,8 +58,12 @@ static void examine(pid_t pid, struct listener_facts *found) {
     char cgroup[PATH_SIZE];
 
     memset(&listener, 0, sizeof(listener));
-    if (process_read(pid, &process) < 0 || process.state == 'Z' ||
-        find_directory(pid, listener.directory) < 0 || !may_speak_for_folder(&process, &listener))
+    if (process_read(pid, &process) < 0 || process.state == 'Z')
+        return;
+
+    int r = find_directory(pid, listener.directory);
+    found->n_hidden += r == -EACCES && geteuid() != 0;
+    if (r < 0 || !may_speak_for_folder(&process, &listener))
         return;
     listener.id = process.id;
     if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0)

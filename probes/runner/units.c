@@ -91,6 +91,26 @@ static void find_directory(sd_bus *bus, struct runner_unit *unit) {
         take_directory(unit, working + strspn(working, "!-"));
 }
 
+static bool has_gate(sd_bus *bus, const char *unit) {
+    _cleanup_message_ sd_bus_message *reply = NULL;
+    const char *word;
+
+    if (bus_get(bus, unit, SYSTEMD_SERVICE, "ExecCondition", "a(sasbttttuii)", &reply) < 0 ||
+        sd_bus_message_enter_container(reply, 'a', NULL) <= 0)
+        return false;
+    while (sd_bus_message_enter_container(reply, 'r', NULL) > 0 &&
+           sd_bus_message_skip(reply, "s") >= 0 &&
+           sd_bus_message_enter_container(reply, 'a', "s") > 0) {
+        while (sd_bus_message_read(reply, "s", &word) > 0)
+            if (strstr(word, "runner-health"))
+                return true;
+        if (sd_bus_message_exit_container(reply) < 0 ||
+            sd_bus_message_skip(reply, "bttttuii") < 0 || sd_bus_message_exit_container(reply) < 0)
+            break;
+    }
+    return false;
+}
+
 static int describe(struct unit_facts *found, const struct unit_id *id, bool is_named_by_config) {
     if (!*id->name || found->count == FOUND_RUNNERS_MAX)
         return 0;
@@ -122,6 +142,7 @@ static int describe(struct unit_facts *found, const struct unit_id *id, bool is_
     bus_get_string(bus, id->name, SYSTEMD_SERVICE, "Group", unit->group, sizeof(unit->group));
     read_string_list(bus, id->name, "SupplementaryGroups", take_group, unit);
     read_environment(bus, unit);
+    unit->has_gate = has_gate(bus, id->name);
     found->count++;
     return 0;
 }

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from sim.node import GIB, KINDS
+from sim.node import GIB, KINDS, put
+from sim.node import link as make_link
 from support.rig import SOURCE, Report
 
 CAPTURES = SOURCE.parent / "shared/captures"
@@ -128,4 +129,29 @@ def test_machine_without_an_amd_gpu_says_so(rig):
     result = rig.cli("check", expect=1)
     assert re.search(r"^fail +gpu.driver .*this machine has no AMD GPU", result.stdout, re.M)
     report = Report(json.loads(rig.cli("check", "--json").stdout))
-    assert [finding["check"] for finding in report.troubles()] == ["gpu.driver"]
+    assert [finding["check"] for finding in report.troubles()
+            if finding["check"].startswith("gpu.")] == ["gpu.driver"]
+
+
+@pytest.mark.parametrize("name, card, address, sensors, link", [
+    ("rx6900xt", 0, "0000:0c:00.0", "edge 56 C, junction 59 C, mem 54 C, 36 W", "x16 at 16.0"),
+    ("rx9070", 1, "0000:03:00.0", "edge 48 C, junction 52 C, mem 72 C, 49 W", "x16 at 16.0"),
+    ("phoenix-apu", 1, "0000:64:00.0", "edge 25 C", "")])
+def test_captured_device_files_raise_no_alarm(rig, name, card, address, sensors, link):
+    """The captures have no bus. With the card on it, and no KFD, the bus says what to look at."""
+    check_capture(rig, name)
+    device = rig.sysroot / f"sys/class/drm/card{card}/device"
+    for attribute, value in ("class", "0x030000"), ("device", "0x7550"):
+        if not (device / attribute).exists():
+            put(device / attribute, value)
+    make_link(rig.sysroot / "sys/bus/pci/devices" / address, device)
+    if name != "phoenix-apu":
+        put(rig.sysroot / "sys/class/kfd/kfd/topology/nodes/0/properties", "")
+        shutil.move(device / "hwmon", rig.folder)
+        assert rig.check().finding("gpu.sensors")["message"] == sensors, "by gpu_metrics alone"
+        shutil.move(rig.folder / "hwmon", device)
+
+    report = rig.check("--only", "gpu.sensors,gpu.link,gpu.ras,gpu.memory,gpu.partition")
+    assert report.findings(status="fail") == report.findings(status="warn") == []
+    assert report.finding("gpu.sensors", "ok")["message"].startswith(sensors)
+    assert link in report.finding("gpu.link")["message"]

@@ -76,10 +76,10 @@ def test_ownerless_vram_latches_only_once_all_sharers_are_idle(rig, node):
     rig.until(latched)
 
 
-@pytest.mark.parametrize("config", ["[checks]\ngpu.inventory = warn", "[checks]\ngpu.inventory=off"])
-def test_checks_section_overrules_a_latch_which_stays_beneath(rig, gpu, config):
+@pytest.mark.parametrize("mode", ["warn", "off"])
+def test_checks_section_overrules_a_latch_which_stays_beneath(rig, gpu, mode):
     latch(rig, gpu)
-    rig.configure(config)
+    rig.configure(f"[checks]\ngpu.inventory = {mode}")
     rig.reload()
     rig.until_verdict("healthy")
     rig.configure("gpu.inventory = on")

@@ -27,7 +27,7 @@ UID, RENDER = 4200, 4300
     ({"ROCR_VISIBLE_DEVICES": "4,5", "HIP_VISIBLE_DEVICES": "1"}, [5], "ok"),
     ({"ROCR_VISIBLE_DEVICES": "4,5", "HIP_VISIBLE_DEVICES": "4,5"}, [], "fail"),
     ({"ROCR_VISIBLE_DEVICES": "4", "RUNNER_HEALTH_GPU_MIN_PER_RUNNER": "2"}, [4], "fail"),
-    ({"ROCR_VISIBLE_DEVICES": "-1", "RUNNER_HEALTH_GPU_MIN_PER_RUNNER": "0"}, [], "ok")])
+    ({"ROCR_VISIBLE_DEVICES": "-1", "RUNNER_HEALTH_GPU_MIN_PER_RUNNER": "0"}, [], "skip")])
 def test_variables_are_read_as_rocm_reads_them(rig, node, variables, indices, status):
     rig.add_runner(**variables)
     report = rig.check("--only", "gpu.visibility")

@@ -5,6 +5,8 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sim import metrics
+
 MIB, GIB = 1 << 20, 1 << 30
 # KFD's order is not the bus's, on real nodes as here.
 BUSES = (0x05, 0x26, 0x46, 0x65, 0xA6, 0x85, 0xC6, 0xE5)
@@ -25,24 +27,30 @@ class Kind:
     pci_class: int = 0x120000
     idle_vram: int = 297771008
     shared_memory: bool = False
+    virtual: bool = False
+    metrics: int = 5  # the revision of gpu_metrics
+    ras: str = "{}_err_count"
+    sensors: tuple = ("junction", "mem")
+    link: str = "32.0"
 
 
 MI300X = Kind(0x74A1, 90402, 304, 206141652992)
+OLDER = {"metrics": 3, "sensors": ("edge", "junction", "mem"), "link": "16.0"}
 KINDS = {
     "mi300x": MI300X,
     "mi300x-cpx": replace(MI300X, partitions=8),
-    "mi300x-vf": replace(MI300X, device_id=0x74B5),
-    "mi308x": replace(MI300X, device_id=0x74A2, compute_units=80, dies=4),
-    "mi325x": replace(MI300X, device_id=0x74A5, vram=274861129728),
+    "mi300x-vf": replace(MI300X, device_id=0x74B5, virtual=True, ras=""),
+    "mi308x": replace(MI300X, device_id=0x74A2, compute_units=80, dies=4, metrics=6),
+    "mi325x": replace(MI300X, device_id=0x74A5, vram=274861129728, metrics=7),
     "mi300a": Kind(0x74A0, 90402, 228, 128 * GIB, count=4, dies=6, shared_memory=True),
-    "mi350x": Kind(0x75A0, 90500, 256, 309220868096),
-    "mi355x": Kind(0x75A3, 90500, 256, 309220868096),
+    "mi350x": Kind(0x75A0, 90500, 256, 309220868096, metrics=8, ras="aca_{}"),
+    "mi355x": Kind(0x75A3, 90500, 256, 309220868096, metrics=9, ras="aca_{}"),
     "mi210": Kind(0x740F, 90010, 104, 68702699520, dies=1, minors=1, pci_class=0x038000,
-                  idle_vram=10985472),
+                  idle_vram=10985472, **OLDER),
     "mi100": Kind(0x738C, 90008, 120, 34342961152, count=4, dies=1, minors=1, pci_class=0x038000,
-                  idle_vram=6 * MIB),
+                  idle_vram=6 * MIB, **OLDER),
     "radeon": Kind(0x7550, 120001, 64, 17095983104, count=1, dies=1, minors=1, wavefront=32,
-                   pci_class=0x030000, idle_vram=60 * MIB),
+                   pci_class=0x030000, idle_vram=60 * MIB, ras="", **OLDER),
 }
 
 
@@ -89,6 +97,7 @@ class Gpu:
         self.port = root / f"{self.domain:04x}:{self.bus - 2:02x}:01.1"
         self.slot = self.port / f"{self.domain:04x}:{self.bus - 2:02x}:02.0"
         self.pci = self.slot / f"{self.domain:04x}:{self.bus - 1:02x}:00.0" / self.address
+        self.hwmon = self.pci / f"hwmon/hwmon{index}"
 
     @property
     def minors(self):
@@ -116,12 +125,61 @@ class Gpu:
             put(self.pci / "mem_info_vram_total", kind.vram)
         self.update_vram()
 
-        hwmon = self.pci / f"hwmon/hwmon{self.index}"
-        put_all(hwmon, name="amdgpu", in0_label="vddgfx")
+        hwmon = self.hwmon
+        put_all(hwmon, name="amdgpu", in0_label="vddgfx", power1_input=140000000,
+                power1_cap=750000000, power1_cap_default=750000000)
+        self.add_health_files()
         link(hwmon / "device", self.pci)
         link(self.node.sys / "class/hwmon" / hwmon.name, hwmon)
         for offset in range(kind.minors):
             self.add_drm_nodes(offset)
+
+    def add_health_files(self):
+        kind = self.kind
+        for label in kind.sensors:
+            put(self.sensor(label, "label"), label)
+            put(self.sensor(label), 45000)
+            for name, celsius in ("crit", 100), ("emergency", 110):
+                put(self.sensor(label, name), 0 if kind.virtual else 1000 * celsius)
+        self.set_metrics()
+        # The last two must never be read.
+        put_all(self.pci, power_dpm_force_performance_level="auto", pcie_replay_count=0,
+                xgmi_error=0, pcie_bw="0 0 256")
+        if kind.dies > 1:
+            put_all(self.pci, current_memory_partition="NPS1",
+                    current_compute_partition="CPX" if kind.partitions > 1 else "SPX")
+        if kind.ras:
+            put_all(self.pci / "ras", features="feature mask: 0x7", gpu_vram_bad_pages=b"")
+            for block in "umc", "gfx", "xgmi_wafl":
+                self.set_ras(block)
+        for device in self.port, self.slot, self.pci:
+            put_all(device, max_link_width=16, max_link_speed=f"{kind.link} GT/s PCIe",
+                    current_link_width=16, current_link_speed=f"{kind.link} GT/s PCIe")
+            self.set_aer(device)
+
+    def sensor(self, label, name="input"):
+        return self.hwmon / f"temp{('edge', 'junction', 'mem').index(label) + 1}_{name}"
+
+    def set_metrics(self, **values):
+        peers = len(self.node.gpus) - 1
+        links = [2] * 8 if self.kind.virtual else [1] * peers + [0xFFFF] * (8 - peers)
+        put(self.pci / "gpu_metrics", metrics.build(self.kind.metrics, **{
+            "hotspot": 45, "mem": 45, "power": 140, "busy": 0, "gfxclk": 132, "xgmi": links,
+            "firmware_time": 1, "replays": 0, **values}))
+
+    def set_ras(self, block="umc", ue=0, ce=0, de=0):
+        has_deferred = block == "umc" or self.kind.ras.startswith("aca")
+        put(self.pci / "ras" / self.kind.ras.format(block),
+            f"ue: {ue}\nce: {ce}" + f"\nde: {de}" * has_deferred)
+
+    def set_aer(self, device, correctable=0, nonfatal=0, fatal=0):
+        put_all(device, aer_dev_correctable=f"RxErr {correctable}\nTOTAL_ERR_COR {correctable}",
+                aer_dev_nonfatal=f"DLP {nonfatal}\nTOTAL_ERR_NONFATAL {nonfatal}",
+                aer_dev_fatal=f"DLP {fatal}\nTOTAL_ERR_FATAL {fatal}")
+
+    def log(self, *messages, after=0):
+        for message in messages:
+            self.node.log(f"amdgpu {self.address}: amdgpu: {message}", after)
 
     def add_drm_nodes(self, offset):
         sys, card = self.node.sys, self.index * self.kind.minors + offset
@@ -207,7 +265,7 @@ class Node:
         self.kfd = self.sys / "devices/virtual/kfd/kfd"
         self.gpus = [Gpu(self, index) for index in range(count or self.kind.count)]
         self.in_kfd = list(self.gpus)
-        self.generation = 0
+        self.generation = self.records = self.log_seconds = 0
 
         self.load_driver()
         self.add_pci(self.sys / "devices/pci0000:f0/0000:f0:00.0", 0x1A03, 0x2000, 0x030000, "ast")
@@ -215,6 +273,16 @@ class Node:
             gpu.plug_in()
         (self.root / "dev/shm").mkdir()
         self.install_rocm("6.4.1-83")
+        self.log("[drm] amdgpu kernel modesetting enabled.")
+        put(self.root / "clock", "synchronised")
+
+    def log(self, message, after=0):
+        """Appends a kernel record, this many seconds after the last."""
+        self.records += 1
+        self.log_seconds += after
+        with open(self.root / "dev/kmsg", "a") as file:
+            file.write(f"6,{self.records},{self.log_seconds * 10**6 + self.records},-;{message}\n"
+                       " SUBSYSTEM=pci\n")
 
     def add_pci(self, folder, vendor, device, pci_class, driver=None):
         put_all(folder, vendor=f"0x{vendor:04x}", device=f"0x{device:04x}",

@@ -16,6 +16,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/timex.h>
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
@@ -165,6 +166,24 @@ int stat64(const char *path, struct stat64 *status) {
     char buffer[1024];
 
     return fstatat64(AT_FDCWD, redirect(path, buffer, sizeof(buffer)), status, 0);
+}
+
+/* The simulated node's clock is as its file says: "synchronised", or "behind=SECONDS". */
+int adjtimex(struct timex *state) {
+    char path[1024], content[CONTENT_SIZE] = "";
+    int result = REAL(adjtimex)(state);
+    FILE *file =
+        getenv("SIM_SYSROOT") && snprintf(path, sizeof(path), "%s/clock", getenv("SIM_SYSROOT")) > 0
+            ? fopen(path, "re")
+            : NULL;
+
+    if (file && fgets(content, sizeof(content), file)) {
+        state->status = strstr(content, "synchronised") ? 0 : STA_UNSYNC;
+        state->time.tv_sec -= (time_t)field(content, "behind=");
+    }
+    if (file)
+        fclose(file);
+    return result;
 }
 
 int access(const char *path, int mode) {

@@ -88,7 +88,8 @@ class Machine(Client):
             ["unshare", "-m", "sh", "-c", f'{enter}mount -t tmpfs run /run; exec "$@"', "sh",
              "systemd-nspawn", "-q", "--boot", "-D", self.root, "-M", self.rig.folder.name[3:]
              .replace("_", "0"), "--register=no", "--keep-unit", "--link-journal=no",
-             "--console=read-only", "--resolv-conf=off", "--timezone=off", "--capability=CAP_NET_ADMIN",
+             "--console=read-only", "--resolv-conf=off", "--timezone=off",
+             "--capability=CAP_NET_ADMIN",
              "--system-call-filter=@keyring bpf", f"--bind={self.rig.folder}",
              f"--bind-ro={CACHE}", "--tmpfs=/var/lib/docker"],
             env={"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"},

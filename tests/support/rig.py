@@ -31,6 +31,9 @@ clean_below = none
 fail_below = none
 inodes_warn_below = none
 inodes_fail_below = none
+[host]
+memory_warn_below = none
+memory_fail_below = none
 [docker]
 required = no
 [job]

@@ -34,7 +34,7 @@ def test_real_engine_in_each_state(rig, node):
     assert_state("ok", "answers at unix:///var/run/docker.sock")
     assert machine.check().finding("disk.space", subject="/var/lib/docker")["status"] == "ok"
 
-    for unit, words in ("docker", "did not answer a ping"), ("containerd", "containerd may be dead"):
+    for unit, words in ("docker", "not answer a ping"), ("containerd", "containerd may be dead"):
         machine.run(f"systemctl kill --kill-who=main -s STOP {unit}")
         assert_state("fail", words)
         machine.run(f"systemctl kill --kill-who=main -s CONT {unit}")

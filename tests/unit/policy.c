@@ -41,7 +41,7 @@ static void sample(struct bench *bench) {
     struct finding *finding = findings_add(&findings, bench->truth, "node", "cause");
 
     bench->now = (struct moment){bench->next_usec, bench->next_usec + 1000 * USEC_PER_DAY};
-    finding->check = "gpu.driver";
+    COPY_STRING(finding->check, "gpu.driver");
     finding->required = true;
     finding->measured = bench->truth;
     finding->sampled_usec = bench->now.usec;
@@ -218,6 +218,7 @@ static void test_properties_over_weeks_of_random_events(void **state) {
     struct model model = {.seed = 20260101};
 
     COPY_STRING(bench->runner.unit.name, "runner.service");
+    variables_set(&bench->runner.variables, HOOK_COMPLETED_VARIABLE, "/job-completed.sh");
     while (bench->now.usec < 30 * USEC_PER_DAY) {
         enum status before = bench->status;
 

@@ -1,0 +1,155 @@
+#include "checks/check.h"
+
+static size_t count_dies(const struct gpu *gpu) {
+    const struct gpu_model *model = gpu_model_find(gpu->device_id);
+
+    return model ? model->dies : 0;
+}
+
+/* Without the file, the size of a partition tells the mode. NULL for a GPU that has no modes. */
+static const char *compute_mode(const struct subject *subject) {
+    static const char *const by_count[] = {NULL, "SPX", "DPX", "TPX", "QPX"};
+    const struct gpu_partition_facts *modes = facts_gpu_partition(subject);
+    const struct gpu *gpu = subject->gpu;
+
+    if (modes && *modes->compute)
+        return modes->compute;
+    if (!gpu->node || !gpu->node->compute_dies || !count_dies(gpu))
+        return NULL;
+
+    size_t count = count_dies(gpu) / gpu->node->compute_dies;
+    return gpu->node->compute_dies == 1   ? "CPX"
+           : count < ELEMENTSOF(by_count) ? by_count[count]
+                                          : NULL;
+}
+
+/* A virtual function has only what its host gives it. */
+static size_t count_expected(const struct subject *subject, const char *mode) {
+    static const char initials[] = "SDTQ";
+    const struct gpu_model *model = gpu_model_find(subject->gpu->device_id);
+
+    if (!mode || !model || model->kind == MODEL_VIRTUAL)
+        return 0;
+    return streq(mode, "CPX")        ? model->dies
+           : strchr(initials, *mode) ? (size_t)(strchr(initials, *mode) - initials) + 1
+                                     : 0;
+}
+
+static uint32_t mask_of(const struct topology *topology, const char *address) {
+    uint32_t mask = 0;
+
+    FOR_EACH(node, topology->nodes, topology->count)
+        mask |= streq(node->address, address) ? UINT32_C(1) << node->partition : 0;
+    return mask;
+}
+
+static struct finding *report_wrong_mode(const struct subject *subject,
+                                         const struct settings *settings,
+                                         struct findings *findings) {
+    const struct gpu_partition_facts *modes = facts_gpu_partition(subject);
+    const char *compute = compute_mode(subject) ?: "SPX";
+    const char *wrong = NULL, *key = NULL;
+    _cleanup_free_ char *expected = NULL;
+
+    if (settings->gpu.partition) {
+        expected = setting_choice(setting_find("gpu", key = "partition"), settings->gpu.partition);
+        wrong = streq(compute, expected) ? NULL : compute;
+    }
+    if (!wrong && settings->gpu.memory_partition && *modes->memory) {
+        replace_string(&expected, setting_choice(setting_find("gpu", key = "memory_partition"),
+                                                 settings->gpu.memory_partition));
+        wrong = streq(modes->memory, expected) ? NULL : modes->memory;
+    }
+    if (!wrong)
+        return NULL;
+    return finding_advise(
+        REPORT(findings, subject, STATUS_FAIL, "it is in %s mode, but [gpu] %s is %s", wrong, key,
+               expected),
+        "Hold the node and change the mode, or correct the setting. We never repartition.");
+}
+
+/* One that KFD has never listed has no place in a numbering, but a runner's list may run past the
+ * end. */
+static void report_to_those_left_short(const struct subject *subject, struct findings *findings) {
+    const struct world *world = subject->world;
+
+    FOR_EACH(each, world->runners, world->n_runners) {
+        const struct runner *runner = *each;
+        uint64_t index;
+
+        if (!runner->scope.bad_source || parse_u64(runner->scope.bad_entry, 10, &index) < 0 ||
+            index < world->live.count)
+            continue;
+
+        struct finding *finding =
+            REPORT(findings, subject, STATUS_FAIL,
+                   "a partition is missing, so GPU %s of runner %s does not exist",
+                   runner->scope.bad_entry, runner->name);
+        COPY_STRING(finding->runner, runner->name);
+        finding_advise(finding, "Take that index out of the runner's list.");
+    }
+}
+
+static bool report_missing_partitions(const struct subject *subject, const char *mode,
+                                      struct findings *findings) {
+    const struct world *world = subject->world;
+    const struct gpu *gpu = subject->gpu;
+    uint32_t lost =
+        mask_of(&world->remembered, gpu->address) & ~mask_of(&world->live, gpu->address);
+    size_t expected = count_expected(subject, mode);
+
+    if (!gpu->node || gpu->n_partitions >= expected ||
+        (facts_topology(subject) && facts_topology(subject)->n_denied))
+        return false;
+
+    struct finding *finding = REPORT(findings, subject, lost ? STATUS_FAIL : STATUS_WARN,
+                                     "KFD has only %zu of its %zu partitions in %s mode",
+                                     gpu->n_partitions, expected, mode);
+    finding->partitions =
+        lost ?: ((UINT32_C(1) << expected) - 1) & ~mask_of(&world->live, gpu->address);
+    finding_advise(finding, "Older kernels run out of DRM minors at 64 partitions; look for \"Skip "
+                            "xcp node\" in `dmesg`.");
+    if (!lost)
+        report_to_those_left_short(subject, findings);
+    return true;
+}
+
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct gpu_partition_facts *modes = facts_gpu_partition(subject);
+    const struct world *world = subject->world;
+    const char *mode = compute_mode(subject);
+
+    if (report_wrong_mode(subject, subject->settings, findings))
+        return;
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        struct finding *own = runner_uses_gpu(*runner, (size_t)(subject->gpu - world->gpus), 0)
+                                  ? report_wrong_mode(subject, &(*runner)->settings, findings)
+                                  : NULL;
+        if (own)
+            COPY_STRING(own->runner, (*runner)->name);
+    }
+    if (!mode)
+        REPORT(findings, subject, STATUS_SKIP, "this GPU has no partition modes");
+    else if (!report_missing_partitions(subject, mode, findings))
+        REPORT(findings, subject, STATUS_OK, "%s%s%s, with %zu partition%s", mode,
+               *modes->memory ? " and " : "", modes->memory, subject->gpu->n_partitions,
+               plural(subject->gpu->n_partitions));
+}
+
+const struct check check_gpu_partition = {
+    .manual =
+        {
+            .summary = "Each GPU is in the expected partition mode, with all of its partitions.",
+            .reads = "`current_compute_partition` and `current_memory_partition`, and KFD's nodes. "
+                     "A GPU without modes counts as SPX.",
+            .limits = "Fails if a mode differs from `[gpu] partition` or `[gpu] memory_partition`. "
+                      "A missing partition fails only the runners that had it or name it, and is "
+                      "otherwise a warning.",
+            .clears = "By itself, once the mode is right or the partition is back.",
+            .action = "Run `runner-health hold`, change the mode, and release. To go on with fewer "
+                      "partitions, use `clear --accept`.",
+        },
+    .per = PER_GPU,
+    .needs = PROBE_BIT(gpu_partition),
+    .judge = judge,
+};

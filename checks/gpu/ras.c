@@ -1,0 +1,116 @@
+#include <inttypes.h>
+
+#include "checks/check.h"
+#include "checks/ledger.h"
+
+struct errors {
+    uint64_t uncorrectable, deferred, corrected, corrected_lately;
+    struct text uncorrectable_in, deferred_in;
+};
+
+static void errors_done(struct errors *errors) {
+    text_done(&errors->uncorrectable_in);
+    text_done(&errors->deferred_in);
+}
+
+static void count_block(const struct subject *subject, const struct ras_block *block,
+                        struct errors *errors) {
+    char name[48];
+
+    PRINT_STRING(name, "%s uncorrectable", block->name);
+    uint64_t uncorrectable = ledger_since_cleared(subject, name, block->uncorrectable);
+    PRINT_STRING(name, "%s deferred", block->name);
+    uint64_t deferred = ledger_since_cleared(subject, name, block->deferred);
+
+    errors->uncorrectable += uncorrectable;
+    errors->deferred += deferred;
+    errors->corrected += block->corrected;
+    if (uncorrectable)
+        text_join(&errors->uncorrectable_in, ", ", "%s", block->name);
+    if (deferred)
+        text_join(&errors->deferred_in, ", ", "%s", block->name);
+}
+
+static bool report_failure(const struct subject *subject, const struct errors *errors,
+                           struct findings *findings) {
+    const struct gpu_ras_facts *ras = facts_gpu_ras(subject);
+
+    if (errors->uncorrectable)
+        finding_advise(REPORT(findings, subject, STATUS_FAIL,
+                              "%" PRIu64 " uncorrectable error%s in %s", errors->uncorrectable,
+                              plural(errors->uncorrectable), errors->uncorrectable_in.data),
+                       "Reboot, so that the bad memory is retired. If errors come back, have the "
+                       "GPU replaced.")
+            ->latch_after_usec = 0;
+    else if (ras->n_unretirable)
+        finding_advise(REPORT(findings, subject, STATUS_FAIL,
+                              "%zu bad page%s of VRAM could not be retired", ras->n_unretirable,
+                              plural(ras->n_unretirable)),
+                       "Reboot, so that the driver can set them aside before they are in use.");
+    else if (ras->mishap.error)
+        report_mishap(subject, &ras->mishap, findings);
+    else
+        return false;
+    return true;
+}
+
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct gpu_ras_facts *ras = facts_gpu_ras(subject);
+    const struct settings *settings = subject->settings;
+    _cleanup_(errors_done) struct errors errors = {0};
+
+    FOR_EACH(block, ras->blocks, ras->n_blocks)
+        if (block->counted)
+            count_block(subject, block, &errors);
+    if (report_failure(subject, &errors, findings))
+        return;
+
+    errors.corrected_lately = ledger_within(subject, "corrected", errors.corrected, USEC_PER_HOUR);
+    if (errors.deferred)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "%" PRIu64
+                              " deferred error%s in %s: bad data that no job has used yet",
+                              errors.deferred, plural(errors.deferred), errors.deferred_in.data),
+                       "Reboot when convenient. `runner-health clear gpu.ras` acknowledges them.");
+    else if (errors.corrected_lately > settings->ras.corrected_per_hour)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "%" PRIu64 " corrected errors within an hour, above %" PRIu64,
+                              errors.corrected_lately, settings->ras.corrected_per_hour),
+                       "The memory may be failing. Plan to have the GPU looked at.");
+    else if (ras->n_retired + ras->n_pending > settings->ras.retired_pages)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "%zu pages of VRAM are retired, above %" PRIu64,
+                              ras->n_retired + ras->n_pending, settings->ras.retired_pages),
+                       "Plan to have the GPU replaced.");
+    else if (ras->n_pending)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "%zu bad page%s of VRAM still await retirement", ras->n_pending,
+                              plural(ras->n_pending)),
+                       "Reboot when convenient.");
+    else if (ras->n_blocks == 0)
+        REPORT(findings, subject, STATUS_SKIP, "this GPU counts no errors, or is asleep");
+    else
+        REPORT(findings, subject, STATUS_OK,
+               "no new uncorrectable error; %" PRIu64 " corrected, %zu pages retired",
+               errors.corrected, ras->n_retired);
+}
+
+const struct check check_gpu_ras = {
+    .manual =
+        {
+            .summary = "The GPU has had no uncorrectable hardware error.",
+            .reads = "`ras/*_err_count` or `ras/aca_*`, and `ras/gpu_vram_bad_pages`. A GPU "
+                     "without ECC is skipped. A count that cannot be read, as during a recovery, "
+                     "is unknown and never zero.",
+            .limits = "Fails on any uncorrectable error since the driver was loaded, even from "
+                      "before the daemon started, and on a bad page that could not be retired. "
+                      "Warns of deferred errors, pages that await retirement, `[ras] "
+                      "corrected_per_hour` and `[ras] retired_pages`.",
+            .clears = "An uncorrectable error is latched. After `clear`, only new errors count.",
+            .action = "Reboot. If errors come back, or retired pages keep growing, have the GPU "
+                      "replaced.",
+        },
+    .per = PER_GPU,
+    .needs = PROBE_BIT(gpu_ras),
+    .judge = judge,
+};

@@ -1,0 +1,253 @@
+#include <inttypes.h>
+
+#include "checks/check.h"
+#include "checks/ledger.h"
+#include "common/file.h"
+
+/* Wild samples happen: 2112 C has been read from a healthy MI350X. */
+#define PLAUSIBLE_CELSIUS 150
+/* For a virtual function, whose limits read 0: the highest that AMD shows for MI300. */
+#define DEFAULT_THROTTLE_CELSIUS 105
+/* A die cools within a second or two of its job's end. */
+#define COOLING_USEC (2 * USEC_PER_SEC)
+#define STALL_USEC (30 * USEC_PER_SEC)
+/* Busy parts run above 1000 MHz even at their power cap. */
+#define BUSY_PERCENT 90
+#define CRAWL_MHZ 500
+#define PROCHOT_BITS (BIT(46) | BIT(47))
+#define SOURCE_COUNT (TEMPERATURE_COUNT + 1)
+
+/* How one source of telemetry answered: each temperature, then gpu_metrics. Zero degrees is what
+ * the driver gives, without an error, while a fatal error is pending. */
+static int source_error(const struct gpu_sensor_facts *sensors, size_t source) {
+    if (source == TEMPERATURE_COUNT)
+        return sensors->metrics_error == -EPROTONOSUPPORT ? 0 : sensors->metrics_error;
+    return sensors->temperatures[source].error
+               ?: sensors->temperatures[source].celsius == 0 ? -ERANGE
+                                                             : 0;
+}
+
+static const char *source_name(size_t source) {
+    return source == TEMPERATURE_COUNT ? "gpu_metrics" : temperature_name(source);
+}
+
+static const char *source_error_text(int error) {
+    return error == -ERANGE ? "it reads 0" : error == -ENODATA ? "it is empty" : error_text(error);
+}
+
+static bool works_on_a_sibling(const struct subject *subject, size_t source) {
+    FOR_EACH(gpu, subject->world->gpus, subject->world->n_gpus) {
+        struct subject sibling = subject_of_gpu(subject->world, gpu);
+        const struct gpu_sensor_facts *sensors = facts_gpu_sensors(&sibling);
+
+        if (gpu->device_id == subject->gpu->device_id && sensors && !sensors->asleep &&
+            source_error(sensors, source) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void report_dead(const struct subject *subject, struct finding *finding) {
+    finding->may_pass = true;
+    finding->confirm_usec = COOLING_USEC;
+    finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
+    finding_advise(finding, "The GPU's power firmware may be dead. If it stays so, reboot.");
+}
+
+static bool report_silence(const struct subject *subject, struct findings *findings) {
+    const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject);
+
+    for (size_t source = 0; source < SOURCE_COUNT; source++) {
+        int error = source_error(sensors, source);
+        bool worked = ledger_best(subject, source_name(source), error == 0);
+        /* The driver says these during a reset, which is gpu.kernel's to judge. */
+        bool resetting = error == -EPERM || error == -EBUSY;
+
+        if (error == 0)
+            continue;
+        /* The second die of an MI250 lacks some of the first one's files. */
+        if (!resetting &&
+            (worked || (!is_unsupported(error) && works_on_a_sibling(subject, source)))) {
+            report_dead(subject,
+                        REPORT(findings, subject, STATUS_FAIL,
+                               "its %s sensor %s, but gives nothing: %s", source_name(source),
+                               worked ? "used to work" : "works on the other GPUs",
+                               source_error_text(error)));
+            return true;
+        }
+        if (!is_unsupported(error) && error != -ERANGE) {
+            REPORT(findings, subject, STATUS_UNKNOWN, "cannot read its %s sensor: %s",
+                   source_name(source), source_error_text(error));
+            return true;
+        }
+    }
+
+    /* The table's other clock is the host's. A Radeon's firmware may rest, so it is spared. */
+    uint64_t time = sensors->metrics.values[METRIC_FIRMWARE_TIME],
+             sampled_usec = subject_sample(subject, PROBE_gpu_sensors)->started_usec;
+    uint64_t limit_usec =
+        MIN(STALL_USEC, MAX(3 * subject->settings->daemon.interval_usec, COOLING_USEC));
+    if (time == METRIC_ABSENT || sensors->metrics.revision <= 3 ||
+        ledger_stalled_usec(subject, "firmware time", time, sampled_usec) < limit_usec)
+        return false;
+    report_dead(subject,
+                REPORT(findings, subject, STATUS_FAIL,
+                       "its telemetry is frozen: the firmware's clock has stood still for over %s",
+                       DURATION(limit_usec)));
+    return true;
+}
+
+/* The hotter of hwmon and gpu_metrics; 0 if neither is believable. */
+static uint64_t celsius_of(const struct gpu_sensor_facts *sensors, size_t kind) {
+    uint64_t by_hwmon = sensors->temperatures[kind].celsius,
+             by_metrics = sensors->metrics.values[METRIC_EDGE_CELSIUS + kind];
+
+    return MAX(by_hwmon <= PLAUSIBLE_CELSIUS ? by_hwmon : 0,
+               by_metrics <= PLAUSIBLE_CELSIUS ? by_metrics : 0);
+}
+
+static bool report_heat(const struct subject *subject, enum status wanted,
+                        struct findings *findings) {
+    const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject);
+    bool idle = gpu_is_idle(subject->world, subject->gpu) &&
+                (sensors->metrics.values[METRIC_BUSY_PERCENT] == METRIC_ABSENT ||
+                 sensors->metrics.values[METRIC_BUSY_PERCENT] < BUSY_PERCENT / 2);
+
+    for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++) {
+        const struct temperature *limits = &sensors->temperatures[kind];
+        uint64_t celsius = celsius_of(sensors, kind),
+                 throttle = limits->throttle_celsius ?: DEFAULT_THROTTLE_CELSIUS;
+        bool critical = limits->shutdown_celsius && celsius >= limits->shutdown_celsius;
+
+        if ((celsius < throttle && !critical) ||
+            wanted != (critical || idle ? STATUS_FAIL : STATUS_WARN))
+            continue;
+
+        struct finding *finding = REPORT(
+            findings, subject, wanted, "%s is at %" PRIu64 " C%s, and it %s at %" PRIu64 " C",
+            temperature_name(kind), celsius, idle ? " while idle" : "",
+            critical ? "shuts down" : "throttles", critical ? limits->shutdown_celsius : throttle);
+        finding->may_pass = true;
+        finding->confirm_usec = COOLING_USEC;
+        finding_advise(finding, "Check the node's fans, airflow or coolant.");
+        return true;
+    }
+    return false;
+}
+
+/* Throttling at the power cap is normal under load, and is left out. */
+static uint64_t throttled_percent(const uint64_t *now, const uint64_t *before,
+                                  const char **ret_cause) {
+    static const char *const causes[] = {"PROCHOT", "the die's heat", "the regulator's heat",
+                                         "the memory's heat"};
+    uint64_t worst = 0;
+
+    if (now[METRIC_THROTTLE_BITS] != METRIC_ABSENT &&
+        (now[METRIC_THROTTLE_BITS] & before[METRIC_THROTTLE_BITS] & PROCHOT_BITS)) {
+        *ret_cause = causes[0];
+        return 100;
+    }
+    if (now[METRIC_TICKS] == METRIC_ABSENT || now[METRIC_TICKS] <= before[METRIC_TICKS])
+        return 0;
+    for (size_t i = 0; i < ELEMENTSOF(causes); i++) {
+        size_t metric = METRIC_PROCHOT_TICKS + i;
+        uint64_t percent =
+            now[metric] == METRIC_ABSENT || now[metric] < before[metric]
+                ? 0
+                : 100 * (now[metric] - before[metric]) / (now[METRIC_TICKS] - before[METRIC_TICKS]);
+
+        if (percent > worst) {
+            worst = MIN(percent, 100);
+            *ret_cause = causes[i];
+        }
+    }
+    return worst;
+}
+
+static bool is_crawling(const uint64_t *metrics) {
+    return metrics[METRIC_BUSY_PERCENT] != METRIC_ABSENT &&
+           metrics[METRIC_BUSY_PERCENT] >= BUSY_PERCENT && metrics[METRIC_CLOCK_MHZ] > 0 &&
+           metrics[METRIC_CLOCK_MHZ] < CRAWL_MHZ;
+}
+
+/* The cap is enforced on an average, so single readings do pass it. */
+static bool is_over_cap(const struct gpu_sensor_facts *sensors,
+                        const struct gpu_tuning_facts *tuning) {
+    return tuning && tuning->cap_watts && sensors->watts != METRIC_ABSENT &&
+           sensors->watts > tuning->cap_watts * UINT64_C(5) / 4;
+}
+
+/* These take two samples in a row. */
+static bool report_slowness(const struct subject *subject, struct findings *findings) {
+    const struct gpu_sensor_facts *now = facts_gpu_sensors(subject),
+                                  *before =
+                                      subject_sample(subject, PROBE_gpu_sensors)->earlier_facts;
+    const struct gpu_tuning_facts *tuning = facts_gpu_tuning(subject);
+    const char *cause = "";
+
+    if (!before || before->asleep)
+        return false;
+
+    uint64_t percent = throttled_percent(now->metrics.values, before->metrics.values, &cause);
+    if (percent > subject->settings->sensors.throttled_percent)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "throttled for %" PRIu64 "%% of the time by %s", percent, cause),
+                       "Check the node's cooling and power supplies.");
+    else if (is_crawling(now->metrics.values) && is_crawling(before->metrics.values))
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "busy, but its clock is at only %" PRIu64 " MHz",
+                              now->metrics.values[METRIC_CLOCK_MHZ]),
+                       "See gpu.tuning, and check the node's power supplies.");
+    else if (is_over_cap(now, tuning) && is_over_cap(before, tuning))
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "it draws %" PRIu64 " W, well above its cap of %u W", now->watts,
+                              tuning->cap_watts),
+                       "Its power firmware is not holding the cap. Reboot when convenient.");
+    else
+        return false;
+    return true;
+}
+
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject);
+    _cleanup_text_ struct text summary = {0};
+
+    if (sensors->asleep) {
+        REPORT(findings, subject, STATUS_SKIP, "asleep, and reading its sensors would wake it");
+        return;
+    }
+    if (report_heat(subject, STATUS_FAIL, findings) || report_silence(subject, findings) ||
+        report_heat(subject, STATUS_WARN, findings) || report_slowness(subject, findings))
+        return;
+
+    for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++)
+        if (celsius_of(sensors, kind))
+            text_join(&summary, ", ", "%s %" PRIu64 " C", temperature_name(kind),
+                      celsius_of(sensors, kind));
+    if (sensors->watts != METRIC_ABSENT)
+        text_join(&summary, ", ", "%" PRIu64 " W", sensors->watts);
+    REPORT(findings, subject, summary.length ? STATUS_OK : STATUS_SKIP, "%s",
+           summary.length ? summary.data : "this GPU shows no sensors");
+}
+
+const struct check check_gpu_sensors = {
+    .manual =
+        {
+            .summary = "The GPU is cool enough and not held back, and its telemetry is alive.",
+            .reads = "hwmon, by label, and `gpu_metrics` 1.3 to 1.9, in every round and so during "
+                     "jobs too. A sensor that the part never had is left out, a reading above 150 "
+                     "C is not believed, and a sleeping Radeon is not woken.",
+            .limits = "Takes the GPU's own limits. Warns at its throttling temperature, and fails "
+                      "there while idle or at its shutdown temperature. Fails when a sensor that "
+                      "used to work, or works on the same model beside it, gives nothing or "
+                      "freezes. Warns above `[sensors] throttled_percent`, of a busy GPU below 500 "
+                      "MHz, and of a draw a quarter above its cap.",
+            .clears = "By itself, when it cools; a job waits for that. Dead telemetry is latched "
+                      "after `[daemon] latch_after`.",
+            .action = "Check the cooling. For dead telemetry, reboot.",
+        },
+    .per = PER_GPU,
+    .needs = PROBE_BIT(gpu_sensors),
+    .uses = PROBE_BIT(gpu_tuning),
+    .judge = judge,
+};

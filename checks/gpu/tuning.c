@@ -1,0 +1,45 @@
+#include "checks/check.h"
+
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct gpu_tuning_facts *tuning = facts_gpu_tuning(subject);
+    const struct settings *settings = subject->settings;
+    const struct gpu *gpu = subject->gpu;
+    uint32_t expected_watts = settings->gpu.power_cap_watts
+                                  ? (uint32_t)settings->gpu.power_cap_watts
+                                  : tuning->default_cap_watts;
+
+    if (!*tuning->level && !tuning->cap_watts)
+        REPORT(findings, subject, STATUS_SKIP, "this GPU shows no tuning, or is asleep");
+    else if (gpu_has_job(subject->world, gpu, JOB_RUNNING))
+        REPORT(findings, subject, STATUS_OK, "a job is running, and may tune it");
+    else if (*tuning->level && strcasecmp(tuning->level, settings->gpu.performance_level) != 0)
+        finding_advise(
+            REPORT(findings, subject, STATUS_WARN,
+                   "its performance level is %s, not %s, and carries into later jobs",
+                   tuning->level, settings->gpu.performance_level),
+            "Write %s to power_dpm_force_performance_level of %s, or set [gpu] performance_level.",
+            settings->gpu.performance_level, gpu->address);
+    else if (tuning->cap_watts && expected_watts && tuning->cap_watts != expected_watts)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "its power cap is %u W, not %u W, and carries into later jobs",
+                              tuning->cap_watts, expected_watts),
+                       "Restore power1_cap of %s, or set [gpu] power_cap_watts.", gpu->address);
+    else
+        REPORT(findings, subject, STATUS_OK, "its performance level and power cap are as expected");
+}
+
+const struct check check_gpu_tuning = {
+    .manual =
+        {
+            .summary = "No clock lock or power cap has outlived its job.",
+            .reads = "`power_dpm_force_performance_level`, and hwmon's `power1_cap`.",
+            .limits = "Between jobs, warns if they differ from `[gpu] performance_level` and "
+                      "`[gpu] power_cap_watts`.",
+            .clears = "By itself, once they are set back. We never write them.",
+            .action = "Set them back, and have the workflow do so in an `always()` step. If the "
+                      "tuning is meant, put it in the config.",
+        },
+    .per = PER_GPU,
+    .needs = PROBE_BIT(gpu_tuning),
+    .judge = judge,
+};

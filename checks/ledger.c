@@ -1,0 +1,162 @@
+#include "checks/ledger.h"
+
+static struct ledger_entry *add_entry(struct ledger *ledger, const char *key) {
+    struct ledger_entry *entry = ARRAY_APPEND(ledger->entries, ledger->count);
+
+    entry->key = xstrdup(key);
+    entry->digest = digest_string(DIGEST_START, key);
+    return entry;
+}
+
+static struct ledger_entry *find_entry(const struct subject *subject, const char *name) {
+    struct ledger *ledger = subject->world->ledger;
+    char key[160];
+
+    PRINT_STRING(key, "%s %s %s", ledger->check, subject_name(subject), name);
+
+    uint64_t digest = digest_string(DIGEST_START, key);
+    FOR_EACH(entry, ledger->entries, ledger->count)
+        if (entry->digest == digest && streq(entry->key, key))
+            return entry;
+    return add_entry(ledger, key);
+}
+
+uint64_t ledger_since_cleared(const struct subject *subject, const char *name, uint64_t value) {
+    struct ledger_entry *entry = find_entry(subject, name);
+
+    /* The counter has started over, as it does when the driver is loaded again. */
+    if (value < entry->baseline) {
+        entry->baseline = 0;
+        subject->world->ledger->changed = true;
+    }
+    entry->value = value;
+    entry->has_value = true;
+    return value - entry->baseline;
+}
+
+uint64_t ledger_within(const struct subject *subject, const char *name, uint64_t value,
+                       uint64_t window_usec) {
+    struct ledger_entry *entry = find_entry(subject, name);
+    uint64_t time_usec = subject->world->ledger->now.usec;
+
+    if (value < entry->value)
+        entry->n_marks = 0;
+    while (entry->n_marks > 0 && time_usec - entry->marks[0].usec > window_usec)
+        memmove(entry->marks, entry->marks + 1, --entry->n_marks * sizeof(entry->marks[0]));
+
+    /* Rises that lie close together share a mark, so that the marks span the window. */
+    bool needs_mark = entry->n_marks == 0 || time_usec - entry->marks[entry->n_marks - 1].usec >
+                                                 window_usec / (LEDGER_MARKS - 2);
+    if (entry->has_value && value > entry->value && needs_mark && entry->n_marks < LEDGER_MARKS) {
+        entry->marks[entry->n_marks].usec = time_usec;
+        entry->marks[entry->n_marks++].value = entry->value;
+    }
+    entry->value = value;
+    entry->has_value = true;
+    return entry->n_marks > 0 ? value - entry->marks[0].value : 0;
+}
+
+static uint64_t raise_best(const struct subject *subject, const char *name, uint64_t value,
+                           bool outlives_boot) {
+    struct ledger_entry *entry = find_entry(subject, name);
+
+    subject->world->ledger->changed |= value > entry->best;
+    entry->outlives_boot = outlives_boot;
+    entry->best = MAX(entry->best, value);
+    return entry->best;
+}
+
+uint64_t ledger_best(const struct subject *subject, const char *name, uint64_t value) {
+    return raise_best(subject, name, value, false);
+}
+
+uint64_t ledger_best_ever(const struct subject *subject, const char *name, uint64_t value) {
+    return raise_best(subject, name, value, true);
+}
+
+uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, uint64_t value,
+                             uint64_t sampled_usec) {
+    struct ledger_entry *entry = find_entry(subject, name);
+
+    if (entry->has_value && value != entry->value)
+        entry->value_changed_usec = sampled_usec;
+    entry->value = value;
+    entry->has_value = true;
+    return entry->value_changed_usec ? usec_between(entry->value_changed_usec, sampled_usec) : 0;
+}
+
+const char *ledger_replaced(const struct subject *subject, const char *name, const char *text,
+                            uint64_t window_usec) {
+    struct ledger *ledger = subject->world->ledger;
+    struct ledger_entry *entry = find_entry(subject, name);
+
+    if (!streq_ptr(entry->text, text)) {
+        replace_string(&entry->earlier_text, entry->text);
+        entry->text = xstrdup(text);
+        entry->text_changed_wall_usec = ledger->now.wall_usec;
+        entry->outlives_boot = ledger->changed = true;
+    }
+    return usec_between(entry->text_changed_wall_usec, ledger->now.wall_usec) < window_usec
+               ? entry->earlier_text
+               : NULL;
+}
+
+void ledger_clear(struct ledger *ledger, const char *check) {
+    FOR_EACH(entry, ledger->entries, ledger->count) {
+        const char *rest = after_prefix(entry->key, check ? check : "");
+
+        if (!rest || (check && *rest != ' '))
+            continue;
+        if (entry->has_value)
+            entry->baseline = entry->value;
+        entry->best = entry->value_changed_usec = entry->n_marks = 0;
+        replace_string(&entry->earlier_text, NULL);
+    }
+    ledger->changed = true;
+}
+
+json_t *ledger_save(const struct ledger *ledger) {
+    json_t *saved = must(json_object());
+
+    FOR_EACH(entry, ledger->entries, ledger->count)
+        if (entry->baseline || entry->best || entry->text)
+            json_object_set_new(
+                saved, entry->key,
+                json_pack("{sb sI sI so so sI}", "outlives_boot", entry->outlives_boot, "baseline",
+                          (json_int_t)(entry->baseline & INT64_MAX), "best",
+                          (json_int_t)entry->best, "text", json_text(entry->text), "earlier_text",
+                          json_text(entry->earlier_text), "changed_usec",
+                          (json_int_t)entry->text_changed_wall_usec));
+    return saved;
+}
+
+static char *load_text(const json_t *item, const char *key) {
+    return *json_get_string(item, key) ? xstrdup(json_get_string(item, key)) : NULL;
+}
+
+void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot) {
+    const json_t *item;
+    const char *key;
+
+    json_object_foreach((json_t *)saved, key, item) {
+        if (!same_boot && !json_get_bool(item, "outlives_boot"))
+            continue;
+
+        struct ledger_entry *entry = add_entry(ledger, key);
+        entry->outlives_boot = json_get_bool(item, "outlives_boot");
+        entry->baseline = json_get_u64(item, "baseline");
+        entry->best = json_get_u64(item, "best");
+        entry->text = load_text(item, "text");
+        entry->earlier_text = load_text(item, "earlier_text");
+        entry->text_changed_wall_usec = json_get_u64(item, "changed_usec");
+    }
+}
+
+void ledger_done(struct ledger *ledger) {
+    FOR_EACH(entry, ledger->entries, ledger->count) {
+        free(entry->key);
+        free(entry->text);
+        free(entry->earlier_text);
+    }
+    free(ledger->entries);
+}

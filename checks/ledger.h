@@ -1,0 +1,53 @@
+/* The checks' only memory. A check notes a value under a name, and asks how it has moved. Only the
+ * ledger knows of the time, reboots, counters that start over, and saving. */
+#pragma once
+
+#include "common/json.h"
+#include "probes/facts.h"
+
+#define LEDGER_MARKS 16
+
+struct ledger {
+    struct moment now;
+    const char *check; /* that is being called */
+    bool changed;      /* in what is saved */
+    size_t count;
+    struct ledger_entry {
+        char *key; /* check, subject and name */
+        uint64_t digest;
+        bool outlives_boot;
+        uint64_t baseline, best;
+        char *text, *earlier_text;
+        uint64_t text_changed_wall_usec;
+
+        /* Not saved. */
+        bool has_value;
+        uint64_t value, value_changed_usec;
+        size_t n_marks;
+        struct {
+            uint64_t usec, value; /* the value just before that time */
+        } marks[LEDGER_MARKS];
+    } * entries;
+};
+
+/* How far a counter has risen since the driver was loaded, or since `clear`. */
+uint64_t ledger_since_cleared(const struct subject *subject, const char *name, uint64_t value);
+/* How far it has risen within the window, while we watched. */
+uint64_t ledger_within(const struct subject *subject, const char *name, uint64_t value,
+                       uint64_t window_usec);
+/* The highest value since boot, or ever; `clear` forgets both. */
+uint64_t ledger_best(const struct subject *subject, const char *name, uint64_t value);
+uint64_t ledger_best_ever(const struct subject *subject, const char *name, uint64_t value);
+/* For how long, up to the sample's time, a value that has moved before has stood still. */
+uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, uint64_t value,
+                             uint64_t sampled_usec);
+/* What a text was before it changed, if that was within the window; else NULL. Outlives a reboot.
+ */
+const char *ledger_replaced(const struct subject *subject, const char *name, const char *text,
+                            uint64_t window_usec);
+
+/* Forgives what one check, or with NULL every check, has noted so far. */
+void ledger_clear(struct ledger *ledger, const char *check);
+json_t *ledger_save(const struct ledger *ledger);
+void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot);
+void ledger_done(struct ledger *ledger);

@@ -1,0 +1,119 @@
+#include "checks/check.h"
+#include "checks/ledger.h"
+#include "common/version.h"
+
+/* Long enough for someone to see the warning on the next working day. */
+#define DRIVER_NEWS_USEC (3 * USEC_PER_DAY)
+
+static struct finding *report_wrong_version(const struct subject *subject, const char *range,
+                                            struct findings *findings) {
+    const struct rocm_facts *rocm = facts_rocm(subject);
+    const char *path = subject->settings->rocm.path;
+
+    if (!*range || (*rocm->version && version_in_range(rocm->version, range) > 0))
+        return NULL;
+    if (rocm->present && !*rocm->version)
+        return findings_add(findings, STATUS_UNKNOWN, path,
+                            "its version cannot be told, and [rocm] version is %s", range);
+    return finding_advise(findings_add(findings, STATUS_FAIL, path,
+                                       "the host has %s%s, but [rocm] version is %s",
+                                       rocm->present ? "ROCm " : "no ROCm", rocm->version, range),
+                          "Install that release, or correct the setting.");
+}
+
+/* 5.2 moved each header into a folder of its own, and 6.0 dropped the wrappers at the old places.
+ * An install with no headers at all is only the runtime. */
+static bool report_headers(const struct subject *subject, struct findings *findings) {
+    const struct rocm_facts *rocm = facts_rocm(subject);
+    const struct rocm_component *stale = NULL;
+
+    if (!*rocm->version || version_in_range(rocm->version, ">=5.2") <= 0)
+        return false;
+    FOR_EACH(component, rocm->components, ROCM_COMPONENTS)
+        if (*component->old_place &&
+            (!component->has_header || (!stale && version_in_range(rocm->version, ">=6") > 0)))
+            stale = component;
+    if (!stale)
+        return false;
+
+    /* Jobs in containers never see it, unless the operator says that the host's ROCm matters. */
+    bool breaks_jobs = !stale->has_header && *subject->settings->rocm.version;
+    finding_advise(findings_add(findings, breaks_jobs ? STATUS_FAIL : STATUS_WARN,
+                                subject->settings->rocm.path,
+                                "ROCm %s is half upgraded: %s is at its old place, %s, %s %s",
+                                rocm->version, stale->name, stale->old_place,
+                                stale->has_header ? "as well as at" : "and not at", stale->header),
+                   "Extension builds will fail as if their code were wrong. Remove the old "
+                   "packages, and install %s again.",
+                   stale->name);
+    return true;
+}
+
+static void judge_driver(const struct subject *subject, struct findings *findings) {
+    const char *version = driver_version(facts_pci(subject)),
+               *range = subject->settings->rocm.driver;
+
+    if (!version)
+        return;
+
+    const char *earlier = ledger_replaced(subject, "driver", version, DRIVER_NEWS_USEC);
+    const char *kind = *facts_pci(subject)->module_version ? "DKMS" : "the kernel's own";
+    if (*range && version_in_range(version, range) <= 0)
+        finding_advise(findings_add(findings, STATUS_FAIL, "amdgpu",
+                                    "the driver is %s (%s), but [rocm] driver is %s", version, kind,
+                                    range),
+                       "After a kernel update, see `dkms status`.");
+    else if (earlier)
+        finding_advise(findings_add(findings, STATUS_WARN, "amdgpu",
+                                    "the driver has changed from %s to %s (%s)", earlier, version,
+                                    kind),
+                       "If that was not meant, see `dkms status`. `runner-health clear "
+                       "rocm.install` acknowledges it.");
+    else
+        findings_add(findings, STATUS_OK, "amdgpu", "the driver is %s (%s)", version, kind);
+}
+
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct rocm_facts *rocm = facts_rocm(subject);
+    const struct settings *settings = subject->settings;
+
+    if (!report_wrong_version(subject, settings->rocm.version, findings) &&
+        !report_headers(subject, findings)) {
+        if (*rocm->version)
+            findings_add(findings, STATUS_OK, settings->rocm.path, "ROCm %s", rocm->version);
+        else
+            findings_add(findings, STATUS_SKIP, settings->rocm.path,
+                         rocm->present
+                             ? "it holds no ROCm release"
+                             : "the host has no ROCm, which is normal when jobs run in containers");
+    }
+    FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
+        const char *range = (*runner)->settings.rocm.version;
+        struct finding *own = streq(range, settings->rocm.version)
+                                  ? NULL
+                                  : report_wrong_version(subject, range, findings);
+
+        if (own)
+            COPY_STRING(own->runner, (*runner)->name);
+    }
+    judge_driver(subject, findings);
+}
+
+const struct check check_rocm_install = {
+    .manual =
+        {
+            .summary = "The host's ROCm, if it has one, is the expected release and whole, and the "
+                       "driver has not changed unnoticed.",
+            .reads = "`.info/version` below `[rocm] path` or its `core`, else the folder's name; "
+                     "where the headers of hip, hipblas and rocblas are; and the driver's version.",
+            .limits = "Fails outside `[rocm] version` or `[rocm] driver`. Warns of headers left at "
+                      "their places from before 6.0; if the new one is missing and `[rocm] "
+                      "version` is set, that fails. Warns for three days after the driver's "
+                      "version changes. A host without ROCm is normal.",
+            .clears = "By itself, once the install is right. `clear` acknowledges a new driver.",
+            .action = "Remove the old release's packages, and install the new one whole.",
+        },
+    .per = PER_NODE,
+    .needs = PROBE_BIT(rocm),
+    .judge = judge,
+};

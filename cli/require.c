@@ -1,0 +1,160 @@
+/* A job's own needs. What is not met is the job's mismatch, and never counts against the node. */
+#include "cli/require.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "cli/hook/workflow.h"
+#include "common/units.h"
+#include "common/version.h"
+
+#define UNMET_TITLE "Job requirement not met"
+
+static const struct key {
+    const char *name, *variable;
+    enum {
+        WORD,
+        NUMBER,
+        SIZE,
+        VERSION,
+        FRAMEWORK
+    } type;
+} keys[] = {
+    {"arch", "RUNNER_GPU_ARCH", WORD},
+    {"product", "RUNNER_GPU_PRODUCT", WORD},
+    {"fp8", "RUNNER_GPU_FP8", WORD},
+    {"gpus", "RUNNER_GPU_COUNT", NUMBER},
+    {"wavefront", "RUNNER_GPU_WAVEFRONT", NUMBER},
+    {"vram", "RUNNER_GPU_VRAM_BYTES", SIZE},
+    {"rocm", "RUNNER_ROCM_VERSION", VERSION},
+    {"driver", "RUNNER_GPU_DRIVER", VERSION},
+    {"framework", "RUNNER_ROCM_VERSION", FRAMEWORK},
+};
+
+static int test_word(const char *actual, const char *condition) {
+    bool negated = after_prefix(condition, "!="), listed = false;
+
+    if (!negated && *condition != '=')
+        return -EINVAL;
+
+    _cleanup_free_ char *words = xstrdup(condition + strspn(condition, "!="));
+    for (char *rest = words, *word; (word = strsep(&rest, "|"));) {
+        if (!*trim(word))
+            return -EINVAL;
+        listed |= strcasecmp(trim(word), actual) == 0;
+    }
+    return listed != negated;
+}
+
+static int test_number(const struct key *key, const char *actual, const char *condition) {
+    unsigned comparison = comparison_parse(&condition);
+    uint64_t have = 0, wanted;
+
+    condition += strspn(condition, " ");
+    if ((key->type == SIZE ? parse_bytes(condition, &wanted) : parse_u64(condition, 10, &wanted)) <
+        0)
+        return -EINVAL;
+    parse_u64(actual, 10, &have);
+    /* A "192 GB" part has a few MiB less, which its firmware keeps. */
+    if (key->type == SIZE && have < wanted && wanted - have < wanted / 100)
+        have = wanted;
+    return comparison_holds(comparison, (have > wanted) - (have < wanted));
+}
+
+/* "2.3.0+rocm6.0.2" gives "6.0": extensions must be built with the same major and minor. */
+static char *framework_release(const char *version) {
+    const char *number = strcasestr(version, "rocm");
+
+    if (!number || !isdigit((unsigned char)*(number += strlen("rocm"))))
+        return NULL;
+
+    size_t length = strspn(number, "0123456789");
+    if (number[length] == '.' && isdigit((unsigned char)number[length + 1]))
+        length += 1 + strspn(number + length + 1, "0123456789");
+    return xstrndup(number, length);
+}
+
+static int test_framework(const char *host, const char *condition, char **ret_reason) {
+    const char *version = condition + strspn(condition, "= ");
+    _cleanup_free_ char *release = framework_release(version);
+
+    if (*condition != '=' || !*version)
+        return -EINVAL;
+    if (release && *host && version_in_range(host, release) > 0)
+        return true;
+    if (release)
+        *ret_reason = xasprintf("the framework (%s) was built for ROCm %s, and the host has %s",
+                                version, release, *host ? host : "no ROCm");
+    else
+        *ret_reason = xasprintf("the framework (%s) is not a ROCm build", version);
+    return false;
+}
+
+static int test(const struct key *key, const char *condition, const json_t *variables,
+                char **ret_reason) {
+    const char *actual = json_get_string(variables, key->variable);
+    uint64_t bytes;
+
+    if (key->type == FRAMEWORK)
+        return test_framework(actual, condition, ret_reason);
+
+    int r = key->type == WORD ? test_word(actual, condition)
+            : key->type == VERSION
+                ? version_in_range(actual, condition + (*condition == '=' && condition[1] != '='))
+                : test_number(key, actual, condition);
+    if (r < 0 || (r > 0 && *actual))
+        return r;
+    *ret_reason = xasprintf("the job needs %s%s, and this runner has %s", key->name, condition,
+                            !*actual                                                  ? "none"
+                            : key->type == SIZE && parse_u64(actual, 10, &bytes) >= 0 ? BYTES(bytes)
+                                                                                      : actual);
+    return false;
+}
+
+static int test_one(const char *requirement, const json_t *variables, json_t *unmet) {
+    size_t length = strcspn(requirement, "<>=! ");
+    _cleanup_free_ char *name = xstrndup(requirement, length), *reason = NULL;
+    const char *condition = requirement + length + strspn(requirement + length, " ");
+    struct nearest nearest = {.word = name};
+
+    FOR_EACH(key, keys, ELEMENTSOF(keys)) {
+        nearest_offer(&nearest, key->name);
+        if (strcasecmp(key->name, name) != 0)
+            continue;
+        if (!*condition || !strchr("<>=!", *condition) ||
+            test(key, condition, variables, &reason) < 0)
+            return complain(EXIT_USAGE,
+                            "--require: cannot read \"%s\"; write it like arch=gfx942, gpus>=2, "
+                            "vram>=128G or rocm>=6.0",
+                            requirement);
+        if (reason)
+            json_array_append_new(unmet, json_text(reason));
+        return 0;
+    }
+    return complain(EXIT_USAGE, "--require: there is no \"%s\"; did you mean \"%s\"?", name,
+                    nearest.best);
+}
+
+int require(const char *list, const json_t *variables, bool as_json) {
+    _cleanup_json_ json_t *unmet = json_array(), *result = NULL;
+    _cleanup_free_ char *copy = xstrdup(list);
+    const json_t *reason;
+    size_t i;
+
+    for (char *rest = copy, *requirement; (requirement = strsep(&rest, ","));)
+        if (test_one(trim(requirement), variables, unmet) != 0)
+            return EXIT_USAGE;
+
+    result = json_pack("{sb sO sO}", "met", json_array_size(unmet) == 0, "unmet", unmet, "env",
+                       variables);
+    if (as_json)
+        print_json(result);
+    json_array_foreach(as_json ? NULL : unmet, i, reason) {
+        if (is_empty(getenv("GITHUB_ACTIONS")))
+            complain(0, "%s", json_string_value(reason));
+        else
+            workflow_annotate("error", UNMET_TITLE, json_string_value(reason));
+    }
+    return json_array_size(unmet) == 0 ? EXIT_HEALTHY : EXIT_UNHEALTHY;
+}

@@ -1,0 +1,39 @@
+/* Follows /dev/kmsg, and keeps what amdgpu has said in the world's history.
+ * It needs no child: a read of that device never waits, and touches no GPU. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "common/json.h"
+#include "probes/facts.h"
+
+struct kernel_log {
+    struct kernel_history *history;
+    sd_event *event;
+    void (*on_news)(void *userdata);
+    void *userdata;
+    char *path;
+    bool follows; /* a plain file too, as lines arrive */
+
+    int fd;
+    sd_event_source *source;
+    uint64_t next_sequence; /* records before it were counted by an earlier daemon */
+    bool changed;           /* in what is saved */
+
+    /* Below a sysroot it may be a plain file, whose clock is that of its last record. */
+    bool is_plain;
+    int64_t clock_offset_usec;
+    struct text partial;
+};
+
+void kernel_log_init(struct kernel_log *log, struct world *world, sd_event *event, bool follows,
+                     void (*on_news)(void *userdata), void *userdata);
+void kernel_log_done(struct kernel_log *log);
+
+/* Takes in what has arrived, opening the log if need be. */
+void kernel_log_update(struct kernel_log *log);
+void kernel_log_forget(struct kernel_log *log);
+
+/* The saved form holds only within one boot. */
+json_t *kernel_log_save(const struct kernel_log *log);
+void kernel_log_load(struct kernel_log *log, const json_t *saved);

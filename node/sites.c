@@ -1,0 +1,253 @@
+#include "node/sites.h"
+
+#include <signal.h>
+
+#include "common/task.h"
+#include "node/steps.h"
+#include "probes/site-command.h"
+
+/* A failing command is run again sooner than its interval, but takes at most a tenth of the time.
+ */
+#define FAILING_DUTY 10
+
+struct scheduled_site {
+    struct site site; /* first, so that a site leads here */
+    struct node *node;
+    struct settings settings;
+    bool wanted, had_job, cancelled;
+    struct task *task;
+    uint64_t started_usec, ended_usec, due_usec;
+    uint64_t look_usec; /* since when it waits for a fresh look at the workers */
+};
+
+static struct scheduled_site *scheduled_of(const struct site *site) {
+    return (struct scheduled_site *)site;
+}
+
+bool site_exists(const struct config *config, const char *check) {
+    FOR_EACH(section, config->sites, config->n_sites)
+        if (streq_ptr(after_prefix(check, SITE_CHECK_PREFIX), section->label))
+            return true;
+    return false;
+}
+
+static void keep(struct node *node, const char *name, const struct settings *settings,
+                 const char *address) {
+    struct world *world = &node->world;
+    struct scheduled_site *scheduled = NULL;
+
+    FOR_EACH(site, world->sites, world->n_sites)
+        if (streq((*site)->name, name) && streq((*site)->gpu, address))
+            scheduled = scheduled_of(*site);
+    if (!scheduled) {
+        scheduled = xcalloc(1, sizeof(*scheduled));
+        *ARRAY_APPEND(world->sites, world->n_sites) = &scheduled->site;
+        COPY_STRING(scheduled->site.name, name);
+        COPY_STRING(scheduled->site.gpu, address);
+    }
+    if (!streq(scheduled->settings.site.command, settings->site.command) ||
+        !streq(scheduled->settings.site.user, settings->site.user))
+        scheduled->due_usec = 0;
+    scheduled->node = node;
+    scheduled->settings = *settings;
+    scheduled->site.settings = &scheduled->settings;
+    scheduled->wanted = true;
+}
+
+static void site_free(struct scheduled_site *scheduled) {
+    if (scheduled->task)
+        site_command_kill(task_shared(scheduled->task));
+    task_abandon(scheduled->task);
+    free(scheduled);
+}
+
+static bool is_named(const struct node *node, const char *name) {
+    FOR_EACH(only, node->options.only_sites, node->options.n_only_sites)
+        if (streq(*only, name))
+            return true;
+    return false;
+}
+
+void sites_update(struct node *node) {
+    struct world *world = &node->world;
+    size_t count = 0;
+
+    FOR_EACH(site, world->sites, world->n_sites)
+        scheduled_of(*site)->wanted = false;
+    FOR_EACH(section, node->config->sites, node->config->n_sites) {
+        _cleanup_free_ char *name = xasprintf(SITE_CHECK_PREFIX "%s", section->label);
+        struct settings settings = node->config->settings;
+
+        section_apply(section, &settings);
+        if (!*settings.site.command || !check_is_selected(node, CHECK_site, &settings) ||
+            (node->options.n_only_sites > 0 && !is_named(node, name)))
+            continue;
+        if (settings.site.when == SITE_ALWAYS)
+            keep(node, name, &settings, "");
+        FOR_EACH(gpu, world->gpus, settings.site.when == SITE_IDLE ? world->n_gpus : 0)
+            if (gpu->node)
+                keep(node, name, &settings, gpu->address);
+    }
+    FOR_EACH(site, world->sites, world->n_sites) {
+        if (scheduled_of(*site)->wanted)
+            world->sites[count++] = *site;
+        else
+            site_free(scheduled_of(*site));
+    }
+    world->n_sites = count;
+}
+
+void sites_done(struct node *node) {
+    FOR_EACH(site, node->world.sites, node->world.n_sites)
+        site_free(scheduled_of(*site));
+    free(node->world.sites);
+}
+
+static void store_result(struct scheduled_site *scheduled, const struct site_result *result) {
+    scheduled->site.result = *result;
+    scheduled->site.sampled_usec = scheduled->started_usec;
+    scheduled->ended_usec = now_usec();
+    scheduled->due_usec = scheduled->ended_usec + scheduled->settings.site.interval_usec;
+    node_wake(scheduled->node);
+}
+
+static int run_child(void *shared, void *userdata) {
+    struct scheduled_site *scheduled = userdata;
+
+    return site_command_run(&scheduled->node->world, &scheduled->site, shared);
+}
+
+static void on_exited(struct task *task, int result, void *userdata) {
+    struct scheduled_site *scheduled = userdata;
+    struct site_run *run = task_shared(task);
+
+    run->result.error = result;
+    if (!scheduled->cancelled)
+        store_result(scheduled, &run->result);
+    scheduled->task = NULL;
+    scheduled->site.running = false;
+    scheduled->site.stuck_since_usec = 0;
+    /* The last sample of VRAM may show what the command held. */
+    if (*scheduled->site.gpu)
+        node_measure(scheduled->node, NULL, DEPTH_QUICK, now_usec());
+    node_wake(scheduled->node);
+}
+
+static void start(struct scheduled_site *scheduled) {
+    /* The child keeps the command's deadline itself, and stays for as long as the command does. */
+    struct task_spec spec = {.shared_size = sizeof(struct site_run),
+                             .timeout_usec = 365 * USEC_PER_DAY,
+                             .run = run_child,
+                             .on_exit = on_exited,
+                             .userdata = scheduled};
+
+    scheduled->started_usec = now_usec();
+    scheduled->cancelled = false;
+
+    int r = task_start(scheduled->node->event, &spec, &scheduled->task);
+    if (r < 0)
+        store_result(scheduled, &(struct site_result){.error = r});
+    scheduled->site.running = r >= 0;
+}
+
+static void supervise(struct scheduled_site *scheduled, bool may_run) {
+    struct node *node = scheduled->node;
+    uint64_t limit_usec = scheduled->started_usec + scheduled->settings.site.timeout_usec +
+                          SITE_GRACE_USEC + USEC_PER_SEC;
+
+    if (!may_run && !scheduled->cancelled) {
+        scheduled->cancelled = true;
+        kill(task_pid(scheduled->task), SIGTERM);
+    }
+    if (node->now.usec < limit_usec) {
+        node_wake_at(node, limit_usec);
+    } else if (!scheduled->site.stuck_since_usec) {
+        scheduled->site.stuck_since_usec = node->now.usec;
+        store_result(scheduled, &(struct site_result){.error = -ETIME});
+    }
+}
+
+/* When policy, or a runner that waits to return, wants the next run. */
+static uint64_t wanted_usec(const struct scheduled_site *scheduled) {
+    const struct site *site = &scheduled->site;
+    const struct node *node = scheduled->node;
+    uint64_t rested_usec =
+        scheduled->ended_usec + MAX(FAILING_DUTY * (scheduled->ended_usec - site->sampled_usec),
+                                    node->world.settings->daemon.interval_usec);
+    uint64_t usec = scheduled->due_usec;
+
+    FOR_EACH(finding, node->findings.items, node->findings.count) {
+        if (finding->origin >= node->n_origins ||
+            node->origins[finding->origin].subject.site != site)
+            continue;
+
+        const struct runner *runner =
+            finding->holds_back ? node_find_runner(node, finding->runner) : NULL;
+        if (runner && runner->fit_since_usec)
+            usec = MIN(usec, site->sampled_usec < runner->fit_since_usec ? 0 : rested_usec);
+        else if (finding->status == STATUS_FAIL && finding->measured == STATUS_FAIL)
+            usec = MIN(usec, rested_usec);
+        else
+            usec = MIN(usec, finding->recheck_usec);
+    }
+    return usec;
+}
+
+static const struct gpu *gpu_of(const struct scheduled_site *scheduled) {
+    const struct world *world = &scheduled->node->world;
+    int index = world_find_gpu(world, scheduled->site.gpu);
+
+    return index >= 0 ? &world->gpus[index] : NULL;
+}
+
+static bool has_job(const struct scheduled_site *scheduled) {
+    const struct world *world = &scheduled->node->world;
+    const struct gpu *gpu = gpu_of(scheduled);
+
+    FOR_EACH(runner, world->runners, gpu ? 0 : world->n_runners)
+        if ((*runner)->phase != JOB_NONE)
+            return true;
+    return gpu && !gpu_is_idle(world, gpu);
+}
+
+/* Without the daemon, nobody would end a GPU test when a job arrives. */
+static bool may_use_gpu(const struct scheduled_site *scheduled) {
+    const struct node *node = scheduled->node;
+
+    return !node->paused && !has_job(scheduled) &&
+           (node->options.periodic || is_named(node, scheduled->site.name));
+}
+
+void sites_run(struct node *node) {
+    FOR_EACH(site, node->world.sites, node->world.n_sites) {
+        struct scheduled_site *scheduled = scheduled_of(*site);
+        const struct gpu *gpu = gpu_of(scheduled);
+        bool may_run = !gpu || may_use_gpu(scheduled), busy = has_job(scheduled);
+
+        if (scheduled->had_job && !busy && scheduled->settings.site.after_job)
+            scheduled->due_usec = 0;
+        scheduled->had_job = busy;
+        if (scheduled->task) {
+            supervise(scheduled, may_run);
+            continue;
+        }
+
+        uint64_t usec = wanted_usec(scheduled);
+        bool is_due =
+            may_run && usec <= node->now.usec && !(gpu && gpu_is_under_test(&node->world, gpu));
+        if (usec > node->now.usec)
+            node_wake_at(node, usec);
+        scheduled->look_usec = is_due ? scheduled->look_usec ?: node->now.usec : 0;
+        if (is_due && (!gpu || node_measure(node, NULL, DEPTH_QUICK, scheduled->look_usec))) {
+            scheduled->look_usec = 0;
+            start(scheduled);
+        }
+    }
+}
+
+bool sites_are_busy(const struct node *node) {
+    FOR_EACH(site, node->world.sites, node->world.n_sites)
+        if (((*site)->running && !(*site)->stuck_since_usec) || scheduled_of(*site)->look_usec)
+            return true;
+    return false;
+}

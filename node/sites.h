@@ -1,0 +1,14 @@
+/* Runs the operator's site commands, each when it is due. */
+#pragma once
+
+#include "node/node.h"
+
+/* Makes the world's list agree with the config and the GPUs. */
+void sites_update(struct node *node);
+/* After judging: starts what is due, and ends what is in a job's way. */
+void sites_run(struct node *node);
+void sites_done(struct node *node);
+/* Whether a command is running, or due to be started. */
+bool sites_are_busy(const struct node *node);
+/* Whether "site.NAME" is configured. */
+bool site_exists(const struct config *config, const char *check);

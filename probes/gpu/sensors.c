@@ -1,0 +1,82 @@
+/* gpu_metrics and hwmon. Each live value is a message to the GPU's power firmware. */
+#include "probes/gpu/hwmon.h"
+#include "probes/probe.h"
+
+#define HWMON_CHANNELS_MAX 8
+
+/* Dead firmware keeps a reader for 2 s, unkillably, so after one such answer we ask no more. */
+static bool is_fatal(int error) {
+    return error == -ETIME || error == -EREMOTEIO || error == -EHWPOISON;
+}
+
+static void read_metrics(const char *address, struct gpu_sensor_facts *sensors) {
+    uint8_t table[ATTRIBUTE_SIZE];
+    int length = sysfs_read_bytes(table, sizeof(table), PCI_DEVICES "/%s/gpu_metrics", address);
+    int r = metrics_decode(table, (size_t)MAX(length, 0), &sensors->metrics);
+
+    sensors->metrics_error = length < 0 ? length : length == 0 ? -ENODATA : r;
+}
+
+static uint32_t read_limit(const char *hwmon, unsigned channel, const char *name) {
+    uint64_t millidegrees = 0;
+
+    sysfs_read_u64(&millidegrees, "%s/temp%u_%s", hwmon, channel, name);
+    return (uint32_t)(millidegrees / 1000);
+}
+
+/* Channel numbers differ between parts: MI300 has no edge sensor, and APUs have no other. */
+static int read_temperatures(const char *hwmon, int fatal_error, struct gpu_sensor_facts *sensors) {
+    for (unsigned channel = 1; channel <= HWMON_CHANNELS_MAX; channel++) {
+        uint64_t millidegrees = 0;
+        char label[16];
+        size_t kind = 0;
+
+        if (sysfs_read(label, sizeof(label), "%s/temp%u_label", hwmon, channel) < 0)
+            continue;
+        while (kind < TEMPERATURE_COUNT && !streq(label, temperature_name(kind)))
+            kind++;
+        if (kind == TEMPERATURE_COUNT)
+            continue;
+
+        struct temperature *temperature = &sensors->temperatures[kind];
+        temperature->error =
+            fatal_error ?: sysfs_read_u64(&millidegrees, "%s/temp%u_input", hwmon, channel);
+        temperature->celsius = (uint32_t)MIN(millidegrees / 1000, UINT32_MAX);
+        temperature->throttle_celsius = read_limit(hwmon, channel, "crit");
+        temperature->shutdown_celsius = read_limit(hwmon, channel, "emergency");
+        fatal_error = is_fatal(temperature->error) ? temperature->error : 0;
+    }
+    return fatal_error;
+}
+
+static int observe(const struct subject *subject, void *facts) {
+    const char *address = subject->gpu->address;
+    struct gpu_sensor_facts *sensors = facts;
+    char hwmon[HWMON_PATH_SIZE];
+    uint64_t microwatts;
+
+    sensors->asleep = gpu_is_asleep(address);
+    if (sensors->asleep)
+        return 0;
+    read_metrics(address, sensors);
+    sensors->watts = sensors->metrics.values[METRIC_WATTS];
+    FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
+        temperature->error = -ENOENT;
+    if (hwmon_find(address, hwmon) < 0 ||
+        read_temperatures(hwmon, is_fatal(sensors->metrics_error) ? sensors->metrics_error : 0,
+                          sensors) < 0)
+        return 0;
+    if (sensors->watts == METRIC_ABSENT &&
+        (sysfs_read_u64(&microwatts, "%s/power1_input", hwmon) >= 0 ||
+         sysfs_read_u64(&microwatts, "%s/power1_average", hwmon) >= 0))
+        sensors->watts = microwatts / 1000000;
+    return 0;
+}
+
+const struct probe probe_gpu_sensors = {
+    .name = "gpu-sensors",
+    .per = PER_GPU,
+    .rounds = 1,
+    .touches_gpu = true,
+    .observe = observe,
+};

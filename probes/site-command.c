@@ -1,0 +1,157 @@
+#include "probes/site-command.h"
+
+#include <grp.h>
+#include <poll.h>
+#include <pwd.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "common/file.h"
+
+#define POLL_MSEC 10
+#define COULD_NOT_RUN 126
+
+static volatile sig_atomic_t cancelled;
+
+static void cancel(int signal_number) {
+    cancelled = true;
+}
+
+/* Unless the config says otherwise, root's command gets no rights at all. */
+static int find_user(const char *name, struct credentials *ret, const struct passwd **ret_user) {
+    const struct passwd *user = *name            ? getpwnam(name)
+                                : geteuid() == 0 ? getpwnam("nobody")
+                                                 : getpwuid(geteuid());
+    int count = GROUPS_MAX;
+
+    if (!user)
+        return -ENOENT;
+    if (geteuid() != 0 && user->pw_uid != geteuid())
+        return -EPERM;
+    *ret = (struct credentials){user->pw_uid, user->pw_gid};
+    getgrouplist(user->pw_name, user->pw_gid, ret->groups, &count);
+    ret->n_groups = MIN((size_t)count, GROUPS_MAX);
+    *ret_user = user;
+    return 0;
+}
+
+static void set_environment(const struct world *world, const struct site *site,
+                            const struct passwd *user) {
+    _cleanup_text_ struct text indices = {0};
+
+    clearenv();
+    setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", true);
+    setenv("HOME", user->pw_dir, true);
+    setenv("USER", user->pw_name, true);
+    for (size_t i = 0; i < world->live.count; i++)
+        if (streq(world->live.nodes[i].address, site->gpu))
+            text_join(&indices, ",", "%zu", i);
+    if (!*site->gpu)
+        return;
+    setenv(ROCR_VARIABLE, text_string(&indices), true);
+    setenv("RUNNER_GPU_ADDRESS", site->gpu, true);
+}
+
+__attribute__((noreturn)) static void
+become_command(const char *command, const struct credentials *credentials, int output_fd) {
+    sigset_t none;
+
+    sigemptyset(&none);
+    signal(SIGTERM, SIG_DFL);
+    signal(SIGPIPE, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (setpgid(0, 0) >= 0 && dup2(output_fd, STDOUT_FILENO) >= 0 &&
+        dup2(output_fd, STDERR_FILENO) >= 0 && chdir("/") >= 0 &&
+        credentials_become(credentials) >= 0)
+        execl("/bin/sh", "sh", "-c", command, NULL);
+    _exit(COULD_NOT_RUN);
+}
+
+/* Keeps the start of the output, and drains the rest so that the command is never held up. */
+static void read_output(int *fd, struct site_result *result) {
+    size_t used = strlen(result->output);
+    char chunk[16384];
+
+    if (poll(&(struct pollfd){.fd = *fd, .events = POLLIN}, 1, POLL_MSEC) <= 0)
+        return;
+
+    ssize_t length = read(*fd, chunk, sizeof(chunk) - 1);
+    if (length <= 0) {
+        close(TAKE_FD(*fd));
+        return;
+    }
+    chunk[length] = '\0';
+    copy_string(result->output + used, sizeof(result->output) - used,
+                chunk + (used ? 0 : strspn(chunk, WHITESPACE)));
+}
+
+/* Leaves it a zombie, so that its group's id cannot be reused yet. */
+static bool has_exited(pid_t pid, siginfo_t *info) {
+    info->si_pid = 0;
+    return waitid(P_PID, (id_t)pid, info, WEXITED | WNOHANG | WNOWAIT) < 0 || info->si_pid != 0;
+}
+
+static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct site_run *run) {
+    uint64_t deadline_usec = now_usec() + timeout_usec;
+    siginfo_t info;
+
+    while (!has_exited(pid, &info) && !cancelled && now_usec() < deadline_usec)
+        read_output(output_fd, &run->result);
+
+    int r = info.si_pid != 0 ? 0 : cancelled ? -ECANCELED : -ETIME;
+    if (r == 0)
+        run->result.exit_status = (unsigned)info.si_status + (info.si_code == CLD_EXITED ? 0 : 128);
+
+    /* Whatever it started goes with it. We are their subreaper, and so wait for all of them. */
+    uint64_t grace_usec = now_usec() + SITE_GRACE_USEC;
+    kill(-pid, SIGTERM);
+    do {
+        if (now_usec() > grace_usec)
+            kill(-pid, SIGKILL);
+        read_output(output_fd, &run->result);
+    } while (waitpid(-pid, NULL, WNOHANG) >= 0);
+    run->group = 0;
+
+    /* A Nagios plugin's first line is its summary, and performance data follows a bar. */
+    run->result.output[strcspn(run->result.output, "|\r\n")] = '\0';
+    trim(run->result.output);
+    return r;
+}
+
+int site_command_run(const struct world *world, const struct site *site, struct site_run *run) {
+    struct credentials credentials;
+    const struct passwd *user;
+    int pipe_fds[2];
+    sigset_t signals;
+    int r = find_user(site->settings->site.user, &credentials, &user);
+
+    if (r < 0) {
+        PRINT_STRING(run->result.output, "as user \"%s\"", site->settings->site.user);
+        return r;
+    }
+    set_environment(world, site, user);
+
+    signal(SIGTERM, cancel);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_UNBLOCK, &signals, NULL);
+    if (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
+        pipe2(pipe_fds, O_CLOEXEC) < 0)
+        return negative_errno();
+
+    pid_t pid = fork();
+    if (pid < 0)
+        return negative_errno();
+    if (pid == 0)
+        become_command(site->settings->site.command, &credentials, pipe_fds[1]);
+    setpgid(pid, pid);
+    run->group = pid;
+    close(pipe_fds[1]);
+    return watch_over(pid, &pipe_fds[0], site->settings->site.timeout_usec, run);
+}
+
+void site_command_kill(const struct site_run *run) {
+    if (run->group > 0)
+        kill(-run->group, SIGKILL);
+}

@@ -1,0 +1,158 @@
+"""gpu.kernel."""
+
+import pytest
+
+RESET = "GPU reset begin!", "GPU reset succeeded, trying to resume", "GPU reset(2) succeeded!"
+FAMILIES = {
+    "ok": [
+        "[gfxhub0] no-retry page fault (src_id:0 ring:0 vmid:8 pasid:32770)",
+        "[gfxhub] page fault (src_id:0 ring:24 vmid:3 pasid:32769)", "sq_intr: error, se 0",
+        "Illegal opcode in command stream", "Runlist is getting oversubscribed. Expect reduced",
+        "Queues reset on process python", "queue id 0x2 at pasid 0x8003 is reset",
+        "ring comp_1.0.0 timeout, but soft recovered", "Ring sdma0 reset succeeded",
+        "0 uncorrectable hardware errors detected in umc block",
+        "{3}socket: 0, die: 1, 4 new correctable hardware errors detected in umc block",
+        "WARN: GPU is throttled, expect performance decrease. PPT.",
+        "Queues reset on process GPU reset(1) failed"],
+    "warn": [
+        "GPU reset(1) succeeded!", "VRAM is lost due to GPU reset!", "Poison is created",
+        "socket: 0, die: 0, 2 new deferred hardware errors detected in umc block",
+        "RAS records:116 exceeds 90% of threshold:128", "SMU: No response msg_reg: 6",
+        "WARN: GPU is throttled, expect performance decrease. PPT and HBM.",
+        "WARN: GPU thermal throttling temperature reached, expect performance decrease."],
+    "fail": [
+        "ring sdma0 timeout, signaled seq=5, emitted seq=7", "Ring sdma0 reset failed",
+        "qcm fence wait loop timeout expired", "MES failed to respond to msg=REMOVE_QUEUE",
+        "XCC 3: Queue preemption failed for queue with doorbell_id: 80004008",
+        "GPU reset begin!. Source:  4", "GPU reset(3) failed with error -62",
+        "GPU reset end with ret = -62", "ASIC reset failed with error, -62 for drm dev",
+        "GPU Recovery Failed: -62", "GPU recovery disabled.", "GPU jobs stop begin!",
+        "device lost from bus!", "PCI error: detected callback!!",
+        "{1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!",
+        "{2} socket: 1, die: 0, 10 new uncorrectable hardware errors detected in umc block",
+        "2 uncorrectable hardware errors detected in total in gfx block",
+        "poison is consumed by client 10, kick off gpu reset flow",
+        "Saved bad pages 130 reaches threshold value 128", "This GPU is in BAD status.",
+        "ERROR: GPU over temperature range(SW CTF) detected!", "Fatal error during GPU init",
+        "hw_init of IP block <smu> failed -62", "ib ring test failed (-110).",
+        "VF is in an unrecoverable state. Runtime Services are halted."]}
+
+
+@pytest.mark.parametrize("status", FAMILIES)
+@pytest.mark.parametrize("prefix", ["amdgpu {}: amdgpu: ", "amdgpu {}: ", "amdgpu {}: [drm] *ERROR* "])
+def test_each_family_of_lines(rig, status, prefix):
+    """Virtual functions, so that no GPU shares another's reset."""
+    node, lines = rig.simulate("mi300x-vf"), FAMILIES[status]
+    for start in range(0, len(lines), 8):
+        (node.root / "dev/kmsg").write_text("")
+        for gpu, line in zip(node.gpus, lines[start:]):
+            node.log(prefix.format(gpu.address) + line)
+        report = rig.check("--only", "gpu.kernel")
+        for gpu, line in zip(node.gpus, lines[start:]):
+            finding = report.finding(subject=gpu.address)
+            assert finding["status"] == status, line
+            assert status == "ok" or line[-15:] in finding["message"]
+
+
+def test_lines_that_a_job_can_write_match_nothing(rig, node):
+    node.log("amdgpu: ring x[77]: segfault at 0 in a timeout, signaled seq=1[0+1]")
+    node.log("audit: comm=\"amdgpu 0000:05:00.0: amdgpu: GPU reset(1) failed\"")
+    with open(node.root / "dev/kmsg", "ab") as file:
+        file.write(b"\xff\0;\n6,x;\n" + b"9" * 100000 + b"\n")
+    assert rig.check().troubles() == []
+
+
+def test_line_without_an_address_counts_against_the_node(rig, node):
+    rig.add_runner(ROCR_VISIBLE_DEVICES="3")
+    node.log("[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring sdma0 timeout, signaled seq=1, emit")
+    assert rig.check().finding("gpu.kernel", "fail", "node")["runners"] == ["a"]
+    node.gpus[0].log(*RESET)
+    assert rig.check()["verdict"] == "healthy"
+
+
+def test_uncorrectable_error_in_the_middle_of_a_job(rig, node):
+    rig.configure("[daemon]\ninterval = 1h")
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="3").start()
+    rig.start_daemon()
+    job = runner.begin_job()
+    job.started()
+    node.gpus[3].log("{1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!")
+    node.gpus[4].log("[Hardware Error]: Accelerator Check Architecture events logged")
+    report = rig.until(lambda report: any(finding["latched"] for finding in report["findings"]))
+    assert "ERREVENT_ATHUB" in report.finding("gpu.kernel", "fail", "0000:65:00.0")["message"]
+    assert "fault during this job" in job.completed().output
+
+    rig.cli("clear", "gpu.kernel", expect=0)
+    assert rig.restart_daemon().findings("gpu.kernel", "fail") == []
+    assert rig.check("--state-dir", rig.state_dir)["verdict"] == "healthy"
+
+
+def test_resetting_one_gpu_resets_them_all(rig, node):
+    rig.add_runner(ROCR_VISIBLE_DEVICES="7")
+    rig.start_daemon()
+    node.gpus[0].log(*RESET[:2])
+    finding = rig.until_finding("gpu.kernel", "fail", node.gpus[7].address)
+    assert "reset has begun" in finding["message"] and node.gpus[0].address in finding["message"]
+    assert finding["runners"] == ["a"] and not finding["latched"]
+    for gpu in node.gpus:
+        gpu.log(RESET[2])
+    assert len(rig.until_verdict("healthy").findings("gpu.kernel", "warn")) == 8
+
+
+def test_resets_that_succeed_over_and_over_count_once_each_across_restarts(rig):
+    gpu = rig.simulate("radeon").gpus[0]
+    gpu.log(*RESET)
+    rig.start_daemon()
+    gpu.log("Failed to evict process queues", "Failed to quiesce KFD", *RESET, after=10)
+    for _ in range(2):
+        assert "was reset" in rig.restart_daemon().finding("gpu.kernel", "warn")["message"]
+    gpu.log(*RESET, after=180)
+    finding = rig.until_finding("gpu.kernel", "fail", gpu.address)
+    assert "3 hangs or resets within 1 h" in finding["message"]
+    rig.until(lambda report: report.finding("gpu.kernel", "fail")["latched"])
+
+
+@pytest.mark.parametrize("lines, after", [
+    (RESET, 1500), (("GPU reset begin!. Source:  5", RESET[2]), 10),
+    (("Queue preemption time out", "Queues reset on process python"), 30)])
+def test_resets_that_are_far_apart_asked_for_or_contained_do_not_add_up(rig, node, lines, after):
+    node.gpus[0].log(*lines * 4, after=after)
+    assert rig.check()["verdict"] == "healthy"
+
+
+def test_hung_gpu_with_clean_vram_blocks_and_is_latched_on_repeats(rig, node):
+    gpu = node.gpus[2]
+    gpu.log("qcm fence wait loop timeout expired")
+    assert "has hung" in rig.check().finding(status="fail", subject=gpu.address)["message"]
+    node.log("later", after=120)
+    assert "no reset followed" in rig.check().finding("gpu.kernel", "warn", gpu.address)["message"]
+    gpu.log(*["qcm fence wait loop timeout expired"] * 2, after=300)
+    assert "3 hangs" in rig.check().finding("gpu.kernel", "fail", gpu.address)["message"]
+
+
+def test_gpu_that_fails_to_initialise_until_the_driver_is_loaded_again(rig, node):
+    gpu = node.gpus[0]
+    gpu.log("get invalid ip discovery binary signature", "Fatal error during GPU init")
+    node.log(f"amdgpu: probe of {gpu.address} failed with error -22")
+    assert "ip discovery" in rig.check().finding("gpu.kernel", "fail", gpu.address)["message"]
+    node.log(f"[drm] Initialized amdgpu 3.61.0 for {gpu.address} on minor 1")
+    assert rig.check().troubles() == []
+
+
+def test_firmware_that_stays_silent_fails(rig, node):
+    node.gpus[1].log(*["SMU: I'm not done with your previous command"] * 4, after=5)
+    assert "keeps failing" in rig.check().finding("gpu.kernel", "fail")["message"]
+
+
+def test_flood_of_page_faults_hides_no_fatal_line(rig, node):
+    rig.start_daemon()
+    node.gpus[0].log("device lost from bus!", *FAMILIES["ok"][:3] * 3000)
+    node.gpus[1].log("GPU recovery disabled.")
+    rig.until(lambda report: len(report.findings("gpu.kernel", "fail")) == 2)
+
+
+@pytest.mark.root
+def test_real_kmsg_device_is_read_to_its_end(rig, node):
+    (node.root / "dev/kmsg").unlink()
+    (node.root / "dev/kmsg").symlink_to("/dev/kmsg")
+    assert rig.check().finding("gpu.kernel", subject="node")["status"] == "ok"
