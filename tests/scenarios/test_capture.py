@@ -53,5 +53,6 @@ def test_sick_node_replays_and_no_secret_is_kept(rig, node):
     assert {finding["check"][4:] for finding in report.troubles()} >= {
         "memory", "ras", "kernel", "open", "inventory", "link", "sensors", "partition"}
     with tarfile.open(archive) as files:
-        assert [m.name for m in files if m.isfile() and b"hunter2" in files.extractfile(m).read()] == []
+        assert [member.name for member in files
+                if member.isfile() and b"hunter2" in files.extractfile(member).read()] == []
     assert "File exists" in rig.cli("capture", archive, "--sysroot", rig.sysroot, expect=2).stderr

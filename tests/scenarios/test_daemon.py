@@ -60,6 +60,18 @@ def test_garbage_and_idle_connections_starve_no_hook(rig, node):
     assert "runner a is healthy" in runner.begin_job().started().output
 
 
+def test_abandoned_waits_starve_no_hook(rig, node):
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    node.unload_driver()
+    rig.until_verdict("unhealthy")
+    for _ in range(400):
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(str(rig.socket))
+            client.sendall(b"POST /v1/wait HTTP/1.1\r\nHost: x\r\nContent-Length: 0\r\n\r\n")
+    assert runner.begin_job().started().status == 1
+
+
 def test_only_changes_are_logged(rig, node):
     rig.add_runner().start()
     rig.start_daemon()

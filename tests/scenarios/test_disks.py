@@ -79,3 +79,22 @@ def test_dockers_own_root_is_measured(rig, node):
     rig.mount_tmpfs(rig.folder / "images", "size=1m")
     rig.add_runner(DOCKER_HOST=engine.host, RUNNER_HEALTH_DISK_FAIL_BELOW="2MiB")
     assert rig.check().finding("disk.space", "fail")["subject"] == str(rig.folder / "images")
+
+
+def test_workspace_on_a_disk_that_did_not_mount(rig, work):
+    shutil.rmtree(work)
+    work.symlink_to("/nonexistent/nvme")
+    assert "leads nowhere" in rig.check().finding("disk.space", "fail", str(work))["message"]
+
+
+def test_read_only_is_no_fault_where_the_runner_does_not_write(rig, node):
+    engine, images, models = rig.add_engine(), rig.folder / "images", rig.folder / "models"
+    engine.info = {"DockerRootDir": str(images)}
+    rig.mount_tmpfs(images, "size=1m")
+    rig.mount_tmpfs(models, "ro")
+    rig.configure(f"[disk {models}]\nwritable = no")
+    script = f'mount -o remount,bind,ro {images}; exec "$0" "$@"'
+    rig.add_runner(DOCKER_HOST=engine.host).start(prefix=["unshare", "-m", "sh", "-c", script])
+    assert rig.check().troubles() == []
+    subprocess.run(["mount", "-o", "remount,ro", images], check=True)
+    assert rig.check().finding("disk.writable", "fail")["subject"] == str(images)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -105,3 +106,15 @@ def test_env_is_written_as_the_runners_user(rig, node):
     path.symlink_to(victim)
     assert "Permission denied" in rig.cli("enroll", runner.directory, expect=2).stderr
     assert victim.read_text() == "root's\n"
+
+
+def test_runner_whose_folder_is_gone_can_be_unenrolled(rig, runner):
+    run(rig, "enroll", runner)
+    shutil.rmtree(runner.directory)
+    assert [run(rig, "unenroll", runner)["changed"] for _ in range(2)] == [True, False]
+    assert rig.check()["runners"] == []
+
+
+def test_unit_of_another_runner_is_refused(rig, runner):
+    rig.add_runner("b", section="unit = b.service")
+    assert "runner b" in rig.cli("enroll", runner.directory, "--unit", "b.service", expect=2).stderr

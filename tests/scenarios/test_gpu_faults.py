@@ -2,6 +2,7 @@
 
 import errno
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -130,7 +131,7 @@ def test_unreadable_topology_makes_the_verdict_unknown(rig, node, how):
     rig.add_runner(ROCR_VISIBLE_DEVICES="7").start()
     spoil(node.kfd / "topology/nodes/4/properties", how)
     report = rig.check()
-    assert report["verdict"] == "unknown"
+    assert report["verdict"] == "unknown" and "GPU_FLAG" not in report.runner("a")["env"]
     assert "nodes/4/properties" in report.finding("gpu.inventory", "unknown")["message"]
 
 
@@ -155,3 +156,19 @@ def test_check_can_be_made_advisory_or_switched_off(rig, node, mode, statuses):
     report = rig.check()
     assert report["verdict"] == "healthy"
     assert {finding["status"] for finding in report.findings("gpu.open")} == statuses
+
+
+def test_unlisted_radeon_that_did_not_start_is_missed_beside_its_twin(rig):
+    node = rig.simulate("radeon", count=2)
+    for gpu in node.gpus:
+        gpu.kind = replace(gpu.kind, device_id=0x73A3)
+        gpu.plug_in()
+    node.gpus[1].unbind()
+    assert rig.check().finding("gpu.inventory", "fail")["subject"] == node.gpus[1].address
+
+
+def test_runner_that_needs_no_gpu_is_spared_their_faults(rig, node):
+    rig.add_runner("cpu", ROCR_VISIBLE_DEVICES="-1", RUNNER_HEALTH_GPU_MIN_PER_RUNNER="0")
+    rig.add_runner("gpu")
+    node.unload_driver()
+    assert rig.check().verdicts() == {"cpu": "healthy", "gpu": "unhealthy"}

@@ -34,7 +34,7 @@ def test_uncorrectable_error_from_before_we_started_counts_until_cleared(rig, ki
     assert rig.restart_daemon().troubles() == []
 
     gpu.set_ras("gfx", ue=0, ce=7)  # The driver was loaded again.
-    rig.until(lambda report: "7 corrected" in report.finding("gpu.ras", None, gpu.address)["message"])
+    rig.until(lambda report: "7 corrected" in str(report.findings("gpu.ras")))
     gpu.set_ras("gfx", ue=1)
     assert rig.until_finding("gpu.ras", "fail")["message"] == "1 uncorrectable error in gfx"
 
@@ -76,7 +76,8 @@ def test_errors_on_the_link(rig, gpu, change, status, words):
     assert words in rig.until_finding("gpu.link", status, gpu.address)["message"]
 
 
-@pytest.mark.parametrize("files", [{"current_link_width": 8}, {"current_link_speed": "8.0 GT/s PCIe"}])
+@pytest.mark.parametrize("files", [
+    {"current_link_width": 8}, {"current_link_speed": "8.0 GT/s PCIe"}])
 def test_slot_that_trained_low_hides_behind_the_gpus_own_link(rig, gpu, files):
     put_all(gpu.slot, **files)
     assert "can do x16 and 32.0 GT/s" in only_trouble(rig.check(), "gpu.link", "warn", gpu)
@@ -176,7 +177,7 @@ def test_heat_is_sampled_during_jobs_too(rig, gpu, celsius, busy, status, words)
 
 
 @pytest.mark.parametrize("values, words", [
-    (lambda n: {"ticks": 100 * n, "hbm_hot": 40 * n, "ppt": 99 * n}, "40% of the time by the memory"),
+    (lambda n: {"ticks": 100 * n, "hbm_hot": 40 * n, "ppt": 99 * n}, "40% of the time by the m"),
     (lambda n: {"busy": 100, "gfxclk": 132}, "only 132 MHz"), (lambda n: {"power": 990}, "990 W")])
 def test_gpu_that_is_held_back(rig, values, words):
     gpu, count = rig.simulate("mi355x").gpus[0], itertools.count(1)

@@ -39,7 +39,8 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("status", FAMILIES)
-@pytest.mark.parametrize("prefix", ["amdgpu {}: amdgpu: ", "amdgpu {}: ", "amdgpu {}: [drm] *ERROR* "])
+@pytest.mark.parametrize("prefix", [
+    "amdgpu {}: amdgpu: ", "amdgpu {}: ", "amdgpu {}: [drm] *ERROR* "])
 def test_each_family_of_lines(rig, status, prefix):
     """Virtual functions, so that no GPU shares another's reset."""
     node, lines = rig.simulate("mi300x-vf"), FAMILIES[status]

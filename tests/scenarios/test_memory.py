@@ -46,8 +46,9 @@ def test_ownerless_vram(rig, node):
     assert finding["message"] == "28 GiB of 192 GiB is in use, and no process holds it"
 
 
-def test_one_gpu_job_that_uses_a_neighbours_is_named_and_left(rig, node, pair):
-    node.gpus[2].hold(pair[0].begin_job().spawn(), 16 * GIB)
+@pytest.mark.parametrize("detached", [False, True])
+def test_one_gpu_job_that_uses_a_neighbours_is_named_and_left(rig, node, pair, detached):
+    node.gpus[2].hold(pair[0].begin_job().spawn(detached), 16 * GIB)
     report = rig.check()
     finding = report.finding("gpu.memory", "warn")
     assert "live job on runner a" in finding["message"] and finding["runners"] == ["b"]
@@ -55,6 +56,7 @@ def test_one_gpu_job_that_uses_a_neighbours_is_named_and_left(rig, node, pair):
 
 
 def test_idle_gpu_and_a_monitor_with_kfd_open_are_not_busy(rig, node):
+    rig.configure("[gpu]\nvram_held_above = 0")
     node.gpus[0].hold(rig.spawn("sleep", "60").pid, 0)
     assert rig.check().troubles() == []
 
@@ -71,6 +73,7 @@ def test_holder_counts_only_against_its_partition(rig):
     rig.add_runner("a", ROCR_VISIBLE_DEVICES="0,1,2,3")
     rig.add_runner("b", ROCR_VISIBLE_DEVICES="4,5,6,7")
     node.gpus[0].hold(rig.spawn("sleep", "60").pid, 20 * GIB, partition=6)
+    node.gpus[0].hold(rig.spawn("sleep", "60").pid, 4 << 20, partition=1)
     assert rig.check().verdicts() == {"a": "healthy", "b": "unhealthy"}
 
 
@@ -92,3 +95,11 @@ def test_process_name_stays_text_in_a_job_log(rig, node):
     assert [line for line in lines if "##[" in line or "\x1b" in line] == []
     assert all(line.startswith("runner-health: ") for line in lines[:-1])
     assert lines[-1].startswith("::error ") and "(## [error]???%25)" in lines[-1]
+
+
+@pytest.mark.root
+def test_holders_that_cannot_be_read_are_no_pass(rig, node):
+    node.gpus[0].hold(rig.spawn("sleep", "60").pid, 0)
+    rig.configure("[daemon]\nprobe_timeout = 1s")
+    rig.hang_reads(next(node.kfd.glob("proc/*/vram_1000"))).touch()
+    assert "vram_1000" in rig.check().finding("gpu.memory", "unknown", "0000:05:00.0")["message"]

@@ -177,5 +177,25 @@ def test_state_of_format_1_opens_whole(rig, node):
         {"check": "disk.inodes", "reason": "known", "until": "2126-01-01T00:00:00Z"}]
     assert report.runner("a")["state"] == "withdrawn"
     assert "GitHub deletes a runner" in report.finding("runner.service", "warn", "a")["message"]
+    assert "from 6.10.5 to 6.12.12" in report.finding("rocm.install", "warn")["message"]
+    assert report.findings("gpu.kernel", "fail") == [], "that was in another boot"
     rig.stop_daemon()
     assert json.loads(fixture.read_text())["inventory"] == saved["inventory"]
+
+
+@pytest.mark.root
+def test_state_of_format_1_opens_whole_within_its_boot(rig, node):
+    rig.state_dir.mkdir()
+    fixture = shutil.copy(SOURCE / "tests/data/state-1.json", rig.state_dir / "state.json")
+    rig.replace_files(**{BOOT_ID: json.loads(fixture.read_text())["boot_id"]})
+    node.gpus[0].set_ras(ue=3)
+    rig.start_daemon()
+    assert rig.until_finding("gpu.ras", "fail")["message"] == "1 uncorrectable error in umc"
+    assert "GPU reset(1) failed" in rig.until_finding("gpu.kernel", "fail")["message"]
+
+
+def test_renamed_runner_keeps_its_hold(rig, gpu):
+    rig.cli("hold", "a", expect=0)
+    rig.config.write_text(rig.config.read_text().replace("[runner a]", "[runner new]"))
+    rig.reload()
+    assert rig.status().runner("new")["held"]

@@ -115,3 +115,11 @@ def test_runner_configured_through_a_link_is_not_found_twice(rig, node):
     rig.configure(f"[daemon]\ndiscover = yes\n[runner linked]\ndirectory = {rig.folder}/link/")
     assert [r["name"] for r in rig.check()["runners"]
             if r["listener_pid"] == runner.listener.pid] == ["linked"]
+
+
+@pytest.mark.root
+def test_check_without_root_gives_no_all_clear_for_runners_that_it_cannot_see(rig, node):
+    rig.add_runner(uid=4200, section=None).start()
+    rig.configure("[daemon]\ndiscover = yes")
+    rig.prefix = ["setpriv", "--reuid=4288", "--regid=4288", "--clear-groups"]
+    assert rig.check().finding("gpu.access", "unknown")["advice"] == "Run as root."

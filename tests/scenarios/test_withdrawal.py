@@ -87,6 +87,9 @@ def test_listener_that_is_acquiring_is_spared_beyond_the_quiet_time(rig, node, r
     log = runner.directory / "_diag/Runner_1.log"
     log.parent.mkdir()
     log.write_text("[time INFO CredentialManager] Creating type OAuth\n")
+    print(f"exec 8>>{log}", file=runner.listener.stdin, flush=True)
+    wait_until(lambda: os.path.exists(f"/proc/{runner.listener.pid}/fd/8"))
+    log.with_name("Runner_2.log").write_text("from `config.sh --version`\n")
     rig.cli("hold", "a", "--timeout", "2s", expect=1)
     os.utime(log, (time.time() - 61,) * 2)
     rig.cli("hold", "a", expect=0)
@@ -124,6 +127,11 @@ def test_completed_hook_from_a_step_pauses_nothing(rig, node, runner):
     rig.until_verdict("unhealthy")
     assert job.step('bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"').status == 0
     assert runner.state() == "S" and rig.status().runner("a")["state"] == "busy"
+
+
+def test_restart_is_refused_where_nothing_would_start_the_runner_again(rig, runner):
+    assert "no unit" in rig.cli("restart", "a", expect=2).stderr
+    assert rig.status().runner("a")["state"] == "idle"
 
 
 def test_runner_that_is_only_watched_is_never_signalled(rig, node, runner):

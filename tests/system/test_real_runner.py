@@ -65,6 +65,15 @@ esac""")
     assert "ROCR_VISIBLE_DEVICES=6\n" in (rig.folder / "seen").read_text()
 
 
+def test_earlier_javascript_hook_runs_with_the_runners_own_node(rig, node):
+    (rig.folder / "theirs.js").write_text("console.log(process.execPath.length ? 'theirs' : '')")
+    (rig.folder / "node-shadow").mkdir()
+    (rig.folder / "node-shadow/node").symlink_to("/bin/false")
+    runner = add_runner(rig, ACTIONS_RUNNER_HOOK_JOB_STARTED=rig.folder / "theirs.js")
+    runner.start(PATH=f"{rig.folder}/node-shadow:{os.defpath}")
+    assert runner.run("job")["result"] == "succeeded" and "theirs" in runner.job_log("job")
+
+
 class TestLoop:
     @pytest.fixture
     def runner(self, rig, node):

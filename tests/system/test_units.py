@@ -107,6 +107,7 @@ def test_we_start_only_what_we_stopped_and_stop_no_forged_unit(machine, runner, 
 def test_runner_that_ends_soon_after_our_start_is_started_again(machine, runner):
     machine.run("runner-health restart a")
     runner.until_event("session", count=2)
+    machine.run("systemctl restart runner-health")
     machine.run(f"kill -INT {machine.status().runner('a')['listener_pid']}")
     runner.until_event("session", count=3)
 
@@ -157,6 +158,35 @@ def test_state_disk_that_takes_no_write_loses_no_hold(machine, runner):
     assert machine.status().runner("a")["held"]
     machine.run("runner-health release a")
     assert runner.run("job")["result"] == "succeeded"
+
+
+def test_first_restart_gets_between_the_jobs_of_a_queue_without_our_hooks(machine):
+    runner = machine.add_runner()
+    machine.boot().run(f"systemctl start {runner.unit}")
+    finish = runner.begin_long_job("first")
+    runner.queue("second", 'echo "[$RUNNER_GPU_COUNT]"')
+    machine.run(f"runner-health enroll {runner.directory}")
+    machine.run("runner-health restart a --timeout 0", check=False)
+    finish()
+    assert [runner.result(name)["result"] for name in ("first", "second")] == ["succeeded"] * 2
+    assert "[8]" in runner.job_log("second")
+
+
+def test_unit_that_holds_two_runners_is_never_stopped(machine):
+    other = machine.add_runner("b")
+    unit = STOCK_UNIT.replace("{0}/runsvc.sh", f"/bin/sh -c './run.sh & {other.directory}/run.sh'")
+    runner = machine.add_runner(unit=unit.replace("KillMode=process", ""))
+    machine.boot().enroll_and_start(runner)
+    finish = other.begin_long_job("job")
+    machine.run("runner-health hold a")
+    finish()
+    assert other.result("job")["result"] == "succeeded"
+
+
+def test_missing_gate_is_reported(machine, runner):
+    machine.until(lambda report: not report.findings("runner.service", "warn"))
+    machine.run(f"rm -r /etc/systemd/system/{runner.unit}.d; systemctl daemon-reload")
+    assert "no gate" in machine.until_finding("runner.service", "warn")["message"]
 
 
 def test_unenroll_brings_the_runner_back_and_leaves_nothing(machine, runner, fault):
