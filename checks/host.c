@@ -96,7 +96,7 @@ const struct check check_host_clock = {
     .manual =
         {
             .summary = "The host's clock is synchronised.",
-            .reads = "The kernel's own flag, which chrony, ntpd and systemd-timesyncd all set.",
+            .reads = "The kernel's bound on the clock's error, as `timedatectl` does.",
             .limits = "Warns if it is not. Fails if it is also more than `[host] max_skew` behind "
                       "a time that it showed while it was. We ask no time server, so a clock that "
                       "runs ahead is only a warning.",

@@ -78,11 +78,14 @@ uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, ui
                              uint64_t sampled_usec) {
     struct ledger_entry *entry = find_entry(subject, name);
 
-    if (entry->has_value && value != entry->value)
+    bool moves = entry->has_value && value != entry->value;
+    subject->world->ledger->changed |= moves && !entry->has_moved;
+    entry->has_moved |= moves;
+    if (moves || !entry->has_value)
         entry->value_changed_usec = sampled_usec;
     entry->value = value;
     entry->has_value = true;
-    return entry->value_changed_usec ? usec_between(entry->value_changed_usec, sampled_usec) : 0;
+    return entry->has_moved ? usec_between(entry->value_changed_usec, sampled_usec) : 0;
 }
 
 const char *ledger_replaced(const struct subject *subject, const char *name, const char *text,
@@ -109,7 +112,7 @@ void ledger_clear(struct ledger *ledger, const char *check) {
             continue;
         if (entry->has_value)
             entry->baseline = entry->value;
-        entry->best = entry->value_changed_usec = entry->n_marks = 0;
+        entry->best = entry->n_marks = 0;
         replace_string(&entry->earlier_text, NULL);
     }
     ledger->changed = true;
@@ -119,14 +122,15 @@ json_t *ledger_save(const struct ledger *ledger) {
     json_t *saved = must(json_object());
 
     FOR_EACH(entry, ledger->entries, ledger->count)
-        if (entry->baseline || entry->best || entry->text)
-            json_object_set_new(
-                saved, entry->key,
-                json_pack("{sb sI sI so so sI}", "outlives_boot", entry->outlives_boot, "baseline",
-                          (json_int_t)(entry->baseline & INT64_MAX), "best",
-                          (json_int_t)entry->best, "text", json_text(entry->text), "earlier_text",
-                          json_text(entry->earlier_text), "changed_usec",
-                          (json_int_t)entry->text_changed_wall_usec));
+        if (entry->baseline || entry->best || entry->text || entry->has_moved)
+            json_object_set_new(saved, entry->key,
+                                json_pack("{sb sb sI sI so so sI}", "has_moved", entry->has_moved,
+                                          "outlives_boot", entry->outlives_boot, "baseline",
+                                          (json_int_t)(entry->baseline & INT64_MAX), "best",
+                                          (json_int_t)entry->best, "text", json_text(entry->text),
+                                          "earlier_text", json_text(entry->earlier_text),
+                                          "changed_usec",
+                                          (json_int_t)entry->text_changed_wall_usec));
     return saved;
 }
 
@@ -144,6 +148,7 @@ void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot) {
 
         struct ledger_entry *entry = add_entry(ledger, key);
         entry->outlives_boot = json_get_bool(item, "outlives_boot");
+        entry->has_moved = json_get_bool(item, "has_moved");
         entry->baseline = json_get_u64(item, "baseline");
         entry->best = json_get_u64(item, "best");
         entry->text = load_text(item, "text");

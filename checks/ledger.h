@@ -16,6 +16,7 @@ struct ledger {
         char *key; /* check, subject and name */
         uint64_t digest;
         bool outlives_boot;
+        bool has_moved;
         uint64_t baseline, best;
         char *text, *earlier_text;
         uint64_t text_changed_wall_usec;
@@ -38,7 +39,7 @@ uint64_t ledger_within(const struct subject *subject, const char *name, uint64_t
 /* The highest value since boot, or ever; `clear` forgets both. */
 uint64_t ledger_best(const struct subject *subject, const char *name, uint64_t value);
 uint64_t ledger_best_ever(const struct subject *subject, const char *name, uint64_t value);
-/* For how long, up to the sample's time, a value that has moved before has stood still. */
+/* For how long, up to the sample's time, a value that has moved since boot has stood still. */
 uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, uint64_t value,
                              uint64_t sampled_usec);
 /* What a text was before it changed, if that was within the window; else NULL. Outlives a reboot.

@@ -42,7 +42,7 @@ static void report_result(const struct subject *subject, struct findings *findin
 
 static void hold_back_runners(const struct subject *subject, struct findings *findings) {
     const struct site *site = subject->site;
-    bool passed = site->sampled_usec && status_of(site) <= STATUS_WARN;
+    bool passed = site->sampled_usec && status_of(site) == STATUS_OK;
 
     FOR_EACH(each, subject->world->runners, subject->world->n_runners) {
         const struct runner *runner = *each;
@@ -79,7 +79,7 @@ const struct check check_site = {
                      "arrives. `check` runs such a command only if `--only` names it.",
             .limits = "As for a Nagios plugin, 0 is ok, 1 a warning, 2 a failure and 3 unknown. A "
                       "death by signal fails, and so by default does `timeout`. With "
-                      "`before_return`, a withdrawn runner stays out until it has passed afresh.",
+                      "`before_return`, a withdrawn runner stays out until it has exited 0 afresh.",
             .clears = "By itself, after good runs. No second run is started while one is stuck.",
             .action = "Run the command by hand, as that user.",
         },

@@ -31,13 +31,16 @@ static void record_kernel_log(const struct kernel_history *history) {
     if (history->error)
         return;
     FOR_EACH(event, history->events, history->count) {
+        /* Of a long run, the last lines, close enough together to be one run again. */
         uint64_t n_lines = MIN(event->count, 16);
+        uint64_t step_usec =
+            MIN(usec_between(event->first_usec, event->last_usec) / MAX(n_lines - 1, 1),
+                event->kind > KERNEL_RESET_DONE ? USEC_PER_MINUTE : 5 * USEC_PER_SEC);
 
-        for (uint64_t i = 0; i < n_lines; i++)
+        while (n_lines-- > 0)
             text_addf(&log, "6,%zu,%" PRIu64 ",-;amdgpu%s%s: %s\n", sequence++,
-                      event->first_usec +
-                          (event->last_usec - event->first_usec) * i / MAX(n_lines - 1, 1),
-                      *event->address ? " " : "", event->address, event->line);
+                      event->last_usec - step_usec * n_lines, *event->address ? " " : "",
+                      event->address, event->line);
     }
     recording_add_text("/dev/kmsg", "%s6,%zu,%" PRIu64 ",-;captured\n", text_string(&log), sequence,
                        history->now_usec);

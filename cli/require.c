@@ -1,7 +1,6 @@
 /* A job's own needs. What is not met is the job's mismatch, and never counts against the node. */
 #include "cli/require.h"
 
-#include <ctype.h>
 #include <stdio.h>
 
 #include "cli/cli.h"
@@ -9,6 +8,7 @@
 #include "common/units.h"
 #include "common/version.h"
 
+#define DIGITS "0123456789"
 #define UNMET_TITLE "Job requirement not met"
 
 static const struct key {
@@ -62,17 +62,19 @@ static int test_number(const struct key *key, const char *actual, const char *co
     return comparison_holds(comparison, (have > wanted) - (have < wanted));
 }
 
-/* "2.3.0+rocm6.0.2" gives "6.0": extensions must be built with the same major and minor. */
+/* The major and minor, with which extensions must be built: of "2.3.0+rocm6.0.2", of vLLM's
+ * "0.9.2+rocm641", or of torch.version.hip, "6.4.43482-0f2d6". NULL if the version does not say. */
 static char *framework_release(const char *version) {
-    const char *number = strcasestr(version, "rocm");
+    const char *tag = strcasestr(version, "rocm"), *number = tag ? tag + strlen("rocm") : version;
+    size_t major = strspn(number, DIGITS),
+           minor = major && number[major] == '.' ? strspn(number + major + 1, DIGITS) : 0;
 
-    if (!number || !isdigit((unsigned char)*(number += strlen("rocm"))))
-        return NULL;
-
-    size_t length = strspn(number, "0123456789");
-    if (number[length] == '.' && isdigit((unsigned char)number[length + 1]))
-        length += 1 + strspn(number + length + 1, "0123456789");
-    return xstrndup(number, length);
+    if (minor > 0)
+        return tag || (number[major + 1 + minor] == '.' &&
+                       strspn(number + major + minor + 2, DIGITS) >= 5)
+                   ? xstrndup(number, major + 1 + minor)
+                   : NULL;
+    return tag && (major == 2 || major == 3) ? xasprintf("%c.%c", number[0], number[1]) : NULL;
 }
 
 static int test_framework(const char *host, const char *condition, char **ret_reason) {
@@ -86,8 +88,12 @@ static int test_framework(const char *host, const char *condition, char **ret_re
     if (release)
         *ret_reason = xasprintf("the framework (%s) was built for ROCm %s, and the host has %s",
                                 version, release, *host ? host : "no ROCm");
-    else
+    else if (strstr(version, "+cu") || strstr(version, "+cpu"))
         *ret_reason = xasprintf("the framework (%s) is not a ROCm build", version);
+    else
+        *ret_reason = xasprintf(
+            "the framework's version (%s) names no ROCm release; give torch.version.hip instead",
+            version);
     return false;
 }
 
@@ -142,9 +148,17 @@ int require(const char *list, const json_t *variables, bool as_json) {
     const json_t *reason;
     size_t i;
 
-    for (char *rest = copy, *requirement; (requirement = strsep(&rest, ","));)
-        if (test_one(trim(requirement), variables, unmet) != 0)
+    /* In "rocm>=6.0,<7" the second part has the key of the first. */
+    _cleanup_free_ char *requirement = xstrdup("");
+    for (char *rest = copy, *part; (part = strsep(&rest, ","));) {
+        part = trim(part);
+        replace_string(&requirement,
+                       xasprintf("%.*s%s",
+                                 strspn(part, "<>=!") ? (int)strcspn(requirement, "<>=!") : 0,
+                                 requirement, part));
+        if (test_one(requirement, variables, unmet) != 0)
             return EXIT_USAGE;
+    }
 
     result = json_pack("{sb sO sO}", "met", json_array_size(unmet) == 0, "unmet", unmet, "env",
                        variables);

@@ -43,8 +43,10 @@ static int parse_quantity(const char **cursor, const struct unit *units, uint64_
     for (; isdigit((unsigned char)*at); at++)
         value = value * 10 + (*at - '0');
     if (*at == '.' && isdigit((unsigned char)at[1]))
-        for (at++; isdigit((unsigned char)*at); at++, scale *= 10)
+        for (at++; isdigit((unsigned char)*at); at++) {
             value = value * 10 + (*at - '0');
+            scale *= 10;
+        }
     at += strspn(at, " \t");
 
     size_t length = strcspn(at, " \t0123456789");

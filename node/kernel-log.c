@@ -38,13 +38,15 @@ static void remove_event(struct kernel_history *history, size_t index) {
             (--history->count - index) * sizeof(history->events[0]));
 }
 
-/* A fresh start of the driver ends all that was said of that GPU, and all that named none. */
-static void forget_gpu(struct kernel_history *history, const char *address) {
+/* A fresh start of the driver ends all that was said of that GPU, and all that named none
+ * and was said before this load. */
+static void forget_gpu(struct kernel_history *history, const struct kernel_event *start) {
     for (size_t i = history->count; i-- > 0;) {
         const struct kernel_event *event = &history->events[i];
 
         if (event->kind != KERNEL_WORN_OUT &&
-            (streq(event->address, address) || (!*event->address && is_part_of_story(event->kind))))
+            (*event->address ? streq(event->address, start->address)
+                             : usec_between(event->last_usec, start->first_usec) > RUN_USEC))
             remove_event(history, i);
     }
 }
@@ -72,7 +74,7 @@ static bool add_event(struct kernel_history *history, const struct kernel_event 
     struct kernel_event *earlier = find_repeated(history, event);
 
     if (event->kind == KERNEL_LOADED) {
-        forget_gpu(history, event->address);
+        forget_gpu(history, event);
         return true;
     }
     /* Of a fatal error, the first line says the most. */

@@ -218,6 +218,15 @@ static bool may_use_gpu(const struct scheduled_site *scheduled) {
            (node->options.periodic || is_named(node, scheduled->site.name));
 }
 
+/* A test would fail for lack of memory there, and hide that the memory is held. */
+static bool is_occupied(const struct node *node, const struct gpu *gpu) {
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding->measured == STATUS_FAIL && streq(finding->gpu, gpu->address) &&
+            streq(finding->check, check_name(CHECK_gpu_memory)))
+            return true;
+    return gpu_is_under_test(&node->world, gpu);
+}
+
 void sites_run(struct node *node) {
     FOR_EACH(site, node->world.sites, node->world.n_sites) {
         struct scheduled_site *scheduled = scheduled_of(*site);
@@ -233,8 +242,7 @@ void sites_run(struct node *node) {
         }
 
         uint64_t usec = wanted_usec(scheduled);
-        bool is_due =
-            may_run && usec <= node->now.usec && !(gpu && gpu_is_under_test(&node->world, gpu));
+        bool is_due = may_run && usec <= node->now.usec && !(gpu && is_occupied(node, gpu));
         if (usec > node->now.usec)
             node_wake_at(node, usec);
         scheduled->look_usec = is_due ? scheduled->look_usec ?: node->now.usec : 0;

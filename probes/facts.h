@@ -114,6 +114,7 @@ struct gpu_ras_facts {
 struct gpu_link_facts {
     uint32_t lanes, deci_gts;         /* at the slot; 0 if not known */
     uint32_t max_lanes, max_deci_gts; /* that both of its ends can do */
+    uint64_t busy_percent;            /* just before; read only if the link is below that */
     bool has_aer, has_replays;
     uint64_t corrected, nonfatal, fatal, replays;
 };

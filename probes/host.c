@@ -5,6 +5,9 @@
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
+/* The kernel's bound on its error stops here. systemd goes by it too, and not by STA_UNSYNC. */
+#define UNSYNCHRONISED_ERROR_USEC 16000000
+
 static int observe_clock(const struct subject *subject, void *facts) {
     struct clock_facts *clock = facts;
     struct timex state = {0};
@@ -12,7 +15,7 @@ static int observe_clock(const struct subject *subject, void *facts) {
     probe_note("the kernel's clock");
     if (adjtimex(&state) < 0)
         return negative_errno();
-    clock->synchronised = !(state.status & STA_UNSYNC);
+    clock->synchronised = state.maxerror < UNSYNCHRONISED_ERROR_USEC;
     clock->wall_usec = (uint64_t)MAX(state.time.tv_sec, 0) * USEC_PER_SEC;
     return 0;
 }

@@ -92,6 +92,26 @@ static bool has_exited(pid_t pid, siginfo_t *info) {
     return waitid(P_PID, (id_t)pid, info, WEXITED | WNOHANG | WNOWAIT) < 0 || info->si_pid != 0;
 }
 
+/* Not by process group, which `timeout` and `setsid` leave. */
+static void signal_descendants(pid_t ancestor, int signal_number) {
+    _cleanup_closedir_ DIR *proc = opendir("/proc");
+
+    for (const char *name; proc && (name = directory_next(proc));) {
+        struct process process, above;
+        pid_t pid = (pid_t)strtol(name, NULL, 10);
+
+        if (pid <= 0 || process_read(pid, &process) < 0)
+            continue;
+        for (above = process; above.parent > 0 && above.parent != ancestor &&
+                              process_read(above.parent, &above) >= 0;)
+            continue;
+
+        _cleanup_close_ int fd = above.parent == ancestor ? process_open(process.id) : -1;
+        if (fd >= 0)
+            pidfd_signal(fd, signal_number);
+    }
+}
+
 static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct site_run *run) {
     uint64_t deadline_usec = now_usec() + timeout_usec;
     siginfo_t info;
@@ -105,12 +125,12 @@ static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct s
 
     /* Whatever it started goes with it. We are their subreaper, and so wait for all of them. */
     uint64_t grace_usec = now_usec() + SITE_GRACE_USEC;
-    kill(-pid, SIGTERM);
-    do {
+    signal_descendants(getpid(), SIGTERM);
+    for (pid_t reaped = 0; reaped >= 0; reaped = waitpid(-1, NULL, WNOHANG)) {
         if (now_usec() > grace_usec)
-            kill(-pid, SIGKILL);
+            signal_descendants(getpid(), SIGKILL);
         read_output(output_fd, &run->result);
-    } while (waitpid(-pid, NULL, WNOHANG) >= 0);
+    }
     run->group = 0;
 
     /* A Nagios plugin's first line is its summary, and performance data follows a bar. */

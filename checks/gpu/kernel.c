@@ -42,6 +42,10 @@ static bool concerns(const struct subject *subject, const struct kernel_event *e
     /* A line without an address may be ended by one with, and the other way round. */
     if (!subject->gpu || !*event->address)
         return story->open && (event->kind == KERNEL_RESET_DONE || event->kind == KERNEL_CONTAINED);
+    /* The GPU that began a reset must report its own end. */
+    if (story->open && story->open->kind != KERNEL_HANG &&
+        streq(story->open->address, subject->gpu->address))
+        return false;
     return is_reset && shares_resets(subject, event->address);
 }
 

@@ -37,13 +37,14 @@ static bool report_xgmi(const struct subject *subject, struct text *summary,
 
     uint64_t best = ledger_best(subject, "XGMI links", n_up),
              expected = MAX(best, MIN(count_hive_peers(subject), XGMI_LINKS_MAX - 1));
-    if (n_down == 0 || n_up >= expected) {
+    if (n_up >= expected) {
         text_join(summary, "; ", "%zu XGMI links up", n_up);
         return false;
     }
 
-    struct finding *finding = REPORT(findings, subject, STATUS_FAIL,
-                                     "only %zu of %" PRIu64 " XGMI links are up", n_up, expected);
+    struct finding *finding =
+        REPORT(findings, subject, n_down > 0 || n_up < best ? STATUS_FAIL : STATUS_WARN,
+               "only %zu of %" PRIu64 " XGMI links are up", n_up, expected);
     finding->may_pass = true;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
     finding_advise(finding, "Jobs on several GPUs will hang or crawl. Power-cycle the node.");
@@ -109,8 +110,7 @@ static bool report_training(const struct subject *subject, struct text *summary,
     }
 
     /* Radeons lower both when idle, and parts before MI300 may lower the speed. */
-    bool busy = metrics && metrics[METRIC_BUSY_PERCENT] != METRIC_ABSENT &&
-                metrics[METRIC_BUSY_PERCENT] >= BUSY_PERCENT;
+    bool busy = link->busy_percent >= BUSY_PERCENT;
     bool narrow =
         link->lanes < link->max_lanes && (busy || (model && after_prefix(model->product, "MI")));
     bool slow = link->deci_gts < link->max_deci_gts && (busy || (model && model->dies));
@@ -148,8 +148,9 @@ const struct check check_gpu_link = {
                      "GPU's own files describe a link inside its package. Replays and XGMI states "
                      "from `gpu_metrics`. Never `xgmi_error`, which a read clears, or `pcie_bw`, "
                      "which sleeps.",
-            .limits = "Fails when an XGMI link is down, and on a new fatal PCIe error. Warns of "
-                      "older fatal ones, of new non-fatal ones, above `[link] errors_per_hour`, "
+            .limits = "Fails when an XGMI link is down, and on a new fatal PCIe error. Warns of an "
+                      "XGMI link that has been disabled from the start, of older fatal errors, of "
+                      "new non-fatal ones, above `[link] errors_per_hour`, "
                       "and of a link below what both ends can do. A Radeon's rate is judged only "
                       "under load, and a virtual function's not at all.",
             .clears = "A fatal error is latched, and so is a link that stays down for `[daemon] "

@@ -65,7 +65,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
     if (report_failure(subject, &errors, findings))
         return;
 
-    errors.corrected_lately = ledger_within(subject, "corrected", errors.corrected, USEC_PER_HOUR);
+    errors.corrected_lately =
+        ras->n_blocks ? ledger_within(subject, "corrected", errors.corrected, USEC_PER_HOUR) : 0;
     if (errors.deferred)
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "%" PRIu64

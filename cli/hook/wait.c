@@ -53,7 +53,7 @@ int wait_until_runnable(const struct wait_options *options) {
                                   "{so sb sb sI sI}", "runner", json_text(options->runner),
                                   "runs_as_root", !is_empty(getenv("RUNNER_ALLOW_RUNASROOT")),
                                   "gate", options->is_gate, "patience_ms",
-                                  (json_int_t)(patience_usec / USEC_PER_MSEC + 1), "waited_ms",
+                                  (json_int_t)(patience_usec / USEC_PER_MSEC) + 1, "waited_ms",
                                   (json_int_t)(waited_usec / USEC_PER_MSEC));
         int status =
             ask_daemon(options->socket_path, "/v1/wait", body, patience_usec + ANSWER_USEC, &reply);

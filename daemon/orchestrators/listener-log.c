@@ -49,11 +49,11 @@ static const char *read_tail(const char *path, off_t size, char buffer[static TA
     return trim(buffer);
 }
 
-/* Whether the last job that the tail mentions as received is also mentioned as finished. */
+/* Whether the last "Job request 0 for plan ID job ID received" is followed by that job's end. */
 static bool last_job_is_finished(const char *tail) {
     const char *received = NULL;
 
-    for (const char *at = tail; (at = strstr(at, "JobDispatcher] Job request ")); at++)
+    for (const char *at = tail; (at = strstr(at, " for plan ")); at++)
         received = at;
 
     const char *id = received ? strstr(received, " job ") : NULL;

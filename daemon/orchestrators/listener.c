@@ -21,7 +21,7 @@ static int listener_fd = -1;
 static pid_t daemon_pid;
 
 static void resume_and_exit(int signal_number) {
-    pidfd_signal(listener_fd, SIGCONT);
+    pidfd_signal(listener_fd, SIGCONT); // NOLINT: it is one system call.
     _exit(ECANCELED);
 }
 

@@ -80,6 +80,14 @@ static int observe(const struct subject *subject, void *facts) {
     link->max_lanes = smaller_known(link->max_lanes, read_lanes(port, "max") ?: link->max_lanes);
     link->max_deci_gts =
         smaller_known(link->max_deci_gts, read_speed(port, "max") ?: link->max_deci_gts);
+    if (link->lanes >= link->max_lanes && link->deci_gts >= link->max_deci_gts)
+        return 0;
+
+    /* It may only be resting. That is a question to the firmware, and the load may just have begun.
+     */
+    sysfs_read_u64(&link->busy_percent, PCI_DEVICES "/%s/gpu_busy_percent", address);
+    link->lanes = read_lanes(slot, "current");
+    link->deci_gts = read_speed(slot, "current");
     return 0;
 }
 

@@ -47,11 +47,12 @@ static uint64_t read_little_endian(const uint8_t *bytes, size_t width) {
 /* The driver fills the table with ones first, so those mean "not available". */
 static void take_values(enum metric metric, const uint8_t *bytes, size_t width, size_t count,
                         struct metrics *metrics) {
+    static const uint8_t all_ones[] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
     for (size_t i = 0; i < MIN(count, metric == METRIC_XGMI_STATUS ? XGMI_LINKS_MAX : 1); i++) {
         uint64_t value = read_little_endian(bytes + i * width, width);
 
         metrics->values[metric + i] =
-            value == UINT64_MAX >> (64 - 8 * width) ? METRIC_ABSENT : value;
+            value == read_little_endian(all_ones, width) ? METRIC_ABSENT : value;
     }
 }
 

@@ -42,6 +42,7 @@ def test_sick_node_replays_and_no_secret_is_kept(rig, node):
     gpus[0].hold(rig.spawn("sleep", "60", env={"KEY": "hunter2"}).pid, 50 * GIB)
     gpus[1].set_ras(ue=1)
     gpus[2].log(*["SMU: No response"] * 3, "GPU reset(1) failed", after=9)
+    gpus[1].log(*["SMU: No response"] * 360, after=10)
     gpus[3].set_device(open_error=errno.EIO)
     gpus[4].set_on_bus(False)
     put(gpus[5].slot / "current_link_width", 4)

@@ -60,6 +60,9 @@ def test_old_corrected_errors_are_fine_and_a_stream_is_not(rig, gpu):
     gpu.set_aer(gpu.slot, correctable=90000, nonfatal=4)
     put(gpu.pci / "ras/gpu_vram_bad_pages", pages("RRR"))
     assert rig.start_daemon().troubles() == []
+    for state, status in ("suspended", "skip"), ("active", "ok"):
+        put(gpu.pci / "power/runtime_status", state)
+        rig.until_finding("gpu.ras", status, gpu.address)
     gpu.set_ras(ce=90500)
     assert "500 corrected errors" in rig.until_finding("gpu.ras", "warn")["message"]
 
@@ -89,7 +92,7 @@ def test_radeons_link_is_judged_only_under_load(rig):
     gpu = rig.simulate("radeon").gpus[0]
     put_all(gpu.slot, current_link_width=1, current_link_speed="2.5 GT/s PCIe")
     assert rig.check().troubles() == []
-    gpu.set_metrics(busy=99, gfxclk=2400)
+    put(gpu.pci / "gpu_busy_percent", 99)
     assert "x1 and 2.5" in only_trouble(rig.check(), "gpu.link", "warn", gpu)
 
 
@@ -100,6 +103,8 @@ def test_xgmi_link_down_but_not_the_spare_slot(rig, kind):
     assert rig.check().troubles() == []
     gpu.set_metrics(xgmi=[0xFFFF, 1, 1, 0, 1, 1, 1, 1])
     assert only_trouble(rig.check(), "gpu.link", "fail", gpu) == "only 6 of 7 XGMI links are up"
+    gpu.set_metrics(xgmi=[1] * 5 + [0xFFFF] * 3)
+    assert only_trouble(rig.check(), "gpu.link", "warn", gpu) == "only 5 of 7 XGMI links are up"
 
 
 def test_builder_agrees_with_the_offsets_of_a_real_mi355x_table():
@@ -162,6 +167,9 @@ def test_firmware_whose_clock_stops(rig, gpu):
     rig.cli("clear", expect=0)
     gpu.set_metrics(firmware_time=2)
     assert "frozen" in rig.until_finding("gpu.sensors", "fail", gpu.address)["message"]
+    rig.cli("clear", expect=0)
+    rig.restart_daemon()
+    rig.until_finding("gpu.sensors", "fail", gpu.address)
 
 
 @pytest.mark.parametrize("celsius, busy, status, words", [

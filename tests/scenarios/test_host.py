@@ -73,6 +73,8 @@ def test_new_kernel_whose_dkms_driver_did_not_build(rig, node):
     ("gpus>2", 1, "has 2"), ("rocm>=6.10", 1, "has 6.4.1"), ("vram>=256G", 1, "has 192 GiB"),
     ("framework=2.6.0+rocm6.4.2", 0, ""), ("framework=2.3.0+cu121", 1, "not a ROCm build"),
     ("framework=2.3.0+rocm6.0", 1, "built for ROCm 6.0, and the host has 6.4.1"),
+    ("framework=0.9.2+rocm641,framework=6.4.43482-0f2d6", 0, ""), ("rocm>=6.0,<6.4", 1, "rocm<6.4"),
+    ("framework=2.3.0a0+gitd2f9472", 1, "torch.version.hip"),
     ("gpu>=2", 2, '"gpus"'), ("gpus>=two", 2, "cannot read"), ("arch>gfx9", 2, "cannot read")])
 def test_job_states_its_needs(rig, node, needs, status, words):
     job = rig.add_runner("a", ROCR_VISIBLE_DEVICES="0,1").start().begin_job(GITHUB_ACTIONS="true")

@@ -40,7 +40,7 @@ FAMILIES = {
 
 @pytest.mark.parametrize("status", FAMILIES)
 @pytest.mark.parametrize("prefix", [
-    "amdgpu {}: amdgpu: ", "amdgpu {}: ", "amdgpu {}: [drm] *ERROR* "])
+    "amdgpu {}: amdgpu: ", "amdgpu {}: ", "amdgpu {}: [drm:f [amdgpu]] *ERROR* "])
 def test_each_family_of_lines(rig, status, prefix):
     """Virtual functions, so that no GPU shares another's reset."""
     node, lines = rig.simulate("mi300x-vf"), FAMILIES[status]
@@ -95,8 +95,11 @@ def test_resetting_one_gpu_resets_them_all(rig, node):
     finding = rig.until_finding("gpu.kernel", "fail", node.gpus[7].address)
     assert "reset has begun" in finding["message"] and node.gpus[0].address in finding["message"]
     assert finding["runners"] == ["a"] and not finding["latched"]
-    for gpu in node.gpus:
+    for gpu in node.gpus[1:]:
         gpu.log(RESET[2])
+    rig.until(lambda report: [f["subject"] for f in report.findings(status="fail")] ==
+              [node.gpus[0].address])
+    node.gpus[0].log(RESET[2])
     assert len(rig.until_verdict("healthy").findings("gpu.kernel", "warn")) == 8
 
 
@@ -136,7 +139,8 @@ def test_gpu_that_fails_to_initialise_until_the_driver_is_loaded_again(rig, node
     gpu.log("get invalid ip discovery binary signature", "Fatal error during GPU init")
     node.log(f"amdgpu: probe of {gpu.address} failed with error -22")
     assert "ip discovery" in rig.check().finding("gpu.kernel", "fail", gpu.address)["message"]
-    node.log(f"[drm] Initialized amdgpu 3.61.0 for {gpu.address} on minor 1")
+    node.log("kfd kfd: amdgpu: device 1002:74a1 NOT added due to errors")
+    node.log(f"[drm] Initialized amdgpu 3.61.0 for {gpu.address} on minor 1", after=600)
     assert rig.check().troubles() == []
 
 

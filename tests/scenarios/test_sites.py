@@ -53,7 +53,7 @@ def test_command_runs_as_its_user_with_none_of_our_environment(rig, node, settin
 
 def test_gpu_that_enumerates_well_but_cannot_run_a_kernel(rig, node, notes):
     script = (f'[ "$ROCR_VISIBLE_DEVICES $RUNNER_GPU_ADDRESS" = "3 {node.gpus[3].address}" ] || '
-              f"exit 0; sleep 600 & echo $! >>{notes}/pids; wait")
+              f"exit 0; setsid sleep 600 & echo $! >>{notes}/pids; wait")
     add_site(rig, "kernel", script, "when = idle\ntimeout = 2s")
     rig.add_runner("a", ROCR_VISIBLE_DEVICES="2,3")
     rig.add_runner("b", ROCR_VISIBLE_DEVICES="4")
@@ -122,5 +122,15 @@ def test_withdrawn_runner_returns_only_after_a_fresh_pass(rig, node, notes):
     rig.cli("hold", "a", expect=0)
     rig.cli("release", "a", expect=0)
     assert "must pass first" in rig.cli("wait", "a", "--timeout", "0", expect=1).stderr
+    (notes / "answer").write_text("1")
+    rig.until_finding("site.proof", "warn", "node")
+    rig.cli("wait", "a", "--timeout", "0", expect=1)
     (notes / "answer").write_text("0")
     rig.cli("wait", "a", "--timeout", "20s", expect=0)
+
+
+def test_gpu_test_does_not_hide_held_memory(rig, node):
+    node.gpus[0].leak(150 << 30)
+    add_site(rig, "burn", "sleep 600", "when = idle")
+    rig.start_daemon()
+    rig.until_finding("gpu.memory", "fail", node.gpus[0].address)

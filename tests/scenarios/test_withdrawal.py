@@ -96,6 +96,21 @@ def test_listener_that_is_acquiring_is_spared_beyond_the_quiet_time(rig, node, r
     assert runner.listener.wait(1) == -signal.SIGINT
 
 
+@pytest.mark.parametrize("finished, status", [(True, 0), (False, 1)])
+def test_listener_that_polls_again_after_a_job_needs_no_quiet_time(rig, runner, finished, status):
+    before, job = "1" * 36, "2" * 36
+    (runner.directory / "_diag").mkdir()
+    (runner.directory / "_diag/Runner_1.log").write_text(
+        f"[t INFO JobDispatcher] Job request 0 for plan {before} job {job} received.\n"
+        f"[t INFO JobDispatcher] Job request {before} processed succeed.\n"
+        f"[t INFO JobDispatcher] Start renew job request 0 for job {job}.\n" +
+        f"[t INFO JobDispatcher] finish job request for job {job} with result\n" * finished +
+        "[t INFO BrokerMessageListener] Continue to get messages with new status.\n")
+    rig.configure("[local]\nquiet_time = 30s")
+    rig.reload()
+    rig.cli("hold", "a", "--timeout", "20s" if finished else "1s", expect=status)
+
+
 @pytest.mark.parametrize("end", ["kill_daemon", "stop_daemon"])
 def test_daemon_that_goes_leaves_no_listener_paused(rig, node, runner, end):
     pause_in_completed_hook(rig, node, runner)

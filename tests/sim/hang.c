@@ -11,6 +11,7 @@
 #define HANG_LIMIT_SEC 120
 
 static const char *content, *flag;
+static size_t content_size;
 
 static int on_getattr(const char *path, struct stat *status, struct fuse_file_info *file) {
     *status = (struct stat){.st_mode = S_IFREG | 0666, .st_nlink = 1, .st_size = 4096};
@@ -24,7 +25,7 @@ static int on_open(const char *path, struct fuse_file_info *file) {
 
 static int on_read(const char *path, char *buffer, size_t size, off_t offset,
                    struct fuse_file_info *file) {
-    size_t length = strlen(content);
+    size_t length = content_size;
 
     for (time_t limit = time(NULL) + HANG_LIMIT_SEC; access(flag, F_OK) == 0 && time(NULL) < limit;)
         usleep(10000);
@@ -42,6 +43,7 @@ int main(int argc, char **argv) {
     if (argc != 4)
         return 2;
     content = argv[2];
+    content_size = strlen(content);
     flag = argv[3];
     return fuse_main(4, ((char *[]){argv[0], foreground, options, argv[1], NULL}), &operations,
                      NULL);

@@ -178,7 +178,7 @@ int adjtimex(struct timex *state) {
             : NULL;
 
     if (file && fgets(content, sizeof(content), file)) {
-        state->status = strstr(content, "synchronised") ? 0 : STA_UNSYNC;
+        state->maxerror = strstr(content, "synchronised") ? 1000 : 16000000;
         state->time.tv_sec -= (time_t)field(content, "behind=");
     }
     if (file)

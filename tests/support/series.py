@@ -75,7 +75,9 @@ class Series:
             if not known and self.machine.status().runner("a")["verdict"] == "unhealthy":
                 known = time.time()
             time.sleep(0.05)
-        taken = [e for e in self.runner.events("acquirejob") if known and e["time"] > known]
+        # One that was offered before then was already being acquired.
+        offered = {e["job"] for e in self.runner.events("offered") if known and e["time"] > known}
+        taken = [e for e in self.runner.events("acquirejob") if e["job"] in offered]
         switch(False)
         self.counts.update({"rounds": 1, "faults seen": bool(known),
                             "jobs taken with the fault known": len(taken)})

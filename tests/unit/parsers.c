@@ -71,7 +71,7 @@ static void test_cgroups(void **state) {
 }
 
 static void test_text_is_made_safe(void **state) {
-    char text[] = "a\n\033[0m\xff\xc2\x9b\xe2\x80\xae\xed\xa0\x80 gr\xc3\xbc\xc3\x9f\xe2\x82";
+    char text[] = "a\n\033[0m\xff\xc2\x9b\xe2\x80\xa8\xed\xa0\x80 gr\xc3\xbc\xc3\x9f\xe2\x82";
 
     assert_string_equal(unicode_clean(text), "a??[0m????????? gr\xc3\xbc\xc3\x9f??");
 }
