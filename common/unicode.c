@@ -102,8 +102,8 @@ static bool is_printable(uint32_t code) {
 
 char *unicode_clean(char *string) {
     for (size_t at = 0, size = strlen(string); at < size;) {
-        uint32_t code;
-        size_t length = next_utf8((const uint8_t *)string + at, size - at, &code);
+        uint32_t code = (uint8_t)string[at];
+        size_t length = code < 0x80 ? 1 : next_utf8((const uint8_t *)string + at, size - at, &code);
 
         if (!is_printable(code))
             memset(string + at, '?', length);

@@ -111,6 +111,11 @@ static void claim_all_if_none(struct batch *batch) {
 }
 
 static void batch_free(struct batch *batch) {
+    struct sampler *sampler = batch->sampler;
+
+    for (size_t i = sampler->n_batches; i-- > 0;)
+        if (sampler->batches[i] == batch)
+            ARRAY_REMOVE(sampler->batches, sampler->n_batches, i);
     for (size_t i = 0; i < batch->count; i++)
         if (batch->slots[i])
             give_back(batch, i);
@@ -180,6 +185,7 @@ int batch_start(struct sampler *sampler, struct slot **slots, size_t count) {
 
     *batch = (struct batch){sampler, .started_usec = now_usec(), .slots = slots,
                             .offsets = xcalloc(count, sizeof(size_t)), .count = count};
+    *ARRAY_APPEND(sampler->batches, sampler->n_batches) = batch;
     for (size_t i = 0; i < count; i++) {
         const struct probe *probe = probe_get(slots[i]->probe);
 

@@ -52,7 +52,9 @@ static int on_pass(sd_event_source *source, void *userdata) {
 
     node->now = moment_now();
     node->wake_usec = USEC_NEVER;
-    if (node->must_reshape || paused != node->paused) {
+
+    bool reshapes = node->must_reshape || paused != node->paused;
+    if (reshapes) {
         node->paused = paused;
         reshape(node);
     }
@@ -61,6 +63,9 @@ static int on_pass(sd_event_source *source, void *userdata) {
             start_round(node);
         node_wake_at(node, node->next_round_usec);
     }
+    /* A hook may be waiting for probes that the last pass had to hold back. */
+    if (reshapes)
+        sampler_run(node->sampler);
 
     if (check_is_selected(node, CHECK_gpu_kernel, node->world.settings))
         kernel_log_update(&node->kernel_log);

@@ -26,9 +26,9 @@ static void slot_free(struct slot *slot) {
 void sampler_free(struct sampler *sampler) {
     if (!sampler)
         return;
-    FOR_EACH(slot, sampler->slots, sampler->n_slots)
-        if ((*slot)->batch)
-            batch_abandon((*slot)->batch);
+    while (sampler->n_batches > 0)
+        batch_abandon(sampler->batches[0]);
+    free(sampler->batches);
     FOR_EACH(slot, sampler->slots, sampler->n_slots)
         slot_free(*slot);
     free(sampler->slots);

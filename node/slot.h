@@ -32,6 +32,8 @@ struct sampler {
     void *userdata;
     struct slot **slots;
     size_t n_slots;
+    struct batch **batches; /* one may outlive its last slot */
+    size_t n_batches;
     json_t *inherited_stuck;
 };
 
