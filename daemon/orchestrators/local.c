@@ -98,6 +98,11 @@ static int run_unit_job(sd_bus *bus, const char *method, const char *unit) {
     return MIN(r, 0);
 }
 
+static void reset_failed(sd_bus *bus, const char *unit) {
+    sd_bus_call_method(bus, SYSTEMD_NAME, SYSTEMD_PATH, SYSTEMD_MANAGER, "ResetFailedUnit", NULL,
+                       NULL, "s", unit);
+}
+
 /* Whether the unit has a listener or a worker that the daemon has not seen yet. */
 static bool has_runner_process(const struct unit_id *unit) {
     _cleanup_closedir_ DIR *proc = opendir("/proc");
@@ -146,7 +151,11 @@ static int withdraw(const struct desired *desired, struct errand *errand) {
      * And never with another runner in it. */
     if (!*unit->name || has_runner_process(unit))
         return 0;
-    return bus ? run_unit_job(bus, "StopUnit", unit->name) : -ENOTCONN;
+    r = bus ? run_unit_job(bus, "StopUnit", unit->name) : -ENOTCONN;
+    /* The stop can catch the runner's wrapper on its way out, and it then exits with 130. */
+    if (r >= 0)
+        reset_failed(bus, unit->name);
+    return r;
 }
 
 static int restore(const struct desired *desired, struct receipt *receipt) {
@@ -162,8 +171,7 @@ static int restore(const struct desired *desired, struct receipt *receipt) {
         return -EBUSY;
 
     /* A unit that hit its start limit takes no start until this. */
-    sd_bus_call_method(bus, SYSTEMD_NAME, SYSTEMD_PATH, SYSTEMD_MANAGER, "ResetFailedUnit", NULL,
-                       NULL, "s", receipt->unit.name);
+    reset_failed(bus, receipt->unit.name);
     r = run_unit_job(bus, "StartUnit", receipt->unit.name);
     /* Otherwise the receipt stands until a listener is seen. */
     if (!desired->runner && (r >= 0 || r == -ENOENT))

@@ -66,6 +66,16 @@ def test_idle_runner_is_out_within_an_interval_and_five_seconds_and_comes_back(
     assert runner.result("waits")["result"] == "succeeded"
 
 
+def test_unit_that_stops_with_an_error_is_not_left_failed(machine, runner, fault):
+    folder = f"/run/systemd/system/{runner.unit}.d"
+    machine.run(f"mkdir -p {folder}; printf '[Service]\\nExecStopPost=/bin/false\\n' "
+                f">{folder}/error.conf; systemctl daemon-reload")
+    fault(True)
+    machine.until_state("a", "withdrawn")
+    assert machine.unit_state(runner.unit) == "inactive"
+    wait_until(lambda: "Failed with result" in machine.run(f"journalctl -u {runner.unit}").stdout)
+
+
 def test_neither_a_manual_start_nor_a_boot_gets_past_the_gate(machine, runner):
     machine.run("runner-health hold a --reason repair")
     machine.run(f"systemctl start {runner.unit}")
