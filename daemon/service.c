@@ -78,8 +78,12 @@ static void update_desired(struct service *service, struct runner *runner) {
     enum placement placement = standing_placement(standing, &runner->settings, node->now.usec);
 
     restart_if_changed(service, runner);
-    if (!process_is_alive(service->restart_of) || !runner_is_enforced(runner))
+    if (service->restart_of.pid > 0 &&
+        (!process_is_alive(service->restart_of) || !runner_is_enforced(runner))) {
         service->restart_of = (struct process_id){0};
+        /* Or a report could show the old listener as if it were the new one. */
+        node_reshape(node);
+    }
 
     bool out = placement == PLACE_OUT || service->restart_of.pid > 0;
     service->desired = (struct desired){

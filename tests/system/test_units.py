@@ -93,8 +93,10 @@ def test_neither_a_manual_start_nor_a_boot_gets_past_the_gate(machine, runner):
 def test_we_start_only_what_we_stopped_and_stop_no_forged_unit(machine, runner, fault):
     machine.run("systemd-run --unit victim sleep 600")
     (runner.directory / ".service").write_text("victim.service\n")
+    old = machine.status().runner("a")["listener_pid"]
     machine.run("runner-health restart a")
-    assert machine.unit_state("victim") == "active"
+    assert machine.status().runner("a")["listener_pid"] not in (None, old)
+    assert machine.unit_state("victim") == machine.unit_state(runner.unit) == "active"
 
     machine.configure("[local]\nrestart_dead = yes")
     machine.run(f"systemctl stop {runner.unit}")
