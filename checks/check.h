@@ -24,12 +24,10 @@ struct check {
     void (*judge)(const struct subject *subject, struct findings *findings);
 };
 
-/* NULL for a reserved name. */
 const struct check *check_get(enum check_id id);
 
 #define CHECK_DECLARATION(symbol, name, reach) extern const struct check check_##symbol;
-#define CHECK_IGNORED(symbol, name, reach)
-CHECK_LIST(CHECK_DECLARATION, CHECK_IGNORED)
+CHECK_LIST(CHECK_DECLARATION)
 
 /* Adds a finding about the subject itself. */
 #define REPORT(findings, subject, status, ...) \

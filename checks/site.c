@@ -7,7 +7,7 @@
 static enum status status_of(const struct site *site) {
     static const enum status by_exit_status[] = {STATUS_OK, STATUS_WARN, STATUS_FAIL};
     static const enum status on_timeout[] = {STATUS_FAIL, STATUS_WARN, STATUS_UNKNOWN};
-    const struct site_result *result = &site->result;
+    const struct command_result *result = &site->result;
 
     if (result->error == -ETIME)
         return on_timeout[site->settings->site.on_timeout];
@@ -20,7 +20,7 @@ static enum status status_of(const struct site *site) {
 
 static void report_result(const struct subject *subject, struct findings *findings) {
     const struct site *site = subject->site;
-    const struct site_result *result = &site->result;
+    const struct command_result *result = &site->result;
     struct finding *finding = REPORT(findings, subject, status_of(site), "%s", result->output);
 
     if (result->error == -ETIME)

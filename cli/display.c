@@ -63,6 +63,11 @@ static void print_summary(const json_t *report, bool from_daemon) {
     json_array_foreach(json_object_get(report, "ignores"), i, item)
         printf("%s is ignored until %s: %s\n", json_get_string(item, "check"),
                json_get_string(item, "until"), or_dash(json_get_string(item, "reason")));
+    item = json_object_get(report, "recovery");
+    if (*json_get_string(item, "obstacle"))
+        printf("The recovery command does not run: %s.\n", json_get_string(item, "obstacle"));
+    else if (json_is_object(item) && !streq(json_get_string(item, "state"), "idle"))
+        printf("Recovery is under way: %s.\n", json_get_string(item, "state"));
     json_array_foreach(json_object_get(report, "problems"), i, item)
         printf("Problem: %s\n", json_string_value(item) ?: "");
 }

@@ -18,8 +18,6 @@ static int list_checks(bool as_json) {
     _cleanup_json_ json_t *all = json_array();
 
     for (enum check_id id = 0; id < CHECK_COUNT; id++) {
-        if (!check_get(id))
-            continue;
         json_array_append_new(all, describe(id));
         if (!as_json)
             printf("%-16s %s\n", check_name(id), check_get(id)->manual.summary);
@@ -45,8 +43,6 @@ int command_explain(const struct arguments *arguments) {
         _cleanup_free_ char *suggestion = check_suggest(arguments->operand);
         return complain(EXIT_USAGE, "%s", suggestion);
     }
-    if (!check_get((enum check_id)id))
-        return complain(EXIT_USAGE, "%s is not measured by this version", arguments->operand);
 
     _cleanup_json_ json_t *manual = describe((enum check_id)id);
     if (arguments->json) {

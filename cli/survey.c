@@ -26,11 +26,8 @@ static int parse_only(const char *list, const struct config *config, struct surv
             xasprintf("%.*s.", (int)(strlen(name) - (ends_with(name, ".*") ? 2 : 0)), name);
         uint64_t matches = 0;
         for (enum check_id id = 0; id < CHECK_COUNT; id++)
-            if (check_get(id) &&
-                (check_find(name) == (int)id || after_prefix(check_name(id), family)))
+            if (check_find(name) == (int)id || after_prefix(check_name(id), family))
                 matches |= BIT(id);
-        if (!matches && check_find(name) >= 0)
-            return complain(EXIT_USAGE, "%s is not measured by this version", name);
         if (!matches) {
             _cleanup_free_ char *suggestion = check_suggest(name);
             return complain(EXIT_USAGE, "--only: %s", suggestion);
@@ -64,7 +61,8 @@ static void on_pass(void *userdata) {
     struct survey *survey = userdata;
     struct node *node = survey->node;
 
-    if (!node_measure(node, NULL, DEPTH_FULL, 0) || sites_are_busy(node))
+    if (!node_measure(node, NULL, DEPTH_FULL, 0) ||
+        !node_measure(node, NULL, DEPTH_BACKGROUND, 0) || sites_are_busy(node))
         return;
     survey->measured_usec = survey->measured_usec ?: node->now.usec;
     survey->done = !(node->standing.in_doubt || node->standing.held_back) ||

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/text.h"
 
 static inline void closep(const int *fd) {
@@ -15,6 +16,10 @@ static inline void closep(const int *fd) {
 
 DEFINE_CLEANUP(DIR *, closedir)
 #define _cleanup_closedir_ _cleanup_(closedirp)
+
+static inline uint64_t statx_usec(struct statx_timestamp time) {
+    return timespec_usec((struct timespec){time.tv_sec, time.tv_nsec});
+}
 
 /* Reads a regular file whole. Never waits on a FIFO or opens a device: those give -EBADFD.
  * A file over max_size gives -EFBIG. ret_status may be NULL. */

@@ -2,6 +2,8 @@
 
 #include <curl/curl.h>
 
+#include <unistd.h>
+
 #include "common/clock.h"
 
 DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
@@ -52,6 +54,17 @@ static int translate_error(CURL *curl, CURLcode code) {
     }
 }
 
+/* Asked of the very connection, since a socket's path can be swapped between two. */
+static int note_peer_and_close(void *userdata, curl_socket_t fd) {
+    struct http_reply *reply = userdata;
+    struct ucred peer;
+
+    reply->from_root =
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) >= 0 &&
+        peer.uid == 0;
+    return close(fd);
+}
+
 void http_init(void) {
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
@@ -65,6 +78,10 @@ int http_perform(const struct http_request *request, struct http_reply *ret) {
 
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
     curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, 1L);
+    curl_easy_setopt(curl, CURLOPT_CLOSESOCKETFUNCTION, note_peer_and_close);
+    curl_easy_setopt(curl, CURLOPT_CLOSESOCKETDATA, &reply);
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)MAX(request->timeout_usec / USEC_PER_MSEC, 1));
@@ -103,6 +120,13 @@ bool http_reply_header(const struct http_reply *reply, const char *name, char *b
         if (strcasecmp(strsep(&line, ":"), name) == 0 && line)
             return copy_string(buffer, size, trim(line));
     return false;
+}
+
+char *http_escape(const char *string) {
+    char *escaped = must(curl_easy_escape(NULL, string, 0)), *copy = xstrdup(escaped);
+
+    curl_free(escaped);
+    return copy;
 }
 
 void http_reply_done(struct http_reply *reply) {

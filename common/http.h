@@ -6,7 +6,8 @@
 struct http_request {
     const char *url;
     const char *unix_socket; /* NULL for TCP */
-    const char *json_body;   /* NULL for a GET */
+    const char *json_body;   /* may be NULL */
+    const char *method;      /* by default POST with a body, and GET without */
     const char *ca_file, *cert_file, *key_file;
     bool skip_verification;
     uint64_t timeout_usec;
@@ -17,6 +18,7 @@ struct http_reply {
     long status;
     struct text headers;
     struct text body;
+    bool from_root; /* over a Unix socket that root listens on */
 };
 
 /* Call once before forking, so that no child pays for the TLS library's start. */
@@ -26,3 +28,5 @@ void http_init(void);
 int http_perform(const struct http_request *request, struct http_reply *ret);
 bool http_reply_header(const struct http_reply *reply, const char *name, char *buffer, size_t size);
 void http_reply_done(struct http_reply *reply);
+/* Percent-encodes one part of a URL. */
+char *http_escape(const char *string);

@@ -16,6 +16,10 @@ json_t *json_text(const char *string) {
     return string ? json_textf("%s", string) : json_null();
 }
 
+json_t *json_text_or_null(const char *string) {
+    return json_text(is_empty(string) ? NULL : string);
+}
+
 json_t *json_date(uint64_t wall_usec) {
     return wall_usec ? json_text(DATE(wall_usec)) : json_null();
 }
@@ -27,9 +31,18 @@ const char *json_get_string(const json_t *object, const char *key) {
 }
 
 uint64_t json_get_u64(const json_t *object, const char *key) {
-    json_int_t value = json_integer_value(json_object_get(object, key));
+    const json_t *member = json_object_get(object, key);
+    double real = json_real_value(member);
+    json_int_t value = real > 0 && real < 0x1p63 ? (json_int_t)real : json_integer_value(member);
 
     return value > 0 ? (uint64_t)value : 0;
+}
+
+uint64_t json_get_date(const json_t *object, const char *key) {
+    uint64_t wall_usec = 0;
+
+    parse_date(json_get_string(object, key), &wall_usec);
+    return wall_usec;
 }
 
 bool json_get_bool(const json_t *object, const char *key) {

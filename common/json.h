@@ -9,12 +9,15 @@
 /* A JSON string of any bytes, made safe by unicode_clean(). NULL gives null. */
 json_t *json_text(const char *string);
 json_t *json_textf(const char *format, ...) _printf_(1, 2);
+/* Likewise, and null for an empty one. */
+json_t *json_text_or_null(const char *string);
 /* An ISO 8601 date in UTC. 0 gives null. */
 json_t *json_date(uint64_t wall_usec);
 
 /* A member, or "", 0 or false if it is missing or of another type. */
 const char *json_get_string(const json_t *object, const char *key);
 uint64_t json_get_u64(const json_t *object, const char *key);
+uint64_t json_get_date(const json_t *object, const char *key);
 bool json_get_bool(const json_t *object, const char *key);
 
 bool json_array_has_string(const json_t *array, const char *string);

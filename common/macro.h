@@ -13,8 +13,9 @@
 #define ELEMENTSOF(array) (sizeof(array) / sizeof((array)[0]))
 #define BIT(n) (UINT64_C(1) << (n))
 
-#define FOR_EACH(item, array, count)                                                            \
-    for (__typeof__((array)[0]) *item = (array), *item##_end = (count) ? item + (count) : item; \
+#define FOR_EACH(item, array, count)                                               \
+    for (__typeof__((array)[0]) *item = (array),                                   \
+                                *item##_end = (count) > 0 ? item + (count) : item; \
          item != item##_end; item++)
 
 /* Moves a pointer out of a variable that has scope cleanup. */

@@ -1,5 +1,6 @@
 #include "common/procfs.h"
 
+#include <signal.h>
 #include <sys/syscall.h>
 
 #include "common/file.h"
@@ -7,11 +8,14 @@
 
 /* Deeper than any real process tree, and a bound should pids be reused during the walk. */
 #define ANCESTORS_MAX 128
+#define KERNEL_THREAD_FLAG 0x200000
 
 int process_read(pid_t pid, struct process *ret) {
     enum {
         FIELD_STATE = 3,
         FIELD_PARENT = 4,
+        FIELD_FLAGS = 9,
+        FIELD_THREADS = 20,
         FIELD_START = 22
     };
     struct process process = {.id.pid = pid};
@@ -38,11 +42,26 @@ int process_read(pid_t pid, struct process *ret) {
             process.state = *word;
         else if (field == FIELD_PARENT)
             process.parent = (pid_t)strtol(word, NULL, 10);
+        else if (field == FIELD_FLAGS)
+            process.of_kernel = strtoul(word, NULL, 10) & KERNEL_THREAD_FLAG;
+        /* A process whose first thread has exited reads as a zombie while the others run. */
+        else if (field == FIELD_THREADS && process.state == 'Z' && strtoul(word, NULL, 10) > 1)
+            process.state = 'D';
         else if (field == FIELD_START)
             process.id.start_ticks = strtoull(word, NULL, 10);
     }
     *ret = process;
     return 0;
+}
+
+bool process_next(DIR *proc, struct process *ret) {
+    uint64_t pid;
+
+    for (const char *name; (name = directory_next(proc));)
+        if (parse_u64(name, 10, &pid) >= 0 && process_read((pid_t)pid, ret) >= 0 &&
+            ret->state != 'Z' && !ret->of_kernel)
+            return true;
+    return false;
 }
 
 bool process_is_alive(struct process_id id) {
@@ -84,8 +103,8 @@ static int scan_for_child(pid_t parent, const char *name, struct process *ret) {
 
     if (!proc)
         return negative_errno();
-    for (const char *pid; (pid = directory_next(proc));)
-        if (is_live_child(pid, parent, name, ret))
+    while (process_next(proc, ret))
+        if (ret->parent == parent && streq(ret->name, name))
             return 0;
     return -ESRCH;
 }
@@ -212,6 +231,30 @@ int process_open(struct process_id id) {
 
 int pidfd_signal(int pidfd, int signal_number) {
     return syscall(SYS_pidfd_send_signal, pidfd, signal_number, NULL, 0) < 0 ? negative_errno() : 0;
+}
+
+static bool has_term_in(pid_t pid, const char *field) {
+    _cleanup_free_ char *mask = NULL;
+
+    return process_read_status(pid, field, &mask) >= 0 &&
+           (strtoull(mask, NULL, 16) & BIT(SIGTERM - 1));
+}
+
+bool process_is_deaf(pid_t pid) {
+    _cleanup_free_ char *pids = NULL;
+    bool is_init = process_read_status(pid, "NSpid:", &pids) >= 0 && ends_with(pids, "\t1");
+    char path[64], children[64];
+
+    if (!is_init || has_term_in(pid, "SigCgt:") || has_term_in(pid, "SigBlk:"))
+        return has_term_in(pid, "SigIgn:");
+
+    /* An init that waits with sigwait(), as tini does, shows no handler. It has a child, though. */
+    PRINT_STRING(path, "/proc/%d/task/%d/children", pid, pid);
+    return file_read_small(AT_FDCWD, path, children, sizeof(children)) == 0;
+}
+
+uint64_t ticks_now(void) {
+    return clock_usec(CLOCK_BOOTTIME) * (uint64_t)sysconf(_SC_CLK_TCK) / USEC_PER_SEC;
 }
 
 uint64_t process_start_wall_usec(struct process_id id) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dirent.h>
+
 #include "common/credentials.h"
 #include "common/text.h"
 
@@ -16,6 +18,7 @@ struct process {
     struct process_id id;
     pid_t parent;
     char state; /* R, S, D, T, Z and so on */
+    bool of_kernel;
     char name[16];
 };
 
@@ -25,6 +28,8 @@ static inline bool process_id_equal(struct process_id a, struct process_id b) {
 
 /* These do not wait for the process's memory lock, so the daemon may call them. */
 int process_read(pid_t pid, struct process *ret);
+/* The next live process in an open /proc, in rising order. Kernel threads are left out. */
+bool process_next(DIR *proc, struct process *ret);
 /* False for a zombie too. */
 bool process_is_alive(struct process_id id);
 /* The ancestor called `name` that is nearest, or the process itself. ret_child, if not NULL,
@@ -43,6 +48,12 @@ int pidfd_signal(int pidfd, int signal_number);
 /* A file below /proc/PID. "environ" and "cmdline" can block behind a hung GPU. */
 int process_read_file(pid_t pid, const char *name, struct text *ret);
 
+/* Whether SIGTERM can have no effect: it is ignored, or this is a container's init with no handler.
+ */
+bool process_is_deaf(pid_t pid);
+
+/* The present, on the clock of start times. */
+uint64_t ticks_now(void);
 uint64_t process_start_wall_usec(struct process_id id);
 
 /* The 64 hex digits of the container in a cgroup path. Returns false if there are none. */

@@ -99,6 +99,26 @@ int parse_duration(const char *string, uint64_t *ret_usec) {
     return 0;
 }
 
+int parse_date(const char *string, uint64_t *ret_wall_usec) {
+    struct tm parts = {0}, zone = {0};
+    const char *rest = strptime(string, "%Y-%m-%d", &parts);
+    uint64_t fraction_usec = 0;
+
+    if (rest && *rest)
+        rest = strptime(rest, "T%H:%M:%S", &parts);
+    if (rest && *rest == '.')
+        for (uint64_t unit = USEC_PER_SEC / 10; *++rest >= '0' && *rest <= '9'; unit /= 10)
+            fraction_usec += unit * (uint64_t)(*rest - '0');
+    if (rest && *rest)
+        rest = strptime(rest, "%z", &zone);
+    if (!rest || *rest)
+        return -EINVAL;
+
+    time_t seconds = timegm(&parts) - zone.tm_gmtoff;
+    *ret_wall_usec = seconds < 0 ? 0 : (uint64_t)seconds * USEC_PER_SEC + fraction_usec;
+    return 0;
+}
+
 static struct short_text format_quantity(uint64_t value, const struct unit *unit) {
     struct short_text text;
 

@@ -15,6 +15,9 @@ int parse_duration(const char *string, uint64_t *ret_usec);
 /* "2.5%" is 250. */
 int parse_percent(const char *string, uint64_t *ret_permyriad);
 
+/* "2025-06-01", in UTC, or an RFC 3339 time such as "2025-06-01T12:00:00.5+02:00". */
+int parse_date(const char *string, uint64_t *ret_wall_usec);
+
 /* Returned by value, so that a call can stand in an argument list. */
 struct short_text {
     char string[32];

@@ -7,11 +7,14 @@
 
 #define FIELD(member) offsetof(struct settings, member), sizeof(((struct settings *)0)->member)
 
-#define MODE_OF(symbol, name, reach)                                          \
-    "checks", name, VALUE_CHOICE, FIELD(checks[CHECK_##symbol]), "on", reach, \
-        .choices = "on|warn|off"
-#define CHECK_ROW(symbol, name, reach) {MODE_OF(symbol, name, reach)},
-#define RESERVED_ROW(symbol, name, reach) {MODE_OF(symbol, name, reach), .reserved = true},
+#define CHECK_ROW(symbol, name, reach) \
+    {"checks",                         \
+     name,                             \
+     VALUE_CHOICE,                     \
+     FIELD(checks[CHECK_##symbol]),    \
+     "on",                             \
+     reach,                            \
+     .choices = "on|warn|off"},
 
 /* clang-format off */
 const struct setting setting_table[] = {
@@ -103,7 +106,9 @@ const struct setting setting_table[] = {
      "Fail below this much while no job runs. It would not start the runner's worker and a compiler."},
 
     {"disk", "clean_below", VALUE_BYTE_LIMIT, FIELD(disk.clean_below), "100GiB, 15%", REACH_ENV,
-     "Warn below this much free space. One ROCm image can take tens of GiB."},
+     "Warn below this much free space, and prune Docker's images. One ROCm image can take tens of GiB. A limit from .env only warns."},
+    {"disk", "clean_to", VALUE_BYTE_LIMIT, FIELD(disk.clean_to), "none", REACH_RUNNER,
+     "Stop pruning at this much free space. With none, at a quarter above clean_below."},
     {"disk", "fail_below", VALUE_BYTE_LIMIT, FIELD(disk.fail_below), "20GiB, 5%", REACH_ENV,
      "Fail below this much free space. The share spares small filesystems, and the size large ones."},
     {"disk", "inodes_warn_below", VALUE_COUNT_LIMIT, FIELD(disk.inodes_warn_below), "500000, 10%", REACH_ENV,
@@ -128,6 +133,52 @@ const struct setting setting_table[] = {
      "Where the author of a refused job should ask."},
     {"job", "docker_flags", VALUE_TEXT, FIELD(job.docker_flags), "", REACH_RUNNER,
      "More `docker run` arguments for the end of GPU_FLAG."},
+
+    {"cleanup", "processes", VALUE_CHOICE, FIELD(cleanup.processes), "yes", REACH_RUNNER,
+     "End a finished job's processes. With gpu, only those that use a GPU.",
+     .choices = "no|gpu|yes"},
+    {"cleanup", "containers", VALUE_BOOL, FIELD(cleanup.containers), "yes", REACH_RUNNER,
+     "Stop and remove a finished job's containers."},
+    {"cleanup", "networks", VALUE_BOOL, FIELD(cleanup.networks), "yes", REACH_RUNNER,
+     "Remove a finished job's Docker networks."},
+    {"cleanup", "shm", VALUE_CHOICE, FIELD(cleanup.shm), "yes", REACH_RUNNER,
+     "Remove the unused files that the runner's user made in /dev/shm during a job. With all, any user's, as containers with --ipc=host need.",
+     .choices = "no|yes|all"},
+    {"cleanup", "workspace", VALUE_BOOL, FIELD(cleanup.workspace), "yes", REACH_RUNNER,
+     "Give other users' files in the workspace back to the runner."},
+    {"cleanup", "docker_config", VALUE_BOOL, FIELD(cleanup.docker_config), "no", REACH_RUNNER,
+     "Set a broken ~/.docker/config.json aside, and write an empty one."},
+    {"cleanup", "images", VALUE_BOOL, FIELD(cleanup.images), "yes", REACH_RUNNER,
+     "Prune images and old build cache while Docker's disk is below [disk] clean_below."},
+    {"cleanup", "keep_images", VALUE_TEXT, FIELD(cleanup.keep_images), "", REACH_NODE,
+     "Images that are never pruned, such as \"rocm/pytorch:*, ubuntu\". A name without a tag covers all its tags."},
+    {"cleanup", "keep_recent", VALUE_NUMBER, FIELD(cleanup.keep_recent), "1", REACH_NODE,
+     "This many of the most recently used images are never pruned.",
+     .min = 1, .max = 1000},
+    {"cleanup", "grace", VALUE_DURATION, FIELD(cleanup.grace_usec), "30s", REACH_RUNNER,
+     "The time from SIGTERM to SIGKILL. A large model takes many seconds to unload, and a hard kill can leak its VRAM.",
+     .max = 10 * USEC_PER_MINUTE},
+    {"cleanup", "wait", VALUE_DURATION, FIELD(cleanup.wait_usec), "2min", REACH_RUNNER,
+     "How long a hook waits for cleaning, which then goes on without it.",
+     .max = 15 * USEC_PER_MINUTE},
+
+    {"recovery", "command", VALUE_TEXT, FIELD(recovery.command), "", REACH_NODE,
+     "A reset or reboot, for /bin/sh as root. It runs for a latched fault, once every runner is out and idle."},
+    {"recovery", "attempts", VALUE_NUMBER, FIELD(recovery.attempts), "1", REACH_NODE,
+     "How often it may run, until `clear` or a day without a latch.",
+     .min = 1, .max = 100},
+    {"recovery", "timeout", VALUE_DURATION, FIELD(recovery.timeout_usec), "10min", REACH_NODE,
+     "How long it may take.",
+     .min = 50 * USEC_PER_MSEC, .max = USEC_PER_DAY},
+    {"recovery", "settle", VALUE_DURATION, FIELD(recovery.settle_usec), "2min", REACH_NODE,
+     "How long the node is left alone afterwards. A reboot command returns before the node goes down.",
+     .max = USEC_PER_DAY},
+    {"recovery", "drain", VALUE_BOOL, FIELD(recovery.drain), "no", REACH_NODE,
+     "Take the healthy runners out too, after their jobs, so that the command can run."},
+
+    {"history", "max_size", VALUE_BYTES, FIELD(history.max_bytes), "64MiB", REACH_NODE,
+     "The most disk space that the history takes. A job's record is about 1 KiB.",
+     .min = 256 * KIB, .max = GIB},
 
     {"local", "enabled", VALUE_BOOL, FIELD(local.enabled), "yes", REACH_RUNNER,
      "Stop an enrolled runner that is sick or held, and start it again afterwards."},
@@ -172,12 +223,14 @@ const struct setting setting_table[] = {
      "Its system unit, where that cannot be learned from systemd."},
     {"runner", "user_unit", VALUE_UNIT, FIELD(runner.user_unit), "", REACH_RUNNER,
      "Its unit in the service manager of the folder's owner."},
+    {"runner", "workspace", VALUE_PATH, FIELD(runner.workspace), "", REACH_RUNNER,
+     "The real path of its workspace, where that is a link or lies outside its folder. Ownership is otherwise not repaired there."},
     {"runner", "ephemeral", VALUE_BOOL, FIELD(runner.ephemeral), "no", REACH_RUNNER,
      "It takes one job and exits, so a missing listener is normal."},
     {"runner", "gpus", VALUE_GPUS, FIELD(runner.gpus), "", REACH_RUNNER,
      "Its GPUs: PCI addresses, render nodes (renderD128) or ROCm's indices (0-3). By default, those its jobs see."},
 
-    CHECK_LIST(CHECK_ROW, RESERVED_ROW)
+    CHECK_LIST(CHECK_ROW)
 };
 /* clang-format on */
 
@@ -263,7 +316,7 @@ int settings_override(struct settings *settings, const char *name, const char *v
 
 const char *check_name(enum check_id id) {
 #define CHECK_NAME(symbol, name, reach) name,
-    static const char *const names[] = {CHECK_LIST(CHECK_NAME, CHECK_NAME)};
+    static const char *const names[] = {CHECK_LIST(CHECK_NAME)};
 
     return names[id];
 }

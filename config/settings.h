@@ -36,6 +36,16 @@ enum site_when {
     SITE_ALWAYS,
     SITE_IDLE
 };
+enum process_cleanup {
+    PROCESSES_NONE,
+    PROCESSES_ON_GPU,
+    PROCESSES_ALL
+};
+enum shm_cleanup {
+    SHM_NONE,
+    SHM_OWN,
+    SHM_ALL
+};
 enum check_mode {
     CHECK_ON,
     CHECK_WARN,
@@ -43,7 +53,7 @@ enum check_mode {
 };
 
 struct disk_limits {
-    struct limit clean_below, fail_below;
+    struct limit clean_below, clean_to, fail_below;
     struct limit inodes_warn_below, inodes_fail_below;
     bool writable;
 };
@@ -107,6 +117,20 @@ struct settings {
         char docker_flags[2048];
     } job;
     struct {
+        int processes, shm;
+        bool containers, networks, workspace, docker_config, images;
+        char keep_images[2048];
+        uint64_t keep_recent, grace_usec, wait_usec;
+    } cleanup;
+    struct {
+        char command[2048];
+        uint64_t attempts, timeout_usec, settle_usec;
+        bool drain;
+    } recovery;
+    struct {
+        uint64_t max_bytes;
+    } history;
+    struct {
         bool enabled;
         uint64_t quiet_usec;
         bool restart_on_change;
@@ -120,17 +144,24 @@ struct settings {
         bool enrolled;
         char unit[256];
         char user_unit[256];
+        char workspace[PATH_SIZE];
         bool ephemeral;
         char gpus[1024];
     } runner;
     int checks[CHECK_COUNT];
 };
 
+static inline bool settings_use_docker(const struct settings *settings) {
+    return settings->checks[CHECK_docker_engine] != CHECK_OFF &&
+           settings->docker.required != DOCKER_NO;
+}
+
 enum value_type {
     VALUE_BOOL,
     VALUE_CHOICE,
     VALUE_NUMBER,
     VALUE_DURATION,
+    VALUE_BYTES,
     VALUE_BYTE_LIMIT,
     VALUE_COUNT_LIMIT,
     VALUE_TEXT,

@@ -220,6 +220,11 @@ static char *assign(const struct setting *setting, const char *value, void *fiel
                              DURATION(setting->max), setting->default_value);
         *(uint64_t *)field = number;
         return NULL;
+    case VALUE_BYTES:
+        if (parse_bytes(value, &number) < 0 || number < setting->min || number > setting->max)
+            return xasprintf("a size from %s to %s", BYTES(setting->min), BYTES(setting->max));
+        *(uint64_t *)field = number;
+        return NULL;
     case VALUE_BYTE_LIMIT:
         return parse_limit(value, true, field) < 0
                    ? xstrdup("a size with its unit, a percentage, both (\"20GiB, 5%\") or none")

@@ -79,10 +79,11 @@ static void update_status_line(struct daemon *daemon) {
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         n_healthy += node_standing(node, *runner)->verdict == VERDICT_HEALTHY;
 
-    _cleanup_free_ char *line = xasprintf(
-        "STATUS=%s%s%s%s; %zu GPU%s; %zu of %zu runners healthy",
-        verdict_name(node->standing.verdict), node->paused ? " and held" : "", cause ? ": " : "",
-        cause ? cause->check : "", n_gpus, plural(n_gpus), n_healthy, node->world.n_runners);
+    _cleanup_free_ char *line =
+        xasprintf("STATUS=%s%s%s%s; %zu GPU%s; %zu of %zu runners healthy",
+                  verdict_name(node->standing.verdict), node->standing.held ? " and held" : "",
+                  cause ? ": " : "", cause ? cause->check : "", n_gpus, plural(n_gpus), n_healthy,
+                  node->world.n_runners);
     if (streq_ptr(line, daemon->status_line))
         return;
     sd_notify(false, line);

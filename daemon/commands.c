@@ -156,6 +156,8 @@ void handle_clear(struct daemon *daemon, struct request *request) {
     }
 
     size_t count = node_clear(node, check);
+    if (count > 0)
+        daemon->recovery.n_attempts = 0;
     log_info("cleared %zu latch%s of %s%s", count, count == 1 ? "" : "es",
              check ? check : "any check", accept ? ", and accepted today's GPUs" : "");
     begin_answer(daemon, request, json_pack("{sI}", "cleared", (json_int_t)count));

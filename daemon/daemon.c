@@ -10,9 +10,12 @@
 #include "common/log.h"
 #include "common/product.h"
 #include "daemon/changes.h"
+#include "daemon/image-book.h"
 #include "daemon/jobs.h"
+#include "daemon/outages.h"
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"
+#include "daemon/sweep.h"
 #include "daemon/watches.h"
 #include "node/memory.h"
 
@@ -27,8 +30,17 @@ void daemon_save(struct daemon *daemon) {
     json_t *state = json_pack("{ss so so so so}", "boot_id", daemon->boot_id, "policy",
                               policy_save(&node->policy), "runners", services_save(daemon), "jobs",
                               jobs_save(daemon), "stuck_probes", sampler_save_stuck(node->sampler));
-    node_save_memory(node, must(state));
+    json_object_set_new(must(state), "recovery", recovery_save(&daemon->recovery));
+    json_object_set(state, "outages", daemon->outages);
+    json_object_set(state, "image_uses", daemon->image_book);
+    node_save_memory(node, state);
     node_wake_at(node, store_update(&daemon->store, state));
+}
+
+static json_t *copy_object(const json_t *state, const char *key) {
+    const json_t *member = json_object_get(state, key);
+
+    return must(json_is_object(member) ? json_deep_copy(member) : json_object());
 }
 
 static void load_state(struct daemon *daemon, const json_t *state) {
@@ -38,12 +50,15 @@ static void load_state(struct daemon *daemon, const json_t *state) {
     node_load_memory(node, state, same_boot);
     policy_load(&node->policy, json_object_get(state, "policy"));
     services_load(daemon, json_object_get(state, "runners"), same_boot);
-    if (!same_boot) {
+    jobs_load(daemon, json_object_get(state, "jobs"), same_boot);
+    recovery_load(&daemon->recovery, json_object_get(state, "recovery"), same_boot);
+    daemon->outages = copy_object(state, "outages");
+    daemon->image_book = copy_object(state, "image_uses");
+    node->resting = daemon->recovery.step != RECOVERY_IDLE;
+    if (same_boot)
+        sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));
+    else
         policy_note_reboot(&node->policy);
-        return;
-    }
-    jobs_load(daemon, json_object_get(state, "jobs"));
-    sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));
 }
 
 static void notify_if_ready(struct daemon *daemon) {
@@ -64,18 +79,25 @@ static void on_pass(void *userdata) {
 
     if (daemon->stop_by_usec) {
         daemon_save(daemon);
-        if (store_is_idle(&daemon->store) || daemon->node->now.usec >= daemon->stop_by_usec)
+        recorder_update(&daemon->recorder);
+        if ((store_is_idle(&daemon->store) && recorder_is_idle(&daemon->recorder)) ||
+            daemon->node->now.usec >= daemon->stop_by_usec)
             sd_event_exit(daemon->event, EXIT_HEALTHY);
         node_wake_at(daemon->node, daemon->stop_by_usec);
         return;
     }
     jobs_update(daemon);
+    image_book_update(daemon);
+    sweeps_update(daemon);
     services_update(daemon);
     server_dispatch(daemon->server, routes_handle, daemon);
     watches_update(daemon);
     services_plan(daemon);
+    outages_update(daemon);
     daemon_save(daemon);
     services_act(daemon);
+    recovery_update(daemon);
+    recorder_update(&daemon->recorder);
     changes_announce(daemon);
     notify_if_ready(daemon);
 }
@@ -146,7 +168,12 @@ static void daemon_done(struct daemon *daemon) {
     server_free(daemon->server);
     services_done(daemon);
     watches_done(daemon);
+    sweeps_done(daemon);
     jobs_done(daemon);
+    recovery_done(&daemon->recovery);
+    recorder_done(&daemon->recorder);
+    json_decref(daemon->outages);
+    json_decref(daemon->image_book);
     store_done(&daemon->store);
     node_free(daemon->node);
     sd_event_unref(daemon->event);
@@ -180,11 +207,13 @@ int daemon_run(const struct daemon_options *options) {
     http_init();
     boot_id_read(daemon.boot_id);
 
-    r = node_new(
-        daemon.event, TAKE_PTR(config),
-        &(struct node_options){
-            .sysroot = options->sysroot, .periodic = true, .on_pass = on_pass, .userdata = &daemon},
-        &daemon.node);
+    r = node_new(daemon.event, TAKE_PTR(config),
+                 &(struct node_options){.sysroot = options->sysroot,
+                                        .periodic = true,
+                                        .more_probes = sweeps_probes,
+                                        .on_pass = on_pass,
+                                        .userdata = &daemon},
+                 &daemon.node);
     if (r < 0)
         return fail("cannot start", "", r);
     r = server_new(daemon.event, options->socket_path, wake, &daemon, &daemon.server);
@@ -193,6 +222,7 @@ int daemon_run(const struct daemon_options *options) {
     r = store_open(&daemon.store, daemon.event, wake, &daemon, &state);
     if (r < 0)
         return fail("cannot use ", daemon.store.copies[0].folder, r);
+    daemon.recorder = (struct recorder){daemon.node, daemon.store.copies[0].folder};
     load_state(&daemon, state);
 
     r = sd_event_loop(daemon.event);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "daemon/recorder.h"
+#include "daemon/recovery.h"
 #include "daemon/server.h"
 #include "daemon/store.h"
 #include "node/node.h"
@@ -27,6 +29,12 @@ struct daemon {
     struct service **services;
     size_t n_services;
     uint64_t services_reshape; /* the one that their runners date from */
+    struct sweep **sweeps;
+    size_t n_sweeps;
+    json_t *image_book;
+    struct recorder recorder;
+    struct recovery recovery;
+    json_t *outages; /* those that go on, by runner */
 
     json_t *logged_findings, *logged_verdicts;
     char *status_line;

@@ -50,12 +50,15 @@ static void note_turned_away(struct daemon *daemon, const struct request *reques
         service_note_turned_away(daemon, runner, &unit);
 }
 
-static char *describe_obstacle(const struct node *node, const struct runner *runner) {
+static char *describe_obstacle(const struct daemon *daemon, const struct runner *runner) {
+    const struct node *node = daemon->node;
     const struct hold *hold = policy_find_hold(&node->policy, runner ? runner->name : "");
     const struct finding *cause = node_cause(node, runner);
 
     if (hold)
         return xasprintf("it is held%s%s", *hold->reason ? ": " : "", hold->reason);
+    if (!cause && recovery_wants_out(&daemon->recovery, runner))
+        return xstrdup("the node is being recovered");
     return cause ? finding_describe(cause)
                  : xstrdup(node_standing(node, runner)->held_back ? "a site command must pass first"
                                                                   : "it is being measured");
@@ -65,6 +68,8 @@ static bool may_start(struct daemon *daemon, const struct runner *runner) {
     const struct standing *standing = node_standing(daemon->node, runner);
     struct settings settings = runner ? runner->settings : *daemon->node->world.settings;
 
+    if (recovery_wants_out(&daemon->recovery, runner))
+        return false;
     settings.runner.enrolled |= !runner;
     enum placement placement = standing_placement(standing, &settings, daemon->node->now.usec);
     /* An unknown verdict keeps a runner out, but does not put it out before its time. */
@@ -103,7 +108,7 @@ void handle_wait(struct daemon *daemon, struct request *request) {
         return;
     }
 
-    _cleanup_free_ char *obstacle = describe_obstacle(node, runner);
+    _cleanup_free_ char *obstacle = describe_obstacle(daemon, runner);
     bool decided = standing->held ||
                    (measured && (standing->verdict == VERDICT_UNHEALTHY || !standing->in_doubt));
     if (request->stage == DECIDING && !(is_gate && runner && measured && decided)) {

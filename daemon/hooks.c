@@ -3,9 +3,10 @@
 #include "daemon/admission.h"
 #include "daemon/caller.h"
 #include "daemon/job-log.h"
-#include "daemon/jobs.h"
+#include "daemon/job-record.h"
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"
+#include "daemon/sweep.h"
 #include "node/job-variables.h"
 
 #define JOB_MESSAGE_ID "2b7e94d1f6c84a0e9c35d8a1407fb6e2"
@@ -17,9 +18,12 @@
 /* The job whose hook this is. NULL if it was run by hand, or from one of the job's steps. */
 static struct job *find_job(struct daemon *daemon, const struct request *request,
                             struct runner *runner) {
-    if (request->worker.pid == 0 || json_get_bool(request->body, "from_step"))
+    if (!process_is_alive(request->worker) || json_get_bool(request->body, "from_step"))
         return NULL;
-    return job_open(daemon, runner, request->worker);
+
+    struct job *job = job_open(daemon, runner, request->worker);
+    job_introduce(daemon, job, request->body);
+    return job;
 }
 
 /* Returns false if the request has been dealt with. */
@@ -83,6 +87,7 @@ static void refuse_job(struct request *request, const struct runner *runner, str
     if (!job || job->refused)
         return;
     job->refused = true;
+    job_record_refusal(job->record, cause, true);
     log_job(request, runner, "was refused", cause);
 }
 
@@ -121,6 +126,7 @@ static void answer_started(struct daemon *daemon, struct request *request, struc
     if (verdict == VERDICT_UNHEALTHY && job && !job->admitted)
         log_job(request, runner, "would have been refused", description);
     if (job && !job->admitted) {
+        job_record_refusal(job->record, verdict == VERDICT_UNHEALTHY ? description : NULL, false);
         job->admitted = true;
         job->refused = false;
         job_set_phase(daemon, job, JOB_RUNNING);
@@ -141,6 +147,31 @@ static void wait_for_faults(struct daemon *daemon, struct request *request,
                              : finding->sampled_usec + POLL_USEC);
     node_wake_at(node, node->now.usec + POLL_USEC);
     request_keep_waiting(daemon, request, description);
+}
+
+/* A fault that can pass gets a sweep first, and its time to pass counts from the end of that. */
+static bool is_cleaned_up(struct daemon *daemon, struct runner *runner,
+                          struct admission_query *query) {
+    struct node *node = daemon->node;
+    uint64_t limit_usec = query->since_usec + runner->settings.cleanup.wait_usec;
+    bool is_blocked = false, by_disk = false;
+
+    FOR_EACH(finding, node->findings.items, node->findings.count) {
+        if (!finding_blocks(finding, query->runner) || !finding->may_pass || finding->latched)
+            continue;
+        is_blocked = true;
+        by_disk |= after_prefix(finding->check, "disk.") != NULL;
+    }
+    if (is_blocked)
+        sweep_request(daemon, runner, query->since_usec);
+
+    uint64_t quiet_usec = MIN(sweep_quiet_since_usec(daemon, runner, by_disk), limit_usec);
+    if (quiet_usec > node->now.usec) {
+        node_wake_at(node, limit_usec);
+        return false;
+    }
+    query->since_usec = MAX(query->since_usec, quiet_usec);
+    return node_measure(node, runner, DEPTH_QUICK, query->since_usec);
 }
 
 void handle_job_started(struct daemon *daemon, struct request *request) {
@@ -171,6 +202,12 @@ void handle_job_started(struct daemon *daemon, struct request *request) {
     struct admission_query query = {(size_t)node_runner_index(node, runner),
                                     request_since_usec(request), runner->settings.job.wait_usec,
                                     node->now.usec};
+    if (runner_is_enforced(runner) && !(job && job->admitted) &&
+        !is_cleaned_up(daemon, runner, &query)) {
+        request_keep_waiting(daemon, request, "what an earlier job left is being cleaned up");
+        return;
+    }
+
     enum admission admission = runner_is_enforced(runner)
                                    ? admission_decide(&node->findings, &query, &cause)
                                    : ADMISSION_PASS;
@@ -182,7 +219,7 @@ void handle_job_started(struct daemon *daemon, struct request *request) {
 }
 
 static void answer_completed(struct daemon *daemon, struct request *request, struct runner *runner,
-                             const struct job *job) {
+                             struct job *job) {
     struct node *node = daemon->node;
     size_t index = (size_t)node_runner_index(node, runner);
     const struct finding *cause = NULL;
@@ -197,6 +234,17 @@ static void answer_completed(struct daemon *daemon, struct request *request, str
 
     job_log_line(reply, "runner %s is %s after the job", runner->name, verdict_name(verdict));
     job_log_findings(reply, node, runner);
+    if (job) {
+        if (fault && !job->fault && !job->refused)
+            job->fault = xstrdup(fault);
+
+        _cleanup_json_ json_t *record = job_record_finish(job, runner);
+        job_log_record(reply, record);
+        if (!fault && streq(json_get_string(record, "outcome"), "fault"))
+            fault = xstrdup(json_get_string(record, "cause"));
+    }
+    if (runner->cleaning)
+        job_log_line(reply, "cleaning up goes on in the background");
     if (fault && runner_is_enforced(runner) && !(job && job->refused))
         job_log_annotate(
             reply, "warning", WARNING_TITLE,
@@ -216,6 +264,23 @@ static bool is_confirming(const struct node *node, const struct runner *runner) 
     return false;
 }
 
+/* Only our own hook can tell that it is not run from a step, whose job must be left alone. */
+static bool has_swept(struct daemon *daemon, const struct request *request, struct runner *runner,
+                      struct job *job) {
+    uint64_t since_usec = request_since_usec(request),
+             limit_usec = since_usec + runner->settings.cleanup.wait_usec;
+
+    if (request->worker.pid > 0 &&
+        !(job && json_is_false(json_object_get(request->body, "from_step"))))
+        return true;
+    if (job)
+        job_set_over(daemon, job);
+    if (limit_usec > daemon->node->now.usec)
+        node_wake_at(daemon->node, limit_usec);
+    return sweep_request(daemon, runner, job ? job->over_usec : since_usec) ||
+           daemon->node->now.usec >= limit_usec;
+}
+
 void handle_job_completed(struct daemon *daemon, struct request *request) {
     enum {
         MEASURING,
@@ -233,9 +298,14 @@ void handle_job_completed(struct daemon *daemon, struct request *request) {
         if (job)
             job_set_phase(daemon, job, JOB_ENDING);
 
-        bool quick_done = node_measure(node, runner, DEPTH_QUICK, since_usec);
         bool all_done =
             node_measure(node, runner, DEPTH_FULL, since_usec) && !is_confirming(node, runner);
+        if (!has_swept(daemon, request, runner, job)) {
+            request_keep_waiting(daemon, request, "what the job left");
+            return;
+        }
+
+        bool quick_done = node_measure(node, runner, DEPTH_QUICK, since_usec);
         if (!quick_done || !(all_done || request_has_waited(daemon, request, SLOW_PROBES_USEC))) {
             request_keep_waiting(daemon, request, NULL);
             return;

@@ -1,5 +1,6 @@
 #include "daemon/job-log.h"
 
+#include "node/history-text.h"
 #include "node/job-variables.h"
 
 #define FINDINGS_SHOWN_MAX 20
@@ -82,4 +83,31 @@ void job_log_findings(json_t *reply, const struct node *node, const struct runne
         }
     if (count > FINDINGS_SHOWN_MAX)
         job_log_line(reply, "  and %zu more", count - FINDINGS_SHOWN_MAX);
+}
+
+static const char *headline(const json_t *record) {
+    if (streq(json_get_string(record, "outcome"), "fault"))
+        return "The node had a fault during this job. If the job failed, that may be why, and a "
+               "re-run should help.";
+    if (streq(json_get_string(record, "outcome"), "refused"))
+        return "The node was unhealthy, so this job was refused. Your change is not at fault: "
+               "re-run the job.";
+    if (json_get_u64(record, "n_leftovers") > 0)
+        return "The node had no fault during this job, but the job left something behind.";
+    if (json_array_size(json_object_get(record, "events")) > 0)
+        return "The node had no fault during this job. Its GPUs reported the following.";
+    return NULL;
+}
+
+void job_log_record(json_t *reply, const json_t *record) {
+    _cleanup_json_ json_t *lines = record_describe(record);
+    const json_t *line;
+    size_t i;
+
+    json_array_foreach(lines, i, line)
+        job_log_line(reply, "%s", json_string_value(line));
+    json_object_set(reply, "record", (json_t *)record);
+    if (json_get_bool(record, "enforced") && headline(record))
+        json_object_set_new(reply, "summary",
+                            json_pack("{ss sO}", "headline", headline(record), "lines", lines));
 }

@@ -1,4 +1,5 @@
-/* A job is its worker process, and ends only when that exits. Hook calls are hints. */
+/* A job is its worker process, and ends only when that exits. Hook calls are hints.
+ * A runner's last few jobs are remembered after that, since they prove what is theirs. */
 #pragma once
 
 #include "daemon/daemon.h"
@@ -12,20 +13,33 @@
 
 struct job {
     char runner[RUNNER_NAME_SIZE];
-    struct process_id worker;
-    enum job_phase phase;
+    struct job_span span;
+    enum job_phase phase; /* JOB_NONE once its worker has exited */
     uint64_t phase_usec;
-    bool admitted; /* its started hook has passed */
+    uint64_t over_usec; /* as in its span */
+    bool admitted;      /* its started hook has passed */
     bool refused;
     char *fault; /* the first that touched its runner after it was admitted */
+
+    json_t *record; /* see job-record.h; NULL once that is in the history */
+    json_t *saved_record;
 };
 
+/* Of those that have not ended. */
 struct job *job_find(const struct daemon *daemon, struct process_id worker);
-/* Finds or opens the record of the job that `worker` runs for this runner. */
+/* Finds or opens the job that `worker` runs for this runner. */
 struct job *job_open(struct daemon *daemon, struct runner *runner, struct process_id worker);
 void job_set_phase(struct daemon *daemon, struct job *job, enum job_phase phase);
+/* From now on, what it has left may be cleared away. */
+void job_set_over(struct daemon *daemon, struct job *job);
+/* If its end was not seen, neither is it known what began during the job. */
+void job_close(struct daemon *daemon, struct job *job, bool seen);
+/* Takes what a hook's request says of the job. The first word counts. */
+void job_introduce(struct daemon *daemon, struct job *job, const json_t *description);
 
 void jobs_update(struct daemon *daemon);
+/* Whether one has ended, and is not yet in the history. */
+bool jobs_are_being_recorded(const struct daemon *daemon);
 json_t *jobs_save(const struct daemon *daemon);
-void jobs_load(struct daemon *daemon, const json_t *saved);
+void jobs_load(struct daemon *daemon, const json_t *saved, bool same_boot);
 void jobs_done(struct daemon *daemon);

@@ -20,6 +20,8 @@ void services_done(struct daemon *daemon);
 const char *service_restart(struct daemon *daemon, const struct runner *runner);
 /* For the completed hook: whether it should stay open until the listener has been paused. */
 bool service_await_pause(struct daemon *daemon, const struct runner *runner, uint64_t hook_usec);
+/* Whether it has no listener and no job, and none is on its way. */
+bool service_is_at_rest(struct daemon *daemon, const struct runner *runner);
 /* Whether it is held, and has been seen out of service since. */
 bool service_is_held_out(struct daemon *daemon, const struct runner *runner);
 

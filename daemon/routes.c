@@ -1,10 +1,14 @@
 #include "daemon/routes.h"
 
+#include "common/file.h"
+#include "daemon/jobs.h"
+#include "daemon/outages.h"
 #include "daemon/reconcile.h"
 #include "node/report.h"
 
 /* How long a reader is kept for a probe's first result. */
 #define FIRST_RESULT_USEC (500 * USEC_PER_MSEC)
+#define HISTORY_TURN_USEC (30 * USEC_PER_SEC)
 #define CLAIMED_WAIT_MAX_MSEC (USEC_PER_HOUR / USEC_PER_MSEC)
 
 bool request_find_runner(struct daemon *daemon, struct request *request, struct runner **ret) {
@@ -82,10 +86,12 @@ static void handle_status(struct daemon *daemon, struct request *request) {
     json_array_foreach(json_object_get(report, "runners"), i, entry)
         service_report(daemon, daemon->node->world.runners[i], entry, problems);
     store_add_problems(&daemon->store, problems);
+    recorder_add_problems(&daemon->recorder, problems);
     if (daemon->config_problem)
         json_array_append_new(problems,
                               json_textf("%s; the old settings stay", daemon->config_problem));
     json_object_set_new(report, "problems", problems);
+    json_object_set_new(report, "recovery", recovery_report(daemon));
     request_reply(request, HTTP_OK, report);
 }
 
@@ -105,6 +111,38 @@ static void handle_healthz(struct daemon *daemon, struct request *request) {
                             standing->held, "cause", json_text(description)));
 }
 
+static void handle_history(struct daemon *daemon, struct request *request) {
+    _cleanup_free_ char *error = NULL;
+    struct history_filter filter;
+    json_t *answer;
+
+    if (history_filter_parse(request->body, daemon->node->now.wall_usec, &filter, &error) < 0) {
+        request_refuse(request, HTTP_BAD_REQUEST, "%s", error);
+        return;
+    }
+    /* So that a job that has just ended is in it. */
+    if (!request->ticket &&
+        (!daemon->ready || jobs_are_being_recorded(daemon) ||
+         !recorder_is_idle(&daemon->recorder)) &&
+        !request_has_waited(daemon, request, FIRST_RESULT_USEC))
+        return;
+    if (!request->ticket) {
+        _cleanup_json_ json_t *ongoing = outages_ongoing(daemon);
+
+        request->ticket = recorder_ask(&daemon->recorder, &filter, ongoing);
+        node_wake_at(daemon->node, daemon->node->now.usec + USEC_PER_SEC);
+    }
+
+    int r = request->ticket ? recorder_take_answer(&daemon->recorder, request->ticket, &answer)
+            : request_has_waited(daemon, request, HISTORY_TURN_USEC) ? -EBUSY
+                                                                     : -EINPROGRESS;
+    if (r == 0)
+        request_reply(request, HTTP_OK, answer);
+    else if (r != -EINPROGRESS)
+        request_refuse(request, HTTP_UNAVAILABLE, "cannot read the history: %s",
+                       r == -EFBIG ? "the answer is too large; lower the limit" : error_text(r));
+}
+
 static const struct route {
     const char *method, *path;
     route_handler *handle;
@@ -112,6 +150,7 @@ static const struct route {
 } routes[] = {
     {"GET", "/healthz", handle_healthz},
     {"GET", "/v1/status", handle_status},
+    {"GET", "/v1/history", handle_history},
     {"POST", "/v1/jobs/started", handle_job_started},
     {"POST", "/v1/jobs/completed", handle_job_completed},
     {"POST", "/v1/wait", handle_wait},

@@ -26,7 +26,7 @@ struct request {
 
     /* For the handler, which is called on each pass until it answers. */
     unsigned stage;
-    uint64_t stage_usec;
+    uint64_t stage_usec, ticket;
     json_t *result;
     struct process_id worker;
 };

@@ -85,7 +85,8 @@ static void update_desired(struct service *service, struct runner *runner) {
         node_reshape(node);
     }
 
-    bool out = placement == PLACE_OUT || service->restart_of.pid > 0;
+    bool out = placement == PLACE_OUT || service->restart_of.pid > 0 ||
+               recovery_wants_out(&service->daemon->recovery, runner);
     service->desired = (struct desired){
         .runner = runner,
         .unit_state = unit ? unit->state : SERVICE_STOPPED,
@@ -192,6 +193,16 @@ void services_update(struct daemon *daemon) {
             ARRAY_REMOVE(daemon->services, daemon->n_services, i);
         }
     }
+}
+
+bool service_is_at_rest(struct daemon *daemon, const struct runner *runner) {
+    const struct service *service = service_get(daemon, runner->name);
+
+    if (daemon->node->now.usec < service->expect_until_usec)
+        node_wake_at(daemon->node, service->expect_until_usec);
+    return runner->listener.pid == 0 && runner->phase == JOB_NONE &&
+           service->dealings[ORCHESTRATOR_LOCAL].action == ACTION_NONE &&
+           daemon->node->now.usec >= service->expect_until_usec;
 }
 
 bool service_is_held_out(struct daemon *daemon, const struct runner *runner) {

@@ -161,6 +161,10 @@ bool store_is_settled(const struct store *store) {
     return all_failing;
 }
 
+bool store_is_durable(const struct store *store) {
+    return store->copies[0].saved_serial == store->serial;
+}
+
 bool store_is_idle(const struct store *store) {
     FOR_EACH(copy, store->copies, store->n_copies)
         if (copy->saved_serial != store->serial && copy->error == 0)

@@ -39,6 +39,8 @@ void store_done(struct store *store);
 uint64_t store_update(struct store *store, json_t *state);
 /* Whether the latest state is saved somewhere, or there is no use in waiting for that. */
 bool store_is_settled(const struct store *store);
+/* Whether it is saved where it outlives a reboot. */
+bool store_is_durable(const struct store *store);
 bool store_is_idle(const struct store *store);
 /* Adds a line for each thing that is wrong. */
 void store_add_problems(const struct store *store, json_t *problems);

@@ -3,9 +3,6 @@
 
 #include "node/node.h"
 
-#define RUNNER_LABEL "runner-health.runner"
-#define JOB_LABEL "runner-health.job"
-
 /* Name to value. A variable that the runner's own environment sets keeps that value. */
 json_t *job_variables(struct node *node, struct runner *runner);
 /* The same for --env-file, for a container that is given all of the host's devices. */

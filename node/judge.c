@@ -20,7 +20,8 @@ const char *check_exemption(const struct node *node, enum check_id id,
     const struct check *check = check_get(id);
 
     if (node->paused && after_prefix(check_name(id), "gpu."))
-        return "the node is held, so no GPU is touched";
+        return node->resting ? "the recovery command is at work, so no GPU is touched"
+                             : "the node is held, so no GPU is touched";
     return check->exemption ? check->exemption(subject) : NULL;
 }
 
@@ -188,8 +189,7 @@ void node_judge(struct node *node) {
     node->ledger.now = node->now;
     node->n_origins = 0;
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
-        if (check_get(id))
-            judge_check(node, id);
+        judge_check(node, id);
 
     policy_apply(&node->policy, world->settings, &node->findings, node->now);
     FOR_EACH(finding, node->findings.items, node->findings.count) {
@@ -200,7 +200,8 @@ void node_judge(struct node *node) {
                 bitset_add(&finding->runners, i);
     }
 
-    standing_update(&node->standing, &node->findings, -1, node->paused, node->now);
+    standing_update(&node->standing, &node->findings, -1, policy_find_hold(&node->policy, ""),
+                    node->now);
     for (size_t i = 0; i < world->n_runners; i++) {
         struct runner *runner = world->runners[i];
         struct standing *standing = &watched_of(runner)->standing;

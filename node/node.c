@@ -26,7 +26,8 @@ struct round {
 static void request_round(const struct subject *subject, void *userdata) {
     const struct round *round = userdata;
 
-    sample_refresh(subject_sample(subject, round->probe), round->started_usec);
+    if (!probe_get(round->probe)->idle_only || subject->runner->phase == JOB_NONE)
+        sample_refresh(subject_sample(subject, round->probe), round->started_usec);
 }
 
 static void start_round(struct node *node) {
@@ -48,7 +49,7 @@ static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
 
 static int on_pass(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
-    bool paused = policy_find_hold(&node->policy, "");
+    bool paused = node->resting || policy_find_hold(&node->policy, "");
 
     node->now = moment_now();
     node->wake_usec = USEC_NEVER;
@@ -72,6 +73,7 @@ static int on_pass(sd_event_source *source, void *userdata) {
     node_judge(node);
     FOR_EACH(finding, node->findings.items, node->findings.count)
         node_recheck(node, finding, finding->recheck_usec);
+    node_trace_holders(node);
     sites_run(node);
     node->options.on_pass(node->options.userdata);
 

@@ -27,6 +27,7 @@ struct watched {
     } read_env;
     struct process_id waiter;
     struct docker_info_facts engine; /* as it last described itself */
+    uint64_t booked_usec;            /* its latest listing of images that the daemon has noted */
 };
 
 static inline struct watched *watched_of(const struct runner *runner) {
@@ -42,6 +43,7 @@ struct node_options {
     char *const *only_sites; /* if any, the only site checks, by name */
     size_t n_only_sites;
     bool periodic;
+    uint64_t (*more_probes)(const struct subject *subject); /* optional: beyond the checks' own */
     void (*on_pass)(void *userdata);
     void *userdata;
 };
@@ -69,7 +71,8 @@ struct node {
     struct standing standing;
     struct moment now; /* of the current pass */
 
-    bool paused; /* the node is held, so no GPU is touched */
+    bool resting; /* the daemon's wish, for a reset */
+    bool paused;  /* the node is held or resting, so no GPU is touched */
     bool must_reshape;
     uint64_t n_reshapes;
 
@@ -77,6 +80,7 @@ struct node {
     sd_event_source *pass_source, *timer;
     uint64_t wake_usec;
     uint64_t n_rounds, next_round_usec;
+    uint64_t traced_holders; /* a digest of those for which the owners were last looked up */
 };
 
 /* Takes over the config. */
@@ -94,6 +98,7 @@ void node_wake_at(struct node *node, uint64_t usec);
 enum depth {
     DEPTH_QUICK, /* what a job can break */
     DEPTH_FULL,
+    DEPTH_BACKGROUND, /* only the probes that the other two leave out */
 };
 
 /* These ask for samples that start at or after `since_usec`, and return whether they are all

@@ -15,10 +15,9 @@ static struct place *add(struct places *places, const char *path, struct place p
 
 static void add_own(struct node *node, struct runner *runner) {
     struct subject subject = subject_of_runner(&node->world, runner);
-    const struct runner_file_facts *files = facts_runner_files(&subject);
     const struct docker_info_facts *engine = &watched_of(runner)->engine;
     const char *temporary = variables_get(&runner->variables, "TMPDIR");
-    const char *work = files && *files->work_folder ? files->work_folder : "_work";
+    const char *work = runner_work_folder(&subject);
     _cleanup_free_ char *workspace =
         *work == '/' ? xstrdup(work) : xasprintf("%s/%s", runner->directory, work);
 
@@ -36,29 +35,40 @@ static void add_own(struct node *node, struct runner *runner) {
             (struct place){.role = "TMPDIR", .optional = true, .written = true});
 }
 
+static struct disk_limits limits_under(const struct section *section, struct settings settings) {
+    section_apply(section, &settings);
+    return settings.disk;
+}
+
 void places_update(struct node *node, struct runner *runner) {
     struct places *places = runner ? &runner->places : &node->world.places;
     const struct settings *settings = runner ? &runner->settings : node->world.settings;
+    struct settings roots = node->config->settings;
 
     places->count = 0;
+    if (runner && watched_of(runner)->section)
+        section_apply(watched_of(runner)->section, &roots);
     if (runner)
         add_own(node, runner);
     else if (node->world.n_runners > 0)
         return;
     add(places, "/tmp",
         (struct place){.role = "the temporary folder", .optional = true, .written = true});
-    add(places, "/dev/shm",
+    add(places, SHM_PATH,
         (struct place){.role = "shared memory",
                        .optional = true,
                        .written = !node->world.sysroot,
                        .below_sysroot = true});
-    FOR_EACH(place, places->items, places->count)
+    FOR_EACH(place, places->items, places->count) {
         place->limits = settings->disk;
+        place->roots_limits = roots.disk;
+    }
 
     FOR_EACH(section, node->config->disks, node->config->n_disks) {
-        struct settings own = *settings;
+        struct place *place =
+            add(places, section->label, (struct place){.role = "this listed path"});
 
-        section_apply(section, &own);
-        add(places, section->label, (struct place){.role = "this listed path"})->limits = own.disk;
+        place->limits = limits_under(section, *settings);
+        place->roots_limits = limits_under(section, roots);
     }
 }

@@ -306,6 +306,11 @@ enum placement standing_placement(const struct standing *standing, const struct 
                                   uint64_t now_usec) {
     if (settings->daemon.mode == MODE_OBSERVE || !settings->runner.enrolled)
         return PLACE_IN;
+    return standing_deserves(standing, settings, now_usec);
+}
+
+enum placement standing_deserves(const struct standing *standing, const struct settings *settings,
+                                 uint64_t now_usec) {
     if (standing->held || standing->verdict == VERDICT_UNHEALTHY)
         return PLACE_OUT;
     if (standing->in_doubt)

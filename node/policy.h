@@ -95,3 +95,6 @@ void standing_update(struct standing *standing, const struct findings *findings,
                      bool held, struct moment now);
 enum placement standing_placement(const struct standing *standing, const struct settings *settings,
                                   uint64_t now_usec);
+/* The same, as if the runner were enrolled and the mode were enforce. */
+enum placement standing_deserves(const struct standing *standing, const struct settings *settings,
+                                 uint64_t now_usec);

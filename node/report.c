@@ -6,10 +6,6 @@
 
 #define REPORT_VERSION 1
 
-static json_t *text_or_null(const char *string) {
-    return json_text(is_empty(string) ? NULL : string);
-}
-
 static json_t *report_gpu(struct world *world, struct gpu *gpu) {
     struct subject subject = subject_of_gpu(world, gpu);
     const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
@@ -21,7 +17,7 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
             json_array_append_new(minors, json_integer(node->render_minor));
     return json_pack(
         "{ss so ss so so so so si sI so so}", "address", gpu->address, "arch",
-        text_or_null(gpu_arch(first->gfx_version).string), "product",
+        json_text_or_null(gpu_arch(first->gfx_version).string), "product",
         gpu_product(gpu->device_id).string, "render_minors", minors, "device_id",
         json_textf("%04x", gpu->device_id), "uuid",
         first->unique_id ? json_textf("GPU-%016" PRIx64, first->unique_id) : json_null(), "hive",
@@ -57,7 +53,7 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
         standing->held, "hold", report_hold(policy_find_hold(&node->policy, runner->name)), "gpus",
         gpus, "render_minors", minors, "env", job_variables(node, runner), "directory",
         json_text(runner->directory), "enrolled", runner->settings.runner.enrolled, "ephemeral",
-        runner->ephemeral, "unit", text_or_null(runner->unit.name), "listener_pid",
+        runner->ephemeral, "unit", json_text_or_null(runner->unit.name), "listener_pid",
         runner->listener.pid ? json_integer(runner->listener.pid) : json_null(), "busy",
         runner->phase != JOB_NONE);
 }

@@ -174,7 +174,7 @@ static bool can_share_child(const struct slot *a, const struct slot *b) {
     const struct probe *first = probe_get(a->probe), *second = probe_get(b->probe);
 
     return !first->alone && !second->alone && !first->rounds == !second->rounds &&
-           slot_user(a) == slot_user(b);
+           first->background == second->background && slot_user(a) == slot_user(b);
 }
 
 /* What was late last time goes last. */

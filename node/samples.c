@@ -13,20 +13,22 @@ struct update {
 };
 
 static uint64_t wanted_probes(const struct node *node, const struct subject *subject) {
+    bool uses_docker = settings_use_docker(subject->settings);
     uint64_t probes = ALWAYS_PROBED;
 
+    if (node->options.more_probes)
+        probes |= node->options.more_probes(subject);
     for (enum check_id id = 0; id < CHECK_COUNT; id++) {
         const struct check *check = check_get(id);
 
-        if (!check || !check_is_selected(node, id, subject->settings) ||
-            check_exemption(node, id, subject))
+        if (!check_is_selected(node, id, subject->settings) || check_exemption(node, id, subject))
             continue;
         probes |= check->needs | check->uses;
         /* Only the engine knows where its data is. */
-        if (check->per == PER_PLACE &&
-            subject->settings->checks[CHECK_docker_engine] != CHECK_OFF &&
-            subject->settings->docker.required != DOCKER_NO)
+        if (check->per == PER_PLACE && uses_docker)
             probes |= PROBE_BIT(docker_info);
+        if (id == CHECK_gpu_memory && uses_docker)
+            probes |= PROBE_BIT(containers);
     }
     return probes;
 }
@@ -110,9 +112,10 @@ static void measure(const struct subject *subject, void *userdata) {
     const struct sample *sample = subject_sample(subject, measurement->probe);
     const struct probe *probe = probe_get(measurement->probe);
 
-    if (!sample || !concerns(measurement, subject))
+    if (!sample || !concerns(measurement, subject) ||
+        probe->background != (measurement->depth == DEPTH_BACKGROUND))
         return;
-    if (measurement->depth == DEPTH_FULL || probe->rounds == 0)
+    if (measurement->depth != DEPTH_QUICK || probe->rounds == 0)
         measurement->complete &= sample_refresh(sample, measurement->since_usec);
     else if (sample->started_usec == 0)
         measurement->complete = false;
@@ -134,6 +137,27 @@ bool node_discover(struct node *node, uint64_t since_usec) {
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         complete &= sample_refresh((*runner)->samples[PROBE_account], 0);
     return complete && !node->must_reshape;
+}
+
+void node_trace_holders(struct node *node) {
+    struct subject subject = subject_of_node(&node->world);
+    const struct holder_facts *holders = facts_holders(&subject);
+    uint64_t digest = 0;
+
+    FOR_EACH(finding, node->findings.items, holders ? node->findings.count : 0)
+        if (finding->measured >= STATUS_WARN && streq(finding->check, check_name(CHECK_gpu_memory)))
+            digest = DIGEST_START;
+    if (!digest)
+        return;
+    FOR_EACH(holding, holders->holdings, holders->count)
+        if (holding->worker.pid == 0)
+            digest = digest_bytes(digest, &holding->process, sizeof(holding->process));
+    if (digest == node->traced_holders)
+        return;
+    node->traced_holders = digest;
+    sample_refresh(node->world.samples[PROBE_strays], node->now.usec);
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        sample_refresh((*runner)->samples[PROBE_containers], node->now.usec);
 }
 
 static void request_sample(const struct sample *sample, uint64_t *since_usec) {

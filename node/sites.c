@@ -2,9 +2,9 @@
 
 #include <signal.h>
 
+#include "common/command.h"
 #include "common/task.h"
 #include "node/steps.h"
-#include "probes/site-command.h"
 
 /* A failing command is run again sooner than its interval, but takes at most a tenth of the time.
  */
@@ -56,7 +56,7 @@ static void keep(struct node *node, const char *name, const struct settings *set
 
 static void site_free(struct scheduled_site *scheduled) {
     if (scheduled->task)
-        site_command_kill(task_shared(scheduled->task));
+        command_kill(task_shared(scheduled->task));
     task_abandon(scheduled->task);
     free(scheduled);
 }
@@ -103,7 +103,7 @@ void sites_done(struct node *node) {
     free(node->world.sites);
 }
 
-static void store_result(struct scheduled_site *scheduled, const struct site_result *result) {
+static void store_result(struct scheduled_site *scheduled, const struct command_result *result) {
     scheduled->site.result = *result;
     scheduled->site.sampled_usec = scheduled->started_usec;
     scheduled->ended_usec = now_usec();
@@ -112,14 +112,26 @@ static void store_result(struct scheduled_site *scheduled, const struct site_res
 }
 
 static int run_child(void *shared, void *userdata) {
-    struct scheduled_site *scheduled = userdata;
+    const struct scheduled_site *scheduled = userdata;
+    const struct topology *live = &scheduled->node->world.live;
+    const struct settings *settings = &scheduled->settings;
+    _cleanup_text_ struct text indices = {0};
 
-    return site_command_run(&scheduled->node->world, &scheduled->site, shared);
+    for (size_t i = 0; i < live->count; i++)
+        if (streq(live->nodes[i].address, scheduled->site.gpu))
+            text_join(&indices, ",", "%zu", i);
+
+    const char *const variables[] = {ROCR_VARIABLE, text_string(&indices), "RUNNER_GPU_ADDRESS",
+                                     scheduled->site.gpu, NULL};
+    return command_run(&(struct command){settings->site.command, settings->site.user,
+                                         settings->site.timeout_usec,
+                                         *scheduled->site.gpu ? variables : NULL},
+                       shared);
 }
 
 static void on_exited(struct task *task, int result, void *userdata) {
     struct scheduled_site *scheduled = userdata;
-    struct site_run *run = task_shared(task);
+    struct command_run *run = task_shared(task);
 
     run->result.error = result;
     if (!scheduled->cancelled)
@@ -135,7 +147,7 @@ static void on_exited(struct task *task, int result, void *userdata) {
 
 static void start(struct scheduled_site *scheduled) {
     /* The child keeps the command's deadline itself, and stays for as long as the command does. */
-    struct task_spec spec = {.shared_size = sizeof(struct site_run),
+    struct task_spec spec = {.shared_size = sizeof(struct command_run),
                              .timeout_usec = 365 * USEC_PER_DAY,
                              .run = run_child,
                              .on_exit = on_exited,
@@ -146,14 +158,14 @@ static void start(struct scheduled_site *scheduled) {
 
     int r = task_start(scheduled->node->event, &spec, &scheduled->task);
     if (r < 0)
-        store_result(scheduled, &(struct site_result){.error = r});
+        store_result(scheduled, &(struct command_result){.error = r});
     scheduled->site.running = r >= 0;
 }
 
 static void supervise(struct scheduled_site *scheduled, bool may_run) {
     struct node *node = scheduled->node;
     uint64_t limit_usec = scheduled->started_usec + scheduled->settings.site.timeout_usec +
-                          SITE_GRACE_USEC + USEC_PER_SEC;
+                          COMMAND_GRACE_USEC + USEC_PER_SEC;
 
     if (!may_run && !scheduled->cancelled) {
         scheduled->cancelled = true;
@@ -163,7 +175,7 @@ static void supervise(struct scheduled_site *scheduled, bool may_run) {
         node_wake_at(node, limit_usec);
     } else if (!scheduled->site.stuck_since_usec) {
         scheduled->site.stuck_since_usec = node->now.usec;
-        store_result(scheduled, &(struct site_result){.error = -ETIME});
+        store_result(scheduled, &(struct command_result){.error = -ETIME});
     }
 }
 

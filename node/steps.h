@@ -16,6 +16,9 @@ void places_update(struct node *node, struct runner *runner);
 /* Decides which samples there are. */
 void samples_update(struct node *node);
 
+/* Looks up the owners afresh when VRAM is held by processes that are new to us. */
+void node_trace_holders(struct node *node);
+
 /* Calls the checks and policy, and sets each standing. */
 void node_judge(struct node *node);
 /* Whether the check is neither off nor left out by --only. */

@@ -51,6 +51,16 @@ struct gpu_vram_facts {
     uint64_t total_bytes, used_bytes;
 };
 
+#define TRACKING_PREFIX "github_"
+
+/* What the runner puts into the environment of a job's processes. */
+struct job_marks {
+    bool from_job;
+    bool from_service; /* it has systemd's INVOCATION_ID */
+    char run_id[24];
+    uint64_t tracking_digest, runner_digest, temp_digest; /* 0 for a variable that is not there */
+};
+
 #define HOLDINGS_MAX 16384
 
 struct holder_facts {
@@ -64,11 +74,38 @@ struct holder_facts {
         char name[16];
         struct process_id worker; /* the Runner.Worker that it descends from */
         char container[13];
-        bool from_job; /* it has a job's tracking id */
-        char run_id[24];
-        uint64_t runner_digest; /* of its RUNNER_NAME */
+        struct job_marks marks;
     } holdings[HOLDINGS_MAX];
 };
+
+#define STRAYS_MAX 16384
+
+/* Processes that may be a job's. The daemon, listeners and workers are not among them, nor are
+ * their ancestors and descendants. */
+struct stray_facts {
+    size_t n_workers;
+    struct live_worker {
+        struct process_id id;
+        uint64_t directory_digest;
+    } workers[2 * RUNNERS_MAX];
+    size_t count;
+    struct stray {
+        struct process_id id;
+        char name[16];
+        uint32_t uid;
+        bool in_container;
+        struct job_marks marks;
+        uint64_t unit_digest; /* 0 outside a service */
+        /* The start of its oldest ancestor in the same unit, and with the same tracking id. */
+        uint64_t unit_origin_ticks, tracking_origin_ticks;
+    } strays[STRAYS_MAX];
+};
+
+static inline uint64_t unit_digest(const struct unit_id *unit) {
+    return *unit->name
+               ? digest_string(DIGEST_START + (unit->of_user ? unit->uid + 1 : 0), unit->name)
+               : 0;
+}
 
 struct open_facts {
     enum {
@@ -242,6 +279,7 @@ struct runner_file_facts {
     char agent_name[NAME_SIZE];
     char work_folder[PATH_SIZE];
     bool ephemeral;
+    char docker_label[DOCKER_LABEL_SIZE]; /* that the runner gives its containers and networks */
 
     bool in_pod;
     size_t n_pod_minors;
@@ -255,6 +293,27 @@ struct disk_facts {
     uint64_t total_bytes, free_bytes;
     uint64_t total_inodes, free_inodes;
     int write_error;
+};
+
+struct workspace_facts {
+    bool present;
+    bool whole; /* the walk was not cut short */
+    uint64_t n_entries, n_foreign;
+    char example[256];
+    uint32_t example_uid;
+};
+
+#define SHM_PATH "/dev/shm"
+#define SHM_FILES_MAX 4096
+
+/* The files that were made since the runner's oldest known job began. */
+struct shm_facts {
+    size_t count;
+    struct shm_file {
+        char name[256];
+        uint32_t uid;
+        uint64_t inode, bytes, born_wall_usec;
+    } files[SHM_FILES_MAX];
 };
 
 struct docker_config_facts {
@@ -296,6 +355,7 @@ struct docker_ping_facts {
 };
 
 #define GID_RANGES_MAX 32
+#define ADDRESS_POOLS_MAX 32
 
 struct docker_info_facts {
     struct docker_outcome outcome;
@@ -308,6 +368,59 @@ struct docker_info_facts {
     struct gid_range {
         uint32_t inside, outside, count;
     } gid_ranges[GID_RANGES_MAX];
+    size_t n_pools; /* 0 unless they are configured */
+    struct address_pool {
+        uint32_t base, prefix, network_prefix;
+    } pools[ADDRESS_POOLS_MAX];
+};
+
+#define RUNNER_LABEL "runner-health.runner"
+#define JOB_LABEL "runner-health.job"
+#define SUBNETS_MAX 4096
+#define NETWORKS_MAX 64
+#define CONTAINERS_MAX 4096
+
+/* What ties a container or a network to this runner. Labels that came with the image do not. */
+struct docker_marks {
+    uint64_t created_wall_usec;
+    struct process_id job; /* from our label */
+    bool job_alive;
+    char label[DOCKER_LABEL_SIZE]; /* the runner's own */
+};
+
+struct container_facts {
+    struct docker_outcome outcome;
+    bool is_local, is_roots;
+    struct process_id worker; /* that was alive after the listing */
+    uint64_t worker_wall_usec;
+    size_t n_listed, n_subnets, n_networks;
+    uint32_t subnets[SUBNETS_MAX]; /* the first IPv4 address of each network */
+    /* Only those that bear a mark, or that only such containers use. */
+    struct network {
+        char id[CONTAINER_ID_SIZE], name[NAME_SIZE];
+        struct docker_marks marks;
+        bool serves_marked;
+    } networks[NETWORKS_MAX];
+    size_t count;
+    /* Only those that bear a mark or are stuck. */
+    struct container {
+        char id[CONTAINER_ID_SIZE], name[NAME_SIZE];
+        bool running, stuck, mounts_workspace;
+        struct docker_marks marks;
+    } containers[CONTAINERS_MAX];
+};
+
+#define IMAGES_MAX 8192
+
+struct image_facts {
+    struct docker_outcome outcome;
+    size_t count;
+    struct image {
+        char id[80], name[128];
+        uint64_t bytes, created_wall_usec;
+        uint64_t used_wall_usec; /* by the engine's last events; 0 if none names it */
+        bool in_use, kept;
+    } images[IMAGES_MAX];
 };
 
 /* The number by which a rootless container knows a host group, or -ENOENT. */
@@ -326,3 +439,20 @@ static inline int64_t docker_translate_gid(const struct docker_info_facts *engin
 /* facts_pci(subject) and so on: the latest facts, or NULL. */
 PROBE_LIST(DEFINE_FACTS_GETTER)
 #undef DEFINE_FACTS_GETTER
+
+/* The workspace, as the runner's registration spells it. */
+static inline const char *runner_work_folder(const struct subject *subject) {
+    const struct runner_file_facts *files = facts_runner_files(subject);
+
+    return files && *files->work_folder ? files->work_folder : "_work";
+}
+
+/* Its path as the runner's jobs see it, in RUNNER_TEMP and in their containers' mounts. */
+static inline char *runner_workspace(const struct subject *subject) {
+    const struct account_facts *account = facts_account(subject);
+    const char *work = runner_work_folder(subject);
+
+    if (*work == '/')
+        return xstrdup(work);
+    return xasprintf("%s/%s", account ? account->real_directory : subject->runner->directory, work);
+}

@@ -12,6 +12,7 @@
     PROBE(gpu_vram, gpu_vram_facts)             \
     PROBE(holders, holder_facts)                \
     PROBE(listeners, listener_facts)            \
+    PROBE(strays, stray_facts)                  \
     PROBE(units, unit_facts)                    \
     PROBE(account, account_facts)               \
     PROBE(rocm, rocm_facts)                     \
@@ -30,7 +31,11 @@
     PROBE(docker_config, docker_config_facts)   \
     PROBE(inotify, inotify_facts)               \
     PROBE(docker_ping, docker_ping_facts)       \
-    PROBE(docker_info, docker_info_facts)
+    PROBE(shm, shm_facts)                       \
+    PROBE(containers, container_facts)          \
+    PROBE(docker_info, docker_info_facts)       \
+    PROBE(workspace, workspace_facts)           \
+    PROBE(images, image_facts)
 
 #define PROBE_ENUMERATOR(symbol, facts) PROBE_##symbol,
 enum probe_id {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/bus.h"
+#include "common/command.h"
 #include "common/finding.h"
 #include "common/procfs.h"
 #include "config/settings.h"
@@ -15,6 +16,8 @@
 #define PARTITIONS_MAX 32
 #define RUNNERS_MAX BITSET_SIZE
 #define READING_SIZE 256
+#define JOB_SPANS_MAX 4
+#define DOCKER_LABEL_SIZE 8
 
 /* The latest result of one probe for one subject. */
 struct sample {
@@ -89,6 +92,7 @@ struct place {
     bool engines;    /* it is Docker that writes there */
     bool below_sysroot;
     struct disk_limits limits;
+    struct disk_limits roots_limits; /* without the runner's .env; only these drive pruning */
     struct sample *samples[PROBE_COUNT];
 };
 
@@ -104,6 +108,20 @@ enum job_phase {
     JOB_ENDING, /* its completed hook has been called */
 };
 
+/* What tells a job's processes, containers and files from others. */
+struct job_span {
+    struct process_id worker;
+    uint64_t start_wall_usec;
+    /* Its completed hook has been called or its worker has exited; 0 until then. */
+    uint64_t over_wall_usec;
+    /* What began before these began during the job. UINT64_MAX while it lasts, and 0 if its end
+     * was not seen. */
+    uint64_t end_ticks, end_wall_usec;
+    uint64_t tracking_digest; /* 0 if no hook has told it */
+    char run_id[24];
+    char docker_label[DOCKER_LABEL_SIZE];
+};
+
 struct runner {
     char name[RUNNER_NAME_SIZE];
     char directory[PATH_SIZE];
@@ -116,6 +134,9 @@ struct runner {
     struct process_id stand_in;
     struct process_id worker;
     enum job_phase phase;
+    struct job_span spans[JOB_SPANS_MAX]; /* of its latest jobs, the newest first */
+    size_t n_spans;
+    bool cleaning; /* what a job left is being cleared away */
     bool stopped_by_us;
     uint64_t out_for_usec;
     uint64_t fit_since_usec; /* since when only site commands keep it out; else 0 */
@@ -140,12 +161,6 @@ static inline bool runner_is_enforced(const struct runner *runner) {
     return runner->settings.runner.enrolled && runner->settings.daemon.mode == MODE_ENFORCE;
 }
 
-struct site_result {
-    int error; /* -ETIME if the command was late */
-    unsigned exit_status;
-    char output[300];
-};
-
 /* One site command, for the node or for one GPU. */
 struct site {
     char name[CHECK_NAME_SIZE];
@@ -154,7 +169,7 @@ struct site {
     bool running;
     uint64_t sampled_usec; /* when the run that gave the result began; 0 if there is none */
     uint64_t stuck_since_usec;
-    struct site_result result;
+    struct command_result result;
 };
 
 struct world {

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "checks/check.h"
+#include "checks/ownership.h"
 
 /* A kernel worker frees VRAM some time after its process exits. */
 #define RELEASE_USEC (2 * USEC_PER_SEC)
@@ -36,16 +37,18 @@ static bool is_of_job(struct world *world, const struct holding *holding, struct
 
     if (holding->worker.pid > 0)
         return process_id_equal(holding->worker, runner->worker);
-    return files && holding->runner_digest == digest_string(DIGEST_START, files->agent_name) &&
+    return files &&
+           holding->marks.runner_digest == digest_string(DIGEST_START, files->agent_name) &&
            holding->process.start_ticks >= runner->worker.start_ticks &&
            runner->phase != JOB_AT_GATE;
 }
 
-static enum owner find_owner(struct world *world, const struct holding *holding, size_t gpu,
-                             uint32_t partition, const struct runner **ret_runner) {
-    enum owner guess = holding->worker.pid > 0 ? OWNER_LIVE_JOB
-                       : holding->from_job     ? OWNER_FINISHED_JOB
-                                               : OWNER_STRANGER;
+/* For a holder that nothing proves to be anyone's. */
+static enum owner guess_owner(struct world *world, const struct holding *holding, size_t gpu,
+                              uint32_t partition, const struct runner **ret_runner) {
+    enum owner guess = holding->worker.pid > 0   ? OWNER_LIVE_JOB
+                       : holding->marks.from_job ? OWNER_FINISHED_JOB
+                                                 : OWNER_STRANGER;
 
     if (holding->exited)
         return OWNER_NOBODY;
@@ -73,6 +76,21 @@ static enum owner find_owner(struct world *world, const struct holding *holding,
             guess = OWNER_ENDING_JOB;
     }
     return guess;
+}
+
+static enum owner find_owner(struct world *world, const struct holding *holding, size_t gpu,
+                             uint32_t partition, const struct runner **ret_runner) {
+    const struct container *container;
+    struct claim claim = claim_holding(world, holding, &container);
+
+    if (claim.kind == CLAIM_NONE || holding->worker.pid > 0)
+        return guess_owner(world, holding, gpu, partition, ret_runner);
+    *ret_runner = claim.runner;
+    if (claim.runner->phase == JOB_ENDING && claim.job == claim.runner->spans)
+        return OWNER_ENDING_JOB;
+    if (claim.kind == CLAIM_FINISHED)
+        return OWNER_FINISHED_JOB;
+    return runner_uses_gpu(claim.runner, gpu, partition) ? OWNER_LIVE_JOB : OWNER_INTRUDER;
 }
 
 static void count_holding(struct world *world, const struct holding *holding, size_t gpu,
@@ -116,15 +134,26 @@ static struct tally take_tally(const struct subject *subject, size_t gpu) {
     return tally;
 }
 
-static char *describe_process(const struct holding *holding) {
+static char *describe_process(struct world *world, const struct holding *holding) {
+    const struct container *container;
+
+    claim_holding(world, holding, &container);
     return xasprintf("pid %" PRId64 " (%s%s%s)", holding->process.pid, holding->name,
-                     *holding->container ? ", container " : "", holding->container);
+                     *holding->container ? ", container " : "",
+                     container ? container->name : holding->container);
+}
+
+static const char *find_run_id(struct world *world, const struct holding *holding) {
+    const struct container *container;
+    struct claim claim = claim_holding(world, holding, &container);
+
+    return claim.job && *claim.job->run_id ? claim.job->run_id : holding->marks.run_id;
 }
 
 static struct finding *report_held(const struct subject *subject, enum status status,
                                    const struct tally *tally, struct findings *findings) {
     const struct holding *largest = tally->largest;
-    _cleanup_free_ char *process = describe_process(largest);
+    _cleanup_free_ char *process = describe_process(subject->world, largest);
     _cleanup_text_ struct text text = {0};
 
     text_addf(&text, "%s held by %s", BYTES(tally->held_bytes), process);
@@ -137,8 +166,8 @@ static struct finding *report_held(const struct subject *subject, enum status st
                   ", which may belong to the live job of a runner that was not given this GPU");
     else if (tally->largest_owner == OWNER_ENDING_JOB)
         text_addf(&text, ", left by the job that is ending");
-    else if (*largest->run_id)
-        text_addf(&text, ", left by run %s", largest->run_id);
+    else if (*find_run_id(subject->world, largest))
+        text_addf(&text, ", left by run %s", find_run_id(subject->world, largest));
     else
         text_addf(&text, ", left by a finished job");
 
@@ -172,7 +201,7 @@ static struct finding *report_free(const struct subject *subject, const struct t
     const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
 
     if (tally->intrusion) {
-        _cleanup_free_ char *process = describe_process(tally->intrusion);
+        _cleanup_free_ char *process = describe_process(subject->world, tally->intrusion);
 
         return finding_advise(
             REPORT(findings, subject, STATUS_WARN,
@@ -258,7 +287,7 @@ const struct check check_gpu_memory = {
             .limits = "Fails above `[gpu] vram_held_above`, naming the holder: a finished job, a "
                       "stranger or nobody. A smaller holder is a warning. A live job is never a "
                       "fault, though one on another runner's GPU is a warning; but a container "
-                      "there cannot be traced to its job, and fails that GPU. On a partitioned "
+                      "there that bears no mark of its job fails that GPU. On a partitioned "
                       "GPU, a holder counts only against its own partitions.",
             .clears = "By itself, when the memory is freed; a job waits for that. VRAM that nobody "
                       "holds is latched after `[daemon] latch_after`.",

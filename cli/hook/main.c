@@ -13,8 +13,9 @@
 /* The daemon answers within our patience, if only to say that it needs longer. */
 #define PATIENCE_USEC USEC_PER_SEC
 #define ANSWER_USEC (8 * USEC_PER_SEC)
-/* Above the longest [job] wait. The runner itself puts no limit on a hook. */
-#define TOTAL_USEC (35 * USEC_PER_MINUTE)
+/* Above the longest [cleanup] wait and [job] wait together. The runner itself puts no limit on a
+ * hook. */
+#define TOTAL_USEC (50 * USEC_PER_MINUTE)
 #define RESTART_USEC (3 * USEC_PER_SEC)
 
 static const char usage[] =
@@ -29,7 +30,7 @@ static const char usage[] =
     "  --help              show this text\n"
     "  --version           show the version\n";
 
-/* The runner runs a step's script from its temporary folder, and a hook from where it is. */
+/* The runner runs a step from its temporary or its actions' folder, and a hook from where it is. */
 static bool is_called_from_step(void) {
     _cleanup_text_ struct text arguments = {0};
     const char *folder = getenv("RUNNER_TEMP");
@@ -39,8 +40,11 @@ static bool is_called_from_step(void) {
     if (is_empty(folder) || process_find_ancestor(getppid(), WORKER_NAME, &worker, &child) < 0 ||
         child == 0 || process_read_file(child, "cmdline", &arguments) < 0)
         return false;
+
+    _cleanup_free_ char *work = path_dirname(folder), *actions = xasprintf("%s/_actions", work);
     for (size_t at = 0; at < arguments.length; at += strlen(arguments.data + at) + 1)
-        if (path_is_within(arguments.data + at, folder))
+        if (path_is_within(arguments.data + at, folder) ||
+            path_is_within(arguments.data + at, actions))
             return true;
     return false;
 }
@@ -52,6 +56,11 @@ static json_t *describe_job(void) {
         {"workspace", "GITHUB_WORKSPACE"},
         {"repository", "GITHUB_REPOSITORY"},
         {"run_id", "GITHUB_RUN_ID"},
+        {"run_attempt", "GITHUB_RUN_ATTEMPT"},
+        {"workflow", "GITHUB_WORKFLOW"},
+        {"job", "GITHUB_JOB"},
+        {"server_url", "GITHUB_SERVER_URL"},
+        {"tracking_id", "RUNNER_TRACKING_ID"},
     };
     json_t *job = must(json_pack("{sb sI}", "from_step", is_called_from_step(), "patience_ms",
                                  (json_int_t)(PATIENCE_USEC / USEC_PER_MSEC)));
@@ -65,7 +74,8 @@ static json_t *describe_job(void) {
     return job;
 }
 
-static int ask_patiently(const char *socket_path, const char *route, json_t **ret) {
+static int ask_patiently(const char *socket_path, bool is_start, json_t **ret) {
+    const char *route = is_start ? "/v1/jobs/started" : "/v1/jobs/completed";
     _cleanup_json_ json_t *job = describe_job();
     uint64_t started_usec = now_usec(), lost_usec = 0;
     bool told = false;
@@ -91,7 +101,8 @@ static int ask_patiently(const char *socket_path, const char *route, json_t **re
             return status;
         }
         if (!told && *json_get_string(reply, "waiting")) {
-            workflow_print("waiting for a fault to pass: %s", json_get_string(reply, "waiting"));
+            workflow_print("%s %s", is_start ? "waiting for a fault to pass:" : "cleaning up",
+                           json_get_string(reply, "waiting"));
             fflush(stdout);
             told = true;
         }
@@ -117,8 +128,7 @@ static void export_variables(const json_t *reply) {
 
 static int run_hook(const char *socket_path, bool is_start) {
     _cleanup_json_ json_t *reply = NULL;
-    int status =
-        ask_patiently(socket_path, is_start ? "/v1/jobs/started" : "/v1/jobs/completed", &reply);
+    int status = ask_patiently(socket_path, is_start, &reply);
     const json_t *item;
     size_t i;
 
@@ -135,6 +145,7 @@ static int run_hook(const char *socket_path, bool is_start) {
     json_array_foreach(json_object_get(reply, "annotations"), i, item)
         workflow_annotate(json_get_string(item, "level"), json_get_string(item, "title"),
                           json_get_string(item, "text"));
+    workflow_summarise(json_object_get(reply, "summary"));
     if (!is_start)
         return EXIT_HEALTHY;
     export_variables(reply);

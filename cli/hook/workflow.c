@@ -40,6 +40,37 @@ void workflow_annotate(const char *level, const char *title, const char *text) {
     putchar('\n');
 }
 
+/* On a full disk, half a line must not be left. */
+static int write_whole(const char *path, int flags, const struct text *text) {
+    _cleanup_close_ int fd =
+        open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags, 0644);
+    if (fd < 0)
+        return negative_errno();
+
+    off_t size = lseek(fd, 0, SEEK_END);
+    int r = file_write_all(fd, text_string(text), text->length);
+    return r < 0 && ftruncate(fd, size) < 0 ? negative_errno() : r;
+}
+
+void workflow_summarise(const json_t *summary) {
+    const char *path = getenv("GITHUB_STEP_SUMMARY");
+    _cleanup_text_ struct text text = {0};
+    const json_t *line;
+    size_t i;
+
+    if (!summary || is_empty(path))
+        return;
+    text_addf(&text, "\n### Runner node\n\n%s\n\n```text\n", json_get_string(summary, "headline"));
+    /* Markdown is inert within a fence, and a line that starts with a bar cannot close one. */
+    json_array_foreach(json_object_get(summary, "lines"), i, line) {
+        _cleanup_free_ char *clean = unicode_clean(xstrdup(json_string_value(line) ?: ""));
+
+        text_addf(&text, "| %s\n", clean);
+    }
+    text_addf(&text, "```\n");
+    write_whole(path, O_APPEND, &text);
+}
+
 /* Any other line in GITHUB_ENV would fail the step. */
 static int write_variables(const char *path, int flags, const json_t *variables, bool spare_own) {
     _cleanup_text_ struct text lines = {0};
@@ -53,16 +84,7 @@ static int write_variables(const char *path, int flags, const json_t *variables,
             !(spare_own && getenv(name)))
             text_addf(&lines, "%s=%s\n", name, text);
     }
-
-    _cleanup_close_ int fd =
-        open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags, 0644);
-    if (fd < 0)
-        return negative_errno();
-
-    /* On a full disk, half a line must not be left. */
-    off_t size = lseek(fd, 0, SEEK_END);
-    int r = file_write_all(fd, text_string(&lines), lines.length);
-    return r < 0 && ftruncate(fd, size) < 0 ? negative_errno() : r;
+    return write_whole(path, flags, &lines);
 }
 
 int workflow_export(const json_t *variables) {

@@ -10,3 +10,5 @@ void workflow_annotate(const char *level, const char *title, const char *text);
 int workflow_export(const json_t *variables);
 /* Writes the file for `--env-file`. Returns its path, or NULL. */
 char *workflow_write_env_file(const json_t *variables);
+/* Appends the daemon's summary, if there is one, to the job's. */
+void workflow_summarise(const json_t *summary);

@@ -42,7 +42,7 @@ static bool should_withdraw(const struct desired *desired, const struct receipt 
                !receipt->withdrawn && desired->unit_state == SERVICE_RUNNING;
     /* An ephemeral runner takes no further job, and has its own tidying to do. */
     if (runner->phase == JOB_ENDING)
-        return !runner->ephemeral && (desired->out || desired->in_doubt);
+        return !runner->ephemeral && !runner->cleaning && (desired->out || desired->in_doubt);
     return desired->out &&
            (runner->phase == JOB_NONE || (!runner->ephemeral && !has_our_hook(runner)));
 }

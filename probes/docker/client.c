@@ -1,5 +1,8 @@
 #include "probes/docker/client.h"
 
+#include <arpa/inet.h>
+#include <ctype.h>
+
 #include "probes/docker/endpoint.h"
 #include "probes/sysfs.h"
 
@@ -57,7 +60,8 @@ static char *certificate_file(const struct docker_client *client, const char *na
     return *client->certificates && access(path, F_OK) == 0 ? TAKE_PTR(path) : NULL;
 }
 
-static bool request(struct docker_client *client, const char *path, struct http_reply *reply) {
+static bool request(struct docker_client *client, const char *method, const char *path,
+                    struct http_reply *reply) {
     _cleanup_free_ char *url = xasprintf("%s%s", client->base_url, path);
     _cleanup_free_ char *ca = certificate_file(client, "ca.pem");
     _cleanup_free_ char *certificate = certificate_file(client, "cert.pem");
@@ -68,6 +72,8 @@ static bool request(struct docker_client *client, const char *path, struct http_
     outcome->error = http_perform(
         &(struct http_request){
             .url = url,
+            .method = method,
+            .json_body = streq(method, "POST") ? "" : NULL,
             .unix_socket = *client->socket ? client->socket : NULL,
             .ca_file = ca,
             .cert_file = certificate,
@@ -77,6 +83,7 @@ static bool request(struct docker_client *client, const char *path, struct http_
             .max_size = REPLY_MAX_BYTES,
         },
         reply);
+    client->is_roots = reply->from_root;
     outcome->http_status = reply->status;
     outcome->kind = outcome->error < 0         ? DOCKER_UNREACHABLE
                     : reply->status / 100 == 2 ? DOCKER_ANSWERED
@@ -98,7 +105,7 @@ bool docker_connect(const struct subject *subject, struct docker_client *client)
         client->outcome.kind = DOCKER_UNREACHABLE;
         return false;
     }
-    if (!request(client, "/_ping", &reply))
+    if (!request(client, "GET", "/_ping", &reply))
         return false;
 
     if (http_reply_header(&reply, "Api-Version", version, sizeof(version)) &&
@@ -110,15 +117,61 @@ bool docker_connect(const struct subject *subject, struct docker_client *client)
     return true;
 }
 
-bool docker_get(struct docker_client *client, const char *path, json_t **ret) {
+bool docker_call(struct docker_client *client, const char *method, const char *path,
+                 struct text *ret_body) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
 
-    if (!request(client, path, &reply))
+    if (!request(client, method, path, &reply)) {
+        _cleanup_json_ json_t *error = json_loads(text_string(&reply.body), 0, NULL);
+
+        COPY_STRING(client->refusal, json_get_string(error, "message"));
         return false;
-    *ret = json_loads(text_string(&reply.body), JSON_DECODE_INT_AS_REAL, NULL);
+    }
+    if (ret_body) {
+        *ret_body = reply.body;
+        reply.body = (struct text){0};
+    }
+    return true;
+}
+
+bool docker_get(struct docker_client *client, const char *path, json_t **ret) {
+    _cleanup_text_ struct text body = {0};
+
+    if (!docker_call(client, "GET", path, &body))
+        return false;
+    /* Anyone can put a NUL into a label. */
+    *ret = json_loads(text_string(&body), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
     if (*ret)
         return true;
     client->outcome.kind = DOCKER_UNREACHABLE;
     client->outcome.error = -EBADMSG;
     return false;
+}
+
+const char *docker_failure(const struct docker_client *client) {
+    if (client->outcome.kind == DOCKER_REFUSED)
+        return *client->refusal ? client->refusal : "the engine refused";
+    return client->outcome.error < 0 ? error_text(client->outcome.error)
+                                     : "the engine is not there";
+}
+
+bool docker_parse_subnet(const char *subnet, uint32_t *ret_address, uint32_t *ret_prefix) {
+    _cleanup_free_ char *copy = xstrdup(subnet);
+    char *rest = copy;
+    struct in_addr address;
+    uint64_t prefix;
+
+    if (inet_pton(AF_INET, strsep(&rest, "/"), &address) != 1 || !rest ||
+        parse_u64(rest, 10, &prefix) < 0 || prefix == 0 || prefix > 32)
+        return false;
+    *ret_address = ntohl(address.s_addr);
+    *ret_prefix = (uint32_t)prefix;
+    return true;
+}
+
+bool docker_name_is_plain(const char *name) {
+    for (const char *letter = name; *letter; letter++)
+        if (!isalnum((unsigned char)*letter) && !strchr(":/@._-", *letter))
+            return false;
+    return *name && !strstr(name, "..");
 }

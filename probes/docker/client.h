@@ -12,6 +12,8 @@ struct docker_client {
     char certificates[PATH_SIZE]; /* a folder; empty without TLS */
     bool skip_verification;
     uint64_t timeout_usec;
+    bool is_roots;     /* root answered the last request */
+    char refusal[160]; /* the engine's own words */
 };
 
 /* The client's configuration folder, usually ~/.docker. */
@@ -20,6 +22,16 @@ char *docker_config_folder(const struct subject *subject);
 int docker_config_read(const char *folder, json_t **ret, char *detail, size_t detail_size);
 
 /* Finds the endpoint and pings it, unless that would wake a stopped engine. Later requests use the
- * API version agreed here. These two return whether the engine answered; see client->outcome. */
+ * API version agreed here. These return whether the engine answered; see client->outcome. */
 bool docker_connect(const struct subject *subject, struct docker_client *client);
 bool docker_get(struct docker_client *client, const char *path, json_t **ret);
+/* ret_body may be NULL. */
+bool docker_call(struct docker_client *client, const char *method, const char *path,
+                 struct text *ret_body);
+/* Why the last request failed. */
+const char *docker_failure(const struct docker_client *client);
+
+/* "10.1.0.0/16". Returns false for anything but IPv4. */
+bool docker_parse_subnet(const char *subnet, uint32_t *ret_address, uint32_t *ret_prefix);
+/* Whether a name from the engine may stand in a request's path as it is. */
+bool docker_name_is_plain(const char *name);

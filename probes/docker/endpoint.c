@@ -1,8 +1,7 @@
 /* Which engine the `docker` command would use: DOCKER_HOST, else a context, else the default. */
 #include "probes/docker/endpoint.h"
 
-#include <openssl/sha.h>
-
+#include "common/crypto.h"
 #include "probes/sysfs.h"
 
 static const char *variable(const struct subject *subject, const char *name) {
@@ -83,15 +82,12 @@ static bool use_host(struct docker_client *client, const char *host) {
 }
 
 static bool use_context(struct docker_client *client, const char *folder, const char *name) {
-    unsigned char hash[SHA256_DIGEST_LENGTH];
-    _cleanup_text_ struct text id = {0}, content = {0};
+    struct hash_text id = sha256_hex(name, strlen(name));
+    _cleanup_text_ struct text content = {0};
 
-    SHA256((const unsigned char *)name, strlen(name), hash);
-    FOR_EACH(byte, hash, sizeof(hash))
-        text_addf(&id, "%02x", *byte);
     PRINT_STRING(client->outcome.endpoint, "context \"%s\"", name);
 
-    _cleanup_free_ char *path = xasprintf("%s/contexts/meta/%s/meta.json", folder, id.data);
+    _cleanup_free_ char *path = xasprintf("%s/contexts/meta/%s/meta.json", folder, id.string);
     probe_note("%s", path);
     int r = file_read(path, MIB, &content, NULL);
     if (r < 0)
@@ -102,7 +98,7 @@ static bool use_context(struct docker_client *client, const char *folder, const 
     if (!*json_get_string(endpoint, "Host"))
         return give_up(client, DOCKER_BAD_ENDPOINT, -EBADMSG);
 
-    PRINT_STRING(client->certificates, "%s/contexts/tls/%s/docker", folder, id.data);
+    PRINT_STRING(client->certificates, "%s/contexts/tls/%s/docker", folder, id.string);
     if (access(client->certificates, F_OK) < 0)
         *client->certificates = '\0';
     client->skip_verification = json_get_bool(endpoint, "SkipTLSVerify");

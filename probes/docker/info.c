@@ -62,6 +62,14 @@ static void take_info(const json_t *info, bool is_local, struct docker_info_fact
         json_array_has_string(json_object_get(info, "SecurityOptions"), "name=rootless");
     json_array_foreach(json_object_get(info, "DriverStatus"), i, pair)
         engine->containerd_store |= json_array_has_string(pair, "io.containerd.snapshotter.v1");
+    json_array_foreach(json_object_get(info, "DefaultAddressPools"), i, pair) {
+        struct address_pool pool = {.network_prefix = (uint32_t)json_get_u64(pair, "Size")};
+
+        if (engine->n_pools < ADDRESS_POOLS_MAX &&
+            docker_parse_subnet(json_get_string(pair, "Base"), &pool.base, &pool.prefix) &&
+            pool.network_prefix >= pool.prefix && pool.network_prefix <= 32)
+            engine->pools[engine->n_pools++] = pool;
+    }
     if (is_local && *json_get_string(info, "DockerRootDir") == '/')
         COPY_STRING(engine->root_directory, json_get_string(info, "DockerRootDir"));
 }

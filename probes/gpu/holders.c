@@ -1,5 +1,6 @@
 /* The processes that use a GPU through KFD, and where each came from. Files vanish during the
  * scan as processes exit, so no error on one process is an error of the probe. */
+#include "probes/job-marks.h"
 #include "probes/probe.h"
 #include "probes/recording.h"
 #include "probes/sysfs.h"
@@ -47,25 +48,6 @@ static int read_usage(const char *pid, struct holder_facts *holders) {
     return 0;
 }
 
-static void read_job_marks(pid_t pid, struct holding *holder) {
-    _cleanup_text_ struct text block = {0};
-
-    probe_note("/proc/%d/environ", pid);
-    if (process_read_file(pid, "environ", &block) < 0)
-        return;
-    for (size_t at = 0; at < block.length; at += strlen(block.data + at) + 1) {
-        const char *run_id = after_prefix(block.data + at, "GITHUB_RUN_ID=");
-        const char *runner = after_prefix(block.data + at, "RUNNER_NAME=");
-
-        if (runner)
-            holder->runner_digest = digest_string(DIGEST_START, runner);
-        if (run_id && !run_id[strspn(run_id, "0123456789")])
-            COPY_STRING(holder->run_id, run_id);
-        if (run_id || after_prefix(block.data + at, "RUNNER_TRACKING_ID=github_"))
-            holder->from_job = true;
-    }
-}
-
 static void identify(pid_t pid, struct holding *holder) {
     char cgroup[PATH_SIZE], container[CONTAINER_ID_SIZE];
     struct process process, worker;
@@ -84,16 +66,17 @@ static void identify(pid_t pid, struct holding *holder) {
     /* Reading the environment waits for the process's memory lock, so it is the last resort. */
     if (process_find_ancestor(process.parent, WORKER_NAME, &worker, NULL) >= 0)
         holder->worker = worker.id;
-    else if (process.state != 'D')
-        read_job_marks(pid, holder);
+    else
+        job_marks_read(&process, &holder->marks);
 }
 
 /* A capture has no /proc, so it keeps what was found there beside KFD's record of the process. */
 static void record_identity(const char *pid, const struct holding *holder) {
     _cleanup_free_ char *path = xasprintf(PROCESSES "/%s/" IDENTITY_FILE, pid);
 
-    recording_add_text(path, "%d %d %d:%s:%s:%s.", holder->exited, holder->from_job,
-                       holder->worker.pid > 0, holder->container, holder->run_id, holder->name);
+    recording_add_text(path, "%d %d %d:%s:%s:%s.", holder->exited, holder->marks.from_job,
+                       holder->worker.pid > 0, holder->container, holder->marks.run_id,
+                       holder->name);
 }
 
 static bool replay_identity(const char *pid, struct holding *holder) {
@@ -104,11 +87,11 @@ static bool replay_identity(const char *pid, struct holding *holder) {
     content[strlen(content) - 1] = '\0';
     holder->process.pid = strtol(pid, NULL, 10);
     holder->exited = strtol(rest, &rest, 10);
-    holder->from_job = strtol(rest, &rest, 10);
+    holder->marks.from_job = strtol(rest, &rest, 10);
     holder->worker.pid = strtol(rest, &rest, 10);
     strsep(&rest, ":");
     COPY_STRING(holder->container, strsep(&rest, ":") ?: "");
-    COPY_STRING(holder->run_id, strsep(&rest, ":") ?: "");
+    COPY_STRING(holder->marks.run_id, strsep(&rest, ":") ?: "");
     COPY_STRING(holder->name, rest ?: "");
     return true;
 }

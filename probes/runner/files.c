@@ -1,4 +1,7 @@
 /* The files in a runner's folder, read as its user, since a job may have written any of them. */
+#include <ctype.h>
+
+#include "common/crypto.h"
 #include "common/json.h"
 #include "common/unicode.h"
 #include "probes/probe.h"
@@ -54,18 +57,37 @@ static void read_env(const struct runner *runner, struct runner_file_facts *file
                            process_start_wall_usec(runner->listener) + START_SLACK_USEC;
 }
 
+/* The file starts with a byte order mark, which jansson rejects. */
+static int read_decoded(const struct runner *runner, const char *name, struct text *ret) {
+    _cleanup_text_ struct text raw = {0};
+    int r = read_runner_file(runner, name, &raw, NULL);
+
+    if (r >= 0)
+        unicode_decode(raw.data, raw.length, ret);
+    return r;
+}
+
+/* As the runner derives it since 2.310.0. */
+static void derive_docker_label(const struct text *registration,
+                                char ret[static DOCKER_LABEL_SIZE]) {
+    _cleanup_free_ char *lower = xstrdup(text_string(registration));
+
+    for (char *letter = lower; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    print_string(ret, DOCKER_LABEL_SIZE, "%.6s", sha256_hex(lower, strlen(lower)).string);
+}
+
 /* An ephemeral runner has no .runner between jobs. */
 static void read_registration(const struct runner *runner, struct runner_file_facts *files) {
-    _cleanup_text_ struct text raw = {0}, content = {0};
+    _cleanup_text_ struct text original = {0}, migrated = {0};
 
-    if (read_runner_file(runner, ".runner_migrated", &raw, NULL) < 0 &&
-        read_runner_file(runner, ".runner", &raw, NULL) < 0)
-        return;
-    /* The file starts with a byte order mark, which jansson rejects. */
-    unicode_decode(raw.data, raw.length, &content);
+    if (read_decoded(runner, ".runner", &original) >= 0)
+        derive_docker_label(&original, files->docker_label);
 
+    const struct text *content =
+        read_decoded(runner, ".runner_migrated", &migrated) >= 0 ? &migrated : &original;
     _cleanup_json_ json_t *registration =
-        json_loadb(content.data, content.length, JSON_DECODE_INT_AS_REAL, NULL);
+        json_loadb(text_string(content), content->length, JSON_DECODE_INT_AS_REAL, NULL);
     COPY_STRING(files->agent_name, json_get_string(registration, "agentName"));
     COPY_STRING(files->work_folder, json_get_string(registration, "workFolder"));
     /* A just-in-time configuration spells its keys with a capital, and its values as strings. */

@@ -1,16 +1,18 @@
 /* Finds the running listeners. Never reads their command lines, which can hold a secret. */
+#include "probes/runner/listeners.h"
+
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
 /* The parent of bin/, which a self-update turns into a link to bin.VERSION. */
-static int find_directory(pid_t pid, char directory[static PATH_SIZE]) {
+int runner_program_directory(pid_t pid, const char *name, char directory[static PATH_SIZE]) {
     char link[64], program[PATH_SIZE];
 
     PRINT_STRING(link, "/proc/%d/exe", pid);
     int r = file_read_link(AT_FDCWD, link, program, sizeof(program));
     if (r < 0)
         return r;
-    if (!after_prefix(path_basename(program), LISTENER_NAME))
+    if (!after_prefix(path_basename(program), name))
         return -ENOENT;
 
     _cleanup_free_ char *bin = path_dirname(program), *parent = path_dirname(bin);
@@ -61,7 +63,7 @@ static void examine(pid_t pid, struct listener_facts *found) {
     if (process_read(pid, &process) < 0 || process.state == 'Z')
         return;
 
-    int r = find_directory(pid, listener.directory);
+    int r = runner_program_directory(pid, LISTENER_NAME, listener.directory);
     found->n_hidden += r == -EACCES && geteuid() != 0;
     if (r < 0 || !may_speak_for_folder(&process, &listener))
         return;

@@ -23,7 +23,8 @@ def test_api_version_is_agreed(rig, engine, offered, used):
     engine.api = offered
     rig.add_runner(DOCKER_HOST=engine.host)
     assert "Docker 26.1.5" in rig.check().finding("docker.engine", "ok")["message"]
-    assert set(engine.requests) == {"/_ping", f"/v{used}/version", f"/v{used}/info"}
+    assert set(engine.requests) == {"/_ping", *(f"/v{used}/{path}" for path in (
+        "version", "info", "containers/json?all=1", "networks"))}
 
 
 def test_each_runner_is_judged_on_its_own_engine(rig, engine):

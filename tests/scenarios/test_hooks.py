@@ -164,7 +164,7 @@ def test_our_own_trouble_fails_no_job(rig, node, runner, trouble):
 def test_hook_needs_nothing_from_the_jobs_path(runner):
     job = runner.begin_job()
     result = job.run('PATH=/nonexistent /bin/bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
-    assert result.output == "runner-health: runner a is healthy after the job\n"
+    assert result.output.startswith("runner-health: runner a is healthy after the job\n")
 
 
 def test_hook_run_by_hand_gets_the_verdict(rig, node, runner):

@@ -2,34 +2,47 @@
 
 import json
 import os
+import re
+import secrets
+import signal
 import socketserver
 import threading
+import time
+from datetime import datetime, timezone
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import parse_qsl, urlsplit
+
+MISSING = 404, {"message": "No such object"}
 
 
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def do_GET(self):
-        engine = self.server.engine
+    def respond(self):
+        engine, url = self.server.engine, urlsplit(self.path)
         engine.requests.append(self.path)
-        name = self.path.rsplit("/", 1)[1]
+        name = url.path.rsplit("/", 1)[1]
         if name in engine.hangs:
             engine.closing.wait(60)
             return
-        body = {"_ping": "OK", "version": {"Version": "26.1.5"}, "info": engine.info}[name]
-        data = engine.raw.get(name) or json.dumps(body).encode()
-        head = (f"HTTP/1.1 {engine.status} X\r\nApi-Version: {engine.api}\r\n"
+        status, body = engine.answer(self.command, re.sub(r"^/v1\.\d+", "", url.path),
+                                     dict(parse_qsl(url.query)))
+        data = engine.raw.get(name) or (body if isinstance(body, bytes)
+                                        else json.dumps(body).encode())
+        head = (f"HTTP/1.1 {status} X\r\nApi-Version: {engine.api}\r\n"
                 f"Content-Length: {len(data)}\r\nConnection: close\r\n\r\n")
         self.wfile.write(head.encode() + data)
+
+    do_GET = do_POST = do_DELETE = respond
 
 
 class Engine:
     def __init__(self, path, tcp=False):
         self.path, self.requests, self.hangs, self.raw = path, [], set(), {}
         self.api, self.status, self.info, self.tcp = "1.45", 200, {}, tcp
-        self.server = None
+        self.containers, self.networks, self.images, self.events = {}, {}, {}, []
+        self.removed, self.before_removal, self.server = [], lambda name: None, None
         self.start()
 
     def start(self):
@@ -52,3 +65,76 @@ class Engine:
             self.server.server_close()
             self.path.unlink(missing_ok=True)
             self.server = None
+
+    def add_container(self, name, labels=(), mount=None, network=None, image="sha256:none",
+                      process=None, **fields):
+        """With a process, it runs until that exits. A `refusal` makes it impossible to remove."""
+        key = secrets.token_hex(32)
+        self.containers[key] = {
+            "Id": key, "Names": [f"/{name}"], "Labels": dict(labels), "ImageID": image,
+            "Created": int(time.time()), "State": "running" if process else "exited",
+            "Mounts": [{"Type": "bind", "Source": str(mount)}] if mount else [],
+            "NetworkSettings": {"Networks": {network: {}} if network else {}}, "process": process,
+            **fields}
+        return key
+
+    def add_network(self, name, labels=(), subnet=None):
+        self.networks[name] = {
+            "Id": name, "Name": name, "Labels": dict(labels),
+            "Created": datetime.now(timezone.utc).astimezone().isoformat(),
+            "IPAM": {"Config": [{"Subnet": subnet}] if subnet else []}}
+
+    def add_image(self, name, size=0, built=0, labels=None):
+        """It takes that much room under the engine's root."""
+        key = "sha256:" + secrets.token_hex(32)
+        layer = os.path.join(self.info["DockerRootDir"], key) if size else os.devnull
+        with open(layer, "wb") as file:
+            file.write(bytes(size))
+        self.images[key] = {"Id": key, "RepoTags": [name], "Size": size, "Created": built,
+                            "Config": {"Labels": labels}}
+        return key
+
+    def note(self, kind, action, image):
+        actor = {"ID": image} if kind == "image" else {"ID": "c", "Attributes": {"image": image}}
+        self.events.append({"Type": kind, "Action": action, "Actor": actor,
+                            "timeNano": time.time_ns()})
+
+    def names(self):
+        return sorted(each["Names"][0][1:] for each in list(self.containers.values()))
+
+    def answer(self, method, path, query):
+        containers = [{**each, "process": None} for each in list(self.containers.values())]
+        listings = {
+            "/_ping": "OK", "/version": {"Version": "26.1.5"}, "/info": self.info,
+            "/containers/json": containers, "/networks": list(self.networks.values()),
+            "/images/json": list(self.images.values()), "/build/prune": {"SpaceReclaimed": 0},
+            "/events": "".join(json.dumps(event) + "\n" for event in self.events).encode()}
+        if path in listings:
+            return self.status, listings[path]
+        kind, key, verb = re.fullmatch(r"/(\w+)/(.*?)(/json|/kill|)", path).groups()
+        found = getattr(self, kind).get(key)
+        if not found:
+            return MISSING
+        if method == "DELETE":
+            return self.remove(kind, found)
+        process = found.get("process")
+        if verb == "/kill":
+            process.send_signal(signal.Signals[query["signal"]])
+        if kind == "images":
+            return 200, found
+        return 200, {"State": {"Running": bool(process) and process.poll() is None}}
+
+    def remove(self, kind, found):
+        name = found.get("Name") or found.get("Names", found.get("RepoTags"))[0].lstrip("/")
+        self.before_removal(name)
+        users = [each for each in list(self.containers.values())
+                 if each["ImageID"] == found["Id"] or name in each["NetworkSettings"]["Networks"]]
+        if "refusal" in found or users:
+            return 409 if users else 500, {"message": found.get("refusal", "it is in use")}
+        if found.get("process"):
+            found["process"].kill()
+        if found.get("Size"):
+            os.unlink(os.path.join(self.info["DockerRootDir"], found["Id"]))
+        del getattr(self, kind)[found["Id"]]
+        self.removed.append(name)
+        return 200, []

@@ -337,9 +337,10 @@ class Node:
         link(self.kfd / ".next", topology)
         (self.kfd / ".next").replace(self.kfd / "topology")
 
-    def release(self, pid):
-        """The process has exited, and the driver has freed its memory."""
+    def release(self, pid, leaking=False):
+        """The process has exited, and the driver has freed its memory, or not yet."""
         for gpu in self.gpus:
+            gpu.leaked += leaking * sum(n for key, n in gpu.holders.items() if key[0] == pid)
             gpu.holders = {key: size for key, size in gpu.holders.items() if key[0] != pid}
             gpu.update_vram()
         shutil.rmtree(self.kfd / f"proc/{pid}")

@@ -1,11 +1,13 @@
 """A stand-in for the runner: its folder, and shells with its processes' names and ancestry."""
 
+import hashlib
 import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,6 +72,11 @@ class Runner:
             self.listener.stdin.close()
             self.listener = None
 
+    @property
+    def docker_label(self):
+        text = (self.directory / ".runner").read_text(encoding="utf-8-sig")
+        return hashlib.sha256(text.lower().encode()).hexdigest()[:6]
+
     def state(self):
         """The listener's: S, T or Z."""
         return Path(f"/proc/{self.listener.pid}/stat").read_text().rsplit(")", 1)[1].split()[0]
@@ -86,12 +93,18 @@ class Job:
         self.files = runner.directory / f"_work/job{number}"
         self.files.mkdir()
         self.files.chmod(0o777)
+        self.summary = self.files / "summary.md"
         os.mkfifo(self.files / "orders", 0o666)
+        if runner.uid is not None:
+            for path in self.files, self.files / "orders":
+                os.chown(path, runner.uid, runner.uid)
         variables = {
             **runner.in_force, "RUNNER_NAME": runner.name, "RUNNER_TEMP": self.temp,
             "GITHUB_WORKSPACE": runner.directory / "_work/project/project",
             "GITHUB_REPOSITORY": "example/project", "GITHUB_RUN_ID": 100 + number,
-            "RUNNER_TRACKING_ID": f"github_{number}", **variables}
+            "GITHUB_RUN_ATTEMPT": 1, "GITHUB_WORKFLOW": "tests", "GITHUB_JOB": "gpu",
+            "GITHUB_SERVER_URL": "https://github.example", "GITHUB_STEP_SUMMARY": self.summary,
+            "RUNNER_TRACKING_ID": f"github_{uuid.uuid4()}", **variables}
         command = ["env", *(f"{name}={value}" for name, value in variables.items()),
                    str(runner.directory / "bin/Runner.Worker"), "-c", OBEY]
         print(f"{shlex.join(command)} <{self.files}/orders &", file=runner.listener.stdin,
@@ -132,15 +145,30 @@ class Job:
     def completed(self):
         return self.run('bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
 
-    def spawn(self, detached=False):
-        """Starts a process that stays, and returns its pid."""
+    def spawn(self, detached=False, command="sleep 600", name="sleep"):
+        """Starts a process that stays, and returns its pid once it has that name."""
         path = self.files / f"pid{self.calls}"
-        command = f"sleep 600 </dev/null & echo $! >{path}"
+        command = f"{command} </dev/null & echo $! >{path}"
         print(f"({command})" if detached else command, file=self.orders, flush=True)
         self.run("true")
         pid = int(path.read_text())
-        wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "sleep\n")
+        wait_until(lambda: Path(f"/proc/{pid}/comm").read_bytes() == os.fsencode(name) + b"\n")
         return pid
+
+    def admit(self):
+        """Runs the started hook, and keeps the labels that GPU_FLAG gives a container."""
+        result = self.started()
+        assert result.status == 0, result.output
+        self.labels = dict(word.split("=")[1:] for word in
+                           result.variables.get("GPU_FLAG", "").split() if "--label" in word)
+        return self
+
+    def finish(self):
+        """Returns what the completed hook printed."""
+        result = self.completed()
+        assert result.status == 0, result.output
+        self.end()
+        return result.output
 
     def end(self):
         self.orders.close()

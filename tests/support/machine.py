@@ -148,6 +148,15 @@ class Machine(Client):
         output = self.run(f"journalctl --sync; journalctl -o json {arguments}").stdout
         return [json.loads(line) for line in output.splitlines()]
 
+    def start_docker(self):
+        """With an image "box" of busybox, since there is no registry to pull from."""
+        self.run("usermod -aG docker ci; systemctl start docker; mkdir -p /box/bin; cd /box/bin; "
+                 "cp /bin/busybox .; for a in $(busybox --list); do [ -e $a ] || ln -s busybox $a; "
+                 "done; tar -C /box -c . | docker import - box")
+
+    def is_alive(self, pid):
+        return self.run(f"ps -o state= -p {pid}", False).stdout.strip() not in ("", "Z")
+
     def add_runner(self, name="a", unit=STOCK_UNIT, path=None, **options):
         """A real runner of user ci, with a unit like the one that svc.sh installs."""
         runner = RealRunner(self.rig, name, **options)

@@ -9,11 +9,12 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 from sim.docker import Engine
 from sim.node import Node
-from sim.runner import Runner
+from sim.runner import Runner, is_alive
 from support.waiting import wait_until
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -40,6 +41,8 @@ required = no
 wait = 0
 [local]
 enabled = no
+[cleanup]
+processes = no
 """
 
 
@@ -133,7 +136,7 @@ class Rig(Client):
         self.config.write_text(BASE_CONFIG)
         self.state_dir, self.log = self.folder / "state", self.folder / "daemon.log"
         self.sysroot = self.folder / "node"
-        self.daemon, self.prefix = None, []
+        self.daemon, self.prefix, self.driver_lock = None, [], threading.Lock()
         self.cleanups.callback(self.stop_daemon)
 
     def __enter__(self):
@@ -175,6 +178,40 @@ class Rig(Client):
         self.cleanups.callback(process.communicate)
         self.cleanups.callback(process.kill)
         return process
+
+    def occupy(self, gpu, pid, size, alive=is_alive, steps=1):
+        """The process holds VRAM, which the driver frees in steps once it has exited."""
+        def free():
+            while alive(pid) and not stop.wait(0.002):
+                pass
+            with self.driver_lock:
+                self.node.release(pid, leaking=True)
+            for step in range(steps):
+                stop.wait(0.04 if step else 0)
+                with self.driver_lock:
+                    gpu.leak(gpu.leaked - size // steps)
+            done.set()
+
+        stop, done, driver = threading.Event(), threading.Event(), threading.Thread(target=free)
+        with self.driver_lock:
+            gpu.hold(pid, size)
+        driver.start()
+        self.cleanups.callback(driver.join)
+        self.cleanups.callback(stop.set)
+        return done
+
+    def put_in_cgroup(self, pid, content):
+        """A fixture for what the kernel would say of the process."""
+        fixture, path = self.folder / f"cgroup-{pid}", f"/proc/{pid}/cgroup"
+        fixture.write_text(content + "\n")
+        subprocess.run(["mount", "--bind", fixture, path], check=True)
+
+    def history(self, *arguments):
+        return json.loads(self.cli("history", "--json", *arguments, expect=0).stdout)
+
+    def until_records(self, *arguments, count=1):
+        return wait_until(lambda: (records := self.history(*arguments)["records"])[count - 1:]
+                          and records, explain=self.history)
 
     def mount_tmpfs(self, path, options):
         path.mkdir(parents=True, exist_ok=True)

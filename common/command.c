@@ -1,4 +1,4 @@
-#include "probes/site-command.h"
+#include "common/command.h"
 
 #include <grp.h>
 #include <poll.h>
@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "common/file.h"
+#include "common/procfs.h"
 
 #define POLL_MSEC 10
 #define COULD_NOT_RUN 126
@@ -36,21 +37,13 @@ static int find_user(const char *name, struct credentials *ret, const struct pas
     return 0;
 }
 
-static void set_environment(const struct world *world, const struct site *site,
-                            const struct passwd *user) {
-    _cleanup_text_ struct text indices = {0};
-
+static void set_environment(const char *const *variables, const struct passwd *user) {
     clearenv();
     setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", true);
     setenv("HOME", user->pw_dir, true);
     setenv("USER", user->pw_name, true);
-    for (size_t i = 0; i < world->live.count; i++)
-        if (streq(world->live.nodes[i].address, site->gpu))
-            text_join(&indices, ",", "%zu", i);
-    if (!*site->gpu)
-        return;
-    setenv(ROCR_VARIABLE, text_string(&indices), true);
-    setenv("RUNNER_GPU_ADDRESS", site->gpu, true);
+    for (; variables && *variables; variables += 2)
+        setenv(variables[0], variables[1], true);
 }
 
 __attribute__((noreturn)) static void
@@ -69,7 +62,7 @@ become_command(const char *command, const struct credentials *credentials, int o
 }
 
 /* Keeps the start of the output, and drains the rest so that the command is never held up. */
-static void read_output(int *fd, struct site_result *result) {
+static void read_output(int *fd, struct command_result *result) {
     size_t used = strlen(result->output);
     char chunk[16384];
 
@@ -112,7 +105,7 @@ static void signal_descendants(pid_t ancestor, int signal_number) {
     }
 }
 
-static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct site_run *run) {
+static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct command_run *run) {
     uint64_t deadline_usec = now_usec() + timeout_usec;
     siginfo_t info;
 
@@ -124,7 +117,7 @@ static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct s
         run->result.exit_status = (unsigned)info.si_status + (info.si_code == CLD_EXITED ? 0 : 128);
 
     /* Whatever it started goes with it. We are their subreaper, and so wait for all of them. */
-    uint64_t grace_usec = now_usec() + SITE_GRACE_USEC;
+    uint64_t grace_usec = now_usec() + COMMAND_GRACE_USEC;
     signal_descendants(getpid(), SIGTERM);
     for (pid_t reaped = 0; reaped >= 0; reaped = waitpid(-1, NULL, WNOHANG)) {
         if (now_usec() > grace_usec)
@@ -139,18 +132,18 @@ static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct s
     return r;
 }
 
-int site_command_run(const struct world *world, const struct site *site, struct site_run *run) {
+int command_run(const struct command *command, struct command_run *run) {
     struct credentials credentials;
     const struct passwd *user;
     int pipe_fds[2];
     sigset_t signals;
-    int r = find_user(site->settings->site.user, &credentials, &user);
+    int r = find_user(command->user, &credentials, &user);
 
     if (r < 0) {
-        PRINT_STRING(run->result.output, "as user \"%s\"", site->settings->site.user);
+        PRINT_STRING(run->result.output, "as user \"%s\"", command->user);
         return r;
     }
-    set_environment(world, site, user);
+    set_environment(command->variables, user);
 
     signal(SIGTERM, cancel);
     sigemptyset(&signals);
@@ -164,14 +157,14 @@ int site_command_run(const struct world *world, const struct site *site, struct 
     if (pid < 0)
         return negative_errno();
     if (pid == 0)
-        become_command(site->settings->site.command, &credentials, pipe_fds[1]);
+        become_command(command->line, &credentials, pipe_fds[1]);
     setpgid(pid, pid);
     run->group = pid;
     close(pipe_fds[1]);
-    return watch_over(pid, &pipe_fds[0], site->settings->site.timeout_usec, run);
+    return watch_over(pid, &pipe_fds[0], command->timeout_usec, run);
 }
 
-void site_command_kill(const struct site_run *run) {
+void command_kill(const struct command_run *run) {
     if (run->group > 0)
         kill(-run->group, SIGKILL);
 }

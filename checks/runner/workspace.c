@@ -1,0 +1,44 @@
+#include <inttypes.h>
+
+#include "checks/check.h"
+
+static void judge(const struct subject *subject, struct findings *findings) {
+    const struct workspace_facts *workspace = facts_workspace(subject);
+
+    if (!workspace->present)
+        REPORT(findings, subject, STATUS_SKIP, "there is no workspace yet");
+    else if (workspace->n_foreign == 0)
+        REPORT(findings, subject, STATUS_OK,
+               "the runner can remove %s %" PRIu64 " entries of its workspace",
+               workspace->whole ? "all" : "the first", workspace->n_entries);
+    else
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "the runner cannot empty %" PRIu64 " folder%s, such as %s of uid %u",
+                              workspace->n_foreign, plural(workspace->n_foreign),
+                              workspace->example, workspace->example_uid),
+                       "A checkout there will fail. Give it back to the runner's user.");
+}
+
+static const char *exemption(const struct subject *subject) {
+    return subject->runner && subject->runner->has_credentials &&
+                   subject->runner->credentials.uid == 0
+               ? "the runner is root, and can remove anything"
+               : NULL;
+}
+
+const struct check check_workspace_owner = {
+    .manual =
+        {
+            .summary = "The runner can remove what is in its workspace.",
+            .reads = "The owner and mode of the workspace's folders, hidden ones too, for up to "
+                     "half a second, after each job and every sixtieth idle round.",
+            .limits = "Warns of a folder of any other user that the runner cannot empty. It does "
+                      "not fail, since only jobs of that repository would.",
+            .clears = "By itself, once cleanup or you have given the files back.",
+            .action = "Leave `[cleanup] workspace` on, or run containers with `--user`.",
+        },
+    .per = PER_RUNNER,
+    .needs = PROBE_BIT(workspace),
+    .exemption = exemption,
+    .judge = judge,
+};

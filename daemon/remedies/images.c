@@ -1,0 +1,191 @@
+/* Prunes the least recently used images, and then old build cache, until there is room. */
+#include <inttypes.h>
+#include <sys/statvfs.h>
+
+#include "daemon/remedies/remedy.h"
+#include "probes/docker/image-use.h"
+
+#define BUILD_CACHE "build cache"
+#define BUILD_CACHE_AGE_USEC USEC_PER_DAY
+/* Removing an image of tens of GiB takes minutes. */
+#define REMOVE_TIMEOUT_USEC (10 * USEC_PER_MINUTE)
+
+static bool is_short_of_target(const struct place *place, uint64_t free_bytes,
+                               uint64_t total_bytes) {
+    const struct disk_limits *limits = &place->roots_limits;
+    bool has_target = limits->clean_to.has_amount || limits->clean_to.has_share;
+
+    return limit_is_below(&limits->clean_below, has_target ? free_bytes : free_bytes / 5 * 4,
+                          total_bytes) ||
+           limit_is_below(&limits->clean_to, free_bytes, total_bytes);
+}
+
+/* With the containerd store, the last of the engine's places is where the images are. */
+static struct place *find_store(const struct runner *runner) {
+    struct place *store = NULL;
+
+    FOR_EACH(place, runner->places.items, runner->places.count)
+        store = place->engines ? place : store;
+    return store;
+}
+
+static uint64_t oldest_job_wall_usec(const struct world *world) {
+    uint64_t wall_usec = UINT64_MAX;
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        FOR_EACH(span, (*runner)->spans, (*runner)->n_spans)
+            if (!span->over_wall_usec)
+                wall_usec = MIN(wall_usec, span->start_wall_usec);
+    return wall_usec;
+}
+
+struct ranked {
+    const struct image *image;
+    uint64_t used_wall_usec;
+};
+
+static int compare_uses(const void *a, const void *b) {
+    const struct ranked *first = a, *second = b;
+    bool tie = first->used_wall_usec == second->used_wall_usec;
+    uint64_t x = tie ? first->image->created_wall_usec : first->used_wall_usec,
+             y = tie ? second->image->created_wall_usec : second->used_wall_usec;
+
+    return (x > y) - (x < y);
+}
+
+static void plan(const struct patient *patient, struct targets *targets) {
+    static const struct claim claim = {.proof = "Docker's disk is below [disk] clean_below"};
+    struct subject subject = patient->subject;
+    const struct image_facts *found = facts_images(&subject);
+
+    subject.place = find_store(subject.runner);
+    const struct disk_facts *disk = subject.place ? facts_disk(&subject) : NULL;
+    if (!found || found->outcome.kind != DOCKER_ANSWERED || !disk || disk->error < 0 ||
+        !limit_is_below(&subject.place->roots_limits.clean_below, disk->free_bytes,
+                        disk->total_bytes))
+        return;
+
+    _cleanup_free_ struct ranked *ranked = xcalloc(found->count + 1, sizeof(*ranked));
+    for (size_t i = 0; i < found->count; i++)
+        ranked[i] =
+            (struct ranked){&found->images[i],
+                            json_get_u64(patient->image_uses, found->images[i].id) ?: UINT64_MAX};
+    qsort(ranked, found->count, sizeof(*ranked), compare_uses);
+
+    uint64_t job_wall_usec = oldest_job_wall_usec(subject.world);
+    FOR_EACH(each, ranked,
+             found->count - MIN(found->count, subject.settings->cleanup.keep_recent)) {
+        const struct image *image = each->image;
+        struct target *target =
+            image->in_use || image->kept || each->used_wall_usec >= job_wall_usec
+                ? NULL
+                : targets_add(targets, claim, image->id, "image %.100s (%s, last used %s)",
+                              *image->name ? image->name : image->id, BYTES(image->bytes),
+                              DATE(each->used_wall_usec));
+        if (target)
+            target->number = each->used_wall_usec;
+    }
+    /* Whether there is any is not known until it is pruned. */
+    if (patient->may_act)
+        targets_add(targets, claim, BUILD_CACHE, BUILD_CACHE " that has not been used for a day");
+}
+
+static bool needs_room(const struct place *store) {
+    struct statvfs status;
+
+    return statvfs(store->path, &status) >= 0 &&
+           is_short_of_target(store, status.f_bavail * status.f_frsize,
+                              (status.f_blocks - status.f_bfree + status.f_bavail) *
+                                  status.f_frsize);
+}
+
+static bool remove_name(struct docker_client client, const char *name, struct outcome *outcome) {
+    /* Never by force, so the engine itself refuses an image that a container has. */
+    _cleanup_free_ char *path = xasprintf("/images/%s", name);
+
+    client.timeout_usec = REMOVE_TIMEOUT_USEC;
+    if (!docker_name_is_plain(name))
+        return false;
+    if (docker_call(&client, "DELETE", path, NULL) || client.outcome.http_status == 404)
+        return true;
+    if (client.outcome.http_status != 409)
+        outcome_set(outcome, OUTCOME_FAILED, "%s", docker_failure(&client));
+    return false;
+}
+
+/* The plan may be minutes old by now, so the image is looked at once more. */
+static void remove_image(const struct subject *subject, struct docker_client *client,
+                         const struct target *target, struct outcome *outcome) {
+    _cleanup_free_ char *path = xasprintf("/images/%s/json", target->id);
+    _cleanup_json_ json_t *uses = image_uses_read(client, target->number), *image = NULL;
+    const json_t *tag;
+    size_t i;
+
+    if (!docker_get(client, path, &image) || image_last_use(uses, image) > target->number ||
+        image_is_listed(subject->settings->cleanup.keep_images, image))
+        return;
+
+    /* By id, the engine refuses an image that has tags in several repositories. */
+    const json_t *tags = json_object_get(image, "RepoTags");
+    json_array_foreach(tags, i, tag)
+        if (i > 0 && !remove_name(*client, json_string_value(tag) ?: "", outcome))
+            return;
+    if (remove_name(*client, target->id, outcome))
+        outcome_set(outcome, OUTCOME_CLEANED, "removed");
+}
+
+static void prune_build_cache(const struct subject *subject, struct docker_client *client,
+                              struct outcome *outcome) {
+    uint64_t age_usec = MAX(BUILD_CACHE_AGE_USEC, usec_between(oldest_job_wall_usec(subject->world),
+                                                               clock_usec(CLOCK_REALTIME)));
+    _cleanup_free_ char *filters =
+                            xasprintf("{\"until\":[\"%" PRIu64 "s\"]}", age_usec / USEC_PER_SEC),
+                        *escaped = http_escape(filters),
+                        *path = xasprintf("/build/prune?all=1&filters=%s", escaped);
+    _cleanup_text_ struct text body = {0};
+
+    client->timeout_usec = REMOVE_TIMEOUT_USEC;
+    if (!docker_call(client, "POST", path, &body))
+        return;
+
+    _cleanup_json_ json_t *result = json_loads(text_string(&body), 0, NULL);
+    if (json_get_u64(result, "SpaceReclaimed") > 0)
+        outcome_set(outcome, OUTCOME_CLEANED, "%s removed",
+                    BYTES(json_get_u64(result, "SpaceReclaimed")));
+}
+
+static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+    const struct place *store = find_store(patient->subject.runner);
+    struct docker_client client;
+
+    if (!docker_connect(&patient->subject, &client))
+        return client.outcome.error ?: -ENOTCONN;
+    for (size_t i = 0; i < targets->count && needs_room(store); i++) {
+        if (streq(targets->items[i].id, BUILD_CACHE))
+            prune_build_cache(&patient->subject, &client, &work->outcomes[i]);
+        else
+            remove_image(&patient->subject, &client, &targets->items[i], &work->outcomes[i]);
+    }
+    if (needs_room(store))
+        PRINT_STRING(work->remark,
+                     "pruning has not freed enough under %.100s: the rest is in use, "
+                     "kept, or not this engine's images",
+                     store->path);
+    return 0;
+}
+
+static bool is_on(const struct settings *settings) {
+    return settings->cleanup.images;
+}
+
+const struct remedy remedy_images = {
+    .name = "images",
+    .stage = STAGE_BACKGROUND,
+    .needs = PROBE_BIT(images) | PROBE_BIT(disk),
+    .as_runner = true,
+    .exclusive = true,
+    .timeout_usec = USEC_PER_HOUR,
+    .is_on = is_on,
+    .plan = plan,
+    .apply = apply,
+};

@@ -1,0 +1,102 @@
+/* A remedy clears away one kind of leftover. When it runs, observe mode, retries and the log are
+ * the business of its treatment, not its own. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "checks/ownership.h"
+#include "common/json.h"
+
+/* More wait for the next run. */
+#define TARGETS_MAX 1024
+
+struct target {
+    char id[256];   /* the same from one plan to the next */
+    char what[200]; /* for people */
+    const char *proof;
+    struct job_span job; /* that left it; with no worker if that is not known */
+
+    /* For the remedy's own use. */
+    struct process_id process;
+    uint64_t number;
+    bool on_gpu, in_doomed_container;
+};
+
+struct targets {
+    struct target *items;
+    size_t count;
+};
+
+/* Returns NULL if there is no room. */
+struct target *targets_add(struct targets *targets, struct claim claim, const char *id,
+                           const char *what_format, ...) _printf_(4, 5);
+
+struct outcome {
+    enum outcome_kind {
+        OUTCOME_NONE, /* it was not reached, or is in use: try again later, and say nothing */
+        OUTCOME_NEEDLESS,
+        OUTCOME_CLEANED,
+        OUTCOME_FAILED,
+    } kind;
+    char text[200];
+};
+
+void outcome_set(struct outcome *outcome, enum outcome_kind kind, const char *format, ...)
+    _printf_(3, 4);
+
+/* Shared with the child. */
+struct work {
+    atomic_bool unhurried;     /* no hook need wait for the rest */
+    char remark[256];          /* a warning about the whole, for the journal */
+    struct outcome outcomes[]; /* one for each target */
+};
+
+/* One runner, as a remedy sees it. */
+struct patient {
+    struct subject subject;
+    bool may_act;
+    const json_t *image_uses; /* see image-book.h */
+};
+
+enum stage {
+    STAGE_END,  /* what may still be running */
+    STAGE_TIDY, /* what that may have had in use */
+    STAGE_BACKGROUND,
+};
+
+struct remedy {
+    const char *name; /* its key under [cleanup] */
+    enum stage stage;
+    uint64_t needs; /* the probes that it plans from */
+    bool as_runner;
+    bool exclusive;        /* one at a time on the node */
+    uint64_t timeout_usec; /* beyond the grace period */
+
+    bool (*is_on)(const struct settings *settings);
+    /* Pure. */
+    void (*plan)(const struct patient *patient, struct targets *targets);
+    /* In a child. */
+    int (*apply)(const struct patient *patient, const struct targets *targets, struct work *work);
+};
+
+/* The table of remedies. Each is defined in this folder as remedy_<symbol>. */
+#define REMEDY_LIST(REMEDY) \
+    REMEDY(processes)       \
+    REMEDY(containers)      \
+    REMEDY(networks)        \
+    REMEDY(shm)             \
+    REMEDY(workspace)       \
+    REMEDY(docker_config)   \
+    REMEDY(images)
+
+#define REMEDY_ENUMERATOR(symbol) REMEDY_##symbol,
+enum remedy_id {
+    REMEDY_LIST(REMEDY_ENUMERATOR) REMEDY_COUNT
+};
+#undef REMEDY_ENUMERATOR
+
+#define REMEDY_DECLARATION(symbol) extern const struct remedy remedy_##symbol;
+REMEDY_LIST(REMEDY_DECLARATION)
+#undef REMEDY_DECLARATION
+
+const struct remedy *remedy_get(enum remedy_id id);

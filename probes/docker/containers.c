@@ -1,0 +1,229 @@
+/* The engine's containers and networks that bear this runner's marks. */
+#include "probes/docker/client.h"
+#include "probes/probe.h"
+#include "probes/runner/listeners.h"
+#include "probes/sysfs.h"
+
+struct listing {
+    const struct subject *subject;
+    struct docker_client client;
+    struct container_facts *found;
+    char *workspace;
+    json_t *image_labels;  /* by image, so that each is asked for once */
+    json_t *network_users; /* by network: whether all its containers are marked */
+};
+
+static void listing_done(struct listing *listing) {
+    free(listing->workspace);
+    json_decref(listing->image_labels);
+    json_decref(listing->network_users);
+}
+
+static const char *find_runners_label(const struct subject *subject, const json_t *labels) {
+    const struct runner_file_facts *files = facts_runner_files(subject);
+
+    FOR_EACH(span, subject->runner->spans, subject->runner->n_spans)
+        if (*span->docker_label && json_object_get(labels, span->docker_label))
+            return span->docker_label;
+    return files && *files->docker_label && json_object_get(labels, files->docker_label)
+               ? files->docker_label
+               : "";
+}
+
+static void read_labels(const struct subject *subject, const json_t *labels,
+                        struct docker_marks *marks) {
+    char *rest;
+
+    COPY_STRING(marks->label, find_runners_label(subject, labels));
+    if (!streq(json_get_string(labels, RUNNER_LABEL), subject->runner->name))
+        return;
+
+    long pid = strtol(json_get_string(labels, JOB_LABEL), &rest, 10);
+    if (pid > 0 && pid <= INT32_MAX && *rest == '-' &&
+        parse_u64(rest + 1, 10, &marks->job.start_ticks) >= 0)
+        marks->job.pid = pid;
+    marks->job_alive = process_is_alive(marks->job);
+}
+
+static bool is_labelled(const struct docker_marks *marks) {
+    return marks->job.pid > 0 || *marks->label;
+}
+
+/* `docker commit` bakes a container's labels into the image, for anyone who runs it later. */
+static bool drop_inherited_labels(struct listing *listing, const char *image_id,
+                                  struct docker_marks *marks) {
+    struct docker_marks inherited = {0};
+
+    if (!json_object_get(listing->image_labels, image_id) && docker_name_is_plain(image_id)) {
+        _cleanup_free_ char *path = xasprintf("/images/%s/json", image_id);
+        _cleanup_json_ json_t *image = NULL;
+
+        if (!docker_get(&listing->client, path, &image) &&
+            listing->client.outcome.http_status != 404)
+            return false;
+        json_object_set(listing->image_labels, image_id,
+                        json_object_get(json_object_get(image, "Config"), "Labels") ?: json_null());
+    }
+    read_labels(listing->subject, json_object_get(listing->image_labels, image_id), &inherited);
+    if (process_id_equal(inherited.job, marks->job))
+        marks->job = (struct process_id){0};
+    if (streq(inherited.label, marks->label))
+        *marks->label = '\0';
+    return true;
+}
+
+static bool mounts_workspace(const struct listing *listing, const json_t *item) {
+    const char *real = listing->subject->settings->runner.workspace;
+    const json_t *mount;
+    size_t i;
+
+    json_array_foreach(json_object_get(item, "Mounts"), i, mount)
+        if (path_is_within(json_get_string(mount, "Source"), listing->workspace) ||
+            path_is_within(json_get_string(mount, "Source"), real))
+            return true;
+    return false;
+}
+
+static void note_networks(struct listing *listing, const json_t *item, bool is_marked) {
+    const json_t *attachment;
+    const char *name;
+
+    json_object_foreach(json_object_get(json_object_get(item, "NetworkSettings"), "Networks"), name,
+                        attachment)
+        if (!is_marked || !json_object_get(listing->network_users, name))
+            json_object_set_new(listing->network_users, name, json_boolean(is_marked));
+}
+
+static bool take_container(struct listing *listing, const json_t *item) {
+    struct container_facts *found = listing->found;
+    const char *state = json_get_string(item, "State"),
+               *name = json_string_value(json_array_get(json_object_get(item, "Names"), 0)) ?: "";
+    struct container container;
+
+    memset(&container, 0, sizeof(container));
+    COPY_STRING(container.name, name + (*name == '/'));
+    container.running =
+        streq(state, "running") || streq(state, "paused") || streq(state, "restarting");
+    container.stuck = streq(state, "dead") || streq(state, "removing");
+    container.mounts_workspace = found->is_local && mounts_workspace(listing, item);
+    container.marks.created_wall_usec = json_get_u64(item, "Created") * USEC_PER_SEC;
+    read_labels(listing->subject, json_object_get(item, "Labels"), &container.marks);
+    if (is_labelled(&container.marks) &&
+        !drop_inherited_labels(listing, json_get_string(item, "ImageID"), &container.marks))
+        return false;
+
+    bool is_marked = is_labelled(&container.marks) || container.mounts_workspace;
+    note_networks(listing, item, is_marked);
+    if ((is_marked || container.stuck) && found->count < CONTAINERS_MAX &&
+        COPY_STRING(container.id, json_get_string(item, "Id")) &&
+        docker_name_is_plain(container.id))
+        found->containers[found->count++] = container;
+    return true;
+}
+
+static void take_network(struct listing *listing, const json_t *item) {
+    struct container_facts *found = listing->found;
+    struct network network;
+    const json_t *config;
+    uint32_t prefix;
+    size_t i;
+
+    json_array_foreach(json_object_get(json_object_get(item, "IPAM"), "Config"), i, config)
+        if (found->n_subnets < SUBNETS_MAX)
+            found->n_subnets += docker_parse_subnet(json_get_string(config, "Subnet"),
+                                                    &found->subnets[found->n_subnets], &prefix);
+
+    memset(&network, 0, sizeof(network));
+    COPY_STRING(network.name, json_get_string(item, "Name"));
+    network.marks.created_wall_usec = json_get_date(item, "Created");
+    /* The engine makes its own anew whenever it starts, which may be during a job. */
+    network.serves_marked = json_get_bool(listing->network_users, json_get_string(item, "Name")) &&
+                            !streq(network.name, "bridge") && !streq(network.name, "host") &&
+                            !streq(network.name, "none") && !streq(network.name, "podman");
+    read_labels(listing->subject, json_object_get(item, "Labels"), &network.marks);
+    if ((is_labelled(&network.marks) || network.serves_marked) &&
+        found->n_networks < NETWORKS_MAX && COPY_STRING(network.id, json_get_string(item, "Id")) &&
+        docker_name_is_plain(network.id))
+        found->networks[found->n_networks++] = network;
+}
+
+static bool list(struct listing *listing) {
+    _cleanup_json_ json_t *containers = NULL, *networks = NULL;
+    struct docker_client *client = &listing->client;
+    struct container_facts *found = listing->found;
+    const json_t *item;
+    size_t i;
+
+    if (!docker_connect(listing->subject, client) ||
+        !docker_get(client, "/containers/json?all=1", &containers))
+        return false;
+    found->is_local = *client->socket;
+    found->is_roots = client->is_roots;
+    found->n_listed = json_array_size(containers);
+    if (!docker_get(client, "/networks", &networks))
+        return false;
+    json_array_foreach(containers, i, item)
+        if (!take_container(listing, item))
+            return false;
+    json_array_foreach(networks, i, item)
+        take_network(listing, item);
+    client->outcome.kind = DOCKER_ANSWERED;
+    return true;
+}
+
+/* Afterwards, so that no job can have begun unseen and made something that is listed. */
+static struct process_id find_worker(const struct subject *subject) {
+    const struct account_facts *account = facts_account(subject);
+    const struct runner *runner = subject->runner;
+    struct process process;
+
+    if (process_is_alive(runner->worker))
+        return runner->worker;
+    if (process_is_alive(runner->listener))
+        return process_find_child((pid_t)runner->listener.pid, WORKER_NAME, &process) >= 0
+                   ? process.id
+                   : (struct process_id){0};
+
+    /* Its listener may be one that we have not seen yet. */
+    _cleanup_closedir_ DIR *proc = opendir("/proc");
+    while (proc && process_next(proc, &process)) {
+        char directory[PATH_SIZE];
+
+        if (streq(process.name, WORKER_NAME) &&
+            runner_program_directory((pid_t)process.id.pid, WORKER_NAME, directory) >= 0 &&
+            (!account || streq(directory, account->real_directory)))
+            return process.id;
+    }
+    return (struct process_id){0};
+}
+
+static int observe(const struct subject *subject, void *facts) {
+    _cleanup_(listing_done) struct listing listing = {
+        subject, .found = facts, .workspace = runner_workspace(subject),
+        .image_labels = json_object(), .network_users = json_object()};
+
+    if (!list(&listing))
+        listing.found->count = listing.found->n_networks = 0;
+    listing.found->outcome = listing.client.outcome;
+    listing.found->worker = find_worker(subject);
+    if (listing.found->worker.pid > 0)
+        listing.found->worker_wall_usec = process_start_wall_usec(listing.found->worker);
+    return 0;
+}
+
+static uint64_t timeout_usec(const struct settings *settings) {
+    return 3 * settings->docker.timeout_usec + settings->daemon.probe_timeout_usec;
+}
+
+DEFINE_USED_SIZE(container_facts, containers, count)
+
+const struct probe probe_containers = {
+    .name = "containers",
+    .per = PER_RUNNER,
+    .rounds = 3,
+    .as_runner = true,
+    .after = PROBE_BIT(runner_files),
+    .observe = observe,
+    .used_size = used_size,
+    .timeout_usec = timeout_usec,
+};

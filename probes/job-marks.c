@@ -1,0 +1,32 @@
+#include "probes/job-marks.h"
+
+#include "probes/sysfs.h"
+
+static void take_variable(const char *assignment, struct job_marks *marks) {
+    const char *value;
+
+    if ((value = after_prefix(assignment, "GITHUB_RUN_ID="))) {
+        marks->from_job = true;
+        COPY_STRING(marks->run_id, value[strspn(value, "0123456789")] ? "" : value);
+    } else if ((value = after_prefix(assignment, "RUNNER_TRACKING_ID=")) &&
+               after_prefix(value, TRACKING_PREFIX)) {
+        marks->from_job = true;
+        marks->tracking_digest = digest_string(DIGEST_START, value);
+    } else if ((value = after_prefix(assignment, "RUNNER_NAME="))) {
+        marks->runner_digest = digest_string(DIGEST_START, value);
+    } else if ((value = after_prefix(assignment, "RUNNER_TEMP="))) {
+        marks->temp_digest = digest_string(DIGEST_START, value);
+    } else if (after_prefix(assignment, "INVOCATION_ID=")) {
+        marks->from_service = true;
+    }
+}
+
+void job_marks_read(const struct process *process, struct job_marks *ret) {
+    _cleanup_text_ struct text block = {0};
+
+    probe_note("/proc/%d/environ", (int)process->id.pid);
+    if (process->state == 'D' || process_read_file((pid_t)process->id.pid, "environ", &block) < 0)
+        return;
+    for (size_t at = 0; at < block.length; at += strlen(block.data + at) + 1)
+        take_variable(block.data + at, ret);
+}

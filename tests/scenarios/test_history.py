@@ -1,0 +1,197 @@
+"""Each job's record, and `history`."""
+
+import json
+import os
+import shutil
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from sim.node import GIB
+from support.rig import SOURCE
+from support.waiting import wait_until
+
+
+@pytest.fixture
+def runner(rig, node):
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0,1").start()
+    rig.start_daemon()
+    return runner
+
+
+def test_record_has_the_jobs_identity_and_peaks(rig, node, runner):
+    job = runner.begin_job(GITHUB_RUN_ATTEMPT=2).admit()
+    pid = job.spawn()
+    node.gpus[1].hold(pid, 100 * GIB)
+    node.gpus[1].sensor("junction").write_text("83000\n")
+    node.gpus[5].sensor("junction").write_text("91000\n")
+    rig.until(lambda report: "83" in report.finding("gpu.sensors", subject="0000:26:00.0")["message"]
+              and report["gpus"][1]["vram_used_bytes"] > GIB)
+    rig.restart_daemon()
+    node.release(pid)
+    node.gpus[1].sensor("junction").write_text("45000\n")
+
+    output = job.finish()
+    assert "peak VRAM 100 GiB; peak temperature 83 C" in output and not job.summary.exists()
+    record, = rig.until_records()
+    expected = {"version": 1, "type": "job", "runner": "a", "outcome": "clean", "attempt": 2,
+                "repository": "example/project", "workflow": "tests", "run_id": "101",
+                "url": "https://github.example/example/project/actions/runs/101/attempts/2",
+                "leftovers": [], "events": [], "hook_missed": False}
+    assert {key: record[key] for key in expected} == expected and record["url"] in output
+    assert record["started"] <= record["ended"]
+    assert [(gpu["address"], gpu["peak_celsius"]) for gpu in record["gpus"]] == [
+        ("0000:05:00.0", 45), ("0000:26:00.0", 83)]
+
+
+def test_contributor_can_tell_a_nodes_fault_from_their_own(rig, node, runner):
+    node.gpus[0].set_ras(ce=5)
+    node.gpus[0].log("GPU reset begin!", "GPU reset(1) succeeded!")
+    rig.until(lambda report: "5 corrected" in report.findings("gpu.ras")[0]["message"])
+
+    job = runner.begin_job().admit()
+    node.gpus[0].set_ras(ce=7)
+    for gpu in node.gpus[1], node.gpus[4]:
+        gpu.log("[gfxhub0] retry page fault (src_id:0 ring:0 vmid:3 pasid:32768)")
+    assert "::" not in job.finish().replace("amdgpu:", "")
+    summary = job.summary.read_text()
+    assert "no fault during this job" in summary and "2 corrected errors" in summary
+    assert summary.count("a program's own bug") == 1 and "reset" not in summary
+
+    job = runner.begin_job().admit()
+    node.gpus[6].log("GPU reset begin!", "GPU reset(2) succeeded!")
+    assert "::warning title=Runner node warning::The node had a fault" in job.finish()
+    assert "a re-run should help" in job.summary.read_text()
+    assert [record["outcome"] for record in rig.until_records("--type", "job", count=2)] == [
+        "clean", "fault"]
+
+
+def test_text_from_a_job_is_bounded_and_makes_no_link(rig, runner):
+    job = runner.begin_job(GITHUB_WORKFLOW="\x1b[31m##[error]" + "w" * 900,
+                           GITHUB_SERVER_URL="javascript:alert(1)//").admit()
+    assert "##[" not in job.finish()
+    record, = rig.until_records()
+    assert record["url"] is None and len(record["workflow"]) == 200
+    assert "\x1b" not in rig.cli("history").stdout
+
+
+@pytest.mark.parametrize("mode, outcome", [("enforce", "refused"), ("observe", "would_refuse")])
+def test_refusals_and_outages_are_counted(rig, node, runner, mode, outcome):
+    rig.configure(f"[daemon]\nmode = {mode}")
+    rig.reload()
+    node.gpus[0].leak(50 * GIB)
+    rig.until_verdict("unhealthy")
+    assert rig.until_records("--type", "outage")[0]["ongoing"]
+    job = runner.begin_job()
+    job.started()
+    job.finish()
+    rig.restart_daemon()
+    node.gpus[0].leak(0)
+    rig.until_verdict("healthy")
+
+    history = rig.history()
+    assert history["summary"]["jobs"][outcome] == history["summary"]["jobs"]["total"] == 1
+    outage, = history["summary"]["out_of_service"]
+    assert (outage["check"], outage["times"], outage["enforced"]) == (
+        "gpu.memory", 1, mode == "enforce") and outage["seconds"] >= 1
+    assert "no process holds it" in rig.history("--outcome", outcome)["records"][0]["cause"]
+
+
+def test_job_that_a_reboot_cut_short_is_recorded(rig, runner):
+    runner.begin_job().admit()
+    rig.stop_daemon()
+    runner.stop()
+    path = rig.state_dir / "state.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "boot_id": "another"}))
+    rig.start_daemon()
+    record, = rig.until_records("--type", "job")
+    assert (record["cause"], record["ended"]) == ("the node went down during the job", None)
+
+
+class TestReading:
+    @pytest.fixture(autouse=True)
+    def past(self, rig, node):
+        def ago(**span):
+            return (datetime.now(timezone.utc) - timedelta(**span)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+        jobs = [(30, "a", "old", 9), (3, "a", "nightly", 2), (2, "b", "nightly", 1),
+                (2, "b", "lint", 0), (1, "a", "docs", 5)]
+        records = [{"type": "job", "time": ago(days=days), "runner": name, "repository": "x/y",
+                    "workflow": workflow, "run_id": str(days), "n_leftovers": count,
+                    "outcome": "leaked" if count else "clean"}
+                   for days, name, workflow, count in jobs]
+        records.insert(1, {"type": "outage", "runner": "a", "check": "gpu.ras", "enforced": True,
+                           "started": ago(days=8), "time": ago(days=6, hours=23)})
+        rig.state_dir.mkdir()
+        self.path = rig.state_dir / "history.jsonl"
+        self.path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+    def test_summary_of_a_period(self, rig):
+        rig.start_daemon()
+        summary = rig.history("--since", "7d", "--limit", "0")["summary"]
+        assert (summary["jobs"]["total"], summary["jobs"]["leaked"]) == (4, 3)
+        assert [(row["check"], row["minutes"]) for row in summary["out_of_service"]] == [
+            ("gpu.ras", 60)]
+        assert [(row["workflow"], row["jobs"], row["leftovers"]) for row in summary["leaks"]] == [
+            ("nightly", 2, 3), ("docs", 1, 5)]
+        assert "1 clean, 3 left something" in rig.cli("history", "--since", "7d").stdout
+
+    @pytest.mark.parametrize("arguments, workflows", [
+        ("b", "nightly lint"), ("--workflow Nightly", "nightly nightly"), ("--run 1", "docs"),
+        ("--outcome clean", "lint"), ("--until 10d", "old"), ("--limit 2", "lint docs"),
+        ("--repository x/z", ""), ("--since 2001-01-01 --until 2001-01-02T00:00:00+01:00", "")])
+    def test_filters_with_and_without_the_daemon(self, rig, arguments, workflows):
+        offline = rig.history("--state-dir", rig.state_dir, *arguments.split())["records"]
+        rig.start_daemon()
+        assert rig.history(*arguments.split())["records"] == offline
+        assert [record["workflow"] for record in offline] == workflows.split()
+
+    @pytest.mark.parametrize("name, value", [("since", "soon"), ("limit", "99999"),
+                                             ("type", "jobs"), ("outcome", "bad")])
+    def test_bad_filter_is_named(self, rig, name, value):
+        rig.start_daemon()
+        assert name in rig.cli("history", f"--{name}", value, expect=2).stderr
+        assert rig.request("GET", f"/v1/history?{name}={value}")[0] == 400
+
+    def test_torn_last_record_loses_only_itself(self, rig):
+        os.truncate(self.path, self.path.stat().st_size - 20)
+        runner = rig.add_runner().start()
+        rig.start_daemon()
+        runner.begin_job().admit().finish()
+        records = rig.until_records("--type", "job", count=5)
+        assert [record["workflow"] for record in records[-2:]] == ["lint", "tests"]
+        assert "1 damaged record was skipped" in rig.cli("history").stdout
+
+    def test_it_is_bounded_on_disk(self, rig):
+        rig.configure("[history]\nmax_size = 256KiB")
+        line = self.path.read_text().splitlines(True)[0]
+        runner = rig.add_runner().start()
+        rig.start_daemon()
+        for number in range(3):
+            with open(self.path, "a") as file:
+                file.write(line * ((128 * 1024 - file.tell()) // len(line)))
+            runner.begin_job().admit().finish()
+            rig.until_records("--run", str(101 + number))
+            assert sum(p.stat().st_size for p in rig.state_dir.glob("history*")) <= 256 * 1024
+        assert [r["run_id"] for r in rig.history("--workflow", "tests")["records"]] == ["102", "103"]
+
+    def test_first_format_still_reads(self, rig):
+        shutil.copy(SOURCE / "tests/data/history-1.jsonl", self.path)
+        history = rig.history("--state-dir", rig.state_dir)
+        assert {record["type"] for record in history["records"]} == {
+            "job", "cleanup", "outage", "recovery"} and history["damaged"] == 0
+        assert "ended on SIGTERM" in rig.cli("history", "--state-dir", rig.state_dir).stdout
+
+
+@pytest.mark.root
+def test_full_disk_delays_a_record_and_no_hook(rig, node):
+    rig.mount_tmpfs(rig.state_dir, "size=1m")
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    wait_until((rig.state_dir / ".state.json.spare").exists)
+    with pytest.raises(OSError):
+        (rig.state_dir / "filler").write_bytes(bytes(1 << 20))
+    runner.begin_job().admit().finish()
+    rig.until(lambda report: any("history cannot be written" in p for p in report["problems"]))
+    (rig.state_dir / "filler").unlink()
+    assert len(rig.until_records()) == 1
