@@ -19,14 +19,16 @@ struct task {
 };
 
 /* A stuck child must not keep a client's connection, a lock or our caller's pipes open. */
-static int close_inherited(void) {
-    int null_fd = open("/dev/null", O_RDWR);
+static int close_inherited(const int *kept_fd) {
+    int null_fd = open("/dev/null", O_RDWR), last_fd = kept_fd ? TASK_KEPT_FD : STDERR_FILENO;
 
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (dup2(null_fd, fd) < 0)
             return negative_errno();
+    if (kept_fd && dup2(*kept_fd, TASK_KEPT_FD) < 0)
+        return negative_errno();
 #ifdef SYS_close_range
-    if (syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) == 0)
+    if (syscall(SYS_close_range, last_fd + 1, ~0U, 0) == 0)
         return 0;
 #endif
     _cleanup_closedir_ DIR *fds = opendir("/proc/self/fd");
@@ -34,7 +36,7 @@ static int close_inherited(void) {
         return negative_errno();
     for (const char *name; (name = directory_next(fds));) {
         int fd = (int)strtol(name, NULL, 10);
-        if (fd > STDERR_FILENO && fd != dirfd(fds))
+        if (fd > last_fd && fd != dirfd(fds))
             close(fd);
     }
     return 0;
@@ -54,7 +56,7 @@ static void enter_mounts(struct process_id process) {
 
 static int run_child(const struct task *task, pid_t parent) {
     const struct task_spec *spec = &task->spec;
-    int r = close_inherited();
+    int r = close_inherited(spec->kept_fd);
 
     if (r >= 0 && spec->prepare)
         r = spec->prepare(spec->userdata);

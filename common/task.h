@@ -6,6 +6,8 @@
 
 #include "common/procfs.h"
 
+#define TASK_KEPT_FD 3
+
 struct task;
 
 struct task_spec {
@@ -16,6 +18,9 @@ struct task_spec {
     /* The size of a zeroed mapping that parent and child share. It must hold no pointers. */
     size_t shared_size;
     uint64_t timeout_usec;
+
+    /* Optional: a descriptor that the child keeps, as TASK_KEPT_FD. */
+    const int *kept_fd;
 
     /* In the child: `prepare` (optional) before it changes identity, then `run`. */
     int (*prepare)(void *userdata);

@@ -91,6 +91,9 @@ static void on_pass(void *userdata) {
     sweeps_update(daemon);
     services_update(daemon);
     server_dispatch(daemon->server, routes_handle, daemon);
+    /* Another pass follows at once. */
+    if (daemon->node->hurried && daemon->node->must_reshape)
+        return;
     watches_update(daemon);
     services_plan(daemon);
     outages_update(daemon);
@@ -104,6 +107,10 @@ static void on_pass(void *userdata) {
 
 static void wake(void *userdata) {
     node_wake(((struct daemon *)userdata)->node);
+}
+
+static void on_request(void *userdata) {
+    node_wake_for_request(((struct daemon *)userdata)->node);
 }
 
 static void log_notices(const struct config *config) {
@@ -216,7 +223,7 @@ int daemon_run(const struct daemon_options *options) {
                  &daemon.node);
     if (r < 0)
         return fail("cannot start", "", r);
-    r = server_new(daemon.event, options->socket_path, wake, &daemon, &daemon.server);
+    r = server_new(daemon.event, options->socket_path, on_request, &daemon, &daemon.server);
     if (r < 0)
         return fail("cannot listen on ", options->socket_path, r);
     r = store_open(&daemon.store, daemon.event, wake, &daemon, &state);

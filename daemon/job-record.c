@@ -161,7 +161,7 @@ void job_record_observe(struct job *job, struct world *world, struct runner *run
         usec_between(job->span.start_wall_usec, clock_usec(CLOCK_REALTIME)), now_usec());
 
     /* Until it is let in, what is on its GPUs is not the job's. */
-    FOR_EACH(gpu, world->gpus, job->phase == JOB_AT_GATE ? 0 : world->n_gpus)
+    FOR_EACH(gpu, world->gpus, job->phase == JOB_AT_GATE || job->refused ? 0 : world->n_gpus)
         if (runner_uses_gpu(runner, (size_t)(gpu - world->gpus), 0)) {
             struct subject subject = subject_of_gpu(world, gpu);
 

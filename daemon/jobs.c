@@ -58,6 +58,7 @@ void job_set_phase(struct daemon *daemon, struct job *job, enum job_phase phase)
     /* A waiting hook keeps its job at the gate, but no call prolongs an ending. */
     if (job->phase != phase || phase == JOB_AT_GATE)
         job->phase_usec = daemon->node->now.usec;
+    daemon->node->hurried |= job->phase != phase && phase != JOB_RUNNING;
     job->phase = phase;
     show_in_world(daemon, job);
 }

@@ -1,6 +1,7 @@
 /* One child that runs several probes in turn. */
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <sys/eventfd.h>
 
 #include "common/task.h"
 #include "common/timer.h"
@@ -54,6 +55,7 @@ static int run_child(void *shared, void *userdata) {
             probe_get(slot->probe)->observe(&slot->subject, (char *)shared + batch->offsets[i]);
         atomic_store(&entry->done, true);
     }
+    eventfd_write(TASK_KEPT_FD, 1);
     return 0;
 }
 
@@ -125,11 +127,20 @@ static void batch_free(struct batch *batch) {
     free(batch);
 }
 
+static bool has_slots(const struct batch *batch) {
+    FOR_EACH(slot, batch->slots, batch->count)
+        if (*slot)
+            return true;
+    return false;
+}
+
 static int on_stall(sd_event_source *source, uint64_t usec, void *userdata) {
     struct batch *batch = userdata;
     struct board *board = task_shared(batch->task);
     struct sampler *sampler = batch->sampler;
 
+    if (!has_slots(batch))
+        return 0;
     /* It has not had the CPU yet, and more children would not help. */
     if (atomic_load(&board->next) == 0)
         return timer_set(sampler->event, &batch->stall_timer, now_usec() + STALL_USEC, on_stall,
@@ -141,8 +152,21 @@ static int on_stall(sd_event_source *source, uint64_t usec, void *userdata) {
             task_set_deadline(batch->task,
                               batch->started_usec + probe_timeout_usec(probe_get((*slot)->probe),
                                                                        (*slot)->subject.settings));
-    sampler->on_sample(reshapes, sampler->userdata);
+    sampler_announce(sampler, reshapes);
     return 0;
+}
+
+void batch_collect(struct batch *batch) {
+    struct board *board = task_shared(batch->task);
+
+    if (!batch->revoked && atomic_load(&board->entries[batch->count - 1].done) &&
+        !probe_get(batch->slots[0]->probe)->alone)
+        sampler_announce(batch->sampler, harvest(batch, false));
+}
+
+uint64_t batch_expected_since_usec(const struct batch *batch) {
+    return batch->revoked || probe_get(batch->slots[0]->probe)->background ? USEC_NEVER
+                                                                           : batch->started_usec;
 }
 
 static void on_late(struct task *task, void *userdata) {
@@ -156,26 +180,31 @@ static void on_late(struct task *task, void *userdata) {
             reshapes |= store_error(batch, i, -ETIME);
             batch->slots[i]->sample.stuck_since_usec = now_usec();
         }
-    batch->sampler->on_sample(reshapes, batch->sampler->userdata);
+    sampler_announce(batch->sampler, reshapes);
 }
 
 static void on_exited(struct task *task, int result, void *userdata) {
     struct batch *batch = userdata;
     struct sampler *sampler = batch->sampler;
 
+    if (!has_slots(batch)) {
+        batch_free(batch);
+        return;
+    }
     claim_all_if_none(batch);
     bool reshapes = harvest(batch, true);
     for (size_t i = 0; i < batch->count; i++)
         if (batch->slots[i] && !batch->late)
             reshapes |= store_error(batch, i, result < 0 ? result : -ECANCELED);
     batch_free(batch);
-    sampler->on_sample(reshapes, sampler->userdata);
+    sampler_announce(sampler, reshapes);
 }
 
 int batch_start(struct sampler *sampler, struct slot **slots, size_t count) {
     struct batch *batch = xcalloc(1, sizeof(*batch));
     struct task_spec spec = {
         .shared_size = sizeof(struct board) + count * sizeof(struct entry),
+        .kept_fd = &sampler->bell_fd,
         .prepare = prepare_child,
         .run = run_child,
         .on_late = on_late,

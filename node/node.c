@@ -47,14 +47,28 @@ static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
     return 0;
 }
 
+static void judge(struct node *node) {
+    node->must_judge = false;
+    if (check_is_selected(node, CHECK_gpu_kernel, node->world.settings))
+        kernel_log_update(&node->kernel_log);
+    node_judge(node);
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        node_recheck(node, finding, finding->recheck_usec);
+    node_trace_holders(node);
+    sites_run(node);
+    node->judge_usec = node->wake_usec;
+}
+
 static int on_pass(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
-    bool paused = node->resting || policy_find_hold(&node->policy, "");
+    bool paused = node->resting || policy_find_hold(&node->policy, ""), hurried = node->hurried;
+    enum news news = sampler_take_news(node->sampler);
+    bool reshapes = node->must_reshape || news == NEWS_SHAPE || paused != node->paused;
 
     node->now = moment_now();
     node->wake_usec = USEC_NEVER;
-
-    bool reshapes = node->must_reshape || paused != node->paused;
+    node->hurried = false;
+    node->must_judge |= reshapes || news != NEWS_NONE || node->now.usec >= node->judge_usec;
     if (reshapes) {
         node->paused = paused;
         reshape(node);
@@ -64,17 +78,14 @@ static int on_pass(sd_event_source *source, void *userdata) {
             start_round(node);
         node_wake_at(node, node->next_round_usec);
     }
-    /* A hook may be waiting for probes that the last pass had to hold back. */
-    if (reshapes)
-        sampler_run(node->sampler);
+    /* A hook may be waiting for probes that the last pass had to hold back. Until they answer, the
+     * CPU is theirs. */
+    if (reshapes && sampler_run(node->sampler) && hurried && news == NEWS_NONE)
+        return 0;
 
-    if (check_is_selected(node, CHECK_gpu_kernel, node->world.settings))
-        kernel_log_update(&node->kernel_log);
-    node_judge(node);
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        node_recheck(node, finding, finding->recheck_usec);
-    node_trace_holders(node);
-    sites_run(node);
+    if (node->must_judge)
+        judge(node);
+    node_wake_at(node, node->judge_usec);
     node->options.on_pass(node->options.userdata);
 
     /* Children must not start from a world that is known to be out of date. */
@@ -83,14 +94,7 @@ static int on_pass(sd_event_source *source, void *userdata) {
     return timer_set(node->event, &node->timer, node->wake_usec, on_timer, node);
 }
 
-static void on_sample(bool reshapes, void *userdata) {
-    struct node *node = userdata;
-
-    node->must_reshape |= reshapes;
-    node_wake(node);
-}
-
-static void on_kernel_news(void *userdata) {
+static void on_news(void *userdata) {
     node_wake(userdata);
 }
 
@@ -103,13 +107,14 @@ int node_new(sd_event *event, struct config *config, const struct node_options *
     node->config = config;
     node->world.settings = &config->settings;
     node->world.sysroot = options->sysroot;
-    node->sampler = sampler_new(event, options->sysroot, options->recording_path, on_sample, node);
     node->world.ledger = &node->ledger;
-    kernel_log_init(&node->kernel_log, &node->world, event, options->periodic, on_kernel_news,
-                    node);
+    kernel_log_init(&node->kernel_log, &node->world, event, options->periodic, on_news, node);
     node->must_reshape = true;
 
-    int r = sd_event_add_defer(event, &node->pass_source, on_pass, node);
+    int r = sampler_new(event, options->sysroot, options->recording_path, on_news, node,
+                        &node->sampler);
+    if (r >= 0)
+        r = sd_event_add_defer(event, &node->pass_source, on_pass, node);
     if (r < 0)
         return r;
     *ret = TAKE_PTR(node);
@@ -152,11 +157,17 @@ void node_set_config(struct node *node, struct config *config) {
 }
 
 void node_wake(struct node *node) {
+    node->must_judge = true;
+    node_wake_for_request(node);
+}
+
+void node_wake_for_request(struct node *node) {
     sd_event_source_set_enabled(node->pass_source, SD_EVENT_ONESHOT);
 }
 
 void node_reshape(struct node *node) {
-    on_sample(true, node);
+    node->must_reshape = true;
+    node_wake(node);
 }
 
 void node_wake_at(struct node *node, uint64_t usec) {

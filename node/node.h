@@ -73,12 +73,13 @@ struct node {
 
     bool resting; /* the daemon's wish, for a reset */
     bool paused;  /* the node is held or resting, so no GPU is touched */
-    bool must_reshape;
+    bool must_reshape, must_judge;
+    bool hurried; /* a hook has just asked for samples */
     uint64_t n_reshapes;
 
     sd_event *event;
     sd_event_source *pass_source, *timer;
-    uint64_t wake_usec;
+    uint64_t wake_usec, judge_usec;
     uint64_t n_rounds, next_round_usec;
     uint64_t traced_holders; /* a digest of those for which the owners were last looked up */
 };
@@ -94,6 +95,9 @@ void node_set_config(struct node *node, struct config *config);
 void node_wake(struct node *node);
 void node_reshape(struct node *node);
 void node_wake_at(struct node *node, uint64_t usec);
+
+/* A pass that judges only if there is news, since a request alone changes no finding. */
+void node_wake_for_request(struct node *node);
 
 enum depth {
     DEPTH_QUICK, /* what a job can break */

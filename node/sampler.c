@@ -1,14 +1,63 @@
+#include <sys/eventfd.h>
+
+#include "common/file.h"
+#include "common/timer.h"
 #include "node/slot.h"
 
 /* Facts up to this size are kept whole, so that a reader may copy any member. */
 #define WHOLE_FACTS_BYTES (32 * KIB)
 
-struct sampler *sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
-                            void (*on_sample)(bool reshapes, void *userdata), void *userdata) {
-    struct sampler *sampler = xcalloc(1, sizeof(*sampler));
+/* Judging costs as much as a child does, so one pass serves the results that come together. */
+#define GATHER_USEC (5 * USEC_PER_MSEC)
 
-    *sampler = (struct sampler){event, sysroot, recording_path, on_sample, userdata};
-    return sampler;
+static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    struct sampler *sampler = userdata;
+
+    eventfd_read(fd, &(eventfd_t){0});
+    FOR_EACH(batch, sampler->batches, sampler->n_batches)
+        batch_collect(*batch);
+    return 0;
+}
+
+static int on_gathered(sd_event_source *source, uint64_t usec, void *userdata) {
+    struct sampler *sampler = userdata;
+
+    sampler->on_samples(sampler->userdata);
+    return 0;
+}
+
+void sampler_announce(struct sampler *sampler, bool reshapes) {
+    uint64_t until_usec = 0;
+    int is_armed = 0;
+
+    sampler->news = MAX(sampler->news, reshapes ? NEWS_SHAPE : NEWS_FACTS);
+    FOR_EACH(batch, sampler->batches, sampler->n_batches) {
+        uint64_t since_usec = batch_expected_since_usec(*batch);
+
+        until_usec =
+            since_usec == USEC_NEVER ? until_usec : MAX(until_usec, since_usec + GATHER_USEC);
+    }
+    if (sampler->news_timer)
+        sd_event_source_get_enabled(sampler->news_timer, &is_armed);
+    if (until_usec > now_usec() && (is_armed || timer_set(sampler->event, &sampler->news_timer,
+                                                          until_usec, on_gathered, sampler) >= 0))
+        return;
+    if (is_armed)
+        sd_event_source_set_enabled(sampler->news_timer, SD_EVENT_OFF);
+    sampler->on_samples(sampler->userdata);
+}
+
+int sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
+                void (*on_samples)(void *userdata), void *userdata, struct sampler **ret) {
+    struct sampler *sampler = *ret = xcalloc(1, sizeof(*sampler));
+
+    *sampler =
+        (struct sampler){event,      sysroot,  recording_path,
+                         on_samples, userdata, .bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    if (sampler->bell_fd < 0)
+        return negative_errno();
+    return sd_event_add_io(event, &sampler->bell_source, sampler->bell_fd, EPOLLIN, on_bell,
+                           sampler);
 }
 
 static void slot_forget(struct slot *slot) {
@@ -33,6 +82,9 @@ void sampler_free(struct sampler *sampler) {
         slot_free(*slot);
     free(sampler->slots);
     json_decref(sampler->inherited_stuck);
+    sd_event_source_disable_unref(sampler->news_timer);
+    sd_event_source_disable_unref(sampler->bell_source);
+    closep(&sampler->bell_fd);
     free(sampler);
 }
 
@@ -130,6 +182,13 @@ uint64_t sample_version(const struct sample *sample) {
     return sample ? ((const struct slot *)sample)->version : 0;
 }
 
+enum news sampler_take_news(struct sampler *sampler) {
+    enum news news = sampler->news;
+
+    sampler->news = NEWS_NONE;
+    return news;
+}
+
 static bool is_due(const struct slot *slot) {
     const struct probe *probe = probe_get(slot->probe);
     uint64_t after =
@@ -177,15 +236,16 @@ static bool can_share_child(const struct slot *a, const struct slot *b) {
            first->background == second->background && slot_user(a) == slot_user(b);
 }
 
-/* What was late last time goes last. */
+/* What was late last time goes last. A runner's child starts first, since it waits for Docker. */
 static int compare_turns(const void *a, const void *b) {
     const struct slot *first = *(struct slot *const *)a, *second = *(struct slot *const *)b;
 
     return ((first->sample.error == -ETIME) - (second->sample.error == -ETIME))
+               ?: probe_get(second->probe)->as_runner - probe_get(first->probe)->as_runner
                ?: (int)first->probe - (int)second->probe;
 }
 
-void sampler_run(struct sampler *sampler) {
+bool sampler_run(struct sampler *sampler) {
     _cleanup_free_ struct slot **due = NULL;
     size_t n_due = 0;
     bool failed = false;
@@ -214,7 +274,8 @@ void sampler_run(struct sampler *sampler) {
         failed |= batch_start(sampler, group, count) < 0;
     }
     if (failed)
-        sampler->on_sample(true, sampler->userdata);
+        sampler_announce(sampler, true);
+    return n_due > 0 && !failed;
 }
 
 json_t *sampler_save_stuck(const struct sampler *sampler) {

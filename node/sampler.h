@@ -12,9 +12,15 @@
 
 struct sampler;
 
-/* on_sample is called when any sample has changed; `reshapes` if the world must be updated. */
-struct sampler *sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
-                            void (*on_sample)(bool reshapes, void *userdata), void *userdata);
+enum news {
+    NEWS_NONE,
+    NEWS_FACTS,
+    NEWS_SHAPE, /* the world must be updated */
+};
+
+/* on_samples is called when there is news. *ret must be freed even on failure. */
+int sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
+                void (*on_samples)(void *userdata), void *userdata, struct sampler **ret);
 void sampler_free(struct sampler *sampler);
 
 /* Between begin and end, name every sample that should exist; the others are dropped. A sample is
@@ -30,8 +36,11 @@ bool sample_refresh(const struct sample *sample, uint64_t since_usec);
 /* Counts the changes of its facts. */
 uint64_t sample_version(const struct sample *sample);
 
-/* Starts what has been asked for. */
-void sampler_run(struct sampler *sampler);
+/* What has come in since the last call. */
+enum news sampler_take_news(struct sampler *sampler);
+
+/* Starts what has been asked for. Returns whether that was anything, so that news will follow. */
+bool sampler_run(struct sampler *sampler);
 
 /* Children that outlive SIGKILL, so that the next daemon does not start more behind them. */
 json_t *sampler_save_stuck(const struct sampler *sampler);

@@ -30,7 +30,7 @@ setup:
 demo bench:
 	@$(TOOLS)/setup $@
 	@$(SUBMAKE) simulator
-	@$(RUN) tools.$@
+	@$(RUN) tools.$@ $(BENCH)
 
 # TESTS picks some, as in TESTS='-k docker'. Most tests wait, so more run at once than there are CPUs.
 test:

@@ -159,7 +159,7 @@ def test_cleanup_does_not_fail_on_processes_already_dead(rig, node, pair):
 
 @pytest.mark.root
 def test_reused_pid_is_not_signalled(rig, node, pair):
-    """The pid changes hands between SIGTERM and SIGKILL, while another process uses up the grace."""
+    """The pid changes hands between SIGTERM and SIGKILL, while another uses up the grace."""
     reconfigure(rig, "[cleanup]\ngrace = 3s")
     job = pair[0].begin_job().admit()
     pid, deaf = job.spawn(detached=True), job.spawn(True, DEAF)
@@ -198,7 +198,7 @@ def test_remedy_that_may_not_act_says_so_once_and_acts_when_it_may(rig, pair, se
     assert words in job.finish()
     pair[0].begin_job().admit().finish()
     records = rig.until_records(count=2)
-    assert [[item["action"] for item in record["leftovers"]] for record in records] == [[action], []]
+    assert [[item["action"] for item in each["leftovers"]] for each in records] == [[action], []]
     assert is_alive(pid)
 
     reconfigure(rig, "[daemon]\nmode = enforce\n[cleanup]\nprocesses = yes")

@@ -25,7 +25,7 @@ def test_record_has_the_jobs_identity_and_peaks(rig, node, runner):
     node.gpus[1].hold(pid, 100 * GIB)
     node.gpus[1].sensor("junction").write_text("83000\n")
     node.gpus[5].sensor("junction").write_text("91000\n")
-    rig.until(lambda report: "83" in report.finding("gpu.sensors", subject="0000:26:00.0")["message"]
+    rig.until(lambda report: "83" in report.findings("gpu.sensors")[1]["message"]
               and report["gpus"][1]["vram_used_bytes"] > GIB)
     rig.restart_daemon()
     node.release(pid)
@@ -173,7 +173,8 @@ class TestReading:
             runner.begin_job().admit().finish()
             rig.until_records("--run", str(101 + number))
             assert sum(p.stat().st_size for p in rig.state_dir.glob("history*")) <= 256 * 1024
-        assert [r["run_id"] for r in rig.history("--workflow", "tests")["records"]] == ["102", "103"]
+        kept = rig.history("--workflow", "tests")["records"]
+        assert [record["run_id"] for record in kept] == ["102", "103"]
 
     def test_first_format_still_reads(self, rig):
         shutil.copy(SOURCE / "tests/data/history-1.jsonl", self.path)

@@ -99,7 +99,7 @@ def test_real_images_are_pruned_by_last_use(rig, node, machine):
                 "chmod a+r /pulled.tar; docker rmi pulled; docker volume create cache; "
                 "docker create --name stranger box true")
     runner = start(machine, "a", "0")
-    assert runner.run("earlier", "docker run --rm --network none used true")["result"] == "succeeded"
+    assert runner.run("use", "docker run --rm --network none used true")["result"] == "succeeded"
     runner.queue("live", "docker load -i /pulled.tar", "sleep 1000")
     find_pid(machine, "sleep 1000")
 

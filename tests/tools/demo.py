@@ -21,7 +21,8 @@ def run_job(runner):
 def main():
     with Rig() as rig:
         node = rig.simulate()
-        rig.configure("[job]\nwait = 3s\nhelp_url = https://ci.example.org/help")
+        rig.configure("[job]\nwait = 3s\nhelp_url = https://ci.example.org/help\n"
+                      "[cleanup]\nprocesses = yes")
         first = rig.add_runner("mi300-a", ROCR_VISIBLE_DEVICES="0,1").start()
         second = rig.add_runner("mi300-b", ROCR_VISIBLE_DEVICES="2,3").start()
         rig.start_daemon()
@@ -31,25 +32,27 @@ def main():
         say("A job starts on mi300-a")
         job, passed = run_job(first)
 
-        say("It leaves a server behind, with 168 GiB of VRAM: runner-health status")
-        server = job.spawn(detached=True)
-        node.gpus[1].hold(server, 168 * GIB)
-        job.end()
+        say("It leaves a server behind, with 168 GiB of VRAM: the completed hook")
+        rig.occupy(node.gpus[1], job.spawn(detached=True), 168 * GIB)
+        print(job.finish(), end="")
+
+        say("The driver leaks 28 GiB: runner-health status")
+        node.gpus[1].leak(28 * GIB)
         rig.until_verdict("unhealthy")
         print(rig.cli("status").stdout, end="")
 
         say("The next job on mi300-a waits 3 s for the fault to pass")
         job, refused = run_job(first)
-        job.end()
+        job.finish()
 
         say("The fault is not on mi300-b's GPUs")
         job, neighbour = run_job(second)
-        job.end()
+        job.finish()
 
-        say("The memory is freed, and the fault passes: runner-health status mi300-a")
-        node.release(server)
+        say("The memory is freed, and the fault passes: runner-health history")
+        node.gpus[1].leak(0)
         rig.until_verdict("healthy")
-        print(rig.cli("status", "mi300-a").stdout, end="")
+        print(rig.cli("history").stdout, end="")
     if (passed, refused, neighbour) != (0, 1, 0):
         raise SystemExit("The demo did not go as it should have.")
 

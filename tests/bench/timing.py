@@ -1,0 +1,52 @@
+"""What the benchmarks share."""
+
+import shlex
+import statistics
+import sys
+
+STOPWATCH = """
+import os, sys, time
+def run(command):
+    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    start = time.monotonic()
+    _, status = os.waitpid(os.posix_spawnp(command[0], command, os.environ, file_actions=quiet), 0)
+    assert status == 0, command
+    return start, time.monotonic()
+run(["true"])
+print(*run(sys.argv[1:]))
+"""
+
+
+class Stopwatch:
+    """Times a command as the child of a job's worker."""
+
+    def __init__(self, rig):
+        self.program, empty = rig.folder / "stopwatch.py", rig.folder / "empty.sh"
+        self.program.write_text(STOPWATCH)
+        empty.write_text("exec /bin/true\n")
+        self.empty, self.started, self.completed = (
+            ["bash", "-e", path] for path in
+            (empty, rig.bin / "job-started.sh", rig.bin / "job-completed.sh"))
+
+    def begin(self, job, command):
+        """Returns a function that waits, and gives the start and the end."""
+        finish = job.begin(shlex.join(map(str, (sys.executable, "-S", self.program, *command))))
+
+        def times():
+            result = finish(600)
+            assert result.status == 0, result.output
+            assert command is not self.started or result.variables["GPU_FLAG"]
+            return map(float, result.output.split())
+        return times
+
+    def milliseconds(self, job, command):
+        start, end = self.begin(job, command)()
+        return 1000 * (end - start)
+
+
+def percentile_99(values):
+    return statistics.quantiles(values, n=100, method="inclusive")[98]
+
+
+def kib_in(path, field):
+    return int(path.read_text().split(f"\n{field}:")[1].split()[0])
