@@ -22,7 +22,7 @@ LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed
 sources = $(sort $(wildcard $(addsuffix /*.c,$(1)) $(addsuffix /*/*.c,$(1))))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-CORE_SOURCES := $(call sources,common config probes checks node)
+CORE_SOURCES := $(call sources,common config clients probes checks node)
 DAEMON_SOURCES := $(call sources,daemon)
 HOOK_SOURCES := $(wildcard cli/hook/*.c)
 CLI_SOURCES := $(wildcard cli/*.c) $(filter-out cli/hook/main.c,$(HOOK_SOURCES))
@@ -49,6 +49,13 @@ $(BUILD)/runner-health: $(call objects,$(CLI_SOURCES)) $(CORE)
 $(BUILD)/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
 	$(LINK) -o $@ $^ $(shell $(PKG_CONFIG) --libs jansson)
 
+# For a runner pod, whose image may have any libc, or none that suits.
+$(BUILD)/static/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
+	@mkdir -p $(@D)
+	$(LINK) -static -o $@ $^ $(shell $(PKG_CONFIG) --static --libs jansson)
+
+static-hook: $(BUILD)/static/runner-health-hook
+
 $(BUILD)/%.sh: cli/hook/%.sh
 	install -D -m 755 $< $@
 
@@ -69,5 +76,5 @@ clean:
 include tests/tests.mk
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))
 
-.PHONY: all install clean
+.PHONY: all static-hook install clean
 .DELETE_ON_ERROR:

@@ -6,6 +6,17 @@ static struct claim claim_for(const struct runner *runner, const struct job_span
                           proof};
 }
 
+/* What begins after the completed hook, such as a wrapper's own tidying, lasts while the worker
+ * does. */
+static struct claim unless_later(struct claim claim, uint64_t ticks, uint64_t wall_usec) {
+    const struct job_span *job = claim.job;
+
+    if (claim.kind == CLAIM_FINISHED && job && job->end_ticks == UINT64_MAX &&
+        (ticks > job->over_ticks || wall_usec > job->over_wall_usec))
+        claim.kind = CLAIM_LIVE;
+    return claim;
+}
+
 static struct claim claim_live(const struct runner *runner) {
     return (struct claim){CLAIM_LIVE, runner};
 }
@@ -82,7 +93,7 @@ static struct claim claim_by_unit(const struct subject *subject, const struct st
     return (struct claim){0};
 }
 
-struct claim claim_stray(const struct subject *subject, const struct stray *stray) {
+static struct claim claim_by_tracking(const struct subject *subject, const struct stray *stray) {
     const struct runner *runner = subject->runner;
     uint64_t digest = stray->marks.tracking_digest;
 
@@ -106,7 +117,11 @@ struct claim claim_stray(const struct subject *subject, const struct stray *stra
     return claim_for(runner, job, "it has the tracking id of an earlier job of this runner");
 }
 
-/* A container's time is given in whole seconds. */
+struct claim claim_stray(const struct subject *subject, const struct stray *stray) {
+    return unless_later(claim_by_tracking(subject, stray), stray->id.start_ticks, 0);
+}
+
+/* A listing gives a container's time in whole seconds. */
 static bool may_be_of_live_job(const struct subject *subject, const struct docker_marks *marks,
                                uint64_t resolution_usec) {
     const struct container_facts *found = facts_containers(subject);
@@ -122,7 +137,8 @@ static bool may_be_of_live_job(const struct subject *subject, const struct docke
 }
 
 static struct claim claim_by_marks(const struct subject *subject, const struct docker_marks *marks,
-                                   uint64_t resolution_usec, const char *circumstance) {
+                                   const char *circumstance) {
+    uint64_t resolution_usec = marks->is_exact ? 0 : USEC_PER_SEC;
     const struct runner *runner = subject->runner;
     const struct job_span *job = marks->job.pid > 0 ? find_job(runner, marks->job) : NULL;
 
@@ -134,7 +150,7 @@ static struct claim claim_by_marks(const struct subject *subject, const struct d
                                 : claim_for(runner, NULL, "it has the label of an earlier job");
 
     job = find_job_at(runner, marks->created_wall_usec, resolution_usec);
-    if (marks->job.pid > 0 || !(*marks->label || (circumstance && job)))
+    if (marks->job.pid > 0 || !(*marks->label || (circumstance && job && !marks->of_others)))
         return (struct claim){0};
     if (job && !job->over_wall_usec)
         return claim_for(runner, job, NULL);
@@ -144,41 +160,45 @@ static struct claim claim_by_marks(const struct subject *subject, const struct d
 }
 
 struct claim claim_container(const struct subject *subject, const struct container *container) {
-    return claim_by_marks(subject, &container->marks, USEC_PER_SEC,
-                          container->mounts_workspace
-                              ? "it was made during the job, and mounts its workspace"
-                              : NULL);
+    const char *circumstance = "it was made during the job, and mounts its workspace";
+
+    return unless_later(claim_by_marks(subject, &container->marks,
+                                       container->mounts_workspace ? circumstance : NULL),
+                        0, container->marks.created_wall_usec);
 }
 
 struct claim claim_network(const struct subject *subject, const struct network *network) {
-    return claim_by_marks(subject, &network->marks, 0,
-                          network->serves_marked
-                              ? "it was made during the job, and only its containers use it"
-                              : NULL);
+    const char *circumstance = "it was made during the job, and only its containers use it";
+
+    return unless_later(
+        claim_by_marks(subject, &network->marks, network->serves_marked ? circumstance : NULL), 0,
+        network->marks.created_wall_usec);
 }
 
 /* Shared memory has no marks, so a file may be any job's that was running when it was made. */
-static bool may_be_neighbours(const struct subject *subject, const struct shm_file *file) {
-    FOR_EACH(each, subject->world->runners, subject->world->n_runners) {
-        const struct runner *other = *each;
-
-        if (file->uid != other->credentials.uid && file->uid == subject->runner->credentials.uid)
-            continue;
-        FOR_EACH(span, other->spans, other->n_spans)
-            if (!span->over_wall_usec && span->start_wall_usec <= file->born_wall_usec)
-                return true;
-    }
-    return false;
-}
-
 struct claim claim_shm_file(const struct subject *subject, const struct shm_file *file) {
-    const struct job_span *job = find_job_at(subject->runner, file->born_wall_usec, 0);
+    const struct runner *runner = subject->runner;
+    const struct job_span *job = find_job_at(runner, file->born_wall_usec, 0);
+    bool is_own = file->uid == runner->credentials.uid, is_shared = false;
 
-    if (!job || may_be_neighbours(subject, file) ||
-        (file->uid != subject->runner->credentials.uid &&
-         subject->settings->cleanup.shm != SHM_ALL))
+    if (!job || (!is_own && subject->settings->cleanup.shm != SHM_ALL))
         return (struct claim){0};
-    return claim_for(subject->runner, job, "it was made during the job");
+
+    struct claim claim =
+        unless_later(claim_for(runner, job, "it was made during the job"), 0, file->born_wall_usec);
+    FOR_EACH(other, subject->world->runners, subject->world->n_runners) {
+        const struct job_span *rival =
+            *other == runner || (is_own && file->uid != (*other)->credentials.uid)
+                ? NULL
+                : find_job_at(*other, file->born_wall_usec, 0);
+
+        if (rival && !rival->over_wall_usec)
+            return (struct claim){0};
+        is_shared |= rival != NULL;
+    }
+    return is_shared && claim.kind == CLAIM_FINISHED
+               ? claim_for(runner, NULL, "it was made during jobs that are all over")
+               : claim;
 }
 
 static int compare_pid(const void *id, const void *stray) {
@@ -193,7 +213,9 @@ static struct claim claim_holding_for(const struct subject *subject, const struc
     if (holding->worker.pid > 0) {
         const struct job_span *job = find_job(subject->runner, holding->worker);
 
-        return job ? claim_for(subject->runner, job, "it descends from the job's worker")
+        return job ? unless_later(
+                         claim_for(subject->runner, job, "it descends from the job's worker"),
+                         holding->process.start_ticks, 0)
                    : (struct claim){0};
     }
     FOR_EACH(container, listed ? listed->containers : NULL,

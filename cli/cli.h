@@ -13,6 +13,7 @@ struct arguments {
     size_t n_runners;
     const char *only, *reason, *duration, *name, *unit, *user_unit, *require;
     const char *since, *until, *repository, *workflow, *run, *type, *outcome, *limit;
+    const char *github, *kubernetes, *label, *count;
     uint64_t timeout_usec;
     bool check, sample, watch, accept, all, ephemeral;
 };
@@ -20,7 +21,7 @@ struct arguments {
 /* Each returns an exit status. */
 typedef int command_function(const struct arguments *arguments);
 command_function command_check, command_status, command_env, command_config, command_explain,
-    command_capture, command_history;
+    command_capture, command_history, command_fleet;
 command_function command_hold, command_release, command_restart, command_wait, command_clear,
     command_ignore;
 command_function command_enroll, command_unenroll;

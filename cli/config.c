@@ -26,7 +26,7 @@ static void add_row(json_t *rows, const struct setting *setting, const char *sec
                        json_text(setting->secret && *value ? SECRET_TEXT : value), "origin",
                        json_text(origin), "default", setting->default_value, "description",
                        json_text(setting->description), "choices", json_text(setting->choices),
-                       "reach", reach_names[setting->reach], "in_effect", !setting->reserved)));
+                       "reach", reach_names[setting->reach], "in_effect", true)));
 }
 
 static void add_section(json_t *rows, const struct section *section, const char *kind) {
@@ -95,8 +95,7 @@ static json_t *sample_rows(void) {
         _cleanup_free_ char *header =
             xasprintf("%s%s", setting->section, needs_name(setting) ? " NAME" : "");
 
-        if (!setting->reserved)
-            add_row(rows, setting, header, setting->default_value, "default");
+        add_row(rows, setting, header, setting->default_value, "default");
     }
     return rows;
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/product.h"
 
 DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
 DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
@@ -34,6 +35,7 @@ static int translate_error(CURL *curl, CURLcode code) {
     case CURLE_WRITE_ERROR:
         return -EFBIG;
     case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_RESOLVE_PROXY:
         return -EHOSTUNREACH;
     case CURLE_URL_MALFORMAT:
         return -EINVAL;
@@ -82,7 +84,12 @@ int http_perform(const struct http_request *request, struct http_reply *ret) {
     curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, 1L);
     curl_easy_setopt(curl, CURLOPT_CLOSESOCKETFUNCTION, note_peer_and_close);
     curl_easy_setopt(curl, CURLOPT_CLOSESOCKETDATA, &reply);
-    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_PROXY,
+                     !request->proxy   ? ""
+                     : *request->proxy ? request->proxy
+                                       : NULL);
+    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "runner-health/" PRODUCT_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)MAX(request->timeout_usec / USEC_PER_MSEC, 1));
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, collect);
@@ -91,17 +98,22 @@ int http_perform(const struct http_request *request, struct http_reply *ret) {
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body_sink);
     curl_easy_setopt(curl, CURLOPT_SSLCERT, request->cert_file);
     curl_easy_setopt(curl, CURLOPT_SSLKEY, request->key_file);
-    if (request->ca_file)
+    if (!is_empty(request->ca_file))
         curl_easy_setopt(curl, CURLOPT_CAINFO, request->ca_file);
     if (request->skip_verification) {
         curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
         curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
     }
     if (request->json_body) {
-        headers = must(curl_slist_append(NULL, "Content-Type: application/json"));
-        curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+        _cleanup_free_ char *type =
+            xasprintf("Content-Type: %s", request->content_type ?: "application/json");
+
+        headers = must(curl_slist_append(must(curl_slist_append(NULL, type)), "Expect:"));
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->json_body);
     }
+    for (const char *const *line = request->headers; line && *line; line++)
+        headers = must(curl_slist_append(headers, *line));
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
 
     CURLcode code = curl_easy_perform(curl);
     if (code != CURLE_OK)
@@ -110,6 +122,21 @@ int http_perform(const struct http_request *request, struct http_reply *ret) {
     *ret = reply;
     reply = (struct http_reply){0};
     return 0;
+}
+
+const char *http_error_text(int error) {
+    switch (error) {
+    case -EKEYREJECTED:
+        return "its certificate is not trusted";
+    case -EHOSTUNREACH:
+        return "its host cannot be found or reached";
+    case -EFBIG:
+        return "its reply is too large";
+    case -EBADMSG:
+        return "its reply is not what we expect";
+    default:
+        return strerror(-error);
+    }
 }
 
 bool http_reply_header(const struct http_reply *reply, const char *name, char *buffer,

@@ -5,9 +5,12 @@
 
 struct http_request {
     const char *url;
-    const char *unix_socket; /* NULL for TCP */
-    const char *json_body;   /* may be NULL */
-    const char *method;      /* by default POST with a body, and GET without */
+    const char *unix_socket;    /* NULL for TCP */
+    const char *json_body;      /* may be NULL */
+    const char *method;         /* by default POST with a body, and GET without */
+    const char *const *headers; /* whole lines, the last followed by NULL; may be NULL */
+    const char *content_type;   /* by default application/json */
+    const char *proxy;          /* NULL for none, and empty for the environment's */
     const char *ca_file, *cert_file, *key_file;
     bool skip_verification;
     uint64_t timeout_usec;
@@ -26,6 +29,8 @@ void http_init(void);
 
 /* Any reply is a success, whatever its status. -ETIMEDOUT and -EFBIG mean a limit was passed. */
 int http_perform(const struct http_request *request, struct http_reply *ret);
+/* Like error_text(), with the meanings that http_perform() gives some. */
+const char *http_error_text(int error);
 bool http_reply_header(const struct http_reply *reply, const char *name, char *buffer, size_t size);
 void http_reply_done(struct http_reply *reply);
 /* Percent-encodes one part of a URL. */

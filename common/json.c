@@ -20,6 +20,10 @@ json_t *json_text_or_null(const char *string) {
     return json_text(is_empty(string) ? NULL : string);
 }
 
+json_t *json_u64(uint64_t value) {
+    return must(json_integer((json_int_t)MIN(value, INT64_MAX)));
+}
+
 json_t *json_date(uint64_t wall_usec) {
     return wall_usec ? json_text(DATE(wall_usec)) : json_null();
 }
@@ -47,6 +51,16 @@ uint64_t json_get_date(const json_t *object, const char *key) {
 
 bool json_get_bool(const json_t *object, const char *key) {
     return json_is_true(json_object_get(object, key));
+}
+
+json_t *json_copy_object(const json_t *object, const char *key) {
+    const json_t *member = json_object_get(object, key);
+
+    return must(json_is_object(member) ? json_deep_copy(member) : json_object());
+}
+
+void json_add_u64(json_t *object, const char *key, uint64_t amount) {
+    json_object_set_new(object, key, json_u64(json_get_u64(object, key) + amount));
 }
 
 bool json_array_has_string(const json_t *array, const char *string) {

@@ -11,6 +11,7 @@ json_t *json_text(const char *string);
 json_t *json_textf(const char *format, ...) _printf_(1, 2);
 /* Likewise, and null for an empty one. */
 json_t *json_text_or_null(const char *string);
+json_t *json_u64(uint64_t value);
 /* An ISO 8601 date in UTC. 0 gives null. */
 json_t *json_date(uint64_t wall_usec);
 
@@ -19,6 +20,10 @@ const char *json_get_string(const json_t *object, const char *key);
 uint64_t json_get_u64(const json_t *object, const char *key);
 uint64_t json_get_date(const json_t *object, const char *key);
 bool json_get_bool(const json_t *object, const char *key);
+
+/* A copy of a member that is an object; else an empty one. */
+json_t *json_copy_object(const json_t *object, const char *key);
+void json_add_u64(json_t *object, const char *key, uint64_t amount);
 
 bool json_array_has_string(const json_t *array, const char *string);
 

@@ -219,6 +219,28 @@ bool cgroup_container_id(const char *cgroup, char ret[static CONTAINER_ID_SIZE])
     return false;
 }
 
+bool cgroup_pod_uid(const char *cgroup, char ret[static POD_UID_SIZE]) {
+    for (const char *at = cgroup; (at = strstr(at, "pod")); at++) {
+        const char *uid = at + strlen("pod"), *delegated = strstr(cgroup, "/user@");
+
+        /* A user may call the cgroups below their own service manager anything. */
+        if (strspn(uid, "0123456789abcdef-_") != POD_UID_SIZE - 1 || (delegated && delegated < at))
+            continue;
+        copy_string(ret, POD_UID_SIZE, uid);
+        /* systemd's driver spells it with underscores. */
+        for (char *mark; (mark = strchr(ret, '_'));)
+            *mark = '-';
+        return true;
+    }
+    return false;
+}
+
+bool process_read_pod_uid(pid_t pid, char ret[static POD_UID_SIZE]) {
+    char cgroup[1024];
+
+    return process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0 && cgroup_pod_uid(cgroup, ret);
+}
+
 int process_open(struct process_id id) {
     if (id.pid <= 0)
         return -ESRCH;

@@ -56,6 +56,11 @@ bool process_is_deaf(pid_t pid);
 uint64_t ticks_now(void);
 uint64_t process_start_wall_usec(struct process_id id);
 
+/* The UID of the Kubernetes pod in a cgroup path. Returns false outside a pod. */
+#define POD_UID_SIZE 37
+bool cgroup_pod_uid(const char *cgroup, char ret[static POD_UID_SIZE]);
+bool process_read_pod_uid(pid_t pid, char ret[static POD_UID_SIZE]);
+
 /* The 64 hex digits of the container in a cgroup path. Returns false if there are none. */
 #define CONTAINER_ID_SIZE 65
 bool cgroup_container_id(const char *cgroup, char ret[static CONTAINER_ID_SIZE]);

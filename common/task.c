@@ -42,16 +42,17 @@ static int close_inherited(const int *kept_fd) {
     return 0;
 }
 
-/* If the process is gone or out of our reach, our own mounts are the best view left. */
-static void enter_mounts(struct process_id process) {
+/* If the process is gone or out of our reach, our own view is the best one left. */
+static void enter_namespace(struct process_id process, const char *name, int type) {
     struct stat ours, theirs;
-    char path[64];
+    char path[64], own_path[64];
 
-    PRINT_STRING(path, "/proc/%d/ns/mnt", (int)process.pid);
+    PRINT_STRING(path, "/proc/%d/ns/%s", (int)process.pid, name);
+    PRINT_STRING(own_path, "/proc/self/ns/%s", name);
     _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd >= 0 && fstat(fd, &theirs) >= 0 && stat("/proc/self/ns/mnt", &ours) >= 0 &&
+    if (fd >= 0 && fstat(fd, &theirs) >= 0 && stat(own_path, &ours) >= 0 &&
         ours.st_ino != theirs.st_ino && process_is_alive(process))
-        setns(fd, CLONE_NEWNS);
+        setns(fd, type);
 }
 
 static int run_child(const struct task *task, pid_t parent) {
@@ -60,8 +61,11 @@ static int run_child(const struct task *task, pid_t parent) {
 
     if (r >= 0 && spec->prepare)
         r = spec->prepare(spec->userdata);
-    if (r >= 0 && spec->mounts_of.pid > 0)
-        enter_mounts(spec->mounts_of);
+    if (r >= 0 && spec->mounts_of.pid > 0) {
+        /* A pod's engine may be on its own loopback. The mounts go last, since /proc changes. */
+        enter_namespace(spec->mounts_of, "net", CLONE_NEWNET);
+        enter_namespace(spec->mounts_of, "mnt", CLONE_NEWNS);
+    }
     if (r >= 0 && spec->credentials)
         r = credentials_become(spec->credentials);
     if (r < 0)

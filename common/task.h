@@ -11,7 +11,7 @@
 struct task;
 
 struct task_spec {
-    /* Optional: whom to run as, and the process through whose mounts to look. */
+    /* Optional: whom to run as, and the process through whose mounts and network to look. */
     const struct credentials *credentials;
     struct process_id mounts_of;
 

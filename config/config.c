@@ -104,12 +104,6 @@ static const char *site_in_key(const struct loader *loader, const char *key) {
     return strncasecmp(key, prefix, strlen(prefix)) == 0 ? key + strlen(prefix) : NULL;
 }
 
-static void add_notice(struct config *config, const char *origin, const char *section,
-                       const char *key) {
-    *ARRAY_APPEND(config->notices, config->n_notices) =
-        xasprintf("%s: [%s] %s has no effect in this version", origin, section, key);
-}
-
 static char *assign(struct loader *loader, const struct setting *setting, const char *value,
                     const char *origin) {
     struct settings scratch;
@@ -117,8 +111,6 @@ static char *assign(struct loader *loader, const struct setting *setting, const 
 
     if (setting_assign(setting, value, &scratch, &error) < 0)
         return error;
-    if (setting->reserved)
-        add_notice(loader->config, origin, setting->section, setting->key);
     *ARRAY_APPEND(loader->section->assignments, loader->section->n_assignments) =
         (struct assignment){setting, xstrdup(value), xstrdup(origin)};
     return NULL;

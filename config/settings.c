@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <ctype.h>
+#include <sys/utsname.h>
 
 #include "common/units.h"
 
@@ -165,7 +166,7 @@ const struct setting setting_table[] = {
     {"recovery", "command", VALUE_TEXT, FIELD(recovery.command), "", REACH_NODE,
      "A reset or reboot, for /bin/sh as root. It runs for a latched fault, once every runner is out and idle."},
     {"recovery", "attempts", VALUE_NUMBER, FIELD(recovery.attempts), "1", REACH_NODE,
-     "How often it may run, until `clear` or a day without a latch.",
+     "How often it may run. `clear` gives the attempts back, as does being healthy a day after the last.",
      .min = 1, .max = 100},
     {"recovery", "timeout", VALUE_DURATION, FIELD(recovery.timeout_usec), "10min", REACH_NODE,
      "How long it may take.",
@@ -191,8 +192,74 @@ const struct setting setting_table[] = {
      "Start a runner's unit again when it has ended and nobody asked systemd to stop it."},
 
     {"webhook", "url", VALUE_URL, FIELD(webhook.url), "", REACH_NODE,
-     "Where to send verdicts.",
-     .secret = true, .reserved = true},
+     "Where to send each job's start and end, and each change of verdict.",
+     .secret = true},
+    {"webhook", "format", VALUE_CHOICE, FIELD(webhook.format), "json", REACH_NODE,
+     "With slack, only the changes are sent, as messages.",
+     .choices = "json|slack"},
+    {"webhook", "secret_file", VALUE_PATH, FIELD(webhook.secret_file), "", REACH_NODE,
+     "A file with a key by which each request is signed."},
+    {"webhook", "ca_file", VALUE_PATH, FIELD(webhook.ca_file), "", REACH_NODE,
+     "The certificates to trust, if not the system's."},
+    {"webhook", "proxy", VALUE_URL, FIELD(webhook.proxy), "", REACH_NODE,
+     "A proxy. By default, the one that https_proxy and no_proxy give.",
+     .secret = true},
+
+    {"github", "url", VALUE_GITHUB_URL, FIELD(github.url), "", REACH_RUNNER,
+     "Where the runner is registered, as config.sh was told: a repository, an organisation or an enterprise."},
+    {"github", "labels", VALUE_TEXT, FIELD(github.labels), "", REACH_RUNNER,
+     "The labels to take off a runner that is out, with commas between them. * means all its custom labels."},
+    {"github", "hardware_labels", VALUE_TEMPLATES, FIELD(github.hardware_labels), "", REACH_RUNNER,
+     "Labels to keep true to its GPUs, such as \"{arch}, {product}, gpus-{count}\"."},
+    {"github", "runner_name", VALUE_TEXT, FIELD(github.runner_name), "", REACH_RUNNER,
+     "Its name on GitHub, if that is not its section's."},
+    {"github", "token_file", VALUE_PATH, FIELD(github.token_file), "", REACH_RUNNER,
+     "A file with a token. It is read for each use, and should be root's alone."},
+    {"github", "app_id", VALUE_TEXT, FIELD(github.app_id), "", REACH_RUNNER,
+     "In place of a token: a GitHub App's id or client id."},
+    {"github", "app_key_file", VALUE_PATH, FIELD(github.app_key_file), "", REACH_RUNNER,
+     "A file with that App's private key."},
+    {"github", "api_url", VALUE_URL, FIELD(github.api_url), "", REACH_RUNNER,
+     "The API's address, if it does not follow from url."},
+    {"github", "ca_file", VALUE_PATH, FIELD(github.ca_file), "", REACH_RUNNER,
+     "The certificates to trust, if not the system's."},
+    {"github", "proxy", VALUE_URL, FIELD(github.proxy), "", REACH_NODE,
+     "A proxy. By default, the one that https_proxy and no_proxy give.",
+     .secret = true},
+    {"github", "interval", VALUE_DURATION, FIELD(github.interval_usec), "6h", REACH_NODE,
+     "How often the labels of a runner that is out, or has hardware labels, are read again.",
+     .min = 100 * USEC_PER_MSEC, .max = 30 * USEC_PER_DAY},
+    {"github", "timeout", VALUE_DURATION, FIELD(github.timeout_usec), "15s", REACH_NODE,
+     "How long one request may take. GitHub itself gives up after 10 s.",
+     .min = 100 * USEC_PER_MSEC, .max = USEC_PER_MINUTE},
+
+    {"kubernetes", "pods", VALUE_BOOL, FIELD(kubernetes.pods), "no", REACH_NODE,
+     "Treat each pod that runs a listener, or calls us, as an enrolled runner."},
+    {"kubernetes", "enabled", VALUE_BOOL, FIELD(kubernetes.enabled), "no", REACH_NODE,
+     "Report to the API server: a Node condition, Events and a taint."},
+    {"kubernetes", "node", VALUE_TEXT, FIELD(kubernetes.node), "", REACH_NODE,
+     "This Node's name. By default $NODE_NAME, or else the host's name."},
+    {"kubernetes", "url", VALUE_URL, FIELD(kubernetes.url), "", REACH_NODE,
+     "The API server. By default, the one that a pod is given."},
+    {"kubernetes", "token_file", VALUE_PATH, FIELD(kubernetes.token_file), "", REACH_NODE,
+     "A file with a token, which is read for each request. By default, the pod's."},
+    {"kubernetes", "ca_file", VALUE_PATH, FIELD(kubernetes.ca_file), "", REACH_NODE,
+     "The API server's certificate authority. By default, the pod's."},
+    {"kubernetes", "taint", VALUE_BOOL, FIELD(kubernetes.taint), "yes", REACH_NODE,
+     "Keep new pods off a node that is held or too sick."},
+    {"kubernetes", "taint_gpus", VALUE_NUMBER, FIELD(kubernetes.taint_gpus), "2", REACH_NODE,
+     "This many failed GPUs are too sick. So are all of them, and a fault of the whole node.",
+     .min = 1, .max = 64},
+    {"kubernetes", "namespace", VALUE_TEXT, FIELD(kubernetes.runner_namespace), "arc-runners", REACH_NODE,
+     "Where the runner pods are.",
+     .min = 1},
+    {"kubernetes", "remove_idle", VALUE_BOOL, FIELD(kubernetes.remove_idle), "yes", REACH_NODE,
+     "Have ARC remove a runner pod that is out and has no job."},
+
+    {"metrics", "listen", VALUE_ADDRESS, FIELD(metrics.listen), "", REACH_NODE,
+     "A TCP address that serves /metrics and nothing else, such as 127.0.0.1:9835 or :9835."},
+    {"metrics", "textfile", VALUE_PATH, FIELD(metrics.textfile), "", REACH_NODE,
+     "A file for node-exporter's textfile collector. Its name must end in .prom."},
 
     {"site", "command", VALUE_TEXT, FIELD(site.command), "", REACH_NODE,
      "The command, for /bin/sh. Required. Quote it if it holds a # or a ; after a space."},
@@ -312,6 +379,17 @@ int settings_override(struct settings *settings, const char *name, const char *v
         return -EPERM;
     }
     return *value ? setting_assign(setting, value, settings, ret_error) : 0;
+}
+
+const char *node_name(const struct settings *settings) {
+    static struct utsname system;
+
+    if (*settings->kubernetes.node)
+        return settings->kubernetes.node;
+    if (!is_empty(getenv("NODE_NAME")))
+        return getenv("NODE_NAME");
+    uname(&system);
+    return system.nodename;
 }
 
 const char *check_name(enum check_id id) {

@@ -46,6 +46,10 @@ enum shm_cleanup {
     SHM_OWN,
     SHM_ALL
 };
+enum webhook_format {
+    WEBHOOK_JSON,
+    WEBHOOK_SLACK
+};
 enum check_mode {
     CHECK_ON,
     CHECK_WARN,
@@ -137,8 +141,22 @@ struct settings {
         bool restart_dead;
     } local;
     struct {
-        char url[1024];
+        char url[1024], secret_file[256], ca_file[256], proxy[256];
+        int format;
     } webhook;
+    struct {
+        char url[256], api_url[256], labels[512], hardware_labels[256], runner_name[2 * NAME_SIZE];
+        char token_file[256], app_id[NAME_SIZE], app_key_file[256], ca_file[256], proxy[256];
+        uint64_t interval_usec, timeout_usec;
+    } github;
+    struct {
+        bool pods, enabled, taint, remove_idle;
+        char node[256], url[256], token_file[256], ca_file[256], runner_namespace[NAME_SIZE];
+        uint64_t taint_gpus;
+    } kubernetes;
+    struct {
+        char listen[NAME_SIZE], textfile[256];
+    } metrics;
     struct {
         char directory[PATH_SIZE];
         bool enrolled;
@@ -171,6 +189,9 @@ enum value_type {
     VALUE_UNIT,
     VALUE_GPUS,
     VALUE_VERSIONS,
+    VALUE_GITHUB_URL,
+    VALUE_TEMPLATES,
+    VALUE_ADDRESS,
 };
 
 /* Where a setting may be overridden. Each reach includes those before it. */
@@ -190,7 +211,6 @@ struct setting {
     const char *choices; /* separated by '|' */
     uint64_t min, max;
     bool secret;
-    bool reserved; /* accepted, but without effect */
 };
 
 extern const struct setting setting_table[];
@@ -210,6 +230,9 @@ void settings_init(struct settings *settings);
 /* Applies a RUNNER_HEALTH_* variable of a runner's .env, if a job may be trusted with it. */
 int settings_override(struct settings *settings, const char *name, const char *value,
                       char **ret_error);
+
+/* [kubernetes] node, else $NODE_NAME, else the host's name. */
+const char *node_name(const struct settings *settings);
 
 /* The name of a choice setting's value. */
 char *setting_choice(const struct setting *setting, int index);

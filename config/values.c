@@ -2,9 +2,11 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "common/address.h"
 #include "common/unicode.h"
 #include "common/units.h"
 #include "common/version.h"
+#include "config/github-url.h"
 #include "config/gpu-list.h"
 #include "config/settings.h"
 
@@ -127,6 +129,14 @@ static bool is_unit_name(const char *name) {
     return ends_with(name, ".service") && !ends_with(name, "@.service");
 }
 
+static bool has_known_fields(const char *templates) {
+    for (const char *at = templates; (at = strchr(at, '{')); at++)
+        if (!after_prefix(at, "{arch}") && !after_prefix(at, "{product}") &&
+            !after_prefix(at, "{count}"))
+            return false;
+    return true;
+}
+
 /* Returns NULL for a good value, and otherwise what was expected. */
 static const char *check_string(enum value_type type, char *value) {
     struct gpu_list gpus;
@@ -141,6 +151,17 @@ static const char *check_string(enum value_type type, char *value) {
                        !strchr(value, ' ')
                    ? NULL
                    : "an address that starts with https:// or http://";
+    case VALUE_GITHUB_URL:
+        return github_url_parse(value, &(struct github_url){0}) >= 0
+                   ? NULL
+                   : "like https://github.com/ORG, .../OWNER/REPO or .../enterprises/NAME";
+    case VALUE_TEMPLATES:
+        return has_known_fields(value) ? NULL
+                                       : "labels with no fields but {arch}, {product} and {count}";
+    case VALUE_ADDRESS:
+        return address_parse(value, &(struct sockaddr_storage){0}) >= 0
+                   ? NULL
+                   : "an address and a port, such as 127.0.0.1:9835, [::1]:9835 or :9835";
     case VALUE_PATH:
         return normalise_path(value) ? NULL : "an absolute path";
     case VALUE_UNIT:

@@ -41,7 +41,7 @@ static struct runner *find_by_hints(struct node *node, const struct request *req
         struct subject subject = subject_of_runner(&node->world, *runner);
         const struct runner_file_facts *files = facts_runner_files(&subject);
 
-        if (path_is_within(workspace, (*runner)->directory))
+        if (!*(*runner)->pod && path_is_within(workspace, (*runner)->directory))
             return *runner;
         if (*name &&
             (streq(name, (*runner)->name) || (files && !found && streq(name, files->agent_name))))
@@ -50,11 +50,36 @@ static struct runner *find_by_hints(struct node *node, const struct request *req
     return found || !may_guess || node->world.n_runners != 1 ? found : node->world.runners[0];
 }
 
+int caller_find_pod(struct daemon *daemon, struct request *request, struct runner **ret) {
+    struct node *node = daemon->node;
+    char pod[POD_UID_SIZE], own_pod[POD_UID_SIZE] = "", name[RUNNER_NAME_SIZE];
+    struct process caller;
+
+    if (!node->world.settings->kubernetes.pods || !process_read_pod_uid(request->peer.pid, pod) ||
+        (process_read_pod_uid(getpid(), own_pod) && streq(pod, own_pod)) ||
+        process_read(request->peer.pid, &caller) < 0)
+        return 0;
+    PRINT_STRING(name, POD_NAME_PREFIX "%s", pod);
+    *ret = node_find_runner(node, name);
+    if (*ret)
+        return 1;
+    if (request->ticket++ > 0 && !node->must_reshape) {
+        request_refuse(request, HTTP_UNAVAILABLE, "there are too many runners");
+        return -EAGAIN;
+    }
+    node_note_pod_waiter(node, pod, caller.id);
+    return -EAGAIN;
+}
+
 bool caller_find_runner(struct daemon *daemon, struct request *request, struct runner **ret) {
     struct node *node = daemon->node;
     bool saw_worker = false;
     struct runner *own = find_by_ancestry(daemon, request, &saw_worker), *named;
 
+    /* Whatever in a pod calls, it speaks for that pod. */
+    int in_pod = own || saw_worker ? 0 : caller_find_pod(daemon, request, &own);
+    if (in_pod == -EAGAIN)
+        return false;
     /* Its listener may have started since the last round. */
     if (!own && (saw_worker ? !node_discover(node, request_since_usec(request)) : !daemon->ready)) {
         request_keep_waiting(daemon, request, NULL);
@@ -65,7 +90,7 @@ bool caller_find_runner(struct daemon *daemon, struct request *request, struct r
 
     *ret = own ?: named ?: find_by_hints(node, request, !saw_worker);
     bool is_its_user =
-        !*ret || request_is_privileged(request) || (*ret)->credentials.uid == request->peer.uid;
+        !*ret || request->is_privileged || (*ret)->credentials.uid == request->peer.uid;
     if (own ? named && named != own : !is_its_user) {
         request_refuse(request, HTTP_FORBIDDEN, "a runner may speak only of its own job");
         return false;

@@ -6,3 +6,5 @@
  * job. *ret is NULL if that runner is not known. Returns false if the handler must stop: either
  * the request was refused, or runners are being looked for and a later pass will tell. */
 bool caller_find_runner(struct daemon *daemon, struct request *request, struct runner **ret);
+/* Returns 1 if the caller is in a runner pod, 0 if not, and -EAGAIN until that is known. */
+int caller_find_pod(struct daemon *daemon, struct request *request, struct runner **ret);

@@ -12,9 +12,11 @@
 #include "daemon/changes.h"
 #include "daemon/image-book.h"
 #include "daemon/jobs.h"
+#include "daemon/liaisons.h"
 #include "daemon/outages.h"
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"
+#include "daemon/socket.h"
 #include "daemon/sweep.h"
 #include "daemon/watches.h"
 #include "node/memory.h"
@@ -31,16 +33,11 @@ void daemon_save(struct daemon *daemon) {
                               policy_save(&node->policy), "runners", services_save(daemon), "jobs",
                               jobs_save(daemon), "stuck_probes", sampler_save_stuck(node->sampler));
     json_object_set_new(must(state), "recovery", recovery_save(&daemon->recovery));
+    json_object_set_new(state, "remotes", liaisons_save(daemon));
     json_object_set(state, "outages", daemon->outages);
     json_object_set(state, "image_uses", daemon->image_book);
     node_save_memory(node, state);
     node_wake_at(node, store_update(&daemon->store, state));
-}
-
-static json_t *copy_object(const json_t *state, const char *key) {
-    const json_t *member = json_object_get(state, key);
-
-    return must(json_is_object(member) ? json_deep_copy(member) : json_object());
 }
 
 static void load_state(struct daemon *daemon, const json_t *state) {
@@ -51,9 +48,10 @@ static void load_state(struct daemon *daemon, const json_t *state) {
     policy_load(&node->policy, json_object_get(state, "policy"));
     services_load(daemon, json_object_get(state, "runners"), same_boot);
     jobs_load(daemon, json_object_get(state, "jobs"), same_boot);
-    recovery_load(&daemon->recovery, json_object_get(state, "recovery"), same_boot);
-    daemon->outages = copy_object(state, "outages");
-    daemon->image_book = copy_object(state, "image_uses");
+    recovery_load(daemon, json_object_get(state, "recovery"), same_boot);
+    liaisons_load(daemon, json_object_get(state, "remotes"));
+    daemon->outages = json_copy_object(state, "outages");
+    daemon->image_book = json_copy_object(state, "image_uses");
     node->resting = daemon->recovery.step != RECOVERY_IDLE;
     if (same_boot)
         sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));
@@ -80,7 +78,9 @@ static void on_pass(void *userdata) {
     if (daemon->stop_by_usec) {
         daemon_save(daemon);
         recorder_update(&daemon->recorder);
-        if ((store_is_idle(&daemon->store) && recorder_is_idle(&daemon->recorder)) ||
+        liaisons_update(daemon);
+        if ((store_is_idle(&daemon->store) && liaisons_are_idle(daemon) &&
+             recorder_is_idle(&daemon->recorder)) ||
             daemon->node->now.usec >= daemon->stop_by_usec)
             sd_event_exit(daemon->event, EXIT_HEALTHY);
         node_wake_at(daemon->node, daemon->stop_by_usec);
@@ -103,13 +103,15 @@ static void on_pass(void *userdata) {
     recorder_update(&daemon->recorder);
     changes_announce(daemon);
     notify_if_ready(daemon);
+    liaisons_update(daemon);
+    exporter_update(daemon);
 }
 
 static void wake(void *userdata) {
     node_wake(((struct daemon *)userdata)->node);
 }
 
-static void on_request(void *userdata) {
+void daemon_on_request(void *userdata) {
     node_wake_for_request(((struct daemon *)userdata)->node);
 }
 
@@ -129,6 +131,7 @@ int daemon_reload(struct daemon *daemon) {
     }
     log_notices(config);
     node_set_config(daemon->node, config);
+    liaisons_reset(daemon);
     log_info("the configuration was reloaded");
     return 0;
 }
@@ -142,6 +145,9 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
     }
     sd_notify(false, "STOPPING=1");
     services_stop(daemon);
+    FOR_EACH(job, daemon->jobs, daemon->n_jobs)
+        if (job->phase != JOB_NONE && process_is_alive(job->span.worker))
+            job_note_seen(job);
     daemon->stop_by_usec = daemon->stop_by_usec ?: now_usec() + STOP_LIMIT_USEC;
     wake(daemon);
     return 0;
@@ -173,6 +179,11 @@ static int set_up_process(struct daemon *daemon) {
 
 static void daemon_done(struct daemon *daemon) {
     server_free(daemon->server);
+    exporter_done(&daemon->exporter);
+    liaisons_done(daemon);
+    json_decref(daemon->events);
+    json_decref(daemon->queued_verdicts);
+    json_decref(daemon->counters);
     services_done(daemon);
     watches_done(daemon);
     sweeps_done(daemon);
@@ -223,7 +234,11 @@ int daemon_run(const struct daemon_options *options) {
                  &daemon.node);
     if (r < 0)
         return fail("cannot start", "", r);
-    r = server_new(daemon.event, options->socket_path, on_request, &daemon, &daemon.server);
+    bool made;
+    r = socket_listen(options->socket_path, &made);
+    if (r >= 0)
+        r = server_new(daemon.event, r, made ? options->socket_path : NULL, daemon_on_request,
+                       &daemon, &daemon.server);
     if (r < 0)
         return fail("cannot listen on ", options->socket_path, r);
     r = store_open(&daemon.store, daemon.event, wake, &daemon, &state);

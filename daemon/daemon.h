@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/exporter.h"
 #include "daemon/recorder.h"
 #include "daemon/recovery.h"
 #include "daemon/server.h"
@@ -19,6 +20,7 @@ struct daemon {
     char boot_id[BOOT_ID_SIZE];
     uint64_t started_usec;
     bool ready;
+    bool leaving;          /* for good, so all that we have done is undone */
     uint64_t stop_by_usec; /* 0 until it is asked to stop */
     char *config_problem;  /* why the last reload failed */
 
@@ -35,6 +37,12 @@ struct daemon {
     struct recorder recorder;
     struct recovery recovery;
     json_t *outages; /* those that go on, by runner */
+    uint64_t outages_counted_usec;
+    struct liaison *liaisons;
+    json_t *events, *queued_verdicts;
+    uint64_t n_events;
+    json_t *counters;
+    struct exporter exporter;
 
     json_t *logged_findings, *logged_verdicts;
     char *status_line;
@@ -49,3 +57,5 @@ int daemon_thaw(const struct daemon_options *options);
 int daemon_reload(struct daemon *daemon);
 /* Hands the present state to the store. */
 void daemon_save(struct daemon *daemon);
+/* For server_new(). */
+void daemon_on_request(void *daemon);

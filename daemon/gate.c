@@ -1,4 +1,5 @@
 /* /v1/wait: whether a runner may start. */
+#include "daemon/caller.h"
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"
 
@@ -91,9 +92,11 @@ void handle_wait(struct daemon *daemon, struct request *request) {
         json_object_set_new(request->body, "patience_ms", json_integer(PATIENCE_MAX_MSEC));
     if (!request_find_runner(daemon, request, &runner))
         return;
+    if (!runner && caller_find_pod(daemon, request, &runner) == -EAGAIN)
+        return;
     if (!runner && node->world.n_runners == 1)
         runner = node->world.runners[0];
-    if (runner && !is_gate)
+    if (runner && !is_gate && !*runner->pod)
         note_waiter(daemon, request, runner);
 
     const struct standing *standing = node_standing(node, runner);

@@ -1,9 +1,12 @@
 /* The routes that the two hooks call. */
+#include "common/file.h"
 #include "common/log.h"
 #include "daemon/admission.h"
 #include "daemon/caller.h"
+#include "daemon/events.h"
 #include "daemon/job-log.h"
 #include "daemon/job-record.h"
+#include "daemon/metrics.h"
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"
 #include "daemon/sweep.h"
@@ -74,6 +77,24 @@ static void log_job(const struct request *request, const struct runner *runner, 
                cause);
 }
 
+static void reply_to_hook(struct daemon *daemon, struct request *request, json_t *reply) {
+    request_reply(request, HTTP_OK, reply);
+    metrics_count_hook(daemon, path_basename(request->path),
+                       usec_between(request_since_usec(request), now_usec()));
+}
+
+/* Only its first answer is news. */
+static void announce_start(struct daemon *daemon, const struct runner *runner,
+                           const struct job *job, bool is_first) {
+    _cleanup_json_ json_t *record = job && is_first ? job_record_finish(job, runner) : NULL;
+
+    if (!record)
+        return;
+    json_object_set_new(record, "proceed", json_boolean(!job->refused));
+    json_object_del(record, "outcome");
+    events_add_job(daemon, "started", runner, record);
+}
+
 static void refuse_job(struct request *request, const struct runner *runner, struct job *job,
                        json_t *reply, const char *cause) {
     const char *help_url = runner->settings.job.help_url;
@@ -95,6 +116,7 @@ static void refuse_job(struct request *request, const struct runner *runner, str
 static void answer_started(struct daemon *daemon, struct request *request, struct runner *runner,
                            struct job *job, char *refusal) {
     _cleanup_free_ char *cause_of_refusal = refusal;
+    bool is_first = job && !job->admitted && !job->refused;
     struct node *node = daemon->node;
     const struct finding *cause = NULL;
     enum verdict verdict = present_verdict(node, runner, &cause);
@@ -105,7 +127,8 @@ static void answer_started(struct daemon *daemon, struct request *request, struc
     job_log_findings(reply, node, runner);
     if (refusal) {
         refuse_job(request, runner, job, reply, refusal);
-        request_reply(request, HTTP_OK, reply);
+        announce_start(daemon, runner, job, is_first);
+        reply_to_hook(daemon, request, reply);
         return;
     }
 
@@ -128,10 +151,13 @@ static void answer_started(struct daemon *daemon, struct request *request, struc
     if (job && !job->admitted) {
         job_record_refusal(job->record, verdict == VERDICT_UNHEALTHY ? description : NULL, false);
         job->admitted = true;
+        job->span.admitted_wall_usec = clock_usec(CLOCK_REALTIME);
+        job_note_seen(job);
         job->refused = false;
         job_set_phase(daemon, job, JOB_RUNNING);
     }
-    request_reply(request, HTTP_OK, reply);
+    announce_start(daemon, runner, job, is_first);
+    reply_to_hook(daemon, request, reply);
 }
 
 static void wait_for_faults(struct daemon *daemon, struct request *request,
@@ -250,7 +276,7 @@ static void answer_completed(struct daemon *daemon, struct request *request, str
             reply, "warning", WARNING_TITLE,
             "The node had a fault during this job. If the job failed, that may be why. Cause: %s.",
             fault);
-    request_reply(request, HTTP_OK, reply);
+    reply_to_hook(daemon, request, reply);
 }
 
 /* Whether a fault that the job's end will not cure is about to get its second sample. */

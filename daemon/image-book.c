@@ -4,7 +4,7 @@
 #define ENGINES_MAX 256
 
 static bool can_keep(const struct runner *runner) {
-    return runner->settings.runner.enrolled && runner->settings.cleanup.images &&
+    return runner_is_swept(runner) && runner->settings.cleanup.images &&
            *watched_of(runner)->engine.root_directory;
 }
 
@@ -22,8 +22,7 @@ static json_t *make_page(const json_t *old, const struct image_facts *found, uin
     FOR_EACH(image, found->images, found->count) {
         uint64_t known_usec = image->in_use ? wall_usec : json_get_u64(old, image->id) ?: wall_usec;
 
-        json_object_set_new(page, image->id,
-                            json_integer((json_int_t)MAX(known_usec, image->used_wall_usec)));
+        json_object_set_new(page, image->id, json_u64(MAX(known_usec, image->used_wall_usec)));
     }
     return page;
 }

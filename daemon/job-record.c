@@ -58,7 +58,7 @@ void job_record_introduce(json_t *record, const json_t *description) {
 
 static void raise_to(json_t *object, const char *key, uint64_t value) {
     if (value > json_get_u64(object, key))
-        json_object_set_new(object, key, json_integer((json_int_t)value));
+        json_object_set_new(object, key, json_u64(value));
 }
 
 /* One entry for each GPU and kind, so that a flood of lines does not grow the record. */
@@ -203,8 +203,9 @@ json_t *job_record_finish(const struct job *job, const struct runner *runner) {
     _cleanup_free_ char *cause = job->fault ? xstrdup(job->fault) : NULL;
     const char *refusal = json_get_string(job->record, "outcome"), *key;
     uint64_t n_leftovers = json_get_u64(job->record, "n_leftovers"),
-             end_usec =
-                 job->phase == JOB_NONE ? job->span.end_wall_usec : clock_usec(CLOCK_REALTIME);
+             end_usec = job->phase != JOB_NONE                ? clock_usec(CLOCK_REALTIME)
+                        : json_get_date(job->record, "ended") ? job->span.end_wall_usec
+                                                              : 0;
     json_t *events = json_array(), *event;
 
     json_object_foreach(json_object_get(job->record, "events"), key, event) {
@@ -223,8 +224,7 @@ json_t *job_record_finish(const struct job *job, const struct runner *runner) {
                       : "clean",
         "cause", json_text(*refusal ? json_get_string(job->record, "cause") : cause), "started",
         json_date(job->span.start_wall_usec), "seconds",
-        end_usec ? json_integer((json_int_t)(usec_between(job->span.start_wall_usec, end_usec) /
-                                             USEC_PER_SEC))
+        end_usec ? json_u64((usec_between(job->span.start_wall_usec, end_usec) / USEC_PER_SEC))
                  : json_null(),
         "n_leftovers", (json_int_t)n_leftovers, "events", events));
     FOR_EACH(name, copied, ELEMENTSOF(copied))

@@ -2,17 +2,20 @@
 #include "daemon/job-record.h"
 
 static json_t *save_span(const struct job_span *span) {
-    return must(json_pack("{sI sI sI sI sI ss ss}", "start_usec", (json_int_t)span->start_wall_usec,
-                          "over_usec", (json_int_t)span->over_wall_usec, "end_ticks",
-                          (json_int_t)span->end_ticks, "end_usec", (json_int_t)span->end_wall_usec,
-                          "tracking", (json_int_t)span->tracking_digest, "run_id", span->run_id,
-                          "docker_label", span->docker_label));
+    return must(json_pack(
+        "{sI sI sI sI sI sI sI ss ss}", "admitted_usec", (json_int_t)span->admitted_wall_usec,
+        "over_ticks", (json_int_t)span->over_ticks, "start_usec", (json_int_t)span->start_wall_usec,
+        "over_usec", (json_int_t)span->over_wall_usec, "end_ticks", (json_int_t)span->end_ticks,
+        "end_usec", (json_int_t)span->end_wall_usec, "tracking", (json_int_t)span->tracking_digest,
+        "run_id", span->run_id, "docker_label", span->docker_label));
 }
 
 static void load_span(struct job_span *span, const json_t *saved) {
     span->start_wall_usec =
         json_get_u64(saved, "start_usec") ?: process_start_wall_usec(span->worker);
     span->over_wall_usec = json_get_u64(saved, "over_usec");
+    span->admitted_wall_usec = json_get_u64(saved, "admitted_usec");
+    span->over_ticks = json_get_u64(saved, "over_ticks");
     span->end_ticks = json_get_u64(saved, "end_ticks");
     span->end_wall_usec = json_get_u64(saved, "end_usec");
     span->tracking_digest = (uint64_t)json_integer_value(json_object_get(saved, "tracking"));
@@ -26,11 +29,12 @@ static json_t *save_job(struct job *job) {
         json_decref(job->saved_record);
         job->saved_record = json_deep_copy(job->record);
     }
-    return must(json_pack("{ss so sb sb sb sb so so sO?}", "runner", job->runner, "worker",
-                          process_id_to_json(job->span.worker), "admitted", job->admitted,
-                          "refused", job->refused, "ending", job->phase == JOB_ENDING, "ended",
-                          job->phase == JOB_NONE, "fault", json_text(job->fault), "span",
-                          save_span(&job->span), "record", job->saved_record));
+    return must(json_pack(
+        "{sI sI ss so sb sb sb sb so so sO?}", "seen_ticks", (json_int_t)job->seen_ticks,
+        "seen_usec", (json_int_t)job->seen_wall_usec, "runner", job->runner, "worker",
+        process_id_to_json(job->span.worker), "admitted", job->admitted, "refused", job->refused,
+        "ending", job->phase == JOB_ENDING, "ended", job->phase == JOB_NONE, "fault",
+        json_text(job->fault), "span", save_span(&job->span), "record", job->saved_record));
 }
 
 json_t *jobs_save(const struct daemon *daemon) {
@@ -50,6 +54,8 @@ static void load_job(struct daemon *daemon, struct job *job, const json_t *saved
     COPY_STRING(job->runner, json_get_string(saved, "runner"));
     job->span.worker = process_id_from_json(json_object_get(saved, "worker"));
     load_span(&job->span, json_object_get(saved, "span"));
+    job->seen_ticks = json_get_u64(saved, "seen_ticks");
+    job->seen_wall_usec = json_get_u64(saved, "seen_usec");
     job->admitted = json_get_bool(saved, "admitted");
     job->refused = json_get_bool(saved, "refused");
     job->phase = json_get_bool(saved, "ended")    ? JOB_NONE

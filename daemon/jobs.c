@@ -1,7 +1,12 @@
 #include "daemon/jobs.h"
 
+#include "daemon/events.h"
 #include "daemon/job-record.h"
+#include "daemon/metrics.h"
 #include "daemon/sweep.h"
+
+/* How often it is saved that a job is still there. */
+#define SEEN_PACE_USEC (5 * USEC_PER_MINUTE)
 
 struct job *job_find(const struct daemon *daemon, struct process_id worker) {
     FOR_EACH(job, daemon->jobs, daemon->n_jobs)
@@ -68,7 +73,13 @@ void job_set_over(struct daemon *daemon, struct job *job) {
         return;
     job->over_usec = daemon->node->now.usec;
     job->span.over_wall_usec = daemon->node->now.wall_usec;
+    job->span.over_ticks = ticks_now();
     show_in_world(daemon, job);
+}
+
+void job_note_seen(struct job *job) {
+    job->seen_ticks = ticks_now();
+    job->seen_wall_usec = clock_usec(CLOCK_REALTIME);
 }
 
 void job_introduce(struct daemon *daemon, struct job *job, const json_t *description) {
@@ -96,11 +107,13 @@ void job_close(struct daemon *daemon, struct job *job, bool seen) {
                      node->now.usec);
     if (runner && process_id_equal(runner->worker, job->span.worker))
         node_reshape(node);
-    job_record_end(job->record, job->over_usec, seen ? node->now.wall_usec : 0);
+    job_record_end(job->record, job->over_usec || job->phase == JOB_ENDING,
+                   seen ? node->now.wall_usec : 0);
     job->phase = JOB_NONE;
     job->phase_usec = node->now.usec;
-    job->span.end_ticks = seen ? ticks_now() + 1 : 0;
-    job->span.end_wall_usec = seen ? node->now.wall_usec : job->span.over_wall_usec;
+    job->span.end_ticks = seen ? ticks_now() + 1 : job->seen_ticks;
+    job->span.end_wall_usec =
+        seen ? node->now.wall_usec : MAX(job->seen_wall_usec, job->span.over_wall_usec);
     job_set_over(daemon, job);
 }
 
@@ -130,10 +143,13 @@ static void follow_live(struct daemon *daemon, struct job *job) {
         }
     }
     show_in_world(daemon, job);
-    note_fault(node, job);
+    if (node->now.wall_usec > job->seen_wall_usec + SEEN_PACE_USEC && job->admitted)
+        job_note_seen(job);
     /* Until then, a runner may seem to have every GPU. */
-    if (runner && daemon->ready)
-        job_record_observe(job, &node->world, runner);
+    if (!runner || !daemon->ready)
+        return;
+    note_fault(node, job);
+    job_record_observe(job, &node->world, runner);
 }
 
 /* Its record waits for the cleaning, and for what the slow probes make of it. */
@@ -146,7 +162,8 @@ static void follow_ended(struct daemon *daemon, struct job *job) {
     if (runner && job->span.worker.pid > 0) {
         uint64_t limit_usec =
             job->phase_usec + runner->settings.cleanup.wait_usec + JOB_ENDING_LIMIT_USEC;
-        bool is_through = sweep_request(daemon, runner, job->over_usec) &&
+        bool is_through = sweep_request(daemon, runner, job->phase_usec) &&
+                          !sweep_lingers(daemon, runner) &&
                           node_measure(node, runner, DEPTH_FULL, job->over_usec);
 
         if (!is_through && node->now.usec < limit_usec) {
@@ -159,7 +176,11 @@ static void follow_ended(struct daemon *daemon, struct job *job) {
     }
     FOR_EACH(each, node->world.runners, node->world.n_runners)
         sample_refresh((*each)->samples[PROBE_images], node->now.usec);
-    recorder_add(&daemon->recorder, job_record_finish(job, runner));
+
+    json_t *record = job_record_finish(job, runner);
+    metrics_count_job(daemon, runner, json_get_string(record, "outcome"));
+    events_add_job(daemon, "completed", runner, record);
+    recorder_add(&daemon->recorder, record);
     json_decref(TAKE_PTR(job->record));
 }
 

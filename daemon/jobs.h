@@ -16,8 +16,9 @@ struct job {
     struct job_span span;
     enum job_phase phase; /* JOB_NONE once its worker has exited */
     uint64_t phase_usec;
-    uint64_t over_usec; /* as in its span */
-    bool admitted;      /* its started hook has passed */
+    uint64_t over_usec;                  /* as in its span */
+    uint64_t seen_ticks, seen_wall_usec; /* when it was last saved as alive */
+    bool admitted;                       /* its started hook has passed */
     bool refused;
     char *fault; /* the first that touched its runner after it was admitted */
 
@@ -32,7 +33,8 @@ struct job *job_open(struct daemon *daemon, struct runner *runner, struct proces
 void job_set_phase(struct daemon *daemon, struct job *job, enum job_phase phase);
 /* From now on, what it has left may be cleared away. */
 void job_set_over(struct daemon *daemon, struct job *job);
-/* If its end was not seen, neither is it known what began during the job. */
+void job_note_seen(struct job *job);
+/* If its end was not seen, only what began before it was last seen counts as its own. */
 void job_close(struct daemon *daemon, struct job *job, bool seen);
 /* Takes what a hook's request says of the job. The first word counts. */
 void job_introduce(struct daemon *daemon, struct job *job, const json_t *description);

@@ -1,5 +1,7 @@
 #include "daemon/outages.h"
 
+#include "daemon/metrics.h"
+
 struct reason {
     const char *check; /* NULL if it is in service */
     char *cause;
@@ -34,8 +36,7 @@ static json_t *ended_now(const struct daemon *daemon, const json_t *outage) {
     json_object_set_new(record, "time", json_date(wall_usec));
     json_object_set_new(
         record, "seconds",
-        json_integer((json_int_t)(usec_between(json_get_date(outage, "started"), wall_usec) /
-                                  USEC_PER_SEC)));
+        json_u64((usec_between(json_get_date(outage, "started"), wall_usec) / USEC_PER_SEC)));
     return record;
 }
 
@@ -57,6 +58,9 @@ static void update(struct daemon *daemon, const struct runner *runner) {
     struct reason reason = find_reason(daemon, runner);
     _cleanup_free_ char *cause = reason.cause;
 
+    if (open && daemon->outages_counted_usec)
+        metrics_count_outage(daemon, runner, json_get_string(open, "check"),
+                             daemon->node->now.usec - daemon->outages_counted_usec);
     /* While its job runs, a runner is not yet missed. */
     if (reason.undecided || (!open && (!reason.check || runner->phase == JOB_RUNNING)) ||
         (open && streq_ptr(reason.check, json_get_string(open, "check")) &&
@@ -79,6 +83,7 @@ void outages_update(struct daemon *daemon) {
         return;
     FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners)
         update(daemon, *runner);
+    daemon->outages_counted_usec = daemon->node->now.usec;
     json_object_foreach(before, name, outage)
         if (!node_find_runner(daemon->node, name))
             replace(daemon, name, NULL);

@@ -20,6 +20,8 @@ void services_done(struct daemon *daemon);
 const char *service_restart(struct daemon *daemon, const struct runner *runner);
 /* For the completed hook: whether it should stay open until the listener has been paused. */
 bool service_await_pause(struct daemon *daemon, const struct runner *runner, uint64_t hook_usec);
+/* Whether it may take jobs, for orchestrators that need not wait for the running one. */
+enum placement service_placement(const struct daemon *daemon, const struct runner *runner);
 /* Whether it has no listener and no job, and none is on its way. */
 bool service_is_at_rest(struct daemon *daemon, const struct runner *runner);
 /* Whether it is held, and has been seen out of service since. */

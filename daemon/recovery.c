@@ -9,6 +9,8 @@
 /* A node that has been well for this long gets its attempts back. */
 #define FORGIVE_USEC USEC_PER_DAY
 
+static const char only_observing[] = "runner-health is in observe mode";
+
 bool recovery_wants_out(const struct recovery *recovery, const struct runner *runner) {
     return recovery->step != RECOVERY_IDLE && (!runner || runner_is_enforced(runner));
 }
@@ -58,22 +60,21 @@ static const char *find_lasting_obstacle(const struct daemon *daemon) {
     if (daemon->recovery.step != RECOVERY_SAVING &&
         daemon->recovery.n_attempts >= node->world.settings->recovery.attempts)
         return "its attempts are used up";
-    if (node->world.settings->daemon.mode == MODE_OBSERVE)
-        return "runner-health is in observe mode";
+
     if (node->policy.n_holds > 0)
         return "an operator has placed a hold";
     FOR_EACH(each, node->world.runners, node->world.n_runners) {
         const struct runner *runner = *each;
-        bool can_withdraw = runner_is_enforced(runner) && runner->settings.local.enabled;
+        bool can_withdraw = runner->settings.runner.enrolled && runner->settings.local.enabled;
 
         if (!can_withdraw && (runner->listener.pid > 0 || runner->phase != JOB_NONE))
             return "a runner that we may not stop is running";
-        if (runner_is_enforced(runner) && !node->world.settings->recovery.drain &&
-            standing_placement(node_standing(node, runner), &runner->settings, node->now.usec) !=
+        if (runner->settings.runner.enrolled && !node->world.settings->recovery.drain &&
+            standing_deserves(node_standing(node, runner), &runner->settings, node->now.usec) !=
                 PLACE_OUT)
             return "a runner is still in service, and [recovery] drain is no";
     }
-    return NULL;
+    return node->world.settings->daemon.mode == MODE_OBSERVE ? only_observing : NULL;
 }
 
 static bool is_drained(struct daemon *daemon) {
@@ -175,8 +176,7 @@ static void prepare(struct daemon *daemon) {
     struct node *node = daemon->node;
     const char *obstacle = recovery->request ? find_lasting_obstacle(daemon) : NULL;
 
-    if (obstacle && obstacle != recovery->obstacle &&
-        node->world.settings->daemon.mode == MODE_OBSERVE)
+    if (obstacle == only_observing && obstacle != recovery->obstacle)
         record(daemon, "would_run", json_get_string(recovery->request, "cause"));
     else if (obstacle && obstacle != recovery->obstacle)
         log_warning("the recovery command does not run: %s", obstacle);
@@ -235,13 +235,16 @@ json_t *recovery_report(const struct daemon *daemon) {
 }
 
 json_t *recovery_save(const struct recovery *recovery) {
-    return must(json_pack("{sI sI sb sb}", "attempts", (json_int_t)recovery->n_attempts,
-                          "attempted_usec", (json_int_t)recovery->attempted_wall_usec, "under_way",
+    return must(json_pack("{sb sI sI sb sb}", "running", recovery->step == RECOVERY_RUNNING,
+                          "attempts", (json_int_t)recovery->n_attempts, "attempted_usec",
+                          (json_int_t)recovery->attempted_wall_usec, "under_way",
                           recovery->step >= RECOVERY_SAVING, "succeeded",
                           recovery->step == RECOVERY_SETTLING && recovery->succeeded));
 }
 
-void recovery_load(struct recovery *recovery, const json_t *saved, bool same_boot) {
+void recovery_load(struct daemon *daemon, const json_t *saved, bool same_boot) {
+    struct recovery *recovery = &daemon->recovery;
+
     recovery->n_attempts = json_get_u64(saved, "attempts");
     recovery->attempted_wall_usec = json_get_u64(saved, "attempted_usec");
     if (!same_boot || !json_get_bool(saved, "under_way"))
@@ -249,6 +252,8 @@ void recovery_load(struct recovery *recovery, const json_t *saved, bool same_boo
     recovery->step = RECOVERY_SETTLING;
     recovery->step_usec = now_usec();
     recovery->succeeded = json_get_bool(saved, "succeeded");
+    if (json_get_bool(saved, "running"))
+        record(daemon, "failed", "it was ended with the daemon");
 }
 
 void recovery_done(struct recovery *recovery) {

@@ -29,5 +29,5 @@ bool recovery_wants_out(const struct recovery *recovery, const struct runner *ru
 json_t *recovery_report(const struct daemon *daemon);
 
 json_t *recovery_save(const struct recovery *recovery);
-void recovery_load(struct recovery *recovery, const json_t *saved, bool same_boot);
+void recovery_load(struct daemon *daemon, const json_t *saved, bool same_boot);
 void recovery_done(struct recovery *recovery);

@@ -2,6 +2,8 @@
 
 #include "common/file.h"
 #include "daemon/jobs.h"
+#include "daemon/liaisons.h"
+#include "daemon/metrics.h"
 #include "daemon/outages.h"
 #include "daemon/reconcile.h"
 #include "node/report.h"
@@ -81,18 +83,29 @@ static void handle_status(struct daemon *daemon, struct request *request) {
         return;
 
     json_t *report = node_report(daemon->node), *problems = json_array(), *entry;
+    const char *name;
     size_t i;
 
     json_array_foreach(json_object_get(report, "runners"), i, entry)
         service_report(daemon, daemon->node->world.runners[i], entry, problems);
     store_add_problems(&daemon->store, problems);
     recorder_add_problems(&daemon->recorder, problems);
+    exporter_add_problems(&daemon->exporter, problems);
+    json_object_set_new(report, "orchestrators", liaisons_report(daemon));
+    json_object_foreach(json_object_get(report, "orchestrators"), name, entry)
+        if (json_is_string(entry))
+            json_array_append_new(problems, json_textf("%s: %s", name, json_string_value(entry)));
     if (daemon->config_problem)
         json_array_append_new(problems,
                               json_textf("%s; the old settings stay", daemon->config_problem));
     json_object_set_new(report, "problems", problems);
     json_object_set_new(report, "recovery", recovery_report(daemon));
     request_reply(request, HTTP_OK, report);
+}
+
+static void handle_metrics(struct daemon *daemon, struct request *request) {
+    if (is_worth_reading(daemon, request))
+        request_reply_text(request, HTTP_OK, METRICS_CONTENT_TYPE, metrics_format(daemon));
 }
 
 static void handle_healthz(struct daemon *daemon, struct request *request) {
@@ -149,6 +162,7 @@ static const struct route {
     bool privileged;
 } routes[] = {
     {"GET", "/healthz", handle_healthz},
+    {"GET", "/metrics", handle_metrics},
     {"GET", "/v1/status", handle_status},
     {"GET", "/v1/history", handle_history},
     {"POST", "/v1/jobs/started", handle_job_started},
@@ -170,7 +184,7 @@ void routes_handle(struct request *request, void *daemon) {
             continue;
         if (!streq(route->method, method))
             request_refuse(request, HTTP_BAD_METHOD, "%s takes %s", route->path, route->method);
-        else if (route->privileged && !request_is_privileged(request))
+        else if (route->privileged && !request->is_privileged)
             request_refuse(request, HTTP_FORBIDDEN, "only root may do that");
         else
             route->handle(daemon, request);

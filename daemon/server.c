@@ -6,7 +6,6 @@
 #include "common/file.h"
 #include "common/timer.h"
 #include "common/units.h"
-#include "daemon/socket.h"
 
 #define BODY_MAX_BYTES (16 * KIB)
 #define HEADERS_MAX_BYTES (8 * KIB)
@@ -31,6 +30,7 @@ struct client {
     } state;
     enum http_status status;
     char *answer;
+    const char *content_type;
 };
 
 struct server {
@@ -67,16 +67,23 @@ static void client_remove(struct server *server, struct client *client) {
     free(client);
 }
 
-void request_reply(struct request *request, enum http_status status, json_t *body) {
+void request_reply_text(struct request *request, enum http_status status, const char *content_type,
+                        char *text) {
     struct client *client = (struct client *)((char *)request - offsetof(struct client, request));
-    _cleanup_free_ char *text = must(json_dumps(body, JSON_COMPACT));
 
-    json_decref(body);
-    client->answer = xasprintf("%s\n", text);
+    client->answer = text;
+    client->content_type = content_type;
     client->status = status;
     if (client->state == CLIENT_WAITING)
         MHD_resume_connection(client->connection);
     client->state = CLIENT_ANSWERED;
+}
+
+void request_reply(struct request *request, enum http_status status, json_t *body) {
+    _cleanup_free_ char *text = must(json_dumps(body, JSON_COMPACT));
+
+    json_decref(body);
+    request_reply_text(request, status, "application/json", xasprintf("%s\n", text));
 }
 
 void request_refuse(struct request *request, enum http_status status, const char *format, ...) {
@@ -88,15 +95,25 @@ void request_refuse(struct request *request, enum http_status status, const char
     request_reply(request, status, json_pack("{so}", "error", json_text(message)));
 }
 
-bool request_is_privileged(const struct request *request) {
-    return request->peer.uid == 0 || request->peer.uid == geteuid();
+/* A job that has sudo in its pod is not the node's operator. */
+static bool is_operator(const struct ucred *peer) {
+    char cgroup[1024], pod[POD_UID_SIZE], own_pod[POD_UID_SIZE];
+
+    if (peer->uid != 0 && peer->uid != geteuid())
+        return false;
+    /* One that is outside our pid namespace is above us. */
+    if (peer->pid == 0)
+        return true;
+    return process_read_cgroup(peer->pid, cgroup, sizeof(cgroup)) >= 0 &&
+           (!cgroup_pod_uid(cgroup, pod) ||
+            (process_read_pod_uid(getpid(), own_pod) && streq(pod, own_pod)));
 }
 
 static enum MHD_Result send_answer(struct client *client) {
     struct MHD_Response *response = must(MHD_create_response_from_buffer(
         strlen(client->answer), client->answer, MHD_RESPMEM_MUST_COPY));
 
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, client->content_type);
     enum MHD_Result result = MHD_queue_response(client->connection, client->status, response);
     MHD_destroy_response(response);
     return result;
@@ -131,6 +148,7 @@ static void finish_reading(struct server *server, struct client *client) {
     MHD_get_connection_values(client->connection, MHD_GET_ARGUMENT_KIND, take_argument,
                               request->body);
     request->arrived_usec = now_usec();
+    request->is_privileged = streq(request->method, "POST") && is_operator(&request->peer);
     client->state = CLIENT_WAITING;
     MHD_suspend_connection(client->connection);
     server->on_request(server->userdata);
@@ -296,18 +314,15 @@ void server_dispatch(struct server *server, void (*handle)(struct request *reque
 
 DEFINE_CLEANUP(struct server *, server_free)
 
-int server_new(sd_event *event, const char *path, void (*on_request)(void *userdata),
+int server_new(sd_event *event, int fd, const char *made_path, void (*on_request)(void *userdata),
                void *userdata, struct server **ret) {
     _cleanup_(server_freep) struct server *server = xcalloc(1, sizeof(*server));
-    bool made;
 
     *server = (struct server){.event = event,
                               .on_request = on_request,
                               .userdata = userdata,
-                              .fd = socket_listen(path, &made)};
-    if (server->fd < 0)
-        return server->fd;
-    server->made_path = made ? xstrdup(path) : NULL;
+                              .fd = fd,
+                              .made_path = made_path ? xstrdup(made_path) : NULL};
 
     /* We accept connections ourselves, to count them by user. */
     server->http = MHD_start_daemon(

@@ -1,4 +1,4 @@
-/* HTTP on the Unix socket. A request waits here until some pass answers it. */
+/* HTTP on a socket. A request waits here until some pass answers it. */
 #pragma once
 
 #include <sys/socket.h>
@@ -23,6 +23,7 @@ struct request {
     char *method, *path;
     json_t *body; /* an object, with the query's arguments as strings */
     uint64_t arrived_usec;
+    bool is_privileged; /* a POST by root or the daemon's own user, from no pod but the daemon's */
 
     /* For the handler, which is called on each pass until it answers. */
     unsigned stage;
@@ -33,8 +34,9 @@ struct request {
 
 struct server;
 
-/* Uses the socket that systemd passed, or else makes one at `path`. */
-int server_new(sd_event *event, const char *path, void (*on_request)(void *userdata),
+/* Takes over a listening socket. made_path, if not NULL, is removed at the end. Callers over TCP
+ * all count as one user. */
+int server_new(sd_event *event, int fd, const char *made_path, void (*on_request)(void *userdata),
                void *userdata, struct server **ret);
 void server_free(struct server *server);
 
@@ -44,7 +46,8 @@ void server_dispatch(struct server *server, void (*handle)(struct request *reque
 
 /* Takes over `body`. */
 void request_reply(struct request *request, enum http_status status, json_t *body);
+/* Takes over `text`. */
+void request_reply_text(struct request *request, enum http_status status, const char *content_type,
+                        char *text);
 void request_refuse(struct request *request, enum http_status status, const char *format, ...)
     _printf_(3, 4);
-/* Whether the caller is root or the daemon's own user. */
-bool request_is_privileged(const struct request *request);

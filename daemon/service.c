@@ -70,12 +70,21 @@ static void restart_if_changed(struct service *service, const struct runner *run
         service->last_change = change;
 }
 
+enum placement service_placement(const struct daemon *daemon, const struct runner *runner) {
+    if (daemon->leaving)
+        return PLACE_IN;
+    if (recovery_wants_out(&daemon->recovery, runner))
+        return PLACE_OUT;
+    return standing_placement(node_standing(daemon->node, runner), &runner->settings,
+                              daemon->node->now.usec);
+}
+
 static void update_desired(struct service *service, struct runner *runner) {
     struct node *node = service->daemon->node;
     struct subject subject = subject_of_runner(&node->world, runner);
     const struct runner_unit *unit = unit_facts_find(facts_units(&subject), &runner->unit);
     const struct standing *standing = node_standing(node, runner);
-    enum placement placement = standing_placement(standing, &runner->settings, node->now.usec);
+    enum placement placement = service_placement(service->daemon, runner);
 
     restart_if_changed(service, runner);
     if (service->restart_of.pid > 0 &&
@@ -85,8 +94,7 @@ static void update_desired(struct service *service, struct runner *runner) {
         node_reshape(node);
     }
 
-    bool out = placement == PLACE_OUT || service->restart_of.pid > 0 ||
-               recovery_wants_out(&service->daemon->recovery, runner);
+    bool out = placement == PLACE_OUT || service->restart_of.pid > 0;
     service->desired = (struct desired){
         .runner = runner,
         .unit_state = unit ? unit->state : SERVICE_STOPPED,
@@ -157,7 +165,7 @@ static void follow_rename(struct daemon *daemon, const struct runner *runner) {
     FOR_EACH(service, daemon->services, daemon->n_services) {
         if (streq((*service)->name, runner->name))
             return;
-        if (streq((*service)->directory, runner->directory) &&
+        if (streq((*service)->directory, runner_key(runner)) &&
             !node_find_runner(node, (*service)->name))
             former = *service;
     }
@@ -176,7 +184,7 @@ void services_update(struct daemon *daemon) {
     daemon->services_reshape = node->n_reshapes;
     FOR_EACH(runner, node->world.runners, node->world.n_runners) {
         follow_rename(daemon, *runner);
-        COPY_STRING(service_get(daemon, (*runner)->name)->directory, (*runner)->directory);
+        COPY_STRING(service_get(daemon, (*runner)->name)->directory, runner_key(*runner));
     }
     for (size_t i = daemon->n_services; i-- > 0;) {
         struct service *service = daemon->services[i];

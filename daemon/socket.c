@@ -3,6 +3,7 @@
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
 
+#include "common/address.h"
 #include "common/file.h"
 
 /* Only a socket that nobody listens on is ours to remove. */
@@ -45,5 +46,20 @@ int socket_listen(const char *path, bool *ret_made) {
         chmod(path, 0666) < 0 || listen(fd, SOMAXCONN) < 0)
         return negative_errno();
     *ret_made = true;
+    return TAKE_FD(fd);
+}
+
+int socket_listen_tcp(const char *address) {
+    struct sockaddr_storage parsed;
+    int r = address_parse(address, &parsed);
+
+    if (r < 0)
+        return r;
+
+    _cleanup_close_ int fd =
+        socket(parsed.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, (struct sockaddr *)&parsed, sizeof(parsed)) < 0 || listen(fd, SOMAXCONN) < 0)
+        return negative_errno();
     return TAKE_FD(fd);
 }

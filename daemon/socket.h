@@ -5,3 +5,5 @@
 /* Returns a non-blocking listening socket: systemd's, or a new one that anyone may connect to.
  * *ret_made says which. -EADDRINUSE means that another daemon answers there. */
 int socket_listen(const char *path, bool *ret_made);
+/* `address` is a valid setting, such as "127.0.0.1:9835". */
+int socket_listen_tcp(const char *address);

@@ -38,9 +38,9 @@ uint64_t sweeps_probes(const struct subject *subject) {
     uint64_t probes = 0;
 
     FOR_EACH(runner, world->runners, world->n_runners)
-        if ((*runner)->settings.runner.enrolled)
+        if (runner_is_swept(*runner))
             probes |= PROBE_BIT(strays) | PROBE_BIT(holders);
-    if (!own || !own->settings.runner.enrolled)
+    if (!own || !runner_is_swept(own))
         return probes;
     probes |= PROBE_BIT(shm);
     if (settings_use_docker(&own->settings))
@@ -234,7 +234,7 @@ static void advance(struct daemon *daemon, struct sweep *sweep, struct runner *r
 }
 
 bool sweep_request(struct daemon *daemon, struct runner *runner, uint64_t since_usec) {
-    if (!runner->settings.runner.enrolled)
+    if (!runner_is_swept(runner))
         return true;
 
     struct sweep *sweep = sweep_of(daemon, runner);
@@ -252,15 +252,28 @@ static bool is_running_anywhere(const struct daemon *daemon, enum remedy_id id) 
 
 uint64_t sweep_quiet_since_usec(struct daemon *daemon, const struct runner *runner,
                                 bool in_background) {
+    if (!runner_is_swept(runner))
+        return 0;
+
     const struct sweep *own = sweep_of(daemon, runner);
     uint64_t usec = own->step == SWEEP_IDLE ? own->changed_usec : USEC_NEVER;
 
     FOR_EACH_OF_STAGE(treatment, own, STAGE_TIDY)
-    usec = treatment_is_pressing(treatment) ? USEC_NEVER : usec;
+        usec = treatment_is_pressing(treatment) ? USEC_NEVER : usec;
     FOR_EACH(sweep, daemon->sweeps, in_background ? daemon->n_sweeps : 0)
         FOR_EACH_OF_STAGE(treatment, *sweep, STAGE_BACKGROUND)
-    usec = MAX(usec, treatment_is_pressing(treatment) ? USEC_NEVER : treatment->finished_usec);
+            usec =
+                MAX(usec, treatment_is_pressing(treatment) ? USEC_NEVER : treatment->finished_usec);
     return usec;
+}
+
+bool sweep_lingers(struct daemon *daemon, const struct runner *runner) {
+    const struct sweep *sweep = runner_is_swept(runner) ? sweep_of(daemon, runner) : NULL;
+
+    FOR_EACH(treatment, sweep ? sweep->treatments : NULL, sweep ? REMEDY_COUNT : 0)
+        if (treatment->task && treatment->remedy->stage != STAGE_BACKGROUND)
+            return true;
+    return false;
 }
 
 static void act_on_news(struct daemon *daemon, struct sweep *sweep, struct runner *runner) {
@@ -290,7 +303,7 @@ void sweeps_update(struct daemon *daemon) {
         struct runner *runner = *each;
 
         runner->cleaning = false;
-        if (!runner->settings.runner.enrolled)
+        if (!runner_is_swept(runner))
             continue;
 
         struct sweep *sweep = sweep_of(daemon, runner);

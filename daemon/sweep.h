@@ -15,5 +15,8 @@ bool sweep_request(struct daemon *daemon, struct runner *runner, uint64_t since_
 uint64_t sweep_quiet_since_usec(struct daemon *daemon, const struct runner *runner,
                                 bool in_background);
 
+/* Whether a remedy is still at work that no hook waits for. */
+bool sweep_lingers(struct daemon *daemon, const struct runner *runner);
+
 void sweeps_update(struct daemon *daemon);
 void sweeps_done(struct daemon *daemon);

@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "daemon/image-book.h"
 #include "daemon/job-record.h"
+#include "daemon/metrics.h"
 
 #define REMEDY_MESSAGE_ID "e1a6c3f09b5d4872a4f7d20c8b93561e"
 #define LAST_RETRY_USEC USEC_PER_HOUR
@@ -150,6 +151,7 @@ static void tell(const struct treatment *treatment, const struct target *target,
                "runner %s: %s%s%s: %s%s (%s)", treatment->runner, target->what,
                *run_id ? " of run " : "", run_id, streq(action, "failed") ? "not cleaned: " : "",
                outcome, target->proof);
+    metrics_count_cleanup(treatment->daemon, name, action);
     job_record_leftover(treatment->daemon, &target->job, leftover, unclaimed);
 }
 

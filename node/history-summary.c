@@ -12,17 +12,12 @@ struct history_summary history_summary_new(uint64_t since_wall_usec, uint64_t un
         must(json_object()), must(json_object())};
 }
 
-static void add_to(json_t *object, const char *key, uint64_t amount) {
-    json_object_set_new(object, key,
-                        json_integer((json_int_t)(json_get_u64(object, key) + amount)));
-}
-
 static void add_job(struct history_summary *summary, const json_t *job) {
     const char *repository = json_get_string(job, "repository"),
                *workflow = json_get_string(job, "workflow");
 
-    add_to(summary->jobs, "total", 1);
-    add_to(summary->jobs, json_get_string(job, "outcome"), 1);
+    json_add_u64(summary->jobs, "total", 1);
+    json_add_u64(summary->jobs, json_get_string(job, "outcome"), 1);
     if (json_get_u64(job, "n_leftovers") == 0)
         return;
 
@@ -30,8 +25,9 @@ static void add_job(struct history_summary *summary, const json_t *job) {
     if (!json_object_get(summary->leaks, key))
         json_object_set_new(summary->leaks, key,
                             json_pack("{ss ss}", "repository", repository, "workflow", workflow));
-    add_to(json_object_get(summary->leaks, key), "jobs", 1);
-    add_to(json_object_get(summary->leaks, key), "leftovers", json_get_u64(job, "n_leftovers"));
+    json_add_u64(json_object_get(summary->leaks, key), "jobs", 1);
+    json_add_u64(json_object_get(summary->leaks, key), "leftovers",
+                 json_get_u64(job, "n_leftovers"));
 }
 
 /* Only the part that lies within the period counts. */
@@ -45,8 +41,8 @@ static void add_outage(struct history_summary *summary, const json_t *outage) {
     if (!json_object_get(summary->outages, key))
         json_object_set_new(summary->outages, key,
                             json_pack("{ss sb}", "check", cause, "enforced", enforced));
-    add_to(json_object_get(summary->outages, key), "times", 1);
-    add_to(json_object_get(summary->outages, key), "seconds", usec / USEC_PER_SEC);
+    json_add_u64(json_object_get(summary->outages, key), "times", 1);
+    json_add_u64(json_object_get(summary->outages, key), "seconds", usec / USEC_PER_SEC);
 }
 
 void history_summary_add(struct history_summary *summary, const json_t *record) {
@@ -81,7 +77,7 @@ json_t *history_summary_finish(struct history_summary *summary) {
 
     json_array_foreach(outages, i, outage)
         json_object_set_new(outage, "minutes",
-                            json_integer((json_int_t)(json_get_u64(outage, "seconds") + 30) / 60));
+                            json_u64((json_get_u64(outage, "seconds") + 30) / 60));
     return must(
         json_pack("{so so so so so}", "since", json_date(summary->since_wall_usec), "until",
                   json_date(summary->until_wall_usec == UINT64_MAX ? 0 : summary->until_wall_usec),

@@ -26,7 +26,7 @@ static bool parse_time(const char *text, uint64_t wall_usec, uint64_t *ret) {
 static bool is_one_of(const char *word, const char *words) {
     _cleanup_free_ char *padded = xasprintf(" %s,", word);
 
-    return !*word || strstr(words, padded);
+    return !*word || (!strchr(word, ',') && strstr(words, padded));
 }
 
 int history_filter_parse(const json_t *query, uint64_t wall_usec, struct history_filter *ret,

@@ -130,18 +130,25 @@ static void describe_gpus(const struct world *world, const struct selection *sel
                             json_textf("%" PRIu64, memory_bytes));
 }
 
-json_t *job_variables(struct node *node, struct runner *runner) {
-    struct subject subject = subject_of_runner(&node->world, runner);
+json_t *job_hardware_variables(const struct node *node, const struct runner *runner) {
     const struct selection *selected = &runner->scope.selected;
     json_t *variables = must(json_object());
 
-    /* Part of a topology would shift the numbering, and hand out a neighbour's GPUs. */
-    if (node->world.live_known) {
-        json_object_set_new(variables, "GPU_FLAG", gpu_flag(&subject));
+    if (node->world.live_known)
         json_object_set_new(variables, "RUNNER_GPU_COUNT", json_textf("%zu", selected->count));
-    }
     if (node->world.live_known && selected->count > 0)
         describe_gpus(&node->world, selected, variables);
+    return variables;
+}
+
+json_t *job_variables(struct node *node, struct runner *runner) {
+    struct subject subject = subject_of_runner(&node->world, runner);
+    json_t *variables = must(json_object());
+
+    /* Part of a topology would shift the numbering, and hand out a neighbour's GPUs. */
+    if (node->world.live_known)
+        json_object_set_new(variables, "GPU_FLAG", gpu_flag(&subject));
+    json_object_update_new(variables, job_hardware_variables(node, runner));
     set_text(variables, "RUNNER_GPU_DRIVER", node_driver_version(node));
     set_text(variables, "RUNNER_ROCM_VERSION", node_rocm_version(node));
 

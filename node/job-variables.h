@@ -11,3 +11,5 @@ json_t *job_container_variables(struct node *node, struct runner *runner);
 /* Each may be NULL. */
 const char *node_driver_version(struct node *node);
 const char *node_rocm_version(struct node *node);
+/* Those that describe its GPUs, as measured, whatever its environment sets. */
+json_t *job_hardware_variables(const struct node *node, const struct runner *runner);

@@ -136,6 +136,7 @@ void node_free(struct node *node) {
     free(node->world.places.items);
     findings_done(&node->findings);
     free(node->origins);
+    free(node->pod_waiters);
     policy_done(&node->policy);
     config_free(node->config);
     free(node);

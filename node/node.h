@@ -9,6 +9,8 @@
 #include "node/policy.h"
 #include "node/sampler.h"
 
+#define POD_NAME_PREFIX "pod-"
+
 /* A runner, with what the node must remember of it between samples. */
 struct watched {
     struct runner runner;          /* first, so that a runner leads here */
@@ -76,6 +78,11 @@ struct node {
     bool must_reshape, must_judge;
     bool hurried; /* a hook has just asked for samples */
     uint64_t n_reshapes;
+    struct pod_waiter {
+        char pod[POD_UID_SIZE];
+        struct process_id process;
+    } * pod_waiters; /* until the next update */
+    size_t n_pod_waiters;
 
     sd_event *event;
     sd_event_source *pass_source, *timer;
@@ -112,6 +119,9 @@ bool node_measure(struct node *node, const struct runner *runner, enum depth dep
 bool node_discover(struct node *node, uint64_t since_usec);
 /* Likewise for the samples behind one finding. The time may lie ahead. */
 void node_recheck(struct node *node, const struct finding *finding, uint64_t since_usec);
+
+/* Makes a runner of the pod in which this process waits for its verdict. */
+void node_note_pod_waiter(struct node *node, const char *pod, struct process_id process);
 
 struct runner *node_find_runner(const struct node *node, const char *name);
 /* Its index into each finding's set of runners; -1 for NULL. */

@@ -24,6 +24,9 @@ static void add_own(struct node *node, struct runner *runner) {
     add(&runner->places, runner->directory, (struct place){.role = "the runner's folder"});
     add(&runner->places, workspace,
         (struct place){.role = "the workspace", .made_later = true, .written = true});
+    /* That of a pod's engine is in another container. */
+    if (*runner->pod)
+        return;
     if (*engine->root_directory)
         add(&runner->places, engine->root_directory,
             (struct place){.role = "Docker's data", .optional = true, .engines = true});
@@ -48,12 +51,14 @@ void places_update(struct node *node, struct runner *runner) {
     places->count = 0;
     if (runner && watched_of(runner)->section)
         section_apply(watched_of(runner)->section, &roots);
-    if (runner)
+    if (runner && *runner->directory)
         add_own(node, runner);
-    else if (node->world.n_runners > 0)
+    else if (!runner && node->world.n_runners > 0)
         return;
     add(places, "/tmp",
-        (struct place){.role = "the temporary folder", .optional = true, .written = true});
+        (struct place){.role = "the temporary folder",
+                       .optional = true,
+                       .written = !runner || *runner->directory});
     add(places, SHM_PATH,
         (struct place){.role = "shared memory",
                        .optional = true,
@@ -64,7 +69,8 @@ void places_update(struct node *node, struct runner *runner) {
         place->roots_limits = roots.disk;
     }
 
-    FOR_EACH(section, node->config->disks, node->config->n_disks) {
+    /* Those are the host's paths. */
+    FOR_EACH(section, node->config->disks, runner && *runner->pod ? 0 : node->config->n_disks) {
         struct place *place =
             add(places, section->label, (struct place){.role = "this listed path"});
 

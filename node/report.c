@@ -23,10 +23,8 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
         first->unique_id ? json_textf("GPU-%016" PRIx64, first->unique_id) : json_null(), "hive",
         first->hive_id ? json_textf("%" PRIu64, first->hive_id) : json_null(), "compute_units",
         (int)first->compute_units, "memory_bytes", (json_int_t)first->memory_bytes,
-        "vram_total_bytes",
-        vram && vram->counted ? json_integer((json_int_t)vram->total_bytes) : json_null(),
-        "vram_used_bytes",
-        vram && vram->counted ? json_integer((json_int_t)vram->used_bytes) : json_null());
+        "vram_total_bytes", vram && vram->counted ? json_u64(vram->total_bytes) : json_null(),
+        "vram_used_bytes", vram && vram->counted ? json_u64(vram->used_bytes) : json_null());
 }
 
 static json_t *report_hold(const struct hold *hold) {
@@ -48,14 +46,14 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
         json_array_append_new(minors, json_integer(logical->render_minor));
     }
     return json_pack(
-        "{ss ss so sb so so so so so sb sb so so sb}", "name", runner->name, "verdict",
+        "{ss ss so sb so so so so so sb sb so so sb so}", "name", runner->name, "verdict",
         verdict_name(standing->verdict), "since", json_date(standing->since_wall_usec), "held",
         standing->held, "hold", report_hold(policy_find_hold(&node->policy, runner->name)), "gpus",
         gpus, "render_minors", minors, "env", job_variables(node, runner), "directory",
         json_text(runner->directory), "enrolled", runner->settings.runner.enrolled, "ephemeral",
         runner->ephemeral, "unit", json_text_or_null(runner->unit.name), "listener_pid",
         runner->listener.pid ? json_integer(runner->listener.pid) : json_null(), "busy",
-        runner->phase != JOB_NONE);
+        runner->phase != JOB_NONE, "pod", json_text_or_null(runner->pod));
 }
 
 static void add_runners(const struct world *world, const struct finding *finding, json_t *names) {

@@ -3,6 +3,21 @@
 #include "node/scope.h"
 #include "node/steps.h"
 
+static void adapt_to_pod(struct runner *runner, const struct runner_file_facts *files) {
+    struct settings *settings = &runner->settings;
+
+    settings->runner.enrolled = settings->runner.ephemeral = true;
+    settings->local.enabled = false;
+    settings->checks[CHECK_workspace_owner] = settings->checks[CHECK_docker_leftovers] = CHECK_OFF;
+    if (!files || files->n_pod_minors == 0)
+        settings->gpu.min_per_runner = 0;
+    /* While its init container waits, neither its runner nor its engine is there. */
+    if (!*runner->directory) {
+        settings->docker.required = DOCKER_NO;
+        settings->checks[CHECK_runner_env] = settings->checks[CHECK_disk_writable] = CHECK_OFF;
+    }
+}
+
 static void update_settings(const struct node *node, struct watched *watched,
                             const struct runner_file_facts *files) {
     struct runner *runner = &watched->runner;
@@ -10,6 +25,8 @@ static void update_settings(const struct node *node, struct watched *watched,
     runner->settings = node->config->settings;
     if (watched->section)
         section_apply(watched->section, &runner->settings);
+    if (*runner->pod)
+        adapt_to_pod(runner, files);
     if (!files)
         return;
     /* Our own settings come from the file as it is now. runner.env reports the bad ones. */
@@ -25,7 +42,8 @@ static const struct listener *find_listener(const struct subject *subject, const
     const struct listener_facts *running = facts_listeners(subject);
 
     for (size_t i = 0; running && i < running->count; i++)
-        if (streq(running->listeners[i].directory, directory) &&
+        if (streq(running->listeners[i].pod, subject->runner->pod) &&
+            streq(running->listeners[i].directory, directory) &&
             process_is_alive(running->listeners[i].id))
             return &running->listeners[i];
     return NULL;
@@ -172,7 +190,8 @@ void runner_update(struct node *node, struct watched *watched) {
     if (files && *files->agent_name)
         watched->registered_ephemeral = files->ephemeral;
     runner->ephemeral = runner->settings.runner.ephemeral || watched->registered_ephemeral;
-    update_unit(&subject, directory, listener);
+    if (!*runner->pod)
+        update_unit(&subject, directory, listener);
     update_processes(&subject, watched, listener);
     update_identity(&subject, watched);
     update_variables(&subject, watched);

@@ -27,7 +27,7 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
         /* Only the engine knows where its data is. */
         if (check->per == PER_PLACE && uses_docker)
             probes |= PROBE_BIT(docker_info);
-        if (id == CHECK_gpu_memory && uses_docker)
+        if (id == CHECK_gpu_memory && uses_docker && !(subject->runner && *subject->runner->pod))
             probes |= PROBE_BIT(containers);
     }
     return probes;

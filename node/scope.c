@@ -4,7 +4,7 @@
 #include "node/visibility.h"
 
 static bool pod_has(const struct runner_file_facts *files, uint32_t render_minor) {
-    FOR_EACH(minor, files->pod_minors, files->n_pod_minors)
+    FOR_EACH(minor, files ? files->pod_minors : NULL, files ? files->n_pod_minors : 0)
         if (*minor == render_minor)
             return true;
     return false;
@@ -16,7 +16,8 @@ static void select_visible(const struct runner *runner, const struct runner_file
         variables_get(&runner->variables, HIP_VARIABLE) ? HIP_VARIABLE : CUDA_VARIABLE;
     const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
                *hip = variables_get(&runner->variables, hip_name);
-    bool in_pod = files && files->in_pod;
+    /* Until its own are known, a pod must not be judged on every GPU. */
+    bool in_pod = *runner->pod || (files && files->in_pod);
     char ignored[ENTRY_SIZE];
 
     for (size_t i = 0; i < topology->count; i++)

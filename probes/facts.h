@@ -73,7 +73,7 @@ struct holder_facts {
         bool exited;
         char name[16];
         struct process_id worker; /* the Runner.Worker that it descends from */
-        char container[13];
+        char container[13], pod[POD_UID_SIZE];
         struct job_marks marks;
     } holdings[HOLDINGS_MAX];
 };
@@ -219,6 +219,7 @@ struct listener_facts {
     struct listener {
         struct process_id id;
         char directory[PATH_SIZE];
+        char pod[POD_UID_SIZE];
         bool runs_as_owner;
         struct unit_id unit; /* the service that it runs in, which need not be its own */
     } listeners[FOUND_RUNNERS_MAX];
@@ -385,6 +386,8 @@ struct docker_marks {
     uint64_t created_wall_usec;
     struct process_id job; /* from our label */
     bool job_alive;
+    bool is_exact;                 /* its time is not cut to a second */
+    bool of_others;                /* it bears another runner's mark */
     char label[DOCKER_LABEL_SIZE]; /* the runner's own */
 };
 

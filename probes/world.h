@@ -112,10 +112,11 @@ enum job_phase {
 struct job_span {
     struct process_id worker;
     uint64_t start_wall_usec;
+    uint64_t admitted_wall_usec; /* 0 until its started hook has passed */
     /* Its completed hook has been called or its worker has exited; 0 until then. */
-    uint64_t over_wall_usec;
-    /* What began before these began during the job. UINT64_MAX while it lasts, and 0 if its end
-     * was not seen. */
+    uint64_t over_wall_usec, over_ticks;
+    /* What began before these began during the job. UINT64_MAX while its worker lives.
+     * If its end was not seen, the last time that it was. */
     uint64_t end_ticks, end_wall_usec;
     uint64_t tracking_digest; /* 0 if no hook has told it */
     char run_id[24];
@@ -124,7 +125,8 @@ struct job_span {
 
 struct runner {
     char name[RUNNER_NAME_SIZE];
-    char directory[PATH_SIZE];
+    char directory[PATH_SIZE]; /* for a pod, as it sees it; empty until its listener runs */
+    char pod[POD_UID_SIZE];    /* empty on the host */
     struct settings settings;
     struct unit_id unit;
     bool ephemeral;
@@ -152,6 +154,16 @@ struct runner {
     struct places places;
     struct sample *samples[PROBE_COUNT];
 };
+
+/* What it is known by, whatever its name. */
+static inline const char *runner_key(const struct runner *runner) {
+    return *runner->pod ? runner->pod : runner->directory;
+}
+
+/* Kubernetes cleans up after a pod. */
+static inline bool runner_is_swept(const struct runner *runner) {
+    return runner->settings.runner.enrolled && !*runner->pod;
+}
 
 static inline bool runner_needs_no_gpu(const struct runner *runner) {
     return runner->settings.gpu.min_per_runner == 0 && runner->scope.n_intended == 0;

@@ -2,13 +2,16 @@ import os
 
 import pytest
 
-from support import machine, real_runner
+from support import machine, real_runner, services
 from support.rig import Rig
 
 NEEDS = {
     "root": ("TEST_ISOLATED" in os.environ, "needs root, with namespaces"),
     "runner": (real_runner.is_available(), "needs micromamba or ACTIONS_RUNNER_DIR for the runner"),
     "machine": (machine.is_available(), "needs root on Debian, to build a tree with systemd"),
+    "prism": (services.has("prism"), "needs npm, for Prism"),
+    "kubernetes": (services.has("kubernetes"), "needs micromamba, for kube-apiserver"),
+    "prometheus": (services.has("prometheus"), "needs Debian's packages of Prometheus"),
 }
 
 

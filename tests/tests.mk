@@ -17,7 +17,7 @@ $(BUILD)/tests/hang: tests/sim/hang.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(TEST_CFLAGS) $(WARNINGS) -O2 -o $@ $< $(shell $(PKG_CONFIG) --libs fuse3)
 
-$(BUILD)/tests/%: tests/unit/%.c $(call objects,$(wildcard daemon/orchestrators/*.c)) $(CORE)
+$(BUILD)/tests/%: tests/unit/%.c $(call objects,$(addprefix daemon/orchestrators/,local.c listener.c listener-log.c)) $(CORE)
 	@mkdir -p $(@D)
 	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
 

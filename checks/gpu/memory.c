@@ -78,11 +78,23 @@ static enum owner guess_owner(struct world *world, const struct holding *holding
     return guess;
 }
 
+/* A GPU that no runner has may have been given to any other pod. */
+static bool is_pods_own(const struct world *world, const struct holding *holding, size_t gpu,
+                        uint32_t partition) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_uses_gpu(*runner, gpu, partition) && *(*runner)->pod)
+            return streq((*runner)->pod, holding->pod);
+    return true;
+}
+
 static enum owner find_owner(struct world *world, const struct holding *holding, size_t gpu,
                              uint32_t partition, const struct runner **ret_runner) {
     const struct container *container;
     struct claim claim = claim_holding(world, holding, &container);
 
+    if (world->settings->kubernetes.pods && *holding->pod &&
+        is_pods_own(world, holding, gpu, partition))
+        return OWNER_LIVE_JOB;
     if (claim.kind == CLAIM_NONE || holding->worker.pid > 0)
         return guess_owner(world, holding, gpu, partition, ret_runner);
     *ret_runner = claim.runner;

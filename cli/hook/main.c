@@ -9,6 +9,7 @@
 #include "common/product.h"
 #include "common/units.h"
 
+#define ENV_FILE_VARIABLE "RUNNER_GPU_ENV_FILE"
 #define WARNING_TITLE "Runner node warning"
 /* The daemon answers within our patience, if only to say that it needs longer. */
 #define PATIENCE_USEC USEC_PER_SEC
@@ -62,8 +63,14 @@ static json_t *describe_job(void) {
         {"server_url", "GITHUB_SERVER_URL"},
         {"tracking_id", "RUNNER_TRACKING_ID"},
     };
-    json_t *job = must(json_pack("{sb sI}", "from_step", is_called_from_step(), "patience_ms",
-                                 (json_int_t)(PATIENCE_USEC / USEC_PER_MSEC)));
+    /* What the started hook exports reaches steps, and no hook. It is enough to withhold cleanup.
+     */
+    bool sees_exports = getenv(ENV_FILE_VARIABLE);
+    json_t *job = must(json_pack("{so sI}", "from_step",
+                                 is_called_from_step() ? json_true()
+                                 : sees_exports        ? json_null()
+                                                       : json_false(),
+                                 "patience_ms", (json_int_t)(PATIENCE_USEC / USEC_PER_MSEC)));
 
     for (size_t i = 0; i < ELEMENTSOF(fields); i++)
         json_object_set_new(job, fields[i][0], json_textf("%.1000s", getenv(fields[i][1]) ?: ""));
@@ -116,7 +123,7 @@ static void export_variables(const json_t *reply) {
     json_t *variables = json_object_get(reply, "env");
 
     if (env_file && json_object_size(variables) > 0)
-        json_object_set_new(variables, "RUNNER_GPU_ENV_FILE", json_text(env_file));
+        json_object_set_new(variables, ENV_FILE_VARIABLE, json_text(env_file));
 
     int r = workflow_export(variables);
     if (r < 0) {

@@ -4,14 +4,18 @@
 
 #include "common/file.h"
 #include "daemon/remedies/remedy.h"
+#include "probes/probe.h"
+
+static bool is_broken(const struct docker_config_facts *config) {
+    return config->state == DOCKER_CONFIG_MALFORMED || config->state == DOCKER_CONFIG_UNREADABLE;
+}
 
 static void plan(const struct patient *patient, struct targets *targets) {
     const struct docker_config_facts *config = facts_docker_config(&patient->subject);
 
     /* docker.config says enough of one that is to stay broken. A job may be in the middle of
      * writing it. */
-    if (!config || !patient->subject.settings->cleanup.docker_config ||
-        (config->state != DOCKER_CONFIG_MALFORMED && config->state != DOCKER_CONFIG_UNREADABLE))
+    if (!config || !patient->subject.settings->cleanup.docker_config || !is_broken(config))
         return;
     FOR_EACH(runner, patient->subject.world->runners, patient->subject.world->n_runners)
         if ((*runner)->phase == JOB_RUNNING &&
@@ -22,7 +26,16 @@ static void plan(const struct patient *patient, struct targets *targets) {
 }
 
 static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
-    const char *path = facts_docker_config(&patient->subject)->path;
+    struct docker_config_facts config = {0};
+
+    /* The plan may be a grace period old. */
+    probe_docker_config.observe(&patient->subject, &config);
+    if (!is_broken(&config)) {
+        work->outcomes->kind = OUTCOME_NEEDLESS;
+        return 0;
+    }
+
+    const char *path = config.path;
     _cleanup_free_ char *aside =
         xasprintf("%s.broken-%" PRIu64, path, clock_usec(CLOCK_REALTIME) / USEC_PER_MSEC);
 

@@ -49,6 +49,7 @@ struct walk {
 static void walk_folder(struct walk *walk, int path_fd, const struct statx *status, unsigned depth);
 
 static int look(int fd, const char *name, struct statx *ret) {
+    ret->stx_attributes = 0;
     return statx(fd, name,
                  AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
                  STATX_BASIC_STATS, ret) < 0
@@ -70,7 +71,7 @@ static void give(struct walk *walk, int fd, const char *name) {
 }
 
 static bool is_mount(const struct statx *status) {
-    return status->stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT);
+    return (status->stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) != 0;
 }
 
 static bool is_due(struct walk *walk, const struct statx *status) {
@@ -90,6 +91,8 @@ static bool is_due(struct walk *walk, const struct statx *status) {
     }
     return true;
 }
+
+/* The recursion ends at DEPTH_MAX. NOLINTBEGIN(misc-no-recursion) */
 
 /* Through a descriptor, so that what is looked at is what is changed. -EAGAIN if it is too fresh:
  * a second link that is dropped at this very moment shows only in the time of change. */
@@ -243,6 +246,8 @@ static void walk_folder(struct walk *walk, int path_fd, const struct statx *stat
     }
     release(walk, folder);
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 int handback_run(struct handback *handback, int folder_fd) {
     struct walk walk = {handback, .lock = PTHREAD_MUTEX_INITIALIZER,

@@ -93,7 +93,7 @@ static void plan(const struct patient *patient, struct targets *targets) {
 static bool needs_room(const struct place *store) {
     struct statvfs status;
 
-    return statvfs(store->path, &status) >= 0 &&
+    return store && statvfs(store->path, &status) >= 0 &&
            is_short_of_target(store, status.f_bavail * status.f_frsize,
                               (status.f_blocks - status.f_bfree + status.f_bavail) *
                                   status.f_frsize);
@@ -113,25 +113,43 @@ static bool remove_name(struct docker_client client, const char *name, struct ou
     return false;
 }
 
+static void restore_tag(struct docker_client *client, const char *id, const char *name) {
+    const char *colon = strrchr(name, ':');
+    _cleanup_free_ char *path =
+        colon && docker_name_is_plain(name)
+            ? xasprintf("/images/%s/tag?repo=%.*s&tag=%s", id, (int)(colon - name), name, colon + 1)
+            : NULL;
+
+    if (path)
+        docker_call(client, "POST", path, NULL);
+}
+
 /* The plan may be minutes old by now, so the image is looked at once more. */
 static void remove_image(const struct subject *subject, struct docker_client *client,
                          const struct target *target, struct outcome *outcome) {
     _cleanup_free_ char *path = xasprintf("/images/%s/json", target->id);
     _cleanup_json_ json_t *uses = image_uses_read(client, target->number), *image = NULL;
-    const json_t *tag;
-    size_t i;
 
+    if (!uses && client->outcome.http_status != 404) {
+        outcome_set(outcome, OUTCOME_FAILED, "its use cannot be told: %s", docker_failure(client));
+        return;
+    }
     if (!docker_get(client, path, &image) || image_last_use(uses, image) > target->number ||
         image_is_listed(subject->settings->cleanup.keep_images, image))
         return;
 
     /* By id, the engine refuses an image that has tags in several repositories. */
     const json_t *tags = json_object_get(image, "RepoTags");
-    json_array_foreach(tags, i, tag)
-        if (i > 0 && !remove_name(*client, json_string_value(tag) ?: "", outcome))
-            return;
-    if (remove_name(*client, target->id, outcome))
+    size_t next = 1;
+    while (next < json_array_size(tags) &&
+           remove_name(*client, json_string_value(json_array_get(tags, next)) ?: "", outcome))
+        next++;
+    if (next >= json_array_size(tags) && remove_name(*client, target->id, outcome)) {
         outcome_set(outcome, OUTCOME_CLEANED, "removed");
+        return;
+    }
+    while (--next > 0)
+        restore_tag(client, target->id, json_string_value(json_array_get(tags, next)) ?: "");
 }
 
 static void prune_build_cache(const struct subject *subject, struct docker_client *client,

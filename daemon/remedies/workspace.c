@@ -4,6 +4,7 @@
 #include "common/file.h"
 #include "daemon/remedies/handback.h"
 #include "daemon/remedies/remedy.h"
+#include "node/node.h"
 
 #define PROOF "they are in the runner's workspace"
 #define WHAT "other users' files in the workspace"
@@ -54,6 +55,21 @@ static int describe(int fd, struct statx *ret) {
     return statx(fd, "", AT_EMPTY_PATH, STATX_UID | STATX_MNT_ID, ret) < 0 ? negative_errno() : 0;
 }
 
+static bool holds_other_runner(const struct subject *subject) {
+    _cleanup_free_ char *spelled = runner_workspace(subject), *real = realpath(spelled, NULL);
+
+    FOR_EACH(runner, subject->world->runners, real ? subject->world->n_runners : 0) {
+        _cleanup_free_ char *other =
+            watched_of(*runner)->section ? realpath((*runner)->directory, NULL) : NULL;
+
+        if (other && *runner != subject->runner &&
+            (path_is_within(other, real) ||
+             (path_is_within(real, other) && !path_is_within(subject->runner->directory, other))))
+            return true;
+    }
+    return false;
+}
+
 /* -EXDEV if nothing but the runner's own word says that it is the runner's. */
 static int open_workspace(const struct subject *subject) {
     const struct account_facts *account = facts_account(subject);
@@ -65,6 +81,8 @@ static int open_workspace(const struct subject *subject) {
 
     if (top_fd < 0)
         return negative_errno();
+    if (holds_other_runner(subject))
+        return -EXDEV;
     if (*listed)
         return open_below(top_fd, listed);
     if (*work == '/' && !(account && path_is_within(work, account->real_directory)))
@@ -82,9 +100,16 @@ static int open_workspace(const struct subject *subject) {
     return is_runners ? TAKE_FD(fd) : -EXDEV;
 }
 
+/* A job that waits for its started hook has run no container yet, while the last one's may still
+ * be writing. */
 static uint64_t cutoff_wall_usec(const struct runner *runner) {
-    return runner->n_spans > 0 && !runner->spans[0].over_wall_usec
-               ? runner->spans[0].start_wall_usec
+    const struct job_span *live =
+        runner->n_spans > 0 && !runner->spans->over_wall_usec ? runner->spans : NULL;
+
+    if (live && live->admitted_wall_usec)
+        return live->admitted_wall_usec;
+    return live && !variables_get(&runner->variables, HOOK_STARTED_VARIABLE)
+               ? live->start_wall_usec
                : clock_usec(CLOCK_REALTIME);
 }
 

@@ -91,13 +91,29 @@ static bool request(struct docker_client *client, const char *method, const char
     return outcome->kind == DOCKER_ANSWERED;
 }
 
+/* To look up a name or set up TLS, libraries may be loaded, and in a pod those are its jobs'. */
+static bool is_safe_in_pod(struct docker_client *client) {
+    _cleanup_free_ char *url = xstrdup(client->base_url);
+    const char *port =
+        after_prefix(url, "http://localhost:") ?: after_prefix(url, "http://127.0.0.1:");
+    uint64_t number;
+
+    if (*client->socket)
+        return true;
+    if (port && parse_u64(port, 10, &number) >= 0)
+        return PRINT_STRING(client->base_url, "http://127.0.0.1:%s", port);
+    client->outcome.kind = DOCKER_UNSUPPORTED;
+    return false;
+}
+
 bool docker_connect(const struct subject *subject, struct docker_client *client) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
     char version[16];
     uint64_t minor;
 
     *client = (struct docker_client){.timeout_usec = subject->settings->docker.timeout_usec};
-    if (!docker_find_endpoint(subject, client) || would_wake_engine(client))
+    if (!docker_find_endpoint(subject, client) ||
+        (*subject->runner->pod ? !is_safe_in_pod(client) : would_wake_engine(client)))
         return false;
     /* Not every libcurl passes on why a connection failed. */
     if (*client->socket && access(client->socket, W_OK) < 0) {

@@ -8,13 +8,12 @@ struct listing {
     const struct subject *subject;
     struct docker_client client;
     struct container_facts *found;
-    char *workspace;
     json_t *image_labels;  /* by image, so that each is asked for once */
     json_t *network_users; /* by network: whether all its containers are marked */
 };
 
 static void listing_done(struct listing *listing) {
-    free(listing->workspace);
+
     json_decref(listing->image_labels);
     json_decref(listing->network_users);
 }
@@ -30,11 +29,23 @@ static const char *find_runners_label(const struct subject *subject, const json_
                : "";
 }
 
+static bool has_others_label(const struct subject *subject, const json_t *labels) {
+    FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
+        struct subject other = subject_of_runner(subject->world, *runner);
+
+        if (*runner != subject->runner && *find_runners_label(&other, labels))
+            return true;
+    }
+    return json_object_get(labels, RUNNER_LABEL) &&
+           !streq(json_get_string(labels, RUNNER_LABEL), subject->runner->name);
+}
+
 static void read_labels(const struct subject *subject, const json_t *labels,
                         struct docker_marks *marks) {
     char *rest;
 
     COPY_STRING(marks->label, find_runners_label(subject, labels));
+    marks->of_others = has_others_label(subject, labels);
     if (!streq(json_get_string(labels, RUNNER_LABEL), subject->runner->name))
         return;
 
@@ -72,16 +83,37 @@ static bool drop_inherited_labels(struct listing *listing, const char *image_id,
     return true;
 }
 
-static bool mounts_workspace(const struct listing *listing, const json_t *item) {
-    const char *real = listing->subject->settings->runner.workspace;
+static bool mounts_workspace(const struct subject *subject, const json_t *item) {
+    _cleanup_free_ char *workspace = runner_workspace(subject);
+    const char *real = subject->settings->runner.workspace;
     const json_t *mount;
     size_t i;
 
     json_array_foreach(json_object_get(item, "Mounts"), i, mount)
-        if (path_is_within(json_get_string(mount, "Source"), listing->workspace) ||
+        if (path_is_within(json_get_string(mount, "Source"), workspace) ||
             path_is_within(json_get_string(mount, "Source"), real))
             return true;
     return false;
+}
+
+/* A mount is the weakest proof: a neighbour may share a cache in this workspace, and an operator
+ * may have begun a moment before or after the job. */
+static void examine_mounting(struct listing *listing, const json_t *item,
+                             struct docker_marks *marks) {
+    struct world *world = listing->subject->world;
+    _cleanup_free_ char *path = xasprintf("/containers/%s/json", json_get_string(item, "Id"));
+    _cleanup_json_ json_t *details = NULL;
+
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        struct subject other = subject_of_runner(world, *runner);
+
+        marks->of_others |= *runner != listing->subject->runner && mounts_workspace(&other, item);
+    }
+    if (docker_name_is_plain(json_get_string(item, "Id")) &&
+        docker_get(&listing->client, path, &details) && json_get_date(details, "Created")) {
+        marks->created_wall_usec = json_get_date(details, "Created");
+        marks->is_exact = true;
+    }
 }
 
 static void note_networks(struct listing *listing, const json_t *item, bool is_marked) {
@@ -105,14 +137,18 @@ static bool take_container(struct listing *listing, const json_t *item) {
     container.running =
         streq(state, "running") || streq(state, "paused") || streq(state, "restarting");
     container.stuck = streq(state, "dead") || streq(state, "removing");
-    container.mounts_workspace = found->is_local && mounts_workspace(listing, item);
+    container.mounts_workspace = found->is_local && mounts_workspace(listing->subject, item);
     container.marks.created_wall_usec = json_get_u64(item, "Created") * USEC_PER_SEC;
     read_labels(listing->subject, json_object_get(item, "Labels"), &container.marks);
     if (is_labelled(&container.marks) &&
         !drop_inherited_labels(listing, json_get_string(item, "ImageID"), &container.marks))
         return false;
 
-    bool is_marked = is_labelled(&container.marks) || container.mounts_workspace;
+    if (container.mounts_workspace && container.marks.job.pid == 0)
+        examine_mounting(listing, item, &container.marks);
+
+    bool is_marked =
+        is_labelled(&container.marks) || (container.mounts_workspace && !container.marks.of_others);
     note_networks(listing, item, is_marked);
     if ((is_marked || container.stuck) && found->count < CONTAINERS_MAX &&
         COPY_STRING(container.id, json_get_string(item, "Id")) &&
@@ -136,6 +172,7 @@ static void take_network(struct listing *listing, const json_t *item) {
     memset(&network, 0, sizeof(network));
     COPY_STRING(network.name, json_get_string(item, "Name"));
     network.marks.created_wall_usec = json_get_date(item, "Created");
+    network.marks.is_exact = true;
     /* The engine makes its own anew whenever it starts, which may be during a job. */
     network.serves_marked = json_get_bool(listing->network_users, json_get_string(item, "Name")) &&
                             !streq(network.name, "bridge") && !streq(network.name, "host") &&
@@ -199,8 +236,7 @@ static struct process_id find_worker(const struct subject *subject) {
 
 static int observe(const struct subject *subject, void *facts) {
     _cleanup_(listing_done) struct listing listing = {
-        subject, .found = facts, .workspace = runner_workspace(subject),
-        .image_labels = json_object(), .network_users = json_object()};
+        subject, .found = facts, .image_labels = json_object(), .network_users = json_object()};
 
     if (!list(&listing))
         listing.found->count = listing.found->n_networks = 0;

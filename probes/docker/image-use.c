@@ -38,8 +38,7 @@ static void take_event(const json_t *event, json_t *uses) {
                                 : json_get_string(actor, "ID"));
     uint64_t wall_usec =
         json_get_u64(event, "timeNano") / 1000 ?: json_get_u64(event, "time") * USEC_PER_SEC;
-    json_object_set_new(uses, name,
-                        json_integer((json_int_t)MAX(wall_usec, json_get_u64(uses, name))));
+    json_object_set_new(uses, name, json_u64(MAX(wall_usec, json_get_u64(uses, name))));
 }
 
 json_t *image_uses_read(struct docker_client *client, uint64_t since_wall_usec) {

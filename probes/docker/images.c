@@ -32,6 +32,9 @@ static int observe(const struct subject *subject, void *facts) {
         image_uses_read(&client, usec_between(USEC_PER_DAY, clock_usec(CLOCK_REALTIME)));
     json_array_foreach(containers, i, item)
         json_object_set_new(in_use, json_get_string(item, "ImageID"), json_true());
+    /* The engine would refuse to remove one that another is built on. */
+    json_array_foreach(images, i, item)
+        json_object_set_new(in_use, json_get_string(item, "ParentId"), json_true());
     json_array_foreach(images, i, item) {
         struct image *image = &found->images[found->count];
 

@@ -59,9 +59,10 @@ static void identify(pid_t pid, struct holding *holder) {
         return;
     holder->process = process.id;
     COPY_STRING(holder->name, process.name);
-    if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0 &&
-        cgroup_container_id(cgroup, container))
-        COPY_STRING(holder->container, container);
+    if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0) {
+        COPY_STRING(holder->container, cgroup_container_id(cgroup, container) ? container : "");
+        cgroup_pod_uid(cgroup, holder->pod);
+    }
 
     /* Reading the environment waits for the process's memory lock, so it is the last resort. */
     if (process_find_ancestor(process.parent, WORKER_NAME, &worker, NULL) >= 0)

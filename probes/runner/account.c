@@ -61,6 +61,14 @@ static int observe(const struct subject *subject, void *facts) {
     struct credentials live;
     struct stat folder;
 
+    /* Neither its folder nor its user means anything on the host. */
+    if (*runner->pod) {
+        COPY_STRING(account->real_directory, runner->directory);
+        int r = process_read_credentials((pid_t)runner->stand_in.pid, &account->configured);
+        PRINT_STRING(account->user, "uid %u", account->configured.uid);
+        return r;
+    }
+
     probe_note("%s", runner->directory);
     _cleanup_free_ char *real = realpath(runner->directory, NULL);
     if (!real || stat(real, &folder) < 0)

@@ -115,6 +115,18 @@ static void read_pod_devices(struct runner_file_facts *files) {
     files->in_pod = files->n_pod_minors > 0;
 }
 
+/* The device plugin gives a pod its render nodes under the host's names. */
+static void list_own_devices(struct runner_file_facts *files) {
+    _cleanup_closedir_ DIR *folder = opendir("/dev/dri");
+
+    files->in_pod = true;
+    for (const char *name;
+         folder && files->n_pod_minors < KFD_NODES_MAX && (name = directory_next(folder));)
+        if (after_prefix(name, "renderD"))
+            files->pod_minors[files->n_pod_minors++] =
+                (uint16_t)strtoul(name + strlen("renderD"), NULL, 10);
+}
+
 static int test_hook(const struct runner *runner, const char *variable) {
     const char *hook = variables_get(&runner->variables, variable);
     struct stat status;
@@ -133,9 +145,16 @@ static int test_hook(const struct runner *runner, const char *variable) {
 static int observe(const struct subject *subject, void *facts) {
     struct runner_file_facts *files = facts;
 
-    read_env(subject->runner, files);
-    read_registration(subject->runner, files);
+    if (*subject->runner->directory) {
+        read_env(subject->runner, files);
+        read_registration(subject->runner, files);
+    }
     read_pod_devices(files);
+    if (*subject->runner->pod && !files->in_pod)
+        list_own_devices(files);
+    /* An init container has neither the runner's folder nor its hooks. */
+    if (!*subject->runner->directory)
+        return 0;
     files->hook_errors[0] = test_hook(subject->runner, HOOK_STARTED_VARIABLE);
     files->hook_errors[1] = test_hook(subject->runner, HOOK_COMPLETED_VARIABLE);
     return 0;

@@ -28,9 +28,13 @@ static bool may_speak_for_folder(const struct process *process, struct listener 
     struct stat folder, their_folder;
     struct process worker;
 
+    if (process_find_ancestor(process->parent, WORKER_NAME, &worker, NULL) >= 0)
+        return false;
+    /* A pod speaks only for itself. */
+    if (*listener->pod)
+        return true;
     probe_note("%s", listener->directory);
-    if (process_find_ancestor(process->parent, WORKER_NAME, &worker, NULL) >= 0 ||
-        process_read_credentials((pid_t)process->id.pid, &credentials) < 0 ||
+    if (process_read_credentials((pid_t)process->id.pid, &credentials) < 0 ||
         stat(listener->directory, &folder) < 0 || stat(theirs, &their_folder) < 0 ||
         folder.st_dev != their_folder.st_dev || folder.st_ino != their_folder.st_ino)
         return false;
@@ -42,7 +46,8 @@ static bool may_speak_for_folder(const struct process *process, struct listener 
 
 static void keep_best(struct listener_facts *found, const struct listener *listener) {
     FOR_EACH(rival, found->listeners, found->count) {
-        if (!streq(rival->directory, listener->directory))
+        if (!streq(rival->pod, listener->pod) ||
+            (!*listener->pod && !streq(rival->directory, listener->directory)))
             continue;
         if (listener->runs_as_owner != rival->runs_as_owner
                 ? listener->runs_as_owner
@@ -54,7 +59,7 @@ static void keep_best(struct listener_facts *found, const struct listener *liste
         found->listeners[found->count++] = *listener;
 }
 
-static void examine(pid_t pid, struct listener_facts *found) {
+static void examine(pid_t pid, bool takes_pods, struct listener_facts *found) {
     struct listener listener;
     struct process process;
     char cgroup[PATH_SIZE];
@@ -65,6 +70,8 @@ static void examine(pid_t pid, struct listener_facts *found) {
 
     int r = runner_program_directory(pid, LISTENER_NAME, listener.directory);
     found->n_hidden += r == -EACCES && geteuid() != 0;
+    if (takes_pods)
+        process_read_pod_uid(pid, listener.pod);
     if (r < 0 || !may_speak_for_folder(&process, &listener))
         return;
     listener.id = process.id;
@@ -86,7 +93,7 @@ static int observe(const struct subject *subject, void *facts) {
         if (parse_u64(entry, 10, &pid) >= 0 && PRINT_STRING(path, "%s/comm", entry) &&
             file_read_small(dirfd(proc), path, name, sizeof(name)) > 0 &&
             streq(name, LISTENER_NAME "\n"))
-            examine((pid_t)pid, facts);
+            examine((pid_t)pid, subject->settings->kubernetes.pods, facts);
     }
     return 0;
 }

@@ -70,7 +70,7 @@ static bool may_be_of_job(const struct world *world, const struct stray *stray) 
     FOR_EACH(each, world->runners, world->n_runners) {
         const struct runner *runner = *each;
 
-        if (runner->settings.runner.enrolled &&
+        if (runner_is_swept(runner) &&
             (stray->uid == runner->credentials.uid ||
              (runner->n_spans > 0 &&
               stray->id.start_ticks >= runner->spans[runner->n_spans - 1].worker.start_ticks)))
@@ -106,7 +106,7 @@ static void examine(const struct scan *scan, struct entry *entry) {
     stray->id = entry->process.id;
     COPY_STRING(stray->name, entry->process.name);
     FOR_EACH_ANCESTOR(ancestor, scan, entry)
-    entry->spared |= is_protected(ancestor);
+        entry->spared |= is_protected(ancestor);
     entry->spared = entry->spared || !read_uid((pid_t)stray->id.pid, &stray->uid) ||
                     !may_be_of_job(scan->world, stray);
     if (entry->spared)
@@ -146,7 +146,7 @@ static int collect(struct scan *scan, struct stray_facts *found) {
             return -E2BIG;
         entry->spared = true;
         FOR_EACH_ANCESTOR(ancestor, scan, entry)
-        ancestor->spared = true;
+            ancestor->spared = true;
     }
     FOR_EACH(entry, scan->entries, scan->count)
         if (!entry->spared)

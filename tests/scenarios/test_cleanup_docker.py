@@ -49,16 +49,46 @@ def test_cleanup_does_not_assume_that_it_owns_the_host(rig, engine, pair):
     engine.add_container("stranger", network="shared")
     engine.add_container("similar", mount=f"{workspace}2")
     engine.add_container("committed", ours.labels, image=engine.add_image("c", labels=ours.labels))
-    engine.add_container("neighbour", theirs.labels)
-    engine.add_container("their-service", {pair[1].docker_label: ""})
+    engine.add_container("neighbour", theirs.labels, mount=workspace / "_tool")
+    engine.add_container("their-service", {pair[1].docker_label: ""}, mount=workspace / "_tool")
+    engine.add_container("their-step", Mounts=[{"Source": str(runner.directory / "_work")}
+                                               for runner in pair])
 
     output = ours.finish()
     assert engine.names() == ["committed", "editor", "neighbour", "similar", "stranger",
-                              "their-service"]
+                              "their-service", "their-step"]
     assert sorted(engine.networks) == ["shared", "unused"]
     assert "stopped and removed (it has the job's label)" in output
     assert "(it has the runner's label)" in output and "mounts its workspace" in output
     assert "docker.leftovers" not in output and "::" not in output
+
+
+def test_what_comes_after_the_hook_waits_for_the_worker_and_after_the_job_is_not_its(rig, engine,
+                                                                                     pair):
+    workspace = pair[0].directory / "_work"
+    job = pair[0].begin_job().admit()
+    job.completed()
+    engine.add_container("wrappers", mount=workspace, process=rig.spawn("sleep", "60"))
+    job.completed()
+    rig.restart_daemon()
+    assert job.completed().status == 0 and engine.names() == ["wrappers"]
+    job.end()
+    rig.until_records("--type", "job")
+    engine.add_container("operators", mount=workspace)
+    for runner in reversed(pair):
+        runner.begin_job().admit().finish()
+    assert engine.names() == ["operators"]
+
+
+def test_proof_by_time_outlives_a_stop_of_the_daemon(rig, engine, pair):
+    job = pair[0].begin_job().admit()
+    engine.add_container("left", mount=pair[0].directory / "_work")
+    rig.stop_daemon()
+    job.end()
+    engine.add_container("unknown", mount=pair[0].directory / "_work")
+    rig.start_daemon()
+    rig.until_records("--type", "job")
+    assert engine.names() == ["unknown"]
 
 
 @pytest.mark.root

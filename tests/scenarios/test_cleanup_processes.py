@@ -183,7 +183,8 @@ def test_completed_hook_from_a_step_ends_nothing(rig, pair):
     job = pair[0].begin_job().admit()
     server = job.spawn(detached=True)
     job.step('bash "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"\n'
-             'curl -s --unix-socket "$RUNNER_HEALTH_SOCKET" -d {} http://x/v1/jobs/completed')
+             'curl -s --unix-socket "$RUNNER_HEALTH_SOCKET" -d {} http://x/v1/jobs/completed\n'
+             'RUNNER_GPU_ENV_FILE=exported exec bash "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
     assert is_alive(server)
 
 
@@ -262,8 +263,7 @@ class TestSharedMemory:
         path.touch()
         ours.finish()
         assert path.exists()
-        theirs.finish()
-        assert not path.exists()
+        assert "clean: job" in theirs.finish() and not path.exists()
 
     @pytest.mark.root
     @pytest.mark.parametrize("setting", ["yes", "all"])

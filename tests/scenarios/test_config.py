@@ -70,7 +70,7 @@ def test_every_planned_name_is_accepted(rig):
              "workspace.owner docker.leftovers runner.service host.clock host.limits site.dns")
     rig.configure("[checks]\n" + "".join(f"{name} = warn\n" for name in names.split()) +
                   "[gpu]\npartition = SPX\n[webhook]\nurl = https://ci.example.org/hunter2")
-    assert "[webhook] url has no effect" in rig.cli("config", "--check", expect=0).stderr
+    assert "there is no [site dns], so this has no effect" in rig.cli("config", "--check", expect=0).stderr
     assert "hunter2" not in rig.cli("config", expect=0).stdout
 
 

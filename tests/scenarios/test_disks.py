@@ -22,7 +22,7 @@ def test_both_limits_must_be_crossed(rig, work, limits, status):
     (work / "image").write_bytes(bytes(8 << 20))
     rig.configure(f"[disk {work}]\n{limits}")
     finding = rig.check().finding("disk.space", subject=str(work))
-    assert finding["status"] == status and "2 MiB free of 10 MiB" in finding["message"]
+    assert finding["status"] == status and "MiB free of 10 MiB (20%)" in finding["message"]
 
 
 def test_full_workspace_counts_against_its_runner_alone(rig, work):

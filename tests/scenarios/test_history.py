@@ -28,6 +28,7 @@ def test_record_has_the_jobs_identity_and_peaks(rig, node, runner):
     rig.until(lambda report: "83" in report.findings("gpu.sensors")[1]["message"]
               and report["gpus"][1]["vram_used_bytes"] > GIB)
     rig.restart_daemon()
+    os.kill(pid, 9)
     node.release(pid)
     node.gpus[1].sensor("junction").write_text("45000\n")
 
@@ -97,6 +98,14 @@ def test_refusals_and_outages_are_counted(rig, node, runner, mode, outcome):
     assert "no process holds it" in rig.history("--outcome", outcome)["records"][0]["cause"]
 
 
+def test_restart_blames_no_neighbours_fault_on_a_job(rig, node, runner):
+    node.gpus[5].set_ras(ue=1)
+    rig.until(lambda report: any(finding["latched"] for finding in report["findings"]))
+    job = runner.begin_job().admit()
+    rig.restart_daemon()
+    assert "clean: job" in job.finish()
+
+
 def test_job_that_a_reboot_cut_short_is_recorded(rig, runner):
     runner.begin_job().admit()
     rig.stop_daemon()
@@ -147,7 +156,7 @@ class TestReading:
         assert [record["workflow"] for record in offline] == workflows.split()
 
     @pytest.mark.parametrize("name, value", [("since", "soon"), ("limit", "99999"),
-                                             ("type", "jobs"), ("outcome", "bad")])
+                                             ("type", "job,cleanup"), ("outcome", "bad")])
     def test_bad_filter_is_named(self, rig, name, value):
         rig.start_daemon()
         assert name in rig.cli("history", f"--{name}", value, expect=2).stderr

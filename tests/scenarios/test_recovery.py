@@ -70,6 +70,15 @@ def test_attempts_are_capped_across_restarts_until_clear(rig, node, runs, status
     wait_until(lambda: len(runs()) > 2)
 
 
+def test_restart_of_the_daemon_ends_it_as_a_failed_attempt(rig, node, runs):
+    (rig.folder / "effect").write_text("sleep 600")
+    node.gpus[0].set_ras(ue=1)
+    rig.start_daemon()
+    wait_until(runs)
+    rig.restart_daemon()
+    assert "ended with the daemon" in rig.until_records("--type", "recovery", count=2)[1]["detail"]
+
+
 def test_passing_fault_does_not_call_for_it(rig, node, runs):
     rig.add_runner().start()
     rig.start_daemon()

@@ -134,6 +134,26 @@ def test_large_tree_is_given_back_whole(rig, runner):
     job.finish()
     wait_until(lambda: owners(runner.work / "tree") == {CI})
 
+    job = runner.begin_job().admit()
+    late = make(runner.work / "tree/2/6/deep/er/late")
+    job.finish()
+    assert rig.until_records("--type", "job", count=2)[1]["outcome"] == "leaked"
+    assert late.stat().st_uid == CI
+
+
+def test_what_a_dying_job_writes_is_given_back_before_the_next_is_let_in(rig, runner):
+    rig.configure("[cleanup]\nprocesses = yes")
+    rig.start_daemon()
+    job = runner.begin_job().admit()
+    job.spawn(True, f"bash -c 'trap \"until [ -e {runner.work}/roots/late ]; do sleep 0.02; done; "
+              "exit\" TERM; echo -n writer >/proc/$$/comm; while read -t 0.02 <> <(:) || :; do :; "
+              "done'", "writer")
+    job.end()
+    finish = runner.begin_job().begin_started()
+    wait_until(lambda: finish.output.exists() and "cleaned up" in finish.output.read_text())
+    late = make(runner.work / "roots/late")
+    assert finish().status == 0 and owners(late.parent) == {CI}
+
 
 @pytest.mark.parametrize("setting", ["[daemon]\nmode = observe", "[cleanup]\nworkspace = no"])
 def test_workspace_is_only_reported_where_we_may_not_act(rig, runner, setting):

@@ -72,7 +72,7 @@ class Engine:
         key = secrets.token_hex(32)
         self.containers[key] = {
             "Id": key, "Names": [f"/{name}"], "Labels": dict(labels), "ImageID": image,
-            "Created": int(time.time()), "State": "running" if process else "exited",
+            "Created": time.time(), "State": "running" if process else "exited",
             "Mounts": [{"Type": "bind", "Source": str(mount)}] if mount else [],
             "NetworkSettings": {"Networks": {network: {}} if network else {}}, "process": process,
             **fields}
@@ -103,7 +103,8 @@ class Engine:
         return sorted(each["Names"][0][1:] for each in list(self.containers.values()))
 
     def answer(self, method, path, query):
-        containers = [{**each, "process": None} for each in list(self.containers.values())]
+        containers = [{**each, "process": None, "Created": int(each["Created"])}
+                      for each in list(self.containers.values())]
         listings = {
             "/_ping": "OK", "/version": {"Version": "26.1.5"}, "/info": self.info,
             "/containers/json": containers, "/networks": list(self.networks.values()),
@@ -122,7 +123,8 @@ class Engine:
             process.send_signal(signal.Signals[query["signal"]])
         if kind == "images":
             return 200, found
-        return 200, {"State": {"Running": bool(process) and process.poll() is None}}
+        return 200, {"State": {"Running": bool(process) and process.poll() is None},
+                     "Created": datetime.fromtimestamp(found["Created"], timezone.utc).isoformat()}
 
     def remove(self, kind, found):
         name = found.get("Name") or found.get("Names", found.get("RepoTags"))[0].lstrip("/")

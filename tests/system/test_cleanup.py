@@ -68,6 +68,7 @@ def test_job_leaves_one_of_everything_and_stays_green(rig, node, machine):
     result = runner.run(
         "untidy", "env -i setsid sleep 6000 >/dev/null 2>&1 &",
         "RUNNER_TRACKING_ID= setsid sleep 7000 >/dev/null 2>&1 &",
+        'exec bash "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"', "pgrep -xf 'sleep 7000'",
         "docker network create --internal mine",
         "docker create --name mounted --network mine -v $PWD:/w box true",
         f"{RUN} -d --rm --name polite box sh -c 'trap \"exit 0\" TERM; sleep 8000 & wait'",
@@ -98,6 +99,8 @@ def test_real_images_are_pruned_by_last_use(rig, node, machine):
     machine.run("docker tag stale second/name:1; docker save -o /pulled.tar pulled; "
                 "chmod a+r /pulled.tar; docker rmi pulled; docker volume create cache; "
                 "docker create --name stranger box true")
+    machine.run("docker tag box also/box; docker commit stranger child; docker rm stranger; "
+                "docker create --name stranger child true")
     runner = start(machine, "a", "0")
     assert runner.run("use", "docker run --rm --network none used true")["result"] == "succeeded"
     runner.queue("live", "docker load -i /pulled.tar", "sleep 1000")
@@ -113,7 +116,8 @@ def test_real_images_are_pruned_by_last_use(rig, node, machine):
     prune(10)
     wait_until(lambda: "stale" in machine.run("runner-health history").stdout.replace(
         "second/name", "stale"))
-    assert images() == ["box", "kept", "pulled", "used"]
+    assert images() == ["also/box", "box", "child", "kept", "pulled", "used"]
     prune(100000)
     wait_until(lambda: "not freed enough" in str(machine.journal()))
-    assert images() == ["box", "kept", "pulled"] and listed(machine, "volume ls -q") == ["cache"]
+    assert images() == ["also/box", "box", "child", "kept", "pulled"]
+    assert listed(machine, "volume ls -q") == ["cache"]

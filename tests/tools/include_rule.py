@@ -11,8 +11,9 @@ ALLOWED = {
     "probes": BELOW_NODE[:3],
     "checks": ("common/", "config/settings.h", "probes/facts.h", "checks/"),
     "node": BELOW_NODE,
-    "daemon": (*BELOW_NODE, "daemon/"),
-    "cli": (*BELOW_NODE, "cli/"),
+    "clients": (*BELOW_NODE[:2], "clients/"),
+    "daemon": (*BELOW_NODE, "clients/", "daemon/"),
+    "cli": (*BELOW_NODE, "clients/", "cli/"),
 }
 IMPURE = re.compile(r"\b(now_usec|moment_now|clock_usec|open|fopen|stat|file_read\w*|process_read"
                     r"\w*|process_is_alive|getenv)\(")

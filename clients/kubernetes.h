@@ -1,0 +1,33 @@
+/* The Kubernetes API server. */
+#pragma once
+
+#include "clients/api.h"
+#include "config/settings.h"
+
+/* What the daemon writes on its Node, and `fleet` reads. */
+#define NODE_CONDITION "RunnerHealthProblem"
+#define NODE_TAINT "runner-health/unhealthy"
+#define NODE_ANNOTATION "runner-health/runners-out"
+
+#define EPHEMERAL_RUNNERS "/apis/actions.github.com/v1alpha1/namespaces/%s/ephemeralrunners"
+
+struct kubernetes {
+    const struct settings *settings;
+    struct trouble *trouble;
+};
+
+struct kubernetes_call {
+    const char *method; /* NULL for GET */
+    const char *content_type;
+    json_t *body; /* taken over */
+};
+
+/* -ENOENT for 404, and -EAGAIN for a conflict. `ret` may be NULL. */
+int kubernetes_call(const struct kubernetes *api, struct kubernetes_call call, json_t **ret,
+                    const char *format, ...) _printf_(4, 5);
+/* The items of a list, from every page. `path` ends in a query, to which more can be added. */
+int kubernetes_list(const struct kubernetes *api, const char *path, json_t **ret);
+
+/* A member by its path, such as "metadata.uid"; NULL or "" if it is missing. */
+json_t *object_get(const json_t *object, const char *path);
+const char *object_string(const json_t *object, const char *path);

@@ -1,0 +1,87 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: runner-health
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: runner-health
+  namespace: runner-health
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: runner-health
+rules:
+  # The taint and the annotation.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  # The condition.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: runner-health
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: runner-health}
+subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
+---
+# A Node's Events live in the default namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: runner-health
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: runner-health
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health}
+subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
+---
+# Only for [kubernetes] remove_idle. The namespace is that of the runner pods.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: runner-health
+  namespace: arc-runners
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [actions.github.com]
+    resources: [ephemeralrunners]
+    verbs: [get, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: runner-health
+  namespace: arc-runners
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health}
+subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
+---
+# For whoever runs `runner-health fleet`. Nobody is bound to it here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: runner-health-fleet
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list]
+  - apiGroups: [actions.github.com]
+    resources: [ephemeralrunners]
+    verbs: [list]

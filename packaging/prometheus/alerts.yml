@@ -1,0 +1,54 @@
+groups:
+  - name: runner-health
+    rules:
+      - alert: RunnerPoolShrunk
+        expr: sum(runner_health_runners_out) / sum(runner_health_runners) > 0.25
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the runners are out of service'
+
+      # Most faults pass within minutes, and need nobody.
+      - alert: RunnerOut
+        expr: time() - runner_health_out_since_timestamp_seconds{check!="hold"} > 30 * 60
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.runner }} on {{ $labels.instance }} has been out for
+            {{ $value | humanizeDuration }}: {{ $labels.check }}
+
+      # GitHub deletes a runner that has been offline for 14 days.
+      - alert: RunnerNearDeletion
+        expr: time() - runner_health_out_since_timestamp_seconds > 10 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.runner }} on {{ $labels.instance }} has been out for over 10 days'
+
+      # Under Kubernetes, a failed GPU may have no runner to show it.
+      - alert: RunnerGpuFailed
+        expr: runner_health_gpu_healthy == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: 'GPU {{ $labels.gpu }} on {{ $labels.instance }} fails a check'
+
+      # A runner that is withdrawn in time refuses hardly any.
+      - alert: RunnerRefusesJobs
+        expr: increase(runner_health_jobs_total{outcome="refused"}[30m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.runner }} on {{ $labels.instance }} keeps refusing jobs'
+
+      - alert: RunnerOrchestratorFailing
+        expr: runner_health_orchestrator_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot report to {{ $labels.orchestrator }}'
+
+      # A textfile outlives its writer, and a scrape fails without one. Jobs then run unchecked.
+      - alert: RunnerHealthSilent
+        expr: time() - max_over_time(runner_health_last_check_timestamp_seconds[6h]) > 10 * 60
+        labels: {severity: warning}
+        annotations:
+          summary: 'runner-health on {{ $labels.instance }} has said nothing for 10 minutes'

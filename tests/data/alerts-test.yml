@@ -1,0 +1,64 @@
+# For `promtool test rules`. Node a has a sick runner, b a held one, and c is well and then silent.
+rule_files: [../../packaging/prometheus/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'runner_health_runners{instance="a", runner="r"}', values: 1x60}
+      - {series: 'runner_health_runners{instance="c", runner="(pods)"}', values: 2x60}
+      - {series: 'runner_health_runners_out{instance="a", runner="r"}', values: 0x4 1x55}
+      - series: 'runner_health_out_since_timestamp_seconds{instance="a", runner="r", check="gpu.ras"}'
+        values: _x5 300x55
+      - series: 'runner_health_out_since_timestamp_seconds{instance="b", runner="r", check="hold"}'
+        values: -862000x60
+      - {series: 'runner_health_gpu_healthy{instance="a", gpu="0000:05:00.0"}', values: 1x4 0x55}
+      - {series: 'runner_health_gpu_healthy{instance="c", gpu="0000:05:00.0"}', values: 1x60}
+      - series: 'runner_health_jobs_total{instance="a", runner="r", outcome="refused"}'
+        values: 0x20 1 2 3 4x36
+      - {series: 'runner_health_jobs_total{instance="c", runner="r", outcome="clean"}', values: 0+1x60}
+      - {series: 'runner_health_orchestrator_up{instance="a", orchestrator="github"}', values: 0x60}
+      - {series: 'runner_health_last_check_timestamp_seconds{instance="a"}', values: 0+60x60}
+      - {series: 'runner_health_last_check_timestamp_seconds{instance="c"}', values: 0+60x20}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: RunnerPoolShrunk}
+      - {eval_time: 30m, alertname: RunnerOut}
+      - {eval_time: 30m, alertname: RunnerNearDeletion}
+      - {eval_time: 30m, alertname: RunnerGpuFailed}
+      - {eval_time: 20m, alertname: RunnerRefusesJobs}
+      - {eval_time: 12m, alertname: RunnerOrchestratorFailing}
+      - {eval_time: 25m, alertname: RunnerHealthSilent}
+      - eval_time: 40m
+        alertname: RunnerPoolShrunk
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: 33.33% of the runners are out of service}
+      - eval_time: 40m
+        alertname: RunnerOut
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, runner: r, check: gpu.ras}
+            exp_annotations: {summary: 'r on a has been out for 35m 0s: gpu.ras'}
+      - eval_time: 40m
+        alertname: RunnerNearDeletion
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: b, runner: r, check: hold}
+            exp_annotations: {summary: r on b has been out for over 10 days}
+      - eval_time: 40m
+        alertname: RunnerGpuFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, gpu: '0000:05:00.0'}
+            exp_annotations: {summary: 'GPU 0000:05:00.0 on a fails a check'}
+      - eval_time: 40m
+        alertname: RunnerRefusesJobs
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, runner: r, outcome: refused}
+            exp_annotations: {summary: r on a keeps refusing jobs}
+      - eval_time: 40m
+        alertname: RunnerOrchestratorFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, orchestrator: github}
+            exp_annotations: {summary: a cannot report to github}
+      - eval_time: 40m
+        alertname: RunnerHealthSilent
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: c}
+            exp_annotations: {summary: runner-health on c has said nothing for 10 minutes}

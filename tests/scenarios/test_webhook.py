@@ -1,0 +1,111 @@
+"""[webhook]."""
+
+import hashlib
+import hmac
+
+import pytest
+
+from sim.web import Web
+from support.waiting import wait_until
+
+
+@pytest.fixture
+def hook(rig, node):
+    hook = Web(rig)
+    rig.configure(f"[webhook]\nurl = {hook.url}/T0/SECRETPATH\n[daemon]\nrecover_samples = 1")
+    return hook
+
+
+def heard(hook, runner="a"):
+    events = {request.json["id"]: request.json for request in hook.requests}.values()
+    return [event for event in events if event["runner"] == runner]
+
+
+def words(hook):
+    return [event["verdict"] if event["event"] == "verdict" else event["event"]
+            for event in heard(hook)]
+
+
+def test_jobs_and_changes_arrive_in_order_signed_and_with_their_cause(rig, node, hook):
+    (rig.folder / "key").write_text("two words\r\n")
+    rig.configure(f"[webhook]\nsecret_file = {rig.folder}/key")
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    runner.begin_job().admit().finish()
+    wait_until(lambda: "job_completed" in words(hook))
+    node.gpus[0].render_node().unlink()
+    rig.until_verdict("unhealthy")
+    assert runner.begin_job().started().status == 1
+    wait_until(lambda: len(words(hook)) == 5)
+
+    assert words(hook) == ["healthy", "job_started", "job_completed", "unhealthy", "job_started"]
+    _, started, completed, change, refused = heard(hook)
+    assert (started["job"]["proceed"], refused["job"]["proceed"]) == (True, False)
+    assert (completed["job"]["outcome"], completed["job"]["run_id"]) == ("clean", "101")
+    assert change["previous"] == "healthy" and "renderD128" in change["cause"]
+    for request in hook.requests:
+        assert request.headers["X-Runner-Health-Signature-256"] == "sha256=" + hmac.new(
+            b"two words", request.body, hashlib.sha256).hexdigest()
+
+
+def test_receiver_that_fails_changes_no_verdict_and_misses_nothing(rig, hook):
+    hook.answer = lambda request: (503, {})
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    report = rig.until(lambda report: report["problems"])
+    assert report["problems"] == ["webhook: the receiver answers 503"]
+    runner.begin_job().admit().finish()
+    rig.until_records()
+    rig.cli("hold", "a", "--timeout", "0")
+    hook.answer = lambda request: (204 if "job" not in request.json else 400, b"")
+    rig.until(lambda report: not report["problems"] and len(words(hook)) == 4, 60)
+    assert heard(hook)[-1]["held"] and report["verdict"] == "healthy"
+
+    count = len(hook.requests)
+    rig.restart_daemon()
+    rig.cli("release", "a", expect=0)
+    wait_until(lambda: len(words(hook)) == 5)
+    assert len(hook.requests) == count + 1
+    for text in rig.log.read_text(), rig.cli("config", "--json").stdout, str(report):
+        assert "SECRETPATH" not in text
+
+
+def test_receiver_that_hangs_delays_no_hook(rig, hook):
+    hook.answer = hook.hang
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    wait_until(lambda: hook.requests)
+    runner.begin_job().admit().finish()
+    assert len(hook.requests) == 1 and rig.status()["problems"] == []
+
+
+def test_queue_is_bounded_and_the_latest_state_arrives(rig, hook):
+    hook.answer = lambda request: (503, {})
+    rig.configure("[daemon]\ninterval = 1h\n[checks]\n" + "\n".join(
+        f"gpu.{name} = off" for name in "open ras link sensors tuning partition".split()))
+    for number in range(40):
+        rig.add_runner(f"r{number}")
+    rig.start_daemon()
+    for route in ["hold", "release"] * 15 + ["hold"]:
+        rig.request("POST", f"/v1/{route}", {})
+    hook.requests.clear()
+    hook.answer = lambda request: (200, {})
+    rig.reload()
+
+    def latest():
+        return {request.json["runner"]: request.json for request in list(hook.requests)}
+    wait_until(lambda: len(hook.requests) >= 1000, 90)
+    rig.stop_daemon()
+    assert len(hook.requests) <= 1001 and len(latest()) == 41
+    assert all(event["held"] for event in latest().values())
+
+
+def test_slack_gets_changes_only_and_nobody_is_pinged(rig, hook):
+    rig.configure("[webhook]\nformat = slack")
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    runner.begin_job().admit().finish()
+    rig.cli("hold", "a", "--reason", "<!channel> & <@U1>", "--timeout", "0")
+    message, = (request.json for request in wait_until(lambda: hook.requests))
+    assert message["text"].startswith("Runner a on ")
+    assert message["text"].endswith(" is held: &lt;!channel&gt; &amp; &lt;@U1&gt;")
