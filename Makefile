@@ -1,8 +1,6 @@
 # `make` leaves the programs and the hook scripts in $(BUILD), and they work from there.
 
 BUILD ?= build
-PREFIX ?= /usr/local
-SYSTEMD_DIR ?= $(PREFIX)/lib/systemd/system
 PKG_CONFIG ?= pkg-config
 PYTHON ?= /usr/bin/python3
 
@@ -56,25 +54,18 @@ $(BUILD)/static/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
 
 static-hook: $(BUILD)/static/runner-health-hook
 
-$(BUILD)/%.sh: cli/hook/%.sh
-	install -D -m 755 $< $@
-
-UNITS := runner-health.service runner-health.socket
-HOOK_FILES := runner-health-hook job-started.sh job-completed.sh
-HOOK_DIR = $(DESTDIR)$(PREFIX)/libexec/runner-health
-
-install: all
-	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(BUILD)/runner-health
-	install -D -m 755 -t $(DESTDIR)$(PREFIX)/sbin $(BUILD)/runner-healthd
-	install -D -m 755 -t $(HOOK_DIR) $(addprefix $(BUILD)/,$(HOOK_FILES))
-	install -D -m 644 -t $(DESTDIR)$(SYSTEMD_DIR) $(addprefix systemd/,$(UNITS))
-	sed -i 's|/usr/sbin/|$(PREFIX)/sbin/|' $(DESTDIR)$(SYSTEMD_DIR)/runner-health.service
+$(BUILD)/job-%.sh: cli/hook/job-%.sh.in cli/hook/common.sh.in
+	@mkdir -p $(@D)
+	sed -e '/^@COMMON@$$/{r cli/hook/common.sh.in' -e 'd}' $< | \
+		sed "s/@PHASE@/$$(echo $* | tr a-z A-Z)/" >$@
+	chmod 755 $@
 
 clean:
 	$(RM) -r $(BUILD) $(BUILD)-*
 
+include packaging/packaging.mk
 include tests/tests.mk
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))
 
-.PHONY: all static-hook install clean
+.PHONY: all static-hook clean
 .DELETE_ON_ERROR:

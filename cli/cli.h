@@ -24,7 +24,7 @@ command_function command_check, command_status, command_env, command_config, com
     command_capture, command_history, command_fleet;
 command_function command_hold, command_release, command_restart, command_wait, command_clear,
     command_ignore;
-command_function command_enroll, command_unenroll;
+command_function command_enroll, command_unenroll, command_retire;
 
 /* Prints the message, and returns `status`. */
 int complain(int status, const char *format, ...) _printf_(2, 3);

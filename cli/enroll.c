@@ -1,25 +1,9 @@
 /* enroll and unenroll: a runner's hooks, its unit's gate and its config section. */
 #include <stdio.h>
 
-#include "cli/edit.h"
 #include "cli/enroll-env.h"
-#include "cli/survey.h"
+#include "cli/enrolment.h"
 #include "common/file.h"
-
-#define GATE_FILE "runner-health.conf"
-#define OUR_MARK "# Written by `runner-health enroll`; `runner-health unenroll` removes it.\n"
-
-struct enrolment {
-    const struct arguments *arguments;
-    struct survey survey;
-    struct runner *runner;
-    const struct account_facts *account;
-    char name[RUNNER_NAME_SIZE];
-    struct unit_id unit;
-    char *hook_folder, *socket_path;
-    json_t *changes;
-    bool env_changed;
-};
 
 static void enrolment_done(struct enrolment *enrolment) {
     survey_done(&enrolment->survey);
@@ -179,118 +163,6 @@ static int edit_env(struct enrolment *enrolment, bool adding) {
                                   : 0;
 }
 
-static char *section_path(const struct enrolment *enrolment) {
-    _cleanup_free_ char *folder = config_drop_in_folder(enrolment->arguments->config_path);
-
-    return xasprintf("%s/runner-%s.conf", folder, enrolment->name);
-}
-
-/* A file that is there already only gains lines, since the operator may have added some. */
-static int write_section(struct enrolment *enrolment) {
-    const struct settings *settings = &enrolment->runner->settings;
-    const struct unit_id *unit = &enrolment->unit;
-    const char *configured_unit =
-        unit->of_user ? settings->runner.user_unit : settings->runner.unit;
-    _cleanup_free_ char *path = section_path(enrolment);
-    _cleanup_text_ struct text content = {0}, lines = {0};
-    int status = edit_read(path, NULL, &content);
-
-    if (!watched_of(enrolment->runner)->section)
-        text_addf(&lines, "directory = \"%s\"\n", enrolment->runner->directory);
-    if (!settings->runner.enrolled)
-        text_addf(&lines, "enrolled = yes\n");
-    if (!streq(unit->name, configured_unit))
-        text_addf(&lines, "%s = %s\n", unit->of_user ? "user_unit" : "unit", unit->name);
-    if (*unit->name && *(unit->of_user ? settings->runner.unit : settings->runner.user_unit))
-        text_addf(&lines, "%s =\n", unit->of_user ? "unit" : "user_unit");
-    if ((enrolment->arguments->ephemeral || enrolment->runner->ephemeral) &&
-        !settings->runner.ephemeral)
-        text_addf(&lines, "ephemeral = yes\n");
-    if (status != 0 || lines.length == 0)
-        return status;
-
-    text_addf(&content, "%s[runner %s]\n%s", content.length ? "\n" : OUR_MARK, enrolment->name,
-              lines.data);
-    return edit_file(path, &content, NULL, enrolment->changes);
-}
-
-/* A section of the operator's own is left to them, and overruled from our file. */
-static int remove_section(struct enrolment *enrolment) {
-    _cleanup_free_ char *path = section_path(enrolment);
-    _cleanup_text_ struct text content = {0};
-    const struct section *own = watched_of(enrolment->runner)->section;
-    int status = own ? edit_read(path, NULL, &content) : 0;
-    bool others_enroll = false, others_mention = false, others_locate = false;
-
-    if (!own || status != 0)
-        return status;
-    FOR_EACH(assignment, own->assignments, own->n_assignments) {
-        struct settings scratch = {0};
-
-        if (after_prefix(assignment->origin, path) && after_prefix(content.data, OUR_MARK))
-            continue;
-        section_apply(&(struct section){.assignments = assignment, .n_assignments = 1}, &scratch);
-        others_mention = true;
-        others_locate |= *scratch.runner.directory != '\0';
-        others_enroll =
-            streq(assignment->setting->key, "enrolled") ? scratch.runner.enrolled : others_enroll;
-    }
-    if (content.length > 0 && !after_prefix(content.data, OUR_MARK))
-        return others_enroll
-                   ? complain(EXIT_USAGE, "%s was not written by enroll; set enrolled = no there",
-                              path)
-                   : 0;
-    if (!others_enroll && others_mention == others_locate)
-        return edit_file(path, NULL, NULL, enrolment->changes);
-
-    text_done(&content);
-    text_addf(&content, OUR_MARK "[runner %s]\ndirectory = \"%s\"\nenrolled = no\n",
-              enrolment->name, enrolment->runner->directory);
-    return edit_file(path, &content, NULL, enrolment->changes);
-}
-
-static char *gate_text(const struct enrolment *enrolment) {
-    /* Only a refusal stops the unit: a missing program or daemon lets it start. */
-    return xasprintf(OUR_MARK "%s[Service]\nExecCondition=/bin/sh -c '%s/runner-health-hook wait "
-                              "--gate --refusal-status 75%s%s %s; test $$? != 75'\n",
-                     enrolment->unit.of_user ? "" : "[Unit]\nAfter=runner-health.socket\n\n",
-                     enrolment->hook_folder, enrolment->socket_path ? " --socket " : "",
-                     enrolment->socket_path ? enrolment->socket_path : "", enrolment->name);
-}
-
-static int edit_gate(struct enrolment *enrolment, const struct unit_id *unit, bool adding) {
-    const struct credentials *user = unit->of_user ? &enrolment->runner->credentials : NULL;
-    _cleanup_free_ char *folder = unit->of_user ? xasprintf("%s/.config/systemd/user/%s.d",
-                                                            enrolment->account->home, unit->name)
-                                                : xasprintf("/etc/systemd/system/%s.d", unit->name);
-    _cleanup_free_ char *path = xasprintf("%s/" GATE_FILE, folder),
-                        *text = adding ? gate_text(enrolment) : NULL;
-    _cleanup_bus_ sd_bus *bus = NULL;
-    size_t n_changes = json_array_size(enrolment->changes);
-
-    if (!*unit->name)
-        return 0;
-
-    int status =
-        edit_file(path, text ? &(struct text){text, strlen(text)} : NULL, user, enrolment->changes);
-    if (status != 0 || json_array_size(enrolment->changes) == n_changes)
-        return status;
-    if (!adding) {
-        _cleanup_(credentials_return) int borrowed = user ? credentials_borrow(user) : 0;
-        if (borrowed >= 0)
-            rmdir(folder);
-    }
-
-    int r = bus_open(unit, &bus);
-    if (r >= 0 && sd_bus_set_method_call_timeout(bus, USEC_PER_MINUTE) >= 0)
-        r = sd_bus_call_method(bus, SYSTEMD_NAME, SYSTEMD_PATH, SYSTEMD_MANAGER, "Reload", NULL,
-                               NULL, "");
-    if (r < 0 && r != -ENOMEDIUM)
-        complain(0, "systemd was not reloaded (%s); run `systemctl%s daemon-reload`", error_text(r),
-                 unit->of_user ? " --user" : "");
-    return 0;
-}
-
 static bool tell_daemon(const struct enrolment *enrolment, const char *route) {
     _cleanup_json_ json_t *body = json_pack("{ss}", "runner", enrolment->name), *reply = NULL;
     int status = try_daemon(enrolment->arguments, route, body, &reply);
@@ -344,8 +216,8 @@ int command_enroll(const struct arguments *arguments) {
     int status = find_runner(&enrolment) ?: take_options(&enrolment) ?: find_hooks(&enrolment);
 
     if (status == 0 && !unit_id_equal(&enrolment.unit, &enrolment.runner->unit))
-        status = edit_gate(&enrolment, &enrolment.runner->unit, false);
-    status = status ?: edit_env(&enrolment, true) ?: write_section(&enrolment) ?: edit_gate(&enrolment, &enrolment.unit, true);
+        status = enrolment_edit_gate(&enrolment, &enrolment.runner->unit, false);
+    status = status ?: edit_env(&enrolment, true) ?: enrolment_write_section(&enrolment) ?: enrolment_edit_gate(&enrolment, &enrolment.unit, true);
     return status ?: summarise(&enrolment, true, tell_daemon(&enrolment, "/v1/reload"));
 }
 
@@ -373,19 +245,70 @@ static int find_deleted_runner(struct enrolment *enrolment) {
     return 0;
 }
 
+static int undo_files(struct enrolment *enrolment) {
+    bool is_deleted = access(enrolment->arguments->operand, F_OK) < 0 && errno == ENOENT;
+    int status = is_deleted ? find_deleted_runner(enrolment) : find_runner(enrolment) ?: edit_env(enrolment, false);
+
+    if (status != 0 || !enrolment->runner)
+        return status;
+    return enrolment_edit_gate(enrolment, &enrolment->unit, false)
+               ?: enrolment_remove_section(enrolment);
+}
+
 int command_unenroll(const struct arguments *arguments) {
     _cleanup_(enrolment_done) struct enrolment enrolment = {arguments, .changes = json_array()};
-    bool is_deleted = access(arguments->operand, F_OK) < 0 && errno == ENOENT;
-    int status = is_deleted ? find_deleted_runner(&enrolment) : find_runner(&enrolment) ?: edit_env(&enrolment, false);
+    int status = undo_files(&enrolment);
 
-    if (status == 0 && !enrolment.runner)
-        return summarise(&enrolment, false, true);
-    status = status ?: edit_gate(&enrolment, &enrolment.unit, false) ?: remove_section(&enrolment);
     if (status != 0)
         return status;
 
     /* The daemon then starts the runner, if it had stopped it. */
-    bool has_daemon =
-        tell_daemon(&enrolment, "/v1/reload") && tell_daemon(&enrolment, "/v1/release");
+    bool has_daemon = !enrolment.runner || (tell_daemon(&enrolment, "/v1/reload") &&
+                                            tell_daemon(&enrolment, "/v1/release"));
     return summarise(&enrolment, false, has_daemon);
+}
+
+static int undo_all_files(const struct arguments *arguments, json_t *changes) {
+    _cleanup_(config_freep) struct config *config = NULL;
+    int status = load_config(arguments->config_path, &config);
+
+    for (size_t i = 0; config && i < config->n_runners; i++) {
+        struct settings settings = config->settings;
+        struct arguments own = *arguments;
+
+        section_apply(&config->runners[i], &settings);
+        own.operand = settings.runner.directory;
+
+        _cleanup_(enrolment_done) struct enrolment enrolment = {&own,
+                                                                .changes = json_incref(changes)};
+        status = (settings.runner.enrolled ? undo_files(&enrolment) : 0) ?: status;
+    }
+    return status;
+}
+
+/* The files go first, so that a runner which the daemon then starts has none of our hooks. The
+ * daemon keeps its old settings, which it needs to put labels back. */
+int command_retire(const struct arguments *arguments) {
+    _cleanup_json_ json_t *changes = json_array(), *body = json_object(), *reply = NULL;
+    const json_t *line;
+    size_t i;
+
+    /* A daemon that the socket must first start has to read them while they are there. */
+    try_daemon(arguments, "/v1/status", NULL, &reply);
+    json_decref(TAKE_PTR(reply));
+
+    int status = undo_all_files(arguments, changes);
+    status = call_daemon(arguments, "/v1/retire", body, &reply) ?: status;
+    json_array_foreach(json_object_get(reply, "problems"), i, line)
+        status = complain(EXIT_UNKNOWN, "%s", json_string_value(line));
+
+    _cleanup_json_ json_t *result =
+        json_pack("{sb sO}", "retired", status == 0, "changes", changes);
+    if (arguments->json)
+        print_json(result);
+    json_array_foreach(arguments->json ? NULL : changes, i, line)
+        puts(json_string_value(line));
+    if (!arguments->json && status == 0)
+        puts("No runner is enrolled, and all that we had done is undone.");
+    return status;
 }

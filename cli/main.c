@@ -95,6 +95,8 @@ static const struct command {
     {"enroll", "DIR", "nuUE", command_enroll,
      "Give a runner our hooks, its gate and its config section."},
     {"unenroll", "DIR", "", command_unenroll, "Undo enroll."},
+    {"retire", "", "", command_retire,
+     "Unenroll every runner, and undo our stops, labels and taints."},
     {"hold", "[RUNNER]", "et", command_hold,
      "Take a runner, or the node, out of service after its job."},
     {"release", "[RUNNER]", "", command_release, "Lift a hold, and exit with the verdict."},

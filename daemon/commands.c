@@ -2,6 +2,7 @@
 #include "common/log.h"
 #include "common/unicode.h"
 #include "common/units.h"
+#include "daemon/liaisons.h"
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"
 #include "node/inventory.h"
@@ -10,6 +11,7 @@
 
 #define SAVE_LIMIT_USEC (2 * USEC_PER_SEC)
 #define MEASURE_LIMIT_USEC (20 * USEC_PER_SEC)
+#define RETIRE_LIMIT_USEC (35 * USEC_PER_SEC)
 #define IGNORE_MAX_USEC (365 * USEC_PER_DAY)
 #define REASON_MAX_BYTES 500
 
@@ -185,6 +187,30 @@ void handle_ignore(struct daemon *daemon, struct request *request) {
              reason);
     begin_answer(daemon, request,
                  json_pack("{ss so}", "check", check, "until", json_date(until_wall_usec)));
+}
+
+/* Observe mode undoes all that we have done. */
+void handle_retire(struct daemon *daemon, struct request *request) {
+    if (request->stage == 0) {
+        log_info("retiring: all that was done to runners, labels and taints is undone");
+        daemon->node->config->settings.daemon.mode = MODE_OBSERVE;
+        daemon->leaving = true;
+        liaisons_reset(daemon);
+        node_reshape(daemon->node);
+        request_next_stage(daemon, request);
+        return;
+    }
+
+    _cleanup_json_ json_t *problems = json_array();
+    bool has_waited = request_has_waited(daemon, request, RETIRE_LIMIT_USEC);
+    if (!has_waited &&
+        !(daemon->ready && services_are_restored(daemon) && liaisons_are_idle(daemon)))
+        return;
+    liaisons_add_problems(daemon, problems);
+    if (has_waited)
+        json_array_append_new(problems, json_textf("not all was undone within %s; see the journal",
+                                                   DURATION(RETIRE_LIMIT_USEC)));
+    request_reply(request, HTTP_OK, json_pack("{sO}", "problems", problems));
 }
 
 void handle_reload(struct daemon *daemon, struct request *request) {

@@ -131,6 +131,7 @@ int daemon_reload(struct daemon *daemon) {
     }
     log_notices(config);
     node_set_config(daemon->node, config);
+    daemon->leaving = false;
     liaisons_reset(daemon);
     log_info("the configuration was reloaded");
     return 0;

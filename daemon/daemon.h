@@ -20,7 +20,7 @@ struct daemon {
     char boot_id[BOOT_ID_SIZE];
     uint64_t started_usec;
     bool ready;
-    bool leaving;          /* for good, so all that we have done is undone */
+    bool leaving;          /* it is to be removed; until the next reload */
     uint64_t stop_by_usec; /* 0 until it is asked to stop */
     char *config_problem;  /* why the last reload failed */
 

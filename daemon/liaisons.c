@@ -14,7 +14,7 @@ struct liaison {
     json_t *receipt;
     json_t *order; /* the latest that was begun */
     struct task *task;
-    bool in_use, is_due;
+    bool in_use, is_due, has_intent;
     uint64_t next_usec;  /* of a retry or a refresh */
     uint64_t quiet_usec; /* until when the service wants no call at all */
     unsigned n_failures;
@@ -49,9 +49,13 @@ void liaisons_load(struct daemon *daemon, const json_t *saved) {
 json_t *liaisons_save(const struct daemon *daemon) {
     json_t *saved = must(json_object());
 
-    FOR_EACH(liaison, daemon->liaisons, REMOTE_COUNT)
-        if (json_object_size(liaison->receipt) > 0)
-            json_object_set(saved, liaison->remote->name, liaison->receipt);
+    FOR_EACH(liaison, daemon->liaisons, REMOTE_COUNT) {
+        _cleanup_json_ json_t *receipt = must(json_copy(liaison->receipt));
+
+        json_object_del(receipt, liaison->remote->unsaved);
+        if (json_object_size(receipt) > 0)
+            json_object_set(saved, liaison->remote->name, receipt);
+    }
     return saved;
 }
 
@@ -81,6 +85,7 @@ static void finish(struct liaison *liaison, int result, const struct trouble *tr
         *trouble->text ? trouble->text : error_text(result == -ECANCELED ? -ETIMEDOUT : result);
 
     liaison->task = NULL;
+    liaison->has_intent = result == -EINPROGRESS;
     node_wake_for_request(liaison->daemon->node);
     if (result == -EINPROGRESS) {
         liaison->is_due = true;
@@ -89,6 +94,7 @@ static void finish(struct liaison *liaison, int result, const struct trouble *tr
             log_fields(LOG_NOTICE, fields, "%s works again", remote->name);
         free(TAKE_PTR(liaison->problem));
         liaison->n_failures = 0;
+        liaison->quiet_usec = 0;
         liaison->next_usec =
             remote->refresh_usec ? now_usec() + remote->refresh_usec(settings) : USEC_NEVER;
     } else {
@@ -144,7 +150,7 @@ static void update(struct liaison *liaison) {
         return;
     }
     /* What a receipt says we are about to do must outlive us. The store wakes us. */
-    if (!store_is_settled(&daemon->store))
+    if (liaison->has_intent && !store_is_settled(&daemon->store))
         return;
 
     json_decref(liaison->order);
@@ -177,7 +183,7 @@ void liaisons_reset(struct daemon *daemon) {
 
 bool liaisons_are_idle(const struct daemon *daemon) {
     FOR_EACH(liaison, daemon->liaisons, REMOTE_COUNT)
-        if (liaison->task || (liaison->is_due && !liaison->problem))
+        if (liaison->task || (liaison->is_due && liaison->n_failures == 0 && !liaison->quiet_usec))
             return false;
     return true;
 }
@@ -189,6 +195,13 @@ json_t *liaisons_report(const struct daemon *daemon) {
         if (liaison->in_use)
             json_object_set_new(report, liaison->remote->name, json_text(liaison->problem));
     return report;
+}
+
+void liaisons_add_problems(const struct daemon *daemon, json_t *problems) {
+    FOR_EACH(liaison, daemon->liaisons, REMOTE_COUNT)
+        if (liaison->problem)
+            json_array_append_new(problems,
+                                  json_textf("%s: %s", liaison->remote->name, liaison->problem));
 }
 
 void liaisons_done(struct daemon *daemon) {

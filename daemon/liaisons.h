@@ -13,4 +13,5 @@ void liaisons_reset(struct daemon *daemon);
 bool liaisons_are_idle(const struct daemon *daemon);
 /* By name, for those in use: why it fails, or null. */
 json_t *liaisons_report(const struct daemon *daemon);
+void liaisons_add_problems(const struct daemon *daemon, json_t *problems);
 void liaisons_done(struct daemon *daemon);

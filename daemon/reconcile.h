@@ -24,6 +24,8 @@ bool service_await_pause(struct daemon *daemon, const struct runner *runner, uin
 enum placement service_placement(const struct daemon *daemon, const struct runner *runner);
 /* Whether it has no listener and no job, and none is on its way. */
 bool service_is_at_rest(struct daemon *daemon, const struct runner *runner);
+/* Whether every unit that we stopped is running again. */
+bool services_are_restored(const struct daemon *daemon);
 /* Whether it is held, and has been seen out of service since. */
 bool service_is_held_out(struct daemon *daemon, const struct runner *runner);
 

@@ -83,7 +83,6 @@ static void handle_status(struct daemon *daemon, struct request *request) {
         return;
 
     json_t *report = node_report(daemon->node), *problems = json_array(), *entry;
-    const char *name;
     size_t i;
 
     json_array_foreach(json_object_get(report, "runners"), i, entry)
@@ -92,9 +91,7 @@ static void handle_status(struct daemon *daemon, struct request *request) {
     recorder_add_problems(&daemon->recorder, problems);
     exporter_add_problems(&daemon->exporter, problems);
     json_object_set_new(report, "orchestrators", liaisons_report(daemon));
-    json_object_foreach(json_object_get(report, "orchestrators"), name, entry)
-        if (json_is_string(entry))
-            json_array_append_new(problems, json_textf("%s: %s", name, json_string_value(entry)));
+    liaisons_add_problems(daemon, problems);
     if (daemon->config_problem)
         json_array_append_new(problems,
                               json_textf("%s; the old settings stay", daemon->config_problem));
@@ -174,6 +171,7 @@ static const struct route {
     {"POST", "/v1/clear", handle_clear, true},
     {"POST", "/v1/ignore", handle_ignore, true},
     {"POST", "/v1/reload", handle_reload, true},
+    {"POST", "/v1/retire", handle_retire, true},
 };
 
 void routes_handle(struct request *request, void *daemon) {

@@ -71,8 +71,7 @@ static void restart_if_changed(struct service *service, const struct runner *run
 }
 
 enum placement service_placement(const struct daemon *daemon, const struct runner *runner) {
-    if (daemon->leaving)
-        return PLACE_IN;
+
     if (recovery_wants_out(&daemon->recovery, runner))
         return PLACE_OUT;
     return standing_placement(node_standing(daemon->node, runner), &runner->settings,
@@ -211,6 +210,13 @@ bool service_is_at_rest(struct daemon *daemon, const struct runner *runner) {
     return runner->listener.pid == 0 && runner->phase == JOB_NONE &&
            service->dealings[ORCHESTRATOR_LOCAL].action == ACTION_NONE &&
            daemon->node->now.usec >= service->expect_until_usec;
+}
+
+bool services_are_restored(const struct daemon *daemon) {
+    FOR_EACH(service, daemon->services, daemon->n_services)
+        if (has_loose_ends(*service))
+            return false;
+    return true;
 }
 
 bool service_is_held_out(struct daemon *daemon, const struct runner *runner) {

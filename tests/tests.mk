@@ -2,6 +2,7 @@
 
 JOBS := $(shell nproc)
 TOOLS := tests/tools
+QUICK_SUITES := tests/unit tests/scenarios
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 TEST_SOURCES := $(wildcard tests/unit/*.c tests/sim/*.c)
 TEST_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags cmocka fuse3))
@@ -36,7 +37,18 @@ demo bench:
 test:
 	@$(TOOLS)/setup test
 	@$(SUBMAKE) test-programs
-	@$(RUN) pytest -c tests/pytest.ini -n $(shell echo $$(($(JOBS) < 4 ? 4 : 8))) $(or $(TESTS),tests)
+	@$(RUN) pytest -c tests/pytest.ini -n $(shell echo $$(($(JOBS) < 4 ? 4 : 8))) $(or $(TESTS),$(QUICK_SUITES) tests/system)
+
+test-package: deb
+	@$(TOOLS)/setup package
+	@$(SUBMAKE) simulator
+	@$(RUN) pytest -c tests/pytest.ini -n 2 tests/packaging
+
+# These download whole Debian trees and build in them.
+test-fresh:
+	@$(TOOLS)/setup package
+	@$(SUBMAKE) simulator
+	@TEST_NETWORK=1 $(RUN) pytest -c tests/pytest.ini -n 4 $(or $(TESTS),tests/fresh)
 
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-sanitized CFLAGS='$(SANITIZE)'
@@ -50,7 +62,8 @@ docs: all
 	@$(RUN) tools.reference
 
 C_FILES := $(SOURCES) $(TEST_SOURCES) $(wildcard */*.h */*/*.h)
-SHELL_FILES := $(wildcard cli/hook/*.sh) $(TOOLS)/setup $(TOOLS)/isolate .ci/run
+SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
+	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate .ci/run
 
 format:
 	clang-format -i $(C_FILES)
@@ -61,11 +74,11 @@ lint:
 
 run-linters:
 	clang-format --dry-run --Werror $(C_FILES)
-	shellcheck $(SHELL_FILES)
 	$(PYTHON) -m flake8 --max-line-length 100 tests
 	$(PYTHON) $(TOOLS)/include_rule.py
 	$(MAKE) BUILD=$(BUILD)-lint WARNINGS='$(WARNINGS) -Werror' test-programs
+	shellcheck $(SHELL_FILES)
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench test test-sanitized series docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench test test-package test-fresh test-sanitized series docs format lint run-linters

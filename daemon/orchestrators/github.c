@@ -36,8 +36,7 @@ static json_t *plan(struct daemon *daemon, const json_t *receipt) {
 
     json_object_foreach((json_t *)receipt, name, page)
         json_object_set_new(order, name, json_pack("{ss}", "wish", "undo"));
-    FOR_EACH(runner, daemon->node->world.runners,
-             daemon->leaving ? 0 : daemon->node->world.n_runners)
+    FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners)
         if (is_managed(*runner))
             json_object_set_new(order, (*runner)->name, plan_runner(daemon, *runner));
     return json_object_size(order) > 0 ? TAKE_PTR(order) : NULL;

@@ -31,7 +31,7 @@ static bool deserves_taint(const struct daemon *daemon, const struct diagnosis *
     const struct settings *settings = node->world.settings;
     size_t n_failed = (size_t)__builtin_popcountll(diagnosis->failed_gpus);
 
-    if (!settings->kubernetes.taint || settings->daemon.mode == MODE_OBSERVE || daemon->leaving)
+    if (!settings->kubernetes.taint || settings->daemon.mode == MODE_OBSERVE)
         return false;
     return node->standing.held || recovery_wants_out(&daemon->recovery, NULL) ||
            diagnosis->is_node_wide ||

@@ -19,6 +19,7 @@ void mission_note(struct mission *mission, const char *format, ...) _printf_(2, 
 struct remote {
     const char *name;
     uint64_t timeout_usec, last_retry_usec;
+    const char *unsaved; /* optional: a member of its receipt that is not worth a save */
 
     /* What should be so there, JSON's null if there is nothing to do, and NULL if it is off. Called
      * on most passes. An order that has been carried out is not carried out again until

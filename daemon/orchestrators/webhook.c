@@ -112,6 +112,7 @@ const struct remote remote_webhook = {
     .name = "webhook",
     .timeout_usec = 3 * TIMEOUT_USEC,
     .last_retry_usec = USEC_PER_MINUTE,
+    .unsaved = "delivered",
     .plan = plan,
     .apply = apply,
 };

@@ -55,7 +55,7 @@ def test_every_call_is_one_that_githubs_description_allows(rig, node, path, scop
     github = GitHub(rig, scope, prefix="")
     github.public_url = services.start_prism(rig, github.url)
     app = f"token_file =\napp_id = Iv1.x\napp_key_file = {github.make_app_key()}" * as_app
-    connect(rig, github, path, f"api_url = {github.public_url}\ninterval = 1s\n{app}")
+    connect(rig, github, path, f"api_url = {github.public_url}\n{app}")
     for number in range(230):
         github.add(f"other{number}")
     rig.start_daemon()
@@ -63,7 +63,9 @@ def test_every_call_is_one_that_githubs_description_allows(rig, node, path, scop
     assert len(json.loads(rig.cli("fleet", "--json", expect=0).stdout)["runners"]) == 232
     rig.stop_daemon()
     assert "we will try again" not in rig.log.read_text()
-    log = (rig.folder / "prism.log").read_text()
+    # The description lists no 304, which GitHub's manual promises.
+    log = (rig.folder / "prism.log").read_text().replace("Violation: response Unable to match", "")
+    assert set(github.statuses) <= {200, 201, 304}
     assert "Forwarding" in log and "prism/errors" not in log and "Violation" not in log
 
 

@@ -43,17 +43,18 @@ def cgroup_homes(name):
 
 
 class Machine(Client):
-    def __init__(self, rig):
+    def __init__(self, rig, installed=True, tree=TREE):
         self.rig, self.root, self.nspawn = rig, rig.folder / "machine", None
         for name in "machine", "upper", "work":
             (rig.folder / name).mkdir()
-        layers = f"lowerdir={TREE},upperdir={rig.folder}/upper,workdir={rig.folder}/work"
+        layers = f"lowerdir={tree},upperdir={rig.folder}/upper,workdir={rig.folder}/work"
         subprocess.run(["mount", "-t", "overlay", "test", self.root, "-o", layers], check=True)
         rig.cleanups.callback(subprocess.run, ["umount", "-l", self.root], check=True)
         rig.cleanups.callback(self.halt)
 
-        subprocess.run(["make", "-s", "-C", SOURCE, "-o", "all", "install", f"BUILD={BUILD}",
-                        f"DESTDIR={self.root}"], check=True, env={"PATH": os.environ["PATH"]})
+        if installed:
+            subprocess.run(["make", "-s", "-C", SOURCE, "-o", "all", "install", f"BUILD={BUILD}",
+                            f"DESTDIR={self.root}"], check=True, env={"PATH": os.environ["PATH"]})
         self.write("/etc/docker/daemon.json", json.dumps(DOCKER_CONFIG))
         self.write("/etc/runner-health/runner-health.conf", rig.config.read_text() +
                    "[daemon]\ndiscover = yes\n[local]\nenabled = yes\n")
@@ -61,11 +62,11 @@ class Machine(Client):
                              if k not in ("PATH", "RUNNER_HEALTH_SOCKET"))
         self.write("/etc/systemd/system/runner-health.service.d/simulator.conf",
                    f"[Service]\nEnvironment={simulator}\nExecStart=\n"
-                   f"ExecStart=/usr/local/sbin/runner-healthd --sysroot {rig.sysroot}\n")
+                   f"ExecStart=runner-healthd --sysroot {rig.sysroot}\n")
         for script in (f"groupadd -g {RENDER_GID} gpu", f"useradd -m -U -u {CI_UID} -G gpu ci",
-                       "systemctl -q disable docker.service docker.socket containerd.service",
+                       *["systemctl -q disable docker docker.socket containerd"] * (tree == TREE),
                        "systemctl -q mask timers.target getty.target",
-                       "systemctl -q enable runner-health"):
+                       *["systemctl -q enable runner-health"] * installed):
             subprocess.run(["chroot", self.root, "sh", "-c", script], check=True,
                            capture_output=True)
         rig.node.restrict_devices(RENDER_GID)
@@ -130,9 +131,9 @@ class Machine(Client):
                 "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
                 f"XDG_RUNTIME_DIR=/run/user/{CI_UID if user else 0}", "sh", "-c", script]
 
-    def run(self, script, check=True, user=None):
+    def run(self, script, check=True, user=None, timeout=120):
         result = subprocess.run(self.command(script, user), capture_output=True, text=True,
-                                timeout=120)
+                                timeout=timeout)
         assert not check or result.returncode == 0, result
         return result
 

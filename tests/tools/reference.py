@@ -1,9 +1,10 @@
-"""Writes the two reference pages from the tables in the product."""
+"""Writes the reference pages, the manual pages and the sample config from the tables in the product."""
 
 import json
 import subprocess
 
 from support.rig import BUILD, SOURCE
+from tools import manuals
 
 NOTE = "<!-- `make docs` writes everything below this line. -->\n"
 REACH = {"node": "", "runner": "section", "env": "section, `.env`"}
@@ -45,6 +46,8 @@ def pages():
     for name, generate in ("checks", checks), ("settings", settings):
         path = SOURCE / f"docs/{name}.md"
         yield path, path.read_text().split(NOTE)[0] + NOTE + generate()
+    yield SOURCE / "config/runner-health.conf", manuals.run("runner-health", "config", "--sample")
+    yield from manuals.pages(ask("config", "--sample")["settings"])
 
 
 if __name__ == "__main__":

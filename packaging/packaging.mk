@@ -1,0 +1,74 @@
+# Installing, and making the source archive and the Debian package.
+
+PREFIX ?= /usr/local
+SYSCONF_DIR := /etc
+SYSTEMD_DIR ?= $(PREFIX)/lib/systemd/system
+VERSION := $(shell sed -n 's/.*PRODUCT_VERSION "\(.*\)"/\1/p' common/product.h)
+RELEASE := runner-health-$(VERSION)
+
+ROOT = $(DESTDIR)$(PREFIX)
+HOOK_DIR = $(ROOT)/libexec/runner-health
+DOC_DIR = $(ROOT)/share/doc/runner-health
+UNITS := runner-health.service runner-health.socket
+MANUALS := runner-health.1 runner-health.conf.5 runner-healthd.8
+manual_path = $(ROOT)/share/man/man$(subst .,,$(suffix $(1)))/$(1)
+COMPLETION = $(ROOT)/share/bash-completion/completions/runner-health
+
+# By rename, so that a job that starts meanwhile finds either the old file or the new.
+define replace
+	install -D -m 755 $(1) $(2)/.$(notdir $(1)).new && mv -f $(2)/.$(notdir $(1)).new $(2)/$(notdir $(1))
+
+endef
+
+install-programs: all
+	$(call replace,$(BUILD)/runner-health,$(ROOT)/bin)
+	$(call replace,$(BUILD)/runner-healthd,$(ROOT)/sbin)
+	$(foreach file,runner-health-hook job-started.sh job-completed.sh,$(call replace,$(BUILD)/$(file),$(HOOK_DIR)))
+	$(RM) $(HOOK_DIR)/REMOVED
+
+install: install-programs
+	install -D -m 644 -t $(DESTDIR)$(SYSTEMD_DIR) $(addprefix systemd/,$(UNITS))
+	sed -i 's|/usr/sbin/|$(PREFIX)/sbin/|' $(DESTDIR)$(SYSTEMD_DIR)/runner-health.service
+	install -d $(DESTDIR)$(SYSCONF_DIR)/runner-health/conf.d
+	$(foreach page,$(MANUALS),install -D -m 644 docs/man/$(page) $(call manual_path,$(page)) &&) true
+	install -D -m 644 packaging/completion.bash $(COMPLETION)
+	install -D -m 644 -t $(DOC_DIR) README.md
+	install -D -m 644 -t $(DOC_DIR)/docs docs/*.md
+	install -D -m 644 -t $(DOC_DIR)/examples config/runner-health.conf examples/*.yml \
+		packaging/kubernetes/* packaging/prometheus/*
+
+# The config and the state stay, and so do the hook scripts. With DESTDIR, no runner uses those.
+uninstall:
+ifeq ($(DESTDIR),)
+	-[ ! -d /run/systemd/system ] || systemctl start runner-health.socket
+	-$(ROOT)/bin/runner-health retire
+	-[ ! -d /run/systemd/system ] || systemctl disable --now $(UNITS)
+	[ ! -d $(HOOK_DIR) ] || install -m 644 packaging/REMOVED $(HOOK_DIR)
+	$(RM) $(HOOK_DIR)/runner-health-hook
+else
+	$(RM) -r $(HOOK_DIR)
+endif
+	$(RM) $(ROOT)/bin/runner-health $(ROOT)/sbin/runner-healthd $(COMPLETION)
+	$(RM) $(addprefix $(DESTDIR)$(SYSTEMD_DIR)/,$(UNITS)) $(foreach page,$(MANUALS),$(call manual_path,$(page)))
+	$(RM) -r $(DOC_DIR)
+
+# From the files as they are, so that it works in an unpacked archive too.
+SOURCE_FILES := .ci .clang-format .clang-tidy .dockerignore .gitignore LICENSE Makefile README.md \
+	checks cli clients common config daemon docs examples node packaging probes systemd tests
+
+dist:
+	@mkdir -p $(BUILD)
+	tar -czf $(BUILD)/$(RELEASE).tar.gz --transform 's|^|$(RELEASE)/|S' --sort=name --owner=0 \
+		--group=0 --numeric-owner --exclude=__pycache__ $(SOURCE_FILES)
+
+# Built from that archive, with packaging/debian moved to where debhelper expects it.
+deb: dist
+	@tests/tools/setup deb
+	$(RM) -r $(BUILD)/deb runner-health_*.deb
+	mkdir $(BUILD)/deb
+	tar -xzf $(BUILD)/$(RELEASE).tar.gz -C $(BUILD)/deb
+	cd $(BUILD)/deb/$(RELEASE) && cp -r packaging/debian . && \
+		env -u MAKEFLAGS -u MAKELEVEL -u BUILD -u CFLAGS dpkg-buildpackage --build=binary --no-sign
+	cp $(BUILD)/deb/runner-health_*.deb .
+
+.PHONY: install-programs install uninstall dist deb

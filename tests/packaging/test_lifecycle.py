@@ -1,0 +1,116 @@
+"""The package from installing to purging, under real systemd, with the real runner and Docker."""
+
+import subprocess
+
+import pytest
+
+from sim.github import GitHub
+from support.machine import Machine
+from support.rig import SOURCE
+from support.waiting import wait_until
+
+pytestmark = [pytest.mark.root, pytest.mark.machine, pytest.mark.runner]
+HOOKS = "/usr/libexec/runner-health"
+STEP = "docker run --rm --network none $GPU_FLAG box ls /dev/kfd /dev/dri"
+
+
+def test_lintian_has_nothing_to_say():
+    changes, = (SOURCE / "build/deb").glob("*.changes")
+    result = subprocess.run(["lintian", "--pedantic", "--fail-on", "error,warning,pedantic",
+                             "--allow-root", changes], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+def make_packages(folder):
+    """The package, and the same again as a later version."""
+    built, = SOURCE.glob("runner-health_*.deb")
+    subprocess.run(f"cp {built} first.deb; dpkg-deb -R first.deb later; "
+                   "sed -i 's/^Version: .*/&.1/' later/DEBIAN/control; dpkg-deb -b later later.deb",
+                   shell=True, cwd=folder, check=True, capture_output=True)
+
+
+def boot(machine):
+    machine.boot().run("mkdir /dev/dri; mknod /dev/kfd c 1 3; "
+                       "for n in 128 136; do mknod /dev/dri/renderD$n c 1 3; done")
+    machine.start_docker()
+
+
+def test_no_job_is_harmed_from_installing_to_purging(rig, node):
+    make_packages(rig.folder)
+    machine, github = Machine(rig, installed=False), GitHub(rig)
+    github.add("a", "mi300")
+    (rig.folder / "token").write_text(github.token)
+    machine.configure(f"[docker]\nrequired = auto\n[job]\nwait = 20s\n[github]\nlabels = mi300\n"
+                      f"url = {github.url}/example\ntoken_file = {rig.folder}/token")
+    (rig.folder / "theirs.sh").write_text("echo their hook\n")
+    sick, busy = (machine.add_runner(name, ROCR_VISIBLE_DEVICES=number,
+                                     ACTIONS_RUNNER_HOOK_JOB_STARTED=rig.folder / "theirs.sh")
+                  for number, name in enumerate("ab"))
+    github.add("b", "mi300")
+    env_before = (sick.directory / ".env").read_text()
+    boot(machine)
+    machine.run(f"systemctl -q enable --now {sick.unit} {busy.unit}")
+
+    def run(runner, name, step=STEP):
+        result = runner.run(name, step)
+        assert (result["result"], result["annotations"]) == ("succeeded", [])
+        return runner.job_log(name)
+
+    end = busy.begin_long_job("during the install")
+    machine.run(f"apt-get install -y {rig.folder}/first.deb")
+    report = machine.until(lambda report: len(report["runners"]) == 2)
+    assert not any(runner["enrolled"] for runner in report["runners"])
+    for runner in sick, busy:
+        machine.run(f"runner-health enroll {runner.directory}")
+    end()
+    machine.run("runner-health restart")
+    log = run(sick, "first")
+    assert "renderD128" in log.split("/dev/dri:")[1] and "renderD136" not in log
+
+    node.gpus[0].set_device(open_error=5)
+    machine.until_state("a", "withdrawn")
+    sick.queue("waits", STEP)
+    node.gpus[0].set_device()
+    assert sick.result("waits")["result"] == "succeeded"
+
+    machine.run("runner-health hold a --reason firmware")
+    machine.halt()
+    boot(machine)
+    sick.queue("held", "true")
+    machine.until(lambda report: report.runner("b")["state"] == "idle", 60)
+    run(busy, "after the reboot")
+    assert machine.unit_state(sick.unit) == "inactive" and github.labels("a") == []
+
+    sessions, end = len(busy.events("session")), busy.begin_long_job("during the upgrade")
+    pids = "systemctl show -P MainPID runner-health; stat -c %i /run/runner-health/api.sock"
+    daemon, socket = machine.run(pids).stdout.split()
+    machine.run(f"apt-get install -y {rig.folder}/later.deb")
+    assert [new == old for new, old in zip(machine.run(pids).stdout.split(), (daemon, socket))] == [
+        False, True]
+    end()
+    assert busy.result("during the upgrade")["annotations"] == []
+    assert "clean: job" in busy.job_log("during the upgrade")
+    assert sick.events("acquirejob", "held") == []
+
+    end = busy.begin_long_job("during the purge")
+    watcher = rig.spawn(*machine.command(
+        f"until [ -e {rig.folder}/purged ]; do [ -e {HOOKS}/job-started.sh ] || exit 1; done"))
+    machine.run("apt-get purge -y runner-health")
+    (rig.folder / "purged").touch()
+    assert watcher.wait() == 0
+    end()
+    assert busy.result("during the purge")["annotations"] == []
+    assert "their hook" in run(busy, "with the stubs", "true")
+    assert sick.result("held")["result"] == "succeeded" and github.labels("a") == ["mi300"]
+    assert len(busy.events("session")) == sessions
+    assert (sick.directory / ".env").read_text() == env_before
+    left = machine.run("find /etc /usr /var/lib /run -xdev -path '*runner-health*' -type f; "
+                       "dpkg-divert --list '*runner-health*'").stdout.split()
+    assert sorted(left) == ["/etc/systemd/system/runner-health.service.d/simulator.conf",
+                            *(f"{HOOKS}/{name}" for name in
+                              ("REMOVED", "job-completed.sh", "job-started.sh"))]
+    for runner in sick, busy:
+        assert {job["result"] for job in runner.events("completejob")} == {"succeeded"}
+
+    machine.run(f"apt-get install -y {rig.folder}/later.deb; [ ! -e {HOOKS}/REMOVED ]")
+    wait_until(machine.answers)
