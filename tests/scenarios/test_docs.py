@@ -56,7 +56,7 @@ def test_each_command_target_setting_and_link_that_a_page_names_exists(rig, page
         assert re.search(rf"(?m)^[a-z -]*\b{target}\b[a-z -]*:", MAKEFILES)
     keys = {(row["section"].split()[0], row["key"])
             for row in reference.ask("config", "--sample")["settings"]}
-    assert set(re.findall(r"(?m)^\[([a-z]+)\] ([a-z_]+)", code)) <= keys
+    assert set(re.findall(r"(?m)^\[([a-z]+)\] ([a-z_]+)", code)) - {("section", "key")} <= keys
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in [

@@ -58,10 +58,10 @@ class Machine(Client):
         self.write("/etc/docker/daemon.json", json.dumps(DOCKER_CONFIG))
         self.write("/etc/runner-health/runner-health.conf", rig.config.read_text() +
                    "[daemon]\ndiscover = yes\n[local]\nenabled = yes\n")
-        simulator = " ".join(f"{k}={v}" for k, v in rig.environment.items()
-                             if k not in ("PATH", "RUNNER_HEALTH_SOCKET"))
+        self.simulator = " ".join(f"{k}={v}" for k, v in rig.environment.items()
+                                  if k not in ("PATH", "RUNNER_HEALTH_SOCKET"))
         self.write("/etc/systemd/system/runner-health.service.d/simulator.conf",
-                   f"[Service]\nEnvironment={simulator}\nExecStart=\n"
+                   f"[Service]\nEnvironment={self.simulator}\nExecStart=\n"
                    f"ExecStart=runner-healthd --sysroot {rig.sysroot}\n")
         for script in (f"groupadd -g {RENDER_GID} gpu", f"useradd -m -U -u {CI_UID} -G gpu ci",
                        *["systemctl -q disable docker docker.socket containerd"] * (tree == TREE),
@@ -91,8 +91,8 @@ class Machine(Client):
              .replace("_", "0"), "--register=no", "--keep-unit", "--link-journal=no",
              "--console=read-only", "--resolv-conf=off", "--timezone=off",
              "--capability=CAP_NET_ADMIN",
-             "--system-call-filter=@keyring bpf", f"--bind={self.rig.folder}",
-             f"--bind-ro={CACHE}", "--tmpfs=/var/lib/docker"],
+             "--system-call-filter=@keyring bpf adjtimex clock_adjtime",
+             f"--bind={self.rig.folder}", f"--bind-ro={CACHE}", "--tmpfs=/var/lib/docker"],
             env={"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"},
             stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         self.pid = wait_until(self.find_init, 30)
@@ -139,7 +139,8 @@ class Machine(Client):
 
     def check(self, arguments=""):
         return Report(json.loads(self.run(
-            f"runner-health check --json --sysroot {self.rig.sysroot} {arguments}", False).stdout))
+            f"{self.simulator} runner-health check --json --sysroot {self.rig.sysroot} {arguments}",
+            check=False).stdout))
 
     def unit_state(self, unit, user=None):
         flag = "--user" if user else ""

@@ -100,6 +100,6 @@ class RealRunner:
     def begin_long_job(self, name):
         """Returns, once the job is in its step, a function that lets it end."""
         began, end = self.directory / f"{name}.began", self.directory / f"{name}.end"
-        self.queue(name, f"touch {began}; until [ -e {end} ]; do sleep 0.05; done")
+        self.queue(name, f"touch '{began}'; until [ -e '{end}' ]; do sleep 0.05; done")
         wait_until(began.exists, 90, lambda: self.control("events")[-8:])
         return end.touch

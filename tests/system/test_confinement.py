@@ -9,6 +9,7 @@ from sim.node import GIB
 from sim.runner import Runner
 from support.machine import CI_UID, Machine
 from support.rig import BUILD, SOURCE
+from support.waiting import wait_until
 
 pytestmark = [pytest.mark.root, pytest.mark.machine]
 
@@ -19,7 +20,7 @@ def test_confined_daemon_sees_all_that_an_unconfined_check_does(rig, node):
                       "[site shell]\nuser = ci\ncommand = getent hosts localhost")
     machine.boot().start_docker()
     work = runner.directory / "_work"
-    machine.run(f"systemd-run --unit a -p PrivateTmp=yes -p TemporaryFileSystem={work}:size=4M,"
+    machine.run(f"systemd-run --unit a -p TemporaryFileSystem={work}:size=4M,"
                 f"mode=777 --uid ci {runner.directory}/bin/Runner.Listener -c "
                 f"'head -c 3M /dev/zero >{work}/full; sleep 600; :'; "
                 "systemd-run --unit holder --uid nobody -E GITHUB_RUN_ID=77 sleep 600")
@@ -34,8 +35,9 @@ def test_confined_daemon_sees_all_that_an_unconfined_check_does(rig, node):
     unconfined = machine.check()
     assert {finding["check"] for finding in unconfined.findings(status="fail")} >= {
         "gpu.memory", "gpu.ras", "gpu.open", "disk.space"}
-    report = machine.until(lambda report: seen(report) == seen(unconfined), 40)
-    assert "left by run 77" in report.finding("gpu.memory", "fail")["message"]
+    wait_until(lambda: seen(machine.status()) == seen(unconfined), 40,
+               lambda: seen(machine.status()) ^ seen(unconfined), pace=0.1)
+    assert "left by run 77" in machine.status().finding("gpu.memory", "fail")["message"]
 
     score = re.search(r"exposure level for \S+ ([\d.]+ \w+)",
                       machine.run("systemd-analyze security runner-health").stdout)[1]
