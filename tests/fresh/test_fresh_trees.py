@@ -1,5 +1,6 @@
 """The README's commands and the container image, on fresh Debian trees. These use the network."""
 
+import fcntl
 import json
 import os
 import re
@@ -25,11 +26,14 @@ def run(*command, **options):
 
 def fresh_tree(release):
     tree = CACHE / f"fresh-{release}"
-    if not tree.with_suffix(".ready").exists():
-        shutil.rmtree(tree, ignore_errors=True)
-        run("mmdebstrap", "--quiet", "--variant=apt", "--include=systemd,systemd-sysv,dbus,sudo",
-            release, tree, f"deb {mirror()} {release} main")
-        tree.with_suffix(".ready").touch()
+    with open(tree.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not tree.with_suffix(".ready").exists():
+            shutil.rmtree(tree, ignore_errors=True)
+            run("mmdebstrap", "--quiet", "--variant=apt",
+                "--include=systemd,systemd-sysv,dbus,sudo,passwd", release, tree,
+                f"deb {mirror()} {release} main")
+            tree.with_suffix(".ready").touch()
     return tree
 
 
@@ -48,6 +52,9 @@ def readme_commands():
 def test_readmes_commands_work_as_written(rig, node, release, source):
     machine = Machine(rig, installed=False, tree=fresh_tree(release))
     shutil.rmtree(machine.root / "etc/runner-health")
+    # The shim is built for the host's libc. Without it, gpu.open is skipped.
+    machine.write("/etc/systemd/system/runner-health.service.d/simulator.conf",
+                  "Environment=LD_PRELOAD=\n", append=True)
     shutil.copy("/etc/resolv.conf", machine.root / "etc")
     machine.write("/etc/apt/apt.conf.d/unattended", 'APT::Get::Assume-Yes "true";')
     machine.write("/etc/dpkg/dpkg.cfg.d/unattended", "force-unsafe-io")
@@ -65,10 +72,8 @@ def test_readmes_commands_work_as_written(rig, node, release, source):
     # All of the tests would take as long again for each tree.
     prefix = "cd /src; export HOME=/home/ci TESTS=tests/unit DEBIAN_FRONTEND=noninteractive; "
     for command in readme_commands():
-        # Debian 11's pytest is too old for the tests.
-        if release == "bookworm" or not command.startswith("make test"):
-            result = machine.run(prefix + command, check=False, user="ci", timeout=900)
-            assert result.returncode == 0, (command, result.stdout[-3000:], result.stderr[-3000:])
+        result = machine.run(prefix + command, check=False, user="ci", timeout=900)
+        assert result.returncode == 0, (command, result.stdout[-3000:], result.stderr[-3000:])
     assert machine.status().runner("mi300-a")["enrolled"]
 
 
