@@ -59,8 +59,9 @@ int fleet_from_github(const struct settings *settings, json_t **ret, struct trou
         _cleanup_free_ char *copy = xstrdup(token ?: "");
 
         if (!*trim(copy) || strpbrk(trim(copy), WHITESPACE))
-            return trouble_set(trouble, -ENOKEY,
-                               "a token is needed, in $GH_TOKEN or [github] token_file");
+            return trouble_set(
+                trouble, -ENOKEY,
+                "a token is needed, in $GH_TOKEN, or in [github] token_file beside this url");
         github.token = xstrdup(trim(copy));
     }
     r = r ?: github_list_runners(&github, &runners);

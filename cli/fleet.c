@@ -15,9 +15,9 @@ static int override(struct settings *settings, const char *section, const char *
     struct settings before = *settings;
     if (setting_assign(setting_find(section, "url"), url, settings, &error) < 0)
         return complain(EXIT_USAGE, "--%s: %s", section, error);
-    if (*before.github.url && !streq(before.github.url, settings->github.url))
+    if (!streq(before.github.url, settings->github.url))
         *settings->github.token_file = *settings->github.app_id = *settings->github.api_url = '\0';
-    if (*before.kubernetes.url && !streq(before.kubernetes.url, settings->kubernetes.url))
+    if (!streq(before.kubernetes.url, settings->kubernetes.url))
         *settings->kubernetes.token_file = '\0';
     return 0;
 }
@@ -43,6 +43,9 @@ static int fetch(const struct arguments *arguments, json_t **ret) {
     if (!from_github && !*settings->kubernetes.url && is_empty(getenv("KUBERNETES_SERVICE_HOST")))
         return complain(EXIT_USAGE,
                         "there is nobody to ask; give --github URL or --kubernetes URL");
+    /* Only the labels that are asked for say which runners are out. */
+    if (arguments->label)
+        *settings->github.labels = '\0';
     if ((from_github ? fleet_from_github : fleet_from_kubernetes)(settings, ret, &trouble) < 0)
         return complain(EXIT_UNKNOWN, "%s", trouble.text);
     return 0;
@@ -64,7 +67,8 @@ static void keep_labelled(json_t *rows, const json_t *wanted) {
     }
 }
 
-static void require_name(const json_t *rows, const char *name, json_t *unmet) {
+static void require_name(const json_t *rows, const char *name, const json_t *labels,
+                         json_t *unmet) {
     const json_t *row, *found = NULL;
     size_t i;
 
@@ -77,6 +81,9 @@ static void require_name(const json_t *rows, const char *name, json_t *unmet) {
                                                 json_get_string(found, "state"),
                                                 *json_get_string(found, "cause") ? ": " : "",
                                                 json_get_string(found, "cause")));
+    FOR_EACH_LABEL(label, found && is_available(found) ? labels : NULL)
+        if (!labels_have(json_object_get(found, "labels"), label))
+            json_array_append_new(unmet, json_textf("runner %s lacks the label %s", name, label));
 }
 
 static json_t *count_states(const json_t *rows) {
@@ -131,7 +138,7 @@ int command_fleet(const struct arguments *arguments) {
     if (status != 0)
         return status;
     FOR_EACH_LABEL(name, names)
-        require_name(rows, name, unmet);
+        require_name(rows, name, labels, unmet);
     keep_labelled(rows, labels);
 
     _cleanup_json_ json_t *counts = count_states(rows);

@@ -8,6 +8,7 @@
 struct trouble {
     char text[400];
     uint64_t wait_usec; /* how long the service wants to be left alone; else 0 */
+    bool wait_doubles;  /* it named no time, so each further refusal means longer */
 };
 
 /* Returns `error`. */

@@ -83,6 +83,7 @@ static int explain_refusal(struct github *github, const struct http_reply *reply
     char needs[128] = "";
 
     github->trouble->wait_usec = limit_wait_usec(reply, message);
+    github->trouble->wait_doubles = github->trouble->wait_usec == LIMIT_WAIT_USEC;
     if (github->trouble->wait_usec)
         return trouble_set(github->trouble, -EDQUOT,
                            "GitHub's rate limit is reached; it asks for a wait of %s",

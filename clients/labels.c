@@ -6,7 +6,7 @@ static const struct field {
     const char *name, *variable, *pattern;
 } fields[] = {
     {"{arch}", "RUNNER_GPU_ARCH", "gfx[0-9a-f]{3,4}"},
-    {"{product}", "RUNNER_GPU_PRODUCT", "MI[0-9]{2,3}[a-z]?"},
+    {"{product}", "RUNNER_GPU_PRODUCT", "MI(100|210|250X?|[3-9][0-9]{2}[A-Z])"},
     {"{count}", "RUNNER_GPU_COUNT", "[0-9]+"},
 };
 

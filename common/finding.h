@@ -39,6 +39,7 @@ struct finding {
     /* How a failure behaves. A check sets these. */
     bool may_pass;             /* it can end by itself, so a job should wait for it */
     bool provisional;          /* the end of a job should cure it, so it is not confirmed yet */
+    bool our_trouble;          /* it is unknown through no fault of the node's */
     bool costly;               /* it is not measured again for a hook */
     bool holds_back;           /* though no failure, it keeps a withdrawn runner out */
     uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */

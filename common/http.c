@@ -30,6 +30,8 @@ static int translate_error(CURL *curl, CURLcode code) {
     long os_error = 0;
 
     switch (code) {
+    case CURLE_OUT_OF_MEMORY:
+        return -ENOMEM;
     case CURLE_OPERATION_TIMEDOUT:
         return -ETIMEDOUT;
     case CURLE_WRITE_ERROR:

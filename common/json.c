@@ -3,6 +3,15 @@
 #include "common/unicode.h"
 #include "common/units.h"
 
+static void *allocate(size_t size) {
+    return must(malloc(size));
+}
+
+/* jansson would drop a member without a word, or take a good file for a damaged one. */
+__attribute__((constructor)) static void abort_without_memory(void) {
+    json_set_alloc_funcs(allocate, free);
+}
+
 json_t *json_textf(const char *format, ...) {
     va_list arguments;
 

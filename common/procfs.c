@@ -64,11 +64,18 @@ bool process_next(DIR *proc, struct process *ret) {
     return false;
 }
 
-bool process_is_alive(struct process_id id) {
+/* -ESRCH for a zombie too. */
+static int check_alive(struct process_id id) {
     struct process process;
+    int r = id.pid > 0 ? process_read((pid_t)id.pid, &process) : -ESRCH;
 
-    return id.pid > 0 && process_read((pid_t)id.pid, &process) >= 0 &&
-           process_id_equal(process.id, id) && process.state != 'Z';
+    return r >= 0 && (!process_id_equal(process.id, id) || process.state == 'Z') ? -ESRCH : r;
+}
+
+bool process_is_alive(struct process_id id) {
+    int r = check_alive(id);
+
+    return r >= 0 || (r != -ESRCH && (kill((pid_t)id.pid, 0) == 0 || errno != ESRCH));
 }
 
 int process_find_ancestor(pid_t pid, const char *name, struct process *ret, pid_t *ret_child) {
@@ -91,11 +98,13 @@ int process_find_ancestor(pid_t pid, const char *name, struct process *ret, pid_
     return -ESRCH;
 }
 
-static bool is_live_child(const char *pid, pid_t parent, const char *name, struct process *ret) {
+static int read_live_child(const char *pid, pid_t parent, const char *name, struct process *ret) {
     uint64_t number;
+    int r = parse_u64(pid, 10, &number) < 0 ? -ESRCH : process_read((pid_t)number, ret);
 
-    return parse_u64(pid, 10, &number) >= 0 && process_read((pid_t)number, ret) >= 0 &&
-           ret->parent == parent && ret->state != 'Z' && streq(ret->name, name);
+    return r >= 0 && (ret->parent != parent || ret->state == 'Z' || !streq(ret->name, name))
+               ? -ESRCH
+               : r;
 }
 
 static int scan_for_child(pid_t parent, const char *name, struct process *ret) {
@@ -124,11 +133,14 @@ int process_find_child(pid_t parent, const char *name, struct process *ret) {
     /* Each thread lists only the children that it forked. */
     for (const char *thread; (thread = directory_next(threads));) {
         PRINT_STRING(path, "%s/children", thread);
-        if (file_read_small(dirfd(threads), path, children, sizeof(children)) <= 0)
-            continue;
-        for (char *rest = children, *pid; (pid = strsep(&rest, " "));)
-            if (is_live_child(pid, parent, name, ret))
-                return 0;
+        int r = file_read_small(dirfd(threads), path, children, sizeof(children));
+        if (r < 0 && r != -ENOENT && r != -ESRCH)
+            return r;
+        for (char *rest = r > 0 ? children : NULL, *pid; (pid = strsep(&rest, " "));) {
+            r = read_live_child(pid, parent, name, ret);
+            if (r != -ESRCH)
+                return r;
+        }
     }
     return -ESRCH;
 }
@@ -191,8 +203,9 @@ int process_read_cgroup(pid_t pid, char *buffer, size_t size) {
         return r;
     for (char *rest = content.data, *line; (line = strsep(&rest, "\n"));) {
         const char *path = strstr(line, ":/");
-        if (!path++)
+        if (!path)
             continue;
+        path++;
         /* On cgroup v1, only some controllers may name the container. */
         if (cgroup_container_id(path, container)) {
             best = path;
@@ -248,7 +261,7 @@ int process_open(struct process_id id) {
     _cleanup_close_ int fd = (int)syscall(SYS_pidfd_open, (pid_t)id.pid, 0);
     if (fd < 0)
         return negative_errno();
-    return process_is_alive(id) ? TAKE_FD(fd) : -ESRCH;
+    return check_alive(id) ?: TAKE_FD(fd);
 }
 
 int pidfd_signal(int pidfd, int signal_number) {

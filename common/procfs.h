@@ -30,7 +30,7 @@ static inline bool process_id_equal(struct process_id a, struct process_id b) {
 int process_read(pid_t pid, struct process *ret);
 /* The next live process in an open /proc, in rising order. Kernel threads are left out. */
 bool process_next(DIR *proc, struct process *ret);
-/* False for a zombie too. */
+/* False for a zombie too. A lack of descriptors or memory does not make a process dead. */
 bool process_is_alive(struct process_id id);
 /* The ancestor called `name` that is nearest, or the process itself. ret_child, if not NULL,
  * gets the ancestor's child on the way there. */

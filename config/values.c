@@ -179,6 +179,12 @@ static const char *check_string(enum value_type type, char *value) {
     }
 }
 
+static bool has_login(const char *url) {
+    const char *host = strstr(url, "://");
+
+    return host && memchr(host + 3, '@', strcspn(host + 3, "/"));
+}
+
 static char *assign_string(const struct setting *setting, const char *value, char *field) {
     _cleanup_free_ char *copy = xstrdup(value);
 
@@ -194,6 +200,8 @@ static char *assign_string(const struct setting *setting, const char *value, cha
         return xstrdup("UTF-8 text without control characters");
 
     const char *expected = check_string(setting->type, copy);
+    if (setting->type == VALUE_URL && !setting->secret && has_login(copy))
+        expected = "an address without a user or a password";
     if (expected)
         return xstrdup(expected);
     copy_string(field, setting->size, copy);
@@ -265,7 +273,8 @@ int setting_assign(const struct setting *setting, const char *value, struct sett
 
     if (!expected)
         return 0;
-    if (setting->secret)
+    /* Any job can read the error, and a token may have been put where its file belongs. */
+    if (setting->secret || has_login(value) || ends_with(setting->key, "_file"))
         *ret_error = xasprintf("[%s] %s must be %s", setting->section, setting->key, expected);
     else
         *ret_error = xasprintf("[%s] %s must be %s, not \"%.80s\"", setting->section, setting->key,

@@ -8,10 +8,10 @@
 #define NESTED_WORKERS_MAX 8
 
 /* A job can call a process anything, so only a worker of a known listener counts. */
-static struct runner *find_by_ancestry(const struct daemon *daemon, struct request *request,
-                                       bool *ret_saw_worker) {
+static struct runner *find_by_ancestry(const struct daemon *daemon, pid_t pid,
+                                       struct process_id *ret_worker, bool *ret_saw_worker) {
     const struct node *node = daemon->node;
-    struct process worker = {.parent = request->peer.pid};
+    struct process worker = {.parent = pid};
 
     for (int i = 0; i < NESTED_WORKERS_MAX &&
                     process_find_ancestor(worker.parent, WORKER_NAME, &worker, NULL) >= 0;
@@ -23,11 +23,18 @@ static struct runner *find_by_ancestry(const struct daemon *daemon, struct reque
             if (job ? streq(job->runner, (*runner)->name)
                     : (*runner)->listener.pid == worker.parent &&
                           process_is_alive((*runner)->listener)) {
-                request->worker = worker.id;
+                *ret_worker = worker.id;
                 return *runner;
             }
     }
     return NULL;
+}
+
+struct process_id caller_find_job(void *daemon, pid_t pid) {
+    struct process_id worker = {0};
+
+    find_by_ancestry(daemon, pid, &worker, &(bool){false});
+    return worker;
 }
 
 /* For a hook that is run by hand. It gets a verdict, and no job is recorded. */
@@ -74,7 +81,8 @@ int caller_find_pod(struct daemon *daemon, struct request *request, struct runne
 bool caller_find_runner(struct daemon *daemon, struct request *request, struct runner **ret) {
     struct node *node = daemon->node;
     bool saw_worker = false;
-    struct runner *own = find_by_ancestry(daemon, request, &saw_worker), *named;
+    struct runner *own = find_by_ancestry(daemon, request->peer.pid, &request->worker, &saw_worker),
+                  *named;
 
     /* Whatever in a pod calls, it speaks for that pod. */
     int in_pod = own || saw_worker ? 0 : caller_find_pod(daemon, request, &own);

@@ -8,3 +8,6 @@
 bool caller_find_runner(struct daemon *daemon, struct request *request, struct runner **ret);
 /* Returns 1 if the caller is in a runner pod, 0 if not, and -EAGAIN until that is known. */
 int caller_find_pod(struct daemon *daemon, struct request *request, struct runner **ret);
+
+/* For struct server_owner. */
+struct process_id caller_find_job(void *daemon, pid_t pid);

@@ -9,6 +9,7 @@
 #include "common/http.h"
 #include "common/log.h"
 #include "common/product.h"
+#include "daemon/caller.h"
 #include "daemon/changes.h"
 #include "daemon/image-book.h"
 #include "daemon/jobs.h"
@@ -19,45 +20,11 @@
 #include "daemon/socket.h"
 #include "daemon/sweep.h"
 #include "daemon/watches.h"
-#include "node/memory.h"
 
 /* A probe that hangs must not hold up the boot, nor a stuck disk the shutdown. */
 #define READY_LIMIT_USEC USEC_PER_SEC
 #define STOP_LIMIT_USEC (2 * USEC_PER_SEC)
 #define DESCRIPTORS_WANTED 4096
-
-void daemon_save(struct daemon *daemon) {
-    struct node *node = daemon->node;
-
-    json_t *state = json_pack("{ss so so so so}", "boot_id", daemon->boot_id, "policy",
-                              policy_save(&node->policy), "runners", services_save(daemon), "jobs",
-                              jobs_save(daemon), "stuck_probes", sampler_save_stuck(node->sampler));
-    json_object_set_new(must(state), "recovery", recovery_save(&daemon->recovery));
-    json_object_set_new(state, "remotes", liaisons_save(daemon));
-    json_object_set(state, "outages", daemon->outages);
-    json_object_set(state, "image_uses", daemon->image_book);
-    node_save_memory(node, state);
-    node_wake_at(node, store_update(&daemon->store, state));
-}
-
-static void load_state(struct daemon *daemon, const json_t *state) {
-    struct node *node = daemon->node;
-    bool same_boot = streq(json_get_string(state, "boot_id"), daemon->boot_id);
-
-    node_load_memory(node, state, same_boot);
-    policy_load(&node->policy, json_object_get(state, "policy"));
-    services_load(daemon, json_object_get(state, "runners"), same_boot);
-    jobs_load(daemon, json_object_get(state, "jobs"), same_boot);
-    recovery_load(daemon, json_object_get(state, "recovery"), same_boot);
-    liaisons_load(daemon, json_object_get(state, "remotes"));
-    daemon->outages = json_copy_object(state, "outages");
-    daemon->image_book = json_copy_object(state, "image_uses");
-    node->resting = daemon->recovery.step != RECOVERY_IDLE;
-    if (same_boot)
-        sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));
-    else
-        policy_note_reboot(&node->policy);
-}
 
 static void notify_if_ready(struct daemon *daemon) {
     struct node *node = daemon->node;
@@ -178,7 +145,7 @@ static int set_up_process(struct daemon *daemon) {
     return r < 0 ? r : sd_event_set_watchdog(daemon->event, true);
 }
 
-static void daemon_done(struct daemon *daemon) {
+void daemon_done(struct daemon *daemon) {
     server_free(daemon->server);
     exporter_done(&daemon->exporter);
     liaisons_done(daemon);
@@ -238,15 +205,16 @@ int daemon_run(const struct daemon_options *options) {
     bool made;
     r = socket_listen(options->socket_path, &made);
     if (r >= 0)
-        r = server_new(daemon.event, r, made ? options->socket_path : NULL, daemon_on_request,
-                       &daemon, &daemon.server);
+        r = server_new(daemon.event, r, made ? options->socket_path : NULL,
+                       (struct server_owner){daemon_on_request, caller_find_job, &daemon},
+                       &daemon.server);
     if (r < 0)
         return fail("cannot listen on ", options->socket_path, r);
     r = store_open(&daemon.store, daemon.event, wake, &daemon, &state);
     if (r < 0)
         return fail("cannot use ", daemon.store.copies[0].folder, r);
     daemon.recorder = (struct recorder){daemon.node, daemon.store.copies[0].folder};
-    load_state(&daemon, state);
+    daemon_load(&daemon, state);
 
     r = sd_event_loop(daemon.event);
     return r < 0 ? fail("the event loop failed", "", r) : r;

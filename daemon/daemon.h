@@ -55,6 +55,10 @@ int daemon_thaw(const struct daemon_options *options);
 
 /* On failure, the old settings stay and daemon->config_problem says why. */
 int daemon_reload(struct daemon *daemon);
+void daemon_done(struct daemon *daemon);
+
+/* `state` may be NULL. */
+void daemon_load(struct daemon *daemon, const json_t *state);
 /* Hands the present state to the store. */
 void daemon_save(struct daemon *daemon);
 /* For server_new(). */

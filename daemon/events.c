@@ -8,8 +8,12 @@ const char *event_subject(const json_t *event) {
     return json_get_string(event, "runner");
 }
 
+static const char *state_name(const char *verdict, bool held) {
+    return !held ? verdict : streq(verdict, "unhealthy") ? "held and unhealthy" : "held";
+}
+
 const char *event_state(const json_t *event) {
-    return json_get_bool(event, "held") ? "held" : json_get_string(event, "verdict");
+    return state_name(json_get_string(event, "verdict"), json_get_bool(event, "held"));
 }
 
 static bool is_verdict(const json_t *event) {
@@ -72,9 +76,10 @@ static void add_verdict(struct daemon *daemon, const struct runner *runner, cons
                         json_t *now) {
     const struct standing *standing = node_standing(daemon->node, runner);
     const char *key = runner ? runner->name : "", *old = json_get_string(before, key),
-               *state = standing->held ? "held" : verdict_name(standing->verdict);
+               *state = state_name(verdict_name(standing->verdict), standing->held);
 
-    if (standing->in_doubt && !standing->held && standing->verdict != VERDICT_UNHEALTHY)
+    if (standing->in_doubt && standing->held == (after_prefix(old, "held") != NULL) &&
+        standing->verdict != VERDICT_UNHEALTHY)
         state = old;
     /* Pods come and go with each job, and nobody in a chat needs to hear that a node is new. */
     bool is_quiet =

@@ -26,9 +26,11 @@ void exporter_update(struct daemon *daemon) {
     if (*address && !exporter->server && daemon->node->now.usec >= exporter->retry_usec) {
         int fd = socket_listen_tcp(address);
 
-        exporter->error = fd < 0 ? fd
-                                 : server_new(daemon->event, fd, NULL, daemon_on_request, daemon,
-                                              &exporter->server);
+        exporter->error =
+            fd < 0 ? fd
+                   : server_new(daemon->event, fd, NULL,
+                                (struct server_owner){daemon_on_request, .userdata = daemon},
+                                &exporter->server);
         exporter->retry_usec = daemon->node->now.usec + RETRY_USEC;
         if (exporter->error < 0 && is_new)
             log_error("cannot serve metrics on %s: %s", address, error_text(exporter->error));

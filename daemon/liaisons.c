@@ -105,8 +105,10 @@ static void finish(struct liaison *liaison, int result, const struct trouble *tr
         uint64_t backoff_usec =
             MIN(FIRST_RETRY_USEC << MIN(liaison->n_failures, 20), remote->last_retry_usec);
         liaison->next_usec = now_usec() + spread(backoff_usec);
+        uint64_t wait_usec = trouble->wait_usec
+                             << (trouble->wait_doubles ? MIN(liaison->n_failures, 5) : 0);
         liaison->quiet_usec =
-            trouble->wait_usec ? MAX(now_usec() + trouble->wait_usec, liaison->next_usec) : 0;
+            wait_usec ? MAX(now_usec() + spread(wait_usec / 3 * 4 + 4), liaison->next_usec) : 0;
         liaison->n_failures++;
     }
 }

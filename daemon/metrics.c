@@ -111,7 +111,9 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
     bool fails = false;
 
     FOR_EACH(finding, node->findings.items, node->findings.count)
-        fails |= finding->status == STATUS_FAIL && streq(finding->gpu, gpu->address);
+        fails |= finding->status == STATUS_FAIL &&
+                 (*finding->gpu ? streq(finding->gpu, gpu->address)
+                                : !*finding->runner && after_prefix(finding->check, "gpu."));
     add(families, "gpu_healthy", labels, !fails);
     if (vram && vram->counted) {
         add(families, "gpu_vram_used_bytes", labels, (double)vram->used_bytes);
@@ -157,6 +159,10 @@ static json_t *measure(struct daemon *daemon) {
     add(families, "last_check_timestamp_seconds", NULL, (double)node->now.wall_usec / USEC_PER_SEC);
     add(families, "node_healthy", NULL, node->standing.verdict == VERDICT_HEALTHY);
     add(families, "node_held", NULL, node->standing.held);
+    if (node->standing.verdict == VERDICT_UNHEALTHY)
+        add(families, "node_unhealthy_since_timestamp_seconds",
+            LABELS("check", node_cause(node, NULL)->check),
+            (double)node->standing.since_wall_usec / USEC_PER_SEC);
     measure_findings(node, families);
     FOR_EACH(gpu, node->world.gpus, node->world.n_gpus)
         if (!gpu->spare && !gpu->excused)
@@ -178,10 +184,12 @@ static const struct {
     {"info", "gauge", "The daemon's version and mode, and the node's driver and ROCm."},
     {"last_check_timestamp_seconds", "gauge", "When these values were current."},
     {"node_healthy", "gauge", "Whether the node's verdict is healthy."},
+    {"node_unhealthy_since_timestamp_seconds", "gauge",
+     "Since when it is unhealthy, and for which check."},
     {"node_held", "gauge", "Whether an operator holds the whole node."},
     {"check_status", "gauge", "A check's worst finding: 0 ok, 1 warn, 2 unknown, 3 fail."},
     {"findings", "gauge", "Findings that are not ok."},
-    {"gpu_healthy", "gauge", "Whether no finding on this GPU fails."},
+    {"gpu_healthy", "gauge", "Whether no finding on this GPU, or on all, fails."},
     {"gpu_vram_used_bytes", "gauge", "VRAM in use."},
     {"gpu_vram_size_bytes", "gauge", "VRAM in all."},
     {"gpu_temperature_celsius", "gauge", "The hottest of its sensors."},

@@ -11,7 +11,7 @@
 #define WRITE_TIMEOUT_USEC (10 * USEC_PER_SEC)
 #define RETRY_USEC (2 * USEC_PER_SEC)
 #define READ_TIMEOUT_USEC (30 * USEC_PER_SEC)
-#define ANSWER_MAX_BYTES (32 * MIB)
+#define ANSWER_MAX_BYTES (16 * MIB)
 /* For an answer whose caller has been turned away meanwhile. */
 #define ANSWER_KEPT_USEC USEC_PER_SEC
 
@@ -99,7 +99,7 @@ void recorder_done(struct recorder *recorder) {
     task_abandon(recorder->writer);
     task_abandon(recorder->reader);
     json_decref(recorder->queue);
-    json_decref(recorder->answer);
+    free(recorder->answer);
 }
 
 static int read_records(void *shared, void *userdata) {
@@ -130,7 +130,7 @@ static void on_reader_exited(struct task *task, int result, void *userdata) {
     recorder->reader = NULL;
     if (recorder->answered_usec)
         return;
-    recorder->answer = result == 0 ? json_loads(task_shared(task), 0, NULL) : NULL;
+    recorder->answer = result == 0 ? xasprintf("%s\n", (const char *)task_shared(task)) : NULL;
     conclude(recorder, result);
 }
 
@@ -146,7 +146,7 @@ uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *fi
     if (recorder->reader ||
         (recorder->query_id && now_usec() < recorder->answered_usec + ANSWER_KEPT_USEC))
         return 0;
-    json_decref(TAKE_PTR(recorder->answer));
+    free(TAKE_PTR(recorder->answer));
     recorder->filter = *filter;
     recorder->ongoing = ongoing;
     recorder->answered_usec = 0;
@@ -157,7 +157,7 @@ uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *fi
     return recorder->query_id = ++recorder->last_query_id;
 }
 
-int recorder_take_answer(struct recorder *recorder, uint64_t query_id, json_t **ret) {
+int recorder_take_answer(struct recorder *recorder, uint64_t query_id, char **ret) {
     if (query_id != recorder->query_id)
         return -ECANCELED;
     if (!recorder->answered_usec)

@@ -20,7 +20,7 @@ struct recorder {
     struct history_filter filter;
     const json_t *ongoing; /* valid only while the child is being started */
     uint64_t query_id, last_query_id;
-    json_t *answer;
+    char *answer; /* JSON, which only the child has parsed */
     int answer_error;
     uint64_t answered_usec;
 };
@@ -37,4 +37,4 @@ void recorder_done(struct recorder *recorder);
 uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *filter,
                       const json_t *ongoing);
 /* -EINPROGRESS until it is there. */
-int recorder_take_answer(struct recorder *recorder, uint64_t query_id, json_t **ret);
+int recorder_take_answer(struct recorder *recorder, uint64_t query_id, char **ret);

@@ -124,7 +124,7 @@ static void handle_healthz(struct daemon *daemon, struct request *request) {
 static void handle_history(struct daemon *daemon, struct request *request) {
     _cleanup_free_ char *error = NULL;
     struct history_filter filter;
-    json_t *answer;
+    char *answer;
 
     if (history_filter_parse(request->body, daemon->node->now.wall_usec, &filter, &error) < 0) {
         request_refuse(request, HTTP_BAD_REQUEST, "%s", error);
@@ -147,7 +147,7 @@ static void handle_history(struct daemon *daemon, struct request *request) {
             : request_has_waited(daemon, request, HISTORY_TURN_USEC) ? -EBUSY
                                                                      : -EINPROGRESS;
     if (r == 0)
-        request_reply(request, HTTP_OK, answer);
+        request_reply_text(request, HTTP_OK, JSON_CONTENT_TYPE, answer);
     else if (r != -EINPROGRESS)
         request_refuse(request, HTTP_UNAVAILABLE, "cannot read the history: %s",
                        r == -EFBIG ? "the answer is too large; lower the limit" : error_text(r));

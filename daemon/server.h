@@ -6,6 +6,8 @@
 
 #include "common/json.h"
 
+#define JSON_CONTENT_TYPE "application/json"
+
 enum http_status {
     HTTP_OK = 200,
     HTTP_ACCEPTED = 202,
@@ -15,6 +17,7 @@ enum http_status {
     HTTP_BAD_METHOD = 405,
     HTTP_CONFLICT = 409,
     HTTP_TOO_LARGE = 413,
+    HTTP_TOO_MANY = 429,
     HTTP_UNAVAILABLE = 503,
 };
 
@@ -34,10 +37,17 @@ struct request {
 
 struct server;
 
+struct server_owner {
+    void (*on_request)(void *userdata); /* server_dispatch() should follow */
+    /* Optional: the worker of the job that a process is part of, if any. */
+    struct process_id (*find_job)(void *userdata, pid_t pid);
+    void *userdata;
+};
+
 /* Takes over a listening socket. made_path, if not NULL, is removed at the end. Callers over TCP
  * all count as one user. */
-int server_new(sd_event *event, int fd, const char *made_path, void (*on_request)(void *userdata),
-               void *userdata, struct server **ret);
+int server_new(sd_event *event, int fd, const char *made_path, struct server_owner owner,
+               struct server **ret);
 void server_free(struct server *server);
 
 /* Calls `handle` for each request that has no answer yet, and sends the answers. */

@@ -112,13 +112,15 @@ static void on_late(struct task *task, void *userdata) {
     note_result(userdata, -ETIMEDOUT);
 }
 
-static void on_exited(struct task *task, int result, void *userdata) {
-    struct copy *copy = userdata;
-
+static void conclude(struct copy *copy, int result) {
     copy->task = NULL;
     if (result == 0)
         copy->saved_serial = copy->saving_serial;
     note_result(copy, result);
+}
+
+static void on_exited(struct task *task, int result, void *copy) {
+    conclude(copy, result);
 }
 
 uint64_t store_update(struct store *store, json_t *state) {
@@ -144,8 +146,10 @@ uint64_t store_update(struct store *store, json_t *state) {
                                                .on_exit = on_exited,
                                                .userdata = copy},
                            &copy->task);
+        /* A latch must outlive a lack of processes. The last folder is the one that no disk holds
+         * up. */
         if (r < 0)
-            note_result(copy, r);
+            conclude(copy, copy == &store->copies[store->n_copies - 1] ? save(NULL, copy) : r);
     }
     return wake_usec;
 }

@@ -43,6 +43,14 @@ static struct disk_limits limits_under(const struct section *section, struct set
     return settings.disk;
 }
 
+/* A pod's disks speak only for that pod. */
+static bool has_host_runner(const struct world *world) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (!*(*runner)->pod)
+            return true;
+    return false;
+}
+
 void places_update(struct node *node, struct runner *runner) {
     struct places *places = runner ? &runner->places : &node->world.places;
     const struct settings *settings = runner ? &runner->settings : node->world.settings;
@@ -53,7 +61,7 @@ void places_update(struct node *node, struct runner *runner) {
         section_apply(watched_of(runner)->section, &roots);
     if (runner && *runner->directory)
         add_own(node, runner);
-    else if (!runner && node->world.n_runners > 0)
+    else if (!runner && has_host_runner(&node->world))
         return;
     add(places, "/tmp",
         (struct place){.role = "the temporary folder",

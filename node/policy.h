@@ -79,6 +79,7 @@ void policy_load(struct policy *policy, const json_t *saved);
 struct standing {
     enum verdict verdict;
     bool in_doubt; /* a failure awaits its second sample, or a probe its first */
+    bool blind;    /* if it is unknown, then only through our own troubles */
     bool held;
     bool held_back;                       /* it is well, but may not return yet */
     uint64_t since_usec, since_wall_usec; /* of the verdict */

@@ -58,7 +58,9 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
 
 static void add_runners(const struct world *world, const struct finding *finding, json_t *names) {
     FOR_EACH_BIT(index, &finding->runners)
-        json_array_append_new(names, json_text(world->runners[index]->name));
+        if (!*world->runners[index]->pod ||
+            !json_array_has_string(names, world->runners[index]->name))
+            json_array_append_new(names, json_text(world->runners[index]->name));
 }
 
 static json_t *report_findings(const struct node *node) {

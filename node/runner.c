@@ -27,10 +27,11 @@ static void update_settings(const struct node *node, struct watched *watched,
         section_apply(watched->section, &runner->settings);
     if (*runner->pod)
         adapt_to_pod(runner, files);
-    if (!files)
-        return;
-    /* Our own settings come from the file as it is now. runner.env reports the bad ones. */
-    FOR_EACH_VARIABLE(name, &files->env) {
+    if (files)
+        watched->latest_env = files->env;
+
+    /* Our own settings come from the file as it was last read. runner.env reports the bad ones. */
+    FOR_EACH_VARIABLE(name, &watched->latest_env) {
         _cleanup_free_ char *error = NULL;
 
         if (variable_is_setting(name))

@@ -10,7 +10,7 @@ void runner_free(struct runner *runner);
 /* Where the runner really is, once that is known; else where it was said to be. */
 const char *runner_real_directory(struct world *world, struct runner *runner);
 
-/* The paths of a runner or, with NULL, of a node that has none. */
+/* The paths of a runner or, with NULL, of a node that has none on the host. */
 void places_update(struct node *node, struct runner *runner);
 
 /* Decides which samples there are. */

@@ -199,7 +199,7 @@ struct world {
     size_t n_sites;
     struct kernel_history kernel;
     struct ledger *ledger;
-    struct places places; /* used only while there is no runner */
+    struct places places; /* used only while no runner is on the host */
     struct sample *samples[PROBE_COUNT];
 };
 

@@ -4,7 +4,8 @@ JOBS := $(shell nproc)
 TOOLS := tests/tools
 QUICK_SUITES := tests/unit tests/scenarios
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
-TEST_SOURCES := $(wildcard tests/unit/*.c tests/sim/*.c)
+FUZZERS := $(patsubst tests/fuzz/targets/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/targets/*.c))
+TEST_SOURCES := $(wildcard tests/unit/*.c tests/sim/*.c tests/fuzz/*.c tests/fuzz/*/*.c)
 TEST_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags cmocka fuse3))
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SUBMAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
@@ -21,6 +22,14 @@ $(BUILD)/tests/hang: tests/sim/hang.c
 $(BUILD)/tests/%: tests/unit/%.c $(call objects,$(addprefix daemon/orchestrators/,local.c listener.c listener-log.c)) $(CORE)
 	@mkdir -p $(@D)
 	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
+
+$(BUILD)/fuzz/%: $(call objects,tests/fuzz/targets/%.c tests/fuzz/fuzz.c \
+		$(filter-out %/main.c,$(DAEMON_SOURCES) $(HOOK_SOURCES))) $(CORE)
+	@mkdir -p $(@D)
+	$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBRARY_LIBS)
+
+.SECONDARY:
+-include $(wildcard $(BUILD)/obj/tests/fuzz/*.d $(BUILD)/obj/tests/fuzz/*/*.d)
 
 simulator: all $(BUILD)/tests/shim.so
 test-programs: simulator $(BUILD)/tests/hang $(UNIT_TESTS)
@@ -53,6 +62,14 @@ test-fresh:
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-sanitized CFLAGS='$(SANITIZE)'
 
+# FUZZ='--seconds 300 state' runs longer, or only some.
+fuzz:
+	@$(TOOLS)/setup fuzz
+	@$(SUBMAKE) run-fuzzers BUILD=$(BUILD)-fuzz CC=clang WARNINGS= CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link'
+
+run-fuzzers: $(FUZZERS)
+	@$(RUN) tools.fuzz $(FUZZ)
+
 series:
 	@$(TOOLS)/setup test
 	@$(SUBMAKE) simulator
@@ -81,4 +98,4 @@ run-linters:
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench test test-package test-fresh test-sanitized series docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench test test-package test-fresh test-sanitized fuzz run-fuzzers series docs format lint run-linters

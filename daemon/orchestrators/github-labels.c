@@ -40,18 +40,19 @@ static int read_runner(struct labelling *labelling) {
     json_array_foreach(json_object_get(call.result, "runners"), i, runner)
         found = strcasecmp(json_get_string(runner, "name"), name) == 0 ? runner : found;
 
+    json_object_set_new(labelling->page, "etag", json_text(found ? call.result_etag : ""));
+    if (!found)
+        return trouble_set(&labelling->mission->trouble, -ESRCH,
+                           "%s has no runner \"%s\"; [github] runner_name gives another name",
+                           labelling->github->url.scope, name);
+
     /* A new registration has the labels that it was given. */
     if (json_get_u64(found, "id") != json_get_u64(labelling->page, "id")) {
         json_object_del(labelling->page, "removed");
         json_object_del(labelling->page, "added");
     }
     json_object_set_new(labelling->page, "id", json_u64(json_get_u64(found, "id")));
-    json_object_set_new(labelling->page, "etag", json_text(found ? call.result_etag : ""));
     take_labels(labelling->page, json_object_get(found, "labels"));
-    if (!found)
-        return trouble_set(&labelling->mission->trouble, -ESRCH,
-                           "%s has no runner \"%s\"; [github] runner_name gives another name",
-                           labelling->github->url.scope, name);
     return 0;
 }
 
@@ -121,7 +122,10 @@ static int take_off(struct labelling *labelling) {
 static bool is_outdated(const struct labelling *labelling, const char *label) {
     const json_t *hardware = json_object_get(labelling->order, "hardware");
 
-    if (labels_have(hardware, label))
+    _cleanup_json_ json_t *named = labels_parse(json_get_string(labelling->order, "labels"));
+
+    /* Workflows may have come to ask for a hardware label, so it stays when we leave. */
+    if (!hardware || labels_have(hardware, label) || labels_have(named, label))
         return false;
     if (label_fits_template(json_get_string(labelling->order, "templates"), label))
         return json_array_size(hardware) > 0;
@@ -159,7 +163,7 @@ static int put_back(struct labelling *labelling) {
 }
 
 bool labelling_has_changes(json_t *page) {
-    return json_array_size(list_in(page, "removed")) + json_array_size(list_in(page, "added")) > 0;
+    return json_array_size(list_in(page, "removed")) > 0;
 }
 
 /* A healthy runner whose labels are untouched costs no call but the first, which tries the token.

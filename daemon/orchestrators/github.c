@@ -62,6 +62,7 @@ static int find_settings(const struct mission *mission, const char *name, const 
 struct connection {
     struct settings settings;
     struct github github;
+    bool is_refused; /* so that a revoked token is not tried for each runner */
 };
 
 static int connect_as(struct connection *connection, const struct settings *settings,
@@ -74,7 +75,8 @@ static int connect_as(struct connection *connection, const struct settings *sett
 
     connection->settings = *settings;
     if (is_same)
-        return 0;
+        return connection->is_refused ? -EKEYREJECTED : 0;
+    connection->is_refused = false;
     github_done(&connection->github);
     return github_init(&connection->github, &connection->settings, trouble);
 }
@@ -85,11 +87,14 @@ static int undo(struct mission *mission, struct connection *connection, const ch
     struct settings settings;
     int r = 0;
 
-    if (labelling_has_changes(page) && find_settings(mission, name, page, &settings) < 0)
+    if (labelling_has_changes(page) && find_settings(mission, name, page, &settings) < 0) {
+        _cleanup_free_ char *labels = json_dumps(json_object_get(page, "removed"), 0);
+
         return trouble_set(
             &mission->trouble, -EXDEV,
-            "the labels of runner %s cannot be restored without the [github] settings for %s", name,
-            json_get_string(page, "url"));
+            "runner %s still lacks %.150s; put the [github] settings for %s back until it has them",
+            name, labels, json_get_string(page, "url"));
+    }
     if (labelling_has_changes(page))
         r = connect_as(connection, &settings, &mission->trouble)
                 ?: labelling_carry_out(
@@ -145,6 +150,7 @@ static int apply(struct mission *mission) {
         int r = deal_with(mission, connection, name, order);
 
         is_unsaved |= r == -EINPROGRESS;
+        connection->is_refused |= r == -EKEYREJECTED;
         if (r < 0 && r != -EINPROGRESS && (result == 0 || r == -EDQUOT)) {
             result = r;
             first = mission->trouble;

@@ -5,7 +5,7 @@
 /* What is wrong with the node itself, and not with one runner. */
 struct diagnosis {
     const struct finding *cause;
-    bool is_node_wide;
+    bool is_node_wide, in_doubt;
     uint64_t failed_gpus;
 };
 
@@ -15,6 +15,8 @@ static struct diagnosis diagnose(const struct node *node) {
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         int gpu = *finding->gpu ? world_find_gpu(&node->world, finding->gpu) : -1;
 
+        diagnosis.in_doubt |=
+            !*finding->runner && (finding->pending || finding_is_suspect(finding));
         if (*finding->runner || finding->pending || finding_verdict(finding) == VERDICT_HEALTHY)
             continue;
         if (!diagnosis.cause || finding_verdict(finding) > finding_verdict(diagnosis.cause))
@@ -68,15 +70,21 @@ json_t *kubernetes_plan(struct daemon *daemon, const json_t *receipt) {
 
     struct diagnosis diagnosis = diagnose(node);
     const struct finding *cause = diagnosis.cause;
-    json_t *idle = json_array(), *out = plan_runners(daemon, idle);
+    bool taint = deserves_taint(daemon, &diagnosis);
     const char *reason = node->standing.held            ? "Held"
                          : !cause                       ? "Healthy"
                          : cause->status == STATUS_FAIL ? "Unhealthy"
                                                         : "NotMeasured";
+    /* After a restart or a hold, a fault that is still there takes two samples to show again. */
+    if (diagnosis.in_doubt && (taint < json_get_bool(receipt, "tainted") ||
+                               (streq(reason, "Healthy") && json_get_bool(receipt, "sick"))))
+        return json_null();
+
+    json_t *idle = json_array(), *out = plan_runners(daemon, idle);
     return must(json_pack("{ss ss ss sI sb so so}", "reason", reason, "check",
                           cause ? cause->check : "", "subject", cause ? cause->subject : "", "gpus",
-                          (json_int_t)diagnosis.failed_gpus, "taint",
-                          deserves_taint(daemon, &diagnosis), "out", out, "idle", idle));
+                          (json_int_t)diagnosis.failed_gpus, "taint", taint, "out", out, "idle",
+                          idle));
 }
 
 char *kubernetes_explain(const struct node *node, const struct runner *runner) {

@@ -188,6 +188,10 @@ static int apply(struct mission *mission) {
         json_object_set_new(mission->receipt, "present", json_true());
         return -EINPROGRESS;
     }
+    json_object_set_new(mission->receipt, "tainted",
+                        json_boolean(json_get_bool(mission->order, "taint")));
+    json_object_set_new(mission->receipt, "sick",
+                        json_boolean(!streq(json_get_string(mission->order, "reason"), "Healthy")));
     for (int n_conflicts = 0; r == -EAGAIN && n_conflicts < CONFLICTS_MAX; n_conflicts++) {
         json_decref(TAKE_PTR(visit.object));
         r = kubernetes_call(&visit.api, (struct kubernetes_call){0}, &visit.object, "%s",

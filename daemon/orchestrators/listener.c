@@ -58,7 +58,7 @@ static bool all_threads_stopped(pid_t pid) {
         if (process_read((pid_t)strtol(name, NULL, 10), &thread) >= 0 &&
             !strchr("TtZ", thread.state))
             return false;
-    return true;
+    return threads || errno == ENOENT;
 }
 
 static int pause_listener(pid_t pid) {

@@ -27,8 +27,8 @@ static void add_for_slack(struct text *text, const char *string) {
 
 static json_t *make_slack_message(const json_t *event) {
     const char *runner = event_subject(event),
-               *cause =
-                   json_get_string(event, json_get_bool(event, "held") ? "hold_reason" : "cause");
+               *cause = json_get_string(event, streq(event_state(event), "held") ? "hold_reason"
+                                                                                 : "cause");
     _cleanup_free_ char *line =
         xasprintf("%s%s%s %s is %s%s%s%s", *runner ? "Runner " : "Node", runner,
                   *runner ? " on" : "", json_get_string(event, "node"), event_state(event),

@@ -3,7 +3,8 @@
 githubConfigUrl: https://github.com/example
 githubConfigSecret: arc-github-credentials
 runnerScaleSetName: mi300-2gpu
-minRunners: 0
+# So that no job waits for a pod that was given a failed GPU.
+minRunners: 1
 maxRunners: 16
 
 template:

@@ -24,7 +24,17 @@ groups:
         annotations:
           summary: '{{ $labels.runner }} on {{ $labels.instance }} has been out for over 10 days'
 
-      # Under Kubernetes, a failed GPU may have no runner to show it.
+      # Under Kubernetes, a failed node or GPU may have no runner to show it.
+      - alert: RunnerNodeUnhealthy
+        expr: >-
+          time() - runner_health_node_unhealthy_since_timestamp_seconds > 30 * 60
+          unless on (instance) runner_health_runners_out > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} has been unhealthy for {{ $value | humanizeDuration }}:
+            {{ $labels.check }}
+
       - alert: RunnerGpuFailed
         expr: runner_health_gpu_healthy == 0
         for: 30m

@@ -83,6 +83,8 @@ static bool request(struct docker_client *client, const char *method, const char
             .max_size = REPLY_MAX_BYTES,
         },
         reply);
+    /* That says nothing of the engine. */
+    must(outcome->error == -ENOMEM ? NULL : client);
     client->is_roots = reply->from_root;
     outcome->http_status = reply->status;
     outcome->kind = outcome->error < 0         ? DOCKER_UNREACHABLE

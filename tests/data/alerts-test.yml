@@ -1,4 +1,5 @@
-# For `promtool test rules`. Node a has a sick runner, b a held one, and c is well and then silent.
+# For `promtool test rules`. Node a has a sick runner, b a held one, c is well and then silent,
+# and d is sick and has no runner.
 rule_files: [../../packaging/prometheus/alerts.yml]
 evaluation_interval: 1m
 tests:
@@ -19,7 +20,17 @@ tests:
       - {series: 'runner_health_orchestrator_up{instance="a", orchestrator="github"}', values: 0x60}
       - {series: 'runner_health_last_check_timestamp_seconds{instance="a"}', values: 0+60x60}
       - {series: 'runner_health_last_check_timestamp_seconds{instance="c"}', values: 0+60x20}
+      - series: 'runner_health_node_unhealthy_since_timestamp_seconds{instance="a", check="gpu.ras"}'
+        values: _x5 300x55
+      - series: 'runner_health_node_unhealthy_since_timestamp_seconds{instance="d", check="gpu.driver"}'
+        values: _x5 300x55
     alert_rule_test:
+      - {eval_time: 30m, alertname: RunnerNodeUnhealthy}
+      - eval_time: 40m
+        alertname: RunnerNodeUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: d, check: gpu.driver}
+            exp_annotations: {summary: 'd has been unhealthy for 35m 0s: gpu.driver'}
       - {eval_time: 12m, alertname: RunnerPoolShrunk}
       - {eval_time: 30m, alertname: RunnerOut}
       - {eval_time: 30m, alertname: RunnerNearDeletion}

@@ -128,6 +128,49 @@ def test_hardware_labels_follow_the_gpus_and_not_the_runners_word(rig, github):
     until_labels(github, ["gfx-tests"])
 
 
+def test_operators_labels_stay_and_hardware_labels_outlast_us(rig, github):
+    rig.configure("[github]\nlabels = mi250\nhardware_labels = {product}")
+    github.add("a", "mi300", "mi250", "mi210")
+    rig.start_daemon()
+    until_labels(github, ["MI300X", "mi250", "mi300"])
+    rig.cli("hold", "a", "--timeout", "0")
+    until_labels(github, ["mi300"])
+    rig.cli("retire", expect=0)
+    assert github.labels("a") == ["MI300X", "mi250", "mi300"]
+
+
+def test_runner_that_is_missing_from_one_reply_still_gets_its_labels_back(rig, github):
+    rig.start_daemon()
+    rig.cli("hold", "a", "--timeout", "0")
+    until_labels(github, ["keep"])
+    github.intercept = lambda request: request.method == "GET" and (200, {"runners": []})
+    rig.cli("release", "a")
+    until_problem(rig, "has no runner")
+    github.intercept = lambda request: None
+    until_labels(github, LABELS)
+
+
+def test_an_outage_takes_the_calls_that_the_manual_says(rig, github):
+    rig.configure("[github]\nhardware_labels = {arch}, gpus-{count}")
+    rig.start_daemon()
+    labels = LABELS + ["gfx942", "gpus-2"]
+    until_labels(github, labels, "b")
+    github.requests.clear()
+    rig.cli("hold", "a", "--timeout", "0")
+    until_labels(github, ["keep"])
+    rig.cli("release", "a")
+    until_labels(github, labels)
+    assert [request.method for request in github.requests] == [
+        "GET", "GET", *["DELETE"] * 4, "GET", "POST"]
+
+
+def test_revoked_token_is_not_tried_for_each_runner(rig, github):
+    github.token = "another"
+    rig.start_daemon()
+    wait_until(lambda: len(github.requests) >= 2)
+    assert all(request.path.endswith("name=a") for request in github.requests)
+
+
 def test_forged_registration_sends_no_token_elsewhere_and_touches_no_other_runner(rig, node, github):
     thief = Web(rig)
     (rig.a.directory / ".runner").write_text(json.dumps({
@@ -243,11 +286,13 @@ def test_api_host_follows_from_the_url(rig, url, api):
 
 
 @pytest.mark.parametrize("line, words", [
-    ("url = https://github.com", "OWNER/REPO"), ("url = https://u:p@github.com/x", "OWNER/REPO"),
-    ("hardware_labels = {gpu}", "{arch}")])
+    ("url = https://github.com", "OWNER/REPO"), ("url = https://u:SECRET@github.com/x", "OWNER/REPO"),
+    ("hardware_labels = {gpu}", "{arch}"), ("token_file = SECRET", "absolute path"),
+    ("api_url = https://u:SECRET@example.org", "without a user")])
 def test_bad_setting_is_named(rig, line, words):
     rig.configure(f"[github]\n{line}")
-    assert words in rig.cli("config", "--check", expect=2).stderr
+    error = rig.cli("config", "--check", expect=2).stderr
+    assert words in error and "SECRET" not in error
 
 
 class TestFleet:
@@ -266,12 +311,15 @@ class TestFleet:
         ("--require A,busy", 0, ""), ("--require a,down", 1, "runner down is offline"),
         ("--require a,gone", 1, "runner gone is not listed"), ("--label MI300 --count 3", 0, ""),
         ("--label mi300,keep --count 3", 1, "2 of the 3"), ("--label h100", 1, "0 of the 1"),
+        ("--require a,busy --label keep", 1, "runner busy lacks the label keep"),
         ("--require ,", 2, "must not be empty"), ("--count few", 2, "needs a number")])
     def test_requirement(self, rig, arguments, status, words):
         assert words in rig.cli("fleet", *arguments.split(), expect=status).stderr
 
     def test_it_needs_no_config_and_lends_the_configs_token_to_no_other_server(self, rig, github):
         other = GitHub(rig)
+        assert "token is needed" in rig.cli("fleet", "--github", f"{other.url}/x", expect=3).stderr
+        rig.configure("[github]\nurl =")
         assert "token is needed" in rig.cli("fleet", "--github", f"{other.url}/x", expect=3).stderr
         rig.config.write_text("")
         result = subprocess.run(

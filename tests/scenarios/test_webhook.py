@@ -109,3 +109,11 @@ def test_slack_gets_changes_only_and_nobody_is_pinged(rig, hook):
     message, = (request.json for request in wait_until(lambda: hook.requests))
     assert message["text"].startswith("Runner a on ")
     assert message["text"].endswith(" is held: &lt;!channel&gt; &amp; &lt;@U1&gt;")
+
+
+def test_fault_under_a_hold_is_news(rig, node, hook):
+    rig.start_daemon()
+    rig.cli("hold", "a", "--timeout", "0")
+    node.gpus[0].render_node().unlink()
+    wait_until(lambda: [(event["held"], event["verdict"]) for event in heard(hook)][-1:] == [
+        (True, "unhealthy")])

@@ -93,7 +93,10 @@ def test_condition_events_and_taint_follow_the_node_and_leave_others_alone(rig, 
     node.gpus[1].leak(50 * GIB)
     assert kube.until("Unhealthy", tainted=True)["lastTransitionTime"] == first["lastTransitionTime"]
 
+    rig.restart_daemon()
+    rig.until(lambda report: len(report.findings("gpu.memory", "fail")) == 2)
     rig.stop_daemon()
+    assert "RunnerNodeUntainted" not in kube.events() and "RunnerNodeHealthy" not in kube.events()
     for gpu in node.gpus:
         gpu.leak(0)
     rig.start_daemon()
@@ -108,6 +111,16 @@ def test_condition_events_and_taint_follow_the_node_and_leave_others_alone(rig, 
     kube.until(None, tainted=False)
     assert {"RunnerNodeUnhealthy", "RunnerNodeTainted", "RunnerNodeHealthy"} < set(kube.events())
     assert "we will try again" not in rig.log.read_text()
+
+
+@pytest.mark.kubernetes
+def test_full_disk_taints_the_node_though_it_has_a_pod(rig, node, kube):
+    pod = kube.add_pod(rig, "idle", node.gpus[:1])
+    rig.start_daemon()
+    rig.until(lambda report: report.verdicts() == {pod.name: "healthy"})
+    rig.configure("[disk]\nfail_below = 9000TiB")
+    rig.reload()
+    assert "disk.space" in kube.until("Unhealthy", tainted=True)["message"]
 
 
 @pytest.mark.kubernetes

@@ -95,3 +95,12 @@ def test_tcp_address_serves_nothing_else_and_a_taken_one_is_only_a_problem(rig, 
     report = rig.until(lambda report: len(report["problems"]) == 2)
     assert "already in use" in report["problems"][0] and report["verdict"] == "healthy"
     assert not services.is_listening(int(address.split(":")[1]))
+
+
+def test_node_without_a_driver_or_a_runner_shows_as_dead(rig, node, address):
+    rig.start_daemon()
+    node.unload_driver()
+    rig.until_verdict("unhealthy")
+    text = scrape(address)
+    assert 'node_unhealthy_since_timestamp_seconds{check="gpu.driver"}' in text
+    assert f'gpu_healthy{{gpu="{node.gpus[0].address}"}} 0' in text

@@ -1,0 +1,54 @@
+"""A few good inputs for each target, to start from."""
+
+import json
+import re
+
+from sim import metrics
+from support.rig import SOURCE
+
+DATA = SOURCE / "tests/data"
+ID = "0123456789abcdef" * 4
+KERNEL_LINES = re.findall(r'{"(.*)", KERNEL', (SOURCE / "probes/gpu/kernel-lines.c").read_text())
+BODY = json.dumps({"runner": "a", "check": "gpu.ras", "for": "1h", "reason": "why", "gate": True,
+                   "patience_ms": 1, "repository": "a/b", "run_id": "1", "run_attempt": "2",
+                   "server_url": "https://example.org", "accept": True, "workspace": "/a"})
+VALUES = ("yes", "1h 30min", "20GiB, 5%", "gfx942,gfx90a", "https://github.com/a/b", "/a//b/",
+          "a.service", "0-3, renderD128, 05:00.0", ">=6.2, <7", "6.0-6.4", "{arch}", "[::1]:80")
+REPLY = {"log": ["##[a]"], "annotations": [{"level": "error", "title": "a:b", "text": "%"}],
+         "env": {"A": "b"}, "summary": {"headline": "a", "lines": ["```"]}}
+
+
+def state():
+    """The fixture, as if it were from this boot and from another."""
+    saved = json.loads((DATA / "state-1.json").read_text())
+    return [json.dumps({**saved, "boot_id": boot}) for boot in ("fuzz", "other")] + [
+        json.dumps({"version": 1, "boot_id": "fuzz", key: value}) for key, value in saved.items()]
+
+
+def requests():
+    routes = re.findall(r'{"(GET|POST)", "(.*?)"', (SOURCE / "daemon/routes.c").read_text())
+    return [f"{method} {path}?since=7d HTTP/1.1\r\nHost: a\r\nContent-Length: {len(BODY)}\r\n\r\n"
+            + BODY for method, path in routes] + [
+        "POST /v1/hold HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
+        "2\r\n{}\r\n0\r\n\r\n"]
+
+
+SEEDS = {
+    "env": [text.encode(encoding) for encoding in ("utf-8-sig", "utf-16") for text in (
+        "export A='$B' # c\r\nROCR_VISIBLE_DEVICES=1,GPU-00\n", "RUNNER_HEALTH_JOB_WAIT=5s\n")],
+    "values": [bytes([row]) + value.encode() for row in range(0, 140) for value in VALUES],
+    "config": [text for page in SOURCE.glob("docs/*.md")
+               for text in re.findall(r"(?s)```ini\n(.*?)```", page.read_text())],
+    "properties": ["simd_count 1216\nsimd_per_cu 4\nlocation_id 1281\ndrm_render_minor 128\n"
+                   "gfx_target_version 90402\nunique_id 16404947906286427697\nsize_in_bytes 1\n"],
+    "ras": ["ue: 1\nce: 2\nde: 3\n", "0x00000001 : 0x00001000 : R\n", "inaccessible\n"],
+    "metrics": [metrics.build(revision, hotspot=45, ticks=9) for revision in range(3, 10)],
+    "kernel": [f"6,1,1,-;amdgpu 0000:05:00.0: amdgpu: {re.sub(r'[*#+]', '1', line)}\n"
+               for line in KERNEL_LINES],
+    "cgroup": [f"/user.slice/user@1.service/a.slice/b.service/docker-{ID}.scope",
+               f"/kubepods/pod1a2b3c4d-1a2b-1a2b-1a2b-1a2b3c4d5e6f/{ID}"],
+    "state": state(),
+    "history": (DATA / "history-1.jsonl").read_text().splitlines(keepends=True),
+    "request": requests(),
+    "reply": [f"HTTP/1.1 200 OK\r\n\r\n{json.dumps(REPLY)}\n"],
+}

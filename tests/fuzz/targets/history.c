@@ -1,0 +1,21 @@
+/* The history's file, up to its summary and its words. */
+#include <assert.h>
+
+#include "node/history-text.h"
+#include "node/history.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    _cleanup_json_ json_t *history = NULL;
+    const json_t *record;
+    size_t i;
+
+    fuzz_write("history.jsonl", data, size);
+    int r = history_read(fuzz_folder(),
+                         &(struct history_filter){.until_wall_usec = UINT64_MAX, .limit = 3}, NULL,
+                         &history);
+    assert(r == 0);
+    json_array_foreach(json_object_get(history, "records"), i, record)
+        json_decref(record_describe(record));
+    return 0;
+}

@@ -1,0 +1,27 @@
+/* The state file: loading it, going on from it, and saving it again. */
+#include "node/state.h"
+#include "daemon/jobs.h"
+#include "daemon/metrics.h"
+#include "daemon/outages.h"
+#include "daemon/reconcile.h"
+#include "node/report.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    _cleanup_json_ json_t *state = NULL;
+    struct daemon daemon;
+
+    fuzz_write(STATE_FILE, data, size);
+    if (state_read(fuzz_folder(), &state) < 0)
+        return 0;
+    fuzz_daemon_start(&daemon, state);
+    jobs_update(&daemon);
+    services_update(&daemon);
+    services_plan(&daemon);
+    outages_update(&daemon);
+    daemon_save(&daemon);
+    json_decref(node_report(daemon.node));
+    free(metrics_format(&daemon));
+    daemon_done(&daemon);
+    return 0;
+}
