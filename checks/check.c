@@ -22,13 +22,6 @@ static const char *reading_error_text(int error) {
     }
 }
 
-/* There was no child, or it died, ran short of something, or never got the CPU. */
-static bool is_our_trouble(const struct sample *sample) {
-    return sample->error == -ECANCELED || sample->error == -ENOMEM || sample->error == -EMFILE ||
-           sample->error == -ENFILE ||
-           (!*sample->reading && (sample->error == -EAGAIN || sample->error == -ETIME));
-}
-
 struct finding *report_missing(const struct subject *subject, const struct sample *sample,
                                const char *name, struct findings *findings) {
     struct finding *finding = findings_add(findings, STATUS_UNKNOWN, name, "not measured yet");
@@ -38,7 +31,7 @@ struct finding *report_missing(const struct subject *subject, const struct sampl
         return finding;
 
     finding->stuck_since_usec = sample->stuck_since_usec;
-    finding->our_trouble = is_our_trouble(sample);
+    finding->our_trouble = sample_is_our_trouble(sample);
     if (sample->error == -ETIME)
         finding_reword(finding, "no answer in time from %s",
                        *sample->reading ? sample->reading : "the probe");

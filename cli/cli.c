@@ -13,11 +13,7 @@
 #define CHANGE_TIMEOUT_USEC (40 * USEC_PER_SEC)
 
 int complain(int status, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *message = unicode_clean(xvasprintf(format, arguments));
-    va_end(arguments);
+    _cleanup_free_ char *message = unicode_clean(XFORMAT(format));
     fflush(stdout);
     fprintf(stderr, "runner-health: %s\n", message);
     return status;

@@ -25,11 +25,7 @@ static int post(const struct arguments *arguments, const char *route, json_t *bo
 /* Prints the reply as JSON, or else the text, and returns `status`. */
 _printf_(4, 5) static int conclude(const struct arguments *arguments, const json_t *reply,
                                    int status, const char *format, ...) {
-    va_list values;
-
-    va_start(values, format);
-    _cleanup_free_ char *text = xvasprintf(format, values);
-    va_end(values);
+    _cleanup_free_ char *text = XFORMAT(format);
     if (arguments->json)
         print_json(reply);
     else

@@ -24,11 +24,12 @@ static const char *or_dash(const char *text) {
 
 /* How long ago a date of the report was. */
 static struct short_text age_of(const char *date) {
-    struct tm parts = {0};
+    uint64_t wall_usec;
 
-    if (!strptime(date, "%Y-%m-%dT%H:%M:%SZ", &parts))
+    if (parse_date(date, &wall_usec) < 0)
         return (struct short_text){"-"};
-    return format_duration((uint64_t)MAX(time(NULL) - timegm(&parts), 1) * USEC_PER_SEC);
+    return format_duration(
+        MAX(usec_between(wall_usec, clock_usec(CLOCK_REALTIME)) / USEC_PER_SEC, 1) * USEC_PER_SEC);
 }
 
 static void print_hold(const char *whose, const json_t *hold) {

@@ -8,7 +8,6 @@
 #include "common/units.h"
 #include "common/version.h"
 
-#define DIGITS "0123456789"
 #define UNMET_TITLE "Job requirement not met"
 
 static const struct key {

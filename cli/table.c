@@ -41,11 +41,7 @@ struct table table_new(const char *const *headings) {
 }
 
 void table_add(struct table *table, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    *ARRAY_APPEND(table->cells, table->n_cells) = unicode_clean(xvasprintf(format, arguments));
-    va_end(arguments);
+    *ARRAY_APPEND(table->cells, table->n_cells) = unicode_clean(XFORMAT(format));
 }
 
 static void print_rows(const struct table *table) {

@@ -242,11 +242,7 @@ static int call_url(struct github *github, struct github_call *call, const char 
 }
 
 int github_call(struct github *github, struct github_call *call, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *path = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *path = XFORMAT(format);
 
     _cleanup_free_ char *url =
         xasprintf("%s%s/actions/runners%s", github->url.api, github->url.scope, path);

@@ -63,11 +63,8 @@ int kubernetes_call(const struct kubernetes *api, struct kubernetes_call call, j
                     const char *format, ...) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
     _cleanup_free_ char *token = NULL;
-    va_list arguments;
 
-    va_start(arguments, format);
-    _cleanup_free_ char *path = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *path = XFORMAT(format);
 
     int r = send_call(api, &call, path, &reply, &token);
     json_decref(call.body);

@@ -34,12 +34,7 @@ char *xvasprintf(const char *format, va_list arguments) {
 }
 
 char *xasprintf(const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    char *result = xvasprintf(format, arguments);
-    va_end(arguments);
-    return result;
+    return XFORMAT(format);
 }
 
 void replace_string(char **target, char *owned) {

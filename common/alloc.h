@@ -20,6 +20,16 @@ __attribute__((returns_nonnull)) char *xasprintf(const char *format, ...) _print
 __attribute__((returns_nonnull)) char *xvasprintf(const char *format, va_list arguments)
     _printf_(1, 0);
 
+/* In a function whose parameters end in `format, ...`: the text that they spell. */
+#define XFORMAT(format)                                         \
+    ({                                                          \
+        va_list format_arguments;                               \
+        va_start(format_arguments, format);                     \
+        char *formatted = xvasprintf(format, format_arguments); \
+        va_end(format_arguments);                               \
+        formatted;                                              \
+    })
+
 /* Frees *target and stores `owned` there. */
 void replace_string(char **target, char *owned);
 

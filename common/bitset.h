@@ -17,22 +17,6 @@ static inline bool bitset_has(const struct bitset *set, size_t index) {
     return set->words[index / 64] & BIT(index % 64);
 }
 
-static inline void bitset_merge(struct bitset *set, const struct bitset *other) {
-    for (size_t i = 0; i < ELEMENTSOF(set->words); i++)
-        set->words[i] |= other->words[i];
-}
-
-static inline bool bitset_overlaps(const struct bitset *a, const struct bitset *b) {
-    for (size_t i = 0; i < ELEMENTSOF(a->words); i++)
-        if (a->words[i] & b->words[i])
-            return true;
-    return false;
-}
-
-static inline bool bitset_is_empty(const struct bitset *set) {
-    return !bitset_overlaps(set, set);
-}
-
 /* The first member at or after `index`, or BITSET_SIZE. */
 static inline size_t bitset_next(const struct bitset *set, size_t index) {
     for (; index < BITSET_SIZE; index = (index / 64 + 1) * 64) {

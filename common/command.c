@@ -89,12 +89,7 @@ static bool has_exited(pid_t pid, siginfo_t *info) {
 static void signal_descendants(pid_t ancestor, int signal_number) {
     _cleanup_closedir_ DIR *proc = opendir("/proc");
 
-    for (const char *name; proc && (name = directory_next(proc));) {
-        struct process process, above;
-        pid_t pid = (pid_t)strtol(name, NULL, 10);
-
-        if (pid <= 0 || process_read(pid, &process) < 0)
-            continue;
+    for (struct process process, above; proc && process_next(proc, &process);) {
         for (above = process; above.parent > 0 && above.parent != ancestor &&
                               process_read(above.parent, &above) >= 0;)
             continue;

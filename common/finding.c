@@ -5,32 +5,21 @@
 struct finding *findings_add(struct findings *findings, enum status status, const char *subject,
                              const char *format, ...) {
     struct finding *finding = ARRAY_APPEND(findings->items, findings->count);
-    va_list arguments;
 
     finding->status = status;
     finding->latch_after_usec = finding->recheck_usec = USEC_NEVER;
     finding->subject = unicode_clean(xstrdup(subject));
-    va_start(arguments, format);
-    finding->message = unicode_clean(xvasprintf(format, arguments));
-    va_end(arguments);
+    finding->message = unicode_clean(XFORMAT(format));
     return finding;
 }
 
 struct finding *finding_advise(struct finding *finding, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    replace_string(&finding->advice, unicode_clean(xvasprintf(format, arguments)));
-    va_end(arguments);
+    replace_string(&finding->advice, unicode_clean(XFORMAT(format)));
     return finding;
 }
 
 void finding_reword(struct finding *finding, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    replace_string(&finding->message, unicode_clean(xvasprintf(format, arguments)));
-    va_end(arguments);
+    replace_string(&finding->message, unicode_clean(XFORMAT(format)));
 }
 
 char *finding_describe(const struct finding *finding) {

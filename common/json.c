@@ -13,11 +13,7 @@ __attribute__((constructor)) static void abort_without_memory(void) {
 }
 
 json_t *json_textf(const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *string = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *string = XFORMAT(format);
     return must(json_string_nocheck(unicode_clean(string)));
 }
 

@@ -37,11 +37,7 @@ static int send_to_journal(int priority, const char *const *fields, const char *
 }
 
 void log_fields(int priority, const char *const *fields, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *message = unicode_clean(xvasprintf(format, arguments));
-    va_end(arguments);
+    _cleanup_free_ char *message = unicode_clean(XFORMAT(format));
 
     if (!stderr_is_journal() || send_to_journal(priority, fields, message) < 0)
         fprintf(stderr, "%s: %s\n", program_invocation_short_name, message);

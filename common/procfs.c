@@ -10,6 +10,21 @@
 #define ANCESTORS_MAX 128
 #define KERNEL_THREAD_FLAG 0x200000
 
+static int shortage;
+
+static int note_shortage(int result) {
+    if (result == -EMFILE || result == -ENFILE || result == -ENOMEM)
+        shortage = result;
+    return result;
+}
+
+int procfs_take_shortage(void) {
+    int r = shortage;
+
+    shortage = 0;
+    return r;
+}
+
 int process_read(pid_t pid, struct process *ret) {
     enum {
         FIELD_STATE = 3,
@@ -22,7 +37,7 @@ int process_read(pid_t pid, struct process *ret) {
     char path[64], line[1024];
 
     PRINT_STRING(path, "/proc/%d/stat", pid);
-    int r = file_read_small(AT_FDCWD, path, line, sizeof(line));
+    int r = note_shortage(file_read_small(AT_FDCWD, path, line, sizeof(line)));
     if (r < 0)
         return r == -ENOENT ? -ESRCH : r;
 
@@ -149,7 +164,7 @@ int process_read_file(pid_t pid, const char *name, struct text *ret) {
     char path[96];
 
     PRINT_STRING(path, "/proc/%d/%s", pid, name);
-    return file_read(path, 16 * MIB, ret, NULL);
+    return note_shortage(file_read(path, 16 * MIB, ret, NULL));
 }
 
 int process_read_status(pid_t pid, const char *field, char **ret) {
@@ -268,11 +283,11 @@ int pidfd_signal(int pidfd, int signal_number) {
     return syscall(SYS_pidfd_send_signal, pidfd, signal_number, NULL, 0) < 0 ? negative_errno() : 0;
 }
 
-static bool has_term_in(pid_t pid, const char *field) {
+bool process_mask_has(pid_t pid, const char *field, int signal_number) {
     _cleanup_free_ char *mask = NULL;
 
     return process_read_status(pid, field, &mask) >= 0 &&
-           (strtoull(mask, NULL, 16) & BIT(SIGTERM - 1));
+           (strtoull(mask, NULL, 16) & BIT(signal_number - 1));
 }
 
 bool process_is_deaf(pid_t pid) {
@@ -280,8 +295,9 @@ bool process_is_deaf(pid_t pid) {
     bool is_init = process_read_status(pid, "NSpid:", &pids) >= 0 && ends_with(pids, "\t1");
     char path[64], children[64];
 
-    if (!is_init || has_term_in(pid, "SigCgt:") || has_term_in(pid, "SigBlk:"))
-        return has_term_in(pid, "SigIgn:");
+    if (!is_init || process_mask_has(pid, "SigCgt:", SIGTERM) ||
+        process_mask_has(pid, "SigBlk:", SIGTERM))
+        return process_mask_has(pid, "SigIgn:", SIGTERM);
 
     /* An init that waits with sigwait(), as tini does, shows no handler. It has a child, though. */
     PRINT_STRING(path, "/proc/%d/task/%d/children", pid, pid);

@@ -48,9 +48,15 @@ int pidfd_signal(int pidfd, int signal_number);
 /* A file below /proc/PID. "environ" and "cmdline" can block behind a hung GPU. */
 int process_read_file(pid_t pid, const char *name, struct text *ret);
 
+/* Whether the signal is in a mask of its status, such as "SigIgn:". */
+bool process_mask_has(pid_t pid, const char *field, int signal_number);
 /* Whether SIGTERM can have no effect: it is ignored, or this is a container's init with no handler.
  */
 bool process_is_deaf(pid_t pid);
+
+/* The error, if a lack of descriptors or memory has failed a read since the last call. A scan has
+ * then taken a process for gone, and proves nothing. */
+int procfs_take_shortage(void);
 
 /* The present, on the clock of start times. */
 uint64_t ticks_now(void);

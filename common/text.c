@@ -13,28 +13,18 @@ void text_add(struct text *text, const char *data, size_t length) {
     text->data[text->length] = '\0';
 }
 
-_printf_(2, 0) static void text_addv(struct text *text, const char *format, va_list arguments) {
-    _cleanup_free_ char *piece = xvasprintf(format, arguments);
+void text_addf(struct text *text, const char *format, ...) {
+    _cleanup_free_ char *piece = XFORMAT(format);
 
     text_add(text, piece, strlen(piece));
 }
 
-void text_addf(struct text *text, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    text_addv(text, format, arguments);
-    va_end(arguments);
-}
-
 void text_join(struct text *text, const char *separator, const char *format, ...) {
-    va_list arguments;
+    _cleanup_free_ char *piece = XFORMAT(format);
 
     if (text->length > 0)
         text_add(text, separator, strlen(separator));
-    va_start(arguments, format);
-    text_addv(text, format, arguments);
-    va_end(arguments);
+    text_add(text, piece, strlen(piece));
 }
 
 const char *text_string(const struct text *text) {
@@ -70,6 +60,18 @@ char *trim(char *string) {
     for (size_t length = strlen(string); length > 0 && strchr(WHITESPACE, string[length - 1]);)
         string[--length] = '\0';
     return string;
+}
+
+void make_lower(char *string) {
+    for (; *string; string++)
+        *string = (char)tolower((unsigned char)*string);
+}
+
+bool is_made_of(const char *string, const char *punctuation) {
+    for (; *string; string++)
+        if (!isalnum((unsigned char)*string) && !strchr(punctuation, *string))
+            return false;
+    return true;
 }
 
 bool copy_string(char *target, size_t size, const char *source) {

@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 
+#define DIGITS "0123456789"
 #define WHITESPACE " \t\r\n\v\f"
 
 /* A growing string. Starts as {0}. */
@@ -43,6 +44,9 @@ static inline const char *plural(uint64_t count) {
 const char *after_prefix(const char *string, const char *prefix);
 bool ends_with(const char *string, const char *suffix);
 char *trim(char *string);
+void make_lower(char *string);
+/* Whether it holds only letters, digits and that punctuation. An empty one does. */
+bool is_made_of(const char *string, const char *punctuation);
 
 /* Both return false if the string had to be cut. */
 bool copy_string(char *target, size_t size, const char *source);

@@ -34,7 +34,7 @@ bool comparison_holds(unsigned comparison, int order) {
 static unsigned long take_number(const char **cursor) {
     const char *start = *cursor;
 
-    *cursor += strspn(start, "0123456789");
+    *cursor += strspn(start, DIGITS);
     return *cursor > start ? strtoul(start, NULL, 10) : 0;
 }
 

@@ -1,7 +1,5 @@
 #include "config/config.h"
 
-#include <ctype.h>
-
 #include "common/file.h"
 #include "common/product.h"
 #include "config/ini.h"
@@ -12,20 +10,16 @@ struct loader {
     struct section *section;
 };
 
-static bool is_name_letter(char letter) {
-    return isalnum((unsigned char)letter) || letter == '-' || letter == '_' || letter == '.';
-}
+#define NAME_PUNCTUATION "-_."
 
 bool runner_name_is_valid(const char *name) {
-    for (const char *letter = name; *letter; letter++)
-        if (!is_name_letter(*letter))
-            return false;
-    return *name && *name != '-' && strlen(name) < NAME_SIZE;
+    return is_made_of(name, NAME_PUNCTUATION) && *name && *name != '-' && strlen(name) < NAME_SIZE;
 }
 
 void runner_name_make_valid(char *name) {
     for (char *letter = name; *letter; letter++)
-        if (!is_name_letter(*letter) || (letter == name && *letter == '-'))
+        if (!is_made_of((char[]){*letter, '\0'}, NAME_PUNCTUATION) ||
+            (letter == name && *letter == '-'))
             *letter = '_';
 }
 
@@ -47,8 +41,7 @@ static char *open_labelled(struct loader *loader, struct section **sections, siz
 static char *open_site(struct loader *loader, const char *label, const char *origin) {
     _cleanup_free_ char *name = xstrdup(label);
 
-    for (char *letter = name; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
+    make_lower(name);
     if (!runner_name_is_valid(name))
         return xasprintf("a site check needs a name of up to %d letters, digits, dots, dashes and "
                          "underscores, as in [site dns]",

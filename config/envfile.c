@@ -36,13 +36,6 @@ int envfile_parse(const char *data, size_t size,
     return 0;
 }
 
-static bool is_plain_name(const char *name) {
-    for (; *name; name++)
-        if (!isalnum((unsigned char)*name) && !strchr("_.-", *name))
-            return false;
-    return true;
-}
-
 static bool has_expansion(const char *value) {
     /* Only at the start of a word or path, since passwords hold dollars too. */
     for (const char *at = strchr(value, '$'); at; at = strchr(at + 1, '$'))
@@ -62,7 +55,7 @@ enum env_oddity env_line_oddity(const struct env_line *line) {
         return ENV_NO_ASSIGNMENT;
     if (after_prefix(start, "export ") || after_prefix(start, "export\t"))
         return ENV_EXPORT;
-    if (!is_plain_name(line->name))
+    if (!is_made_of(line->name, "_.-"))
         return ENV_ODD_NAME;
     if (!*value)
         return ends_with(line->name, "_VISIBLE_DEVICES") ? ENV_EMPTY_LIST : ENV_PLAIN;

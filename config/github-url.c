@@ -1,14 +1,9 @@
 #include "config/github-url.h"
 
-#include <ctype.h>
-
 #include "common/text.h"
 
 static bool is_name(const char *name, const char *punctuation) {
-    for (const char *letter = name; *letter; letter++)
-        if (!isalnum((unsigned char)*letter) && !strchr(punctuation, *letter))
-            return false;
-    return name[strspn(name, ".")];
+    return is_made_of(name, punctuation) && name[strspn(name, ".")];
 }
 
 int github_url_parse(const char *url, struct github_url *ret) {
@@ -20,8 +15,7 @@ int github_url_parse(const char *url, struct github_url *ret) {
     if (!is_name(host, ".:-") || !is_name(first, "._-") || (*second && !is_name(second, "._-")) ||
         !is_empty(rest))
         return -EINVAL;
-    for (char *letter = host; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
+    make_lower(host);
 
     if (streq(after_prefix(host, "www.") ?: host, "github.com"))
         COPY_STRING(ret->api, "https://api.github.com");

@@ -100,8 +100,7 @@ static bool normalise_arch(char *value) {
     for (char *rest = value, *word; (word = strsep(&rest, ", \t"));) {
         if (!*word)
             continue;
-        for (char *letter = word; *letter; letter++)
-            *letter = (char)tolower((unsigned char)*letter);
+        make_lower(word);
 
         const char *digits = after_prefix(word, "gfx");
         if (!digits || strlen(digits) < 3 || digits[strspn(digits, "0123456789abcdef")])
@@ -123,10 +122,8 @@ static bool normalise_path(char *path) {
 }
 
 static bool is_unit_name(const char *name) {
-    for (const char *letter = name; *letter; letter++)
-        if (!isalnum((unsigned char)*letter) && !strchr(":-_.\\@", *letter))
-            return false;
-    return ends_with(name, ".service") && !ends_with(name, "@.service");
+    return is_made_of(name, ":-_.\\@") && ends_with(name, ".service") &&
+           !ends_with(name, "@.service");
 }
 
 static bool has_known_fields(const char *templates) {

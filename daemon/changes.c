@@ -8,6 +8,8 @@
 #define FINDING_MESSAGE_ID "6f1c0b5e3a7d4c29b8e54f0a9d2c7e13"
 #define VERDICT_MESSAGE_ID "c48a2e97d05b4f61a3be7c1f68d90a54"
 
+#define TROUBLE_PACE_USEC (10 * USEC_PER_MINUTE)
+
 static void log_finding(const struct finding *finding, const char *state) {
     int priority = finding->status == STATUS_FAIL ? LOG_ERR
                    : finding->status > STATUS_OK  ? LOG_WARNING
@@ -41,7 +43,7 @@ static void announce_findings(struct daemon *daemon) {
                               ? "latched"
                               : status_name(finding->status);
 
-        if (finding->pending || finding_is_suspect(finding))
+        if (finding->pending || finding->our_trouble || finding_is_suspect(finding))
             new = old;
         else if (*old ? !streq(old, new) : finding->status > STATUS_OK)
             log_finding(finding, new);
@@ -51,6 +53,16 @@ static void announce_findings(struct daemon *daemon) {
     }
     json_object_foreach(before, key, state)
         log_info("%s: no longer reported (was %s)", key, json_string_value(state));
+}
+
+/* It shows in dozens of findings at once, and is said once. */
+static void announce_our_trouble(struct daemon *daemon) {
+    FOR_EACH(finding, daemon->node->findings.items, daemon->node->findings.count)
+        if (finding->our_trouble && daemon->node->now.usec >= daemon->trouble_quiet_usec) {
+            log_warning("%s and maybe others cannot be measured: %s", finding->check,
+                        finding->message);
+            daemon->trouble_quiet_usec = daemon->node->now.usec + TROUBLE_PACE_USEC;
+        }
 }
 
 static void announce_verdict(struct daemon *daemon, const json_t *before,
@@ -93,6 +105,7 @@ static void update_status_line(struct daemon *daemon) {
 void changes_announce(struct daemon *daemon) {
     _cleanup_json_ json_t *verdicts_before = daemon->logged_verdicts;
 
+    announce_our_trouble(daemon);
     announce_findings(daemon);
     daemon->logged_verdicts = must(json_object());
     announce_verdict(daemon, verdicts_before, NULL);

@@ -45,6 +45,7 @@ struct daemon {
     struct exporter exporter;
 
     json_t *logged_findings, *logged_verdicts;
+    uint64_t trouble_quiet_usec;
     char *status_line;
 };
 

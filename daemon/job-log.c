@@ -12,21 +12,13 @@ json_t *job_log_new(const struct runner *runner, enum verdict verdict) {
 }
 
 void job_log_line(json_t *reply, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *line = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *line = XFORMAT(format);
     json_array_append_new(json_object_get(reply, "log"), json_text(line));
 }
 
 void job_log_annotate(json_t *reply, const char *level, const char *title, const char *format,
                       ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *text = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *text = XFORMAT(format);
     json_array_append_new(
         json_object_get(reply, "annotations"),
         json_pack("{ss ss so}", "level", level, "title", title, "text", json_text(text)));

@@ -1,14 +1,11 @@
 #include "daemon/job-record.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 
 /* These bound a record. The journal has every leftover. */
 #define LEFTOVERS_MAX 50
 #define EVENTS_MAX 20
 #define FIELD_MAX 200
-
-#define DIGITS "0123456789"
 
 json_t *job_record_new(const struct world *world) {
     uint64_t last_usec = 0;
@@ -17,13 +14,6 @@ json_t *job_record_new(const struct world *world) {
         last_usec = MAX(last_usec, event->last_usec);
     return must(json_pack("{s[] s[] s{} s{sI}}", "gpus", "leftovers", "events", "baseline",
                           "kernel_usec", (json_int_t)last_usec));
-}
-
-static bool is_made_of(const char *string, const char *punctuation) {
-    for (const char *letter = string; *letter; letter++)
-        if (!isalnum((unsigned char)*letter) && !strchr(punctuation, *letter))
-            return false;
-    return *string;
 }
 
 static bool is_number(const char *string) {
@@ -48,7 +38,7 @@ void job_record_introduce(json_t *record, const json_t *description) {
     if (!is_number(run_id))
         return;
     json_object_set_new(record, "run_id", json_text(run_id));
-    if (host && is_made_of(host, ".:-") && is_made_of(repository, "/._-"))
+    if (!is_empty(host) && is_made_of(host, ".:-") && is_made_of(repository, "/._-"))
         json_object_set_new(record, "url",
                             json_textf("%.*s/%.*s/actions/runs/%s%s%s", FIELD_MAX, server,
                                        FIELD_MAX, repository, run_id,

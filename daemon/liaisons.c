@@ -28,11 +28,7 @@ struct answer {
 };
 
 void mission_note(struct mission *mission, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *line = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *line = XFORMAT(format);
     json_array_append_new(mission->notes, json_text(line));
 }
 

@@ -70,11 +70,7 @@ void request_reply(struct request *request, enum http_status status, json_t *bod
 }
 
 void request_refuse(struct request *request, enum http_status status, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *message = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *message = XFORMAT(format);
     request_reply(request, status, json_pack("{so}", "error", json_text(message)));
 }
 

@@ -195,8 +195,11 @@ void node_judge(struct node *node) {
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         if (finding->status == STATUS_FAIL && finding->measured != STATUS_FAIL)
             overrule_latch(node, finding);
+        /* After a restart, a neighbour's latch is there before a runner's own GPUs are known. */
         for (size_t i = 0; i < world->n_runners; i++)
-            if (finding_touches(world, finding, world->runners[i]))
+            if (finding_touches(world, finding, world->runners[i]) &&
+                (world->runners[i]->is_known ||
+                 MAX(finding->status, finding->measured) < STATUS_FAIL))
                 bitset_add(&finding->runners, i);
     }
 
@@ -208,6 +211,7 @@ void node_judge(struct node *node) {
 
         standing_update(standing, &node->findings, (int)i,
                         policy_find_hold(&node->policy, runner->name), node->now);
+        standing->in_doubt |= !runner->is_known;
         bool is_fit =
             runner->stopped_by_us && !standing->held && standing->verdict != VERDICT_UNHEALTHY;
         runner->fit_since_usec = is_fit ? runner->fit_since_usec ?: node->now.usec : 0;

@@ -179,6 +179,19 @@ static void update_docker(const struct subject *subject, struct watched *watched
         watched->engine = *engine;
 }
 
+static bool has_been_seen(const struct subject *subject) {
+    static const enum probe_id telling[] = {PROBE_listeners, PROBE_units, PROBE_account,
+                                            PROBE_runner_process, PROBE_runner_files};
+
+    FOR_EACH(probe, telling, ELEMENTSOF(telling)) {
+        const struct sample *sample = subject_sample(subject, *probe);
+
+        if (!sample || sample->started_usec == 0 || sample_is_our_trouble(sample))
+            return false;
+    }
+    return true;
+}
+
 void runner_update(struct node *node, struct watched *watched) {
     struct runner *runner = &watched->runner;
     struct subject subject = subject_of_runner(&node->world, runner);
@@ -199,4 +212,5 @@ void runner_update(struct node *node, struct watched *watched) {
     update_docker(&subject, watched);
     scope_update(&node->world, runner);
     places_update(node, runner);
+    runner->is_known = runner->is_known || has_been_seen(&subject);
 }

@@ -7,7 +7,7 @@ static void take_variable(const char *assignment, struct job_marks *marks) {
 
     if ((value = after_prefix(assignment, "GITHUB_RUN_ID="))) {
         marks->from_job = true;
-        COPY_STRING(marks->run_id, value[strspn(value, "0123456789")] ? "" : value);
+        COPY_STRING(marks->run_id, value[strspn(value, DIGITS)] ? "" : value);
     } else if ((value = after_prefix(assignment, "RUNNER_TRACKING_ID=")) &&
                after_prefix(value, TRACKING_PREFIX)) {
         marks->from_job = true;

@@ -29,10 +29,6 @@ void recording_add(struct record record, const char *path, const void *content) 
 }
 
 void recording_add_text(const char *path, const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *text = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *text = XFORMAT(format);
     recording_add((struct record){RECORD_FILE, .size = (uint32_t)strlen(text)}, path, text);
 }

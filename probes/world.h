@@ -29,6 +29,13 @@ struct sample {
     uint64_t stuck_since_usec;  /* when a child that is still there was sent SIGKILL */
 };
 
+/* There was no child, or it died, ran short of something, or never got the CPU. */
+static inline bool sample_is_our_trouble(const struct sample *sample) {
+    return sample->error == -ECANCELED || sample->error == -ENOMEM || sample->error == -EMFILE ||
+           sample->error == -ENFILE ||
+           (!*sample->reading && (sample->error == -EAGAIN || sample->error == -ETIME));
+}
+
 /* A logical GPU: a whole device or one partition of it. */
 struct kfd_node {
     char address[PCI_ADDRESS_SIZE];
@@ -130,6 +137,7 @@ struct runner {
     struct settings settings;
     struct unit_id unit;
     bool ephemeral;
+    bool is_known; /* it has been looked at, so its GPUs and settings are more than a guess */
 
     struct process_id listener;
     /* The listener or, in a run.sh loop, the waiting process whose identity the next one gets. */

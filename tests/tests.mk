@@ -11,9 +11,10 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-o
 SUBMAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 RUN = BUILD=$(BUILD) PYTHON=$(PYTHON) $(TOOLS)/isolate
 
-$(BUILD)/tests/shim.so: tests/sim/shim.c
+# ASan must have the allocator to itself.
+$(BUILD)/tests/%.so: tests/sim/%.c
 	@mkdir -p $(@D)
-	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -U_FORTIFY_SOURCE -shared -fPIC -o $@ $< -ldl
+	$(CC) $(LANGUAGE) $(WARNINGS) $(if $(findstring sanitize,$(CFLAGS)),-DWITHOUT_ALLOCATION) -O2 -U_FORTIFY_SOURCE -shared -fPIC -o $@ $< -ldl
 
 $(BUILD)/tests/hang: tests/sim/hang.c
 	@mkdir -p $(@D)
@@ -31,16 +32,16 @@ $(BUILD)/fuzz/%: $(call objects,tests/fuzz/targets/%.c tests/fuzz/fuzz.c \
 .SECONDARY:
 -include $(wildcard $(BUILD)/obj/tests/fuzz/*.d $(BUILD)/obj/tests/fuzz/*/*.d)
 
-simulator: all $(BUILD)/tests/shim.so
+simulator: all $(BUILD)/tests/shim.so $(BUILD)/tests/strain.so
 test-programs: simulator $(BUILD)/tests/hang $(UNIT_TESTS)
 
 setup:
 	@$(TOOLS)/setup build
 
-demo bench:
+demo bench soak:
 	@$(TOOLS)/setup $@
 	@$(SUBMAKE) simulator
-	@$(RUN) tools.$@ $(BENCH)
+	@$(RUN) tools.$@ $(BENCH) $(SOAK)
 
 # TESTS picks some, as in TESTS='-k docker'. Most tests wait, so more run at once than there are CPUs.
 test:
@@ -60,7 +61,8 @@ test-fresh:
 	@TEST_NETWORK=1 $(RUN) pytest -c tests/pytest.ini -n 4 $(or $(TESTS),tests/fresh)
 
 test-sanitized:
-	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-sanitized CFLAGS='$(SANITIZE)'
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-sanitized CFLAGS='$(SANITIZE)' \
+		TESTS='$(or $(TESTS),$(QUICK_SUITES)) -m "not unsanitized"'
 
 # FUZZ='--seconds 300 state' runs longer, or only some.
 fuzz:
@@ -98,4 +100,4 @@ run-linters:
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench test test-package test-fresh test-sanitized fuzz run-fuzzers series docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench soak test test-package test-fresh test-sanitized fuzz run-fuzzers series docs format lint run-linters

@@ -61,7 +61,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
         REPORT(findings, subject, STATUS_SKIP, "this runner has no Docker");
         break;
     case DOCKER_UNSUPPORTED:
-        REPORT(findings, subject, STATUS_SKIP, "an engine behind ssh is not probed");
+        REPORT(findings, subject, STATUS_SKIP,
+               "an engine behind ssh, or outside its runner's pod, is not probed");
         break;
     case DOCKER_ON_DEMAND:
         finding_advise(

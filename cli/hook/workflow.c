@@ -22,11 +22,7 @@ static void print_escaped(const char *text, const char *percent_encoded) {
 }
 
 void workflow_print(const char *format, ...) {
-    va_list arguments;
-
-    va_start(arguments, format);
-    _cleanup_free_ char *line = xvasprintf(format, arguments);
-    va_end(arguments);
+    _cleanup_free_ char *line = XFORMAT(format);
     fputs("runner-health: ", stdout);
     print_escaped(line, "");
     putchar('\n');

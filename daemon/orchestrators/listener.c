@@ -127,19 +127,13 @@ static bool may_have_offer(pid_t pid) {
     return r < 0 ? r != -ENOENT : table_shows_unread(tcp6.data, inodes);
 }
 
-/* One that a script started with `&` does. */
-static bool ignores_interrupt(pid_t pid) {
-    _cleanup_free_ char *mask = NULL;
-
-    return process_read_status(pid, "SigIgn:", &mask) >= 0 &&
-           (strtoull(mask, NULL, 16) & BIT(SIGINT - 1));
-}
-
 /* A gentle end deletes its session. After SIGKILL, the next listener may have to wait for that. */
 static int end_paused(pid_t pid) {
-    int r = pidfd_signal(listener_fd, may_have_offer(pid)      ? SIGKILL
-                                      : ignores_interrupt(pid) ? SIGTERM
-                                                               : SIGINT);
+    /* One that a script started with `&` does. */
+    bool ignores_interrupt = process_mask_has(pid, "SigIgn:", SIGINT);
+    int r = pidfd_signal(listener_fd, may_have_offer(pid) ? SIGKILL
+                                      : ignores_interrupt ? SIGTERM
+                                                          : SIGINT);
 
     if (r < 0)
         return r;

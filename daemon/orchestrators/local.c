@@ -106,20 +106,17 @@ static void reset_failed(sd_bus *bus, const char *unit) {
 /* Whether the unit has a listener or a worker that the daemon has not seen yet. */
 static bool has_runner_process(const struct unit_id *unit) {
     _cleanup_closedir_ DIR *proc = opendir("/proc");
+    char cgroup[PATH_SIZE];
+    struct process process;
+    struct unit_id own;
 
-    for (const char *name; proc && (name = directory_next(proc));) {
-        pid_t pid = (pid_t)strtol(name, NULL, 10);
-        char cgroup[PATH_SIZE];
-        struct process process;
-        struct unit_id own;
-
-        if (pid > 0 && process_read(pid, &process) >= 0 && process.state != 'Z' &&
-            (streq(process.name, LISTENER_NAME) || streq(process.name, WORKER_NAME)) &&
-            process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0 &&
+    procfs_take_shortage();
+    while (proc && process_next(proc, &process))
+        if ((streq(process.name, LISTENER_NAME) || streq(process.name, WORKER_NAME)) &&
+            process_read_cgroup((pid_t)process.id.pid, cgroup, sizeof(cgroup)) >= 0 &&
             unit_from_cgroup(cgroup, &own) && unit_id_equal(&own, unit))
             return true;
-    }
-    return !proc;
+    return !proc || procfs_take_shortage() < 0;
 }
 
 /* Someone else's stop must not become ours to undo. */

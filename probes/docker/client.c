@@ -1,7 +1,6 @@
 #include "probes/docker/client.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 
 #include "probes/docker/endpoint.h"
 #include "probes/sysfs.h"
@@ -188,8 +187,5 @@ bool docker_parse_subnet(const char *subnet, uint32_t *ret_address, uint32_t *re
 }
 
 bool docker_name_is_plain(const char *name) {
-    for (const char *letter = name; *letter; letter++)
-        if (!isalnum((unsigned char)*letter) && !strchr(":/@._-", *letter))
-            return false;
-    return *name && !strstr(name, "..");
+    return is_made_of(name, ":/@._-") && *name && !strstr(name, "..");
 }

@@ -102,7 +102,7 @@ static const char *match(const char *text, const char *pattern) {
         if (*pattern == '*')
             length = strcspn(text, (char[]){' ', pattern[1], '\0'});
         else if (*pattern == '#' || *pattern == '+')
-            length = *pattern == '+' && *text == '0' ? 0 : strspn(text, "0123456789");
+            length = *pattern == '+' && *text == '0' ? 0 : strspn(text, DIGITS);
         if (length == 0)
             return NULL;
         text += length;

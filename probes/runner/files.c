@@ -1,5 +1,4 @@
 /* The files in a runner's folder, read as its user, since a job may have written any of them. */
-#include <ctype.h>
 
 #include "common/crypto.h"
 #include "common/json.h"
@@ -72,8 +71,7 @@ static void derive_docker_label(const struct text *registration,
                                 char ret[static DOCKER_LABEL_SIZE]) {
     _cleanup_free_ char *lower = xstrdup(text_string(registration));
 
-    for (char *letter = lower; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
+    make_lower(lower);
     print_string(ret, DOCKER_LABEL_SIZE, "%.6s", sha256_hex(lower, strlen(lower)).string);
 }
 

@@ -1,32 +1,48 @@
-"""Times the hooks beside an empty hook and rocm-smi, interleaved. See docs/figures.md."""
+"""Times the hooks beside an empty hook, rocm-smi and the steps that they replace, interleaved."""
 
 import os
 import shutil
 import statistics
-from pathlib import Path
 
-from bench.timing import Stopwatch, kib_in, percentile_99
+from bench.timing import Stopwatch, percentile_99
+from sim import strain
+from support.machine import TREE
 from support.rig import Rig
 
 ROUNDS = 150
 SLOW_EVERY = 10
-EMPTY, SMI = "empty hook", "rocm-smi --showmeminfo vram"
+EMPTY, SMI, STEPS = "empty hook", "rocm-smi --showmeminfo vram", "today's steps"
+DOCKER = TREE / "usr/bin/docker"
+# rocminfo gives up at once without a real /dev/kfd, so this is quicker than on a real node.
+STEPS_SCRIPT = (f"set -e; rocm-smi; rocminfo || :; rocminfo | grep -c gfx || :; {DOCKER} ps; "
+                f"{DOCKER} info; df -h")
 
 
-def measure(kind):
+def rivals(node):
+    """They read only the real /sys. Their time includes its mount, about 3 ms."""
+    def on_node(script):
+        return ["unshare", "-m", "sh", "-c", f"exec 2>&1; mount -B {node.sys} /sys; {script}"]
+
+    if "TEST_ISOLATED" not in os.environ or not shutil.which("rocm-smi"):
+        return {}
+    has_steps = shutil.which("rocminfo") and DOCKER.exists()
+    return {SMI: on_node(f"exec {SMI}"), **({STEPS: on_node(STEPS_SCRIPT)} if has_steps else {})}
+
+
+def measure(kind, firmware_usec):
     with Rig() as rig:
         node, engine = rig.simulate(kind), rig.add_engine()
         rig.configure("[daemon]\ninterval = 10s\n[cleanup]\nprocesses = yes")
         runner = rig.add_runner(DOCKER_HOST=engine.host).start()
+        if firmware_usec:
+            strain.attach(rig).firmware_usec = firmware_usec
         rig.start_daemon()
-        watch = Stopwatch(rig)
+        watch, variables = Stopwatch(rig), {**rig.environment, **rig.daemon_variables}
         commands = {
             EMPTY: watch.empty, "started hook": watch.started, "completed hook": watch.completed,
-            "runner-health check": ["env", *(f"{k}={v}" for k, v in rig.environment.items()),
-                                    *rig.command("check", "--sysroot", rig.sysroot)]}
-        # rocm-smi reads only the real /sys. Its time includes the mount, about 3 ms.
-        if "TEST_ISOLATED" in os.environ and shutil.which("rocm-smi"):
-            commands[SMI] = ["unshare", "-m", "sh", "-c", f"mount -B {node.sys} /sys; exec {SMI}"]
+            "runner-health check": ["env", *(f"{k}={v}" for k, v in variables.items()),
+                                    *rig.command("check", "--sysroot", rig.sysroot)],
+            **({} if firmware_usec else rivals(node))}
 
         times = {name: [] for name in commands}
         for number in range(ROUNDS):
@@ -36,17 +52,18 @@ def measure(kind):
                 if "hook" in name or number % SLOW_EVERY == 0:
                     times[name].append(watch.milliseconds(job, command))
             job.end()
-        return times, kib_in(Path(f"/proc/{rig.daemon.pid}/smaps_rollup"), "Pss") / 1024
+        return times
 
 
 def main():
-    for kind, title in ("mi300x", "8 x MI300X"), ("mi300x-cpx", "8 x MI300X in 64 partitions"):
-        times, pss = measure(kind)
+    for title, *node in (("8 x MI300X", "mi300x", 0), ("In 64 partitions", "mi300x-cpx", 0),
+                         ("With 2 ms for each firmware read", "mi300x", 2000)):
+        times = measure(*node)
         medians = {name: statistics.median(values) for name, values in times.items()}
-        print(f"\nSimulated {title}; idle daemon {pss:.1f} MiB PSS")
-        print(f"{'':28} {'runs':>5} {'median':>9} {'99th':>9} {'x empty':>8} {'rocm-smi is':>12}")
+        print(f"\n{title:34} {'runs':>5} {'median':>9} {'99th':>9} {'x empty':>8}")
         for name, values in times.items():
-            worst = percentile_99(values)
-            against = f"{medians[SMI] / medians[name]:10.1f} x" if SMI in medians else "not run"
-            print(f"{name:28} {len(values):5} {medians[name]:6.1f} ms {worst:6.1f} ms "
-                  f"{medians[name] / medians[EMPTY]:8.1f} {against:>12}")
+            print(f"{name:34} {len(values):5} {medians[name]:6.1f} ms "
+                  f"{percentile_99(values):6.1f} ms {medians[name] / medians[EMPTY]:8.1f}")
+        for ours, theirs in ("started hook", STEPS), ("runner-health check", SMI):
+            if theirs in medians:
+                print(f"{ours} is {medians[theirs] / medians[ours]:.1f} times as fast as {theirs}")

@@ -1,8 +1,11 @@
 """What the benchmarks share."""
 
+import os
 import shlex
 import statistics
 import sys
+import time
+from pathlib import Path
 
 STOPWATCH = """
 import os, sys, time
@@ -13,7 +16,8 @@ def run(command):
     assert status == 0, command
     return start, time.monotonic()
 run(["true"])
-print(*run(sys.argv[1:]))
+time.sleep(max(float(sys.argv[1]) - time.monotonic(), 0))
+print(*run(sys.argv[2:]))
 """
 
 
@@ -28,9 +32,9 @@ class Stopwatch:
             ["bash", "-e", path] for path in
             (empty, rig.bin / "job-started.sh", rig.bin / "job-completed.sh"))
 
-    def begin(self, job, command):
-        """Returns a function that waits, and gives the start and the end."""
-        finish = job.begin(shlex.join(map(str, (sys.executable, "-S", self.program, *command))))
+    def begin(self, job, command, at=0):
+        """Starts it no sooner than `at`. Returns a function that waits for its start and end."""
+        finish = job.begin(shlex.join(map(str, (sys.executable, "-S", self.program, at, *command))))
 
         def times():
             result = finish(600)
@@ -50,3 +54,21 @@ def percentile_99(values):
 
 def kib_in(path, field):
     return int(path.read_text().split(f"\n{field}:")[1].split()[0])
+
+
+def pss_mib(rig):
+    """Of the daemon, at a moment when it has no children."""
+    while rig.daemon_children():
+        time.sleep(0.005)
+    return kib_in(Path(f"/proc/{rig.daemon.pid}/smaps_rollup"), "Pss") / 1024
+
+
+def cpu_ms_per_round(rig, interval_s, rounds):
+    """Of the daemon and its children, in user space and in the kernel."""
+    def cpu_ms():
+        fields = Path(f"/proc/{rig.daemon.pid}/stat").read_text().rsplit(")", 1)[1].split()
+        return 1000 * sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+    before = cpu_ms()
+    time.sleep(interval_s * rounds)
+    return (cpu_ms() - before) / rounds

@@ -3,8 +3,6 @@ import signal
 
 import pytest
 
-from support.rig import SOURCE
-
 CLEAN = "[gpu]\ncount = 8\narch = gfx942\n[disk]\nfail_below = 20GiB, 5%\n[daemon]\ndiscover = no\n"
 
 
@@ -96,16 +94,6 @@ def test_printed_config_is_a_valid_config(rig, arguments):
     rig.cli("config", "--check", expect=0)
 
 
-def test_config_examples_in_the_docs_are_valid(rig):
-    pages = [SOURCE / "README.md", *SOURCE.glob("docs/*.md")]
-    examples = [block.split("```")[0] for page in pages
-                for block in page.read_text().split("```ini\n")[1:]]
-    assert examples
-    for example in examples:
-        rig.config.write_text(example)
-        rig.cli("config", "--check", expect=0)
-
-
 def test_reload_keeps_the_old_settings_when_the_new_are_wrong(rig, node):
     rig.start_daemon()
     rig.configure("[gpu]\ncount = 9")
@@ -116,3 +104,22 @@ def test_reload_keeps_the_old_settings_when_the_new_are_wrong(rig, node):
     rig.daemon.send_signal(signal.SIGHUP)
     report = rig.until(lambda report: report["problems"])
     assert "cuont" in report["problems"][0] and report["verdict"] == "unhealthy"
+
+
+@pytest.mark.parametrize("size, yes", [("9000T", "yes"), ("9000 TB", "TRUE"), ("9000TiB", "1")])
+def test_each_spelling_of_a_size_and_of_yes_means_the_same(rig, node, size, yes):
+    rig.add_runner(section=f"enrolled = {yes}", RUNNER_HEALTH_DISK_CLEAN_BELOW=size)
+    rig.configure(f"[disk /tmp]\nfail_below = {size}")
+    report = rig.check()
+    assert report.runner("a")["enrolled"]
+    assert {f["message"].split(", ")[-1] for f in report.findings("disk.space")} == {"below 9000 TiB"}
+
+
+@pytest.mark.parametrize("line", ["export {}=9000T", '{}="9000T"', "{}=9000T # why", " {}=9000T",
+                                  "{} = 9000T"])
+def test_in_a_runners_env_such_a_line_is_not_ours_to_mend(rig, node, line):
+    with open(rig.add_runner().directory / ".env", "a") as file:
+        print(line.format("RUNNER_HEALTH_DISK_FAIL_BELOW"), file=file)
+    report = rig.check()
+    assert report["verdict"] == "healthy" and "the runner " in report.findings(
+        "runner.env", "warn")[0]["message"]

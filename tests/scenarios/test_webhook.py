@@ -112,6 +112,7 @@ def test_slack_gets_changes_only_and_nobody_is_pinged(rig, hook):
 
 
 def test_fault_under_a_hold_is_news(rig, node, hook):
+    rig.add_runner()
     rig.start_daemon()
     rig.cli("hold", "a", "--timeout", "0")
     node.gpus[0].render_node().unlink()

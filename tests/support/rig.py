@@ -1,6 +1,7 @@
 """The built programs, a simulated node and a scratch folder, put together."""
 
 import contextlib
+import fcntl
 import http.client
 import json
 import os
@@ -20,7 +21,7 @@ from support.waiting import wait_until
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / os.environ.get("BUILD", "build")
 PROGRAMS = ("runner-health", "runner-healthd", "runner-health-hook", "job-started.sh",
-            "job-completed.sh", "tests/shim.so")
+            "job-completed.sh", "tests/shim.so", "tests/strain.so")
 
 # Quick rounds, and nothing of the machine that the tests happen to run on.
 BASE_CONFIG = """
@@ -137,6 +138,7 @@ class Rig(Client):
         self.state_dir, self.log = self.folder / "state", self.folder / "daemon.log"
         self.sysroot = self.folder / "node"
         self.daemon, self.prefix, self.driver_lock = None, [], threading.Lock()
+        self.daemon_variables = {}
         self.cleanups.callback(self.stop_daemon)
 
     def __enter__(self):
@@ -262,12 +264,15 @@ class Rig(Client):
         assert result.returncode == {"healthy": 0, "unhealthy": 1, "unknown": 3}[report["verdict"]]
         return report
 
-    def start_daemon(self, **variables):
+    def launch_daemon(self, **variables):
         command = [*self.prefix, self.bin / "runner-healthd", "--config", self.config, "--socket",
                    self.socket, "--state-dir", self.state_dir, "--sysroot", self.sysroot]
         with open(self.log, "a") as log:
-            self.daemon = subprocess.Popen(command, env={**self.environment, **variables},
-                                           stderr=log)
+            self.daemon = subprocess.Popen(command, stderr=log, env={
+                **self.environment, **self.daemon_variables, **variables})
+
+    def start_daemon(self, **variables):
+        self.launch_daemon(**variables)
         wait_until(lambda: self.daemon.poll() is not None or self.answers())
         assert self.daemon.poll() is None, self.log.read_text()
         return self.status()
@@ -283,6 +288,9 @@ class Rig(Client):
         daemon, self.daemon = self.daemon, None
         daemon.kill()
         daemon.wait()
+        # A child that it has only just started still has its socket and its lock.
+        with open(self.state_dir / ".lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
 
     def restart_daemon(self):
         self.stop_daemon()

@@ -1,0 +1,119 @@
+#include "checks/gpu/tally.h"
+
+#include "checks/ownership.h"
+
+/* A process that has left its worker's tree still has the runner's name in its environment. */
+static bool is_of_job(struct world *world, const struct holding *holding, struct runner *runner) {
+    struct subject subject = subject_of_runner(world, runner);
+    const struct runner_file_facts *files = facts_runner_files(&subject);
+
+    if (holding->worker.pid > 0)
+        return process_id_equal(holding->worker, runner->worker);
+    return files &&
+           holding->marks.runner_digest == digest_string(DIGEST_START, files->agent_name) &&
+           holding->process.start_ticks >= runner->worker.start_ticks &&
+           runner->phase != JOB_AT_GATE;
+}
+
+/* For a holder that nothing proves to be anyone's. */
+static enum owner guess_owner(struct world *world, const struct holding *holding, size_t gpu,
+                              uint32_t partition, const struct runner **ret_runner) {
+    enum owner guess = holding->worker.pid > 0   ? OWNER_LIVE_JOB
+                       : holding->marks.from_job ? OWNER_FINISHED_JOB
+                                                 : OWNER_STRANGER;
+
+    if (holding->exited)
+        return OWNER_NOBODY;
+    FOR_EACH(each, world->runners, world->n_runners) {
+        const struct runner *runner = *each;
+        bool given = runner_uses_gpu(runner, gpu, partition);
+
+        if (runner->phase == JOB_NONE)
+            continue;
+        if (is_of_job(world, holding, *each)) {
+            *ret_runner = runner;
+            return runner->phase == JOB_ENDING ? OWNER_ENDING_JOB
+                   : given                     ? OWNER_LIVE_JOB
+                                               : OWNER_INTRUDER;
+        }
+        /* A job's containers and daemons do not descend from its worker. What began on its GPU
+         * during the job gets the benefit of the doubt. */
+        if (holding->worker.pid > 0 || holding->process.start_ticks < runner->worker.start_ticks)
+            continue;
+        if (!given)
+            guess = guess == OWNER_STRANGER && *holding->container ? OWNER_UNTRACED : guess;
+        else if (runner->phase == JOB_RUNNING)
+            guess = OWNER_LIVE_JOB;
+        else if (runner->phase == JOB_ENDING && guess != OWNER_LIVE_JOB)
+            guess = OWNER_ENDING_JOB;
+    }
+    return guess;
+}
+
+/* A GPU that no runner has may have been given to any other pod. */
+static bool is_pods_own(const struct world *world, const struct holding *holding, size_t gpu,
+                        uint32_t partition) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_uses_gpu(*runner, gpu, partition) && *(*runner)->pod)
+            return streq((*runner)->pod, holding->pod);
+    return true;
+}
+
+static enum owner find_owner(struct world *world, const struct holding *holding, size_t gpu,
+                             uint32_t partition, const struct runner **ret_runner) {
+    const struct container *container;
+    struct claim claim = claim_holding(world, holding, &container);
+
+    if (world->settings->kubernetes.pods && *holding->pod &&
+        is_pods_own(world, holding, gpu, partition))
+        return OWNER_LIVE_JOB;
+    if (claim.kind == CLAIM_NONE || holding->worker.pid > 0)
+        return guess_owner(world, holding, gpu, partition, ret_runner);
+    *ret_runner = claim.runner;
+    if (claim.runner->phase == JOB_ENDING && claim.job == claim.runner->spans)
+        return OWNER_ENDING_JOB;
+    if (claim.kind == CLAIM_FINISHED)
+        return OWNER_FINISHED_JOB;
+    return runner_uses_gpu(claim.runner, gpu, partition) ? OWNER_LIVE_JOB : OWNER_INTRUDER;
+}
+
+static void count_holding(struct world *world, const struct holding *holding, size_t gpu,
+                          uint32_t partition, struct tally *tally) {
+    const struct runner *runner = NULL;
+    enum owner owner = find_owner(world, holding, gpu, partition, &runner);
+
+    if (owner == OWNER_NOBODY)
+        return;
+    if (owner == OWNER_INTRUDER) {
+        tally->intrusion = holding;
+        tally->intruder = runner;
+    }
+    if (owner == OWNER_LIVE_JOB || owner == OWNER_INTRUDER) {
+        tally->live = true;
+        tally->live_bytes += holding->bytes;
+        return;
+    }
+    tally->n_held++;
+    tally->held_bytes += holding->bytes;
+    tally->partition_bytes[__builtin_ctz(partition)] += holding->bytes;
+    tally->ending_bytes += owner == OWNER_ENDING_JOB ? holding->bytes : 0;
+    if (!tally->largest || holding->bytes > tally->largest->bytes) {
+        tally->largest = holding;
+        tally->largest_owner = owner;
+    }
+}
+
+struct tally tally_take(const struct subject *subject, size_t gpu) {
+    const struct holder_facts *holders = facts_holders(subject);
+    struct world *world = subject->world;
+    struct tally tally = {0};
+
+    FOR_EACH(node, world->live.nodes, holders ? world->live.count : 0) {
+        if (!streq(node->address, subject->gpu->address))
+            continue;
+        FOR_EACH(holding, holders->holdings, holders->count)
+            if (holding->gpu_id == node->gpu_id)
+                count_holding(world, holding, gpu, UINT32_C(1) << node->partition, &tally);
+    }
+    return tally;
+}

@@ -1,0 +1,111 @@
+/* The steps that enroll and unenroll share. */
+#include <stdio.h>
+
+#include "cli/enroll-env.h"
+#include "cli/enrolment.h"
+#include "common/file.h"
+
+void enrolment_done(struct enrolment *enrolment) {
+    survey_done(&enrolment->survey);
+    free(enrolment->hook_folder);
+    free(enrolment->socket_path);
+    json_decref(enrolment->changes);
+}
+
+int enrolment_find_runner(struct enrolment *enrolment) {
+    struct arguments arguments = *enrolment->arguments;
+    char *directory = (char *)arguments.operand;
+
+    arguments.runners = &directory;
+    arguments.n_runners = 1;
+    arguments.only = check_name(CHECK_runner_env);
+
+    int status = survey_run(&arguments, &enrolment->survey);
+    if (status != 0)
+        return status;
+
+    struct world *world = &enrolment->survey.node->world;
+    struct subject subject = subject_of_runner(world, world->runners[0]);
+    enrolment->runner = subject.runner;
+    enrolment->account = facts_account(&subject);
+    enrolment->unit = subject.runner->unit;
+    COPY_STRING(enrolment->name, subject.runner->name);
+    return enrolment->account
+               ? 0
+               : complain(EXIT_UNKNOWN, "cannot find out whose runner %s is", directory);
+}
+
+int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
+    const struct runner *runner = enrolment->runner;
+    const struct variables *inherited = &watched_of(runner)->inherited;
+    _cleanup_free_ char *path = xasprintf("%s/.env", runner->directory);
+    _cleanup_text_ struct text old = {0}, new = {0};
+    int status = edit_read(path, &runner->credentials, &old);
+
+    if (status != 0)
+        return status;
+    if (adding && memchr(old.data, '\0', old.length))
+        return complain(EXIT_USAGE, "%s is not UTF-8 text; save it as that first", path);
+    if (adding)
+        env_add_hooks(&old,
+                      &(struct env_hooks){enrolment->hook_folder,
+                                          enrolment->socket_path,
+                                          {variables_get(inherited, HOOK_STARTED_VARIABLE),
+                                           variables_get(inherited, HOOK_COMPLETED_VARIABLE)}},
+                      &new);
+    else
+        env_remove_hooks(&old, &new);
+
+    enrolment->env_changed =
+        new.length != old.length || memcmp(new.data, old.data, old.length) != 0;
+    return enrolment->env_changed ? edit_file(path, &new, &runner->credentials, enrolment->changes)
+                                  : 0;
+}
+
+bool enrolment_tell_daemon(const struct enrolment *enrolment, const char *route) {
+    _cleanup_json_ json_t *body = json_pack("{ss}", "runner", enrolment->name), *reply = NULL;
+    int status = try_daemon(enrolment->arguments, route, body, &reply);
+
+    if (status > 200 && status != 404)
+        complain(0, "the daemon says: %s", json_get_string(reply, "error"));
+    return status > 0;
+}
+
+int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool has_daemon) {
+    const struct runner *runner = enrolment->runner;
+    bool restart_due =
+        runner && runner->listener.pid > 0 && (enrolment->env_changed || runner->env_changed);
+    bool changed = json_array_size(enrolment->changes) > 0;
+    _cleanup_json_ json_t *result =
+        json_pack("{ss sb sb sO sb so}", "runner", enrolment->name, "enrolled", enrolled, "changed",
+                  changed, "changes", enrolment->changes, "restart_due", restart_due, "unit",
+                  json_text(*enrolment->unit.name ? enrolment->unit.name : NULL));
+    const json_t *change;
+    size_t i;
+
+    if (enrolment->arguments->json) {
+        print_json(result);
+        return EXIT_HEALTHY;
+    }
+    json_array_foreach(enrolment->changes, i, change)
+        puts(json_string_value(change));
+    printf("Runner %s is %s%s.\n", enrolment->name, enrolled ? "enrolled" : "not enrolled",
+           changed ? "" : "; nothing was changed");
+    if (enrolled && !*enrolment->unit.name)
+        printf("It has no unit, so only a loop can bring it back after a fault:\n  while "
+               "runner-health wait %s; do ./run.sh; done\n",
+               enrolment->name);
+    if (enrolled && !has_daemon)
+        puts("The daemon is not running. Start it with `systemctl enable --now runner-health`.");
+    if (restart_due && enrolled && !*enrolment->unit.name)
+        puts("A restart is due before the hooks run. Stop the runner between jobs, and start it in "
+             "that loop.");
+    else if (restart_due && enrolled)
+        printf("A restart is due before the hooks run. `runner-health restart %s` does it between "
+               "jobs.\n",
+               enrolment->name);
+    else if (restart_due)
+        puts("A restart is due. Until then the runner calls our hooks, which pass, so keep them "
+             "installed.");
+    return EXIT_HEALTHY;
+}

@@ -1,0 +1,69 @@
+"""A usual node beside one that has ten times as much of everything."""
+
+import json
+import statistics
+import time
+
+from bench.timing import Stopwatch, cpu_ms_per_round, pss_mib
+from support.rig import SOURCE, Rig
+
+
+def seconds_of(action):
+    start = time.monotonic()
+    action()
+    return time.monotonic() - start
+
+
+def populate(rig, factor):
+    """The first runner's job has all the KFD processes. The containers are shared out."""
+    node, engine = rig.simulate(), rig.add_engine()
+    rig.configure("[daemon]\ninterval = 10s\n[cleanup]\nprocesses = yes\n[history]\nmax_size = 1G")
+    runners = [rig.add_runner(f"r{number}", ROCR_VISIBLE_DEVICES=str(number % 8),
+                              DOCKER_HOST=engine.host).start() for number in range(8 * factor)]
+    holder = runners[0].begin_job()
+    for _ in range(100 * factor):
+        node.gpus[0].hold(holder.spawn(), 1 << 20)
+    for number in range(100 * factor):
+        engine.add_container(f"c{number}", {"owner": "somebody else"}, mount="/data")
+    rig.state_dir.mkdir()
+    record = json.loads((SOURCE / "tests/data/history-1.jsonl").read_text().splitlines()[0])
+    (rig.state_dir / "history.jsonl").write_text(f"{json.dumps(record)}\n" * 10_000 * factor)
+    return runners[1]
+
+
+def flood_kernel_log(rig, count):
+    gpu = rig.node.gpus[7]
+    lines = ["[gfxhub] page fault (src_id:0)"] * count + ["GPU reset end with ret = -22"]
+    with open(rig.sysroot / "dev/kmsg", "a") as log:
+        log.write("".join(f"6,{number},1,-;amdgpu {gpu.address}: amdgpu: {line}\n"
+                          for number, line in enumerate(lines, 100)))
+    rig.until(lambda report: "hardware fault" in str(report.findings("gpu.kernel")), 120)
+
+
+def measure(factor):
+    with Rig() as rig:
+        runner, watch, hooks = populate(rig, factor), Stopwatch(rig), []
+        rig.start_daemon()
+        rig.until_verdict("healthy", 120)
+        for _ in range(20):
+            job = runner.begin_job()
+            hooks.append(watch.milliseconds(job, watch.started))
+            job.finish()
+        results = {"started hook, ms": statistics.median(hooks),
+                   "status, ms": 1000 * statistics.median(seconds_of(rig.status) for _ in range(9)),
+                   "check, ms": 1000 * seconds_of(rig.check),
+                   "history, ms": 1000 * seconds_of(rig.history)}
+        rig.configure("[daemon]\ninterval = 2s")
+        rig.reload()
+        time.sleep(3)
+        results["CPU a round, ms"] = cpu_ms_per_round(rig, 2, 12)
+        results["PSS, MiB"] = pss_mib(rig)
+        results["kernel lines, ms"] = 1000 * seconds_of(lambda: flood_kernel_log(rig, 10**5 * factor))
+        return results
+
+
+def main():
+    usual, large = measure(1), measure(10)
+    print(f"\n{'':20} {'usual':>9} {'10 times':>9} {'ratio':>6}")
+    for name in usual:
+        print(f"{name:20} {usual[name]:9.1f} {large[name]:9.1f} {large[name] / usual[name]:6.1f}")

@@ -1,0 +1,45 @@
+"""The socket's limits. A job that passes them gets a refusal, and nobody else does."""
+
+import json
+import sys
+
+import pytest
+
+from support.rig import SOURCE
+
+
+@pytest.fixture
+def jobs(rig, node):
+    """Two, of runners that share a user."""
+    runners = [rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(number)).start()
+               for number, name in enumerate("ab")]
+    rig.start_daemon()
+    return [runner.begin_job() for runner in runners]
+
+
+def call(job, *arguments):
+    return job.begin(" ".join(map(str, (sys.executable, SOURCE / "tests/sim/caller.py", *arguments))))
+
+
+@pytest.mark.parametrize("how", ["connections", "keep-alive"])
+def test_rate_is_limited_for_each_job(rig, jobs, how):
+    answered, status, text = json.loads(call(jobs[0], how, "/healthz")().output)
+    assert answered >= 1000 and status == 429 and "100 a second" in text
+    assert "runner b is healthy" in jobs[1].started().output and rig.answers()
+
+
+def test_job_that_holds_hooks_open_takes_no_other_jobs_room(rig, node, jobs):
+    rig.configure("[job]\nwait = 10min")
+    rig.reload()
+    node.gpus[0].render_node().unlink()
+    rig.until_verdict("unhealthy")
+    assert json.loads(call(jobs[0], "hold-open", 300)().output) == {"waiting": 32, "429": 268}
+    assert "runner b is healthy" in jobs[1].started().output
+
+
+def test_answers_that_are_not_read_take_bounded_memory(rig, jobs):
+    record = {"version": 1, "type": "job", "time": "2026-01-01T00:00:00Z", "cause": "x" * 1000}
+    (rig.state_dir / "history.jsonl").write_text(f"{json.dumps(record)}\n" * 10000)
+    assert json.loads(call(jobs[0], "unread", "/v1/history?limit=10000")().output) == [
+        200, 200, 200, 429, 429]
+    assert len(rig.history("--limit", "10000")["records"]) == 10000

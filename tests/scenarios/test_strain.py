@@ -1,0 +1,157 @@
+"""Our own troubles withdraw no healthy runner, harm no job and lose no latch."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from sim import strain
+from sim.runner import is_alive
+from support import soak
+from support.waiting import wait_until
+
+ALWAYS = 10**6
+JOBS = 15
+
+
+class Scene:
+    """Runner "idle" and runner "busy" are healthy. Runner "sick" has a latch whose cause is gone."""
+
+    def __init__(self, rig, node):
+        self.rig, self.dials, self.dice = rig, strain.attach(rig), random.Random(8)
+        engine = rig.add_engine()
+        rig.configure("[daemon]\ninterval = 50ms\nunknown_limit = 1s\n[cleanup]\nprocesses = yes\n"
+                      "[local]\nenabled = yes\nquiet_time = 100ms\n[disk]\nfail_below = 9000TiB")
+        self.idle, self.busy, _ = (
+            rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(number), DOCKER_HOST=engine.host,
+                           RUNNER_HEALTH_DISK_FAIL_BELOW="none")
+            for number, name in enumerate(("idle", "busy", "sick")))
+        self.idle.start()
+        self.busy.start()
+        node.gpus[2].set_ras(ue=1)
+        rig.start_daemon()
+        wait_until(lambda: saved_latches(rig))
+        node.gpus[2].set_ras(ue=0)
+
+    def keep_daemon_up(self):
+        """As systemd does."""
+        while self.rig.daemon.poll() is not None:
+            self.rig.launch_daemon()
+            wait_until(lambda: self.rig.daemon.poll() is not None or self.rig.answers())
+
+    def run_jobs(self, disturb=lambda: None):
+        for _ in range(JOBS):
+            job = self.busy.begin_job()
+            hook = job.begin_started()
+            disturb()
+            self.keep_daemon_up()
+            assert hook().status == 0
+            helper = job.spawn(detached=True)
+            disturb()
+            self.keep_daemon_up()
+            job.step(f"{self.rig.bin}/runner-health-hook started")
+            assert is_alive(helper)
+            job.finish()
+
+    def assert_unharmed(self):
+        self.dials.fork = self.dials.allocation = self.dials.write = self.dials.open = 0
+        wait_until(lambda: self.keep_daemon_up() or self.rig.answers())
+        self.rig.kill_daemon()
+        self.rig.start_daemon()
+        report = self.rig.until(lambda report: report.verdicts() == {
+            "idle": "healthy", "busy": "healthy", "sick": "unhealthy"})
+        assert report.finding("gpu.ras", "fail")["latched"] and report["problems"] == []
+        assert self.idle.state() == self.busy.state() == "S"
+        assert "out of service" not in self.rig.log.read_text()
+
+
+def saved_latches(rig):
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return json.loads((rig.state_dir / "state.json").read_text())["policy"]["latches"]
+
+
+@pytest.fixture
+def scene(rig, node):
+    return Scene(rig, node)
+
+
+@pytest.mark.parametrize("call, chance", [
+    ("fork", ALWAYS // 3), ("write", ALWAYS // 2), ("open", ALWAYS // 50),
+    pytest.param("allocation", 10, marks=pytest.mark.unsanitized)])
+def test_calls_that_fail_at_random(scene, call, chance):
+    setattr(scene.dials, call, chance)
+    scene.run_jobs()
+    assert scene.dials.failures >= 10
+    scene.assert_unharmed()
+
+
+def test_no_child_at_all_for_longer_than_a_verdict_may_be_unknown(rig, scene):
+    scene.dials.fork = ALWAYS
+    rig.until(lambda report: report.runner("idle")["verdict"] == "unknown")
+    since = time.monotonic()
+    while time.monotonic() < since + 2:
+        assert scene.busy.begin_job().admit().finish()
+        assert rig.status().runner("idle")["state"] == "idle"
+    rig.cli("hold", "sick", expect=0)
+    scene.assert_unharmed()
+    assert rig.status().runner("sick")["held"]
+
+
+def test_job_lives_on_while_the_daemon_can_open_nothing(rig, scene):
+    job = scene.busy.begin_job().admit()
+    helper = job.spawn(detached=True)
+    scene.dials.open = ALWAYS
+    wait_until(lambda: scene.dials.failures > 1000)
+    scene.assert_unharmed()
+    assert is_alive(helper) and rig.history("--type", "job")["records"] == []
+
+
+def test_neighbours_latch_withdraws_nobody_when_the_daemon_restarts(rig, scene):
+    for _ in range(10):
+        rig.restart_daemon()
+    scene.assert_unharmed()
+    assert "runner idle is unhealthy" not in rig.log.read_text()
+
+
+def test_clock_steps(scene):
+    def step():
+        scene.dials.clock_sec = scene.dice.choice((-1, 1)) * scene.dice.choice((1, 3600, 10**8))
+    scene.run_jobs(step)
+    scene.assert_unharmed()
+
+
+def test_loaded_cpu(rig, scene):
+    cpu = {min(os.sched_getaffinity(0))}
+    for pid in [rig.daemon.pid] + [rig.spawn("sh", "-c", "while :; do :; done").pid for _ in range(4)]:
+        os.sched_setaffinity(pid, cpu)
+    scene.run_jobs()
+    scene.assert_unharmed()
+
+
+@pytest.mark.parametrize("victim", ["daemon", "children"])
+def test_sigkill_at_random_moments(rig, scene, victim):
+    def kill():
+        time.sleep(scene.dice.uniform(0, 0.02))
+        if victim == "daemon":
+            rig.daemon.kill()
+            rig.daemon.wait()
+            return
+        # Stopped, it reaps none, so no pid can have been reused.
+        rig.daemon.send_signal(signal.SIGSTOP)
+        for pid in rig.daemon_children():
+            os.kill(pid, signal.SIGKILL)
+            killed.append(pid)
+        rig.daemon.send_signal(signal.SIGCONT)
+    killed = []
+    scene.run_jobs(kill)
+    assert victim == "daemon" or killed
+    scene.assert_unharmed()
+
+
+def test_short_soak(rig, node):
+    result = soak.run(rig, calls=240, calls_per_job=20)
+    assert result.refused > 0 and result.passed > 0
