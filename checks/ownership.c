@@ -205,19 +205,32 @@ static int compare_pid(const void *id, const void *stray) {
     return (int)(((const struct process_id *)id)->pid - ((const struct stray *)stray)->id.pid);
 }
 
+static const struct stray *find_stray(struct world *world, const struct holding *holding) {
+    struct subject subject = subject_of_node(world);
+    const struct stray_facts *found = facts_strays(&subject);
+    const struct stray *stray =
+        found ? bsearch(&holding->process, found->strays, found->count, sizeof(*stray), compare_pid)
+              : NULL;
+
+    return stray && process_id_equal(stray->id, holding->process) ? stray : NULL;
+}
+
+static struct claim claim_by_worker(const struct world *world, const struct holding *holding) {
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        const struct job_span *job = find_job(*runner, holding->worker);
+
+        if (job)
+            return unless_later(claim_for(*runner, job, "it descends from the job's worker"),
+                                holding->process.start_ticks, 0);
+    }
+    return (struct claim){0};
+}
+
 static struct claim claim_holding_for(const struct subject *subject, const struct holding *holding,
+                                      const struct stray *stray,
                                       const struct container **ret_container) {
     const struct container_facts *listed = facts_containers(subject);
-    const struct stray_facts *found = facts_strays(subject);
 
-    if (holding->worker.pid > 0) {
-        const struct job_span *job = find_job(subject->runner, holding->worker);
-
-        return job ? unless_later(
-                         claim_for(subject->runner, job, "it descends from the job's worker"),
-                         holding->process.start_ticks, 0)
-                   : (struct claim){0};
-    }
     FOR_EACH(container, listed ? listed->containers : NULL,
              listed && *holding->container ? listed->count : 0) {
         struct claim claim = holding_is_in(holding, container->id)
@@ -229,11 +242,7 @@ static struct claim claim_holding_for(const struct subject *subject, const struc
         }
     }
 
-    const struct stray *stray =
-        found ? bsearch(&holding->process, found->strays, found->count, sizeof(*stray), compare_pid)
-              : NULL;
-    return stray && process_id_equal(stray->id, holding->process) ? claim_stray(subject, stray)
-                                                                  : (struct claim){0};
+    return stray ? claim_stray(subject, stray) : (struct claim){0};
 }
 
 struct claim claim_holding(struct world *world, const struct holding *holding,
@@ -241,10 +250,16 @@ struct claim claim_holding(struct world *world, const struct holding *holding,
     struct claim best = {0};
 
     *ret_container = NULL;
-    FOR_EACH(runner, world->runners, holding->exited ? 0 : world->n_runners) {
+    if (holding->exited)
+        return best;
+    if (holding->worker.pid > 0)
+        return claim_by_worker(world, holding);
+
+    const struct stray *stray = find_stray(world, holding);
+    FOR_EACH(runner, world->runners, stray || *holding->container ? world->n_runners : 0) {
         struct subject subject = subject_of_runner(world, *runner);
         const struct container *container = NULL;
-        struct claim claim = claim_holding_for(&subject, holding, &container);
+        struct claim claim = claim_holding_for(&subject, holding, stray, &container);
 
         if (claim.kind != CLAIM_NONE && best.kind != CLAIM_LIVE) {
             best = claim;

@@ -1,9 +1,12 @@
-/* Who is calling, and whether there is room for them. */
+/* Who is calling, whether there is room for them, and whose turn it is. */
 #include <poll.h>
 
 #include "common/clock.h"
 #include "common/file.h"
 #include "daemon/server-private.h"
+
+/* Longer than a hook takes on a healthy node. */
+#define YIELD_USEC (50 * USEC_PER_MSEC)
 
 /* A job that has sudo in its pod is not the node's operator. */
 bool intake_is_operator(const struct ucred *peer) {
@@ -105,4 +108,37 @@ void intake_admit(struct server *server, int fd) {
                            sizeof(struct sockaddr)) != MHD_YES &&
         server->n_clients == count)
         client_remove(client);
+}
+
+static bool has_hurried_caller(const struct server *server, uint64_t time_usec) {
+    FOR_EACH(client, server->clients, server->n_clients)
+        if (client_is_suspended(*client) && !quota_is_heavy((*client)->quota, time_usec) &&
+            time_usec < (*client)->request.arrived_usec + YIELD_USEC)
+            return true;
+    return false;
+}
+
+uint64_t intake_give_turns(struct server *server) {
+    uint64_t time_usec = now_usec(), next_usec = USEC_NEVER;
+    bool heavy_yield = has_hurried_caller(server, time_usec);
+
+    server->turn++;
+    FOR_EACH(each, server->clients, server->n_clients) {
+        struct client *client = *each;
+        struct quota *quota = client->quota;
+
+        if (client->state != CLIENT_QUEUED)
+            continue;
+        if (heavy_yield && quota_is_heavy(quota, time_usec) &&
+            time_usec < quota->served_usec + YIELD_USEC) {
+            next_usec = MIN(next_usec, quota->served_usec + YIELD_USEC);
+        } else if (quota->turn == server->turn) {
+            next_usec = 0;
+        } else {
+            quota->turn = server->turn;
+            quota->served_usec = time_usec;
+            client->state = CLIENT_WAITING;
+        }
+    }
+    return next_usec;
 }

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 
 #define REQUEST_USEC (USEC_PER_SEC / QUOTA_REQUESTS_PER_SEC)
+#define HEAVY_REQUESTS 10
 #define CONNECTIONS_PER_JOB_MAX 32
 /* A gate and a waiting loop for each of a hundred runners that share a user. */
 #define CONNECTIONS_PER_USER_MAX 256
@@ -47,6 +48,10 @@ bool quota_take_request(struct quota *quota, pid_t pid, uint64_t now_usec) {
     }
     quota->rested_usec = MAX(quota->rested_usec, now_usec) + REQUEST_USEC;
     return true;
+}
+
+bool quota_is_heavy(const struct quota *quota, uint64_t now_usec) {
+    return usec_between(now_usec, quota->rested_usec) > HEAVY_REQUESTS * REQUEST_USEC;
 }
 
 size_t quota_connections_max(const struct quota *quota) {

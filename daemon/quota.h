@@ -13,7 +13,8 @@ struct quota {
     size_t n_connections;
     uint64_t rested_usec; /* when its whole burst is there again */
     pid_t refused_pid;    /* the latest */
-    uint64_t turn;        /* the last one in which a new request of its was handled */
+    uint64_t served_usec; /* when a new request of its was last handled */
+    uint64_t turn;        /* and in which turn */
 };
 
 struct quotas {
@@ -30,4 +31,6 @@ void quotas_done(struct quotas *quotas);
 
 /* Counts a request of that process, or returns false. */
 bool quota_take_request(struct quota *quota, pid_t pid, uint64_t now_usec);
+/* Whether it has lately called faster than any hook or operator does. */
+bool quota_is_heavy(const struct quota *quota, uint64_t now_usec);
 size_t quota_connections_max(const struct quota *quota);

@@ -33,7 +33,7 @@ struct client {
 
 struct server {
     sd_event *event;
-    sd_event_source *accept_source, *http_source, *timer;
+    sd_event_source *accept_source, *http_source, *timer, *turn_timer;
     struct MHD_Daemon *http;
     int fd;
     char *made_path;
@@ -55,6 +55,9 @@ void client_remove(struct client *client);
 void intake_admit(struct server *server, int fd);
 /* Counts a request against its caller's quota, or returns false. */
 bool intake_take_request(struct quota *quota, const struct ucred *peer);
+/* Lets one queued request of each caller be handled, so that nobody waits behind a flood. Heavy
+ * callers stand back for the others. Returns when the next turn is due. */
+uint64_t intake_give_turns(struct server *server);
 /* Root or the daemon's own user, from no pod but the daemon's. */
 bool intake_is_operator(const struct ucred *peer);
 /* Whether that is who calls, from outside any job. Only its connections are limited. */

@@ -92,7 +92,7 @@ static enum MHD_Result take_argument(void *body, enum MHD_ValueKind kind, const 
     return MHD_YES;
 }
 
-static void refuse_at_exit(struct request *request, void *userdata) {
+static void refuse_at_exit(struct request *request) {
     request_refuse(request, HTTP_UNAVAILABLE, "the daemon is stopping");
 }
 
@@ -109,7 +109,7 @@ static void finish_reading(struct server *server, struct client *client) {
         return;
     }
     if (!server->owner.on_request) {
-        refuse_at_exit(request, NULL);
+        refuse_at_exit(request);
         return;
     }
     MHD_get_connection_values(client->connection, MHD_GET_ARGUMENT_KIND, take_argument,
@@ -211,28 +211,26 @@ static int on_accept_ready(sd_event_source *source, int listen_fd, uint32_t even
     return run_http(userdata);
 }
 
+static int on_turn(sd_event_source *source, uint64_t usec, void *userdata) {
+    const struct server *server = userdata;
+
+    server->owner.on_request(server->owner.userdata);
+    return 0;
+}
+
 void server_dispatch(struct server *server, void (*handle)(struct request *request, void *userdata),
                      void *userdata) {
-    bool answered = false, has_queue = false;
+    uint64_t turn_usec = intake_give_turns(server);
+    bool answered = false;
 
-    /* One new request for each caller, so that nobody waits behind a flood. */
-    server->turn++;
-    FOR_EACH(each, server->clients, server->n_clients) {
-        struct client *client = *each;
-
-        if (client->state == CLIENT_QUEUED &&
-            (client->quota->turn != server->turn || !server->owner.on_request)) {
-            client->quota->turn = server->turn;
-            client->state = CLIENT_WAITING;
-        }
-        has_queue |= client->state == CLIENT_QUEUED;
-        if (client->state != CLIENT_WAITING)
+    FOR_EACH(client, server->clients, server->n_clients) {
+        if ((*client)->state != CLIENT_WAITING)
             continue;
-        handle(&client->request, userdata);
-        answered |= client->state == CLIENT_ANSWERED;
+        handle(&(*client)->request, userdata);
+        answered |= (*client)->state == CLIENT_ANSWERED;
     }
-    if (has_queue)
-        server->owner.on_request(server->owner.userdata);
+    if (turn_usec != USEC_NEVER)
+        timer_set(server->event, &server->turn_timer, turn_usec, on_turn, server);
     if (answered)
         run_http(server);
 }
@@ -277,8 +275,12 @@ void server_free(struct server *server) {
         unlink(server->made_path);
     /* The library must not be stopped while a connection is suspended. */
     server->owner.on_request = NULL;
+    FOR_EACH(client, server->clients, server->n_clients)
+        if (client_is_suspended(*client))
+            refuse_at_exit(&(*client)->request);
     if (server->http)
-        server_dispatch(server, refuse_at_exit, NULL);
+        MHD_run(server->http);
+    sd_event_source_disable_unref(server->turn_timer);
     sd_event_source_disable_unref(server->accept_source);
     sd_event_source_disable_unref(server->http_source);
     sd_event_source_disable_unref(server->timer);

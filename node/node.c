@@ -3,6 +3,8 @@
 #include "node/sites.h"
 #include "node/steps.h"
 
+#define RUNNERS_PER_TURN 8
+
 static void reshape(struct node *node) {
     struct world *world = &node->world;
 
@@ -19,19 +21,30 @@ static void reshape(struct node *node) {
 }
 
 struct round {
-    uint64_t number, started_usec;
+    const struct node *node;
+    uint64_t number;
     enum probe_id probe;
 };
+
+static bool takes_part(const struct round *round, const struct subject *subject) {
+    const struct probe *probe = probe_get(round->probe);
+    size_t n_turns = howmany(subject->world->n_runners, RUNNERS_PER_TURN);
+
+    if (probe->idle_only && subject->runner->phase != JOB_NONE)
+        return false;
+    return !probe->crowded || (size_t)node_runner_index(round->node, subject->runner) % n_turns ==
+                                  round->number / probe->rounds % n_turns;
+}
 
 static void request_round(const struct subject *subject, void *userdata) {
     const struct round *round = userdata;
 
-    if (!probe_get(round->probe)->idle_only || subject->runner->phase == JOB_NONE)
-        sample_refresh(subject_sample(subject, round->probe), round->started_usec);
+    if (takes_part(round, subject))
+        sample_refresh(subject_sample(subject, round->probe), round->node->now.usec);
 }
 
 static void start_round(struct node *node) {
-    struct round round = {++node->n_rounds, node->now.usec};
+    struct round round = {node, ++node->n_rounds};
 
     for (; round.probe < PROBE_COUNT; round.probe++) {
         const struct probe *probe = probe_get(round.probe);

@@ -13,6 +13,7 @@ struct probe {
     bool alone;       /* in a child of its own, and done only once that has exited */
     bool background;  /* no hook asks or waits for it */
     bool idle_only;   /* rounds pass it over while its runner has a job */
+    bool crowded;     /* each runner's covers all runners' things, so with many they take turns */
     bool shapes;      /* its facts decide which subjects there are */
     bool touches_gpu; /* so it rests while the node is held */
     uint64_t after;   /* probes whose first result it waits for, and whose changes it follows */

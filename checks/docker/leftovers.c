@@ -95,7 +95,8 @@ const struct check check_docker_leftovers = {
         {
             .summary = "Finished jobs have left nothing in Docker, and a network can be made.",
             .reads = "The containers and networks of the runner's engine, and its address pools: "
-                     "31 ranges, unless `default-address-pools` is set.",
+                     "31 ranges, unless `default-address-pools` is set. Between jobs, more than 8 "
+                     "runners take turns.",
             .limits = "Fails when every range is taken. Warns from 80% on, since the host's own "
                       "routes can take ranges too; of a finished job's containers and networks; "
                       "and of any container that is dead or stuck in removal.",

@@ -62,12 +62,13 @@ static bool is_pods_own(const struct world *world, const struct holding *holding
 static enum owner find_owner(struct world *world, const struct holding *holding, size_t gpu,
                              uint32_t partition, const struct runner **ret_runner) {
     const struct container *container;
-    struct claim claim = claim_holding(world, holding, &container);
+    struct claim claim =
+        holding->worker.pid > 0 ? (struct claim){0} : claim_holding(world, holding, &container);
 
     if (world->settings->kubernetes.pods && *holding->pod &&
         is_pods_own(world, holding, gpu, partition))
         return OWNER_LIVE_JOB;
-    if (claim.kind == CLAIM_NONE || holding->worker.pid > 0)
+    if (claim.kind == CLAIM_NONE)
         return guess_owner(world, holding, gpu, partition, ret_runner);
     *ret_runner = claim.runner;
     if (claim.runner->phase == JOB_ENDING && claim.job == claim.runner->spans)

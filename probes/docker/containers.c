@@ -258,6 +258,7 @@ const struct probe probe_containers = {
     .per = PER_RUNNER,
     .rounds = 3,
     .as_runner = true,
+    .crowded = true,
     .after = PROBE_BIT(runner_files),
     .observe = observe,
     .used_size = used_size,

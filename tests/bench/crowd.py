@@ -27,8 +27,9 @@ def slowest(watch, runners, command):
 
 def beside(watch, runners, nuisance):
     other = runners[1].begin_job()
-    pid = nuisance and other.spawn(command=f"{sys.executable} {SOURCE}/tests/sim/caller.py {nuisance}",
-                                   name=os.path.basename(sys.executable))
+    pid = nuisance and other.spawn(
+        command=f"{sys.executable} {SOURCE}/tests/sim/caller.py {nuisance}",
+        name=os.path.basename(sys.executable))
     milliseconds = slowest(watch, runners[:1], watch.started)
     if pid:
         os.kill(pid, signal.SIGKILL)

@@ -58,7 +58,8 @@ def measure(factor):
         time.sleep(3)
         results["CPU a round, ms"] = cpu_ms_per_round(rig, 2, 12)
         results["PSS, MiB"] = pss_mib(rig)
-        results["kernel lines, ms"] = 1000 * seconds_of(lambda: flood_kernel_log(rig, 10**5 * factor))
+        results["kernel lines, ms"] = 1000 * seconds_of(
+            lambda: flood_kernel_log(rig, 10**5 * factor))
         return results
 
 

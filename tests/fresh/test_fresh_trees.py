@@ -83,7 +83,8 @@ def test_image_is_built_from_a_local_base_and_runs(rig, node):
     base = run(*buildah, "from", "scratch").strip()
     run(*buildah, "add", base, fresh_tree("bookworm"), "/")
     run(*buildah, "commit", "--rm", base, "localhost/base")
-    run(*buildah, "bud", "--isolation", "chroot", "--pull-never", "--build-arg", "BASE=localhost/base",
+    run(*buildah, "bud", "--isolation", "chroot", "--pull-never",
+        "--build-arg", "BASE=localhost/base",
         "-f", "packaging/container/Containerfile", "-t", "localhost/product", ".", cwd=SOURCE)
     container = run(*buildah, "from", "--pull-never", "localhost/product").strip()
     rig.cleanups.callback(subprocess.run, ["umount", "-R", rig.folder / "images/overlay"])

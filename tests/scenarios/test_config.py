@@ -68,7 +68,7 @@ def test_every_planned_name_is_accepted(rig):
              "workspace.owner docker.leftovers runner.service host.clock host.limits site.dns")
     rig.configure("[checks]\n" + "".join(f"{name} = warn\n" for name in names.split()) +
                   "[gpu]\npartition = SPX\n[webhook]\nurl = https://ci.example.org/hunter2")
-    assert "there is no [site dns], so this has no effect" in rig.cli("config", "--check", expect=0).stderr
+    assert "there is no [site dns], so" in rig.cli("config", "--check", expect=0).stderr
     assert "hunter2" not in rig.cli("config", expect=0).stdout
 
 
@@ -112,7 +112,7 @@ def test_each_spelling_of_a_size_and_of_yes_means_the_same(rig, node, size, yes)
     rig.configure(f"[disk /tmp]\nfail_below = {size}")
     report = rig.check()
     assert report.runner("a")["enrolled"]
-    assert {f["message"].split(", ")[-1] for f in report.findings("disk.space")} == {"below 9000 TiB"}
+    assert {f["message"].split("below ")[-1] for f in report.findings("disk.space")} == {"9000 TiB"}
 
 
 @pytest.mark.parametrize("line", ["export {}=9000T", '{}="9000T"', "{}=9000T # why", " {}=9000T",

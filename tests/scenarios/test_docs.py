@@ -72,8 +72,8 @@ def test_workflows_pass_actionlint(tmp_path):
                **({"steps": part} if isinstance(part, list) else part)}
         (tmp_path / f"{number}.yml").write_text(yaml.dump({"on": "push", "jobs": {"job": job}}))
     (tmp_path / "config").write_text("self-hosted-runner: {labels: [mi300, controller]}")
-    subprocess.run([KUBE / "actionlint", "-config-file", tmp_path / "config", *tmp_path.glob("*.yml"),
-                    *SOURCE.glob("examples/workflow-*.yml")], check=True)
+    subprocess.run([KUBE / "actionlint", "-config-file", tmp_path / "config",
+                    *tmp_path.glob("*.yml"), *SOURCE.glob("examples/workflow-*.yml")], check=True)
 
 
 def test_playbook_parses():

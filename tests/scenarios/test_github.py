@@ -18,7 +18,8 @@ LABELS = ["Linux.ROCm/gpu 2", "keep", "mi300"]
 def connect(rig, github, path="example", more=""):
     (rig.folder / "token").write_text(f"\ufeff{github.token}\r\n")
     rig.configure(f"[daemon]\nrecover_samples = 1\n[github]\nurl = {github.url}/{path}\n"
-                  f"token_file = {rig.folder}/token\nlabels = MI300, linux.rocm/gpu 2, absent\n{more}")
+                  f"token_file = {rig.folder}/token\n"
+                  f"labels = MI300, linux.rocm/gpu 2, absent\n{more}")
     for name, devices in ("a", "0,1"), ("b", "2,3"):
         github.add(name, *LABELS)
         setattr(rig, name, rig.add_runner(name, ROCR_VISIBLE_DEVICES=devices).start())
@@ -171,7 +172,7 @@ def test_revoked_token_is_not_tried_for_each_runner(rig, github):
     assert all(request.path.endswith("name=a") for request in github.requests)
 
 
-def test_forged_registration_sends_no_token_elsewhere_and_touches_no_other_runner(rig, node, github):
+def test_forged_registration_sends_no_token_elsewhere_and_touches_no_neighbour(rig, node, github):
     thief = Web(rig)
     (rig.a.directory / ".runner").write_text(json.dumps({
         "agentId": github.runners["b"]["id"], "agentName": "b", "gitHubUrl": f"{thief.url}/x",
@@ -226,7 +227,8 @@ def test_redirect_is_repeated_as_it_was_but_only_on_the_same_host(rig, github):
     thief = Web(rig)
     github.intercept = lambda request: (307, {}, ("Location", thief.url + request.path))
     assert "another host" in rig.cli("fleet", expect=3).stderr
-    github.intercept = lambda request: (200, {"runners": []}, ("Link", f'<{thief.url}/>; rel="next"'))
+    github.intercept = lambda request: (
+        200, {"runners": []}, ("Link", f'<{thief.url}/>; rel="next"'))
     assert "another host" in rig.cli("fleet", expect=3).stderr and thief.requests == []
 
 
@@ -286,7 +288,8 @@ def test_api_host_follows_from_the_url(rig, url, api):
 
 
 @pytest.mark.parametrize("line, words", [
-    ("url = https://github.com", "OWNER/REPO"), ("url = https://u:SECRET@github.com/x", "OWNER/REPO"),
+    ("url = https://github.com", "OWNER/REPO"),
+    ("url = https://u:SECRET@github.com/x", "OWNER/REPO"),
     ("hardware_labels = {gpu}", "{arch}"), ("token_file = SECRET", "absolute path"),
     ("api_url = https://u:SECRET@example.org", "without a user")])
 def test_bad_setting_is_named(rig, line, words):
@@ -324,6 +327,7 @@ class TestFleet:
         rig.config.write_text("")
         result = subprocess.run(
             rig.command("fleet", "--github", f"{github.url}/example", "--require", "gone"),
-            capture_output=True, text=True, env={"GH_TOKEN": github.token, "GITHUB_ACTIONS": "true"})
+            capture_output=True, text=True,
+            env={"GH_TOKEN": github.token, "GITHUB_ACTIONS": "true"})
         assert "::error title=Runners not available::runner gone is not listed" in result.stdout
         assert other.requests == [] and result.returncode == 1

@@ -17,8 +17,8 @@ def jobs(rig, node):
     return [runner.begin_job() for runner in runners]
 
 
-def call(job, *arguments):
-    return job.begin(" ".join(map(str, (sys.executable, SOURCE / "tests/sim/caller.py", *arguments))))
+def call(job, how, argument):
+    return job.begin(f"{sys.executable} {SOURCE}/tests/sim/caller.py {how} {argument}")
 
 
 @pytest.mark.parametrize("how", ["connections", "keep-alive"])

@@ -19,7 +19,7 @@ JOBS = 15
 
 
 class Scene:
-    """Runner "idle" and runner "busy" are healthy. Runner "sick" has a latch whose cause is gone."""
+    """Runners "idle" and "busy" are healthy. Runner "sick" has a latch whose cause is gone."""
 
     def __init__(self, rig, node):
         self.rig, self.dials, self.dice = rig, strain.attach(rig), random.Random(8)
@@ -126,8 +126,8 @@ def test_clock_steps(scene):
 
 def test_loaded_cpu(rig, scene):
     cpu = {min(os.sched_getaffinity(0))}
-    for pid in [rig.daemon.pid] + [rig.spawn("sh", "-c", "while :; do :; done").pid for _ in range(4)]:
-        os.sched_setaffinity(pid, cpu)
+    for process in rig.daemon, *(rig.spawn("sh", "-c", "while :; do :; done") for _ in range(4)):
+        os.sched_setaffinity(process.pid, cpu)
     scene.run_jobs()
     scene.assert_unharmed()
 

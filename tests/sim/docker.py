@@ -54,6 +54,7 @@ class Engine:
             self.server = socketserver.ThreadingUnixStreamServer(str(self.path), Handler)
             self.host = f"unix://{self.path}"
             os.chmod(self.path, 0o666)
+        self.server.socket.listen(1024)
         self.server.engine, self.server.daemon_threads = self, True
         self.server.handle_error = lambda *_: None  # A probe that gave up has hung up.
         threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()

@@ -16,7 +16,8 @@ class Pod:
     def __init__(self, rig, gpus, uid=None):
         self.uid, self.gpus = uid or str(uuid.uuid4()), gpus
         self.name = f"pod-{self.uid}"
-        self.homes = cgroup_homes(f"kubepods-{rig.folder.name}-pod{self.uid.replace('-', '_')}.slice")
+        self.homes = cgroup_homes(
+            f"kubepods-{rig.folder.name}-pod{self.uid.replace('-', '_')}.slice")
         self.scope = f"cri-containerd-{secrets.token_hex(32)}.scope"
         for home in self.homes:
             (home / self.scope).mkdir(parents=True)

@@ -57,13 +57,15 @@ class Prometheus:
         config.write_text(json.dumps({
             "global": {"scrape_interval": "200ms"},
             "scrape_configs": [{"job_name": "all", "static_configs": [{"targets": targets}]}]}))
-        self.url = serve(rig, "prometheus", port, PROMETHEUS / "prometheus", "--config.file", config,
+        self.url = serve(rig, "prometheus", port, PROMETHEUS / "prometheus",
+                         "--config.file", config,
                          "--web.listen-address", f"127.0.0.1:{port}", "--storage.tsdb.path",
                          rig.folder / "tsdb")
 
     def query(self, expression):
         try:
-            with DIRECT.open(f"{self.url}/api/v1/query?{urlencode({'query': expression})}") as reply:
+            query = urlencode({"query": expression})
+            with DIRECT.open(f"{self.url}/api/v1/query?{query}") as reply:
                 return json.load(reply)["data"]["result"]
         except urllib.error.HTTPError as error:
             assert error.code == 503, error.read()
@@ -89,7 +91,8 @@ class Cluster:
               "--endpoint-reconciler-type=none", f"--cert-dir={self.folder}", "--allow-privileged",
               f"--token-auth-file={tokens}", "--authorization-mode=RBAC",
               "--service-account-issuer=test", f"--service-account-key-file={key}",
-              f"--service-account-signing-key-file={key}", "--service-cluster-ip-range=10.96.0.0/24")
+              f"--service-account-signing-key-file={key}",
+              "--service-cluster-ip-range=10.96.0.0/24")
         wait_until(lambda: self.run("get --raw /readyz", check=False) == "ok", 90, pace=0.3)
         self.run("create namespace arc-runners")
         self.run("create serviceaccount default -n arc-runners")

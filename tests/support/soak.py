@@ -49,8 +49,8 @@ def run(rig, calls, calls_per_job=200):
                               DOCKER_HOST=engine.host).start() for number in range(4)]
     rig.start_daemon()
     result.descriptors = min(count_descriptors(rig) for _ in range(200))
-    script = (f"for i in $(seq {calls_per_job - 1}); do \"$ACTIONS_RUNNER_HOOK_JOB_STARTED\"; done; "
-              '"$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
+    script = (f"for i in $(seq {calls_per_job - 1}); do "
+              '"$ACTIONS_RUNNER_HOOK_JOB_STARTED"; done; "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
     (rig.folder / "calls.sh").write_text(script)
 
     for fault in itertools.cycle(("node", "heat", "leak")):

@@ -60,8 +60,9 @@ class KubeNode:
     def add_pod(self, rig, name, gpus, job=None):
         name = f"{self.name}-{name}"
         metadata = {"name": name, "namespace": "arc-runners"}
-        owner = self.cluster.create({"apiVersion": "actions.github.com/v1alpha1", "metadata": metadata,
-                                     "kind": "EphemeralRunner", "status": {"jobId": job or ""}})
+        owner = self.cluster.create({
+            "apiVersion": "actions.github.com/v1alpha1", "metadata": metadata,
+            "kind": "EphemeralRunner", "status": {"jobId": job or ""}})
         values = yaml.safe_load((SOURCE / "packaging/kubernetes/arc-values.yaml").read_text())
         pod = self.cluster.create({
             "apiVersion": "v1", "kind": "Pod",
@@ -91,7 +92,8 @@ def test_condition_events_and_taint_follow_the_node_and_leave_others_alone(rig, 
     first = kube.until("Unhealthy", tainted=False)
     assert first["status"] == "True" and "gpu.memory: 0000:05:00.0" in first["message"]
     node.gpus[1].leak(50 * GIB)
-    assert kube.until("Unhealthy", tainted=True)["lastTransitionTime"] == first["lastTransitionTime"]
+    second = kube.until("Unhealthy", tainted=True)
+    assert second["lastTransitionTime"] == first["lastTransitionTime"]
 
     rig.restart_daemon()
     rig.until(lambda report: len(report.findings("gpu.memory", "fail")) == 2)
@@ -138,12 +140,14 @@ def test_conflict_is_retried_and_a_rotated_token_is_picked_up(rig, kube, cluster
         return reply.status, reply.read()
 
     statuses, expired = [], "expired-token-of-the-pod"
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(
-        context=ssl.create_default_context(cafile=cluster.ca)))
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}),
+        urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=cluster.ca)))
     rig.configure(f"url = {Web(rig, relay).url}")
     kube.token.write_text(expired)
     rig.start_daemon()
-    assert rig.until(lambda report: "answers 401" in str(report["problems"]))["verdict"] == "healthy"
+    report = rig.until(lambda report: "answers 401" in str(report["problems"]))
+    assert report["verdict"] == "healthy"
     kube.token.write_text(cluster.token())
     rig.cli("hold", expect=0)
     kube.until("Held", tainted=True)
@@ -160,7 +164,7 @@ def test_account_may_do_no_more_than_it_must(cluster, right):
 
 
 @pytest.mark.kubernetes
-def test_idle_pod_on_a_failed_gpu_is_removed_through_arc_and_fleet_says_why(rig, node, kube, cluster):
+def test_idle_pod_on_a_failed_gpu_goes_through_arc_and_fleet_says_why(rig, node, kube, cluster):
     rig.configure("taint_gpus = 3")
     idle, _, _ = (kube.add_pod(rig, name, [node.gpus[number]], job) for number, (name, job) in
                   enumerate((("idle", None), ("assigned", "17"), ("well", None))))
@@ -200,7 +204,8 @@ def test_runner_in_its_own_namespaces_is_judged_on_its_two_render_nodes(rig, nod
     rig.spawn("sh", "-c", neighbour.wrap(f"{rig.bin}/runner-health-hook wait"), env=rig.environment)
     runner.start(pod.wrap("runner-health-hook wait && ./run.sh", runner.directory),
                  **{name: str(value) for name, value in rig.hook_variables.items()})
-    rig.until(lambda report: report.verdicts() == {pod.name: "unhealthy", neighbour.name: "unhealthy"})
+    rig.until(lambda report: report.verdicts() == {
+        pod.name: "unhealthy", neighbour.name: "unhealthy"})
     assert runner.events("session") == []
 
     node.gpus[5].leak(0)

@@ -25,7 +25,8 @@ def run(name, seconds, seed):
             shutil.copy(path, corpus)
         result = subprocess.run(
             [BUILD / "fuzz" / name, corpus, f"-max_total_time={seconds}", f"-seed={seed}",
-             "-timeout=20", "-max_len=8192", "-close_fd_mask=3", f"-artifact_prefix={BUILD}/{name}-"],
+             "-timeout=20", "-max_len=8192", "-close_fd_mask=3",
+             f"-artifact_prefix={BUILD}/{name}-"],
             env={**os.environ, "TMPDIR": scratch}, capture_output=True, text=True, errors="replace")
     if result.returncode:
         print(f"{name} FAILED; keep its input in {crashes}\n{result.stderr[-5000:]}", flush=True)

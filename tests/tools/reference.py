@@ -1,4 +1,4 @@
-"""Writes the reference pages, the manual pages and the sample config from the tables in the product."""
+"""Writes the reference pages, the manual pages and the sample config from the product's tables."""
 
 import json
 import subprocess

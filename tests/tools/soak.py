@@ -13,8 +13,9 @@ with Rig() as rig:
 tenth = max(len(result.heap_kib) // 10, 1)
 early, late = (statistics.median(part) for part in (result.heap_kib[tenth:][:tenth],
                                                     result.heap_kib[-tenth:]))
-print(f"{result.passed + result.refused:,} calls in {result.jobs} jobs under {result.faults} faults; "
-      f"{result.refused:,} were refused\n"
+print(f"{result.passed + result.refused:,} calls in {result.jobs} jobs under "
+      f"{result.faults} faults; {result.refused:,} were refused\n"
       f"Private memory: {early:.0f} KiB in the second tenth, {late:.0f} KiB in the last\n"
-      f"{result.descriptors} descriptors before and after, no zombie, {result.log_lines} lines logged")
+      f"{result.descriptors} descriptors before and after, no zombie, "
+      f"{result.log_lines} lines logged")
 sys.exit(late > 1.1 * early)
