@@ -99,7 +99,7 @@ static bool is_due(struct walk *walk, const struct statx *status) {
 static int visit_safely(struct walk *walk, const struct folder *folder, const char *name) {
     uint64_t opened_usec = clock_usec(CLOCK_REALTIME_COARSE);
     _cleanup_close_ int fd = openat(folder->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    struct statx status;
+    struct statx status = {0};
     int r = fd < 0 ? negative_errno() : look(fd, "", &status);
 
     if (r < 0 || is_mount(&status))

@@ -19,8 +19,9 @@ REPLY = {"log": ["##[a]"], "annotations": [{"level": "error", "title": "a:b", "t
 
 
 def state():
-    """The fixture, as if it were from this boot and from another."""
-    saved = json.loads((DATA / "state-1.json").read_text())
+    """The fixtures, as if from this boot and from another, and each of their parts alone."""
+    saved = {key: value for path in sorted(DATA.glob("state-*.json"), reverse=True)
+             for key, value in json.loads(path.read_text()).items()}
     return [json.dumps({**saved, "boot_id": boot}) for boot in ("fuzz", "other")] + [
         json.dumps({"version": 1, "boot_id": "fuzz", key: value}) for key, value in saved.items()]
 

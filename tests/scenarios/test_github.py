@@ -10,6 +10,7 @@ import pytest
 from sim.github import GitHub
 from sim.web import Web, make_certificate
 from support import services
+from support.rig import SOURCE
 from support.waiting import wait_until
 
 LABELS = ["Linux.ROCm/gpu 2", "keep", "mi300"]
@@ -100,6 +101,26 @@ def test_labels_are_restored_when_we_stop_acting(rig, github, how):
     rig.reload()
     wait_until(lambda: not json.loads((rig.state_dir / "state.json").read_text())["remotes"])
     assert github.labels("a") == (["fresh"] if how == "registered anew" else LABELS)
+
+
+def test_receipts_of_format_1_open_whole(rig, github):
+    """Never change this fixture: it is what a release has stored."""
+    text = (SOURCE / "tests/data/state-1-receipts.json").read_text()
+    rig.state_dir.mkdir()
+    (rig.state_dir / "state.json").write_text(text.replace("https://github.example", github.url))
+    github.add("a", "keep")
+    github.runners["a"]["id"], webhook = 1, Web(rig)
+    rig.configure(f"[webhook]\nurl = {webhook.url}\n[recovery]\ncommand = true")
+    assert rig.start_daemon()["recovery"]["attempts"] == 1
+    until_labels(github, ["keep", "mi300"])
+
+    records = {record["type"]: record for record in rig.until_records(count=2)}
+    assert (records["job"]["run_id"], records["job"]["outcome"]) == ("42", "fault")
+    assert records["outage"]["started"] == "2026-01-01T00:00:00Z"
+    assert wait_until(lambda: [(each.json["runner"], each.json["previous"]) for each in
+                               webhook.requests if "previous" in each.json]) == [("a", "unhealthy")]
+    assert json.loads((rig.state_dir / "state.json").read_text())["image_uses"] == json.loads(text)[
+        "image_uses"]
 
 
 def test_healthy_runner_costs_one_call_ever_and_a_watched_one_only_free_ones(rig, github):
