@@ -195,6 +195,8 @@ void handle_retire(struct daemon *daemon, struct request *request) {
         log_info("retiring: all that was done to runners, labels and taints is undone");
         daemon->node->config->settings.daemon.mode = MODE_OBSERVE;
         daemon->leaving = true;
+        while (daemon->node->policy.n_holds > 0)
+            policy_release(&daemon->node->policy, daemon->node->policy.holds[0].runner);
         liaisons_reset(daemon);
         node_reshape(daemon->node);
         request_next_stage(daemon, request);

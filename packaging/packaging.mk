@@ -2,7 +2,8 @@
 
 PREFIX ?= /usr/local
 SYSCONF_DIR := /etc
-SYSTEMD_DIR ?= $(PREFIX)/lib/systemd/system
+# systemd looks below no other prefix.
+SYSTEMD_DIR ?= $(if $(filter /usr,$(PREFIX)),/usr,/usr/local)/lib/systemd/system
 VERSION := $(shell sed -n 's/.*PRODUCT_VERSION "\(.*\)"/\1/p' common/product.h)
 RELEASE := runner-health-$(VERSION)
 
@@ -12,6 +13,9 @@ DOC_DIR = $(ROOT)/share/doc/runner-health
 UNITS := runner-health.service runner-health.socket
 MANUALS := runner-health.1 runner-health.conf.5 runner-healthd.8
 manual_path = $(ROOT)/share/man/man$(subst .,,$(suffix $(1)))/$(1)
+# At the same paths as here, so that the manual's links hold.
+DOCUMENTS := README.md config/runner-health.conf \
+	$(wildcard docs/*.md examples/* packaging/kubernetes/* packaging/prometheus/*)
 COMPLETION = $(ROOT)/share/bash-completion/completions/runner-health
 
 # By rename, so that a job that starts meanwhile finds either the old file or the new.
@@ -32,17 +36,13 @@ install: install-programs
 	install -d $(DESTDIR)$(SYSCONF_DIR)/runner-health/conf.d
 	$(foreach page,$(MANUALS),install -D -m 644 docs/man/$(page) $(call manual_path,$(page)) &&) true
 	install -D -m 644 packaging/completion.bash $(COMPLETION)
-	install -D -m 644 -t $(DOC_DIR) README.md
-	install -D -m 644 -t $(DOC_DIR)/docs docs/*.md
-	install -D -m 644 -t $(DOC_DIR)/examples config/runner-health.conf examples/*.yml \
-		packaging/kubernetes/* packaging/prometheus/*
+	for file in $(DOCUMENTS); do install -D -m 644 $$file $(DOC_DIR)/$$file || exit; done
 
 # The config and the state stay, and so do the hook scripts. With DESTDIR, no runner uses those.
 uninstall:
 ifeq ($(DESTDIR),)
-	-[ ! -d /run/systemd/system ] || systemctl start runner-health.socket
-	-$(ROOT)/bin/runner-health retire
-	-[ ! -d /run/systemd/system ] || systemctl disable --now $(UNITS)
+	[ ! -e $(ROOT)/bin/runner-health ] || packaging/before-removal $(ROOT)/bin/runner-health
+	-[ ! -d /run/systemd/system ] || systemctl disable $(UNITS)
 	[ ! -d $(HOOK_DIR) ] || install -m 644 packaging/REMOVED $(HOOK_DIR)
 	$(RM) $(HOOK_DIR)/runner-health-hook
 else

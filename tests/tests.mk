@@ -82,6 +82,7 @@ docs: all
 
 C_FILES := $(SOURCES) $(TEST_SOURCES) $(wildcard */*.h */*/*.h)
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
+	packaging/before-removal \
 	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate .ci/run
 
 format:

@@ -132,7 +132,7 @@ static struct finding *report_lasting(const struct subject *subject, const struc
     _cleanup_free_ char *meaning = xasprintf("%zu hangs or resets within %s", story->n_episodes,
                                              DURATION(subject->settings->kernel.window_usec));
     return finding_advise(
-        quote(subject, STATUS_FAIL, meaning, story->open ?: story->last_done, findings),
+        quote(subject, STATUS_FAIL, meaning, story->open ?: story->last_done ?: latest[KERNEL_HANG], findings),
         "Resets that succeed over and over still kill jobs. Reboot.");
 }
 

@@ -74,7 +74,8 @@ def test_readmes_commands_work_as_written(rig, node, release, source):
     for command in readme_commands():
         result = machine.run(prefix + command, check=False, user="ci", timeout=900)
         assert result.returncode == 0, (command, result.stdout[-3000:], result.stderr[-3000:])
-    assert machine.status().runner("mi300-a")["enrolled"]
+    machine.until(lambda report: report.runner("mi300-a")["enrolled"] and
+                  report["mode"] == "enforce")
 
 
 def test_image_is_built_from_a_local_base_and_runs(rig, node):

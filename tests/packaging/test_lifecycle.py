@@ -1,5 +1,7 @@
 """The package from installing to purging, under real systemd, with the real runner and Docker."""
 
+import json
+import shutil
 import subprocess
 
 import pytest
@@ -114,3 +116,30 @@ def test_no_job_is_harmed_from_installing_to_purging(rig, node):
 
     machine.run(f"apt-get install -y {rig.folder}/later.deb; [ ! -e {HOOKS}/REMOVED ]")
     wait_until(machine.answers)
+
+
+@pytest.mark.parametrize("way", ["package", "make"])
+def test_removal_waits_for_a_good_config_and_needs_no_running_daemon(rig, node, way):
+    machine = Machine(rig, installed=way == "make")
+    runner, remove = machine.add_runner(), "dpkg -r runner-health"
+    if way == "make":
+        for part in "packaging", "common", "tests/tests.mk", "Makefile":
+            subprocess.run(["cp", "-r", "--parents", part, rig.folder], cwd=SOURCE, check=True)
+        remove = f"{shutil.copy(shutil.which('make'), rig.folder)} -C {rig.folder} uninstall"
+    machine.boot()
+    if way == "package":
+        make_packages(rig.folder)
+        machine.run(f"dpkg -i {rig.folder}/first.deb")
+    machine.enroll_and_start(runner)
+    machine.run("runner-health hold a; "
+                "systemctl disable --now runner-health.socket runner-health.service")
+
+    machine.write("/etc/runner-health/conf.d/typo.conf", "[daemon]\nmode = obsrve\n")
+    refusal = machine.run(remove, check=False)
+    assert refusal.returncode != 0 and "obsrve" in refusal.stderr
+    machine.run(f"rm /etc/runner-health/conf.d/typo.conf; {remove}")
+    assert runner.run("after", "true")["result"] == "succeeded"
+    assert "runner-health" not in (runner.directory / ".env").read_text()
+    assert machine.run("command -v runner-health", check=False).stdout == ""
+    state = json.loads((machine.root / "var/lib/runner-health/state.json").read_text())
+    assert state["policy"]["holds"] == []

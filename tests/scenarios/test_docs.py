@@ -1,5 +1,6 @@
 """The manual's examples, and the files that are shipped beside it."""
 
+import ast
 import os
 import re
 import subprocess
@@ -42,6 +43,11 @@ def test_sample_config_is_valid_with_every_default_in_force(rig):
 def test_shell_example_parses_and_names_files_that_exist(page, text):
     subprocess.run(["bash", "-n"], input=text, text=True, check=True)
     assert all((SOURCE / path).exists() for path in re.findall(r"packaging/\S+", text))
+
+
+@pytest.mark.parametrize("page, text", blocks("python"))
+def test_python_example_parses(page, text):
+    assert ast.parse(text).body
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -161,3 +161,9 @@ def test_real_kmsg_device_is_read_to_its_end(rig, node):
     (node.root / "dev/kmsg").unlink()
     (node.root / "dev/kmsg").symlink_to("/dev/kmsg")
     assert rig.check().finding("gpu.kernel", subject="node")["status"] == "ok"
+
+
+def test_hangs_count_though_the_last_was_contained(rig, node):
+    node.gpus[0].log(*["qcm fence wait loop timeout expired"] * 4, after=120)
+    node.gpus[0].log("Queues reset on process python")
+    assert "3 hangs or resets" in rig.check().finding("gpu.kernel", "fail")["message"]

@@ -1,4 +1,4 @@
-"""The unit's hardening, and `make uninstall`, under real systemd."""
+"""The unit's hardening under real systemd, and a staged installation."""
 
 import re
 import subprocess
@@ -52,6 +52,9 @@ def test_staged_uninstall_removes_every_file_that_install_made(tmp_path):
         return [path for path in tmp_path.rglob("*") if path.is_file()]
 
     assert tmp_path / "opt/x/share/man/man8/runner-healthd.8" in make("install")
-    unit = tmp_path / "opt/x/lib/systemd/system/runner-health.service"
+    for page in (tmp_path / "opt/x/share/doc").rglob("*.md"):
+        links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+        assert [link for link in links if not (page.parent / link).exists()] == []
+    unit = tmp_path / "usr/local/lib/systemd/system/runner-health.service"
     assert "ExecStart=/opt/x/sbin/runner-healthd" in unit.read_text()
     assert make("uninstall") == []
