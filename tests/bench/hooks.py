@@ -13,9 +13,10 @@ ROUNDS = 150
 SLOW_EVERY = 10
 EMPTY, SMI, STEPS = "empty hook", "rocm-smi --showmeminfo vram", "today's steps"
 DOCKER = TREE / "usr/bin/docker"
-# rocminfo gives up at once without a real /dev/kfd, so this is quicker than on a real node.
-STEPS_SCRIPT = (f"set -e; rocm-smi; rocminfo || :; rocminfo | grep -c gfx || :; {DOCKER} ps; "
-                f"{DOCKER} info; df -h")
+# rocm-smi exits 2 for lack of clocks. rocminfo gives up at once without a real /dev/kfd, so this
+# is quicker than on a real node.
+STEPS_SCRIPT = ("set -e; rocm-smi || [ $? = 2 ]; rocminfo || :; rocminfo | grep -c gfx || :; "
+                f"{DOCKER} ps; {DOCKER} info; df -h")
 
 
 def rivals(node):
