@@ -9,6 +9,7 @@
 #include "common/http.h"
 #include "common/log.h"
 #include "common/product.h"
+#include "common/trim.h"
 #include "daemon/caller.h"
 #include "daemon/changes.h"
 #include "daemon/image-book.h"
@@ -33,10 +34,12 @@ static void notify_if_ready(struct daemon *daemon) {
     if (daemon->ready)
         return;
     daemon->ready = node_measure(node, NULL, DEPTH_FULL, 0) || node->now.usec >= limit_usec;
-    if (daemon->ready)
-        sd_notify(false, "READY=1");
-    else
+    if (!daemon->ready) {
         node_wake_at(node, limit_usec);
+        return;
+    }
+    sd_notify(false, "READY=1");
+    trim_memory();
 }
 
 static void on_pass(void *userdata) {

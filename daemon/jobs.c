@@ -35,9 +35,13 @@ static void show_in_world(struct daemon *daemon, const struct job *job) {
     /* A worker whose listener was killed may overlap with the next listener's. The newer counts. */
     if (runner->worker.start_ticks > job->span.worker.start_ticks)
         return;
+    /* An admission changes only the findings, so hooks that came together leave together. */
+    if (job->phase == JOB_RUNNING && process_id_equal(runner->worker, job->span.worker))
+        node_wake(daemon->node);
+    else
+        node_reshape(daemon->node);
     runner->worker = job->span.worker;
     runner->phase = job->phase;
-    node_reshape(daemon->node);
 }
 
 struct job *job_open(struct daemon *daemon, struct runner *runner, struct process_id worker) {

@@ -91,9 +91,10 @@ static int on_pass(sd_event_source *source, void *userdata) {
             start_round(node);
         node_wake_at(node, node->next_round_usec);
     }
-    /* A hook may be waiting for probes that the last pass had to hold back. Until they answer, the
-     * CPU is theirs. */
-    if (reshapes && sampler_run(node->sampler) && hurried && news == NEWS_NONE)
+    /* A hook or `check` may be waiting for probes that the last pass had to hold back. Until they
+     * answer, the CPU is theirs. */
+    if (reshapes && sampler_run(node->sampler) &&
+        ((hurried && news == NEWS_NONE) || !node->options.periodic))
         return 0;
 
     if (node->must_judge)

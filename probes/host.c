@@ -52,7 +52,8 @@ static int observe_inotify(const struct subject *subject, void *facts) {
     struct inotify_facts *inotify = facts;
 
     probe_note("inotify");
-    _cleanup_close_ int fd = inotify_init1(IN_CLOEXEC);
+    /* Left to the child's exit, since closing it waits some 10 ms for the kernel. */
+    int fd = inotify_init1(IN_CLOEXEC);
     inotify->out_of_instances = fd < 0 && errno == EMFILE;
     inotify->out_of_watches =
         fd >= 0 && inotify_add_watch(fd, "/", IN_DELETE_SELF) < 0 && errno == ENOSPC;
@@ -78,5 +79,6 @@ const struct probe probe_inotify = {
     .per = PER_RUNNER,
     .rounds = 6,
     .as_runner = true,
+    .after = PROBE_BIT(runner_files),
     .observe = observe_inotify,
 };
