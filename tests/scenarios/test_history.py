@@ -83,6 +83,7 @@ def test_refusals_and_outages_are_counted(rig, node, runner, mode, outcome):
     node.gpus[0].leak(50 * GIB)
     rig.until_verdict("unhealthy")
     assert rig.until_records("--type", "outage")[0]["ongoing"]
+    wait_until(lambda: rig.history("--type", "outage")["records"][0]["seconds"] >= 1)
     job = runner.begin_job()
     job.started()
     job.finish()
