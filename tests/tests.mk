@@ -10,6 +10,8 @@ TEST_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags cmocka fu
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SUBMAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 RUN = BUILD=$(BUILD) PYTHON=$(PYTHON) $(TOOLS)/isolate
+# Debian 11's pytest-xdist has no groups. The shell asks, since it may only just have been installed.
+PYTEST = pytest -c tests/pytest.ini $$($(PYTHON) -m pytest --help | grep -q loadgroup && echo --dist loadgroup)
 
 # ASan must have the allocator to itself.
 $(BUILD)/tests/%.so: tests/sim/%.c
@@ -47,18 +49,18 @@ demo bench soak:
 test:
 	@$(TOOLS)/setup test
 	@$(SUBMAKE) test-programs
-	@$(RUN) pytest -c tests/pytest.ini -n $(shell echo $$(($(JOBS) < 4 ? 4 : 8))) $(or $(TESTS),$(QUICK_SUITES) tests/system)
+	@$(RUN) $(PYTEST) -n $(shell echo $$(($(JOBS) < 4 ? 4 : 8))) $(or $(TESTS),$(QUICK_SUITES) tests/system)
 
 test-package: deb
 	@$(TOOLS)/setup package
 	@$(SUBMAKE) simulator
-	@$(RUN) pytest -c tests/pytest.ini -n 2 tests/packaging
+	@$(RUN) $(PYTEST) -n 2 tests/packaging
 
 # These download whole Debian trees and build in them.
 test-fresh:
 	@$(TOOLS)/setup package
 	@$(SUBMAKE) simulator
-	@TEST_NETWORK=1 $(RUN) pytest -c tests/pytest.ini -n 4 $(or $(TESTS),tests/fresh)
+	@TEST_NETWORK=1 $(RUN) $(PYTEST) -n 4 $(or $(TESTS),tests/fresh)
 
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)-sanitized CFLAGS='$(SANITIZE)' \
