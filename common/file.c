@@ -2,6 +2,21 @@
 
 #include <stdio.h>
 
+static int shortage;
+
+static int note_shortage(int result) {
+    if (result == -EMFILE || result == -ENFILE || result == -ENOMEM)
+        shortage = result;
+    return result;
+}
+
+int file_take_shortage(void) {
+    int r = shortage;
+
+    shortage = 0;
+    return r;
+}
+
 static int require_regular(const struct stat *status) {
     if (S_ISREG(status->st_mode))
         return 0;
@@ -20,7 +35,7 @@ int file_read(const char *path, size_t max_size, struct text *ret, struct stat *
         return r;
     _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0 || fstat(fd, &status) < 0)
-        return negative_errno();
+        return note_shortage(negative_errno());
     r = require_regular(&status);
     if (r < 0)
         return r;
@@ -45,7 +60,7 @@ int file_read(const char *path, size_t max_size, struct text *ret, struct stat *
 int file_read_small(int dir_fd, const char *path, char *buffer, size_t size) {
     _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
-        return negative_errno();
+        return note_shortage(negative_errno());
 
     /* The kernel hands over an attribute in one read. */
     ssize_t length = read(fd, buffer, size);

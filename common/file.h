@@ -30,6 +30,9 @@ int file_read_small(int dir_fd, const char *path, char *buffer, size_t size);
 
 int file_read_link(int dir_fd, const char *path, char *buffer, size_t size);
 
+/* The error, if a lack of descriptors or memory has kept these from opening a file since the last
+ * call. Whoever took that file for missing has proved nothing. */
+int file_take_shortage(void);
 int file_write_all(int fd, const char *data, size_t size);
 
 /* Replaces a file by rename, so that a crash or a full disk leaves the old one whole. */

@@ -10,21 +10,6 @@
 #define ANCESTORS_MAX 128
 #define KERNEL_THREAD_FLAG 0x200000
 
-static int shortage;
-
-static int note_shortage(int result) {
-    if (result == -EMFILE || result == -ENFILE || result == -ENOMEM)
-        shortage = result;
-    return result;
-}
-
-int procfs_take_shortage(void) {
-    int r = shortage;
-
-    shortage = 0;
-    return r;
-}
-
 int process_read(pid_t pid, struct process *ret) {
     enum {
         FIELD_STATE = 3,
@@ -37,7 +22,7 @@ int process_read(pid_t pid, struct process *ret) {
     char path[64], line[1024];
 
     PRINT_STRING(path, "/proc/%d/stat", pid);
-    int r = note_shortage(file_read_small(AT_FDCWD, path, line, sizeof(line)));
+    int r = file_read_small(AT_FDCWD, path, line, sizeof(line));
     if (r < 0)
         return r == -ENOENT ? -ESRCH : r;
 
@@ -164,7 +149,7 @@ int process_read_file(pid_t pid, const char *name, struct text *ret) {
     char path[96];
 
     PRINT_STRING(path, "/proc/%d/%s", pid, name);
-    return note_shortage(file_read(path, 16 * MIB, ret, NULL));
+    return file_read(path, 16 * MIB, ret, NULL);
 }
 
 int process_read_status(pid_t pid, const char *field, char **ret) {

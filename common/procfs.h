@@ -54,10 +54,6 @@ bool process_mask_has(pid_t pid, const char *field, int signal_number);
  */
 bool process_is_deaf(pid_t pid);
 
-/* The error, if a lack of descriptors or memory has failed a read since the last call. A scan has
- * then taken a process for gone, and proves nothing. */
-int procfs_take_shortage(void);
-
 /* The present, on the clock of start times. */
 uint64_t ticks_now(void);
 uint64_t process_start_wall_usec(struct process_id id);

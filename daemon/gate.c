@@ -61,8 +61,9 @@ static char *describe_obstacle(const struct daemon *daemon, const struct runner 
     if (!cause && recovery_wants_out(&daemon->recovery, runner))
         return xstrdup("the node is being recovered");
     return cause ? finding_describe(cause)
-                 : xstrdup(node_standing(node, runner)->held_back ? "a site command must pass first"
-                                                                  : "it is being measured");
+                 : xstrdup(node_standing(node, runner)->held_back && (!runner || runner->is_known)
+                               ? "a site command must pass first"
+                               : "it is being measured");
 }
 
 static bool may_start(struct daemon *daemon, const struct runner *runner) {

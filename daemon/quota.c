@@ -3,6 +3,8 @@
 #include "common/clock.h"
 
 #define REQUEST_USEC (USEC_PER_SEC / QUOTA_REQUESTS_PER_SEC)
+/* Below the shortest patience of our own callers. */
+#define CALM_USEC (400 * USEC_PER_MSEC)
 #define HEAVY_REQUESTS 10
 #define CONNECTIONS_PER_JOB_MAX 32
 /* A gate and a waiting loop for each of a hundred runners that share a user. */
@@ -42,11 +44,18 @@ void quotas_done(struct quotas *quotas) {
 }
 
 bool quota_take_request(struct quota *quota, pid_t pid, uint64_t now_usec) {
-    if (is_spent(quota, now_usec)) {
+    __typeof__(*quota->last_calls) *last =
+        &quota->last_calls[(size_t)pid % ELEMENTSOF(quota->last_calls)];
+    bool is_calm = last->pid != pid || now_usec - last->usec >= CALM_USEC;
+
+    last->pid = pid;
+    last->usec = now_usec;
+    if (!is_spent(quota, now_usec))
+        quota->rested_usec = MAX(quota->rested_usec, now_usec) + REQUEST_USEC;
+    else if (!is_calm) {
         quota->refused_pid = pid;
         return false;
     }
-    quota->rested_usec = MAX(quota->rested_usec, now_usec) + REQUEST_USEC;
     return true;
 }
 

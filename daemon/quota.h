@@ -12,6 +12,10 @@ struct quota {
     struct process_id job;
     size_t n_connections;
     uint64_t rested_usec; /* when its whole burst is there again */
+    struct {
+        pid_t pid;
+        uint64_t usec;
+    } last_calls[64];     /* by pid */
     pid_t refused_pid;    /* the latest */
     uint64_t served_usec; /* when a new request of its was last handled */
     uint64_t turn;        /* and in which turn */
@@ -29,7 +33,8 @@ struct quota *quota_get(struct quotas *quotas, uid_t uid, struct process_id job,
 struct quota *quota_find_refusing(const struct quotas *quotas, pid_t pid, uint64_t now_usec);
 void quotas_done(struct quotas *quotas);
 
-/* Counts a request of that process, or returns false. */
+/* Counts a request of that process, or returns false. One that calls seldom, as a hook or a gate
+ * does, is never refused for what others have spent. */
 bool quota_take_request(struct quota *quota, pid_t pid, uint64_t now_usec);
 /* Whether it has lately called faster than any hook or operator does. */
 bool quota_is_heavy(const struct quota *quota, uint64_t now_usec);

@@ -5,7 +5,7 @@
 #include "daemon/server-private.h"
 
 #define BODY_MAX_BYTES (16 * KIB)
-#define HEADERS_MAX_BYTES (8 * KIB)
+#define HEADERS_MAX_BYTES (16 * KIB)
 #define IDLE_TIMEOUT_SEC 10U
 #define ACCEPTS_PER_WAKE 32
 /* Callers that do not read can make us keep this much, in answers that no socket buffer takes. */
@@ -251,7 +251,7 @@ int server_new(sd_event *event, int fd, const char *made_path, struct server_own
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_http,
         server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server, MHD_OPTION_NOTIFY_COMPLETED,
         on_sent, NULL, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT_SEC, MHD_OPTION_CONNECTION_LIMIT,
-        2U * CONNECTIONS_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)(2 * HEADERS_MAX_BYTES),
+        2U * CONNECTIONS_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)HEADERS_MAX_BYTES,
         MHD_OPTION_END);
     if (!server->http)
         return negative_errno();

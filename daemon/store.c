@@ -39,7 +39,7 @@ static void set_aside_if_unreadable(struct store *store, const char *folder) {
     _cleanup_json_ json_t *state = NULL;
     int r = state_read(folder, &state);
 
-    if (r >= 0 || r == -ENOENT)
+    if (r >= 0 || r == -ENOENT || file_take_shortage() < 0)
         return;
 
     _cleanup_free_ char *path = xasprintf("%s/" STATE_FILE, folder);
@@ -77,7 +77,7 @@ int store_open(struct store *store, sd_event *event, void (*on_saved)(void *user
         set_aside_if_unreadable(store, copy->folder);
     *ret_state = store_peek(store);
     store->serial = json_get_u64(*ret_state, "serial");
-    return 0;
+    return file_take_shortage();
 }
 
 void store_done(struct store *store) {

@@ -51,9 +51,9 @@ static int run_child(void *shared, void *userdata) {
         struct entry *entry = &board->entries[i];
 
         sysfs_set_notepad(entry->reading);
-        procfs_take_shortage();
+        file_take_shortage();
         int r = probe_get(slot->probe)->observe(&slot->subject, (char *)shared + batch->offsets[i]);
-        entry->result = procfs_take_shortage() ?: r;
+        entry->result = file_take_shortage() ?: r;
         atomic_store(&entry->done, true);
     }
     eventfd_write(TASK_KEPT_FD, 1);

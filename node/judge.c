@@ -211,7 +211,7 @@ void node_judge(struct node *node) {
 
         standing_update(standing, &node->findings, (int)i,
                         policy_find_hold(&node->policy, runner->name), node->now);
-        standing->in_doubt |= !runner->is_known;
+        standing->held_back |= !runner->is_known;
         bool is_fit =
             runner->stopped_by_us && !standing->held && standing->verdict != VERDICT_UNHEALTHY;
         runner->fit_since_usec = is_fit ? runner->fit_since_usec ?: node->now.usec : 0;

@@ -20,7 +20,6 @@ struct watched {
     struct standing standing;
 
     struct variables inherited; /* by its listener, before .env */
-    struct variables latest_env;
     /* The .env that a listener read, which is what stays in force when the file changes. */
     struct {
         struct process_id listener;

@@ -81,7 +81,7 @@ struct standing {
     bool in_doubt; /* a failure awaits its second sample, or a probe its first */
     bool blind;    /* if it is unknown, then only through our own troubles */
     bool held;
-    bool held_back;                       /* it is well, but may not return yet */
+    bool held_back;                       /* it may not return yet, though it seems well */
     uint64_t since_usec, since_wall_usec; /* of the verdict */
 };
 

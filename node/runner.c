@@ -27,11 +27,11 @@ static void update_settings(const struct node *node, struct watched *watched,
         section_apply(watched->section, &runner->settings);
     if (*runner->pod)
         adapt_to_pod(runner, files);
-    if (files)
-        watched->latest_env = files->env;
+    if (!files)
+        return;
 
     /* Our own settings come from the file as it was last read. runner.env reports the bad ones. */
-    FOR_EACH_VARIABLE(name, &watched->latest_env) {
+    FOR_EACH_VARIABLE(name, &files->env) {
         _cleanup_free_ char *error = NULL;
 
         if (variable_is_setting(name))
@@ -195,7 +195,7 @@ static bool has_been_seen(const struct subject *subject) {
 void runner_update(struct node *node, struct watched *watched) {
     struct runner *runner = &watched->runner;
     struct subject subject = subject_of_runner(&node->world, runner);
-    const struct runner_file_facts *files = facts_runner_files(&subject);
+    const struct runner_file_facts *files = last_runner_files(&subject);
     const char *directory = runner_real_directory(&node->world, runner);
     const struct listener *listener = find_listener(&subject, directory);
 

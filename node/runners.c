@@ -154,7 +154,7 @@ static void drop_unwanted(struct world *world) {
 /* A found runner goes by the name that GitHub has for it, unless that is taken. */
 static void name_found(struct node *node, struct runner *runner) {
     struct subject subject = subject_of_runner(&node->world, runner);
-    const struct runner_file_facts *files = facts_runner_files(&subject);
+    const struct runner_file_facts *files = last_runner_files(&subject);
     char base[RUNNER_NAME_SIZE - 8], name[RUNNER_NAME_SIZE];
 
     COPY_STRING(base,

@@ -60,14 +60,9 @@ int sampler_new(sd_event *event, const char *sysroot, const char *recording_path
                            sampler);
 }
 
-static void slot_forget(struct slot *slot) {
-    free(TAKE_PTR(slot->facts));
-    free(TAKE_PTR(slot->earlier_facts));
-    slot->sample.facts = slot->sample.earlier_facts = NULL;
-}
-
 static void slot_free(struct slot *slot) {
-    slot_forget(slot);
+    free(slot->facts);
+    free(slot->earlier_facts);
     free(slot->key);
     free(slot);
 }
@@ -93,9 +88,11 @@ bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *fact
     size_t whole_size = probe_facts_size(slot->probe);
     size_t size = probe->used_size ? probe->used_size(facts) : whole_size;
     bool changed =
-        !slot->facts || size != slot->facts_size || memcmp(facts, slot->facts, size) != 0;
+        !slot->sample.facts || size != slot->facts_size || memcmp(facts, slot->facts, size) != 0;
 
     free(TAKE_PTR(slot->earlier_facts));
+    if (!slot->sample.facts)
+        free(TAKE_PTR(slot->facts));
     if (changed) {
         slot->earlier_facts = slot->facts;
         slot->facts =
@@ -104,14 +101,14 @@ bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *fact
         slot->version++;
     }
     slot->sample = (struct sample){slot->facts, changed ? slot->earlier_facts : slot->facts,
-                                   .started_usec = started_usec};
+                                   slot->facts, .started_usec = started_usec};
     return changed && probe->shapes;
 }
 
 bool slot_store_error(struct slot *slot, uint64_t started_usec, int error, const char *reading) {
     bool changed = slot->sample.error != error;
 
-    slot_forget(slot);
+    slot->sample.facts = slot->sample.earlier_facts = NULL;
     slot->version += changed;
     slot->sample.error = error;
     slot->sample.started_usec = started_usec;

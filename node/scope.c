@@ -114,8 +114,8 @@ void scope_update(struct world *world, struct runner *runner) {
     struct gpu_list list;
 
     *scope = (struct scope){0};
-    select_visible(runner, facts_runner_files(&subject), live, scope);
-    select_visible(runner, facts_runner_files(&subject), remembered, &intended);
+    select_visible(runner, last_runner_files(&subject), live, scope);
+    select_visible(runner, last_runner_files(&subject), remembered, &intended);
     if (gpu_list_parse(runner->settings.runner.gpus, &list) >= 0) {
         select_configured(&list, remembered, live, scope);
         select_configured(&list, remembered, remembered, &intended);

@@ -443,9 +443,16 @@ static inline int64_t docker_translate_gid(const struct docker_info_facts *engin
 PROBE_LIST(DEFINE_FACTS_GETTER)
 #undef DEFINE_FACTS_GETTER
 
+/* What shapes a runner does not change because a probe has failed. */
+static inline const struct runner_file_facts *last_runner_files(const struct subject *subject) {
+    const struct sample *sample = subject_sample(subject, PROBE_runner_files);
+
+    return sample ? sample->last_facts : NULL;
+}
+
 /* The workspace, as the runner's registration spells it. */
 static inline const char *runner_work_folder(const struct subject *subject) {
-    const struct runner_file_facts *files = facts_runner_files(subject);
+    const struct runner_file_facts *files = last_runner_files(subject);
 
     return files && *files->work_folder ? files->work_folder : "_work";
 }

@@ -23,6 +23,7 @@
 struct sample {
     const void *facts;          /* NULL if there is no result */
     const void *earlier_facts;  /* the result before it, or NULL */
+    const void *last_facts;     /* the latest result that there was, whatever has failed since */
     int error;                  /* why there is none: -ETIME if the probe was late */
     char reading[READING_SIZE]; /* what the probe was at, when it failed */
     uint64_t started_usec;      /* 0 until the first attempt has ended */

@@ -110,13 +110,13 @@ static bool has_runner_process(const struct unit_id *unit) {
     struct process process;
     struct unit_id own;
 
-    procfs_take_shortage();
+    file_take_shortage();
     while (proc && process_next(proc, &process))
         if ((streq(process.name, LISTENER_NAME) || streq(process.name, WORKER_NAME)) &&
             process_read_cgroup((pid_t)process.id.pid, cgroup, sizeof(cgroup)) >= 0 &&
             unit_from_cgroup(cgroup, &own) && unit_id_equal(&own, unit))
             return true;
-    return !proc || procfs_take_shortage() < 0;
+    return !proc || file_take_shortage() < 0;
 }
 
 /* Someone else's stop must not become ours to undo. */

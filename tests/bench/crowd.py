@@ -12,7 +12,7 @@ from support.rig import SOURCE, Rig
 ROUNDS = 40
 NUISANCES = {"alone": None, "beside a flood of status": "flood 'GET /v1/status'",
              "beside a flood of hooks": "flood 'POST /v1/jobs/started'",
-             "beside a flood of connections": "flood ''", "beside stalled connections": "stall 30"}
+             "beside a flood of connections": "flood ''", "beside stalled connections": "stall 40"}
 
 
 def slowest(watch, runners, command):

@@ -6,6 +6,7 @@ import time
 
 from bench.timing import Stopwatch, cpu_ms_per_round, pss_mib
 from support.rig import SOURCE, Rig
+from support.waiting import wait_until
 
 
 def seconds_of(action):
@@ -15,7 +16,7 @@ def seconds_of(action):
 
 
 def populate(rig, factor):
-    """The first runner's job has all the KFD processes. The containers are shared out."""
+    """The first runner's job has all the KFD processes. The containers are no runner's."""
     node, engine = rig.simulate(), rig.add_engine()
     rig.configure("[daemon]\ninterval = 10s\n[cleanup]\nprocesses = yes\n[history]\nmax_size = 1G")
     runners = [rig.add_runner(f"r{number}", ROCR_VISIBLE_DEVICES=str(number % 8),
@@ -31,13 +32,15 @@ def populate(rig, factor):
     return runners[1]
 
 
-def flood_kernel_log(rig, count):
-    gpu = rig.node.gpus[7]
+def seconds_for_kernel_lines(rig, count):
+    """Until the fault behind that many lines shows."""
+    address = rig.node.gpus[7].address
     lines = ["[gfxhub] page fault (src_id:0)"] * count + ["GPU reset end with ret = -22"]
-    with open(rig.sysroot / "dev/kmsg", "a") as log:
-        log.write("".join(f"6,{number},1,-;amdgpu {gpu.address}: amdgpu: {line}\n"
-                          for number, line in enumerate(lines, 100)))
-    rig.until(lambda report: "hardware fault" in str(report.findings("gpu.kernel")), 120)
+    data = "".join(f"6,{number},1,-;amdgpu {address}: amdgpu: {line}\n"
+                   for number, line in enumerate(lines, 100)).encode()
+    with open(rig.sysroot / "dev/kmsg", "ab") as log:
+        log.write(data)
+    return seconds_of(lambda: wait_until(lambda: "hardware fault" in rig.log.read_text(), 120))
 
 
 def measure(factor):
@@ -58,8 +61,7 @@ def measure(factor):
         time.sleep(3)
         results["CPU a round, ms"] = cpu_ms_per_round(rig, 2, 12)
         results["PSS, MiB"] = pss_mib(rig)
-        results["kernel lines, ms"] = 1000 * seconds_of(
-            lambda: flood_kernel_log(rig, 10**5 * factor))
+        results["kernel lines, ms"] = 1000 * seconds_for_kernel_lines(rig, 10**5 * factor)
         return results
 
 

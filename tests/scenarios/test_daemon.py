@@ -81,6 +81,7 @@ def test_only_changes_are_logged(rig, node):
                                      for finding in report.findings(status="fail")))
     node.gpus[0].leak(0)
     rig.until_verdict("healthy")
+    rig.stop_daemon()
     assert [line.split(": ")[1] for line in rig.log.read_text().splitlines()] == [
         "the node is healthy", "runner a is healthy",
         "gpu.memory fail", "the node is unhealthy", "runner a is unhealthy",

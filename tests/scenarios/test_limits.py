@@ -1,11 +1,16 @@
 """The socket's limits. A job that passes them gets a refusal, and nobody else does."""
 
 import json
+import shutil
+import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.rig import SOURCE
+from support.waiting import wait_until
 
 
 @pytest.fixture
@@ -26,6 +31,39 @@ def test_rate_is_limited_for_each_job(rig, jobs, how):
     answered, status, text = json.loads(call(jobs[0], how, "/healthz")().output)
     assert answered >= 1000 and status == 429 and "100 a second" in text
     assert "runner b is healthy" in jobs[1].started().output and rig.answers()
+
+
+def test_callers_take_turns(rig, jobs):
+    rig.daemon.send_signal(signal.SIGSTOP)
+    calls = []
+    for job, reason in zip(jobs, ("a" * 25, "b")):
+        calls.append(call(job, "queue", reason))
+        wait_until(lambda: calls[-1].output.exists() and calls[-1].output.read_text())
+    rig.daemon.send_signal(signal.SIGCONT)
+    assert [json.loads(finish().output) for finish in calls] == [[200] * 25, [200]]
+    order = [line[-1] for line in rig.log.read_text().splitlines() if "is ignored" in line]
+    assert order.index("b") < 5
+
+
+def test_flood_costs_its_own_job_no_hook(rig, jobs):
+    call(jobs[0], "connections", "/healthz")()
+    jobs[0].spawn(command=f"{sys.executable} {SOURCE}/tests/sim/caller.py flood 'GET /healthz'",
+                  name=Path(sys.executable).name)
+    for _ in range(5):
+        assert "runner a is healthy" in jobs[0].started().output
+
+
+@pytest.mark.root
+def test_flood_by_the_runners_user_opens_no_gate(rig, node):
+    rig.add_runner()
+    rig.start_daemon()
+    rig.cli("hold", "a", expect=0)
+    script = shutil.copy(SOURCE / "tests/sim/caller.py", rig.folder)
+    as_user = {"user": 4200, "env": rig.environment, "stdout": subprocess.DEVNULL}
+    subprocess.run([sys.executable, script, "connections", "/v1/status"], check=True, **as_user)
+    rig.spawn(sys.executable, script, "flood", "GET /healthz", **as_user)
+    for _ in range(5):
+        assert subprocess.call([rig.bin / "runner-health-hook", "wait", "--gate"], **as_user) == 1
 
 
 def test_job_that_holds_hooks_open_takes_no_other_jobs_room(rig, node, jobs):

@@ -117,6 +117,34 @@ def test_neighbours_latch_withdraws_nobody_when_the_daemon_restarts(rig, scene):
     assert "runner idle is unhealthy" not in rig.log.read_text()
 
 
+def test_restarts_while_files_fail_to_open(rig, scene):
+    scene.dials.open = ALWAYS // 20
+    for _ in range(30):
+        rig.kill_daemon()
+        rig.launch_daemon()
+        wait_until(lambda: scene.keep_daemon_up() or rig.answers())
+    scene.assert_unharmed()
+
+
+@pytest.mark.root
+def test_runner_keeps_its_render_nodes_while_no_child_starts(rig, node):
+    rig.replace_files(**{"/etc/podinfo/gha-render-devices": "--device /dev/dri/renderD128"})
+    dials, runner = strain.attach(rig), rig.add_runner().start(prefix=rig.prefix)
+    node.gpus[1].set_ras(ue=1)
+    rig.start_daemon()
+    wait_until(lambda: saved_latches(rig))
+    dials.fork = ALWAYS
+    rig.until(lambda report: report.verdicts() == {"a": "unknown"})
+    assert runner.begin_job().started().status == 0
+
+
+def test_gate_passes_when_no_child_has_ever_started(rig, node):
+    strain.attach(rig).fork = ALWAYS
+    rig.add_runner()
+    rig.start_daemon()
+    rig.cli("wait", "a", expect=0)
+
+
 def test_clock_steps(scene):
     def step():
         scene.dials.clock_sec = scene.dice.choice((-1, 1)) * scene.dice.choice((1, 3600, 10**8))

@@ -9,14 +9,15 @@ import socket
 import sys
 
 
-def send(line=None, connection=None):
+def send(line=None, connection=None, body=""):
     if not connection:
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(os.environ["RUNNER_HEALTH_SOCKET"])
     if line:
         # A refusal may come before the request.
         with contextlib.suppress(BrokenPipeError):
-            connection.sendall(f"{line} HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n".encode())
+            connection.sendall(f"{line} HTTP/1.1\r\nHost: a\r\n"
+                               f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
     return connection
 
 
@@ -51,6 +52,14 @@ def unread(path):
     return [reply.status for reply in replies]
 
 
+def queue(reason):
+    """Requests whose handling shows in the daemon's log, as many as the reason has letters."""
+    body = json.dumps({"check": "gpu.ras", "for": "1s", "reason": reason})
+    connections = [send("POST /v1/ignore", body=body) for _ in reason]
+    print(flush=True)
+    return [receive(each).status for each in connections]
+
+
 def flood(line):
     """Until it is killed. With no line, it only opens connections."""
     while True:
@@ -71,5 +80,6 @@ if __name__ == "__main__":
     print(json.dumps({
         "connections": lambda path: until_refused(path, None),
         "keep-alive": lambda path: until_refused(path, send()),
-        "hold-open": hold_open, "unread": unread, "flood": flood, "stall": stall,
+        "hold-open": hold_open, "unread": unread, "queue": queue,
+        "flood": flood, "stall": stall,
     }[sys.argv[1]](sys.argv[2])))

@@ -29,7 +29,7 @@ static struct dials {
 
 __attribute__((constructor)) static void map_dials(void) {
     const char *path = getenv("SIM_STRAIN");
-    int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    int fd = path ? openat(AT_FDCWD, path, O_RDWR | O_CLOEXEC) : -1;
 
     if (fd < 0)
         return;
@@ -109,7 +109,7 @@ int openat(int folder, const char *path, int flags, ...) {
     mode_t mode =
         (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
-    if (path[0] == '/' && fails(dials->open, EMFILE))
+    if (path[0] == '/' && fails(dials->open, ENFILE))
         return -1;
 
     int fd = REAL(openat)(folder, path, flags, mode);
@@ -121,4 +121,13 @@ int openat(int folder, const char *path, int flags, ...) {
         usleep((useconds_t)dials->firmware_usec);
     }
     return fd;
+}
+
+int open(const char *path, int flags, ...) {
+    va_list arguments;
+
+    va_start(arguments, flags);
+    mode_t mode = flags & O_CREAT ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    return openat(AT_FDCWD, path, flags, mode);
 }
