@@ -49,9 +49,9 @@ def run(rig, calls, calls_per_job=200):
                               DOCKER_HOST=engine.host).start() for number in range(4)]
     rig.start_daemon()
     result.descriptors = min(count_descriptors(rig) for _ in range(200))
-    script = (f"for i in $(seq {calls_per_job - 1}); do "
-              '"$ACTIONS_RUNNER_HOOK_JOB_STARTED"; done; "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
-    (rig.folder / "calls.sh").write_text(script)
+    (rig.folder / "calls.sh").write_text(
+        'for i in $(seq 2 $1); do "$ACTIONS_RUNNER_HOOK_JOB_STARTED"; done; '
+        '"$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
 
     for fault in itertools.cycle(("node", "heat", "leak")):
         if result.passed + result.refused >= calls:
@@ -59,13 +59,17 @@ def run(rig, calls, calls_per_job=200):
         gpu = dice.choice(rig.node.gpus[:4])
         switch(gpu, fault, True)
         jobs = [runner.begin_job() for runner in runners]
-        for job, finish in [(job, job.begin(f"bash {rig.folder}/calls.sh")) for job in jobs]:
+        # A refusal takes as long as dozens of other calls.
+        counts = [max(calls_per_job // 20, 3) if number == gpu.index else calls_per_job
+                  for number in range(4)]
+        finishes = [job.begin(f"bash {rig.folder}/calls.sh {n}") for job, n in zip(jobs, counts)]
+        for job, count, finish in zip(jobs, counts, finishes):
             output = finish(600).output
             assert "gave no verdict" not in output and "could not run" not in output
             refused = output.count("::error title=Runner node unhealthy")
             assert job.runner is runners[gpu.index] or not refused, output[-2000:]
             result.refused += refused
-            result.passed += calls_per_job - refused
+            result.passed += count - refused
             job.end()
         switch(gpu, fault, False)
         rig.until_verdict("healthy")
