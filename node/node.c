@@ -176,8 +176,18 @@ void node_wake(struct node *node) {
     node_wake_for_request(node);
 }
 
+/* sd-event serves first what has been pending longest, and a deferred source is so from its making.
+ * If one were reused, slow passes and their children's exits would starve the socket and signals.
+ */
 void node_wake_for_request(struct node *node) {
-    sd_event_source_set_enabled(node->pass_source, SD_EVENT_ONESHOT);
+    sd_event_source *old = node->pass_source;
+
+    if (sd_event_source_get_enabled(old, NULL) > 0)
+        return;
+    if (sd_event_add_defer(node->event, &node->pass_source, on_pass, node) >= 0)
+        sd_event_source_unref(old);
+    else
+        sd_event_source_set_enabled(old, SD_EVENT_ONESHOT);
 }
 
 void node_reshape(struct node *node) {

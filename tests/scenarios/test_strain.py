@@ -160,6 +160,14 @@ def test_loaded_cpu(rig, scene):
     scene.assert_unharmed()
 
 
+def test_rounds_that_outlast_the_interval_starve_neither_socket_nor_signals(rig, scene):
+    scene.dials.fork_usec = 60_000
+    for _ in range(5):
+        rig.cli("status", expect=1)
+    assert scene.busy.begin_job().admit()
+    rig.stop_daemon()
+
+
 @pytest.mark.parametrize("victim", ["daemon", "children"])
 def test_sigkill_at_random_moments(rig, scene, victim):
     def kill():

@@ -1,5 +1,5 @@
 /* LD_PRELOAD library that makes the machine hard on the daemon: calls that fail, a clock that steps
- * and firmware that takes its time. SIM_STRAIN names a file that holds struct dials. */
+ * and firmware and forks that take their time. SIM_STRAIN names a file that holds struct dials. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -23,7 +23,7 @@
 /* In the order of strain.py. Chances are in a million. */
 static struct dials {
     _Atomic int64_t fork, allocation, write, open;
-    _Atomic int64_t clock_sec, firmware_usec;
+    _Atomic int64_t clock_sec, firmware_usec, fork_usec;
     _Atomic int64_t dice, failures, firmware_reads, device_opens;
 } unset, *dials = &unset;
 
@@ -52,6 +52,8 @@ static bool fails(int64_t chance, int error) {
 }
 
 pid_t fork(void) {
+    if (dials->fork_usec)
+        usleep((useconds_t)dials->fork_usec);
     return fails(dials->fork, EAGAIN) ? -1 : REAL(fork)();
 }
 

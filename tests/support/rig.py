@@ -244,7 +244,8 @@ class Rig(Client):
     def environment(self):
         return {"PATH": os.environ["PATH"], "LD_PRELOAD": str(self.bin / "shim.so"),
                 "SIM_SYSROOT": str(self.sysroot), "RUNNER_HEALTH_SOCKET": str(self.socket),
-                "ASAN_OPTIONS": "verify_asan_link_order=0:exitcode=99",
+                # Every fork copies the page tables of the quarantine.
+                "ASAN_OPTIONS": "verify_asan_link_order=0:exitcode=99:quarantine_size_mb=8",
                 "UBSAN_OPTIONS": "halt_on_error=1:exitcode=99"}
 
     def command(self, *arguments):
