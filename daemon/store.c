@@ -90,7 +90,7 @@ void store_done(struct store *store) {
 
 static int save(void *shared, void *userdata) {
     const struct copy *copy = userdata;
-    json_t *state = must(
+    _cleanup_json_ json_t *state = must(
         json_pack("{si sI}", "version", STATE_VERSION, "serial", (json_int_t)copy->store->serial));
 
     json_object_update(state, copy->store->state);

@@ -60,7 +60,7 @@ def test_flood_by_the_runners_user_opens_no_gate(rig, node):
     rig.cli("hold", "a", expect=0)
     script = shutil.copy(SOURCE / "tests/sim/caller.py", rig.folder)
     as_user = {"user": 4200, "env": rig.environment, "stdout": subprocess.DEVNULL}
-    subprocess.run([sys.executable, script, "connections", "/v1/status"], check=True, **as_user)
+    subprocess.run([sys.executable, script, "connections", "/healthz"], check=True, **as_user)
     rig.spawn(sys.executable, script, "flood", "GET /healthz", **as_user)
     for _ in range(5):
         assert subprocess.call([rig.bin / "runner-health-hook", "wait", "--gate"], **as_user) == 1

@@ -152,6 +152,7 @@ def test_clock_steps(scene):
     scene.assert_unharmed()
 
 
+@pytest.mark.unsanitized
 def test_loaded_cpu(rig, scene):
     cpu = {min(os.sched_getaffinity(0))}
     for process in rig.daemon, *(rig.spawn("sh", "-c", "while :; do :; done") for _ in range(4)):

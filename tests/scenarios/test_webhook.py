@@ -79,6 +79,7 @@ def test_receiver_that_hangs_delays_no_hook(rig, hook):
     assert len(hook.requests) == 1 and rig.status()["problems"] == []
 
 
+@pytest.mark.unsanitized
 def test_queue_is_bounded_and_the_latest_state_arrives(rig, hook):
     hook.answer = lambda request: (503, {})
     rig.configure("[daemon]\ninterval = 1h\n[checks]\n" + "\n".join(

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -117,7 +118,7 @@ int openat(int folder, const char *path, int flags, ...) {
     int fd = REAL(openat)(folder, path, flags, mode);
     if (fd < 0 || !dials->firmware_usec)
         return fd;
-    dials->device_opens += (flags & O_ACCMODE) == O_RDWR;
+    dials->device_opens += strstr(path, "dev/dri/renderD") || strstr(path, "dev/kfd");
     if (goes_to_firmware(path)) {
         dials->firmware_reads++;
         usleep((useconds_t)dials->firmware_usec);

@@ -281,8 +281,9 @@ class Rig(Client):
     def stop_daemon(self):
         daemon, self.daemon = self.daemon, None
         if daemon:
-            daemon.terminate()
+            # In this order, since SIGCONT would undo the stop that the leak check waits for.
             daemon.send_signal(signal.SIGCONT)
+            daemon.terminate()
             assert daemon.wait(20) == 0, self.log.read_text()
 
     def kill_daemon(self):
