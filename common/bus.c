@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/credentials.h"
+#include "common/file.h"
 
 #define CALL_TIMEOUT_USEC (2 * USEC_PER_SEC)
 
@@ -33,7 +34,7 @@ int bus_open(const struct unit_id *unit, sd_bus **ret) {
         return -ENOMEDIUM;
 
     int r = unit->of_user ? open_user_manager(unit->uid, ret) : sd_bus_open_system(ret);
-    return r < 0 ? r : sd_bus_set_method_call_timeout(*ret, CALL_TIMEOUT_USEC);
+    return r < 0 ? file_note_shortage(r) : sd_bus_set_method_call_timeout(*ret, CALL_TIMEOUT_USEC);
 }
 
 int bus_get(sd_bus *bus, const char *unit, const char *interface, const char *property,

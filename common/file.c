@@ -4,10 +4,25 @@
 
 static int shortage;
 
-static int note_shortage(int result) {
-    if (result == -EMFILE || result == -ENFILE || result == -ENOMEM)
+int file_note_shortage(int result) {
+    if (result == -EMFILE || result == -ENFILE)
         shortage = result;
     return result;
+}
+
+/* From a device, ENOMEM may be the driver's fault. From a plain file, it is our trouble. */
+static int note_shortage(int result) {
+    if (result == -ENOMEM)
+        shortage = result;
+    return file_note_shortage(result);
+}
+
+DIR *directory_open(const char *path) {
+    DIR *directory = opendir(path);
+
+    if (!directory)
+        note_shortage(negative_errno());
+    return directory;
 }
 
 int file_take_shortage(void) {

@@ -33,6 +33,9 @@ int file_read_link(int dir_fd, const char *path, char *buffer, size_t size);
 /* The error, if a lack of descriptors or memory has kept these from opening a file since the last
  * call. Whoever took that file for missing has proved nothing. */
 int file_take_shortage(void);
+/* For a descriptor that was to be made in another way. Returns `result`. */
+int file_note_shortage(int result);
+
 int file_write_all(int fd, const char *data, size_t size);
 
 /* Replaces a file by rename, so that a crash or a full disk leaves the old one whole. */
@@ -40,6 +43,8 @@ int file_replace(const char *path, const char *data, size_t size, mode_t mode);
 
 int make_directories(const char *path, mode_t mode);
 
+/* opendir(), with its shortage noted. */
+DIR *directory_open(const char *path);
 /* The next entry whose name does not start with a dot, or NULL. */
 const char *directory_next(DIR *directory);
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/file.h"
 #include "common/product.h"
 
 DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
@@ -58,6 +59,16 @@ static int translate_error(CURL *curl, CURLcode code) {
     }
 }
 
+/* libcurl would report a lack of descriptors as a server that cannot be reached. */
+static curl_socket_t open_socket(void *userdata, curlsocktype purpose,
+                                 struct curl_sockaddr *address) {
+    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+
+    if (fd < 0)
+        file_note_shortage(negative_errno());
+    return fd;
+}
+
 /* Asked of the very connection, since a socket's path can be swapped between two. */
 static int note_peer_and_close(void *userdata, curl_socket_t fd) {
     struct http_reply *reply = userdata;
@@ -84,6 +95,7 @@ int http_perform(const struct http_request *request, struct http_reply *ret) {
     curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, 1L);
+    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(curl, CURLOPT_CLOSESOCKETFUNCTION, note_peer_and_close);
     curl_easy_setopt(curl, CURLOPT_CLOSESOCKETDATA, &reply);
     curl_easy_setopt(curl, CURLOPT_PROXY,

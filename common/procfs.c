@@ -108,7 +108,7 @@ static int read_live_child(const char *pid, pid_t parent, const char *name, stru
 }
 
 static int scan_for_child(pid_t parent, const char *name, struct process *ret) {
-    _cleanup_closedir_ DIR *proc = opendir("/proc");
+    _cleanup_closedir_ DIR *proc = directory_open("/proc");
 
     if (!proc)
         return negative_errno();
@@ -126,7 +126,7 @@ int process_find_child(pid_t parent, const char *name, struct process *ret) {
         return scan_for_child(parent, name, ret);
 
     PRINT_STRING(path, "/proc/%d/task", parent);
-    _cleanup_closedir_ DIR *threads = opendir(path);
+    _cleanup_closedir_ DIR *threads = directory_open(path);
     if (!threads)
         return errno == ENOENT ? -ESRCH : negative_errno();
 

@@ -22,6 +22,8 @@ struct task {
 static int close_inherited(const int *kept_fd) {
     int null_fd = open("/dev/null", O_RDWR), last_fd = kept_fd ? TASK_KEPT_FD : STDERR_FILENO;
 
+    if (null_fd < 0)
+        return negative_errno();
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (dup2(null_fd, fd) < 0)
             return negative_errno();

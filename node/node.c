@@ -38,20 +38,19 @@ static bool takes_part(const struct round *round, const struct subject *subject)
 
 static void request_round(const struct subject *subject, void *userdata) {
     const struct round *round = userdata;
+    const struct probe *probe = probe_get(round->probe);
+    const struct sample *sample = subject_sample(subject, round->probe);
+    bool is_due = round->number % MAX(probe->rounds, 1) == 0;
 
-    if (takes_part(round, subject))
-        sample_refresh(subject_sample(subject, round->probe), round->node->now.usec);
+    if ((is_due || (sample && sample_is_our_trouble(sample))) && takes_part(round, subject))
+        sample_refresh(sample, round->node->now.usec);
 }
 
 static void start_round(struct node *node) {
     struct round round = {node, ++node->n_rounds};
 
-    for (; round.probe < PROBE_COUNT; round.probe++) {
-        const struct probe *probe = probe_get(round.probe);
-
-        if (round.number % MAX(probe->rounds, 1) == 0)
-            world_visit(&node->world, probe->per, request_round, &round);
-    }
+    for (; round.probe < PROBE_COUNT; round.probe++)
+        world_visit(&node->world, probe_get(round.probe)->per, request_round, &round);
     node->next_round_usec = node->now.usec + node->world.settings->daemon.interval_usec;
 }
 

@@ -115,7 +115,7 @@ static void measure(const struct subject *subject, void *userdata) {
     if (!sample || !concerns(measurement, subject) ||
         probe->background != (measurement->depth == DEPTH_BACKGROUND))
         return;
-    if (measurement->depth != DEPTH_QUICK || probe->rounds == 0)
+    if (measurement->depth != DEPTH_QUICK || probe->rounds == 0 || sample_is_our_trouble(sample))
         measurement->complete &= sample_refresh(sample, measurement->since_usec);
     else if (sample->started_usec == 0)
         measurement->complete = false;

@@ -16,7 +16,7 @@ static int open_place(const struct place *place) {
         if (fd >= 0)
             return fd;
         if (errno != ENOENT || !place->made_later || streq(path, "/"))
-            return negative_errno();
+            return file_note_shortage(negative_errno());
         /* A link to a disk that is not mounted: no job could make its workspace. */
         if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
             return -ENOLINK;
@@ -31,7 +31,7 @@ static int try_writing(int folder_fd) {
     if (fd >= 0)
         return file_write_all(fd, "", 1);
     if (errno != EOPNOTSUPP)
-        return negative_errno();
+        return file_note_shortage(negative_errno());
     return faccessat(folder_fd, ".", W_OK | X_OK, 0) < 0 ? negative_errno() : 0;
 }
 

@@ -47,7 +47,7 @@ void mishap_record(struct mishap *mishap, int error) {
 static int open_noted(const char *path, int flags) {
     int fd = openat(root_fd, path, flags | O_CLOEXEC | O_NOCTTY, 0);
 
-    return fd < 0 ? negative_errno() : fd;
+    return fd < 0 ? file_note_shortage(negative_errno()) : fd;
 }
 
 /* An empty file in a capture may stand for a read that failed. */

@@ -222,7 +222,7 @@ static struct process_id find_worker(const struct subject *subject) {
                    : (struct process_id){0};
 
     /* Its listener may be one that we have not seen yet. */
-    _cleanup_closedir_ DIR *proc = opendir("/proc");
+    _cleanup_closedir_ DIR *proc = directory_open("/proc");
     while (proc && process_next(proc, &process)) {
         char directory[PATH_SIZE];
 

@@ -20,6 +20,8 @@ static void read_live_map(const char *path, struct docker_info_facts *engine) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct ucred peer;
 
+    if (fd < 0)
+        file_note_shortage(negative_errno());
     if (fd < 0 || !COPY_STRING(address.sun_path, path) ||
         connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||

@@ -27,9 +27,12 @@ static int find_group(const char *name, gid_t *ret) {
 }
 
 static void read_database(struct account_facts *account, const struct runner_unit *unit) {
-    const struct passwd *user = getpwuid(account->configured.uid);
     struct credentials *credentials = &account->configured;
 
+    errno = 0;
+    const struct passwd *user = getpwuid(credentials->uid);
+    if (!user)
+        file_note_shortage(-errno);
     PRINT_STRING(account->user, "uid %u", credentials->uid);
     if (user) {
         account->in_database = true;

@@ -115,7 +115,7 @@ static void read_pod_devices(struct runner_file_facts *files) {
 
 /* The device plugin gives a pod its render nodes under the host's names. */
 static void list_own_devices(struct runner_file_facts *files) {
-    _cleanup_closedir_ DIR *folder = opendir("/dev/dri");
+    _cleanup_closedir_ DIR *folder = directory_open("/dev/dri");
 
     files->in_pod = true;
     for (const char *name;

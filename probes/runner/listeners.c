@@ -82,7 +82,7 @@ static void examine(pid_t pid, bool takes_pods, struct listener_facts *found) {
 
 static int observe(const struct subject *subject, void *facts) {
     probe_note("/proc");
-    _cleanup_closedir_ DIR *proc = opendir("/proc");
+    _cleanup_closedir_ DIR *proc = directory_open("/proc");
     if (!proc)
         return negative_errno();
 

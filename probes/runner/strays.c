@@ -37,7 +37,7 @@ static struct entry *parent_of(const struct scan *scan, const struct entry *chil
          (ancestor) = parent_of(scan, ancestor))
 
 static int list_processes(struct scan *scan) {
-    _cleanup_closedir_ DIR *proc = opendir("/proc");
+    _cleanup_closedir_ DIR *proc = directory_open("/proc");
     struct process process;
 
     if (!proc)

@@ -110,6 +110,34 @@ def test_job_lives_on_while_the_daemon_can_open_nothing(rig, scene):
     assert is_alive(helper) and rig.history("--type", "job")["records"] == []
 
 
+def test_lack_of_descriptors_is_never_taken_for_a_fault(rig, scene):
+    holder = scene.busy.begin_job().admit().spawn()
+    rig.node.gpus[1].hold(holder, 100 << 30)
+    scene.dials.open = ALWAYS // 100
+    causes = set()
+
+    def enough_have_failed():
+        causes.update((finding["check"], finding["message"]) for finding in rig.status()["findings"]
+                      if finding["status"] in ("fail", "unknown") and not finding.get("latched"))
+        return scene.dials.failures > 400
+    wait_until(enough_have_failed, 120)
+    assert causes and [cause for cause in causes if "Too many open files" not in cause[1]] == []
+    scene.assert_unharmed()
+
+
+def test_started_hook_runs_the_slow_probes_that_could_not_run(rig, node):
+    rig.configure("[daemon]\ninterval = 1h")
+    dials, runner = strain.attach(rig), rig.add_runner().start()
+    rig.start_daemon()
+    job = runner.begin_job().admit()
+    node.gpus[1].set_ras(ue=1)
+    dials.fork = ALWAYS
+    job.finish()
+    dials.fork = 0
+    result = runner.begin_job().started()
+    assert result.status == 1 and "uncorrectable" in result.output
+
+
 def test_neighbours_latch_withdraws_nobody_when_the_daemon_restarts(rig, scene):
     for _ in range(10):
         rig.restart_daemon()

@@ -1,5 +1,6 @@
 /* LD_PRELOAD library that makes the machine hard on the daemon: calls that fail, a clock that steps
  * and firmware and forks that take their time. SIM_STRAIN names a file that holds struct dials. */
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -112,7 +114,7 @@ int openat(int folder, const char *path, int flags, ...) {
     mode_t mode =
         (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
-    if (path[0] == '/' && fails(dials->open, ENFILE))
+    if (fails(dials->open, ENFILE))
         return -1;
 
     int fd = REAL(openat)(folder, path, flags, mode);
@@ -124,6 +126,14 @@ int openat(int folder, const char *path, int flags, ...) {
         usleep((useconds_t)dials->firmware_usec);
     }
     return fd;
+}
+
+DIR *opendir(const char *path) {
+    return fails(dials->open, ENFILE) ? NULL : REAL(opendir)(path);
+}
+
+int socket(int domain, int type, int protocol) {
+    return fails(dials->open, ENFILE) ? -1 : REAL(socket)(domain, type, protocol);
 }
 
 int open(const char *path, int flags, ...) {
