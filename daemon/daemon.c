@@ -25,6 +25,7 @@
 /* A probe that hangs must not hold up the boot, nor a stuck disk the shutdown. */
 #define READY_LIMIT_USEC USEC_PER_SEC
 #define STOP_LIMIT_USEC (2 * USEC_PER_SEC)
+#define HANDOVER_LIMIT_USEC (2 * USEC_PER_SEC)
 #define DESCRIPTORS_WANTED 4096
 
 static void notify_if_ready(struct daemon *daemon) {
@@ -179,6 +180,15 @@ static int fail(const char *what, const char *where, int error) {
     return EXIT_UNKNOWN;
 }
 
+/* A child that the last daemon had only just started still has its socket and its lock. */
+static bool wait_if_taken(const struct daemon *daemon, int result) {
+    if ((result != -EBUSY && result != -EADDRINUSE) ||
+        now_usec() - daemon->started_usec >= HANDOVER_LIMIT_USEC)
+        return false;
+    sleep_usec(20 * USEC_PER_MSEC);
+    return true;
+}
+
 int daemon_run(const struct daemon_options *options) {
     _cleanup_(daemon_done) struct daemon daemon = {.options = *options, .started_usec = now_usec()};
     _cleanup_(config_freep) struct config *config = NULL;
@@ -206,14 +216,18 @@ int daemon_run(const struct daemon_options *options) {
     if (r < 0)
         return fail("cannot start", "", r);
     bool made;
-    r = socket_listen(options->socket_path, &made);
+    do
+        r = socket_listen(options->socket_path, &made);
+    while (wait_if_taken(&daemon, r));
     if (r >= 0)
         r = server_new(daemon.event, r, made ? options->socket_path : NULL,
                        (struct server_owner){daemon_on_request, caller_find_job, &daemon},
                        &daemon.server);
     if (r < 0)
         return fail("cannot listen on ", options->socket_path, r);
-    r = store_open(&daemon.store, daemon.event, wake, &daemon, &state);
+    do
+        r = store_open(&daemon.store, daemon.event, wake, &daemon, &state);
+    while (wait_if_taken(&daemon, r));
     if (r < 0)
         return fail("cannot use ", daemon.store.copies[0].folder, r);
     daemon.recorder = (struct recorder){daemon.node, daemon.store.copies[0].folder};

@@ -70,8 +70,12 @@ int store_open(struct store *store, sd_event *event, void (*on_saved)(void *user
     /* Anyone could lock a folder that they can read, and so keep us from starting. */
     _cleanup_free_ char *lock = xasprintf("%s/.lock", store->copies[store->n_copies - 1].folder);
     store->lock_fd = open(lock, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (store->lock_fd >= 0 && flock(store->lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+    if (store->lock_fd >= 0 && flock(store->lock_fd, LOCK_EX | LOCK_NB) < 0 &&
+        errno == EWOULDBLOCK) {
+        closep(&store->lock_fd);
+        store->lock_fd = -1;
         return -EBUSY;
+    }
 
     FOR_EACH(copy, store->copies, store->n_copies)
         set_aside_if_unreadable(store, copy->folder);

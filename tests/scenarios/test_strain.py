@@ -145,6 +145,20 @@ def test_neighbours_latch_withdraws_nobody_when_the_daemon_restarts(rig, scene):
     assert "runner idle is unhealthy" not in rig.log.read_text()
 
 
+@pytest.mark.parametrize("held", ["socket", "lock"])
+def test_newborn_child_of_the_last_daemon_keeps_no_new_one_from_starting(rig, node, held):
+    dials = strain.attach(rig)
+    dials.birth_usec = 400_000
+    rig.launch_daemon()
+    wait_until(lambda: len(rig.daemon_children()) > 1)
+    rig.kill_daemon()
+    dials.birth_usec = 0
+    if held == "lock":
+        rig.socket.unlink()
+    rig.start_daemon()
+    rig.until_verdict("healthy")
+
+
 def test_restarts_while_files_fail_to_open(rig, scene):
     scene.dials.open = ALWAYS // 20
     for _ in range(30):

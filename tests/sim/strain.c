@@ -26,7 +26,7 @@
 /* In the order of strain.py. Chances are in a million. */
 static struct dials {
     _Atomic int64_t fork, allocation, write, open;
-    _Atomic int64_t clock_sec, firmware_usec, fork_usec;
+    _Atomic int64_t clock_sec, firmware_usec, fork_usec, birth_usec;
     _Atomic int64_t dice, failures, firmware_reads, device_opens;
 } unset, *dials = &unset;
 
@@ -57,7 +57,11 @@ static bool fails(int64_t chance, int error) {
 pid_t fork(void) {
     if (dials->fork_usec)
         usleep((useconds_t)dials->fork_usec);
-    return fails(dials->fork, EAGAIN) ? -1 : REAL(fork)();
+
+    pid_t pid = fails(dials->fork, EAGAIN) ? -1 : REAL(fork)();
+    if (pid == 0 && dials->birth_usec)
+        usleep((useconds_t)dials->birth_usec);
+    return pid;
 }
 
 #ifndef WITHOUT_ALLOCATION

@@ -6,7 +6,7 @@ import mmap
 
 class Dials(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in (
-        "fork allocation write open clock_sec firmware_usec fork_usec "
+        "fork allocation write open clock_sec firmware_usec fork_usec birth_usec "
         "dice failures firmware_reads device_opens").split()]
 
 

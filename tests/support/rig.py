@@ -1,7 +1,6 @@
 """The built programs, a simulated node and a scratch folder, put together."""
 
 import contextlib
-import fcntl
 import http.client
 import json
 import os
@@ -290,9 +289,6 @@ class Rig(Client):
         daemon, self.daemon = self.daemon, None
         daemon.kill()
         daemon.wait()
-        # A child that it has only just started still has its socket and its lock.
-        with open(self.state_dir / ".lock") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
 
     def restart_daemon(self):
         self.stop_daemon()
