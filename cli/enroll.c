@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "cli/enrolment.h"
+#include "common/cgroup.h"
 #include "common/file.h"
 
 /* Beside this program in a build, and below libexec once installed. */

@@ -39,8 +39,6 @@ int process_find_child(pid_t parent, const char *name, struct process *ret);
 int process_read_credentials(pid_t pid, struct credentials *ret);
 /* The rest of the line of /proc/PID/status that starts with `field`, such as "SigIgn:". */
 int process_read_status(pid_t pid, const char *field, char **ret);
-/* The process's cgroup in systemd's hierarchy, on cgroup v1 or v2. */
-int process_read_cgroup(pid_t pid, char *buffer, size_t size);
 /* A pidfd that is certain to refer to this very process. */
 int process_open(struct process_id id);
 int pidfd_signal(int pidfd, int signal_number);
@@ -57,12 +55,3 @@ bool process_is_deaf(pid_t pid);
 /* The present, on the clock of start times. */
 uint64_t ticks_now(void);
 uint64_t process_start_wall_usec(struct process_id id);
-
-/* The UID of the Kubernetes pod in a cgroup path. Returns false outside a pod. */
-#define POD_UID_SIZE 37
-bool cgroup_pod_uid(const char *cgroup, char ret[static POD_UID_SIZE]);
-bool process_read_pod_uid(pid_t pid, char ret[static POD_UID_SIZE]);
-
-/* The 64 hex digits of the container in a cgroup path. Returns false if there are none. */
-#define CONTAINER_ID_SIZE 65
-bool cgroup_container_id(const char *cgroup, char ret[static CONTAINER_ID_SIZE]);

@@ -1,6 +1,7 @@
 /* Who is calling. The kernel names the process, and its ancestry the runner. */
 #include "daemon/caller.h"
 
+#include "common/cgroup.h"
 #include "common/file.h"
 #include "daemon/jobs.h"
 #include "daemon/routes.h"

@@ -1,4 +1,5 @@
 /* /v1/wait: whether a runner may start. */
+#include "common/cgroup.h"
 #include "daemon/caller.h"
 #include "daemon/reconcile.h"
 #include "daemon/routes.h"

@@ -1,6 +1,7 @@
 /* Who is calling, whether there is room for them, and whose turn it is. */
 #include <poll.h>
 
+#include "common/cgroup.h"
 #include "common/clock.h"
 #include "common/file.h"
 #include "daemon/server-private.h"

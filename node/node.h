@@ -4,6 +4,7 @@
 
 #include "checks/check.h"
 #include "checks/ledger.h"
+#include "common/cgroup.h"
 #include "config/config.h"
 #include "node/kernel-log.h"
 #include "node/policy.h"

@@ -2,6 +2,7 @@
  * A struct that ends in a long array is copied only as far as it is used. */
 #pragma once
 
+#include "common/cgroup.h"
 #include "config/envfile.h"
 #include "probes/gpu/metrics.h"
 #include "probes/gpu/models.h"

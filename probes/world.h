@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/bus.h"
+#include "common/cgroup.h"
 #include "common/command.h"
 #include "common/finding.h"
 #include "common/procfs.h"

@@ -1,6 +1,7 @@
 /* The local orchestrator: ends a runner's listener, stops its unit, and starts that again. */
 #include <signal.h>
 
+#include "common/cgroup.h"
 #include "common/file.h"
 #include "common/product.h"
 #include "daemon/orchestrators/listener.h"

@@ -1,4 +1,5 @@
 /* Stops a finished job's containers, all at once and gently, and removes them. */
+#include "common/cgroup.h"
 #include "daemon/remedies/remedy.h"
 #include "probes/docker/client.h"
 

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 
+#include "common/cgroup.h"
 #include "common/file.h"
 #include "daemon/remedies/remedy.h"
 

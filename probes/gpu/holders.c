@@ -1,5 +1,6 @@
 /* The processes that use a GPU through KFD, and where each came from. Files vanish during the
  * scan as processes exit, so no error on one process is an error of the probe. */
+#include "common/cgroup.h"
 #include "probes/job-marks.h"
 #include "probes/probe.h"
 #include "probes/recording.h"

@@ -1,6 +1,7 @@
 /* Finds the running listeners. Never reads their command lines, which can hold a secret. */
 #include "probes/runner/listeners.h"
 
+#include "common/cgroup.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 

@@ -1,4 +1,5 @@
 /* The processes that may have come from a job, with all that could prove which one. */
+#include "common/cgroup.h"
 #include "probes/job-marks.h"
 #include "probes/probe.h"
 #include "probes/runner/listeners.h"

@@ -1,5 +1,5 @@
 #include "common/bus.h"
-#include "common/procfs.h"
+#include "common/cgroup.h"
 #include "common/unicode.h"
 #include "common/units.h"
 #include "probes/gpu/models.h"

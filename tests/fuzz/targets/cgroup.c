@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "common/bus.h"
+#include "common/cgroup.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
