@@ -82,7 +82,10 @@ class Client:
     def request(self, method, route, body=None):
         with contextlib.closing(UnixConnection("localhost", timeout=30)) as connection:
             connection.path = str(self.socket)
-            connection.request(method, route, json.dumps(body) if isinstance(body, dict) else body)
+            # A refusal may come before the body has been sent.
+            with contextlib.suppress(BrokenPipeError):
+                connection.request(method, route,
+                                   json.dumps(body) if isinstance(body, dict) else body)
             reply = connection.getresponse()
             return reply.status, json.load(reply)
 
