@@ -34,6 +34,8 @@ static bool would_wake_engine(struct docker_client *client) {
     char state[32], socket_state[32], file_state[32] = "";
     uint64_t started_usec = 1;
 
+    if (client->in_pod)
+        return false;
     probe_note("systemd's record of docker.service");
     if (!streq(path_basename(client->socket), "docker.sock") || bus_open(&manager, &bus) < 0 ||
         bus_get_string(bus, "docker.service", SYSTEMD_UNIT, "ActiveState", state, sizeof(state)) <
@@ -48,6 +50,8 @@ static bool would_wake_engine(struct docker_client *client) {
                 &started_usec);
     bus_get_string(bus, "docker.service", SYSTEMD_UNIT, "UnitFileState", file_state,
                    sizeof(file_state));
+    client->outcome.error = 0;
+    client->outcome.http_status = 0;
     client->outcome.kind =
         started_usec == 0 && !streq(file_state, "masked") ? DOCKER_ON_DEMAND : DOCKER_STOPPED;
     return true;
@@ -112,9 +116,10 @@ bool docker_connect(const struct subject *subject, struct docker_client *client)
     char version[16];
     uint64_t minor;
 
-    *client = (struct docker_client){.timeout_usec = subject->settings->docker.timeout_usec};
-    if (!docker_find_endpoint(subject, client) ||
-        (*subject->runner->pod ? !is_safe_in_pod(client) : would_wake_engine(client)))
+    *client = (struct docker_client){.timeout_usec = subject->settings->docker.timeout_usec,
+                                     .in_pod = *subject->runner->pod};
+    if (!docker_find_endpoint(subject, client) || (client->in_pod && !is_safe_in_pod(client)) ||
+        would_wake_engine(client))
         return false;
     /* Not every libcurl passes on why a connection failed. */
     if (*client->socket && access(client->socket, W_OK) < 0) {
@@ -138,6 +143,9 @@ bool docker_call(struct docker_client *client, const char *method, const char *p
                  struct text *ret_body) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
 
+    /* Each request is a connection of its own, and a stop may have begun since the last. */
+    if (would_wake_engine(client))
+        return false;
     if (!request(client, method, path, &reply)) {
         _cleanup_json_ json_t *error = json_loads(text_string(&reply.body), 0, NULL);
 

@@ -11,6 +11,7 @@ struct docker_client {
     char base_url[300];
     char certificates[PATH_SIZE]; /* a folder; empty without TLS */
     bool skip_verification;
+    bool in_pod;
     uint64_t timeout_usec;
     bool is_roots;     /* root answered the last request */
     char refusal[160]; /* the engine's own words */

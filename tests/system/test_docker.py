@@ -7,6 +7,23 @@ from support.machine import CI_UID, Machine
 
 pytestmark = [pytest.mark.root, pytest.mark.machine]
 
+# Has itself stopped in the middle of /version, and stays to note what else it is asked. The tree
+# has no Python.
+STOPPING_ENGINE = r"""
+$SIG{TERM} = sub { $stopping = 1 };
+open(LISTENER, "<&=3");
+while (1) {
+    accept(CLIENT, LISTENER) or next;
+    $path = (split " ", <CLIENT>)[1];
+    1 while <CLIENT> =~ /\S/;
+    system("echo $path >>/run/asked");
+    system("systemctl stop --no-block docker.service") if $path eq "/version";
+    select(undef, undef, undef, 0.01) while $path eq "/version" && !$stopping;
+    syswrite(CLIENT, "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}");
+    close(CLIENT);
+}
+"""
+
 
 def test_real_engine_in_each_state(rig, node):
     machine = Machine(rig)
@@ -48,3 +65,16 @@ def test_real_engine_in_each_state(rig, node):
     machine.run("systemctl stop docker.socket; rm -f /run/docker.sock; "
                 "systemctl restart runner-health")
     assert "No such file" in machine.until_finding("docker.engine", "fail")["message"]
+
+
+def test_engine_that_is_stopped_between_two_requests_is_asked_no_more(rig, node):
+    machine = Machine(rig)
+    runner = Runner(rig.folder / "a", "a", uid=CI_UID)
+    machine.configure(f"[docker]\nrequired = yes\n[runner a]\ndirectory = {runner.directory}")
+    machine.write("/opt/engine.pl", STOPPING_ENGINE)
+    machine.write("/etc/systemd/system/docker.service", "[Service]\nExecStart=perl /opt/engine.pl\n")
+    machine.boot()
+    machine.run("systemctl stop runner-health.socket runner-health; usermod -aG docker ci; "
+                "systemctl start docker.socket; systemctl start docker")
+    machine.check("--only docker.engine")
+    assert set(machine.run("cat /run/asked").stdout.split()) == {"/_ping", "/version"}
