@@ -72,7 +72,8 @@ def test_engine_that_is_stopped_between_two_requests_is_asked_no_more(rig, node)
     runner = Runner(rig.folder / "a", "a", uid=CI_UID)
     machine.configure(f"[docker]\nrequired = yes\n[runner a]\ndirectory = {runner.directory}")
     machine.write("/opt/engine.pl", STOPPING_ENGINE)
-    machine.write("/etc/systemd/system/docker.service", "[Service]\nExecStart=perl /opt/engine.pl\n")
+    machine.write("/etc/systemd/system/docker.service",
+                  "[Service]\nExecStart=perl /opt/engine.pl\n")
     machine.boot()
     machine.run("systemctl stop runner-health.socket runner-health; usermod -aG docker ci; "
                 "systemctl start docker.socket; systemctl start docker")
