@@ -57,7 +57,9 @@ def test_real_engine_in_each_state(rig, node):
         machine.run(f"systemctl kill --kill-who=main -s CONT {unit}")
     machine.until_finding("docker.engine", "ok", timeout=40)
 
-    machine.run("systemctl stop docker.service")
+    # A request that crosses the stop itself can undo it, as the manual says.
+    machine.run("systemctl stop runner-health.socket runner-health; systemctl stop docker.service; "
+                "systemctl start runner-health")
     assert_state("fail", "is stopped")
     machine.until(lambda report: "is stopped" in report.finding("docker.engine")["message"])
     assert (machine.unit_state("docker"), machine.unit_state("docker.socket")) == (
