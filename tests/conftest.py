@@ -1,3 +1,5 @@
+import contextlib
+import fcntl
 import os
 
 import pytest
@@ -16,14 +18,43 @@ NEEDS = {
 
 
 def pytest_collection_modifyitems(items):
-    # The slowest start first.
-    items.sort(key=lambda item: not item.get_closest_marker("machine"))
+    # Those that the rest would wait for start first, and then the slowest.
+    items.sort(key=lambda item: ("alone" not in item.fixturenames,
+                                 not item.get_closest_marker("machine")))
 
 
 def pytest_runtest_setup(item):
     for name, (is_met, reason) in NEEDS.items():
         if item.get_closest_marker(name) and not is_met:
             (pytest.fail if os.environ.get("TEST_SKIP_NOTHING") else pytest.skip)(reason)
+
+
+@contextlib.contextmanager
+def cpu_lock(tmp_path_factory, mode):
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    with open(folder / "cpu.lock", "w") as lock:
+        # Or a stream of shared holders would keep an exclusive one out for good.
+        with open(folder / "queue.lock", "w") as queue:
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(lock, mode)
+        yield
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    """No other test runs beside a module that uses this in all of its tests."""
+    with cpu_lock(tmp_path_factory, fcntl.LOCK_EX):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_company(request, tmp_path_factory):
+    with contextlib.ExitStack() as held:
+        if "alone" not in request.fixturenames:
+            held.enter_context(cpu_lock(tmp_path_factory, fcntl.LOCK_SH))
+        yield
 
 
 @pytest.fixture

@@ -12,6 +12,9 @@ import pytest
 from support.rig import SOURCE
 from support.waiting import wait_until
 
+# A caller that is short of CPU cannot outrun a limit on its rate or on its idle time.
+pytestmark = [pytest.mark.usefixtures("alone"), pytest.mark.xdist_group("limits")]
+
 
 @pytest.fixture
 def jobs(rig, node):

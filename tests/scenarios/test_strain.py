@@ -105,7 +105,7 @@ def test_job_lives_on_while_the_daemon_can_open_nothing(rig, scene):
     job = scene.busy.begin_job().admit()
     helper = job.spawn(detached=True)
     scene.dials.open = ALWAYS
-    wait_until(lambda: scene.dials.failures > 1000)
+    wait_until(lambda: scene.dials.failures > 1000, 120)
     scene.assert_unharmed()
     assert is_alive(helper) and rig.history("--type", "job")["records"] == []
 
