@@ -18,8 +18,8 @@ NEEDS = {
 
 
 def pytest_collection_modifyitems(items):
-    # Those that the rest would wait for start first, and then the slowest.
-    items.sort(key=lambda item: ("alone" not in item.fixturenames,
+    # The slowest start first, and those that wait for the rest come last.
+    items.sort(key=lambda item: ("alone" in item.fixturenames,
                                  not item.get_closest_marker("machine")))
 
 
