@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
+#include "cli/hook/ask.h"
 #include "common/file.h"
-#include "common/http.h"
 #include "common/unicode.h"
 #include "common/units.h"
 
@@ -38,24 +38,8 @@ int load_config(const char *path, struct config **ret) {
 
 int try_daemon(const struct arguments *arguments, const char *route, const json_t *body,
                json_t **ret) {
-    _cleanup_(http_reply_done) struct http_reply reply = {0};
-    _cleanup_free_ char *url = xasprintf("http://localhost%s", route);
-    _cleanup_free_ char *content = body ? must(json_dumps(body, 0)) : NULL;
-
-    if (access(arguments->socket_path, W_OK) < 0)
-        return negative_errno();
-
-    int r = http_perform(
-        &(struct http_request){.url = url,
-                               .unix_socket = arguments->socket_path,
-                               .json_body = content,
-                               .timeout_usec = body ? CHANGE_TIMEOUT_USEC : READ_TIMEOUT_USEC,
-                               .max_size = 64 * MIB},
-        &reply);
-    if (r < 0)
-        return r;
-    *ret = json_loads(text_string(&reply.body), 0, NULL);
-    return *ret ? (int)reply.status : -EBADMSG;
+    return ask_daemon(arguments->socket_path, route, body,
+                      body ? CHANGE_TIMEOUT_USEC : READ_TIMEOUT_USEC, ret);
 }
 
 int call_daemon(const struct arguments *arguments, const char *route, const json_t *body,

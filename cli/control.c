@@ -93,8 +93,8 @@ static int test_drained(const json_t *runner, uint64_t idle_usec) {
 
     if (!json_get_bool(runner, "held"))
         return complain(EXIT_UNHEALTHY, "someone has lifted the hold");
-    return json_get_bool(runner, "enforced") &&
-                   (streq(state, "busy") || streq(state, "stopping") || streq(state, "idle"))
+    return json_get_bool(runner, "enforced") && (streq(state, "busy") || streq(state, "stopping") ||
+                                                 streq(state, "idle") || streq(state, "connecting"))
                ? KEEP_WAITING
                : 0;
 }

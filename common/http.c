@@ -2,8 +2,6 @@
 
 #include <curl/curl.h>
 
-#include <unistd.h>
-
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/product.h"
@@ -69,17 +67,6 @@ static curl_socket_t open_socket(void *userdata, curlsocktype purpose,
     return fd;
 }
 
-/* Asked of the very connection, since a socket's path can be swapped between two. */
-static int note_peer_and_close(void *userdata, curl_socket_t fd) {
-    struct http_reply *reply = userdata;
-    struct ucred peer;
-
-    reply->from_root =
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) >= 0 &&
-        peer.uid == 0;
-    return close(fd);
-}
-
 void http_init(void) {
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
@@ -92,12 +79,11 @@ int http_perform(const struct http_request *request, struct http_reply *ret) {
     struct sink header_sink = {&reply.headers, &room}, body_sink = {&reply.body, &room};
 
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
-    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket);
+
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
-    curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, 1L);
+
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
-    curl_easy_setopt(curl, CURLOPT_CLOSESOCKETFUNCTION, note_peer_and_close);
-    curl_easy_setopt(curl, CURLOPT_CLOSESOCKETDATA, &reply);
+
     curl_easy_setopt(curl, CURLOPT_PROXY,
                      !request->proxy   ? ""
                      : *request->proxy ? request->proxy
@@ -153,24 +139,9 @@ const char *http_error_text(int error) {
     }
 }
 
-bool http_reply_header(const struct http_reply *reply, const char *name, char *buffer,
-                       size_t size) {
-    _cleanup_free_ char *headers = xstrdup(text_string(&reply->headers));
-
-    for (char *rest = headers, *line; (line = strsep(&rest, "\n"));)
-        if (strcasecmp(strsep(&line, ":"), name) == 0 && line)
-            return copy_string(buffer, size, trim(line));
-    return false;
-}
-
 char *http_escape(const char *string) {
     char *escaped = must(curl_easy_escape(NULL, string, 0)), *copy = xstrdup(escaped);
 
     curl_free(escaped);
     return copy;
-}
-
-void http_reply_done(struct http_reply *reply) {
-    text_done(&reply->headers);
-    text_done(&reply->body);
 }

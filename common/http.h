@@ -1,11 +1,10 @@
-/* One blocking HTTP request. In the daemon, only children call it. */
+/* One blocking HTTP request over the network. In the daemon, only children call it. */
 #pragma once
 
-#include "common/text.h"
+#include "common/http-reply.h"
 
 struct http_request {
     const char *url;
-    const char *unix_socket;    /* NULL for TCP */
     const char *json_body;      /* may be NULL */
     const char *method;         /* by default POST with a body, and GET without */
     const char *const *headers; /* whole lines, the last followed by NULL; may be NULL */
@@ -17,13 +16,6 @@ struct http_request {
     size_t max_size; /* of headers and body together */
 };
 
-struct http_reply {
-    long status;
-    struct text headers;
-    struct text body;
-    bool from_root; /* over a Unix socket that root listens on */
-};
-
 /* Call once before forking, so that no child pays for the TLS library's start. */
 void http_init(void);
 
@@ -31,7 +23,5 @@ void http_init(void);
 int http_perform(const struct http_request *request, struct http_reply *ret);
 /* Like error_text(), with the meanings that http_perform() gives some. */
 const char *http_error_text(int error);
-bool http_reply_header(const struct http_reply *reply, const char *name, char *buffer, size_t size);
-void http_reply_done(struct http_reply *reply);
 /* Percent-encodes one part of a URL. */
 char *http_escape(const char *string);

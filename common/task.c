@@ -18,27 +18,49 @@ struct task {
     sd_event_source *deadline_timer;
 };
 
+static bool is_kept(const int *kept_fds, int fd) {
+    FOR_EACH(kept, kept_fds, TASK_KEPT_FDS_MAX)
+        if (*kept == fd)
+            return true;
+    return false;
+}
+
+static int close_ranges_between(const int *kept_fds) {
+#ifdef SYS_close_range
+    for (unsigned first = STDERR_FILENO + 1, next = 0; next != UINT_MAX; first = next + 1) {
+        next = UINT_MAX;
+        FOR_EACH(kept, kept_fds, TASK_KEPT_FDS_MAX)
+            if (*kept >= (int)first)
+                next = MIN(next, (unsigned)*kept);
+        if (next > first && syscall(SYS_close_range, first, next - 1, 0) < 0)
+            return negative_errno();
+    }
+    return 0;
+#else
+    return -ENOSYS;
+#endif
+}
+
 /* A stuck child must not keep a client's connection, a lock or our caller's pipes open. */
-static int close_inherited(const int *kept_fd) {
-    int null_fd = open("/dev/null", O_RDWR), last_fd = kept_fd ? TASK_KEPT_FD : STDERR_FILENO;
+static int close_inherited(const int *kept_fds) {
+    int null_fd = open("/dev/null", O_RDWR);
 
     if (null_fd < 0)
         return negative_errno();
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (dup2(null_fd, fd) < 0)
             return negative_errno();
-    if (kept_fd && dup2(*kept_fd, TASK_KEPT_FD) < 0)
-        return negative_errno();
-#ifdef SYS_close_range
-    if (syscall(SYS_close_range, last_fd + 1, ~0U, 0) == 0)
+    if (close_ranges_between(kept_fds) >= 0)
         return 0;
-#endif
+
+    /* Linux before 5.9 has no close_range(). */
     _cleanup_closedir_ DIR *fds = opendir("/proc/self/fd");
     if (!fds)
         return negative_errno();
     for (const char *name; (name = directory_next(fds));) {
         int fd = (int)strtol(name, NULL, 10);
-        if (fd > last_fd && fd != dirfd(fds))
+
+        if (fd > STDERR_FILENO && fd != dirfd(fds) && !is_kept(kept_fds, fd))
             close(fd);
     }
     return 0;
@@ -59,7 +81,7 @@ static void enter_namespace(struct process_id process, const char *name, int typ
 
 static int run_child(const struct task *task, pid_t parent) {
     const struct task_spec *spec = &task->spec;
-    int r = close_inherited(spec->kept_fd);
+    int r = close_inherited(spec->kept_fds);
 
     if (r >= 0 && spec->prepare)
         r = spec->prepare(spec->userdata);

@@ -6,7 +6,7 @@
 
 #include "common/procfs.h"
 
-#define TASK_KEPT_FD 3
+#define TASK_KEPT_FDS_MAX 3
 
 struct task;
 
@@ -19,8 +19,8 @@ struct task_spec {
     size_t shared_size;
     uint64_t timeout_usec;
 
-    /* Optional: a descriptor that the child keeps, as TASK_KEPT_FD. */
-    const int *kept_fd;
+    /* Optional: descriptors that the child keeps. One below 3 stands for none. */
+    int kept_fds[TASK_KEPT_FDS_MAX];
 
     /* In the child: `prepare` (optional) before it changes identity, then `run`. */
     int (*prepare)(void *userdata);

@@ -8,6 +8,10 @@
 
 #define NESTED_WORKERS_MAX 8
 
+static bool is_child_of(const struct process *process, struct process_id parent) {
+    return parent.pid == process->parent && process_is_alive(parent);
+}
+
 /* A job can call a process anything, so only a worker of a known listener counts. */
 static struct runner *find_by_ancestry(const struct daemon *daemon, pid_t pid,
                                        struct process_id *ret_worker, bool *ret_saw_worker) {
@@ -22,8 +26,8 @@ static struct runner *find_by_ancestry(const struct daemon *daemon, pid_t pid,
         *ret_saw_worker = true;
         FOR_EACH(runner, node->world.runners, node->world.n_runners)
             if (job ? streq(job->runner, (*runner)->name)
-                    : (*runner)->listener.pid == worker.parent &&
-                          process_is_alive((*runner)->listener)) {
+                    : is_child_of(&worker, (*runner)->listener) ||
+                          is_child_of(&worker, (*runner)->twin)) {
                 *ret_worker = worker.id;
                 return *runner;
             }

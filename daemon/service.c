@@ -257,6 +257,8 @@ void services_forget_docker(struct daemon *daemon) {
 }
 
 static const char *state_name(const struct service *service, const struct runner *runner) {
+    struct subject subject =
+        subject_of_runner(&service->daemon->node->world, (struct runner *)runner);
     bool acting = service->dealings[ORCHESTRATOR_LOCAL].action == ACTION_WITHDRAW;
 
     if (runner->phase != JOB_NONE)
@@ -265,7 +267,7 @@ static const char *state_name(const struct service *service, const struct runner
         (runner->listener.pid > 0 && service->desired.out && runner->settings.local.enabled))
         return "stopping";
     if (runner->listener.pid > 0)
-        return "idle";
+        return runner_lacks_session(&subject) ? "connecting" : "idle";
     if (!runner->stopped_by_us)
         return "down";
     return service->desired.in ? "starting" : "withdrawn";

@@ -255,8 +255,6 @@ static int run_child(void *shared, void *userdata) {
 void treatment_start(struct treatment *treatment, struct runner *runner) {
     const struct remedy *remedy = treatment->remedy;
     struct task_spec spec = {
-        .credentials = remedy->as_runner ? &runner->credentials : NULL,
-        .mounts_of = remedy->as_runner ? runner->stand_in : (struct process_id){0},
         .shared_size = sizeof(struct work) + treatment->due.count * sizeof(struct outcome),
         .timeout_usec = runner->settings.cleanup.grace_usec + remedy->timeout_usec,
         .run = run_child,
@@ -272,6 +270,8 @@ void treatment_start(struct treatment *treatment, struct runner *runner) {
         note_only(treatment, runner);
         return;
     }
+    if (remedy->as_runner)
+        runner_lend_identity(runner, &spec);
     treatment->is_late = false;
     treatment->started_usec = now_usec();
 

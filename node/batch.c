@@ -56,7 +56,7 @@ static int run_child(void *shared, void *userdata) {
         entry->result = file_take_shortage() ?: r;
         atomic_store(&entry->done, true);
     }
-    eventfd_write(TASK_KEPT_FD, 1);
+    eventfd_write(batch->sampler->bell_fd, 1);
     return 0;
 }
 
@@ -205,7 +205,7 @@ int batch_start(struct sampler *sampler, struct slot **slots, size_t count) {
     struct batch *batch = xcalloc(1, sizeof(*batch));
     struct task_spec spec = {
         .shared_size = sizeof(struct board) + count * sizeof(struct entry),
-        .kept_fd = &sampler->bell_fd,
+        .kept_fds = {sampler->bell_fd},
         .prepare = prepare_child,
         .run = run_child,
         .on_late = on_late,
@@ -225,10 +225,8 @@ int batch_start(struct sampler *sampler, struct slot **slots, size_t count) {
             MAX(spec.timeout_usec, probe_timeout_usec(probe, slots[i]->subject.settings));
         slots[i]->batch = batch;
     }
-    if (slot_user(slots[0])) {
-        spec.credentials = &slots[0]->subject.runner->credentials;
-        spec.mounts_of = slots[0]->subject.runner->stand_in;
-    }
+    if (slot_user(slots[0]))
+        runner_lend_identity(slot_user(slots[0]), &spec);
 
     int r = timer_set(sampler->event, &batch->stall_timer, batch->started_usec + STALL_USEC,
                       on_stall, batch);

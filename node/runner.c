@@ -45,7 +45,8 @@ static const struct listener *find_listener(const struct subject *subject, const
     for (size_t i = 0; running && i < running->count; i++)
         if (streq(running->listeners[i].pod, subject->runner->pod) &&
             streq(running->listeners[i].directory, directory) &&
-            process_is_alive(running->listeners[i].id))
+            (process_is_alive(running->listeners[i].id) ||
+             process_is_alive(running->listeners[i].twin)))
             return &running->listeners[i];
     return NULL;
 }
@@ -86,7 +87,13 @@ static void update_processes(const struct subject *subject, struct watched *watc
     struct runner *runner = &watched->runner;
 
     if (listener || !process_is_alive(runner->listener))
-        runner->listener = listener ? listener->id : (struct process_id){0};
+        runner->listener = !listener                        ? (struct process_id){0}
+                           : process_is_alive(listener->id) ? listener->id
+                                                            : listener->twin;
+    runner->twin = listener && process_id_equal(runner->listener, listener->id) &&
+                           process_is_alive(listener->twin)
+                       ? listener->twin
+                       : (struct process_id){0};
     if (!process_is_alive(watched->waiter))
         watched->waiter = (struct process_id){0};
     runner->stand_in = runner->listener.pid > 0 ? runner->listener : watched->waiter;
@@ -171,6 +178,9 @@ static void update_docker(const struct subject *subject, struct watched *watched
     const struct docker_ping_facts *ping = facts_docker_ping(subject);
     const struct docker_info_facts *engine = facts_docker_info(subject);
 
+    if (ping && ping->outcome.kind == DOCKER_ANSWERED &&
+        after_prefix(ping->outcome.endpoint, "unix://"))
+        fd_pool_open(&watched->runner.engine_connections);
     /* A stopped engine removes its socket, and must not then look like one that never was. */
     watched->runner.docker_seen |= ping && ping->outcome.kind == DOCKER_ANSWERED &&
                                    streq(ping->outcome.endpoint, "unix://" DOCKER_DEFAULT_SOCKET);

@@ -11,6 +11,7 @@ const char *runner_real_directory(struct world *world, struct runner *runner) {
 
 void runner_free(struct runner *runner) {
     free(runner->places.items);
+    fd_pool_close(&runner->engine_connections);
     free(watched_of(runner));
 }
 

@@ -14,9 +14,10 @@ UNITS := runner-health.service runner-health.socket
 MANUALS := runner-health.1 runner-health.conf.5 runner-healthd.8
 manual_path = $(ROOT)/share/man/man$(subst .,,$(suffix $(1)))/$(1)
 # At the same paths as here, so that the manual's links hold.
-DOCUMENTS := README.md config/runner-health.conf \
+DOCUMENTS := README.md CHANGELOG.md config/runner-health.conf \
 	$(wildcard docs/*.md examples/* packaging/kubernetes/* packaging/prometheus/*)
 COMPLETION = $(ROOT)/share/bash-completion/completions/runner-health
+NEEDRESTART = $(DESTDIR)$(SYSCONF_DIR)/needrestart/conf.d/runner-health.conf
 
 # By rename, so that a job that starts meanwhile finds either the old file or the new.
 define replace
@@ -33,7 +34,9 @@ install-programs: all
 install: install-programs
 	install -D -m 644 -t $(DESTDIR)$(SYSTEMD_DIR) $(addprefix systemd/,$(UNITS))
 	sed -i 's|/usr/sbin/|$(PREFIX)/sbin/|' $(DESTDIR)$(SYSTEMD_DIR)/runner-health.service
+	install -d -m 700 $(DESTDIR)$(SYSCONF_DIR)/runner-health
 	install -d $(DESTDIR)$(SYSCONF_DIR)/runner-health/conf.d
+	install -D -m 644 packaging/needrestart.conf $(NEEDRESTART)
 	$(foreach page,$(MANUALS),install -D -m 644 docs/man/$(page) $(call manual_path,$(page)) &&) true
 	install -D -m 644 packaging/completion.bash $(COMPLETION)
 	for file in $(DOCUMENTS); do install -D -m 644 $$file $(DOC_DIR)/$$file || exit; done
@@ -48,12 +51,12 @@ ifeq ($(DESTDIR),)
 else
 	$(RM) -r $(HOOK_DIR)
 endif
-	$(RM) $(ROOT)/bin/runner-health $(ROOT)/sbin/runner-healthd $(COMPLETION)
+	$(RM) $(ROOT)/bin/runner-health $(ROOT)/sbin/runner-healthd $(COMPLETION) $(NEEDRESTART)
 	$(RM) $(addprefix $(DESTDIR)$(SYSTEMD_DIR)/,$(UNITS)) $(foreach page,$(MANUALS),$(call manual_path,$(page)))
 	$(RM) -r $(DOC_DIR)
 
 # From the files as they are, so that it works in an unpacked archive too.
-SOURCE_FILES := .ci .clang-format .clang-tidy .dockerignore .gitignore LICENSE Makefile README.md \
+SOURCE_FILES := .ci .clang-format .clang-tidy .dockerignore .gitignore CHANGELOG.md LICENSE Makefile README.md \
 	checks cli clients common config daemon docs examples node packaging probes systemd tests
 
 dist:

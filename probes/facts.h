@@ -220,6 +220,7 @@ struct listener_facts {
     struct listener {
         struct process_id id;
         char directory[PATH_SIZE];
+        struct process_id twin; /* one more on the same folder */
         char pod[POD_UID_SIZE];
         bool runs_as_owner;
         struct unit_id unit; /* the service that it runs in, which need not be its own */
@@ -288,6 +289,12 @@ struct runner_file_facts {
     uint16_t pod_minors[KFD_NODES_MAX];
 
     struct variables env;
+};
+
+/* What a listener's log says of its session with GitHub. */
+struct session_facts {
+    struct process_id listener;
+    bool is_missing, has_conflict;
 };
 
 struct disk_facts {
@@ -466,4 +473,12 @@ static inline char *runner_workspace(const struct subject *subject) {
     if (*work == '/')
         return xstrdup(work);
     return xasprintf("%s/%s", account ? account->real_directory : subject->runner->directory, work);
+}
+
+/* Whether its listener has tried to open a session, and has none. */
+static inline bool runner_lacks_session(const struct subject *subject) {
+    const struct session_facts *session = facts_session(subject);
+
+    return session && session->is_missing &&
+           process_id_equal(session->listener, subject->runner->listener);
 }

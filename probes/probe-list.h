@@ -30,6 +30,7 @@
     PROBE(disk, disk_facts)                     \
     PROBE(docker_config, docker_config_facts)   \
     PROBE(inotify, inotify_facts)               \
+    PROBE(session, session_facts)               \
     PROBE(docker_ping, docker_ping_facts)       \
     PROBE(shm, shm_facts)                       \
     PROBE(containers, container_facts)          \

@@ -1,5 +1,7 @@
 #include "probes/world.h"
 
+#include "common/task.h"
+
 const struct sample *subject_sample(const struct subject *subject, enum probe_id probe) {
     if (subject->place && subject->place->samples[probe])
         return subject->place->samples[probe];
@@ -123,4 +125,11 @@ bool selection_has(const struct selection *selection, size_t node) {
 
 bool runner_uses_gpu(const struct runner *runner, size_t gpu_index, uint32_t partitions) {
     return runner->scope.touched[gpu_index] & (partitions ? partitions : UINT32_MAX);
+}
+
+void runner_lend_identity(const struct runner *runner, struct task_spec *spec) {
+    spec->credentials = &runner->credentials;
+    spec->mounts_of = runner->stand_in;
+    spec->kept_fds[1] = runner->engine_connections.fds[0];
+    spec->kept_fds[2] = runner->engine_connections.fds[1];
 }

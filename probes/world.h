@@ -5,6 +5,7 @@
 #include "common/bus.h"
 #include "common/cgroup.h"
 #include "common/command.h"
+#include "common/fd-pool.h"
 #include "common/finding.h"
 #include "common/procfs.h"
 #include "config/settings.h"
@@ -140,8 +141,8 @@ struct runner {
     struct unit_id unit;
     bool ephemeral;
     bool is_known; /* it has been looked at, so its GPUs and settings are more than a guess */
-
     struct process_id listener;
+    struct process_id twin; /* a second listener on its folder */
     /* The listener or, in a run.sh loop, the waiting process whose identity the next one gets. */
     struct process_id stand_in;
     struct process_id worker;
@@ -159,11 +160,17 @@ struct runner {
     bool env_changed;           /* since the listener read it */
     bool groups_changed;        /* likewise */
     bool docker_seen;
+    struct fd_pool engine_connections; /* see probes/docker/client.c */
 
     struct scope scope;
     struct places places;
     struct sample *samples[PROBE_COUNT];
 };
+
+struct task_spec;
+
+/* Has a task run as the runner's user, through its mounts, and with its connections to Docker. */
+void runner_lend_identity(const struct runner *runner, struct task_spec *spec);
 
 /* What it is known by, whatever its name. */
 static inline const char *runner_key(const struct runner *runner) {

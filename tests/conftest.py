@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support import machine, real_runner, services
-from support.rig import Rig
+from support.rig import SOURCE, Rig
 
 NEEDS = {
     "root": ("TEST_ISOLATED" in os.environ, "needs root, with namespaces"),
@@ -15,6 +15,16 @@ NEEDS = {
     "kubernetes": (services.has("kubernetes"), "needs micromamba, for kube-apiserver"),
     "prometheus": (services.has("prometheus"), "needs Debian's packages of Prometheus"),
 }
+
+
+def pytest_xdist_auto_num_workers():
+    """Most tests wait, so more run than there are CPUs, if namespaces can keep them apart."""
+    return 1 if "TEST_ISOLATED" not in os.environ else 4 if os.cpu_count() < 4 else 8
+
+
+def pytest_xdist_setupnodes(specs):
+    for spec in specs if "TEST_ISOLATED" in os.environ else ():
+        spec.python = str(SOURCE / "tests/tools/worker")
 
 
 def pytest_collection_modifyitems(items):

@@ -22,7 +22,7 @@ $(BUILD)/tests/hang: tests/sim/hang.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(TEST_CFLAGS) $(WARNINGS) -O2 -o $@ $< $(shell $(PKG_CONFIG) --libs fuse3)
 
-$(BUILD)/tests/%: tests/unit/%.c $(call objects,$(addprefix daemon/orchestrators/,local.c listener.c listener-log.c)) $(CORE)
+$(BUILD)/tests/%: tests/unit/%.c $(call objects,$(addprefix daemon/orchestrators/,local.c listener.c listener-io.c)) $(CORE)
 	@mkdir -p $(@D)
 	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
 
@@ -45,11 +45,11 @@ demo bench soak:
 	@$(SUBMAKE) simulator
 	@$(RUN) tools.$@ $(BENCH) $(SOAK)
 
-# TESTS picks some, as in TESTS='-k docker'. Most tests wait, so more run at once than there are CPUs.
+# TESTS picks some, as in TESTS='-k docker'.
 test:
 	@$(TOOLS)/setup test
 	@$(SUBMAKE) test-programs
-	@$(RUN) $(PYTEST) -n $(shell echo $$(($(JOBS) < 4 ? 4 : 8))) $(or $(TESTS),$(QUICK_SUITES) tests/system)
+	@$(RUN) $(PYTEST) -n auto $(or $(TESTS),$(QUICK_SUITES) tests/system)
 
 test-package: deb
 	@$(TOOLS)/setup package
@@ -85,7 +85,8 @@ docs: all
 C_FILES := $(SOURCES) $(TEST_SOURCES) $(wildcard */*.h */*/*.h)
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
 	packaging/before-removal \
-	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate .ci/run
+	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate \
+	$(TOOLS)/worker .ci/run
 
 format:
 	clang-format -i $(C_FILES)

@@ -88,10 +88,9 @@ const struct check check_docker_engine = {
             .summary = "The runner's own engine answers the runner's user.",
             .reads = "`/_ping`, and on a slower interval `/version`, which hangs when containerd "
                      "does. The engine is the one that `docker` would use: `DOCKER_HOST`, a "
-                     "context, or the default socket. systemd is asked first, so that a stopped "
-                     "engine is not woken through its socket. A stop that begins between that "
-                     "question and our request can still be undone, so stop `docker.socket` "
-                     "along with the service.",
+                     "context, or the default socket. The connection is kept open, and systemd is "
+                     "asked before a new one is made, so that a stopped engine is not woken "
+                     "through its socket.",
             .limits = "Fails on an error, or after `[docker] timeout`. `[docker] required` says "
                       "whether the runner needs Docker at all.",
             .clears = "By itself, when the engine answers; a job waits for that.",

@@ -25,6 +25,29 @@ static void judge_withdrawn(const struct subject *subject, struct findings *find
         REPORT(findings, subject, STATUS_OK, "stopped by us");
 }
 
+static void judge_running(const struct subject *subject, struct findings *findings) {
+    const struct runner *runner = subject->runner;
+
+    if (runner->twin.pid > 0)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "two listeners run on its folder (pids %" PRId64 " and %" PRId64
+                              "), and only one can have its session",
+                              runner->listener.pid, runner->twin.pid),
+                       "`runner-health hold %s` ends both between jobs; then release it.",
+                       runner->name);
+    else if (runner_lacks_session(subject))
+        finding_advise(
+            REPORT(findings, subject, STATUS_WARN,
+                   "the listener (pid %" PRId64 ") has no session with GitHub, so it gets no job",
+                   runner->listener.pid),
+            facts_session(subject)->has_conflict
+                ? "Another session has its name. One that a killed listener left ends by itself."
+                : "It tries again every 30 s. Its log in _diag has the cause.");
+    else
+        REPORT(findings, subject, STATUS_OK, "the listener is running (pid %" PRId64 "%s%s)",
+               runner->listener.pid, *runner->unit.name ? ", " : "", runner->unit.name);
+}
+
 /* A dead listener takes no job, so it is never worse than a warning. Failing would also keep
  * the runner from passing its gate. */
 static void judge(const struct subject *subject, struct findings *findings) {
@@ -37,8 +60,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
                                     "up even when sick or held"),
                        "Run `runner-health enroll %s` again.", runner->directory);
     if (runner->listener.pid > 0)
-        REPORT(findings, subject, STATUS_OK, "the listener is running (pid %" PRId64 "%s%s)",
-               runner->listener.pid, *runner->unit.name ? ", " : "", runner->unit.name);
+        judge_running(subject, findings);
     else if (facts_listeners(subject)->n_hidden > 0)
         finding_advise(REPORT(findings, subject, STATUS_UNKNOWN,
                               "a listener of another user cannot be looked at"),
@@ -61,15 +83,18 @@ const struct check check_runner_service = {
     .manual =
         {
             .summary = "The runner's listener is running, unless we stopped it or it is ephemeral.",
-            .reads = "The running processes, and the state of the runner's unit.",
-            .limits = "Only warns: of a missing listener or gate, and of a runner that has been "
-                      "out for half the "
-                      "time after which GitHub deletes it (14 days, or 1 day if it is ephemeral).",
+            .reads = "The running processes, the state of the runner's unit, and what the "
+                     "listener's log says of its session.",
+            .limits =
+                "Only warns: of a missing listener or gate, of a listener that has no session or a "
+                "twin on its folder, and of a runner that has been out for half the time after "
+                "which GitHub deletes it (14 days, or 1 day if it is ephemeral).",
             .clears = "By itself, once the listener runs.",
             .action = "Start the runner. With `[local] restart_dead`, a unit that something else "
                       "killed is started again unasked.",
         },
     .per = PER_RUNNER,
     .needs = PROBE_BIT(listeners),
+    .uses = PROBE_BIT(session),
     .judge = judge,
 };

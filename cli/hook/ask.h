@@ -1,5 +1,4 @@
-/* The hook's one kind of request, written by hand: loading libcurl would take longer than all
- * the rest of the hook. */
+/* A request to the daemon. */
 #pragma once
 
 #include "common/json.h"
@@ -11,8 +10,6 @@ enum {
     REPLY_UNAVAILABLE = 503,
 };
 
-/* POSTs `body`, and returns the HTTP status, with the reply's object in *ret. */
+/* POSTs `body`, or without one GETs. Returns the HTTP status, with the reply's object in *ret. */
 int ask_daemon(const char *socket_path, const char *route, const json_t *body,
                uint64_t timeout_usec, json_t **ret);
-/* Parses a whole HTTP reply likewise. */
-int ask_parse_reply(const char *reply, json_t **ret);

@@ -6,7 +6,8 @@
 
 #include "common/file.h"
 #include "daemon/jobs.h"
-#include "daemon/orchestrators/listener-log.h"
+#include "daemon/orchestrators/listener-io.h"
+#include "probes/runner/listener-log.h"
 
 #define POLL_USEC (5 * USEC_PER_MSEC)
 #define PAUSE_LIMIT_USEC (2 * USEC_PER_SEC)
@@ -73,67 +74,13 @@ static int pause_listener(pid_t pid) {
     return r;
 }
 
-static char *list_socket_inodes(pid_t pid) {
-    _cleanup_free_ char *path = xasprintf("/proc/%d/fd", pid);
-    _cleanup_closedir_ DIR *fds = opendir(path);
-    struct text inodes = {0};
-    char target[64];
-
-    if (!fds)
-        return NULL;
-    for (const char *name; (name = directory_next(fds));)
-        if (file_read_link(dirfd(fds), name, target, sizeof(target)) >= 0 &&
-            after_prefix(target, "socket:"))
-            text_addf(&inodes, "%s", target + strlen("socket:"));
-    return text_take(&inodes);
-}
-
-static bool table_shows_unread(char *table, const char *inodes) {
-    enum {
-        FIELD_QUEUES = 4,
-        FIELD_INODE = 9
-    };
-
-    for (char *line; (line = strsep(&table, "\n"));) {
-        const char *fields[FIELD_INODE + 1];
-        size_t count = 0;
-
-        for (char *word; count < ELEMENTSOF(fields) && (word = strsep(&line, " "));)
-            if (*word)
-                fields[count++] = word;
-
-        const char *received =
-            count == ELEMENTSOF(fields) ? strchr(fields[FIELD_QUEUES], ':') : NULL;
-        if (!received || strtoul(received + 1, NULL, 16) == 0)
-            continue;
-
-        _cleanup_free_ char *inode = xasprintf("[%s]", fields[FIELD_INODE]);
-        if (strstr(inodes, inode))
-            return true;
-    }
-    return false;
-}
-
-/* Unread bytes may be the offer of a job, which it could acquire the moment that it goes on. */
-static bool may_have_offer(pid_t pid) {
-    _cleanup_free_ char *inodes = list_socket_inodes(pid);
-    _cleanup_text_ struct text tcp = {0}, tcp6 = {0};
-
-    if (!inodes || process_read_file(pid, "net/tcp", &tcp) < 0 ||
-        table_shows_unread(tcp.data, inodes))
-        return true;
-
-    int r = process_read_file(pid, "net/tcp6", &tcp6);
-    return r < 0 ? r != -ENOENT : table_shows_unread(tcp6.data, inodes);
-}
-
 /* A gentle end deletes its session. After SIGKILL, the next listener may have to wait for that. */
 static int end_paused(pid_t pid) {
-    /* One that a script started with `&` does. */
+    /* A listener that a script started with & ignores SIGINT, so it gets SIGTERM. */
     bool ignores_interrupt = process_mask_has(pid, "SigIgn:", SIGINT);
-    int r = pidfd_signal(listener_fd, may_have_offer(pid) ? SIGKILL
-                                      : ignores_interrupt ? SIGTERM
-                                                          : SIGINT);
+    int r = pidfd_signal(listener_fd, listener_may_have_offer(pid) ? SIGKILL
+                                      : ignores_interrupt          ? SIGTERM
+                                                                   : SIGINT);
 
     if (r < 0)
         return r;
@@ -150,7 +97,10 @@ static int await_worker(struct process_id worker, const struct errand *errand) {
 
     if (fd < 0)
         return fd == -ESRCH ? 0 : fd;
+    _cleanup_(worker_pipes_close) struct worker_pipes pipes = worker_pipes_open(worker);
+
     while (!has_exited(fd, POLL_USEC)) {
+        worker_pipes_relieve(&pipes);
         if (errand->wish == WISH_IN)
             return -EBUSY;
         if (now_usec() > limit_usec)

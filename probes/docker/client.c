@@ -1,7 +1,9 @@
 #include "probes/docker/client.h"
 
 #include <arpa/inet.h>
+#include <sys/socket.h>
 
+#include "common/http-local.h"
 #include "probes/docker/endpoint.h"
 #include "probes/sysfs.h"
 
@@ -25,22 +27,40 @@ static bool listens_on(sd_bus *bus, const char *unit, const char *socket) {
     return false;
 }
 
-/* One connection to docker.socket starts the engine again, and would undo an operator's stop.
- * podman's service is meant to exit when idle, so it is not spared. */
+/* podman's service is meant to exit when idle, so it is neither spared nor kept awake. */
+static bool may_be_woken(const struct docker_client *client) {
+    return !client->in_pod && streq(path_basename(client->socket), "docker.sock");
+}
+
+/* A stop job may have to wait its turn, while the unit still counts as active. */
+static bool is_up_to_stay(sd_bus *bus) {
+    _cleanup_message_ sd_bus_message *reply = NULL;
+    char state[32];
+    _cleanup_free_ char *type = NULL;
+    const char *job_path;
+    uint32_t job = 0;
+
+    if (bus_get(bus, "docker.service", SYSTEMD_UNIT, "Job", "(uo)", &reply) >= 0 &&
+        sd_bus_message_read(reply, "(uo)", &job, &job_path) >= 0 && job != 0)
+        sd_bus_get_property_string(bus, SYSTEMD_NAME, job_path, SYSTEMD_NAME ".Job", "JobType",
+                                   NULL, &type);
+    if (streq_ptr(type, "stop"))
+        return false;
+    return bus_get_string(bus, "docker.service", SYSTEMD_UNIT, "ActiveState", state,
+                          sizeof(state)) < 0 ||
+           streq(state, "active") || streq(state, "activating") || streq(state, "reloading");
+}
+
+/* One connection to docker.socket starts the engine again, and would undo an operator's stop. */
 static bool would_wake_engine(struct docker_client *client) {
     const struct unit_id manager = {.of_user = after_prefix(client->socket, "/run/user/"),
                                     .uid = geteuid()};
     _cleanup_bus_ sd_bus *bus = NULL;
-    char state[32], socket_state[32], file_state[32] = "";
+    char socket_state[32], file_state[32] = "";
     uint64_t started_usec = 1;
 
-    if (client->in_pod)
-        return false;
     probe_note("systemd's record of docker.service");
-    if (!streq(path_basename(client->socket), "docker.sock") || bus_open(&manager, &bus) < 0 ||
-        bus_get_string(bus, "docker.service", SYSTEMD_UNIT, "ActiveState", state, sizeof(state)) <
-            0 ||
-        streq(state, "active") || streq(state, "activating") || streq(state, "reloading") ||
+    if (bus_open(&manager, &bus) < 0 || is_up_to_stay(bus) ||
         bus_get_string(bus, "docker.socket", SYSTEMD_UNIT, "ActiveState", socket_state,
                        sizeof(socket_state)) < 0 ||
         !streq(socket_state, "active") || !listens_on(bus, "docker.socket", client->socket))
@@ -63,34 +83,83 @@ static char *certificate_file(const struct docker_client *client, const char *na
     return *client->certificates && access(path, F_OK) == 0 ? TAKE_PTR(path) : NULL;
 }
 
-static bool request(struct docker_client *client, const char *method, const char *path,
-                    struct http_reply *reply) {
-    _cleanup_free_ char *url = xasprintf("%s%s", client->base_url, path);
+static int send_over_network(struct docker_client *client, const struct http_local_request *request,
+                             struct http_reply *reply) {
+    _cleanup_free_ char *url = xasprintf("%s%s", client->base_url, request->path);
     _cleanup_free_ char *ca = certificate_file(client, "ca.pem");
     _cleanup_free_ char *certificate = certificate_file(client, "cert.pem");
     _cleanup_free_ char *key = certificate_file(client, "key.pem");
-    struct docker_outcome *outcome = &client->outcome;
 
-    probe_note("%s", outcome->endpoint);
-    outcome->error = http_perform(
+    return http_perform(
         &(struct http_request){
             .url = url,
-            .method = method,
-            .json_body = streq(method, "POST") ? "" : NULL,
-            .unix_socket = *client->socket ? client->socket : NULL,
+            .method = request->method,
+            .json_body = request->json_body,
             .ca_file = ca,
             .cert_file = certificate,
             .key_file = key,
             .skip_verification = client->skip_verification,
-            .timeout_usec = client->timeout_usec,
-            .max_size = REPLY_MAX_BYTES,
+            .timeout_usec = request->timeout_usec,
+            .max_size = request->max_size,
         },
         reply);
+}
+
+/* Takes over `fd`. */
+static int send_on(struct docker_client *client, int fd, uint64_t tag,
+                   const struct http_local_request *request, struct http_reply *reply) {
+    struct ucred peer;
+
+    probe_note("%s", client->outcome.endpoint);
+    int r = http_local_perform(fd, request, reply);
+    /* Asked of the very connection, since a socket's path can be swapped between two. */
+    client->is_roots =
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) >= 0 &&
+        peer.uid == 0;
+    if (r > 0 && may_be_woken(client))
+        fd_pool_put(client->connections, fd, tag);
+    else
+        close(fd);
+    return MIN(r, 0);
+}
+
+/* A new connection can cross a stop of the engine, however shortly before it we ask systemd. So
+ * connections are kept open, from one child to the next, and a stop only closes them.
+ * -ECANCELED, with the outcome set, if the engine is not to be woken. */
+static int send_locally(struct docker_client *client, const struct http_local_request *request,
+                        struct http_reply *reply) {
+    struct stat status = {0};
+    /* A kept connection does not show that the runner's user could still make one. */
+    bool is_open = access(client->socket, W_OK) >= 0 && stat(client->socket, &status) >= 0;
+    uint64_t tag = digest_bytes(status.st_dev, &status.st_ino, sizeof(status.st_ino));
+    int fd = is_open ? fd_pool_take(client->connections, tag) : -ENOENT;
+    int r = fd < 0 ? -ECONNRESET : send_on(client, fd, tag, request, reply);
+
+    if (r != -ECONNRESET)
+        return r;
+    if (may_be_woken(client) && would_wake_engine(client))
+        return -ECANCELED;
+    probe_note("%s", client->outcome.endpoint);
+    fd = http_local_connect(client->socket, request->timeout_usec);
+    return fd < 0 ? fd : send_on(client, fd, tag, request, reply);
+}
+
+static bool request(struct docker_client *client, const char *method, const char *path,
+                    struct http_reply *reply) {
+    const struct http_local_request message = {method, path, streq(method, "POST") ? "" : NULL,
+                                               client->timeout_usec, REPLY_MAX_BYTES};
+    struct docker_outcome *outcome = &client->outcome;
+
+    probe_note("%s", outcome->endpoint);
+    int r = (*client->socket ? send_locally : send_over_network)(client, &message, reply);
     /* That says nothing of the engine. */
-    must(outcome->error == -ENOMEM ? NULL : client);
-    client->is_roots = reply->from_root;
+    must(r == -ENOMEM ? NULL : client);
+    if (r == -ECANCELED)
+        return false;
+
+    outcome->error = r;
     outcome->http_status = reply->status;
-    outcome->kind = outcome->error < 0         ? DOCKER_UNREACHABLE
+    outcome->kind = r < 0                      ? DOCKER_UNREACHABLE
                     : reply->status / 100 == 2 ? DOCKER_ANSWERED
                                                : DOCKER_REFUSED;
     return outcome->kind == DOCKER_ANSWERED;
@@ -117,36 +186,28 @@ bool docker_connect(const struct subject *subject, struct docker_client *client)
     uint64_t minor;
 
     *client = (struct docker_client){.timeout_usec = subject->settings->docker.timeout_usec,
-                                     .in_pod = *subject->runner->pod};
-    if (!docker_find_endpoint(subject, client) || (client->in_pod && !is_safe_in_pod(client)) ||
-        would_wake_engine(client))
-        return false;
-    /* Not every libcurl passes on why a connection failed. */
-    if (*client->socket && access(client->socket, W_OK) < 0) {
-        client->outcome.error = negative_errno();
-        client->outcome.kind = DOCKER_UNREACHABLE;
-        return false;
-    }
-    if (!request(client, "GET", "/_ping", &reply))
+                                     .in_pod = *subject->runner->pod,
+                                     .connections = &subject->runner->engine_connections};
+    if (!docker_find_endpoint(subject, client) || (client->in_pod && !is_safe_in_pod(client)))
         return false;
 
+    if (!request(client, "GET", "/_ping", &reply))
+        return false;
     if (http_reply_header(&reply, "Api-Version", version, sizeof(version)) &&
-        after_prefix(version, "1.") && parse_u64(version + 2, 10, &minor) >= 0) {
-        size_t length = strlen(client->base_url);
-        print_string(client->base_url + length, sizeof(client->base_url) - length, "/v1.%u",
-                     (unsigned)MIN(minor, NEWEST_API_MINOR));
-    }
+        after_prefix(version, "1.") && parse_u64(version + 2, 10, &minor) >= 0)
+        client->api_minor = (unsigned)MIN(minor, UINT16_MAX);
     return true;
 }
 
 bool docker_call(struct docker_client *client, const char *method, const char *path,
                  struct text *ret_body) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
+    _cleanup_free_ char *versioned =
+        client->api_minor && !after_prefix(path, "/v1.")
+            ? xasprintf("/v1.%u%s", MIN(client->api_minor, NEWEST_API_MINOR), path)
+            : NULL;
 
-    /* Each request is a connection of its own, and a stop may have begun since the last. */
-    if (would_wake_engine(client))
-        return false;
-    if (!request(client, method, path, &reply)) {
+    if (!request(client, method, versioned ?: path, &reply)) {
         _cleanup_json_ json_t *error = json_loads(text_string(&reply.body), 0, NULL);
 
         COPY_STRING(client->refusal, json_get_string(error, "message"));

@@ -8,10 +8,12 @@
 struct docker_client {
     struct docker_outcome outcome; /* of the last step */
     char socket[256];              /* empty for TCP */
-    char base_url[300];
-    char certificates[PATH_SIZE]; /* a folder; empty without TLS */
+    char base_url[300];            /* empty for a Unix socket */
+    char certificates[PATH_SIZE];  /* a folder; empty without TLS */
     bool skip_verification;
     bool in_pod;
+    const struct fd_pool *connections;
+    unsigned api_minor; /* the engine's newest */
     uint64_t timeout_usec;
     bool is_roots;     /* root answered the last request */
     char refusal[160]; /* the engine's own words */
@@ -26,7 +28,7 @@ int docker_config_read(const char *folder, json_t **ret, char *detail, size_t de
  * API version agreed here. These return whether the engine answered; see client->outcome. */
 bool docker_connect(const struct subject *subject, struct docker_client *client);
 bool docker_get(struct docker_client *client, const char *path, json_t **ret);
-/* ret_body may be NULL. */
+/* ret_body may be NULL. A path may begin with a version of its own. */
 bool docker_call(struct docker_client *client, const char *method, const char *path,
                  struct text *ret_body);
 /* Why the last request failed. */

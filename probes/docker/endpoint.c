@@ -63,7 +63,7 @@ static bool use_host(struct docker_client *client, const char *host) {
     COPY_STRING(client->outcome.endpoint, at ? at + 1 : host);
     if (socket) {
         *client->certificates = '\0';
-        COPY_STRING(client->base_url, "http://docker");
+
         return COPY_STRING(client->socket, *socket ? socket : DOCKER_DEFAULT_SOCKET) ||
                give_up(client, DOCKER_BAD_ENDPOINT, -ENAMETOOLONG);
     }

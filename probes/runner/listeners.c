@@ -1,4 +1,4 @@
-/* Finds the running listeners. Never reads their command lines, which can hold a secret. */
+/* Finds the running listeners. */
 #include "probes/runner/listeners.h"
 
 #include "common/cgroup.h"
@@ -19,6 +19,22 @@ int runner_program_directory(pid_t pid, const char *name, char directory[static 
     _cleanup_free_ char *bin = path_dirname(program), *parent = path_dirname(bin);
     copy_string(directory, PATH_SIZE, parent);
     return 0;
+}
+
+/* config.sh runs the same program. Only its first argument is looked at: the rest can be secret. */
+static bool is_doing_other_work(pid_t pid) {
+    static const char *const others[] = {"configure", "remove", "warmup"};
+    _cleanup_text_ struct text arguments = {0};
+
+    if (process_read_file(pid, "cmdline", &arguments) < 0)
+        return false;
+    const char *first = arguments.data + MIN(strlen(arguments.data) + 1, arguments.length);
+    bool is_other = after_prefix(first, "--");
+
+    FOR_EACH(other, others, ELEMENTSOF(others))
+        is_other |= strcasecmp(first, *other) == 0;
+    explicit_bzero(arguments.data, arguments.length);
+    return is_other;
 }
 
 /* Anyone can run a folder's listener, and so lend that runner a false identity. */
@@ -45,15 +61,38 @@ static bool may_speak_for_folder(const struct process *process, struct listener 
            ((folder.st_mode & S_IWGRP) && credentials_have_group(&credentials, folder.st_gid));
 }
 
+/* A child has its parent's name until it becomes the worker. */
+static bool is_being_forked(const struct process *process) {
+    struct process parent;
+
+    return process_read(process->parent, &parent) >= 0 && streq(parent.name, LISTENER_NAME);
+}
+
+static bool has_worker(const struct listener *listener) {
+    return process_find_child((pid_t)listener->id.pid, WORKER_NAME, &(struct process){0}) >= 0;
+}
+
+/* Of two on one folder, only one can have the session: the one with a job, or else the older. */
+static bool is_better(const struct listener *listener, const struct listener *rival) {
+    if (listener->runs_as_owner != rival->runs_as_owner)
+        return listener->runs_as_owner;
+    if (has_worker(listener) != has_worker(rival))
+        return has_worker(listener);
+    return listener->id.start_ticks < rival->id.start_ticks;
+}
+
 static void keep_best(struct listener_facts *found, const struct listener *listener) {
     FOR_EACH(rival, found->listeners, found->count) {
         if (!streq(rival->pod, listener->pod) ||
             (!*listener->pod && !streq(rival->directory, listener->directory)))
             continue;
-        if (listener->runs_as_owner != rival->runs_as_owner
-                ? listener->runs_as_owner
-                : listener->id.start_ticks < rival->id.start_ticks)
+        struct process_id twin = listener->id;
+
+        if (is_better(listener, rival)) {
+            twin = rival->id;
             *rival = *listener;
+        }
+        rival->twin = twin;
         return;
     }
     if (found->count < FOUND_RUNNERS_MAX)
@@ -73,7 +112,8 @@ static void examine(pid_t pid, bool takes_pods, struct listener_facts *found) {
     found->n_hidden += r == -EACCES && geteuid() != 0;
     if (takes_pods)
         process_read_pod_uid(pid, listener.pod);
-    if (r < 0 || !may_speak_for_folder(&process, &listener))
+    if (r < 0 || is_doing_other_work(pid) || is_being_forked(&process) ||
+        !may_speak_for_folder(&process, &listener))
         return;
     listener.id = process.id;
     if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0)

@@ -51,5 +51,7 @@ SEEDS = {
     "state": state(),
     "history": (DATA / "history-1.jsonl").read_text().splitlines(keepends=True),
     "request": requests(),
-    "reply": [f"HTTP/1.1 200 OK\r\n\r\n{json.dumps(REPLY)}\n"],
+    "reply": [f"HTTP/1.1 200 OK\r\n\r\n{json.dumps(REPLY)}\n",
+              "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}",
+              "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"],
 }

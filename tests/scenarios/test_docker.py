@@ -85,3 +85,20 @@ def test_client_config_left_by_root_is_unreadable(rig, engine):
     runner = rig.add_runner(uid=4200, DOCKER_HOST=engine.host).start()
     (write_config(runner, b"{}") / "config.json").chmod(0o600)
     assert "Permission denied" in rig.check().finding("docker.config", "warn")["message"]
+
+
+def test_connections_are_kept_so_that_none_can_cross_a_stop_of_the_engine(rig, node):
+    engine = rig.add_engine()
+    runner = rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    runner.begin_job().admit().finish()
+    connections, requests = len(engine.connections), len(engine.requests)
+    for _ in range(10):
+        runner.begin_job().admit().finish()
+    # One more is made only when more children than ever ask at once.
+    assert len(engine.requests) > requests + 50 and len(engine.connections) <= connections + 3
+
+    engine.stop()
+    rig.until_finding("docker.engine", "fail")
+    engine.start()
+    rig.until_finding("docker.engine", "ok")

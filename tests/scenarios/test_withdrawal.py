@@ -1,7 +1,9 @@
 """The steps of a withdrawal, on a stand-in listener. system/ has the real one."""
 
 import os
+
 import signal
+
 import socket
 import subprocess
 import time
@@ -16,7 +18,7 @@ UID = 4200
 
 @pytest.fixture
 def runner(rig, node):
-    rig.configure("[local]\nenabled = yes\nquiet_time = 300ms")
+    rig.configure("[local]\nquiet_time = 300ms")
     runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
     rig.start_daemon()
     return runner
@@ -53,6 +55,8 @@ def test_runner_whose_completed_hook_never_came_is_withdrawn(rig, node, runner):
 
 
 def test_strays_that_the_runner_kills_cost_no_withdrawal(rig, node, runner):
+    rig.configure("[cleanup]\nprocesses = no")
+    rig.reload()
     job = runner.begin_job()
     job.started()
     stray = job.spawn()
@@ -76,6 +80,52 @@ def test_listener_with_an_unread_offer_is_killed_and_not_woken(rig, node, runner
             assert runner.listener.wait(20) == -signal.SIGKILL
 
 
+@pytest.mark.parametrize("unread, end", [(b"", signal.SIGINT), (bytes(31), signal.SIGINT),
+                                         (bytes(200), signal.SIGKILL)],
+                         ids=["plain", "with TLS's goodbye", "after an offer"])
+def test_connection_that_the_service_has_closed_is_no_offer(rig, node, runner, unread, end):
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        print(f"exec 9<>/dev/tcp/127.0.0.1/{service.getsockname()[1]}", flush=True,
+              file=runner.listener.stdin)
+        with service.accept()[0] as connection:
+            connection.sendall(unread)
+    rig.cli("hold", "a", expect=0)
+    assert runner.listener.wait(1) == -end
+
+
+def test_worker_can_write_any_amount_while_its_listener_is_paused(rig, node, runner):
+    runner.stop()
+    runner.start(stdout=subprocess.PIPE)
+    job = runner.begin_job().admit()
+    rig.cli("hold", "a", "--timeout", "0")
+    assert job.completed().status == 0 and runner.state() == "T"
+    print("head -c 20M /dev/zero", file=job.orders)
+    job.end()
+    assert runner.listener.wait(20) == -signal.SIGINT
+
+
+@pytest.mark.parametrize("command", ["configure", "remove", "--version"])
+def test_config_sh_is_not_taken_for_the_listener(rig, runner, command):
+    rig.cli("hold", "a", expect=0)
+    # The stand-in is a shell, so a command is a script to it, and --version would end it.
+    (runner.directory / command).write_text("read\n")
+    arguments = ["--noprofile", "-c", "read"] if command == "--version" else [command]
+    other = rig.spawn(runner.directory / "bin/Runner.Listener", *arguments, cwd=runner.directory,
+                      stdin=subprocess.PIPE)
+    rig.reload()
+    assert rig.check().runner("a")["listener_pid"] is None
+    rig.cli("hold", "a", expect=0)
+    assert other.poll() is None and rig.status().runner("a")["state"] == "withdrawn"
+
+
+def test_twin_is_reported_and_a_hold_ends_both(rig, runner):
+    twin = rig.spawn(runner.directory / "bin/Runner.Listener", "-c", "read", stdin=subprocess.PIPE)
+    assert f"(pids {runner.listener.pid} and {twin.pid})" in rig.until_finding(
+        "runner.service", "warn")["message"]
+    rig.cli("hold", "a", expect=0)
+    assert (runner.listener.poll(), twin.poll()) == (-signal.SIGINT, -signal.SIGINT)
+
+
 def test_listener_that_ignores_the_interrupt_is_terminated(rig, node, runner):
     print("trap '' INT", file=runner.listener.stdin, flush=True)
     runner.begin_job().end()
@@ -91,7 +141,7 @@ def test_listener_that_is_acquiring_is_spared_beyond_the_quiet_time(rig, node, r
     wait_until(lambda: os.path.exists(f"/proc/{runner.listener.pid}/fd/8"))
     log.with_name("Runner_2.log").write_text("from `config.sh --version`\n")
     rig.cli("hold", "a", "--timeout", "2s", expect=1)
-    os.utime(log, (time.time() - 61,) * 2)
+    os.utime(log, (time.time() - 121,) * 2)
     rig.cli("hold", "a", expect=0)
     assert runner.listener.wait(1) == -signal.SIGINT
 

@@ -1,11 +1,15 @@
 """A stand-in for the Docker engine's API, for the answers that a real one here cannot give."""
 
+import contextlib
 import json
+
 import os
 import re
 import secrets
 import signal
+import socket
 import socketserver
+
 import threading
 import time
 from datetime import datetime, timezone
@@ -16,6 +20,12 @@ MISSING = 404, {"message": "No such object"}
 
 
 class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def setup(self):
+        super().setup()
+        self.server.engine.connections.append(self.connection)
+
     def log_message(self, *_):
         pass
 
@@ -25,13 +35,14 @@ class Handler(BaseHTTPRequestHandler):
         name = url.path.rsplit("/", 1)[1]
         if name in engine.hangs:
             engine.closing.wait(60)
+            self.close_connection = True
             return
         status, body = engine.answer(self.command, re.sub(r"^/v1\.\d+", "", url.path),
                                      dict(parse_qsl(url.query)))
         data = engine.raw.get(name) or (body if isinstance(body, bytes)
                                         else json.dumps(body).encode())
         head = (f"HTTP/1.1 {status} X\r\nApi-Version: {engine.api}\r\n"
-                f"Content-Length: {len(data)}\r\nConnection: close\r\n\r\n")
+                f"Content-Length: {len(data)}\r\n\r\n")
         self.wfile.write(head.encode() + data)
 
     do_GET = do_POST = do_DELETE = respond
@@ -46,7 +57,7 @@ class Engine:
         self.start()
 
     def start(self):
-        self.closing = threading.Event()
+        self.closing, self.connections = threading.Event(), []
         if self.tcp:
             self.server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
             self.host = f"tcp://127.0.0.1:{self.server.server_address[1]}"
@@ -64,6 +75,9 @@ class Engine:
             self.closing.set()
             self.server.shutdown()
             self.server.server_close()
+            for connection in self.connections:
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
             self.path.unlink(missing_ok=True)
             self.server = None
 

@@ -50,7 +50,7 @@ class Runner:
         path.with_name(".env.new").write_text("".join(lines))
         path.with_name(".env.new").replace(path)
 
-    def start(self, groups=(), inherited=None, prefix=()):
+    def start(self, groups=(), inherited=None, prefix=(), stdout=None):
         if self.uid is not None:
             prefix = [*prefix, "setpriv", f"--reuid={self.uid}", f"--regid={self.uid}",
                       "--groups=" + ",".join(map(str, (self.uid, *groups)))]
@@ -58,7 +58,7 @@ class Runner:
         self.listener = subprocess.Popen(
             [*prefix, self.directory / "bin/Runner.Listener", "-c", OBEY], stdin=subprocess.PIPE,
             env={"PATH": os.defpath, "HOME": str(self.directory), **(inherited or {})},
-            cwd=self.directory, text=True, start_new_session=True)
+            cwd=self.directory, text=True, start_new_session=True, stdout=stdout)
         name = Path(f"/proc/{self.listener.pid}/comm")
         wait_until(lambda: name.read_text() == "Runner.Listener\n")
         return self
@@ -69,7 +69,8 @@ class Runner:
             if self.listener.returncode is None:
                 os.killpg(self.listener.pid, signal.SIGKILL)
             self.listener.wait()
-            self.listener.stdin.close()
+            for pipe in filter(None, (self.listener.stdin, self.listener.stdout)):
+                pipe.close()
             self.listener = None
 
     @property
@@ -109,8 +110,17 @@ class Job:
                    str(runner.directory / "bin/Runner.Worker"), "-c", OBEY]
         print(f"{shlex.join(command)} <{self.files}/orders &", file=runner.listener.stdin,
               flush=True)
-        self.orders = open(self.files / "orders", "w")
+        self.orders = wait_until(self.open_orders, explain=lambda: "the listener took no job")
         self.pid = int(self.run("echo $$").output)
+
+    def open_orders(self):
+        assert self.runner.listener.poll() is None, "the listener has been ended"
+        try:
+            fd = os.open(self.files / "orders", os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return None
+        os.set_blocking(fd, True)
+        return open(fd, "w")
 
     def begin(self, command):
         """Starts a command as the worker's child. Returns a function that waits for it."""

@@ -15,6 +15,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <sys/timex.h>
 #include <unistd.h>
@@ -148,12 +149,22 @@ int fstat64(int fd, struct stat64 *status) {
                      &status->st_rdev);
 }
 
+/* The default engine would be that of the machine that runs the tests, unless this is a test's own
+ * machine, under systemd-nspawn. */
+static bool is_machines_engine(const char *path) {
+    return strcmp(path, "/var/run/docker.sock") == 0 &&
+           faccessat(AT_FDCWD, "/run/host/container-manager", F_OK, 0) < 0;
+}
+
 /* libdrm looks a node up in the real /sys, and in some versions in the real /dev. */
 static const char *redirect(const char *path, char *buffer, size_t size) {
     const char *root = getenv("SIM_SYSROOT");
     bool is_drm = strstr(path, "/sys/dev/char/226:") == path || strstr(path, "/dev/dri/") == path;
 
-    return root && is_drm && snprintf(buffer, size, "%s%s", root, path) < (int)size ? buffer : path;
+    return root && (is_drm || is_machines_engine(path)) &&
+                   snprintf(buffer, size, "%s%s", root, path) < (int)size
+               ? buffer
+               : path;
 }
 
 int stat(const char *path, struct stat *status) {
@@ -190,4 +201,19 @@ int access(const char *path, int mode) {
     char buffer[1024];
 
     return faccessat(AT_FDCWD, redirect(path, buffer, sizeof(buffer)), mode, 0);
+}
+
+/* The simulated node's own disk is half empty, however full the disk beneath it is. A test that
+ * wants another mounts one. */
+int fstatvfs(int fd, struct statvfs *status) {
+    const char *root = getenv("SIM_SYSROOT");
+    int result = REAL(fstatvfs)(fd, status);
+    struct stat own, asked;
+
+    if (result == 0 && root && fstatat(AT_FDCWD, root, &own, 0) == 0 &&
+        fstatat(fd, "", &asked, AT_EMPTY_PATH) == 0 && own.st_dev == asked.st_dev) {
+        status->f_bavail = status->f_bfree = status->f_blocks / 2;
+        status->f_favail = status->f_ffree = status->f_files / 2;
+    }
+    return result;
 }

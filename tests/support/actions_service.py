@@ -7,7 +7,7 @@ Written against runner 2.324.0.
 
 Usage, inside `unshare -n` after `ip link set lo up`:
 
-    actions_service.py configure RUNNER_DIR    # writes .runner and a dummy .credentials
+    actions_service.py configure RUNNER_DIR    # writes .runner, and OAuth credentials
     actions_service.py serve LOG_DIR &         # prints one JSON event per line
     RUNNER_DIR/run.sh &
     actions_service.py job one 'echo hello'    # queues a job; one argument per step
@@ -17,9 +17,12 @@ Usage, inside `unshare -n` after `ip link set lo up`:
 The job's log lands in LOG_DIR/NAME.log and its step summaries in LOG_DIR/NAME.md.
 
 GET /control/events returns every event so far. POST /control/job takes "name",
-"steps" (each a script, or {"run": ..., "if": "always()"}) and, optionally, "env" and
-"container" as in a workflow, and "delay": {"acquirejob": 2} holds that reply for 2 s
-after it has taken effect (also "renewjob" and "completejob").
+"steps" (each a script, or {"run": ..., "if": "always()"}) and, optionally, "env",
+"container" and "services" as in a workflow, and "delay": {"acquirejob": 2} holds that
+reply for 2 s after it has taken effect (also "renewjob" and "completejob").
+POST /control/set takes "conflict" (a new session gets 409, as while an old one lingers),
+"token_seconds" (how long a new token is accepted) and "poll_seconds". Idle connections are
+closed after 2 s.
 
 Jobs go out one at a time, and one that is acquired but never completed blocks the
 rest. When a job is offered is this program's own choice: it proves nothing about GitHub.
@@ -28,7 +31,10 @@ rest. When a job is offered is this program's own choice: it proves nothing abou
 import argparse
 import base64
 import json
+import re
 import select
+import subprocess
+
 import sys
 import threading
 import time
@@ -39,13 +45,28 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 LOCK_SECONDS = 600
+IDLE_SECONDS = 2
 
 
-def dummy_token():
-    """The listener decodes the job's token as a JWT but never verifies it."""
-    parts = [{"typ": "JWT", "alg": "None"}, {"sub": "test"}]
+def dummy_token(**claims):
+    """The listener decodes a token as a JWT but never verifies it."""
+    parts = [{"typ": "JWT", "alg": "None"}, {"sub": "test", **claims}]
     encoded = [base64.urlsafe_b64encode(json.dumps(p).encode()).decode() for p in parts]
     return ".".join(e.rstrip("=") for e in encoded) + "."
+
+
+def make_rsa_parameters():
+    """A new key, in the form in which config.sh saves it."""
+    text = subprocess.check_output("openssl genrsa 2048 2>/dev/null | openssl rsa -text -noout",
+                                   shell=True, text=True)
+
+    def number(name, size):
+        digits = re.sub(r"[\s:]", "", re.search(rf"^{name}:\n((?: +.*\n)+)", text, re.M)[1])
+        return base64.b64encode(int(digits, 16).to_bytes(size, "big")).decode()
+    return {"modulus": number("modulus", 256), "exponent": "AQAB",
+            "d": number("privateExponent", 256), "p": number("prime1", 128),
+            "q": number("prime2", 128), "dp": number("exponent1", 128),
+            "dq": number("exponent2", 128), "inverseQ": number("coefficient", 128)}
 
 
 def template(value):
@@ -106,6 +127,8 @@ def job_message(job, url):
         message["environmentVariables"] = [template(job["env"])]
     if "container" in job:
         message["jobContainer"] = template(job["container"])
+    if "services" in job:
+        message["jobServiceContainers"] = template(job["services"])
     return message
 
 
@@ -118,6 +141,8 @@ class Service:
         self.jobs = {}
         self.events = []
         self.cancellations = []
+        self.switches = {"conflict": False, "token_seconds": 3000, "poll_seconds": args.poll}
+        self.token_ends = {}
 
     def record(self, event, **details):
         entry = {"time": round(time.time(), 3), "event": event, **details}
@@ -156,6 +181,7 @@ class Service:
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    timeout = IDLE_SECONDS
 
     def log_message(self, *_):
         pass
@@ -170,20 +196,33 @@ class Handler(BaseHTTPRequestHandler):
         self.rfile.readline()
         return body
 
-    def reply(self, value, code=200):
+    def reply(self, value, code=200, headers=None):
         data = b"" if value is None else json.dumps(value).encode()
         self.send_response(code)
+        for name, content in (headers or {}).items():
+            self.send_header(name, content)
         if data:
             self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
 
+    def issue_token(self, service):
+        token, seconds = dummy_token(jti=str(uuid.uuid4())), service.switches["token_seconds"]
+        with service.lock:
+            service.token_ends[token] = time.monotonic() + seconds
+            service.record("token")
+        self.reply({"access_token": token, "token_type": "JWT", "expires_in": seconds})
+
+    def token_has_ended(self, service):
+        token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        return time.monotonic() > service.token_ends.get(token, float("inf"))
+
     def long_poll(self, service, status):
         with service.lock:
             service.record("poll", status=status)
-        deadline = time.monotonic() + service.args.poll
-        while time.monotonic() < deadline:
+        began = time.monotonic()
+        while time.monotonic() < began + service.switches["poll_seconds"]:
             # The listener hangs up whenever its status changes. Offer nothing to a dead poll.
             if select.select([self.connection], [], [], 0.002)[0]:
                 self.close_connection = True
@@ -236,8 +275,16 @@ class Handler(BaseHTTPRequestHandler):
         path = address.path.strip("/").split("/")
         body = self.read_body()
 
-        if path == ["message"]:
+        if path == ["token"]:
+            self.issue_token(service)
+        elif path == ["message"] and self.token_has_ended(service):
+            self.reply(None, 401, {"WWW-Authenticate": "Bearer"})
+        elif path == ["message"]:
             self.long_poll(service, urllib.parse.parse_qs(address.query)["status"][0])
+        elif path == ["session"] and self.command == "POST" and service.switches["conflict"]:
+            with service.lock:
+                service.record("conflict")
+            self.reply(None, 409)
         elif path == ["session"]:
             with service.lock:
                 service.record("session" if self.command == "POST" else "session-deleted")
@@ -258,6 +305,8 @@ class Handler(BaseHTTPRequestHandler):
                     service.add_job(json.loads(body))
                 elif path[1] == "cancel":
                     service.cancel(json.loads(body)["name"])
+                elif path[1] == "set":
+                    service.switches.update(json.loads(body))
                 events = list(service.events)
             self.reply(events)
         else:
@@ -287,8 +336,11 @@ def configure(args):
                 "workFolder": "_work", "useV2Flow": True, "serverUrlV2": args.url}
     if args.ephemeral:
         settings["ephemeral"] = True
-    credentials = {"scheme": "OAuthAccessToken", "data": {"token": dummy_token()}}
-    files = {args.runner_dir / ".runner": settings, args.runner_dir / ".credentials": credentials}
+    credentials = {"scheme": "OAuth", "data": {
+        "clientId": str(uuid.uuid4()), "authorizationUrl": args.url + "token",
+        "requireFipsCryptography": "True"}}
+    files = {args.runner_dir / ".runner": settings, args.runner_dir / ".credentials": credentials,
+             args.runner_dir / ".credentials_rsaparams": make_rsa_parameters()}
     if any(path.exists() for path in files):
         sys.exit(f"{args.runner_dir} is already configured; nothing written")
     for path, value in files.items():

@@ -14,6 +14,7 @@ from support.rig import BUILD, SOURCE, Client, Report
 from support.waiting import wait_until
 
 TREE = CACHE / "tree"
+NEW_TREE = CACHE / "new-tree"  # Debian 13, whose Docker has the containerd image store
 DOCKER_CONFIG = {"iptables": False, "ip6tables": False, "ip-forward": False, "ip-masq": False,
                  "bridge": "none", "storage-driver": "vfs"}
 CI_UID, RENDER_GID = 2000, 2100
@@ -32,7 +33,7 @@ WantedBy=multi-user.target
 
 
 def is_available():
-    return (CACHE / "tree.ready").exists()
+    return all(tree.with_suffix(".ready").exists() for tree in (TREE, NEW_TREE))
 
 
 def cgroup_homes(name):
@@ -56,15 +57,15 @@ class Machine(Client):
             subprocess.run(["make", "-s", "-C", SOURCE, "-o", "all", "install", f"BUILD={BUILD}",
                             f"DESTDIR={self.root}"], check=True, env={"PATH": os.environ["PATH"]})
         self.write("/etc/docker/daemon.json", json.dumps(DOCKER_CONFIG))
-        self.write("/etc/runner-health/runner-health.conf", rig.config.read_text() +
-                   "[daemon]\ndiscover = yes\n[local]\nenabled = yes\n")
+        self.write("/etc/runner-health/runner-health.conf", rig.config.read_text())
         self.simulator = " ".join(f"{k}={v}" for k, v in rig.environment.items()
                                   if k not in ("PATH", "RUNNER_HEALTH_SOCKET"))
         self.write("/etc/systemd/system/runner-health.service.d/simulator.conf",
                    f"[Service]\nEnvironment={self.simulator}\nExecStart=\n"
                    f"ExecStart=runner-healthd --sysroot {rig.sysroot}\n")
         for script in (f"groupadd -g {RENDER_GID} gpu", f"useradd -m -U -u {CI_UID} -G gpu ci",
-                       *["systemctl -q disable docker docker.socket containerd"] * (tree == TREE),
+                       *["systemctl -q disable docker docker.socket containerd"] *
+                       (tree in (TREE, NEW_TREE)),
                        "systemctl -q mask timers.target getty.target",
                        *["systemctl -q enable runner-health"] * installed):
             subprocess.run(["chroot", self.root, "sh", "-c", script], check=True,

@@ -22,27 +22,12 @@ BUILD = SOURCE / os.environ.get("BUILD", "build")
 PROGRAMS = ("runner-health", "runner-healthd", "runner-health-hook", "job-started.sh",
             "job-completed.sh", "tests/shim.so", "tests/strain.so")
 
-# Quick rounds, and nothing of the machine that the tests happen to run on.
+# The shipped defaults, with shorter times.
 BASE_CONFIG = """
 [daemon]
 interval = 200ms
-discover = no
-[disk]
-clean_below = none
-fail_below = none
-inodes_warn_below = none
-inodes_fail_below = none
-[host]
-memory_warn_below = none
-memory_fail_below = none
-[docker]
-required = no
 [job]
-wait = 0
-[local]
-enabled = no
-[cleanup]
-processes = no
+wait = 100ms
 """
 
 
@@ -135,7 +120,7 @@ class Rig(Client):
         for program in PROGRAMS:
             shutil.copy(BUILD / program, self.bin)
         self.config = self.folder / "etc/runner-health.conf"
-        self.config.parent.mkdir()
+        self.config.parent.mkdir(0o700)  # As the package makes it.
         self.config.write_text(BASE_CONFIG)
         self.state_dir, self.log = self.folder / "state", self.folder / "daemon.log"
         self.sysroot = self.folder / "node"
@@ -157,6 +142,16 @@ class Rig(Client):
         with open(self.config, "a") as file:
             file.write(f"{text}\n")
 
+    def leave_listeners_running(self):
+        """For a test in which a job must reach the hook of a runner that is sick or held."""
+        self.configure("[local]\nenabled = no")
+
+    def write_secret(self, name, content):
+        path = self.folder / name
+        path.write_bytes(os.fsencode(content))
+        path.chmod(0o600)
+        return path
+
     @property
     def hook_variables(self):
         return {"ACTIONS_RUNNER_HOOK_JOB_STARTED": self.bin / "job-started.sh",
@@ -174,7 +169,6 @@ class Rig(Client):
     def add_engine(self, name="docker.sock", **options):
         engine = Engine(self.folder / name, **options)
         self.cleanups.callback(engine.stop)
-        self.configure("[docker]\nrequired = auto")
         return engine
 
     def spawn(self, *command, **options):

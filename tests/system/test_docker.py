@@ -7,6 +7,7 @@ from support.machine import CI_UID, Machine
 
 pytestmark = [pytest.mark.root, pytest.mark.machine]
 
+STOPS = 8
 # Has itself stopped in the middle of /version, and stays to note what else it is asked. The tree
 # has no Python.
 STOPPING_ENGINE = r"""
@@ -57,9 +58,7 @@ def test_real_engine_in_each_state(rig, node):
         machine.run(f"systemctl kill --kill-who=main -s CONT {unit}")
     machine.until_finding("docker.engine", "ok", timeout=40)
 
-    # A request that crosses the stop itself can undo it, as the manual says.
-    machine.run("systemctl stop runner-health.socket runner-health; systemctl stop docker.service; "
-                "systemctl start runner-health")
+    machine.run("systemctl stop docker.service")
     assert_state("fail", "is stopped")
     machine.until(lambda report: "is stopped" in report.finding("docker.engine")["message"])
     assert (machine.unit_state("docker"), machine.unit_state("docker.socket")) == (
@@ -81,3 +80,20 @@ def test_engine_that_is_stopped_between_two_requests_is_asked_no_more(rig, node)
                 "systemctl start docker.socket; systemctl start docker")
     machine.check("--only docker.engine")
     assert set(machine.run("cat /run/asked").stdout.split()) == {"/_ping", "/version"}
+
+
+def test_no_stop_of_the_engine_is_undone_however_often_it_is_asked(rig, node):
+    machine = Machine(rig)
+    machine.configure("[daemon]\ninterval = 50ms\nbackoff_limit = 0")
+    for name in "abcd":
+        runner = Runner(rig.folder / name, name, uid=CI_UID)
+        machine.configure(f"[runner {name}]\ndirectory = {runner.directory}")
+    machine.boot().run("usermod -aG docker ci")
+    for _ in range(STOPS):
+        machine.run("systemctl reset-failed docker docker.socket; systemctl start docker")
+        machine.until(lambda report: len(report.findings("docker.leftovers", "ok")) == 4 ==
+                      len(report.findings("docker.engine", "ok")), 60)
+        machine.run("systemctl stop docker.service")
+        machine.until(lambda report: all("is stopped" in finding["message"]
+                                         for finding in report.findings("docker.engine")))
+        assert machine.unit_state("docker") == "inactive"

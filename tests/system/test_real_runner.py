@@ -1,11 +1,15 @@
 """The unmodified runner with our hooks, against the mock service."""
 
 import os
+import re
+
+
 
 import pytest
 
 from sim.node import GIB
 from support.real_runner import RealRunner
+from support.rig import SOURCE
 
 pytestmark = pytest.mark.runner
 
@@ -22,6 +26,7 @@ def titles(result):
 
 def test_job_sees_its_variables_and_is_refused_with_the_annotation_on_a_fault(rig, node):
     runner = add_runner(rig, ROCR_VISIBLE_DEVICES="4,5", RUNNER_GPU_PRODUCT="mine")
+    rig.leave_listeners_running()
     rig.start_daemon()
     runner.start()
     script = ('echo "[$RUNNER_GPU_COUNT $RUNNER_GPU_ARCH $RUNNER_GPU_PRODUCT $RUNNER_GPU_FP8 '
@@ -74,10 +79,50 @@ def test_earlier_javascript_hook_runs_with_the_runners_own_node(rig, node):
     assert runner.run("job")["result"] == "succeeded" and "theirs" in runner.job_log("job")
 
 
+def test_session_conflict_shows_and_is_no_obstacle_to_a_hold(rig, node):
+    runner = add_runner(rig)
+    runner.control("set", {"conflict": True})
+    rig.start_daemon()
+    runner.start_loop().until_event("conflict")
+    report = rig.until_state("a", "connecting", timeout=90)
+    assert "Another session has its name" in report.finding("runner.service", "warn")["advice"]
+    rig.cli("hold", "a", expect=0)
+
+
+def test_worker_that_logs_through_its_paused_listener_reports_its_result(rig, node):
+    """Its last act is to log each process that has begun on the host during the job."""
+    runner = add_runner(rig, ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT=1)
+    rig.start_daemon()
+    finish = runner.start_loop().begin_long_job("first")
+    runner.queue("second")
+    for _ in range(700):
+        rig.spawn("sleep", "300")
+    rig.cli("hold", "a", "--timeout", "0")
+    finish()
+    assert runner.result("first")["result"] == "succeeded"
+    rig.until_state("a", "withdrawn")
+    assert runner.events("acquirejob", "second") == []
+
+
+def test_manuals_ephemeral_loop_registers_again_after_an_idle_withdrawal(rig, node):
+    """Like config.sh, the stand-in for the registration refuses a folder that has one."""
+    runner = add_runner(rig, "mi300-a", ephemeral=True)
+    script = runner.directory / "register.sh"
+    script.write_text(f"#!/bin/sh\n{' '.join(map(str, runner.service))} configure . --ephemeral\n")
+    script.chmod(0o755)
+    loop, = [text for text in re.findall(r"(?s)```sh\n(.*?)```",
+                                         (SOURCE / "docs/rollout.md").read_text())
+             if "register.sh" in text]
+    rig.start_daemon()
+    runner.start(loop).until_event("poll")
+    rig.cli("hold", "mi300-a", expect=0)
+    rig.cli("release", "mi300-a")
+    assert [runner.run(name)["result"] for name in ("first", "second")] == ["succeeded"] * 2
+
+
 class TestLoop:
     @pytest.fixture
     def runner(self, rig, node):
-        rig.configure("[local]\nenabled = yes")
         runner = add_runner(rig, ROCR_VISIBLE_DEVICES="0")
         rig.start_daemon()
         runner.start_loop().until_event("poll")
@@ -96,11 +141,22 @@ class TestLoop:
         assert runner.result("waits")["result"] == "succeeded"
         assert len(other.events("session")) == 1
 
-    def test_slow_acquire_is_not_interrupted(self, rig, node, runner):
-        runner.queue("slow", delay={"acquirejob": 5})
-        runner.until_event("acquirejob")
+    @pytest.mark.parametrize("request_name", ["acquirejob", "renewjob"])
+    def test_slow_acquire_is_not_interrupted(self, rig, node, runner, request_name):
+        runner.queue("slow", delay={request_name: 6})
+        runner.until_event(request_name)
         rig.cli("hold", "a", expect=0)
         assert [job["result"] for job in runner.events("completejob")] == ["succeeded"]
+
+    def test_neither_a_token_refresh_nor_a_closed_connection_is_an_offer(self, rig, node, runner):
+        runner.control("set", {"token_seconds": 1})
+        rig.cli("restart", "a", expect=0)
+        runner.run("job")
+        tokens = len(runner.events("token"))
+        runner.control("set", {"token_seconds": 3000, "poll_seconds": 1})
+        runner.until_event("token", count=tokens + 1)
+        rig.cli("hold", "a", "--timeout", "30s", expect=0)
+        assert len(runner.events("session-deleted")) == 2
 
     def test_completed_hook_from_a_step_harms_nothing(self, rig, node, runner):
         began, end = runner.directory / "began", runner.directory / "end"

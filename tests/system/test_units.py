@@ -1,11 +1,15 @@
 """The real runner in its units, with systemd as PID 1."""
 
+import os
+import pty
 import random
+
 import time
 
 import pytest
 
 from support.machine import CI_UID, RENDER_GID, STOCK_UNIT, Machine
+from support.real_runner import RUNTIME
 from support.series import Series
 from support.waiting import wait_until
 
@@ -33,7 +37,7 @@ def fault(node):
 
 
 def test_faults_at_random_moments_harm_no_job(rig):
-    counts = Series(rig, seed=7).play(rounds=5)
+    counts = Series(rig, seed=7, acquire_seconds=6).play(rounds=5, long_seconds=4)
     assert counts["faults seen"] and counts["jobs passed"]
     assert counts["jobs harmed"] == counts["jobs taken with the fault known"] == 0
 
@@ -195,6 +199,35 @@ def test_unit_that_holds_two_runners_is_never_stopped(machine):
     assert other.result("job")["result"] == "succeeded"
 
 
+def test_needrestart_leaves_runners_alone(machine):
+    stock, other = machine.add_runner(), machine.add_runner(
+        "b", path="/etc/systemd/system/gha.service")
+    other.unit = "gha.service"
+    machine.boot().run(f"runner-health enroll {other.directory} --unit {other.unit}")
+    machine.enroll_and_start(other)
+    machine.run(f"systemctl start {stock.unit}; systemd-run --unit bystander sleep 600")
+    stock.until_event("poll")
+    machine.run("cd /usr/lib/*-linux-gnu; cp libc.so.6 new; mv new libc.so.6")
+    plan = machine.run("needrestart -l -r a </dev/null 2>&1 || true").stdout
+    restarted, deferred = plan.split("being deferred")
+    assert "bystander" in restarted and stock.unit in deferred and other.unit in deferred
+    assert len(stock.events("session")) == len(other.events("session")) == 1
+
+
+def test_config_sh_on_a_held_runner_is_left_alone_and_the_runner_comes_back(rig, machine, runner):
+    machine.run("runner-health hold a")
+    ours, theirs = pty.openpty()
+    rig.cleanups.callback(os.close, ours)
+    config = rig.spawn(*machine.command(
+        f"cd {runner.directory}; exec systemd-run -q --scope setpriv --reuid ci --regid ci "
+        f"--init-groups env LD_LIBRARY_PATH={RUNTIME.get('LD_LIBRARY_PATH', '')} ./config.sh remove"
+    ), stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    wait_until(lambda: b"token" in os.read(ours, 4096), 60)
+    machine.run("systemctl restart runner-health; runner-health hold a; runner-health release a")
+    assert runner.run("job")["result"] == "succeeded" and config.poll() is None
+
+
 def test_missing_gate_is_reported(machine, runner):
     machine.until(lambda report: not report.findings("runner.service", "warn"))
     machine.run(f"rm -r /etc/systemd/system/{runner.unit}.d; systemctl daemon-reload")
@@ -216,7 +249,7 @@ def test_template_unit_of_an_ephemeral_runner(machine, fault):
         "KillMode=process", "Restart=always\nExecStartPre=/bin/sh -c 'cp -a saved/. .'")
     runner = machine.add_runner(unit=unit, path="/etc/systemd/system/gha@.service", ephemeral=True)
     runner.unit = "gha@a.service"
-    machine.boot().run(f"cd {runner.directory}; mkdir saved; cp .runner .credentials saved",
+    machine.boot().run(f"cd {runner.directory}; mkdir saved; cp .runner .credentials* saved",
                        user="ci")
     machine.run(f"runner-health enroll {runner.directory} --unit {runner.unit}")
     machine.enroll_and_start(runner)

@@ -1,16 +1,18 @@
 /* The daemon's reply, as the hook reads it and writes it out. */
-#include "cli/hook/ask.h"
+
 #include "cli/hook/workflow.h"
+#include "common/http-reply.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    _cleanup_free_ char *text = xstrndup((const char *)data, size);
-    _cleanup_json_ json_t *reply = NULL;
+    _cleanup_(http_reply_done) struct http_reply framed = {0};
     const json_t *item;
     size_t i;
 
-    if (ask_parse_reply(text, &reply) < 0)
+    if (http_reply_parse((const char *)data, size, true, &framed) < 0)
         return 0;
+    _cleanup_json_ json_t *reply = json_loads(text_string(&framed.body), 0, NULL);
+
     setenv("GITHUB_ENV", "/dev/null", true);
     setenv("GITHUB_STEP_SUMMARY", "/dev/null", true);
     json_array_foreach(json_object_get(reply, "log"), i, item)

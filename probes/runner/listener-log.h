@@ -1,5 +1,4 @@
-/* What a listener's own log says that it is doing. It has no worker yet while it acquires a job,
- * but it does write to its log just before. */
+/* The logs that a runner writes in its _diag folder. For children only. */
 #pragma once
 
 #include "probes/facts.h"

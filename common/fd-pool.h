@@ -1,0 +1,19 @@
+/* Open connections that one child leaves for the next. They wait in the queue of a socket pair that
+ * the children share, so their parent has nothing to do, and a killed child loses only its own. */
+#pragma once
+
+#include "common/macro.h"
+
+/* Starts as {0}, which takes nothing and gives nothing. */
+struct fd_pool {
+    int fds[2];
+};
+
+/* Does nothing if it is open, or if there are no descriptors to spare. */
+void fd_pool_open(struct fd_pool *pool);
+void fd_pool_close(struct fd_pool *pool);
+
+/* Takes over `fd`. The tag says what it is connected to. */
+void fd_pool_put(const struct fd_pool *pool, int fd, uint64_t tag);
+/* One with that tag, on which the peer has neither spoken nor hung up; or -ENOENT. */
+int fd_pool_take(const struct fd_pool *pool, uint64_t tag);

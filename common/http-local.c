@@ -1,0 +1,53 @@
+#include "common/http-local.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "common/file.h"
+
+int http_local_connect(const char *socket_path, uint64_t timeout_usec) {
+    _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct timeval timeout = {(time_t)(timeout_usec / USEC_PER_SEC),
+                              (suseconds_t)(timeout_usec % USEC_PER_SEC)};
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    if (fd < 0)
+        return file_note_shortage(negative_errno());
+    if (!COPY_STRING(address.sun_path, socket_path))
+        return -ENAMETOOLONG;
+    /* The send timeout also bounds the wait for room in a full backlog. */
+    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0 ||
+        connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return errno == EAGAIN ? -ETIMEDOUT : negative_errno();
+    return TAKE_FD(fd);
+}
+
+int http_local_perform(int fd, const struct http_local_request *request, struct http_reply *ret) {
+    uint64_t deadline_usec = now_usec() + request->timeout_usec;
+    const char *body = request->json_body ?: "";
+    _cleanup_free_ char *message = xasprintf(
+        "%s %s HTTP/1.1\r\nHost: localhost\r\n%sContent-Length: %zu\r\n\r\n%s", request->method,
+        request->path, request->json_body ? "Content-Type: application/json\r\n" : "", strlen(body),
+        body);
+    _cleanup_text_ struct text received = {0};
+    int r = -EAGAIN;
+
+    /* If this fails, a refusal may still be there to read. */
+    send(fd, message, strlen(message), MSG_NOSIGNAL);
+    while (r == -EAGAIN) {
+        char chunk[65536];
+
+        r = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1,
+                 (int)(usec_between(now_usec(), deadline_usec) / USEC_PER_MSEC));
+        if (r <= 0)
+            return r < 0 ? negative_errno() : -ETIMEDOUT;
+        ssize_t length = read(fd, chunk, sizeof(chunk));
+
+        text_add(&received, chunk, (size_t)MAX(length, 0));
+        if (received.length > request->max_size)
+            return -EFBIG;
+        r = http_reply_parse(received.data, received.length, length <= 0, ret);
+    }
+    return r;
+}

@@ -1,0 +1,20 @@
+/* One blocking HTTP request over a Unix socket: to Docker, or to our own daemon.
+ *
+ * libcurl will not do here. Loading it takes longer than all the rest of a hook, and in version
+ * 7.88 it cannot be given a connection that is already open. */
+#pragma once
+
+#include "common/http-reply.h"
+
+struct http_local_request {
+    const char *method, *path;
+    const char *json_body; /* may be NULL */
+    uint64_t timeout_usec;
+    size_t max_size; /* of headers and body together */
+};
+
+/* Returns a descriptor. */
+int http_local_connect(const char *socket_path, uint64_t timeout_usec);
+/* Any reply is a success, whatever its status. -ETIMEDOUT and -EFBIG mean a limit was passed.
+ * Returns 1 if the connection can take another request. */
+int http_local_perform(int fd, const struct http_local_request *request, struct http_reply *ret);

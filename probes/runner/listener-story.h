@@ -1,0 +1,28 @@
+/* What a listener's log says of its session and of the jobs that it is offered.
+ *
+ * A listener has no worker while it acquires a job, and no single line tells that it is doing so:
+ * an idle refresh of its token ends in the same lines. So the log is read as a story, and an offer
+ * is followed from its first sign until a worker has the job or the listener gives it up. The
+ * wording is that of runners 2.324 to 2.336, in both message flows. */
+#pragma once
+
+#include "common/clock.h"
+#include "common/macro.h"
+
+struct listener_story {
+    bool lacks_session; /* its last attempt at one failed */
+    bool has_conflict;  /* because another session has its name */
+    bool has_offer;
+    uint64_t offer_wall_usec; /* of that offer's first sign; 0 if the line has no date */
+    bool has_job;             /* that it has not yet finished with */
+    bool is_polling;          /* by its last line, which comes just before a poll */
+    bool watches_worker;      /* by its last line, which comes once a worker is running */
+};
+
+/* A request may take 100 s, and each further try is logged. A longer silence ends an offer. */
+#define OFFER_SILENCE_USEC (2 * USEC_PER_MINUTE)
+/* By then the service has taken the job away again. */
+#define OFFER_LIMIT_USEC (10 * USEC_PER_MINUTE)
+
+/* Pure. `log` may begin anywhere in the file, and is cut into lines in place. */
+struct listener_story listener_story_parse(char *log);
