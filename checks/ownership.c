@@ -36,6 +36,27 @@ static const struct job_span *find_job_at(const struct runner *runner, uint64_t 
     return NULL;
 }
 
+static const struct job_span *find_last_over_before(const struct runner *runner, uint64_t ticks) {
+    FOR_EACH(span, runner->spans, runner->n_spans)
+        if (span->over_wall_usec && ticks >= span->worker.start_ticks)
+            return span;
+    return NULL;
+}
+
+/* The job of another runner that was running at that time, a live one first; or NULL. */
+static const struct job_span *find_rival_at(const struct subject *subject, uint64_t wall_usec) {
+    const struct job_span *found = NULL;
+
+    FOR_EACH(other, subject->world->runners, subject->world->n_runners) {
+        const struct job_span *rival =
+            *other == subject->runner ? NULL : find_job_at(*other, wall_usec, 0);
+
+        if (rival && (!found || !rival->over_wall_usec))
+            found = rival;
+    }
+    return found;
+}
+
 /* A job tells its own tracking id, and so could name a neighbour's. */
 static bool is_tracked_by_other(const struct world *world, const struct runner *runner,
                                 uint64_t digest) {
@@ -93,12 +114,24 @@ static struct claim claim_by_unit(const struct subject *subject, const struct st
     return (struct claim){0};
 }
 
+/* One that a job has kept on purpose still has the job's other variables. */
+static struct claim claim_untracked(const struct subject *subject, const struct stray *stray) {
+    struct claim claim = claim_by_unit(subject, stray);
+
+    if (claim.kind != CLAIM_NONE || !stray->marks.is_untracked || !has_runners_temp(subject, stray))
+        return claim;
+    if (has_live_worker_at(subject, stray->id.start_ticks))
+        return claim_live(subject->runner);
+    return claim_for(subject->runner, find_last_over_before(subject->runner, stray->id.start_ticks),
+                     "it has the variables of a job of this runner");
+}
+
 static struct claim claim_by_tracking(const struct subject *subject, const struct stray *stray) {
     const struct runner *runner = subject->runner;
     uint64_t digest = stray->marks.tracking_digest;
 
     if (!digest)
-        return claim_by_unit(subject, stray);
+        return claim_untracked(subject, stray);
     if (is_tracked_by_other(subject->world, runner, digest))
         return (struct claim){0};
     FOR_EACH(span, runner->spans, runner->n_spans)
@@ -109,12 +142,8 @@ static struct claim claim_by_tracking(const struct subject *subject, const struc
     if (has_live_worker_at(subject, stray->tracking_origin_ticks))
         return claim_live(runner);
 
-    const struct job_span *job = NULL;
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (!job && span->over_wall_usec &&
-            stray->tracking_origin_ticks >= span->worker.start_ticks)
-            job = span;
-    return claim_for(runner, job, "it has the tracking id of an earlier job of this runner");
+    return claim_for(runner, find_last_over_before(runner, stray->tracking_origin_ticks),
+                     "it has the tracking id of an earlier job of this runner");
 }
 
 struct claim claim_stray(const struct subject *subject, const struct stray *stray) {
@@ -159,12 +188,48 @@ static struct claim claim_by_marks(const struct subject *subject, const struct d
     return claim_for(runner, job, *marks->label ? "it has the runner's label" : circumstance);
 }
 
-struct claim claim_container(const struct subject *subject, const struct container *container) {
-    const char *circumstance = "it was made during the job, and mounts its workspace";
+static bool holds_runners_gpu(const struct subject *subject, const struct container *container) {
+    const struct holder_facts *holders = facts_holders(subject);
+    const struct selection *selected = &subject->runner->scope.selected;
 
-    return unless_later(claim_by_marks(subject, &container->marks,
-                                       container->mounts_workspace ? circumstance : NULL),
-                        0, container->marks.created_wall_usec);
+    for (size_t i = 0; holders && i < holders->count; i++)
+        if (holding_is_in(&holders->holdings[i], container->id))
+            FOR_EACH(node, selected->nodes, selected->count)
+                if (subject->world->live.nodes[*node].gpu_id == holders->holdings[i].gpu_id)
+                    return true;
+    return false;
+}
+
+static struct claim claim_if(const struct subject *subject, const struct container *container,
+                             const char *circumstance) {
+    return unless_later(claim_by_marks(subject, &container->marks, circumstance), 0,
+                        container->marks.created_wall_usec);
+}
+
+struct claim claim_container(const struct subject *subject, const struct container *container) {
+    /* A job has no use for a restart policy, and an operator's services have one. */
+    if (container->restarts)
+        return claim_if(subject, container, NULL);
+    if (container->mounts_workspace)
+        return claim_if(subject, container, "it was made during the job, and mounts its workspace");
+
+    if (!subject->settings->cleanup.unmarked_containers || !holds_runners_gpu(subject, container))
+        return claim_if(subject, container, NULL);
+    const struct job_span *rival = find_rival_at(subject, container->marks.created_wall_usec);
+
+    return claim_if(
+        subject, container,
+        rival && !rival->over_wall_usec ? NULL : "it was made during the job, and holds its GPU");
+}
+
+struct claim suspect_container(const struct subject *subject, const struct container *container) {
+    if (container->mounts_workspace)
+        return claim_if(subject, container, "it was made during the job, and mounts its workspace");
+    bool is_alone =
+        !container->restarts && !find_rival_at(subject, container->marks.created_wall_usec);
+
+    return claim_if(subject, container,
+                    container->running && is_alone ? "it was made during the job" : NULL);
 }
 
 struct claim claim_network(const struct subject *subject, const struct network *network) {
@@ -176,36 +241,25 @@ struct claim claim_network(const struct subject *subject, const struct network *
 }
 
 /* Shared memory has no marks, so a file may be any job's that was running when it was made. */
-struct claim claim_shm_file(const struct subject *subject, const struct shm_file *file) {
+struct claim suspect_shm_file(const struct subject *subject, const struct shm_file *file) {
     const struct runner *runner = subject->runner;
     const struct job_span *job = find_job_at(runner, file->born_wall_usec, 0);
-    bool is_own = file->uid == runner->credentials.uid, is_shared = false;
 
-    if (!job || (!is_own && subject->settings->cleanup.shm != SHM_ALL))
-        return (struct claim){0};
-
-    struct claim claim =
-        unless_later(claim_for(runner, job, "it was made during the job"), 0, file->born_wall_usec);
-    FOR_EACH(other, subject->world->runners, subject->world->n_runners) {
-        const struct job_span *rival =
-            *other == runner || (is_own && file->uid != (*other)->credentials.uid)
-                ? NULL
-                : find_job_at(*other, file->born_wall_usec, 0);
-
-        if (rival && !rival->over_wall_usec)
+    FOR_EACH(other, subject->world->runners, subject->world->n_runners)
+        if (*other != runner && (*other)->credentials.uid == runner->credentials.uid &&
+            find_job_at(*other, file->born_wall_usec, 0))
             return (struct claim){0};
-        is_shared |= rival != NULL;
-    }
-    return is_shared && claim.kind == CLAIM_FINISHED
-               ? claim_for(runner, NULL, "it was made during jobs that are all over")
-               : claim;
+    if (!job)
+        return (struct claim){0};
+    return unless_later(claim_for(runner, job, "the runner's user made it during the job"), 0,
+                        file->born_wall_usec);
 }
 
 static int compare_pid(const void *id, const void *stray) {
     return (int)(((const struct process_id *)id)->pid - ((const struct stray *)stray)->id.pid);
 }
 
-static const struct stray *find_stray(struct world *world, const struct holding *holding) {
+const struct stray *find_stray_of(struct world *world, const struct holding *holding) {
     struct subject subject = subject_of_node(world);
     const struct stray_facts *found = facts_strays(&subject);
     const struct stray *stray =
@@ -213,6 +267,26 @@ static const struct stray *find_stray(struct world *world, const struct holding 
               : NULL;
 
     return stray && process_id_equal(stray->id, holding->process) ? stray : NULL;
+}
+
+const struct stray *find_parent_of(const struct stray_facts *strays, const struct stray *child) {
+    const struct stray *parent = bsearch(&(struct process_id){child->parent}, strays->strays,
+                                         strays->count, sizeof(*parent), compare_pid);
+
+    return parent && parent != child && parent->id.start_ticks <= child->id.start_ticks ? parent
+                                                                                        : NULL;
+}
+
+const struct container *find_container_of(struct world *world, const struct holding *holding) {
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        struct subject subject = subject_of_runner(world, *runner);
+        const struct container_facts *listed = facts_containers(&subject);
+
+        for (size_t i = 0; listed && *holding->container && i < listed->count; i++)
+            if (holding_is_in(holding, listed->containers[i].id))
+                return &listed->containers[i];
+    }
+    return NULL;
 }
 
 static struct claim claim_by_worker(const struct world *world, const struct holding *holding) {
@@ -255,7 +329,7 @@ struct claim claim_holding(struct world *world, const struct holding *holding,
     if (holding->worker.pid > 0)
         return claim_by_worker(world, holding);
 
-    const struct stray *stray = find_stray(world, holding);
+    const struct stray *stray = find_stray_of(world, holding);
     FOR_EACH(runner, world->runners, stray || *holding->container ? world->n_runners : 0) {
         struct subject subject = subject_of_runner(world, *runner);
         const struct container *container = NULL;

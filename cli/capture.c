@@ -49,7 +49,8 @@ static void record_kernel_log(const struct kernel_history *history) {
 /* What was found, and by which limits. Nothing of the runners, and no command, flag or address. */
 static void record_verdict(struct node *node) {
     static const char *const sections[] = {"gpu", "ras", "kernel", "link", "sensors", "rocm"};
-    _cleanup_json_ json_t *report = node_report(node), *findings = json_array();
+    _cleanup_json_ json_t *report = node_report(node, &(struct viewer){0}),
+                          *findings = json_array();
     _cleanup_text_ struct text config = {0};
     json_t *finding;
     size_t i;

@@ -5,6 +5,7 @@
 
 #include "cli/hook/ask.h"
 #include "common/file.h"
+#include "common/public.h"
 #include "common/unicode.h"
 #include "common/units.h"
 
@@ -36,10 +37,29 @@ int load_config(const char *path, struct config **ret) {
     return config_load(path, ret, &error) < 0 ? complain(EXIT_USAGE, "%s", error) : 0;
 }
 
+int load_visible_config(const struct arguments *arguments, struct config **ret) {
+    _cleanup_free_ char *error = NULL;
+    int r = config_load(arguments->config_path, ret, &error);
+
+    if (r == -EACCES) {
+        _cleanup_json_ json_t *public = public_read(arguments->socket_path);
+
+        if (!public)
+            complain(0, "%s, and the daemon has published no settings; the defaults are used",
+                     error);
+        free(TAKE_PTR(error));
+        r = config_load_public(json_object_get(public, "config"), ret, &error);
+    }
+    return r < 0 ? complain(EXIT_USAGE, "%s", error) : 0;
+}
+
 int try_daemon(const struct arguments *arguments, const char *route, const json_t *body,
                json_t **ret) {
     return ask_daemon(arguments->socket_path, route, body,
-                      body ? CHANGE_TIMEOUT_USEC : READ_TIMEOUT_USEC, ret);
+                      arguments->answer_timeout_usec
+                          ?: body ? CHANGE_TIMEOUT_USEC
+                                  : READ_TIMEOUT_USEC,
+                      ret);
 }
 
 int call_daemon(const struct arguments *arguments, const char *route, const json_t *body,

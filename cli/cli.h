@@ -15,7 +15,8 @@ struct arguments {
     const char *since, *until, *repository, *workflow, *run, *type, *outcome, *limit;
     const char *github, *kubernetes, *label, *count;
     uint64_t timeout_usec;
-    bool check, sample, watch, accept, all, ephemeral;
+    uint64_t answer_timeout_usec; /* for one request; 0 for the usual */
+    bool check, sample, watch, accept, all, ephemeral, dry_run;
 };
 
 /* Each returns an exit status. */
@@ -23,15 +24,18 @@ typedef int command_function(const struct arguments *arguments);
 command_function command_check, command_status, command_env, command_config, command_explain,
     command_capture, command_history, command_fleet;
 command_function command_hold, command_release, command_restart, command_wait, command_clear,
-    command_ignore;
+    command_ignore, command_clean;
 command_function command_enroll, command_unenroll, command_retire;
 
 /* Prints the message, and returns `status`. */
 int complain(int status, const char *format, ...) _printf_(2, 3);
 void print_json(const json_t *value);
 int exit_status_of(const char *verdict);
-/* Complains on failure, and returns an exit status. */
+/* Both complain on failure, and return an exit status. The second is for commands that any user
+ * may run: where the config is closed to that user, it takes what the daemon has published of it.
+ */
 int load_config(const char *path, struct config **ret);
+int load_visible_config(const struct arguments *arguments, struct config **ret);
 
 /* A GET, or with a body a POST. On failure it complains, and returns an exit status. */
 int call_daemon(const struct arguments *arguments, const char *route, const json_t *body,

@@ -4,6 +4,7 @@
 #include "cli/survey.h"
 #include "cli/table.h"
 #include "common/unicode.h"
+#include "node/secrets.h"
 
 #define SECRET_TEXT "(hidden)"
 
@@ -20,13 +21,13 @@ static void add_row(json_t *rows, const struct setting *setting, const char *sec
     bool is_own = after_prefix(section, setting->section);
 
     json_array_append_new(
-        rows,
-        must(json_pack("{so ss so so ss so so ss sb}", "section", json_text(section), "key",
-                       is_own ? setting->key : flat, "value",
-                       json_text(setting->secret && *value ? SECRET_TEXT : value), "origin",
-                       json_text(origin), "default", setting->default_value, "description",
-                       json_text(setting->description), "choices", json_text(setting->choices),
-                       "reach", reach_names[setting->reach], "in_effect", true)));
+        rows, must(json_pack("{so ss so so ss so so ss sb}", "section", json_text(section), "key",
+                             is_own ? setting->key : flat, "value",
+                             json_text(setting_is_hidden(setting) && *value ? SECRET_TEXT : value),
+                             "origin", json_text(origin), "default", setting->default_value,
+                             "description", json_text(setting->description), "choices",
+                             json_text(setting->choices), "reach", reach_names[setting->reach],
+                             "in_effect", true)));
 }
 
 static void add_section(json_t *rows, const struct section *section, const char *kind) {
@@ -132,6 +133,20 @@ static int show(const struct arguments *arguments, json_t *rows,
     return EXIT_HEALTHY;
 }
 
+/* Which users there are to keep secrets from takes a look at the node. */
+static char *find_open_secrets(const struct arguments *arguments) {
+    _cleanup_(survey_done) struct survey survey = {0};
+    _cleanup_json_ json_t *problems = json_array();
+    struct text text = {0};
+
+    if (survey_run(arguments, &survey) != 0)
+        return xstrdup("it cannot be told who can read its secrets");
+    secrets_add_problems(survey.node, problems);
+    for (size_t i = 0; i < json_array_size(problems); i++)
+        text_join(&text, ". ", "%s", json_string_value(json_array_get(problems, i)));
+    return text.data;
+}
+
 static int check_file(const struct arguments *arguments) {
     _cleanup_(config_freep) struct config *config = NULL;
     _cleanup_json_ json_t *notices = json_array(), *result = NULL;
@@ -142,17 +157,20 @@ static int check_file(const struct arguments *arguments) {
         json_array_append_new(notices, json_text(config->notices[i]));
         complain(0, "%s", config->notices[i]);
     }
-    result = json_pack("{sb so sO}", "valid", config != NULL, "error", json_text(error), "notices",
-                       notices);
+    if (config && config->n_secrets > 0)
+        error = find_open_secrets(arguments);
+
+    result =
+        json_pack("{sb so sO}", "valid", !error, "error", json_text(error), "notices", notices);
     if (arguments->json)
         print_json(result);
-    else if (config)
+    else if (!error)
         puts("The configuration is valid.");
-    return config ? EXIT_HEALTHY : complain(EXIT_USAGE, "%s", error);
+    return error ? complain(EXIT_USAGE, "%s", error) : EXIT_HEALTHY;
 }
 
 int command_config(const struct arguments *given) {
-    _cleanup_(survey_done) struct survey survey = {0};
+    _cleanup_(survey_done) struct survey survey = {.needs_whole_config = true};
     struct arguments arguments = *given;
 
     arguments.config_path = given->operand ? given->operand : given->config_path;

@@ -69,6 +69,8 @@ static void print_summary(const json_t *report, bool from_daemon) {
         printf("The recovery command does not run: %s.\n", json_get_string(item, "obstacle"));
     else if (json_is_object(item) && !streq(json_get_string(item, "state"), "idle"))
         printf("Recovery is under way: %s.\n", json_get_string(item, "state"));
+    json_array_foreach(json_object_get(report, "notices"), i, item)
+        printf("Note: %s\n", json_string_value(item) ?: "");
     json_array_foreach(json_object_get(report, "problems"), i, item)
         printf("Problem: %s\n", json_string_value(item) ?: "");
 }

@@ -1,5 +1,6 @@
 /* A runner's section, in a file of its own in conf.d. */
 #include "cli/enrolment.h"
+#include "common/file.h"
 
 static char *section_path(const struct enrolment *enrolment) {
     _cleanup_free_ char *folder = config_drop_in_folder(enrolment->arguments->config_path);
@@ -31,6 +32,8 @@ int enrolment_write_section(struct enrolment *enrolment) {
     if (status != 0 || lines.length == 0)
         return status;
 
+    if (!enrolment->arguments->config_path)
+        mkdir(DEFAULT_CONFIG_DIR, 0700);
     text_addf(&content, "%s[runner %s]\n%s", content.length ? "\n" : OUR_MARK, enrolment->name,
               lines.data);
     return edit_file(path, &content, NULL, enrolment->changes);

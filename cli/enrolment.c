@@ -20,6 +20,7 @@ int enrolment_find_runner(struct enrolment *enrolment) {
     arguments.n_runners = 1;
     arguments.only = check_name(CHECK_runner_env);
 
+    enrolment->survey.needs_whole_config = true;
     int status = survey_run(&arguments, &enrolment->survey);
     if (status != 0)
         return status;

@@ -25,7 +25,7 @@ static int override(struct settings *settings, const char *section, const char *
 static int fetch(const struct arguments *arguments, json_t **ret) {
     _cleanup_(config_freep) struct config *config = NULL;
     struct trouble trouble = {0};
-    int status = load_config(arguments->config_path, &config);
+    int status = load_visible_config(arguments, &config);
 
     if (status != 0)
         return status;

@@ -32,6 +32,7 @@ static const struct flag {
     {{"timeout", required_argument, NULL, 't'}, "TIME", "stop waiting after this long"},
     {{"for", required_argument, NULL, 'f'}, "TIME", "how long, such as 4h; 0 ends it"},
     {{"accept", no_argument, NULL, 'p'}, NULL, "also take today's GPUs as the right ones"},
+    {{"dry-run", no_argument, NULL, 'D'}, NULL, "only say what would be done"},
     {{"name", required_argument, NULL, 'n'},
      "NAME",
      "the runner's name here. Default: the one that GitHub has"},
@@ -103,6 +104,8 @@ static const struct command {
     {"restart", "[RUNNER]", "t", command_restart,
      "Restart a runner, or all of them, between jobs."},
     {"wait", "[RUNNER]", "t", command_wait, "Wait until a runner may start."},
+    {"clean", "[RUNNER]", "D", command_clean,
+     "Give a runner, or each, the files that earlier jobs left in its checkouts."},
     {"clear", "[CHECK]", "p", command_clear, "End latched faults, and measure again."},
     {"ignore", "CHECK", "fe", command_ignore, "Make a check no worse than a warning for a time."},
 };
@@ -165,6 +168,7 @@ static int take_option(int letter, struct arguments *arguments) {
         {'m', .set = &arguments->sample},
         {'p', .set = &arguments->accept},
         {'E', .set = &arguments->ephemeral},
+        {'D', .set = &arguments->dry_run},
         {'j', .set = &arguments->json},
     };
 

@@ -15,7 +15,7 @@ static int measure(const struct arguments *arguments, json_t **ret) {
     int status = survey_run(arguments, &survey);
 
     if (status == 0)
-        *ret = node_report(survey.node);
+        *ret = node_report(survey.node, &(struct viewer){0});
     return status;
 }
 

@@ -1,6 +1,7 @@
 #include "cli/survey.h"
 
 #include "common/file.h"
+#include "common/public.h"
 #include "common/task.h"
 #include "node/memory.h"
 #include "node/sites.h"
@@ -72,12 +73,17 @@ static void on_pass(void *userdata) {
 
 /* What the daemon remembers of this machine says nothing about a sysroot. */
 static void load_memory(const struct arguments *arguments, struct node *node) {
+    _cleanup_free_ char *path =
+        xasprintf("%s/" STATE_FILE, arguments->state_dir ?: DEFAULT_STATE_DIR);
     _cleanup_json_ json_t *state = NULL;
     char boot_id[BOOT_ID_SIZE];
 
+    if (arguments->sysroot && !arguments->state_dir)
+        return;
+    if (state_read(path, &state) == -EACCES)
+        state = public_read(arguments->socket_path);
     boot_id_read(boot_id);
-    if ((arguments->state_dir || !arguments->sysroot) &&
-        state_read(arguments->state_dir ?: DEFAULT_STATE_DIR, &state) >= 0)
+    if (state)
         node_load_memory(node, state, streq(json_get_string(state, "boot_id"), boot_id));
 }
 
@@ -86,7 +92,8 @@ int survey_run(const struct arguments *arguments, struct survey *survey) {
         .sysroot = arguments->sysroot, .on_pass = on_pass, .userdata = survey};
     _cleanup_(config_freep) struct config *config = NULL;
     _cleanup_free_ char *sysroot = NULL;
-    int status = load_config(arguments->config_path, &config);
+    int status = survey->needs_whole_config ? load_config(arguments->config_path, &config)
+                                            : load_visible_config(arguments, &config);
 
     if (status == 0 && arguments->only)
         status = parse_only(arguments->only, config, survey, &options.only_checks);

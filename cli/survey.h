@@ -7,7 +7,10 @@
 struct survey {
     sd_event *event;
     struct node *node;
-    const char *recording_path; /* the caller may set this */
+    /* The caller may set these two. */
+    const char *recording_path;
+    bool needs_whole_config;
+
     char **directories, **sites;
     size_t n_directories, n_sites;
     uint64_t measured_usec;

@@ -15,6 +15,7 @@ static int find_deleted_runner(struct enrolment *enrolment) {
         return complain(EXIT_USAGE, "%s does not exist; give the absolute path that it had",
                         arguments.operand);
 
+    enrolment->survey.needs_whole_config = true;
     int status = survey_run(&arguments, &enrolment->survey);
     if (status != 0)
         return status;

@@ -56,6 +56,33 @@ int token_read(const char *path, char **ret, struct trouble *trouble) {
     return 0;
 }
 
+/* A few random bytes can pass for UTF-16, so there only ASCII counts. */
+static bool is_text(const struct text *raw, const struct text *decoded) {
+    bool is_utf8 = ends_with(raw->data, decoded->data) && strlen(raw->data) == raw->length;
+
+    for (size_t i = 0; i < decoded->length; i++) {
+        unsigned char letter = (unsigned char)decoded->data[i];
+
+        if (letter > '~' ? !is_utf8 : letter < ' ' && !(letter && strchr(WHITESPACE, letter)))
+            return false;
+    }
+    return true;
+}
+
+int key_read(const char *path, struct text *ret, struct trouble *trouble) {
+    _cleanup_text_ struct text raw = {0}, decoded = {0};
+    int r = file_read(path, SECRET_MAX_BYTES, &raw, NULL);
+
+    if (r < 0)
+        return trouble_set(trouble, r, "cannot read %s: %s", path, error_text(r));
+    unicode_decode(raw.data, raw.length, &decoded);
+    if (is_text(&raw, &decoded))
+        text_addf(ret, "%s", trim(decoded.data));
+    else
+        text_add(ret, raw.data, raw.length);
+    return ret->length > 0 ? 0 : trouble_set(trouble, -ENODATA, "%s is empty", path);
+}
+
 uint64_t reply_retry_usec(const struct http_reply *reply) {
     struct tm date = {0};
     char value[64];

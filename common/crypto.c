@@ -28,11 +28,11 @@ struct hash_text sha256_hex(const void *data, size_t size) {
     return to_hex(hash);
 }
 
-struct hash_text hmac_sha256_hex(const char *key, const char *data) {
+struct hash_text hmac_sha256_hex(const struct text *key, const char *data) {
     unsigned char hash[SHA256_DIGEST_LENGTH];
 
-    must(HMAC(EVP_sha256(), key, (int)strlen(key), (const unsigned char *)data, strlen(data), hash,
-              NULL));
+    must(HMAC(EVP_sha256(), key->data, (int)key->length, (const unsigned char *)data, strlen(data),
+              hash, NULL));
     return to_hex(hash);
 }
 

@@ -32,6 +32,15 @@ int file_take_shortage(void) {
     return r;
 }
 
+int file_look(int fd, const char *name, struct statx *ret) {
+    ret->stx_attributes = 0;
+    return statx(fd, name,
+                 AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+                 STATX_BASIC_STATS | STATX_BTIME, ret) < 0
+               ? negative_errno()
+               : 0;
+}
+
 static int require_regular(const struct stat *status) {
     if (S_ISREG(status->st_mode))
         return 0;

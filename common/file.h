@@ -21,6 +21,24 @@ static inline uint64_t statx_usec(struct statx_timestamp time) {
     return timespec_usec((struct timespec){time.tv_sec, time.tv_nsec});
 }
 
+/* 0 if the filesystem does not record it, as tmpfs does not before Linux 5.18. */
+static inline uint64_t statx_birth_usec(const struct statx *status) {
+    return status->stx_mask & STATX_BTIME ? statx_usec(status->stx_btime) : 0;
+}
+
+/* The same, or else the oldest time that it has, which is the nearest to it. */
+static inline uint64_t statx_guess_birth_usec(const struct statx *status) {
+    return statx_birth_usec(status)
+               ?: MIN(statx_usec(status->stx_atime), statx_usec(status->stx_mtime));
+}
+
+static inline bool statx_is_mount(const struct statx *status) {
+    return (status->stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) != 0;
+}
+
+/* Looks at a name in a folder, or with "" at the descriptor itself. It follows no link. */
+int file_look(int fd, const char *name, struct statx *ret);
+
 /* Reads a regular file whole. Never waits on a FIFO or opens a device: those give -EBADFD.
  * A file over max_size gives -EFBIG. ret_status may be NULL. */
 int file_read(const char *path, size_t max_size, struct text *ret, struct stat *ret_status);

@@ -29,7 +29,8 @@ struct finding {
     enum status status;
     char *subject;
     char *message;
-    char *advice; /* may be NULL */
+    char *advice;         /* may be NULL */
+    size_t public_length; /* if not 0, the rest of the message names a job's files */
 
     /* What it counts against: one runner, else the users of one GPU, else every runner. */
     char runner[RUNNER_NAME_SIZE];
@@ -37,11 +38,13 @@ struct finding {
     uint32_t partitions; /* a mask of that GPU's partitions; 0 for all */
 
     /* How a failure behaves. A check sets these. */
-    bool may_pass;             /* it can end by itself, so a job should wait for it */
-    bool provisional;          /* the end of a job should cure it, so it is not confirmed yet */
-    bool our_trouble;          /* it is unknown through no fault of the node's */
-    bool costly;               /* it is not measured again for a hook */
-    bool holds_back;           /* though no failure, it keeps a withdrawn runner out */
+    bool may_pass;     /* it can end by itself, so a job should wait for it */
+    bool provisional;  /* the end of a job should cure it, so it is not confirmed yet */
+    bool our_trouble;  /* it is unknown through no fault of the node's */
+    bool costly;       /* it is not measured again for a hook */
+    bool holds_back;   /* though no failure, it keeps a withdrawn runner out */
+    bool is_unclaimed; /* it is about something that a job may have left, and no remedy may touch */
+    uint64_t began_ticks;      /* of that thing; 0 if it is not known */
     uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */
     uint64_t latch_after_usec; /* how long it must last to latch; USEC_NEVER if it cannot */
     uint64_t stuck_since_usec; /* when its probe was sent SIGKILL, if that has not ended it */

@@ -5,12 +5,19 @@
 
 #define PRODUCT_VERSION "0.1.0"
 
-#define DEFAULT_CONFIG_PATH "/etc/runner-health/runner-health.conf"
+#define DEFAULT_CONFIG_DIR "/etc/runner-health"
+#define DEFAULT_CONFIG_PATH DEFAULT_CONFIG_DIR "/runner-health.conf"
 #define DEFAULT_RUNTIME_DIR "/run/runner-health"
 #define DEFAULT_SOCKET_PATH DEFAULT_RUNTIME_DIR "/api.sock"
 #define DEFAULT_STATE_DIR "/var/lib/runner-health"
+/* What any user may know when the daemon is away: beside its socket, and for after a reboot in the
+ * state folder. */
+#define PUBLIC_SUFFIX ".json"
+#define PUBLIC_FILE "public.json"
 #define HOOK_STARTED_SCRIPT "job-started.sh"
 #define HOOK_COMPLETED_SCRIPT "job-completed.sh"
+#define RUNNER_LABEL "runner-health.runner"
+#define JOB_LABEL "runner-health.job"
 #define SOCKET_VARIABLE "RUNNER_HEALTH_SOCKET"
 
 enum exit_status {

@@ -1,5 +1,7 @@
 #include "config/config.h"
 
+#include <fnmatch.h>
+
 #include "common/file.h"
 #include "common/product.h"
 #include "config/ini.h"
@@ -97,15 +99,42 @@ static const char *site_in_key(const struct loader *loader, const char *key) {
     return strncasecmp(key, prefix, strlen(prefix)) == 0 ? key + strlen(prefix) : NULL;
 }
 
-static char *assign(struct loader *loader, const struct setting *setting, const char *value,
+static bool is_from_same_file(const char *origin, const char *other) {
+    size_t length = (size_t)(strrchr(origin, ':') - origin) + 1;
+
+    return strncmp(origin, other, length) == 0;
+}
+
+static char *assign(struct loader *loader, const struct setting *setting, const char *typed,
                     const char *origin) {
+    const struct assignment *earlier = section_find(loader->section, setting);
+    struct config *config = loader->config;
+    _cleanup_free_ char *value = xstrdup(typed);
     struct settings scratch;
     char *error = NULL;
 
     if (setting_assign(setting, value, &scratch, &error) < 0)
         return error;
+    const char *list = (const char *)&scratch + setting->offset;
+
+    /* So that `runner-health config` shows how it was read. */
+    if (setting_is_list(setting))
+        replace_string(&value, xstrdup(list));
+    if (earlier && setting->adds_up && *list) {
+        _cleanup_free_ char *added = xstrdup(list);
+
+        setting_assign(setting, earlier->value, &scratch, &error);
+        replace_string(&value, xasprintf("%s%s%s", list, *list ? "," : "", added));
+        if (setting_assign(setting, value, &scratch, &error) < 0)
+            return error;
+    } else if (earlier && setting_is_list(setting) && *list && *earlier->value &&
+               is_from_same_file(origin, earlier->origin)) {
+        *ARRAY_APPEND(config->notices, config->n_notices) =
+            xasprintf("%s: this line replaces %s and does not add to it; a list goes on one line",
+                      origin, earlier->origin);
+    }
     *ARRAY_APPEND(loader->section->assignments, loader->section->n_assignments) =
-        (struct assignment){setting, xstrdup(value), xstrdup(origin)};
+        (struct assignment){setting, TAKE_PTR(value), xstrdup(origin)};
     return NULL;
 }
 
@@ -160,13 +189,22 @@ static int load_file(struct config *config, const char *path, char **ret_error) 
     return ini_read(path, &(struct ini_handlers){on_section, on_value, &loader}, ret_error);
 }
 
-static int is_drop_in(const struct dirent *entry) {
-    return entry->d_name[0] != '.' && ends_with(entry->d_name, ".conf");
+/* An editor's or a package manager's, or one of the links by which Kubernetes mounts a folder. */
+static int is_no_byproduct(const struct dirent *entry) {
+    static const char *const patterns[] = {".",        "..*",     "*~",    "#*#",
+                                           ".#*",      ".*.sw?",  "*.bak", "*.save",
+                                           "*.dpkg-*", "*.ucf-*", "*.rpm*"};
+
+    FOR_EACH(pattern, patterns, ELEMENTSOF(patterns))
+        if (fnmatch(*pattern, entry->d_name, 0) == 0 &&
+            (*entry->d_name == '.' || !ends_with(entry->d_name, ".conf")))
+            return false;
+    return true;
 }
 
 static int load_drop_ins(struct config *config, const char *folder, char **ret_error) {
     _cleanup_free_ struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_drop_in, alphasort), r = 0;
+    int count = scandir(folder, &entries, is_no_byproduct, alphasort), r = 0;
 
     if (count < 0 && errno != ENOENT) {
         r = negative_errno();
@@ -174,7 +212,10 @@ static int load_drop_ins(struct config *config, const char *folder, char **ret_e
     }
     for (int i = 0; i < count; i++) {
         _cleanup_free_ char *path = xasprintf("%s/%s", folder, entries[i]->d_name);
-        if (r >= 0)
+        if (*entries[i]->d_name == '.' || !ends_with(path, ".conf"))
+            *ARRAY_APPEND(config->notices, config->n_notices) = xasprintf(
+                "%s is not read: a name must end in .conf, and not start with a dot", path);
+        else if (r >= 0)
             r = load_file(config, path, ret_error);
         free(entries[i]);
     }
@@ -219,6 +260,47 @@ static char *check_sites(struct config *config) {
     return NULL;
 }
 
+static void add_secret(struct config *config, const struct setting *setting, char *path) {
+    FOR_EACH(known, config->secrets, config->n_secrets)
+        if (streq(known->path, path)) {
+            free(path);
+            return;
+        }
+    *ARRAY_APPEND(config->secrets, config->n_secrets) = (struct secret){path, setting};
+}
+
+static void list_secrets(struct config *config, const struct section *section) {
+    FOR_EACH(line, section->assignments, section->n_assignments) {
+        const struct setting *setting = line->setting;
+
+        if (!*line->value)
+            continue;
+        if (setting->secret == SECRET_IN_FILE && line == section_find(section, setting))
+            add_secret(config, setting, xstrdup(line->value));
+        else if (setting->secret == SECRET_VALUE ||
+                 (setting->secret == SECRET_LOGIN && url_has_login(line->value)))
+            add_secret(config, setting,
+                       xstrndup(line->origin, (size_t)(strrchr(line->origin, ':') - line->origin)));
+    }
+}
+
+static char *check_webhook(const struct config *config) {
+    if (!*config->settings.webhook.url || !*config->settings.webhook.url_file)
+        return NULL;
+    return xasprintf("%s: [webhook] has both a url and a url_file",
+                     section_find(&config->node, setting_find("webhook", "url_file"))->origin);
+}
+
+/* What can be told only once all lines are read. */
+static char *complete(struct config *config) {
+    settings_init(&config->settings);
+    section_apply(&config->node, &config->settings);
+    list_secrets(config, &config->node);
+    FOR_EACH(section, config->runners, config->n_runners)
+        list_secrets(config, section);
+    return check_runners(config) ?: check_sites(config) ?: check_webhook(config);
+}
+
 char *config_drop_in_folder(const char *path) {
     _cleanup_free_ char *folder = path_dirname(path ? path : DEFAULT_CONFIG_PATH);
 
@@ -237,9 +319,57 @@ int config_load(const char *path, struct config **ret, char **ret_error) {
     if (r < 0)
         return r;
 
-    settings_init(&config->settings);
-    section_apply(&config->node, &config->settings);
-    *ret_error = check_runners(config) ?: check_sites(config);
+    *ret_error = complete(config);
+    if (*ret_error)
+        return -EINVAL;
+    *ret = TAKE_PTR(config);
+    return 0;
+}
+
+static bool is_public(const struct setting *setting) {
+    return !setting->secret && !streq(setting->key, "command") && !streq(setting->key, "app_id");
+}
+
+static json_t *save_section(const struct section *section, const char *kind) {
+    json_t *values = must(json_object());
+
+    FOR_EACH(line, section->assignments, section->n_assignments) {
+        _cleanup_free_ char *name = setting_flat_name(line->setting);
+
+        if (is_public(line->setting))
+            json_object_set_new(values, name, json_text(line->value));
+    }
+    return must(json_pack("{ss so so}", "kind", kind, "label", json_text(section->label), "values",
+                          values));
+}
+
+json_t *config_save_public(const struct config *config) {
+    json_t *sections = must(json_pack("[o]", save_section(&config->node, "daemon")));
+
+    FOR_EACH(section, config->runners, config->n_runners)
+        json_array_append_new(sections, save_section(section, "runner"));
+    FOR_EACH(section, config->disks, config->n_disks)
+        json_array_append_new(sections, save_section(section, "disk"));
+    return sections;
+}
+
+int config_load_public(const json_t *saved, struct config **ret, char **ret_error) {
+    static const char origin[] = "the daemon's config:";
+    _cleanup_(config_freep) struct config *config = xcalloc(1, sizeof(*config));
+    struct loader loader = {.config = config};
+    const json_t *section, *value;
+    const char *name;
+    char *error = NULL;
+    size_t i;
+
+    json_array_foreach(saved, i, section) {
+        error = error
+                    ?: on_section(&loader, json_get_string(section, "kind"),
+                                  json_get_string(section, "label"), origin);
+        json_object_foreach(json_object_get(section, "values"), name, value)
+            error = error ?: on_value(&loader, name, json_string_value(value) ?: "", origin);
+    }
+    *ret_error = error ?: complete(config);
     if (*ret_error)
         return -EINVAL;
     *ret = TAKE_PTR(config);
@@ -284,6 +414,9 @@ void config_free(struct config *config) {
         section_done(section);
     FOR_EACH(notice, config->notices, config->n_notices)
         free(*notice);
+    FOR_EACH(secret, config->secrets, config->n_secrets)
+        free(secret->path);
+    free(config->secrets);
     free(config->runners);
     free(config->disks);
     free(config->sites);

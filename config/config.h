@@ -1,6 +1,7 @@
 /* Root's configuration: one file, and the files in conf.d beside it. */
 #pragma once
 
+#include "common/json.h"
 #include "config/settings.h"
 
 #define CONFIGURED_RUNNERS_MAX 128
@@ -21,13 +22,21 @@ struct section {
     size_t n_assignments;
 };
 
+/* A file that no job may be able to read. */
+struct secret {
+    char *path;
+    const struct setting *setting;
+};
+
 struct config {
     struct settings settings;
     struct section node;
     struct section *runners, *disks, *sites;
     size_t n_runners, n_disks, n_sites;
-    char **notices; /* lines that are valid but have no effect */
+    char **notices; /* about lines and files that are valid but have no effect */
     size_t n_notices;
+    struct secret *secrets;
+    size_t n_secrets;
 };
 
 /* A NULL path means the default file, which may be missing.
@@ -35,6 +44,11 @@ struct config {
 int config_load(const char *path, struct config **ret, char **ret_error);
 void config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
+
+/* The settings that any user may know, and the config that they make up. It has no secret, and none
+ * of the operator's commands. */
+json_t *config_save_public(const struct config *config);
+int config_load_public(const json_t *saved, struct config **ret, char **ret_error);
 
 /* The folder of drop-in files for a config file, or for the default one. */
 char *config_drop_in_folder(const char *path);

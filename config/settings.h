@@ -122,8 +122,9 @@ struct settings {
     } job;
     struct {
         int processes, shm;
-        bool containers, networks, workspace, docker_config, images;
-        char keep_images[2048];
+        bool containers, unmarked_containers, networks, tmp, checkouts, workspace, docker_config,
+            images;
+        char keep_processes[512], keep_paths[2048], keep_images[2048], prune_images[1024];
         uint64_t keep_recent, grace_usec, wait_usec;
     } cleanup;
     struct {
@@ -141,7 +142,7 @@ struct settings {
         bool restart_dead;
     } local;
     struct {
-        char url[1024], secret_file[256], ca_file[256], proxy[256];
+        char url[1024], url_file[256], secret_file[256], ca_file[256], proxy[256];
         int format;
     } webhook;
     struct {
@@ -174,6 +175,10 @@ static inline bool settings_use_docker(const struct settings *settings) {
            settings->docker.required != DOCKER_NO;
 }
 
+static inline bool settings_have_webhook(const struct settings *settings) {
+    return *settings->webhook.url || *settings->webhook.url_file;
+}
+
 enum value_type {
     VALUE_BOOL,
     VALUE_CHOICE,
@@ -192,6 +197,10 @@ enum value_type {
     VALUE_GITHUB_URL,
     VALUE_TEMPLATES,
     VALUE_ADDRESS,
+    VALUE_LABELS,
+    VALUE_IMAGES,
+    VALUE_PROCESSES,
+    VALUE_PATHS,
 };
 
 /* Where a setting may be overridden. Each reach includes those before it. */
@@ -210,8 +219,21 @@ struct setting {
     const char *description;
     const char *choices; /* separated by '|' */
     uint64_t min, max;
-    bool secret;
+    enum {
+        SECRET_NONE,
+        SECRET_VALUE,   /* it is never shown */
+        SECRET_LOGIN,   /* likewise, since the address may have a password in it */
+        SECRET_IN_FILE, /* it names a file that holds one */
+    } secret;
+    bool adds_up; /* a further line adds to the list, and an empty one starts it over */
 };
+
+static inline bool setting_is_hidden(const struct setting *setting) {
+    return setting->secret == SECRET_VALUE || setting->secret == SECRET_LOGIN;
+}
+
+bool setting_is_list(const struct setting *setting);
+bool url_has_login(const char *url);
 
 extern const struct setting setting_table[];
 extern const size_t setting_count;

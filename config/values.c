@@ -8,6 +8,7 @@
 #include "common/version.h"
 #include "config/github-url.h"
 #include "config/gpu-list.h"
+#include "config/list.h"
 #include "config/settings.h"
 
 static uint64_t share_of(uint64_t total, uint64_t permyriad) {
@@ -93,22 +94,38 @@ static int parse_limit(const char *value, bool in_bytes, struct limit *ret) {
     return 0;
 }
 
-/* Rewrites a list of architectures as "gfx90a,gfx942". */
-static bool normalise_arch(char *value) {
-    _cleanup_text_ struct text list = {0};
+static bool is_not_arch(const char *item, void *userdata) {
+    const char *digits = after_prefix(item, "gfx");
 
-    for (char *rest = value, *word; (word = strsep(&rest, ", \t"));) {
-        if (!*word)
-            continue;
-        make_lower(word);
+    return !digits || strlen(digits) < 3 || digits[strspn(digits, "0123456789abcdef")];
+}
 
-        const char *digits = after_prefix(word, "gfx");
-        if (!digits || strlen(digits) < 3 || digits[strspn(digits, "0123456789abcdef")])
+static bool is_not_image(const char *item, void *userdata) {
+    return !is_made_of(item, ":/@._-*?[]!^") || strchr("-:", *item);
+}
+
+/* What is left of a spelling that is not ours: braces, bars, and a word processor's quotes. */
+static bool has_odd_separator(const char *list) {
+    return strpbrk(list, "{}|`") || strstr(list, "\xe2\x80") || ends_with(list, "\\") ||
+           (*list == '(' && ends_with(list, ")")) || !strchr(list, '[') != !strchr(list, ']');
+}
+
+static bool are_absolute(char *paths) {
+    /* As in PATH. */
+    for (char *colon; (colon = strstr(paths, ":/"));)
+        *colon = ',';
+    for (const char *comma = paths; (comma = strchr(comma, ',')); comma++)
+        if (comma[1] != '/')
             return false;
-        text_join(&list, ",", "%s", word);
-    }
-    memcpy(value, text_string(&list), list.length + 1);
-    return true;
+    return *paths == '/' && !has_odd_separator(paths);
+}
+
+bool setting_is_list(const struct setting *setting) {
+    enum value_type type = setting->type;
+
+    return type == VALUE_ARCH || type == VALUE_GPUS || type == VALUE_TEMPLATES ||
+           type == VALUE_LABELS || type == VALUE_IMAGES || type == VALUE_PROCESSES ||
+           type == VALUE_PATHS;
 }
 
 static bool normalise_path(char *path) {
@@ -142,7 +159,20 @@ static const char *check_string(enum value_type type, char *value) {
         return NULL;
     switch (type) {
     case VALUE_ARCH:
-        return normalise_arch(value) ? NULL : "an architecture such as gfx942";
+        make_lower(value);
+        return list_any(value, is_not_arch, NULL) ? "an architecture such as gfx942" : NULL;
+    case VALUE_LABELS:
+        return has_odd_separator(value) ? "labels with commas between them" : NULL;
+    case VALUE_IMAGES:
+        return list_any(value, is_not_image, NULL)
+                   ? "a list of images, such as rocm/pytorch:*, ubuntu"
+                   : NULL;
+    case VALUE_PROCESSES:
+        return has_odd_separator(value) ? "a list of process names, such as sccache, bazel*" : NULL;
+    case VALUE_PATHS:
+        return are_absolute(value)
+                   ? NULL
+                   : "a list of absolute paths, such as /dev/shm/data, /tmp/cache-*";
     case VALUE_URL:
         return (after_prefix(value, "https://") || after_prefix(value, "http://")) &&
                        !strchr(value, ' ')
@@ -176,7 +206,7 @@ static const char *check_string(enum value_type type, char *value) {
     }
 }
 
-static bool has_login(const char *url) {
+bool url_has_login(const char *url) {
     const char *host = strstr(url, "://");
 
     return host && memchr(host + 3, '@', strcspn(host + 3, "/"));
@@ -196,8 +226,17 @@ static char *assign_string(const struct setting *setting, const char *value, cha
     if (!streq(clean, copy) || strstr(copy, "\xef\xbf\xbd"))
         return xstrdup("UTF-8 text without control characters");
 
+    if (setting_is_list(setting)) {
+        bool splits_at_spaces = setting->type == VALUE_ARCH || setting->type == VALUE_GPUS ||
+                                setting->type == VALUE_IMAGES;
+
+        free(TAKE_PTR(copy));
+        if (list_normalise(clean, splits_at_spaces, &copy) < 0)
+            return xstrdup(
+                "a list with commas between its items, and any quotes around whole items");
+    }
     const char *expected = check_string(setting->type, copy);
-    if (setting->type == VALUE_URL && !setting->secret && has_login(copy))
+    if (setting->type == VALUE_URL && !setting_is_hidden(setting) && url_has_login(copy))
         expected = "an address without a user or a password";
     if (expected)
         return xstrdup(expected);
@@ -271,7 +310,7 @@ int setting_assign(const struct setting *setting, const char *value, struct sett
     if (!expected)
         return 0;
     /* Any job can read the error, and a token may have been put where its file belongs. */
-    if (setting->secret || has_login(value) || ends_with(setting->key, "_file"))
+    if (setting_is_hidden(setting) || url_has_login(value) || ends_with(setting->key, "_file"))
         *ret_error = xasprintf("[%s] %s must be %s", setting->section, setting->key, expected);
     else
         *ret_error = xasprintf("[%s] %s must be %s, not \"%.80s\"", setting->section, setting->key,

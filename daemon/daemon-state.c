@@ -15,6 +15,7 @@ void daemon_save(struct daemon *daemon) {
     json_object_set_new(state, "remotes", liaisons_save(daemon));
     json_object_set(state, "outages", daemon->outages);
     json_object_set(state, "image_uses", daemon->image_book);
+    json_object_set(state, "image_origins", daemon->image_origins);
     node_save_memory(node, state);
     node_wake_at(node, store_update(&daemon->store, state));
 }
@@ -31,6 +32,7 @@ void daemon_load(struct daemon *daemon, const json_t *state) {
     liaisons_load(daemon, json_object_get(state, "remotes"));
     daemon->outages = json_copy_object(state, "outages");
     daemon->image_book = json_copy_object(state, "image_uses");
+    daemon->image_origins = json_copy_object(state, "image_origins");
     node->resting = daemon->recovery.step != RECOVERY_IDLE;
     if (same_boot)
         sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));

@@ -48,10 +48,12 @@ static void on_pass(void *userdata) {
 
     if (daemon->stop_by_usec) {
         daemon_save(daemon);
+        if (daemon->ready)
+            publisher_update(&daemon->publisher, daemon->node, daemon->boot_id);
         recorder_update(&daemon->recorder);
         liaisons_update(daemon);
-        if ((store_is_idle(&daemon->store) && liaisons_are_idle(daemon) &&
-             recorder_is_idle(&daemon->recorder)) ||
+        if ((store_is_idle(&daemon->store) && store_is_idle(&daemon->publisher.store) &&
+             liaisons_are_idle(daemon) && recorder_is_idle(&daemon->recorder)) ||
             daemon->node->now.usec >= daemon->stop_by_usec)
             sd_event_exit(daemon->event, EXIT_HEALTHY);
         node_wake_at(daemon->node, daemon->stop_by_usec);
@@ -74,6 +76,8 @@ static void on_pass(void *userdata) {
     recorder_update(&daemon->recorder);
     changes_announce(daemon);
     notify_if_ready(daemon);
+    if (daemon->ready && !daemon->node->must_reshape)
+        publisher_update(&daemon->publisher, daemon->node, daemon->boot_id);
     liaisons_update(daemon);
     exporter_update(daemon);
 }
@@ -164,6 +168,9 @@ void daemon_done(struct daemon *daemon) {
     recorder_done(&daemon->recorder);
     json_decref(daemon->outages);
     json_decref(daemon->image_book);
+    json_decref(daemon->image_origins);
+    cleaner_done(&daemon->cleaner);
+    publisher_done(&daemon->publisher);
     store_done(&daemon->store);
     node_free(daemon->node);
     sd_event_unref(daemon->event);
@@ -230,6 +237,7 @@ int daemon_run(const struct daemon_options *options) {
     while (wait_if_taken(&daemon, r));
     if (r < 0)
         return fail("cannot use ", daemon.store.copies[0].folder, r);
+    publisher_init(&daemon.publisher, &daemon.store, options->socket_path);
     daemon.recorder = (struct recorder){daemon.node, daemon.store.copies[0].folder};
     daemon_load(&daemon, state);
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "daemon/cleaner.h"
 #include "daemon/exporter.h"
+#include "daemon/publisher.h"
 #include "daemon/recorder.h"
 #include "daemon/recovery.h"
 #include "daemon/server.h"
@@ -17,6 +19,7 @@ struct daemon {
     struct node *node;
     struct server *server;
     struct store store;
+    struct publisher publisher;
     char boot_id[BOOT_ID_SIZE];
     uint64_t started_usec;
     bool ready;
@@ -33,7 +36,8 @@ struct daemon {
     uint64_t services_reshape; /* the one that their runners date from */
     struct sweep **sweeps;
     size_t n_sweeps;
-    json_t *image_book;
+    json_t *image_book, *image_origins;
+    struct cleaner cleaner;
     struct recorder recorder;
     struct recovery recovery;
     json_t *outages; /* those that go on, by runner */

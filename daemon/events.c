@@ -66,7 +66,7 @@ void events_add_job(struct daemon *daemon, const char *phase, const struct runne
     const struct settings *settings = daemon->node->world.settings;
     _cleanup_free_ char *name = xasprintf("job_%s", phase);
 
-    if (*settings->webhook.url && settings->webhook.format == WEBHOOK_JSON)
+    if (settings_have_webhook(settings) && settings->webhook.format == WEBHOOK_JSON)
         add(daemon, name, runner,
             json_pack("{so ss}", "job", json_deep_copy(record), "runner",
                       json_get_string(record, "runner")));

@@ -124,6 +124,7 @@ static void answer_started(struct daemon *daemon, struct request *request, struc
 
     job_log_line(reply, "runner %s is %s", runner->name, verdict_name(verdict));
     job_log_gpus(reply, node, runner);
+    json_object_set_new(reply, "container_env", job_container_variables(node, runner));
     job_log_findings(reply, node, runner);
     if (refusal) {
         refuse_job(request, runner, job, reply, refusal);
@@ -137,8 +138,7 @@ static void answer_started(struct daemon *daemon, struct request *request, struc
                      runner->settings.runner.enrolled ? "runner-health is in observe mode"
                                                       : "the runner is not enrolled");
     } else {
-        json_object_set_new(reply, "env", job_variables(node, runner));
-        json_object_set_new(reply, "container_env", job_container_variables(node, runner));
+        json_object_set_new(reply, "env", job_variables(node, runner, true));
     }
 
     _cleanup_free_ char *description = cause ? finding_describe(cause) : NULL;
@@ -264,6 +264,7 @@ static void answer_completed(struct daemon *daemon, struct request *request, str
         if (fault && !job->fault && !job->refused)
             job->fault = xstrdup(fault);
 
+        job_record_unclaimed_findings(job, node, runner);
         _cleanup_json_ json_t *record = job_record_finish(job, runner);
         job_log_record(reply, record);
         if (!fault && streq(json_get_string(record, "outcome"), "fault"))

@@ -27,6 +27,46 @@ static json_t *make_page(const json_t *old, const struct image_facts *found, uin
     return page;
 }
 
+/* An image's date is cut to the second. */
+static bool was_made_during_job(const struct world *world, const struct image_facts *found,
+                                const struct image *image) {
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        if (!runner_is_swept(*runner) ||
+            !streq(watched_of(*runner)->engine.outcome.endpoint, found->outcome.endpoint))
+            continue;
+        FOR_EACH(span, (*runner)->spans, (*runner)->n_spans)
+            if (image->created_wall_usec + USEC_PER_SEC > span->start_wall_usec &&
+                image->created_wall_usec < span->end_wall_usec)
+                return true;
+    }
+    return false;
+}
+
+static json_t *make_origins(const struct world *world, const json_t *old, const json_t *old_uses,
+                            const struct image_facts *found) {
+    json_t *page = must(json_object());
+
+    FOR_EACH(image, found->images, found->count) {
+        bool is_new = old_uses && !json_object_get(old_uses, image->id);
+
+        if (image->is_pulled)
+            json_object_set_new(page, image->id, json_u64(image->tags_digest));
+        else if (is_new && was_made_during_job(world, found, image))
+            json_object_set_new(page, image->id, json_true());
+        else
+            json_object_set(page, image->id, json_object_get(old, image->id));
+    }
+    return page;
+}
+
+/* A new object, or the store would not see the change. */
+static void replace_page(json_t **book, const char *endpoint, json_t *page) {
+    _cleanup_json_ json_t *old = *book;
+
+    *book = must(json_object_size(old) < ENGINES_MAX ? json_copy(old) : json_object());
+    json_object_set_new(*book, endpoint, page);
+}
+
 void image_book_update(struct daemon *daemon) {
     struct node *node = daemon->node;
 
@@ -39,13 +79,13 @@ void image_book_update(struct daemon *daemon) {
             continue;
         watched_of(*runner)->booked_usec = sample->started_usec;
 
-        /* A new object, or the store would not see the change. */
-        _cleanup_json_ json_t *old = daemon->image_book;
-        daemon->image_book =
-            must(json_object_size(old) < ENGINES_MAX ? json_copy(old) : json_object());
-        json_object_set_new(
-            daemon->image_book, found->outcome.endpoint,
-            make_page(json_object_get(old, found->outcome.endpoint), found, node->now.wall_usec));
+        const char *endpoint = found->outcome.endpoint;
+        const json_t *uses = json_object_get(daemon->image_book, endpoint);
+
+        replace_page(&daemon->image_origins, endpoint,
+                     make_origins(&node->world, json_object_get(daemon->image_origins, endpoint),
+                                  uses, found));
+        replace_page(&daemon->image_book, endpoint, make_page(uses, found, node->now.wall_usec));
     }
 }
 
@@ -53,4 +93,10 @@ const json_t *image_book_uses(const struct daemon *daemon, const struct subject 
     const struct image_facts *found = facts_images(subject);
 
     return found ? json_object_get(daemon->image_book, found->outcome.endpoint) : NULL;
+}
+
+const json_t *image_book_origins(const struct daemon *daemon, const struct subject *subject) {
+    const struct image_facts *found = facts_images(subject);
+
+    return found ? json_object_get(daemon->image_origins, found->outcome.endpoint) : NULL;
 }

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/container-users.h"
+
 /* These bound a record. The journal has every leftover. */
 #define LEFTOVERS_MAX 50
 #define EVENTS_MAX 20
@@ -167,6 +169,29 @@ void job_record_observe(struct job *job, struct world *world, struct runner *run
     }
 }
 
+void job_record_unclaimed_findings(struct job *job, const struct node *node,
+                                   const struct runner *runner) {
+    size_t index = (size_t)node_runner_index(node, runner);
+    /* What has no beginning may have been there before a job that did not pass on a healthy node.
+     */
+    bool found_it_free = job->admitted && !*json_get_string(job->record, "outcome");
+    json_t *left = must(json_array());
+
+    FOR_EACH(finding, node->findings.items, node->findings.count) {
+        if (!finding->is_unclaimed || !bitset_has(&finding->runners, index) || job->refused)
+            continue;
+        if (finding->began_ticks ? finding->began_ticks >= job->span.worker.start_ticks &&
+                                       finding->began_ticks < job->span.end_ticks
+                                 : found_it_free)
+            json_array_append_new(
+                left, json_pack("{ss so ss ss ss}", "kind", "vram", "what",
+                                json_textf("%s: %s", finding->subject, finding->message), "proof",
+                                "it appeared on the job's GPU during the job", "action", "left",
+                                "outcome", "left, since nothing proves whose it is"));
+    }
+    json_object_set_new(job->record, "unclaimed", left);
+}
+
 void job_record_refusal(json_t *record, const char *cause, bool enforced) {
     json_object_set_new(record, "outcome",
                         json_text(!cause     ? NULL
@@ -187,12 +212,12 @@ static bool is_nodes_fault(const json_t *event) {
 }
 
 json_t *job_record_finish(const struct job *job, const struct runner *runner) {
-    static const char *const copied[] = {"repository", "workflow",   "job",   "run_id",
-                                         "attempt",    "url",        "ended", "gpus",
-                                         "leftovers",  "hook_missed"};
+    static const char *const copied[] = {"repository", "workflow", "job",  "run_id",     "attempt",
+                                         "url",        "ended",    "gpus", "hook_missed"};
     _cleanup_free_ char *cause = job->fault ? xstrdup(job->fault) : NULL;
     const char *refusal = json_get_string(job->record, "outcome"), *key;
-    uint64_t n_leftovers = json_get_u64(job->record, "n_leftovers"),
+    json_t *unclaimed = json_object_get(job->record, "unclaimed"), *leftovers = json_array();
+    uint64_t n_leftovers = json_get_u64(job->record, "n_leftovers") + json_array_size(unclaimed),
              end_usec = job->phase != JOB_NONE                ? clock_usec(CLOCK_REALTIME)
                         : json_get_date(job->record, "ended") ? job->span.end_wall_usec
                                                               : 0;
@@ -219,6 +244,13 @@ json_t *job_record_finish(const struct job *job, const struct runner *runner) {
         "n_leftovers", (json_int_t)n_leftovers, "events", events));
     FOR_EACH(name, copied, ELEMENTSOF(copied))
         json_object_set(record, *name, json_object_get(job->record, *name) ?: json_null());
+    json_array_extend(leftovers, unclaimed);
+    json_array_extend(leftovers, json_object_get(job->record, "leftovers"));
+    json_object_set_new(record, "leftovers", leftovers);
+    json_object_set_new(record, "container_users",
+                        container_users_to_json(&job->span.container_users));
+    if (runner && runner->has_credentials && !*runner->pod)
+        json_object_set_new(record, "uid", json_u64(runner->credentials.uid));
     return record;
 }
 

@@ -7,6 +7,9 @@ json_t *job_record_new(const struct world *world);
 void job_record_introduce(json_t *record, const json_t *description);
 /* Takes in the latest samples of the runner's GPUs. */
 void job_record_observe(struct job *job, struct world *world, struct runner *runner);
+/* At its end: takes in what it probably left on its GPUs, and no remedy has spoken of. */
+void job_record_unclaimed_findings(struct job *job, const struct node *node,
+                                   const struct runner *runner);
 /* A NULL cause takes it back. */
 void job_record_refusal(json_t *record, const char *cause, bool enforced);
 /* A time of 0 means that the end was not seen. */

@@ -1,13 +1,17 @@
 /* What is saved of each job. */
+#include "daemon/container-users.h"
 #include "daemon/job-record.h"
 
 static json_t *save_span(const struct job_span *span) {
     return must(json_pack(
-        "{sI sI sI sI sI sI sI ss ss}", "admitted_usec", (json_int_t)span->admitted_wall_usec,
-        "over_ticks", (json_int_t)span->over_ticks, "start_usec", (json_int_t)span->start_wall_usec,
-        "over_usec", (json_int_t)span->over_wall_usec, "end_ticks", (json_int_t)span->end_ticks,
-        "end_usec", (json_int_t)span->end_wall_usec, "tracking", (json_int_t)span->tracking_digest,
-        "run_id", span->run_id, "docker_label", span->docker_label));
+        "{sI sI sI sI sI sI sI ss ss so so sI}", "admitted_usec",
+        (json_int_t)span->admitted_wall_usec, "over_ticks", (json_int_t)span->over_ticks,
+        "start_usec", (json_int_t)span->start_wall_usec, "over_usec",
+        (json_int_t)span->over_wall_usec, "end_ticks", (json_int_t)span->end_ticks, "end_usec",
+        (json_int_t)span->end_wall_usec, "tracking", (json_int_t)span->tracking_digest, "run_id",
+        span->run_id, "docker_label", span->docker_label, "checkout", json_text(span->checkout),
+        "container_users", container_users_to_json(&span->container_users), "tidied_usec",
+        (json_int_t)span->tidied_wall_usec));
 }
 
 static void load_span(struct job_span *span, const json_t *saved) {
@@ -21,6 +25,9 @@ static void load_span(struct job_span *span, const json_t *saved) {
     span->tracking_digest = (uint64_t)json_integer_value(json_object_get(saved, "tracking"));
     COPY_STRING(span->run_id, json_get_string(saved, "run_id"));
     COPY_STRING(span->docker_label, json_get_string(saved, "docker_label"));
+    COPY_STRING(span->checkout, json_get_string(saved, "checkout"));
+    span->container_users = container_users_from_json(json_object_get(saved, "container_users"));
+    span->tidied_wall_usec = json_get_u64(saved, "tidied_usec");
 }
 
 static json_t *save_job(struct job *job) {
@@ -66,6 +73,8 @@ static void load_job(struct daemon *daemon, struct job *job, const json_t *saved
     job->over_usec = job->span.over_wall_usec ? job->phase_usec : 0;
     job->fault = *json_get_string(saved, "fault") ? xstrdup(json_get_string(saved, "fault")) : NULL;
     job->record = json_is_object(record) ? json_deep_copy(record) : NULL;
+    if (job->phase == JOB_NONE && !job->record && !job->span.tidied_wall_usec)
+        job->span.tidied_wall_usec = job->span.end_wall_usec;
     if (job->phase == JOB_NONE)
         return;
     job->record = job->record ?: job_record_new(&daemon->node->world);

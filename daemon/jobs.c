@@ -1,5 +1,7 @@
 #include "daemon/jobs.h"
 
+#include "common/file.h"
+#include "daemon/container-users.h"
 #include "daemon/events.h"
 #include "daemon/job-record.h"
 #include "daemon/metrics.h"
@@ -86,6 +88,19 @@ void job_note_seen(struct job *job) {
     job->seen_wall_usec = clock_usec(CLOCK_REALTIME);
 }
 
+static void note_checkout(struct daemon *daemon, struct job *job, const char *path) {
+    struct runner *runner = node_find_runner(daemon->node, job->runner);
+
+    if (!runner || *job->span.checkout)
+        return;
+    struct subject subject = subject_of_runner(&daemon->node->world, runner);
+    _cleanup_free_ char *workspace = runner_workspace(&subject);
+    const char *name = path_is_within(path, workspace) ? path + strlen(workspace) : "";
+
+    name += strspn(name, "/");
+    PRINT_STRING(job->span.checkout, "%.*s", (int)strcspn(name, "/"), name);
+}
+
 void job_introduce(struct daemon *daemon, struct job *job, const json_t *description) {
     const char *tracking_id = json_get_string(description, "tracking_id");
     uint64_t digest =
@@ -96,6 +111,7 @@ void job_introduce(struct daemon *daemon, struct job *job, const json_t *descrip
                      ? 0
                      : digest;
     job->span.tracking_digest = job->span.tracking_digest ?: digest;
+    note_checkout(daemon, job, json_get_string(description, "workspace"));
     job_record_introduce(job->record, description);
     COPY_STRING(job->span.run_id, json_get_string(job->record, "run_id"));
     show_in_world(daemon, job);
@@ -118,6 +134,8 @@ void job_close(struct daemon *daemon, struct job *job, bool seen) {
     job->span.end_ticks = seen ? ticks_now() + 1 : job->seen_ticks;
     job->span.end_wall_usec =
         seen ? node->now.wall_usec : MAX(job->seen_wall_usec, job->span.over_wall_usec);
+    if (!seen)
+        job->span.tidied_wall_usec = MAX(job->span.end_wall_usec, 1);
     job_set_over(daemon, job);
 }
 
@@ -176,11 +194,14 @@ static void follow_ended(struct daemon *daemon, struct job *job) {
         }
         if (job->over_usec == job->phase_usec)
             job_record_observe(job, &node->world, runner);
+        job_record_unclaimed_findings(job, node, runner);
         sample_refresh(runner->samples[PROBE_workspace], node->now.usec);
     }
     FOR_EACH(each, node->world.runners, node->world.n_runners)
         sample_refresh((*each)->samples[PROBE_images], node->now.usec);
 
+    job->span.tidied_wall_usec = job->span.tidied_wall_usec ?: node->now.wall_usec;
+    show_in_world(daemon, job);
     json_t *record = job_record_finish(job, runner);
     metrics_count_job(daemon, runner, json_get_string(record, "outcome"));
     events_add_job(daemon, "completed", runner, record);
@@ -212,12 +233,26 @@ static void forget_old(struct daemon *daemon) {
     daemon->n_jobs = count;
 }
 
+static void note_container_users(struct node *node, struct job *job) {
+    struct runner *runner = job->record ? node_find_runner(node, job->runner) : NULL;
+    uint64_t version = runner ? sample_version(runner->samples[PROBE_containers]) : 0;
+
+    if (!runner || version == job->containers_version)
+        return;
+    struct subject subject = subject_of_runner(&node->world, runner);
+
+    job->containers_version = version;
+    container_users_update(&subject, &job->span);
+}
+
 void jobs_update(struct daemon *daemon) {
     struct node *node = daemon->node;
 
-    FOR_EACH(job, daemon->jobs, daemon->n_jobs)
+    FOR_EACH(job, daemon->jobs, daemon->n_jobs) {
         if (job->phase != JOB_NONE && !process_is_alive(job->span.worker))
             job_close(daemon, job, true);
+        note_container_users(node, job);
+    }
     FOR_EACH(runner, node->world.runners, node->world.n_runners) {
         if ((*runner)->worker.pid > 0 && !node->must_reshape)
             job_open(daemon, *runner, (*runner)->worker);

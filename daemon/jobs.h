@@ -20,7 +20,8 @@ struct job {
     uint64_t seen_ticks, seen_wall_usec; /* when it was last saved as alive */
     bool admitted;                       /* its started hook has passed */
     bool refused;
-    char *fault; /* the first that touched its runner after it was admitted */
+    uint64_t containers_version; /* of the listing that its span last took in */
+    char *fault;                 /* the first that touched its runner after it was admitted */
 
     json_t *record; /* see job-record.h; NULL once that is in the history */
     json_t *saved_record;

@@ -19,6 +19,7 @@ struct liaison {
     uint64_t quiet_usec; /* until when the service wants no call at all */
     unsigned n_failures;
     char *problem;
+    bool has_given_up; /* so the problem stays, though there is nothing to try again */
 };
 
 /* Shared with the child. */
@@ -82,6 +83,7 @@ static void finish(struct liaison *liaison, int result, const struct trouble *tr
 
     liaison->task = NULL;
     liaison->has_intent = result == -EINPROGRESS;
+    liaison->has_given_up = trouble->is_final;
     node_wake_for_request(liaison->daemon->node);
     if (result == -EINPROGRESS) {
         liaison->is_due = true;
@@ -95,7 +97,8 @@ static void finish(struct liaison *liaison, int result, const struct trouble *tr
             remote->refresh_usec ? now_usec() + remote->refresh_usec(settings) : USEC_NEVER;
     } else {
         if (!liaison->problem)
-            log_fields(LOG_ERR, fields, "%s: %s; we will try again", remote->name, problem);
+            log_fields(LOG_ERR, fields, "%s: %s%s", remote->name, problem,
+                       trouble->is_final ? "" : "; we will try again");
         replace_string(&liaison->problem, xstrdup(problem));
 
         uint64_t backoff_usec =
@@ -137,7 +140,8 @@ static void update(struct liaison *liaison) {
     if (liaison->task)
         return;
     if (!order || json_is_null(order)) {
-        free(TAKE_PTR(liaison->problem));
+        if (!order || !liaison->has_given_up)
+            free(TAKE_PTR(liaison->problem));
         json_decref(TAKE_PTR(liaison->order));
         liaison->is_due = false;
         return;
@@ -173,6 +177,8 @@ void liaisons_update(struct daemon *daemon) {
 }
 
 void liaisons_reset(struct daemon *daemon) {
+    if (daemon->liaisons[REMOTE_webhook].has_given_up)
+        json_decref(TAKE_PTR(daemon->queued_verdicts));
     FOR_EACH(liaison, daemon->liaisons, REMOTE_COUNT) {
         liaison->is_due = true;
         liaison->n_failures = 0;

@@ -13,7 +13,7 @@ static const char usage[] =
     "\n"
     "  --config FILE    default: " DEFAULT_CONFIG_PATH "\n"
     "  --socket PATH    default: $" SOCKET_VARIABLE ", or " DEFAULT_SOCKET_PATH "\n"
-    "  --state-dir DIR  write only there; default: " DEFAULT_STATE_DIR "\n"
+    "  --state-dir DIR  write only there, and beside the socket; default: " DEFAULT_STATE_DIR "\n"
     "  --sysroot DIR    read /sys, /dev and /opt below DIR\n"
     "  --thaw           let a listener go on that a crash left paused, and exit\n"
     "  --help           show this text\n"

@@ -7,6 +7,7 @@
 #include "daemon/outages.h"
 #include "daemon/reconcile.h"
 #include "node/report.h"
+#include "node/secrets.h"
 
 /* How long a reader is kept for a probe's first result. */
 #define FIRST_RESULT_USEC (500 * USEC_PER_MSEC)
@@ -78,16 +79,32 @@ static bool is_worth_reading(struct daemon *daemon, const struct request *reques
     return !pending || request_has_waited(daemon, request, FIRST_RESULT_USEC);
 }
 
+static struct viewer find_viewer(const struct request *request) {
+    struct viewer viewer = {!request->is_privileged, request->peer.uid};
+    char cgroup[PATH_SIZE];
+
+    if (!viewer.is_restricted)
+        return viewer;
+    /* One that has gone may have been in a pod, where any uid can be had. */
+    if (process_read_cgroup(request->peer.pid, cgroup, sizeof(cgroup)) < 0)
+        viewer.uid = (uid_t)-1;
+    else
+        cgroup_pod_uid(cgroup, viewer.pod);
+    return viewer;
+}
+
 static void handle_status(struct daemon *daemon, struct request *request) {
     if (!is_worth_reading(daemon, request))
         return;
 
-    json_t *report = node_report(daemon->node), *problems = json_array(), *entry;
+    struct viewer viewer = find_viewer(request);
+    json_t *report = node_report(daemon->node, &viewer), *problems = json_array(), *entry;
     size_t i;
 
     json_array_foreach(json_object_get(report, "runners"), i, entry)
         service_report(daemon, daemon->node->world.runners[i], entry, problems);
     store_add_problems(&daemon->store, problems);
+    secrets_add_problems(daemon->node, problems);
     recorder_add_problems(&daemon->recorder, problems);
     exporter_add_problems(&daemon->exporter, problems);
     json_object_set_new(report, "orchestrators", liaisons_report(daemon));
@@ -121,6 +138,24 @@ static void handle_healthz(struct daemon *daemon, struct request *request) {
                             standing->held, "cause", json_text(description)));
 }
 
+struct history_reader {
+    const struct node *node;
+    struct viewer viewer;
+};
+
+/* A runner's name may have passed to another user's runner, so the record's own user counts.
+ * Without one, the name must be root's choice or a pod's: a job can make up any other. */
+static bool may_see_record(const json_t *record, const void *userdata) {
+    const struct history_reader *reader = userdata;
+
+    if (json_is_integer(json_object_get(record, "uid")))
+        return !*reader->viewer.pod && json_get_u64(record, "uid") == reader->viewer.uid;
+    const struct runner *runner = node_find_runner(reader->node, json_get_string(record, "runner"));
+
+    return runner && (watched_of(runner)->section || *runner->pod) &&
+           viewer_owns(&reader->viewer, runner);
+}
+
 static void handle_history(struct daemon *daemon, struct request *request) {
     _cleanup_free_ char *error = NULL;
     struct history_filter filter;
@@ -139,6 +174,10 @@ static void handle_history(struct daemon *daemon, struct request *request) {
     if (!request->ticket) {
         _cleanup_json_ json_t *ongoing = outages_ongoing(daemon);
 
+        struct history_reader reader = {daemon->node, find_viewer(request)};
+
+        filter.may_see = reader.viewer.is_restricted ? may_see_record : NULL;
+        filter.userdata = &reader;
         request->ticket = recorder_ask(&daemon->recorder, &filter, ongoing);
         node_wake_at(daemon->node, daemon->node->now.usec + USEC_PER_SEC);
     }
@@ -168,6 +207,7 @@ static const struct route {
     {"POST", "/v1/hold", handle_hold, true},
     {"POST", "/v1/release", handle_release, true},
     {"POST", "/v1/restart", handle_restart, true},
+    {"POST", "/v1/clean", handle_clean, true},
     {"POST", "/v1/clear", handle_clear, true},
     {"POST", "/v1/ignore", handle_ignore, true},
     {"POST", "/v1/reload", handle_reload, true},

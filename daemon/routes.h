@@ -8,7 +8,7 @@ void routes_handle(struct request *request, void *daemon);
 typedef void route_handler(struct daemon *daemon, struct request *request);
 route_handler handle_job_started, handle_job_completed, handle_wait;
 route_handler handle_hold, handle_release, handle_restart, handle_clear, handle_ignore,
-    handle_reload, handle_retire;
+    handle_reload, handle_retire, handle_clean;
 
 /* The runner that the request names, or NULL for none. Returns false, having answered, if there
  * is no such runner. */

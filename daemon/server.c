@@ -115,7 +115,7 @@ static void finish_reading(struct server *server, struct client *client) {
     MHD_get_connection_values(client->connection, MHD_GET_ARGUMENT_KIND, take_argument,
                               request->body);
     request->arrived_usec = now_usec();
-    request->is_privileged = streq(request->method, "POST") && intake_is_operator(&request->peer);
+    request->is_privileged = intake_is_operator(&request->peer);
     client->state = CLIENT_QUEUED;
     MHD_suspend_connection(client->connection);
     server->owner.on_request(server->owner.userdata);

@@ -26,7 +26,7 @@ struct request {
     char *method, *path;
     json_t *body; /* an object, with the query's arguments as strings */
     uint64_t arrived_usec;
-    bool is_privileged; /* a POST by root or the daemon's own user, from no pod but the daemon's */
+    bool is_privileged; /* by root or the daemon's own user, from no pod but the daemon's */
 
     /* For the handler, which is called on each pass until it answers. */
     unsigned stage;

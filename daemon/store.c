@@ -12,12 +12,22 @@
 #define SAVE_TIMEOUT_USEC (5 * USEC_PER_SEC)
 #define RETRY_USEC (2 * USEC_PER_SEC)
 
+static void add_copy(struct store *store, char *path) {
+    store->copies[store->n_copies++] = (struct copy){store, path_dirname(path), path};
+}
+
 void store_init(struct store *store, const char *folder) {
-    *store = (struct store){
-        .lock_fd = -1,
-        .copies = {{store, folder ? folder : DEFAULT_STATE_DIR}, {store, DEFAULT_RUNTIME_DIR}},
-        .n_copies = folder ? 1 : 2,
-    };
+    *store = (struct store){.lock_fd = -1, .mode = 0600};
+    add_copy(store, xasprintf("%s/" STATE_FILE, folder ?: DEFAULT_STATE_DIR));
+    if (!folder)
+        add_copy(store, xstrdup(DEFAULT_RUNTIME_DIR "/" STATE_FILE));
+}
+
+void store_init_public(struct store *store, const struct store *of_state, const char *socket_path) {
+    *store = (struct store){of_state->event, of_state->on_saved, of_state->userdata, .lock_fd = -1,
+                            .mode = 0644};
+    add_copy(store, xasprintf("%s/" PUBLIC_FILE, of_state->copies[0].folder));
+    add_copy(store, xasprintf("%s" PUBLIC_SUFFIX, socket_path));
 }
 
 json_t *store_peek(const struct store *store) {
@@ -26,7 +36,7 @@ json_t *store_peek(const struct store *store) {
     FOR_EACH(copy, store->copies, store->n_copies) {
         _cleanup_json_ json_t *state = NULL;
 
-        if (state_read(copy->folder, &state) < 0 ||
+        if (state_read(copy->path, &state) < 0 ||
             (newest && json_get_u64(state, "serial") < json_get_u64(newest, "serial")))
             continue;
         json_decref(newest);
@@ -35,14 +45,13 @@ json_t *store_peek(const struct store *store) {
     return newest;
 }
 
-static void set_aside_if_unreadable(struct store *store, const char *folder) {
+static void set_aside_if_unreadable(struct store *store, const char *path) {
     _cleanup_json_ json_t *state = NULL;
-    int r = state_read(folder, &state);
+    int r = state_read(path, &state);
 
     if (r >= 0 || r == -ENOENT || file_take_shortage() < 0)
         return;
 
-    _cleanup_free_ char *path = xasprintf("%s/" STATE_FILE, folder);
     _cleanup_free_ char *aside =
         xasprintf("%s.unreadable-%" PRIu64, path, clock_usec(CLOCK_REALTIME) / USEC_PER_SEC);
     const char *cause = r == -EBADMSG           ? "it is damaged"
@@ -77,16 +86,25 @@ int store_open(struct store *store, sd_event *event, void (*on_saved)(void *user
         return -EBUSY;
     }
 
-    FOR_EACH(copy, store->copies, store->n_copies)
-        set_aside_if_unreadable(store, copy->folder);
+    FOR_EACH(copy, store->copies, store->n_copies) {
+        int r = state_close_folder(copy->folder);
+
+        if (r < 0)
+            log_warning("the files in %s cannot be made root's alone: %s", copy->folder,
+                        error_text(r));
+        set_aside_if_unreadable(store, copy->path);
+    }
     *ret_state = store_peek(store);
     store->serial = json_get_u64(*ret_state, "serial");
     return file_take_shortage();
 }
 
 void store_done(struct store *store) {
-    FOR_EACH(copy, store->copies, store->n_copies)
+    FOR_EACH(copy, store->copies, store->n_copies) {
         task_abandon(copy->task);
+        free(copy->folder);
+        free(copy->path);
+    }
     json_decref(store->state);
     free(store->problem);
     closep(&store->lock_fd);
@@ -99,7 +117,7 @@ static int save(void *shared, void *userdata) {
 
     json_object_update(state, copy->store->state);
     int r = make_directories(copy->folder, 0755);
-    return r < 0 ? r : state_write(copy->folder, state);
+    return r < 0 ? r : state_write(copy->path, state, copy->store->mode);
 }
 
 static void note_result(struct copy *copy, int result) {

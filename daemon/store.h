@@ -10,6 +10,7 @@ struct store {
     void *userdata;
 
     json_t *state;
+    mode_t mode;
     uint64_t serial;
     char *problem; /* with what was found at start-up */
     int lock_fd;
@@ -17,7 +18,7 @@ struct store {
     /* The state folder and, unless that was named, the runtime folder, which no disk holds up. */
     struct copy {
         struct store *store;
-        const char *folder;
+        char *folder, *path;
         struct task *task;
         uint64_t saved_serial, saving_serial;
         uint64_t retry_usec;
@@ -28,6 +29,8 @@ struct store {
 
 /* A NULL folder means the default ones. */
 void store_init(struct store *store, const char *folder);
+/* For what any user may read. It needs no store_open(). */
+void store_init_public(struct store *store, const struct store *of_state, const char *socket_path);
 /* The newest state, or NULL. Changes nothing. */
 json_t *store_peek(const struct store *store);
 /* Makes the folders, takes the lock (-EBUSY), and sets aside what cannot be read. */

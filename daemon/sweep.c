@@ -66,6 +66,16 @@ static struct sweep *sweep_of(struct daemon *daemon, const struct runner *runner
     FOR_EACH(treatment, (sweep)->treatments, REMEDY_COUNT) \
         if ((treatment)->remedy->stage == (wanted))
 
+static bool is_making_room(const struct daemon *daemon, bool only_if_jobs_wait) {
+    FOR_EACH(sweep, daemon->sweeps, daemon->n_sweeps)
+        FOR_EACH_OF_STAGE(treatment, *sweep, STAGE_BACKGROUND)
+            if (only_if_jobs_wait
+                    ? treatment->remedy->holds_jobs && treatment_is_pressing(treatment)
+                    : treatment->task != NULL)
+                return true;
+    return false;
+}
+
 static void start_stage(struct sweep *sweep, struct runner *runner, enum stage stage) {
     FOR_EACH_OF_STAGE(treatment, sweep, stage) {
         treatment_start(treatment, runner);
@@ -161,6 +171,14 @@ static bool has_news(struct sweep *sweep, struct runner *runner, enum remedy_id 
     return treatment_plan(treatment, runner);
 }
 
+static void start_making_room(struct daemon *daemon, struct sweep *sweep, struct runner *runner) {
+    for (enum remedy_id id = 0; id < REMEDY_COUNT; id++)
+        if (remedy_get(id)->stage == STAGE_BACKGROUND && daemon->ready &&
+            !daemon->node->must_reshape && !is_making_room(daemon, false) &&
+            has_news(sweep, runner, id))
+            treatment_start(&sweep->treatments[id], runner);
+}
+
 static uint64_t count_cleaned(const struct sweep *sweep) {
     uint64_t count = 0;
 
@@ -176,7 +194,9 @@ static void begin_look(struct sweep *sweep, uint64_t since_usec) {
 }
 
 /* Returns false once it must wait for something. */
-static bool take_step(struct node *node, struct sweep *sweep, struct runner *runner) {
+static bool take_step(struct daemon *daemon, struct sweep *sweep, struct runner *runner) {
+    struct node *node = daemon->node;
+
     switch (sweep->step) {
     case SWEEP_IDLE:
         if (sweep->asked_usec <= sweep->served_usec)
@@ -211,7 +231,8 @@ static bool take_step(struct node *node, struct sweep *sweep, struct runner *run
             node_wake_at(node, MAX(sweep->look_usec, sweep->changed_usec) + LOOK_LIMIT_USEC);
             return false;
         }
-        if (!has_settled(node, sweep, runner))
+        start_making_room(daemon, sweep, runner);
+        if (is_making_room(daemon, true) || !has_settled(node, sweep, runner))
             return false;
         sweep->served_usec = sweep->serving_usec;
         sweep->step = SWEEP_IDLE;
@@ -228,7 +249,7 @@ static void advance(struct daemon *daemon, struct sweep *sweep, struct runner *r
     sweep->n_cleaned = n_cleaned;
     FOR_EACH(treatment, sweep->treatments, REMEDY_COUNT)
         COPY_STRING(treatment->runner, runner->name);
-    while (take_step(daemon->node, sweep, runner))
+    while (take_step(daemon, sweep, runner))
         continue;
     runner->cleaning = sweep->step != SWEEP_IDLE;
 }
@@ -243,20 +264,14 @@ bool sweep_request(struct daemon *daemon, struct runner *runner, uint64_t since_
     return sweep->served_usec >= since_usec;
 }
 
-static bool is_running_anywhere(const struct daemon *daemon, enum remedy_id id) {
-    FOR_EACH(sweep, daemon->sweeps, daemon->n_sweeps)
-        if ((*sweep)->treatments[id].task)
-            return true;
-    return false;
-}
-
 uint64_t sweep_quiet_since_usec(struct daemon *daemon, const struct runner *runner,
                                 bool in_background) {
     if (!runner_is_swept(runner))
         return 0;
 
     const struct sweep *own = sweep_of(daemon, runner);
-    uint64_t usec = own->step == SWEEP_IDLE ? own->changed_usec : USEC_NEVER;
+    uint64_t usec =
+        own->step == SWEEP_IDLE && !is_making_room(daemon, true) ? own->changed_usec : USEC_NEVER;
 
     FOR_EACH_OF_STAGE(treatment, own, STAGE_TIDY)
         usec = treatment_is_pressing(treatment) ? USEC_NEVER : usec;
@@ -277,17 +292,22 @@ bool sweep_lingers(struct daemon *daemon, const struct runner *runner) {
 }
 
 static void act_on_news(struct daemon *daemon, struct sweep *sweep, struct runner *runner) {
-    for (enum remedy_id id = 0; id < REMEDY_COUNT; id++) {
-        const struct remedy *remedy = remedy_get(id);
-
-        if (remedy->stage == STAGE_BACKGROUND) {
-            if (!(remedy->exclusive && is_running_anywhere(daemon, id)) &&
-                has_news(sweep, runner, id))
-                treatment_start(&sweep->treatments[id], runner);
-        } else if (sweep->step == SWEEP_IDLE && has_news(sweep, runner, id)) {
+    for (enum remedy_id id = 0; id < REMEDY_COUNT; id++)
+        if (remedy_get(id)->stage != STAGE_BACKGROUND && sweep->step == SWEEP_IDLE &&
+            has_news(sweep, runner, id))
             sweep->asked_usec = daemon->node->now.usec;
-        }
-    }
+    start_making_room(daemon, sweep, runner);
+}
+
+/* A hook waits only so long. What could take files from under its job must then end. */
+static bool has_let_job_in(const struct world *world, uint64_t since_usec) {
+    uint64_t since_wall_usec = usec_between(now_usec() - since_usec, clock_usec(CLOCK_REALTIME));
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_is_enforced(*runner) && (*runner)->n_spans > 0 &&
+            (*runner)->spans->admitted_wall_usec > since_wall_usec && !*(*runner)->pod)
+            return true;
+    return false;
 }
 
 static void sweep_free(struct sweep *sweep) {
@@ -311,7 +331,9 @@ void sweeps_update(struct daemon *daemon) {
         /* A switch to observe mode ends what is under way. */
         FOR_EACH(treatment, sweep->treatments, REMEDY_COUNT)
             if (treatment->task &&
-                !(runner_is_enforced(runner) && treatment->remedy->is_on(&runner->settings)))
+                (!runner_is_enforced(runner) || !treatment->remedy->is_on(&runner->settings) ||
+                 (treatment->remedy->holds_jobs &&
+                  has_let_job_in(&node->world, treatment->started_usec))))
                 task_set_deadline(treatment->task, 0);
         if (daemon->ready && !node->must_reshape)
             act_on_news(daemon, sweep, runner);

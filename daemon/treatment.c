@@ -22,7 +22,9 @@ struct known_target {
 };
 
 static uint64_t digest_target(const struct target *target) {
-    return digest_string(DIGEST_START + target->number, target->id);
+    return digest_string(DIGEST_START + target->number + (target->spared != NULL) +
+                             2 * (uint64_t)target->only_below_fail,
+                         target->id);
 }
 
 static struct known_target *find_known(const struct treatment *treatment,
@@ -41,6 +43,8 @@ static struct patient patient_of(const struct treatment *treatment, struct runne
                                   treatment->remedy->is_on(&runner->settings)};
 
     patient.image_uses = image_book_uses(treatment->daemon, &patient.subject);
+    patient.image_origins = image_book_origins(treatment->daemon, &patient.subject);
+    patient.state_dir = treatment->daemon->recorder.folder;
     return patient;
 }
 
@@ -55,8 +59,7 @@ static void visit_samples(const struct treatment *treatment, struct runner *runn
             continue;
         visit(subject_sample(&subject, id), id, userdata);
         FOR_EACH(place, runner->places.items, runner->places.count)
-            if (place->engines)
-                visit(place->samples[id], id, userdata);
+            visit(place->samples[id], id, userdata);
     }
 }
 
@@ -138,21 +141,39 @@ static void remember(struct treatment *treatment, const struct target *target, u
     *known = (struct known_target){digest_target(target), state};
 }
 
-static void tell(const struct treatment *treatment, const struct target *target, const char *action,
-                 const char *outcome, json_t *unclaimed) {
+static void tell(const struct treatment *treatment, const char *runner, const struct target *target,
+                 const char *action, const char *outcome, json_t *unclaimed) {
     const char *name = treatment->remedy->name, *run_id = target->job.run_id;
     json_t *leftover =
         must(json_pack("{ss so ss ss so}", "kind", name, "what", json_text(target->what), "proof",
                        target->proof, "action", action, "outcome", json_text(outcome)));
 
     log_fields(streq(action, "failed") ? LOG_WARNING : LOG_NOTICE,
-               LOG_FIELDS("MESSAGE_ID", REMEDY_MESSAGE_ID, "RUNNER", treatment->runner, "REMEDY",
-                          name, "ACTION", action, "RUN_ID", run_id),
-               "runner %s: %s%s%s: %s%s (%s)", treatment->runner, target->what,
-               *run_id ? " of run " : "", run_id, streq(action, "failed") ? "not cleaned: " : "",
-               outcome, target->proof);
+               LOG_FIELDS("MESSAGE_ID", REMEDY_MESSAGE_ID, "RUNNER", runner, "REMEDY", name,
+                          "ACTION", action, "RUN_ID", run_id),
+               "runner %s: %s%s%s: %s%s (%s)", runner, target->what, *run_id ? " of run " : "",
+               run_id, streq(action, "failed") ? "not cleaned: " : "", outcome, target->proof);
     metrics_count_cleanup(treatment->daemon, name, action);
     job_record_leftover(treatment->daemon, &target->job, leftover, unclaimed);
+}
+
+/* A job's record is the only place for a guess, so one that comes too late for that is dropped. */
+static void report_spared(struct treatment *treatment) {
+    struct targets *due = &treatment->due;
+    size_t count = 0;
+
+    FOR_EACH(target, due->items, due->count) {
+        if (!target->spared) {
+            due->items[count++] = *target;
+            continue;
+        }
+        _cleanup_free_ char *outcome = xasprintf("left, since %s", target->spared);
+
+        remember(treatment, target, KNOWN_DONE);
+        if (target->job.worker.pid > 0 && !target->job.tidied_wall_usec)
+            tell(treatment, treatment->runner, target, "left", outcome, NULL);
+    }
+    due->count = count;
 }
 
 static void note_only(struct treatment *treatment, const struct runner *runner) {
@@ -165,7 +186,7 @@ static void note_only(struct treatment *treatment, const struct runner *runner) 
         remember(treatment, target, KNOWN_NOTED);
         /* Images are nobody's leftovers, so there is nothing to say of them if pruning is off. */
         if (is_on || treatment->remedy->stage != STAGE_BACKGROUND)
-            tell(treatment, target, is_on ? "would_clean" : "left",
+            tell(treatment, treatment->runner, target, is_on ? "would_clean" : "left",
                  is_on ? "would be cleaned, but for observe mode" : outcome, unclaimed);
     }
     job_record_unclaimed(treatment->daemon, treatment->runner, unclaimed);
@@ -180,15 +201,35 @@ static bool take_outcome(struct treatment *treatment, const struct target *targe
     outcome.text[sizeof(outcome.text) - 1] = '\0';
     if (outcome.kind == OUTCOME_CLEANED) {
         treatment->n_cleaned++;
-        tell(treatment, target, "cleaned", outcome.text, unclaimed);
+        tell(treatment, treatment->runner, target, "cleaned", outcome.text, unclaimed);
     } else if (outcome.kind == OUTCOME_FAILED && !(known && known->state == KNOWN_FAILED)) {
-        tell(treatment, target, "failed", outcome.text, unclaimed);
+        tell(treatment, treatment->runner, target, "failed", outcome.text, unclaimed);
     }
     remember(treatment, target,
              outcome.kind == OUTCOME_NONE     ? KNOWN_SPARED
              : outcome.kind == OUTCOME_FAILED ? KNOWN_FAILED
                                               : KNOWN_DONE);
     return outcome.kind == OUTCOME_NONE || outcome.kind == OUTCOME_FAILED;
+}
+
+static void take_note(struct treatment *treatment, const struct note *note) {
+    const struct runner *runner = node_find_runner(treatment->daemon->node, note->runner);
+    _cleanup_json_ json_t *unclaimed = json_array();
+    struct target target = {.proof = note->proof};
+
+    if (!*note->runner) {
+        log_fields(LOG_NOTICE,
+                   LOG_FIELDS("RUNNER", treatment->runner, "REMEDY", treatment->remedy->name),
+                   "runner %s: %s: %s", treatment->runner, note->what, note->outcome);
+        return;
+    }
+    COPY_STRING(target.what, note->what);
+    for (size_t i = 0; runner && i < runner->n_spans; i++)
+        if (process_id_equal(runner->spans[i].worker, note->job))
+            target.job = runner->spans[i];
+    treatment->n_cleaned++;
+    tell(treatment, note->runner, &target, "cleaned", note->outcome, unclaimed);
+    job_record_unclaimed(treatment->daemon, note->runner, unclaimed);
 }
 
 static void refresh_now(const struct sample *sample, enum probe_id probe, void *userdata) {
@@ -211,6 +252,10 @@ static void finish(struct treatment *treatment, const struct work *work, int res
     }
     job_record_unclaimed(treatment->daemon, treatment->runner, unclaimed);
 
+    /* Only root's children write notes. */
+    if (work && !treatment->remedy->as_runner)
+        FOR_EACH(note, work->notes, work->n_notes)
+            take_note(treatment, note);
     uint64_t remark_digest = work ? digest_string(DIGEST_START, work->remark) : 0;
     if (work && *work->remark && remark_digest != treatment->remark_digest)
         log_warning("runner %s: %s", treatment->runner, work->remark);
@@ -223,7 +268,8 @@ static void finish(struct treatment *treatment, const struct work *work, int res
 
     treatment->due.count = 0;
     treatment->finished_usec = now_usec();
-    treatment->n_retries = retries ? treatment->n_retries + 1 : 0;
+    treatment->n_retries =
+        retries && n_cleaned == treatment->n_cleaned ? treatment->n_retries + 1 : 0;
     treatment->retry_usec =
         treatment->finished_usec +
         MIN(node->world.settings->daemon.interval_usec << MIN(treatment->n_retries, 20),
@@ -263,7 +309,10 @@ void treatment_start(struct treatment *treatment, struct runner *runner) {
         .userdata = treatment,
     };
 
-    if (treatment->task || treatment->due.count == 0)
+    if (treatment->task)
+        return;
+    report_spared(treatment);
+    if (treatment->due.count == 0)
         return;
     treatment->patient = patient_of(treatment, runner);
     if (!treatment->patient.may_act) {

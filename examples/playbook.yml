@@ -14,12 +14,12 @@
       ansible.builtin.file:
         path: /etc/runner-health/conf.d
         state: directory
-        mode: "0755"
+        mode: "0700"
 
     - name: Write the settings
       ansible.builtin.copy:
         dest: /etc/runner-health/conf.d/10-fleet.conf
-        mode: "0644"
+        mode: "0600"
         content: |
           [daemon]
           mode = {{ runner_health_mode }}

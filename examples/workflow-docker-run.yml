@@ -22,6 +22,7 @@ jobs:
       - uses: actions/checkout@v4
       - name: Test
         run: |
-          read -ra flags <<<"${GPU_FLAG:---device=/dev/kfd --device=/dev/dri}"
+          fallback="--device=/dev/kfd --device=/dev/dri --env-file=$RUNNER_TEMP/runner-health.env"
+          read -ra flags <<<"${GPU_FLAG:-$fallback}"
           docker run --rm --init "${flags[@]}" --shm-size=16g -v "$PWD:/src" -w /src \
             -e "PYTORCH_ROCM_ARCH=$RUNNER_GPU_ARCH" rocm/pytorch python -m pytest

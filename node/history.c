@@ -65,7 +65,7 @@ static int open_current(const char *folder, uint64_t wanted_bytes, uint64_t max_
         rename(current, earlier) < 0)
         return negative_errno();
 
-    int fd = open(current, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
+    int fd = open(current, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     return fd < 0 ? negative_errno() : fd;
 }
 
@@ -109,10 +109,22 @@ static bool has_text(const json_t *record, const char *key, const char *wanted) 
     return !*wanted || strcasecmp(json_get_string(record, key), wanted) == 0;
 }
 
+static void hide_names(json_t *record) {
+    static const char *const names[] = {"repository", "workflow", "job",
+                                        "run_id",     "attempt",  "url"};
+
+    if (streq(json_get_string(record, "type"), "job"))
+        FOR_EACH(name, names, ELEMENTSOF(names))
+            json_object_set_new(record, *name, json_null());
+    json_array_clear(json_object_get(record, "leftovers"));
+}
+
 static void take_record(struct reading *reading, json_t *record) {
     const struct history_filter *filter = reading->filter;
     uint64_t time_usec = json_get_date(record, "time");
 
+    if (filter->may_see && !filter->may_see(record, filter->userdata))
+        hide_names(record);
     if (time_usec + USEC_PER_SEC <= filter->since_wall_usec ||
         (json_get_date(record, "started") ?: time_usec) > filter->until_wall_usec ||
         !has_text(record, "runner", filter->runner) || !has_text(record, "type", filter->type) ||

@@ -80,7 +80,7 @@ static json_t *visibility_variables(const struct runner *runner, enum numbering 
     return variables;
 }
 
-static json_t *gpu_flag(const struct subject *subject) {
+static json_t *gpu_flag(const struct subject *subject, bool with_job) {
     const struct runner *runner = subject->runner;
     const struct selection *selected = &runner->scope.selected;
     _cleanup_json_ json_t *visibility = visibility_variables(runner, AS_IN_CONTAINER);
@@ -99,7 +99,7 @@ static json_t *gpu_flag(const struct subject *subject) {
             text_addf(&flag, " --env=%s=%s", name, json_string_value(value));
     }
     text_join(&flag, " ", "--label=" RUNNER_LABEL "=%s", runner->name);
-    if (runner->worker.pid > 0)
+    if (with_job && runner->worker.pid > 0)
         text_addf(&flag, " --label=" JOB_LABEL "=%" PRId64 "-%" PRIu64, runner->worker.pid,
                   runner->worker.start_ticks);
     if (*runner->settings.job.docker_flags)
@@ -141,13 +141,13 @@ json_t *job_hardware_variables(const struct node *node, const struct runner *run
     return variables;
 }
 
-json_t *job_variables(struct node *node, struct runner *runner) {
+json_t *job_variables(struct node *node, struct runner *runner, bool with_job) {
     struct subject subject = subject_of_runner(&node->world, runner);
     json_t *variables = must(json_object());
 
     /* Part of a topology would shift the numbering, and hand out a neighbour's GPUs. */
     if (node->world.live_known)
-        json_object_set_new(variables, "GPU_FLAG", gpu_flag(&subject));
+        json_object_set_new(variables, "GPU_FLAG", gpu_flag(&subject, with_job));
     json_object_update_new(variables, job_hardware_variables(node, runner));
     set_text(variables, "RUNNER_GPU_DRIVER", node_driver_version(node));
     set_text(variables, "RUNNER_ROCM_VERSION", node_rocm_version(node));
@@ -159,11 +159,17 @@ json_t *job_variables(struct node *node, struct runner *runner) {
 }
 
 json_t *job_container_variables(struct node *node, struct runner *runner) {
-    json_t *variables = job_variables(node, runner);
+    json_t *variables =
+        runner_is_enforced(runner) ? job_variables(node, runner, false) : must(json_object());
 
     json_object_del(variables, "GPU_FLAG");
-    if (!node->world.live_known)
+    /* Without the numbering, the hook passes on the runner's own variables. If those do not say
+     * which GPUs are its own, it is better to have none than a neighbour's. */
+    if (!node->world.live_known) {
+        if (runner->scope.source == SCOPE_CONFIG)
+            json_object_set_new(variables, ROCR_VARIABLE, json_text("-1"));
         return variables;
+    }
 
     /* A pod's containers have only its own render nodes. */
     _cleanup_json_ json_t *visibility = visibility_variables(

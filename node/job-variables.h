@@ -3,9 +3,11 @@
 
 #include "node/node.h"
 
-/* Name to value. A variable that the runner's own environment sets keeps that value. */
-json_t *job_variables(struct node *node, struct runner *runner);
-/* The same for --env-file, for a container that is given all of the host's devices. */
+/* Name to value. A variable that the runner's own environment sets keeps that value. GPU_FLAG has
+ * the label of the running job only if asked. */
+json_t *job_variables(struct node *node, struct runner *runner, bool with_job);
+/* The same for --env-file, for a container that is given all of the host's devices. Where we do not
+ * act on the runner, it has only what selects its GPUs. */
 json_t *job_container_variables(struct node *node, struct runner *runner);
 
 /* Each may be NULL. */

@@ -111,14 +111,20 @@ static void on_news(void *userdata) {
     node_wake(userdata);
 }
 
+static void take_config(struct node *node, struct config *config) {
+    node->config = config;
+    node->world.settings = &config->settings;
+    node->world.secrets = config->secrets;
+    node->world.n_secrets = config->n_secrets;
+}
+
 int node_new(sd_event *event, struct config *config, const struct node_options *options,
              struct node **ret) {
     _cleanup_(node_freep) struct node *node = xcalloc(1, sizeof(*node));
 
     node->event = event;
     node->options = *options;
-    node->config = config;
-    node->world.settings = &config->settings;
+    take_config(node, config);
     node->world.sysroot = options->sysroot;
     node->world.ledger = &node->ledger;
     kernel_log_init(&node->kernel_log, &node->world, event, options->periodic, on_news, node);
@@ -158,8 +164,7 @@ void node_free(struct node *node) {
 void node_set_config(struct node *node, struct config *config) {
     struct config *old = node->config;
 
-    node->config = config;
-    node->world.settings = &config->settings;
+    take_config(node, config);
     node->now = moment_now();
     node->next_round_usec = 0;
     /* Nothing may be left pointing into the old one. */

@@ -1,8 +1,7 @@
 /* The paths whose filesystems a runner's jobs depend on. */
 #include "node/steps.h"
 
-/* With the containerd image store, layers go here whatever the engine's data-root says. */
-#define CONTAINERD_ROOT "/var/lib/containerd"
+#define USUAL_CONTAINERD_ROOT "/var/lib/containerd"
 
 static struct place *add(struct places *places, const char *path, struct place place) {
     FOR_EACH(known, places->items, places->count)
@@ -11,6 +10,40 @@ static struct place *add(struct places *places, const char *path, struct place p
     COPY_STRING(place.path, path);
     *ARRAY_APPEND(places->items, places->count) = place;
     return &places->items[places->count - 1];
+}
+
+/* NULL if it is not known. An engine that does not say runs a containerd of its own, or else uses
+ * the system's. */
+static const char *find_containerd_root(const struct subject *subject,
+                                        const struct docker_info_facts *engine) {
+    const char *const guesses[] = {"/var/run/docker/containerd/containerd.sock",
+                                   "/run/docker/containerd/containerd.sock",
+                                   "/run/containerd/containerd.sock"};
+    const struct containerd_facts *running = facts_containerd(subject);
+
+    FOR_EACH(guess, guesses, ELEMENTSOF(guesses))
+        for (size_t i = 0; running && i < running->count; i++)
+            if (streq(running->sockets[i].path,
+                      *engine->containerd_socket ? engine->containerd_socket : *guess))
+                return running->sockets[i].root;
+    return NULL;
+}
+
+/* With the containerd store, images are where containerd has its data, whatever the engine's
+ * data-root says. A rootless engine's containerd is below that. */
+static void add_engines(const struct subject *subject, const struct docker_info_facts *engine) {
+    struct places *places = &subject->runner->places;
+    bool is_apart = engine->containerd_store && !engine->rootless;
+    const char *root = is_apart ? find_containerd_root(subject, engine) : NULL;
+
+    add(places, engine->root_directory,
+        (struct place){
+            .role = "Docker's data", .optional = true, .engines = true, .holds_images = !is_apart});
+    /* A guess is worth watching, but nothing is pruned for its sake. */
+    if (is_apart)
+        add(places, root ?: USUAL_CONTAINERD_ROOT,
+            (struct place){.role = "Docker's image store", .optional = true, .engines = true})
+            ->holds_images = root;
 }
 
 static void add_own(struct node *node, struct runner *runner) {
@@ -28,11 +61,7 @@ static void add_own(struct node *node, struct runner *runner) {
     if (*runner->pod)
         return;
     if (*engine->root_directory)
-        add(&runner->places, engine->root_directory,
-            (struct place){.role = "Docker's data", .optional = true, .engines = true});
-    if (*engine->root_directory && engine->containerd_store && !engine->rootless)
-        add(&runner->places, CONTAINERD_ROOT,
-            (struct place){.role = "Docker's image store", .optional = true, .engines = true});
+        add_engines(&subject, engine);
     if (temporary && *temporary == '/')
         add(&runner->places, temporary,
             (struct place){.role = "TMPDIR", .optional = true, .written = true});

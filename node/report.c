@@ -49,7 +49,7 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
         "{ss ss so sb so so so so so sb sb so so sb so}", "name", runner->name, "verdict",
         verdict_name(standing->verdict), "since", json_date(standing->since_wall_usec), "held",
         standing->held, "hold", report_hold(policy_find_hold(&node->policy, runner->name)), "gpus",
-        gpus, "render_minors", minors, "env", job_variables(node, runner), "directory",
+        gpus, "render_minors", minors, "env", job_variables(node, runner, true), "directory",
         json_text(runner->directory), "enrolled", runner->settings.runner.enrolled, "ephemeral",
         runner->ephemeral, "unit", json_text_or_null(runner->unit.name), "listener_pid",
         runner->listener.pid ? json_integer(runner->listener.pid) : json_null(), "busy",
@@ -63,7 +63,17 @@ static void add_runners(const struct world *world, const struct finding *finding
             json_array_append_new(names, json_text(world->runners[index]->name));
 }
 
-static json_t *report_findings(const struct node *node) {
+static json_t *report_message(const struct node *node, const struct finding *finding,
+                              const struct viewer *viewer) {
+    const struct runner *runner =
+        finding->public_length ? node_find_runner(node, finding->runner) : NULL;
+
+    return runner && !viewer_owns(viewer, runner)
+               ? json_textf("%.*s", (int)finding->public_length, finding->message)
+               : json_text(finding->message);
+}
+
+static json_t *report_findings(const struct node *node, const struct viewer *viewer) {
     _cleanup_json_ json_t *by_key = json_object();
     json_t *findings = json_array();
 
@@ -76,12 +86,12 @@ static json_t *report_findings(const struct node *node) {
         json_t *entry = is_place ? json_object_get(by_key, key) : NULL;
 
         if (!entry) {
-            entry =
-                must(json_pack("{ss ss ss s[] sb ss ss so}", "check", finding->check, "status",
-                               status_name(finding->status), "subject", finding->subject, "runners",
-                               "latched", finding->latched, "message", finding->message, "advice",
-                               finding->advice ? finding->advice : "", "since",
-                               json_date(finding->since_wall_usec)));
+            entry = must(json_pack("{ss ss ss s[] sb so ss so}", "check", finding->check, "status",
+                                   status_name(finding->status), "subject", finding->subject,
+                                   "runners", "latched", finding->latched, "message",
+                                   report_message(node, finding, viewer), "advice",
+                                   finding->advice ? finding->advice : "", "since",
+                                   json_date(finding->since_wall_usec)));
             json_array_append_new(findings, entry);
             json_object_set(by_key, key, entry);
         }
@@ -90,8 +100,9 @@ static json_t *report_findings(const struct node *node) {
     return findings;
 }
 
-json_t *node_report(struct node *node) {
-    json_t *gpus = json_array(), *runners = json_array(), *ignores = json_array();
+json_t *node_report(struct node *node, const struct viewer *viewer) {
+    json_t *gpus = json_array(), *runners = json_array(), *ignores = json_array(),
+           *notices = json_array();
     struct world *world = &node->world;
 
     FOR_EACH(gpu, world->gpus, world->n_gpus)
@@ -105,11 +116,15 @@ json_t *node_report(struct node *node) {
                                                      json_text(ignore->reason), "until",
                                                      json_date(ignore->until_wall_usec)));
 
+    FOR_EACH(notice, node->config->notices, node->config->n_notices)
+        json_array_append_new(notices, json_text(*notice));
+
     return must(json_pack(
-        "{si ss so ss sb so so so so so so so}", "version", REPORT_VERSION, "verdict",
+        "{si ss so ss sb so so so so so so so so}", "version", REPORT_VERSION, "verdict",
         verdict_name(node->standing.verdict), "since", json_date(node->standing.since_wall_usec),
         "mode", world->settings->daemon.mode == MODE_OBSERVE ? "observe" : "enforce", "held",
         node->standing.held, "hold", report_hold(policy_find_hold(&node->policy, "")), "driver",
         json_text(node_driver_version(node)), "rocm", json_text(node_rocm_version(node)), "ignores",
-        ignores, "gpus", gpus, "runners", runners, "findings", report_findings(node)));
+        ignores, "notices", notices, "gpus", gpus, "runners", runners, "findings",
+        report_findings(node, viewer)));
 }

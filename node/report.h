@@ -3,5 +3,6 @@
 #pragma once
 
 #include "node/node.h"
+#include "node/viewer.h"
 
-json_t *node_report(struct node *node);
+json_t *node_report(struct node *node, const struct viewer *viewer);

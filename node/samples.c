@@ -16,6 +16,11 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
     bool uses_docker = settings_use_docker(subject->settings);
     uint64_t probes = ALWAYS_PROBED;
 
+    if (node->world.n_secrets > 0)
+        probes |= PROBE_BIT(secrets);
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        if (watched_of(*runner)->engine.containerd_store)
+            probes |= PROBE_BIT(containerd);
     if (node->options.more_probes)
         probes |= node->options.more_probes(subject);
     for (enum check_id id = 0; id < CHECK_COUNT; id++) {
@@ -33,19 +38,27 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
     return probes;
 }
 
-static uint64_t digest_runner(const struct runner *runner) {
-    const struct credentials *credentials = &runner->credentials;
-    uint64_t digest = variables_digest(&runner->variables) + runner->has_credentials;
+static uint64_t digest_credentials(uint64_t digest, const struct credentials *credentials) {
+    return digest_bytes(digest, credentials,
+                        offsetof(struct credentials, groups) +
+                            credentials->n_groups * sizeof(gid_t));
+}
 
-    digest =
-        digest_bytes(digest, credentials,
-                     offsetof(struct credentials, groups) + credentials->n_groups * sizeof(gid_t));
+static uint64_t digest_runner(const struct runner *runner) {
+    uint64_t digest = digest_credentials(
+        variables_digest(&runner->variables) + runner->has_credentials, &runner->credentials);
+
     digest = digest_bytes(digest, &runner->stand_in, sizeof(runner->stand_in));
     return digest_string(digest, runner->unit.name);
 }
 
 static uint64_t digest_inputs(const struct subject *subject, const struct probe *probe) {
     uint64_t digest = subject->runner ? digest_runner(subject->runner) : DIGEST_START;
+
+    if (probe->tries_users)
+        FOR_EACH(runner, subject->world->runners, subject->world->n_runners)
+            digest =
+                digest_credentials(digest_string(digest, (*runner)->name), &(*runner)->credentials);
 
     for (enum probe_id id = 0; id < PROBE_COUNT; id++)
         if ((probe->after & BIT(id)) && probe_get(id)->shapes)

@@ -9,8 +9,7 @@
 /* Room to grow into on a full disk: some fifty latches. */
 #define HEADROOM_BYTES (32 * KIB)
 
-int state_read(const char *folder, json_t **ret) {
-    _cleanup_free_ char *path = xasprintf("%s/" STATE_FILE, folder);
+int state_read(const char *path, json_t **ret) {
     _cleanup_text_ struct text content = {0};
     int r = file_read(path, STATE_MAX_BYTES, &content, NULL);
 
@@ -27,8 +26,8 @@ int state_read(const char *folder, json_t **ret) {
 }
 
 /* Overwrites a file in place, and pads it with spaces so that it keeps its blocks. */
-static int overwrite(const char *path, const char *content) {
-    _cleanup_close_ int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
+static int overwrite(const char *path, const char *content, mode_t mode) {
+    _cleanup_close_ int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, mode);
     size_t length = strlen(content);
     struct stat status;
 
@@ -46,22 +45,34 @@ static int overwrite(const char *path, const char *content) {
 
 /* The new state goes into a spare file, which then swaps names with the real one. That is as
  * atomic as a rename, and works on the full disk that may be the very fault being saved. */
-int state_write(const char *folder, const json_t *state) {
-    _cleanup_free_ char *path = xasprintf("%s/" STATE_FILE, folder),
-                        *spare = xasprintf("%s/." STATE_FILE ".spare", folder);
+int state_write(const char *path, const json_t *state, mode_t mode) {
+    _cleanup_free_ char *folder = path_dirname(path),
+                        *spare = xasprintf("%s/.%s.spare", folder, path_basename(path));
     _cleanup_free_ char *content = must(json_dumps(state, JSON_INDENT(1)));
-    int r = overwrite(spare, content);
+    int r = overwrite(spare, content, mode);
 
     if (r < 0)
         return r;
     if (renameat2(AT_FDCWD, spare, AT_FDCWD, path, RENAME_EXCHANGE) < 0) {
         if (rename(spare, path) < 0)
             return negative_errno();
-        overwrite(spare, content);
+        overwrite(spare, content, mode);
     }
 
     _cleanup_close_ int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return folder_fd < 0 || fsync(folder_fd) < 0 ? negative_errno() : 0;
+}
+
+int state_close_folder(const char *folder) {
+    _cleanup_closedir_ DIR *files = opendir(folder);
+    int r = 0;
+
+    for (const struct dirent *entry; files && (entry = readdir(files));)
+        if (entry->d_type != DT_LNK &&
+            (strstr(entry->d_name, STATE_FILE) || after_prefix(entry->d_name, "history.")) &&
+            fchmodat(dirfd(files), entry->d_name, 0600, 0) < 0)
+            r = negative_errno();
+    return r;
 }
 
 void boot_id_read(char ret[static BOOT_ID_SIZE]) {

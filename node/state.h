@@ -10,9 +10,11 @@
 
 /* -ENOENT if there is none, -EBADMSG if it is damaged, -EPROTONOSUPPORT if a later version wrote
  * it. */
-int state_read(const char *folder, json_t **ret);
+int state_read(const char *path, json_t **ret);
 /* Blocks. Needs no free space once it has succeeded. */
-int state_write(const char *folder, const json_t *state);
+int state_write(const char *path, const json_t *state, mode_t mode);
+/* Makes the state and the history in that folder root's alone. Version 0.1.0 left them open. */
+int state_close_folder(const char *folder);
 
 /* Empty if it cannot be read. */
 void boot_id_read(char ret[static BOOT_ID_SIZE]);

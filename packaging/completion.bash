@@ -10,7 +10,7 @@ _runner_health_words() {
         "$program" "$command" --help | sed -n 's/^  \(--[a-z-]*\) .*/\1/p'
     elif [[ $command =~ ^(explain|clear|ignore)$ || ${COMP_WORDS[COMP_CWORD - 1]} == --only ]]; then
         "$program" explain | cut -d ' ' -f 1
-    elif [[ $command =~ ^(status|history|env|hold|release|restart|wait)$ &&
+    elif [[ $command =~ ^(status|history|env|hold|release|restart|wait|clean)$ &&
         ${COMP_WORDS[COMP_CWORD - 1]} != --* ]]; then
         "$program" status --json | sed -n 's/^      "name": "\([A-Za-z0-9._-]*\)",$/\1/p'
     fi

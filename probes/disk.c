@@ -2,10 +2,11 @@
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
+#include "probes/disk.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
-static int open_place(const struct place *place) {
+int place_open(const struct place *place) {
     _cleanup_free_ char *path = xstrdup(place->path);
 
     if (place->below_sysroot)
@@ -50,8 +51,29 @@ static bool filesystem_is_read_only(int fd) {
     return false;
 }
 
+static struct disk_facts disk_measure(const struct statvfs *status) {
+    uint64_t free_bytes = status->f_bavail * status->f_frsize;
+
+    /* Blocks reserved for root are left out of both, as df does for its percentage. */
+    return (struct disk_facts){
+        .total_bytes = (status->f_blocks - status->f_bfree) * status->f_frsize + free_bytes,
+        .free_bytes = free_bytes,
+        .total_inodes = status->f_files,
+        .free_inodes = status->f_favail};
+}
+
+int place_measure(const struct place *place, struct disk_facts *ret) {
+    _cleanup_close_ int fd = place_open(place);
+    struct statvfs status;
+
+    if (fd < 0 || fstatvfs(fd, &status) < 0)
+        return fd < 0 ? fd : negative_errno();
+    *ret = disk_measure(&status);
+    return 0;
+}
+
 static int observe(const struct subject *subject, void *facts) {
-    _cleanup_close_ int fd = open_place(subject->place);
+    _cleanup_close_ int fd = place_open(subject->place);
     struct disk_facts *disk = facts;
     struct statvfs status;
 
@@ -59,11 +81,7 @@ static int observe(const struct subject *subject, void *facts) {
         disk->error = fd < 0 ? fd : negative_errno();
         return 0;
     }
-    /* Blocks reserved for root are left out of both, as df does for its percentage. */
-    disk->free_bytes = status.f_bavail * status.f_frsize;
-    disk->total_bytes = (status.f_blocks - status.f_bfree) * status.f_frsize + disk->free_bytes;
-    disk->total_inodes = status.f_files;
-    disk->free_inodes = status.f_favail;
+    *disk = disk_measure(&status);
     if (status.f_flag & ST_RDONLY)
         disk->write_error = subject->place->engines && !filesystem_is_read_only(fd) ? 0 : -EROFS;
     else if (subject->place->written)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/cgroup.h"
+#include "common/product.h"
 #include "config/envfile.h"
 #include "probes/gpu/metrics.h"
 #include "probes/gpu/models.h"
@@ -56,7 +57,9 @@ struct gpu_vram_facts {
 
 /* What the runner puts into the environment of a job's processes. */
 struct job_marks {
+    bool is_known; /* its environment could be read, and has not been overwritten */
     bool from_job;
+    bool is_untracked; /* a job has emptied or removed its tracking id, to keep it */
     bool from_service; /* it has systemd's INVOCATION_ID */
     char run_id[24];
     uint64_t tracking_digest, runner_digest, temp_digest; /* 0 for a variable that is not there */
@@ -92,6 +95,7 @@ struct stray_facts {
     size_t count;
     struct stray {
         struct process_id id;
+        int32_t parent;
         char name[16];
         uint32_t uid;
         bool in_container;
@@ -196,6 +200,17 @@ struct rocm_facts {
         bool has_header;
         char old_place[48]; /* of its headers from before 6.0; empty if nothing is there */
     } components[ROCM_COMPONENTS];
+};
+
+#define OPEN_SECRETS_MAX 16
+
+/* The operator's secrets that a job could read. */
+struct secret_facts {
+    size_t count;
+    struct open_secret {
+        char path[PATH_SIZE], setting[NAME_SIZE];
+        char runner[RUNNER_NAME_SIZE]; /* whose user can; empty if any user can */
+    } secrets[OPEN_SECRETS_MAX];
 };
 
 struct clock_facts {
@@ -304,24 +319,33 @@ struct disk_facts {
     int write_error;
 };
 
+/* By root's limits, since a job could set its own so as to have things removed. */
+static inline bool place_is_full(const struct place *place, const struct disk_facts *disk) {
+    return disk && disk->error == 0 && disk->total_bytes > 0 &&
+           (limit_is_below(&place->roots_limits.fail_below, disk->free_bytes, disk->total_bytes) ||
+            (disk->total_inodes > 0 && limit_is_below(&place->roots_limits.inodes_fail_below,
+                                                      disk->free_inodes, disk->total_inodes)));
+}
+
 struct workspace_facts {
     bool present;
     bool whole; /* the walk was not cut short */
     uint64_t n_entries, n_foreign;
     char example[256];
     uint32_t example_uid;
+    uint64_t changed_wall_usec; /* of the newest such folder */
 };
 
 #define SHM_PATH "/dev/shm"
 #define SHM_FILES_MAX 4096
 
-/* The files that were made since the runner's oldest known job began. */
+/* What the runner's user has made at its top since the runner's oldest known job began. */
 struct shm_facts {
     size_t count;
     struct shm_file {
         char name[256];
-        uint32_t uid;
-        uint64_t inode, bytes, born_wall_usec;
+        bool is_folder;
+        uint64_t bytes, born_wall_usec;
     } files[SHM_FILES_MAX];
 };
 
@@ -373,6 +397,7 @@ struct docker_info_facts {
     bool described; /* /info answered too */
     bool podman, rootless, containerd_store;
     char root_directory[PATH_SIZE]; /* empty for a remote engine */
+    char containerd_socket[108];    /* only newer engines tell */
     size_t n_gid_ranges;
     struct gid_range {
         uint32_t inside, outside, count;
@@ -383,8 +408,6 @@ struct docker_info_facts {
     } pools[ADDRESS_POOLS_MAX];
 };
 
-#define RUNNER_LABEL "runner-health.runner"
-#define JOB_LABEL "runner-health.job"
 #define SUBNETS_MAX 4096
 #define NETWORKS_MAX 64
 #define CONTAINERS_MAX 4096
@@ -404,6 +427,7 @@ struct container_facts {
     bool is_local, is_roots;
     struct process_id worker; /* that was alive after the listing */
     uint64_t worker_wall_usec;
+    struct process_id job_with_vanished; /* it is over, and a container came and went during it */
     size_t n_listed, n_subnets, n_networks;
     uint32_t subnets[SUBNETS_MAX]; /* the first IPv4 address of each network */
     /* Only those that bear a mark, or that only such containers use. */
@@ -413,12 +437,26 @@ struct container_facts {
         bool serves_marked;
     } networks[NETWORKS_MAX];
     size_t count;
-    /* Only those that bear a mark or are stuck. */
+    /* Only those that bear a mark, are stuck, or run and may be from one of the runner's jobs. */
     struct container {
         char id[CONTAINER_ID_SIZE], name[NAME_SIZE];
         bool running, stuck, mounts_workspace;
+        /* These are looked up only where they can matter. */
+        bool restarts; /* it has a restart policy, or may have */
+        bool has_user;
+        struct container_user user;
         struct docker_marks marks;
     } containers[CONTAINERS_MAX];
+};
+
+#define CONTAINERD_SOCKETS_MAX 32
+
+/* The containerd processes that are running: where each listens, and where it keeps its data. */
+struct containerd_facts {
+    size_t count;
+    struct containerd_socket {
+        char path[108], root[PATH_SIZE];
+    } sockets[CONTAINERD_SOCKETS_MAX];
 };
 
 #define IMAGES_MAX 8192
@@ -428,9 +466,12 @@ struct image_facts {
     size_t count;
     struct image {
         char id[80], name[128];
-        uint64_t bytes, created_wall_usec;
+        uint64_t bytes, shared_bytes, created_wall_usec;
+        uint64_t tags_digest;    /* 0 if it has no tag */
         uint64_t used_wall_usec; /* by the engine's last events; 0 if none names it */
         bool in_use, kept;
+        bool is_pulled; /* under each of its tags, as far as the engine still shows */
+        bool is_named;  /* in [cleanup] prune_images */
     } images[IMAGES_MAX];
 };
 

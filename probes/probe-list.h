@@ -15,7 +15,9 @@
     PROBE(strays, stray_facts)                  \
     PROBE(units, unit_facts)                    \
     PROBE(account, account_facts)               \
+    PROBE(containerd, containerd_facts)         \
     PROBE(rocm, rocm_facts)                     \
+    PROBE(secrets, secret_facts)                \
     PROBE(clock, clock_facts)                   \
     PROBE(limits, limit_facts)                  \
     PROBE(gpu_link, gpu_link_facts)             \

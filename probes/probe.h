@@ -10,6 +10,7 @@ struct probe {
      * Otherwise the number of rounds between samples; these also run after each job. */
     unsigned rounds;
     bool as_runner;   /* with the runner's identity, through its mounts */
+    bool tries_users; /* with each runner's identity in turn */
     bool alone;       /* in a child of its own, and done only once that has exited */
     bool background;  /* no hook asks or waits for it */
     bool idle_only;   /* rounds pass it over while its runner has a job */

@@ -13,22 +13,19 @@ static int observe(const struct subject *subject, void *facts) {
     for (const struct dirent *entry; shm->count < SHM_FILES_MAX && (entry = readdir(folder));) {
         struct statx status;
 
-        if (statx(dirfd(folder), entry->d_name, AT_SYMLINK_NOFOLLOW,
-                  STATX_BASIC_STATS | STATX_BTIME, &status) < 0 ||
-            !S_ISREG(status.stx_mode))
+        if (streq(entry->d_name, ".") || streq(entry->d_name, "..") ||
+            file_look(dirfd(folder), entry->d_name, &status) < 0 ||
+            !(S_ISREG(status.stx_mode) || S_ISDIR(status.stx_mode)) ||
+            status.stx_uid != runner->credentials.uid)
             continue;
+        uint64_t born_usec = statx_guess_birth_usec(&status);
 
-        /* tmpfs has a birth time since Linux 5.18. Before, the oldest time is the nearest to it. */
-        uint64_t born_usec = status.stx_mask & STATX_BTIME
-                                 ? statx_usec(status.stx_btime)
-                                 : MIN(statx_usec(status.stx_atime), statx_usec(status.stx_mtime));
         if (born_usec < runner->spans[runner->n_spans - 1].start_wall_usec)
             continue;
 
         struct shm_file *file = &shm->files[shm->count++];
         COPY_STRING(file->name, entry->d_name);
-        file->uid = status.stx_uid;
-        file->inode = status.stx_ino;
+        file->is_folder = S_ISDIR(status.stx_mode);
         file->bytes = status.stx_blocks * 512;
         file->born_wall_usec = born_usec;
     }

@@ -8,7 +8,7 @@
 #include "common/fd-pool.h"
 #include "common/finding.h"
 #include "common/procfs.h"
-#include "config/settings.h"
+#include "config/config.h"
 #include "config/variables.h"
 #include "probes/gpu/kernel-lines.h"
 #include "probes/probe-list.h"
@@ -100,6 +100,7 @@ struct place {
     bool made_later; /* if it is missing, its parent stands for it */
     bool written;    /* by the runner's user */
     bool engines;    /* it is Docker that writes there */
+    bool holds_images;
     bool below_sysroot;
     struct disk_limits limits;
     struct disk_limits roots_limits; /* without the runner's .env; only these drive pruning */
@@ -118,6 +119,20 @@ enum job_phase {
     JOB_ENDING, /* its completed hook has been called */
 };
 
+#define CHECKOUT_NAME_SIZE 104
+#define CONTAINER_USERS_MAX 4
+
+/* A user as whom a job's containers ran, and which of the host's folders they could write. */
+struct container_user {
+    uint32_t uid;
+    bool in_shm, in_tmp;
+};
+
+struct container_users {
+    size_t count;
+    struct container_user items[CONTAINER_USERS_MAX];
+};
+
 /* What tells a job's processes, containers and files from others. */
 struct job_span {
     struct process_id worker;
@@ -131,6 +146,11 @@ struct job_span {
     uint64_t tracking_digest; /* 0 if no hook has told it */
     char run_id[24];
     char docker_label[DOCKER_LABEL_SIZE];
+    char checkout[CHECKOUT_NAME_SIZE]; /* its folder in the workspace; empty if no hook has told it
+                                        */
+    struct container_users container_users;
+    /* Its processes and containers can write until they are cleared away. 0 until then. */
+    uint64_t tidied_wall_usec;
 };
 
 struct runner {
@@ -182,6 +202,14 @@ static inline bool runner_is_swept(const struct runner *runner) {
     return runner->settings.runner.enrolled && !*runner->pod;
 }
 
+/* Where its engine keeps its images; NULL if that is not known. */
+static inline struct place *runner_image_store(const struct runner *runner) {
+    FOR_EACH(place, runner->places.items, runner->places.count)
+        if (place->holds_images)
+            return place;
+    return NULL;
+}
+
 static inline bool runner_needs_no_gpu(const struct runner *runner) {
     return runner->settings.gpu.min_per_runner == 0 && runner->scope.n_intended == 0;
 }
@@ -203,6 +231,8 @@ struct site {
 
 struct world {
     const struct settings *settings;
+    const struct secret *secrets;
+    size_t n_secrets;
     const char *sysroot; /* NULL on a real node */
 
     struct topology live, remembered;

@@ -14,6 +14,7 @@ static char *describe_process(struct world *world, const struct holding *holding
     const struct container *container;
 
     claim_holding(world, holding, &container);
+    container = container ?: find_container_of(world, holding);
     return xasprintf("pid %" PRId64 " (%s%s%s)", holding->process.pid, holding->name,
                      *holding->container ? ", container " : "",
                      container ? container->name : holding->container);
@@ -48,6 +49,10 @@ static struct finding *report_held(const struct subject *subject, enum status st
         text_addf(&text, ", left by a finished job");
 
     struct finding *finding = REPORT(findings, subject, status, "%s", text.data);
+    const struct container *container;
+
+    finding->is_unclaimed = claim_holding(subject->world, largest, &container).kind == CLAIM_NONE;
+    finding->began_ticks = largest->process.start_ticks;
     if (tally->largest_owner == OWNER_UNTRACED)
         return finding_advise(finding, "See `docker inspect %s` before you stop it.",
                               largest->container);
@@ -67,6 +72,7 @@ static struct finding *report_ownerless(const struct subject *subject, uint64_t 
                BYTES(vram->total_bytes),
                facts_holders(subject) ? "no process holds it" : "its holders could not be read");
 
+    finding->is_unclaimed = true;
     if (facts_holders(subject))
         finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
     return finding_advise(finding, "If it stays, the driver has leaked it: reboot.");

@@ -2,6 +2,21 @@
 
 #include "checks/check.h"
 
+static void report_obstacles(const struct subject *subject, struct findings *findings) {
+    const struct workspace_facts *workspace = facts_workspace(subject);
+    struct finding *finding =
+        REPORT(findings, subject, STATUS_WARN, "the runner cannot empty %" PRIu64 " folder%s",
+               workspace->n_foreign, plural(workspace->n_foreign));
+
+    finding->public_length = strlen(finding->message);
+    finding_reword(finding, "%s, such as %s of uid %u", finding->message, workspace->example,
+                   workspace->example_uid);
+    finding_advise(finding,
+                   "A checkout there will fail. `runner-health clean %s` gives back what the "
+                   "runner could already read.",
+                   subject->runner->name);
+}
+
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct workspace_facts *workspace = facts_workspace(subject);
 
@@ -12,11 +27,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
                "the runner can remove %s %" PRIu64 " entries of its workspace",
                workspace->whole ? "all" : "the first", workspace->n_entries);
     else
-        finding_advise(REPORT(findings, subject, STATUS_WARN,
-                              "the runner cannot empty %" PRIu64 " folder%s, such as %s of uid %u",
-                              workspace->n_foreign, plural(workspace->n_foreign),
-                              workspace->example, workspace->example_uid),
-                       "A checkout there will fail. Give it back to the runner's user.");
+        report_obstacles(subject, findings);
 }
 
 static const char *exemption(const struct subject *subject) {

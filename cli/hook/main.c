@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cli/hook/ask.h"
+#include "cli/hook/last-known.h"
 #include "cli/hook/wait.h"
 #include "cli/hook/workflow.h"
 #include "common/file.h"
@@ -118,8 +119,10 @@ static int ask_patiently(const char *socket_path, bool is_start, json_t **ret) {
 }
 
 static void export_variables(const json_t *reply) {
-    _cleanup_free_ char *env_file =
-        workflow_write_env_file(json_object_get(reply, "container_env"));
+    _cleanup_json_ json_t *for_container = json_copy_object(reply, "container_env");
+
+    add_own_masks(for_container);
+    _cleanup_free_ char *env_file = workflow_write_env_file(for_container);
     json_t *variables = json_object_get(reply, "env");
 
     if (env_file && json_object_size(variables) > 0)
@@ -155,7 +158,10 @@ static int run_hook(const char *socket_path, bool is_start) {
     workflow_summarise(json_object_get(reply, "summary"));
     if (!is_start)
         return EXIT_HEALTHY;
-    export_variables(reply);
+    _cleanup_json_ json_t *last_known =
+        status == REPLY_DONE ? NULL : last_known_variables(socket_path);
+
+    export_variables(last_known ?: reply);
     return json_is_false(json_object_get(reply, "proceed")) ? EXIT_UNHEALTHY : EXIT_HEALTHY;
 }
 

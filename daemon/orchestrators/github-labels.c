@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "clients/labels.h"
+#include "config/list.h"
 
 static json_t *list_in(json_t *page, const char *key) {
     if (!json_is_array(json_object_get(page, key)))
@@ -97,9 +98,28 @@ static bool intend(json_t *page, const char *key, const json_t *labels) {
     return json_array_size(list_in(page, key)) > count;
 }
 
+static bool collect_label(const char *label, void *labels) {
+    labels_add(labels, label);
+    return false;
+}
+
+/* A label may hold spaces. Where the runner has none such, they are meant to separate labels. */
+static json_t *named_labels(const struct labelling *labelling) {
+    _cleanup_json_ json_t *items = labels_parse(json_get_string(labelling->order, "labels"));
+    json_t *labels = must(json_array());
+
+    FOR_EACH_LABEL(item, items) {
+        if (labels_have(list_in(labelling->page, "custom"), item) ||
+            labels_have(list_in(labelling->page, "removed"), item))
+            labels_add(labels, item);
+        else
+            list_any(item, collect_label, labels);
+    }
+    return labels;
+}
+
 static int take_off(struct labelling *labelling) {
-    _cleanup_json_ json_t *wanted = labels_parse(json_get_string(labelling->order, "labels")),
-                          *doomed = json_array();
+    _cleanup_json_ json_t *wanted = named_labels(labelling), *doomed = json_array();
     int r = 0;
 
     FOR_EACH_LABEL(label, list_in(labelling->page, "custom"))
@@ -122,7 +142,7 @@ static int take_off(struct labelling *labelling) {
 static bool is_outdated(const struct labelling *labelling, const char *label) {
     const json_t *hardware = json_object_get(labelling->order, "hardware");
 
-    _cleanup_json_ json_t *named = labels_parse(json_get_string(labelling->order, "labels"));
+    _cleanup_json_ json_t *named = named_labels(labelling);
 
     /* Workflows may have come to ask for a hardware label, so it stays when we leave. */
     if (!hardware || labels_have(hardware, label) || labels_have(named, label))

@@ -6,7 +6,7 @@
 #define TIMEOUT_USEC (10 * USEC_PER_SEC)
 
 static json_t *plan(struct daemon *daemon, const json_t *receipt) {
-    if (!*daemon->node->world.settings->webhook.url) {
+    if (!settings_have_webhook(daemon->node->world.settings)) {
         json_decref(TAKE_PTR(daemon->events));
         json_decref(TAKE_PTR(daemon->queued_verdicts));
         return NULL;
@@ -41,20 +41,37 @@ static json_t *make_slack_message(const json_t *event) {
                           false, "unfurl_media", false));
 }
 
+static int find_url(const struct settings *settings, char **ret, struct trouble *trouble) {
+    const char *path = settings->webhook.url_file;
+    _cleanup_free_ char *error = NULL;
+    struct settings scratch;
+
+    if (!*path) {
+        *ret = xstrdup(settings->webhook.url);
+        return 0;
+    }
+    int r = secret_read(path, ret, trouble);
+    if (r >= 0 && setting_assign(setting_find("webhook", "url"), *ret, &scratch, &error) < 0)
+        return trouble_set(trouble, -EBADMSG, "%s must hold the address alone: %s", path, error);
+    return r;
+}
+
 static int post(struct mission *mission, const json_t *content, struct http_reply *ret) {
     const struct settings *settings = mission->daemon->node->world.settings;
-    _cleanup_free_ char *body = must(json_dumps(content, JSON_COMPACT)), *secret = NULL;
-    int r = *settings->webhook.secret_file
-                ? secret_read(settings->webhook.secret_file, &secret, &mission->trouble)
-                : 0;
+    _cleanup_free_ char *body = must(json_dumps(content, JSON_COMPACT)), *url = NULL;
+    _cleanup_text_ struct text key = {0};
+    int r = find_url(settings, &url, &mission->trouble);
 
+    if (r >= 0 && *settings->webhook.secret_file)
+        r = key_read(settings->webhook.secret_file, &key, &mission->trouble);
     if (r < 0)
         return r;
 
-    _cleanup_free_ char *signature = secret ? xasprintf("X-Runner-Health-Signature-256: sha256=%s",
-                                                        hmac_sha256_hex(secret, body).string)
-                                            : NULL;
-    r = http_perform(&(struct http_request){.url = settings->webhook.url,
+    _cleanup_free_ char *signature = key.data
+                                         ? xasprintf("X-Runner-Health-Signature-256: sha256=%s",
+                                                     hmac_sha256_hex(&key, body).string)
+                                         : NULL;
+    r = http_perform(&(struct http_request){.url = url,
                                             .json_body = body,
                                             .headers = (const char *const[]){signature, NULL},
                                             .proxy = settings->webhook.proxy,
@@ -84,6 +101,17 @@ static void note_delivery(struct mission *mission, bool is_verdict) {
     json_object_set(mission->receipt, "delivered", json_object_get(mission->order, "id"));
 }
 
+/* Slack answers so, with one word such as channel_is_archived, when no retry can succeed. The
+ * verdict does not count as delivered, so it is sent again after a reload. */
+static int give_up_on_slack(struct mission *mission, struct http_reply *reply) {
+    const char *reason = reply->body.length ? trim(reply->body.data) : "";
+
+    json_object_set(mission->receipt, "delivered", json_object_get(mission->order, "id"));
+    mission->trouble.is_final = true;
+    return trouble_set(&mission->trouble, -EREMOTEIO, "Slack refuses our messages with %ld %.60s",
+                       reply->status, is_made_of(reason, "_") ? reason : "");
+}
+
 static int apply(struct mission *mission) {
     bool is_verdict = streq(json_get_string(mission->order, "event"), "verdict"),
          for_slack = mission->daemon->node->world.settings->webhook.format == WEBHOOK_SLACK;
@@ -104,6 +132,8 @@ static int apply(struct mission *mission) {
         note_delivery(mission, is_verdict);
         return 0;
     }
+    if (for_slack && reply.status / 100 == 4 && reply.status != 408 && reply.status != 429)
+        return give_up_on_slack(mission, &reply);
     mission->trouble.wait_usec = reply_retry_usec(&reply);
     return trouble_set(&mission->trouble, -EREMOTEIO, "the receiver answers %ld", reply.status);
 }

@@ -14,10 +14,23 @@ static void plan(const struct patient *patient, struct targets *targets) {
     for (size_t i = 0; found && i < found->count; i++) {
         const struct container *container = &found->containers[i];
         struct claim claim = claim_container(&patient->subject, container);
+        bool is_guess = claim.kind == CLAIM_NONE;
 
-        if (claim.kind == CLAIM_FINISHED)
-            targets_add(targets, claim, container->id, "container %s (%.12s)", container->name,
-                        container->id);
+        if (is_guess)
+            claim = suspect_container(&patient->subject, container);
+        struct target *target =
+            claim.kind == CLAIM_FINISHED
+                ? targets_add(targets, claim, container->id, "container %s (%.12s)",
+                              container->name, container->id)
+                : NULL;
+
+        if (!target)
+            continue;
+        if (is_guess)
+            target->spared =
+                container->restarts ? "it has a restart policy" : "it bears no mark of the job";
+        target->stop_only = !container->mounts_workspace && container->marks.job.pid == 0 &&
+                            !*container->marks.label;
     }
 }
 
@@ -82,6 +95,19 @@ static void remove_container(struct docker_client client, const char *id, const 
     outcome_set(outcome, OUTCOME_CLEANED, "%s", how);
 }
 
+/* It may be somebody's work, so its files stay. */
+static void finish_stopping(struct docker_client *client, const char *id, bool runs,
+                            struct outcome *outcome) {
+    _cleanup_free_ char *path = xasprintf("/containers/%s/kill?signal=SIGKILL", id);
+
+    if (runs && !docker_call(client, "POST", path, NULL) && client->outcome.http_status != 409 &&
+        client->outcome.http_status != 404)
+        outcome_set(outcome, OUTCOME_FAILED, "%s", docker_failure(client));
+    else
+        outcome_set(outcome, OUTCOME_CLEANED,
+                    runs ? "killed, since its stop signal did not end it" : "stopped");
+}
+
 static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
     const struct subject *subject = &patient->subject;
     bool ran[TARGETS_MAX] = {false}, listens[TARGETS_MAX] = {false};
@@ -113,11 +139,14 @@ static int apply(const struct patient *patient, const struct targets *targets, s
             runs = container ? is_running(container) : client.outcome.http_status != 404;
             waits = runs && now_usec() < limit_usec && (listens[i] || uses_gpu(subject, id));
         }
-        remove_container(client, id,
-                         !ran[i] ? "removed"
-                         : runs  ? "killed and removed, since its stop signal did not end it"
-                                 : "stopped and removed",
-                         &work->outcomes[i]);
+        if (targets->items[i].stop_only)
+            finish_stopping(&client, id, runs, &work->outcomes[i]);
+        else
+            remove_container(client, id,
+                             !ran[i] ? "removed"
+                             : runs  ? "killed and removed, since its stop signal did not end it"
+                                     : "stopped and removed",
+                             &work->outcomes[i]);
     }
     return 0;
 }

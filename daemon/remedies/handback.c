@@ -5,7 +5,7 @@
 #include <stdalign.h>
 #include <sys/resource.h>
 
-#include "common/file.h"
+#include "daemon/remedies/handback-rules.h"
 
 /* These bound the memory and the descriptors, whatever the size of the tree. */
 #define CHUNK_BYTES 8192
@@ -21,6 +21,8 @@
 struct folder {
     int fd;
     unsigned depth;
+    char *path;   /* from the workspace */
+    uint32_t uid; /* as it was found */
     atomic_uint references;
     bool is_due;    /* it is given back last, after its entries */
     bool is_sealed; /* only root can change its entries, so their names can be trusted */
@@ -34,7 +36,7 @@ struct chunk {
 };
 
 struct walk {
-    struct handback *handback;
+    const struct handback *handback;
     atomic_uint_fast64_t n_seen;
     atomic_bool found_foreign, has_helpers;
 
@@ -46,50 +48,49 @@ struct walk {
     size_t n_helpers;
 };
 
-static void walk_folder(struct walk *walk, int path_fd, const struct statx *status, unsigned depth);
-
-static int look(int fd, const char *name, struct statx *ret) {
-    ret->stx_attributes = 0;
-    return statx(fd, name,
-                 AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
-                 STATX_BASIC_STATS, ret) < 0
-               ? negative_errno()
-               : 0;
-}
+static void walk_folder(struct walk *walk, int path_fd, const struct statx *status,
+                        struct folder found);
 
 static void note_error(struct walk *walk, int error) {
     if (error != -ENOENT)
-        atomic_compare_exchange_strong(&walk->handback->error, &(int){0}, error);
+        atomic_compare_exchange_strong(&walk->handback->result->error, &(int){0}, error);
 }
 
-static void give(struct walk *walk, int fd, const char *name) {
-    if (fchownat(fd, name, walk->handback->uid, walk->handback->gid,
-                 AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
+static void give(struct walk *walk, int fd, const char *name, bool is_leftover) {
+    const struct handback *handback = walk->handback;
+
+    if (!handback->dry_run && fchownat(fd, name, handback->user->uid, handback->user->gid,
+                                       AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
         note_error(walk, negative_errno());
     else
-        walk->handback->n_given++;
+        handback->result->n_given += is_leftover;
 }
 
-static bool is_mount(const struct statx *status) {
-    return (status->stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) != 0;
+static char *path_in(const struct folder *folder, const char *name) {
+    return xasprintf("%s%s%s", folder->path, *folder->path ? "/" : "", name);
 }
 
-static bool is_due(struct walk *walk, const struct statx *status) {
-    struct handback *handback = walk->handback;
+/* Notes what is about to be given, unless it goes with its folder; and what is left. */
+static void note_ruling(struct walk *walk, const struct folder *folder, const char *name,
+                        const struct statx *status, struct ruling ruling) {
+    struct handback_result *result = walk->handback->result;
 
-    if (status->stx_uid == handback->uid ||
-        statx_usec(status->stx_ctime) > handback->cutoff_wall_usec)
-        return false;
-    if (!S_ISDIR(status->stx_mode) &&
-        (status->stx_nlink != 1 || S_ISCHR(status->stx_mode) || S_ISBLK(status->stx_mode))) {
-        handback->n_left++;
-        return false;
-    }
-    if (!walk->found_foreign) {
+    if (ruling.give && !walk->found_foreign) {
         walk->found_foreign = true;
-        *handback->unhurried = false;
+        *walk->handback->unhurried = false;
     }
-    return true;
+    result->n_left += ruling.left != NULL;
+    if (!ruling.left && (!ruling.give || (folder->is_due && folder->uid == status->stx_uid &&
+                                          !handback_is_mount_point(folder->path))))
+        return;
+    _cleanup_free_ char *path = path_in(folder, name);
+    size_t index = handback_is_mount_point(path) && ruling.give ? SIZE_MAX : result->n_paths++;
+
+    if (index < HANDBACK_PATHS_MAX) {
+        COPY_STRING(result->paths[index].path, path);
+        result->paths[index].uid = status->stx_uid;
+        result->paths[index].left = ruling.left;
+    }
 }
 
 /* The recursion ends at DEPTH_MAX. NOLINTBEGIN(misc-no-recursion) */
@@ -100,29 +101,39 @@ static int visit_safely(struct walk *walk, const struct folder *folder, const ch
     uint64_t opened_usec = clock_usec(CLOCK_REALTIME_COARSE);
     _cleanup_close_ int fd = openat(folder->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     struct statx status = {0};
-    int r = fd < 0 ? negative_errno() : look(fd, "", &status);
+    int r = fd < 0 ? negative_errno() : file_look(fd, "", &status);
 
-    if (r < 0 || is_mount(&status))
+    if (r < 0)
         return r;
-    if (S_ISDIR(status.stx_mode))
-        walk_folder(walk, fd, &status, folder->depth + 1);
-    else if (!is_due(walk, &status))
-        return 0;
-    else if (statx_usec(status.stx_ctime) >= opened_usec)
+    struct ruling ruling = handback_rule(walk->handback, fd, "", &status);
+
+    if (ruling.give && !ruling.enter && statx_usec(status.stx_ctime) >= opened_usec)
         return -EAGAIN;
-    else
-        give(walk, fd, "");
+    note_ruling(walk, folder, name, &status, ruling);
+    if (ruling.enter)
+        walk_folder(walk, fd, &status,
+                    (struct folder){.depth = folder->depth + 1,
+                                    .path = path_in(folder, name),
+                                    .is_due = ruling.give});
+    else if (ruling.give)
+        give(walk, fd, "", true);
     return 0;
 }
 
 static int visit(struct walk *walk, const struct folder *folder, const char *name) {
     struct statx status;
-    int r = look(folder->fd, name, &status);
 
-    if (r < 0 || is_mount(&status) || (!S_ISDIR(status.stx_mode) && !is_due(walk, &status)))
+    if (folder->depth == 0 && !handback_covers(walk->handback, name))
+        return 0;
+    int r = file_look(folder->fd, name, &status);
+    if (r < 0)
         return r;
-    if (folder->is_sealed && !S_ISDIR(status.stx_mode)) {
-        give(walk, folder->fd, name);
+    struct ruling ruling = handback_rule(walk->handback, folder->fd, name, &status);
+
+    if (!ruling.enter && (!ruling.give || folder->is_sealed)) {
+        note_ruling(walk, folder, name, &status, ruling);
+        if (ruling.give)
+            give(walk, folder->fd, name, true);
         return 0;
     }
     r = visit_safely(walk, folder, name);
@@ -136,8 +147,9 @@ static void release(struct walk *walk, struct folder *folder) {
     if (--folder->references > 0)
         return;
     if (folder->is_due)
-        give(walk, folder->fd, "");
+        give(walk, folder->fd, "", !handback_is_mount_point(folder->path));
     close(folder->fd);
+    free(folder->path);
     free(folder);
 }
 
@@ -214,23 +226,27 @@ static bool seal(int fd, const struct statx *status, bool may_take) {
     struct statx sealed = *status;
 
     if (status->stx_uid != 0 &&
-        (!may_take || fchown(fd, 0, (gid_t)-1) < 0 || look(fd, "", &sealed) < 0))
+        (!may_take || fchown(fd, 0, (gid_t)-1) < 0 || file_look(fd, "", &sealed) < 0))
         return false;
     return !(sealed.stx_mode & (S_IWGRP | S_IWOTH));
 }
 
+/* Takes over the path in `found`. */
 static void walk_folder(struct walk *walk, int path_fd, const struct statx *status,
-                        unsigned depth) {
-    int fd = depth > DEPTH_MAX ? -1 : openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+                        struct folder found) {
+    int fd =
+        found.depth > DEPTH_MAX ? -1 : openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (fd < 0) {
-        note_error(walk, depth > DEPTH_MAX ? -ENAMETOOLONG : negative_errno());
+        note_error(walk, found.depth > DEPTH_MAX ? -ENAMETOOLONG : negative_errno());
+        free(found.path);
         return;
     }
 
     struct folder *folder = xcalloc(1, sizeof(*folder));
-    *folder = (struct folder){fd, depth, .references = 1, .is_due = is_due(walk, status)};
-    folder->is_sealed = seal(fd, status, folder->is_due);
+    *folder = (struct folder){
+        fd, found.depth, found.path, status->stx_uid, .references = 1, .is_due = found.is_due};
+    folder->is_sealed = seal(fd, status, folder->is_due && !walk->handback->dry_run);
     for (ssize_t size = 1; size > 0;) {
         _cleanup_free_ struct chunk *chunk = must(malloc(sizeof(*chunk)));
 
@@ -249,17 +265,24 @@ static void walk_folder(struct walk *walk, int path_fd, const struct statx *stat
 
 /* NOLINTEND(misc-no-recursion) */
 
-int handback_run(struct handback *handback, int folder_fd) {
+int handback_run(const struct handback *handback, int work_fd) {
     struct walk walk = {handback, .lock = PTHREAD_MUTEX_INITIALIZER,
                         .changed = PTHREAD_COND_INITIALIZER, .n_busy = 1};
     struct statx status;
-    int r = look(folder_fd, "", &status);
+    int r = file_look(work_fd, "", &status);
 
     if (r < 0)
         return r;
     if (!(status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT))
         return -ENOSYS;
-    walk_folder(&walk, folder_fd, &status, 0);
+    if (kept_paths_cover(handback->kept, work_fd))
+        return 0;
+
+    /* The workspace itself may be a mount. */
+    status.stx_attributes = 0;
+    walk_folder(&walk, work_fd, &status,
+                (struct folder){.path = xstrdup(""),
+                                .is_due = handback_rule(handback, work_fd, "", &status).give});
 
     pthread_mutex_lock(&walk.lock);
     walk.n_busy--;
@@ -267,5 +290,5 @@ int handback_run(struct handback *handback, int folder_fd) {
     help(&walk);
     FOR_EACH(helper, walk.helpers, walk.n_helpers)
         pthread_join(*helper, NULL);
-    return handback->error;
+    return handback->result->error;
 }

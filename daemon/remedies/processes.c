@@ -1,14 +1,45 @@
 /* Ends a finished job's processes: SIGTERM, a grace period, and SIGKILL last. */
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 
 #include "common/cgroup.h"
 #include "common/file.h"
+#include "config/list.h"
 #include "daemon/remedies/remedy.h"
 
 /* For the kernel to tear a killed process down. One that takes longer is stuck in the driver. */
 #define KILL_WAIT_USEC (5 * USEC_PER_SEC)
+
+/* The kernel keeps only the start of a name. */
+static bool is_called(const char *pattern, void *name) {
+    pattern = path_basename(pattern);
+    return fnmatch(pattern, name, 0) == 0 ||
+           (strlen(name) == sizeof(((struct process *)0)->name) - 1 && after_prefix(pattern, name));
+}
+
+static bool is_named_to_keep(const struct subject *subject, const char *name) {
+    return list_any(subject->world->settings->cleanup.keep_processes, is_called, (void *)name) ||
+           list_any(subject->settings->cleanup.keep_processes, is_called, (void *)name);
+}
+
+static bool is_kept_by_operator(const struct subject *subject, const struct stray *stray) {
+    for (; stray; stray = find_parent_of(facts_strays(subject), stray))
+        if (is_named_to_keep(subject, stray->name))
+            return true;
+    return false;
+}
+
+/* The marks that say whether its job wants it kept: its own, or else its nearest ancestor's. */
+static const struct job_marks *find_telling_marks(const struct subject *subject,
+                                                  const struct stray *stray) {
+    const struct job_marks *marks = &stray->marks;
+
+    while (!marks->from_job && (stray = find_parent_of(facts_strays(subject), stray)))
+        marks = stray->marks.from_job || !marks->is_known ? &stray->marks : marks;
+    return marks;
+}
 
 static struct target *add_process(struct targets *targets, struct claim claim,
                                   struct process_id process, const char *name, const char *detail) {
@@ -47,6 +78,9 @@ static void plan_holder(const struct subject *subject, const struct holding *hol
     if (target) {
         target->on_gpu = true;
         target->in_doomed_container = container;
+        if (!container && (is_named_to_keep(subject, holding->name) ||
+                           is_kept_by_operator(subject, find_stray_of(subject->world, holding))))
+            target->spared = "[cleanup] keep_processes names it";
     }
 }
 
@@ -63,8 +97,15 @@ static void plan(const struct patient *patient, struct targets *targets) {
         struct claim claim = claim_stray(subject, stray);
 
         /* The death of a container's init would kill all the rest at once. */
-        if (claim.kind == CLAIM_FINISHED && !stray->in_container)
-            add_process(targets, claim, stray->id, stray->name, "");
+        if (claim.kind != CLAIM_FINISHED || stray->in_container ||
+            is_kept_by_operator(subject, stray))
+            continue;
+        const struct job_marks *marks = find_telling_marks(subject, stray);
+        struct target *target =
+            marks->is_untracked ? NULL : add_process(targets, claim, stray->id, stray->name, "");
+
+        if (target && !marks->is_known)
+            target->spared = "it may be meant to stay, and its environment cannot be read";
     }
 }
 

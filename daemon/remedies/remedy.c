@@ -35,3 +35,7 @@ void outcome_set(struct outcome *outcome, enum outcome_kind kind, const char *fo
     vsnprintf(outcome->text, sizeof(outcome->text), format, arguments);
     va_end(arguments);
 }
+
+struct note *work_add_note(struct work *work) {
+    return work->n_notes < NOTES_MAX ? &work->notes[work->n_notes++] : NULL;
+}

@@ -15,11 +15,13 @@ struct target {
     char what[200]; /* for people */
     const char *proof;
     struct job_span job; /* that left it; with no worker if that is not known */
+    const char *spared;  /* if it is only to be reported: why it is left */
 
     /* For the remedy's own use. */
     struct process_id process;
     uint64_t number;
-    bool on_gpu, in_doomed_container;
+    size_t place;
+    bool on_gpu, in_doomed_container, stop_only, only_below_fail;
 };
 
 struct targets {
@@ -44,38 +46,50 @@ struct outcome {
 void outcome_set(struct outcome *outcome, enum outcome_kind kind, const char *format, ...)
     _printf_(3, 4);
 
+#define NOTES_MAX 128
 /* Shared with the child. */
 struct work {
-    atomic_bool unhurried;     /* no hook need wait for the rest */
-    char remark[256];          /* a warning about the whole, for the journal */
+    atomic_bool unhurried; /* no hook need wait for the rest */
+    char remark[256];      /* a warning about the whole, for the journal */
+    size_t n_notes;
+    /* What was done to things that no plan could name, since it takes a walk to find them. */
+    struct note {
+        struct process_id job;         /* its worker, if that job is among its runner's latest */
+        char runner[RUNNER_NAME_SIZE]; /* empty for a line that goes only to the journal */
+        char what[300], outcome[80];
+        const char *proof; /* a literal, which is at the same address in the parent */
+    } notes[NOTES_MAX];
     struct outcome outcomes[]; /* one for each target */
 };
 
+/* Returns NULL if there is no room. */
+struct note *work_add_note(struct work *work);
 /* One runner, as a remedy sees it. */
 struct patient {
     struct subject subject;
     bool may_act;
-    const json_t *image_uses; /* see image-book.h */
+    const json_t *image_uses, *image_origins; /* see image-book.h */
+    const char *state_dir;
 };
 
 enum stage {
-    STAGE_END,  /* what may still be running */
-    STAGE_TIDY, /* what that may have had in use */
-    STAGE_BACKGROUND,
+    STAGE_END,        /* what may still be running */
+    STAGE_TIDY,       /* what that may have had in use */
+    STAGE_BACKGROUND, /* making room; one remedy at a time on the node */
 };
 
 struct remedy {
-    const char *name; /* its key under [cleanup] */
+    const char *name;
     enum stage stage;
     uint64_t needs; /* the probes that it plans from */
     bool as_runner;
-    bool exclusive;        /* one at a time on the node */
+    bool holds_jobs;       /* though in the background, every hook waits for it */
     uint64_t timeout_usec; /* beyond the grace period */
 
     bool (*is_on)(const struct settings *settings);
     /* Pure. */
     void (*plan)(const struct patient *patient, struct targets *targets);
-    /* In a child. */
+    /* In a child. NULL for one that only reports. */
     int (*apply)(const struct patient *patient, const struct targets *targets, struct work *work);
 };
 
@@ -87,7 +101,8 @@ struct remedy {
     REMEDY(shm)             \
     REMEDY(workspace)       \
     REMEDY(docker_config)   \
-    REMEDY(images)
+    REMEDY(images)          \
+    REMEDY(space)
 
 #define REMEDY_ENUMERATOR(symbol) REMEDY_##symbol,
 enum remedy_id {

@@ -1,12 +1,12 @@
-/* Gives the workspace back to the runner's user. Where that is, a job may have had a say in. */
+/* Gives the runner what its jobs' containers have made in the workspace, or the next checkout could
+ * not remove it. */
+#include "daemon/remedies/workspace.h"
+
 #include <inttypes.h>
 
-#include "common/file.h"
-#include "daemon/remedies/handback.h"
 #include "daemon/remedies/remedy.h"
-#include "node/node.h"
 
-#define PROOF "they are in the runner's workspace"
+#define PROOF "they were made or changed in its workspace during the job"
 #define WHAT "other users' files in the workspace"
 
 static void plan(const struct patient *patient, struct targets *targets) {
@@ -15,89 +15,17 @@ static void plan(const struct patient *patient, struct targets *targets) {
     struct claim claim = {CLAIM_FINISHED, runner, .proof = PROOF};
     char id[64];
 
-    if (!runner->has_credentials || runner->credentials.uid == 0)
-        return;
     FOR_EACH(span, runner->spans, runner->n_spans)
         claim.job = claim.job || !span->over_wall_usec ? claim.job : span;
+    if (!claim.job || !runner->has_credentials || runner->credentials.uid == 0)
+        return;
 
-    /* After each job unseen, since the check's look is too short to be sure. */
-    if (claim.job && patient->may_act) {
-        PRINT_STRING(id, "after %" PRIu64, claim.job->over_wall_usec);
+    PRINT_STRING(id, "after %" PRIu64, claim.job->over_wall_usec);
+    /* Where we may act, it is done unseen, since the check's look is too short to be sure. */
+    if (patient->may_act ||
+        (seen && seen->changed_wall_usec >= claim.job->start_wall_usec &&
+         seen->changed_wall_usec <= (claim.job->tidied_wall_usec ?: UINT64_MAX)))
         targets_add(targets, claim, id, WHAT);
-    }
-    if (seen && seen->n_foreign > 0 && runner->phase == JOB_NONE) {
-        PRINT_STRING(id, "seen %" PRIx64, digest_string(seen->n_foreign, seen->example));
-        targets_add(targets, claim, id, WHAT);
-    }
-}
-
-/* Opens `path` below a folder, through no link and never upwards. */
-static int open_below(int start_fd, const char *path) {
-    _cleanup_free_ char *copy = xstrdup(path);
-    _cleanup_close_ int fd = -1;
-
-    for (char *rest = copy, *name; (name = strsep(&rest, "/"));) {
-        if (!*name || streq(name, "."))
-            continue;
-        if (streq(name, ".."))
-            return -EXDEV;
-
-        _cleanup_close_ int above_fd = TAKE_FD(fd);
-        fd = openat(above_fd < 0 ? start_fd : above_fd, name,
-                    O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-        if (fd < 0)
-            return errno == ENOTDIR || errno == ELOOP ? -EXDEV : negative_errno();
-    }
-    return fd < 0 ? -EXDEV : TAKE_FD(fd);
-}
-
-static int describe(int fd, struct statx *ret) {
-    return statx(fd, "", AT_EMPTY_PATH, STATX_UID | STATX_MNT_ID, ret) < 0 ? negative_errno() : 0;
-}
-
-static bool holds_other_runner(const struct subject *subject) {
-    _cleanup_free_ char *spelled = runner_workspace(subject), *real = realpath(spelled, NULL);
-
-    FOR_EACH(runner, subject->world->runners, real ? subject->world->n_runners : 0) {
-        _cleanup_free_ char *other =
-            watched_of(*runner)->section ? realpath((*runner)->directory, NULL) : NULL;
-
-        if (other && *runner != subject->runner &&
-            (path_is_within(other, real) ||
-             (path_is_within(real, other) && !path_is_within(subject->runner->directory, other))))
-            return true;
-    }
-    return false;
-}
-
-/* -EXDEV if nothing but the runner's own word says that it is the runner's. */
-static int open_workspace(const struct subject *subject) {
-    const struct account_facts *account = facts_account(subject);
-    const char *listed = subject->settings->runner.workspace, *work = runner_work_folder(subject);
-    _cleanup_close_ int top_fd =
-        open(*listed ? "/" : subject->runner->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    uid_t uid = subject->runner->credentials.uid;
-    struct statx top, workspace;
-
-    if (top_fd < 0)
-        return negative_errno();
-    if (holds_other_runner(subject))
-        return -EXDEV;
-    if (*listed)
-        return open_below(top_fd, listed);
-    if (*work == '/' && !(account && path_is_within(work, account->real_directory)))
-        return -EXDEV;
-
-    _cleanup_close_ int fd =
-        open_below(top_fd, work + (*work == '/' ? strlen(account->real_directory) : 0));
-    int r = fd < 0 ? fd : describe(top_fd, &top) ?: describe(fd, &workspace);
-    if (r < 0)
-        return r;
-    /* Docker makes a missing folder as root, so its own owner need not be the runner. */
-    bool is_runners = (top.stx_uid == uid || top.stx_uid == 0) &&
-                      (workspace.stx_uid == uid ||
-                       (top.stx_uid == uid && top.stx_mnt_id == workspace.stx_mnt_id));
-    return is_runners ? TAKE_FD(fd) : -EXDEV;
 }
 
 /* A job that waits for its started hook has run no container yet, while the last one's may still
@@ -113,30 +41,79 @@ static uint64_t cutoff_wall_usec(const struct runner *runner) {
                : clock_usec(CLOCK_REALTIME);
 }
 
-static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
-    const struct runner *runner = patient->subject.runner;
-    struct handback handback = {runner->credentials.uid, runner->credentials.gid,
-                                cutoff_wall_usec(runner), &work->unhurried};
-    _cleanup_close_ int fd = open_workspace(&patient->subject);
-    int r = fd < 0 ? fd : handback_run(&handback, fd);
-    uint64_t n_given = handback.n_given, n_left = handback.n_left;
+int workspace_repair(const struct subject *subject, bool on_request, bool dry_run,
+                     atomic_bool *unhurried, struct handback_result *result) {
+    const struct runner *runner = subject->runner;
+    _cleanup_close_ int fd = work_folder_open(subject);
 
-    FOR_EACH(outcome, work->outcomes, targets->count)
-        outcome->kind = OUTCOME_NEEDLESS;
-    if (fd == -EXDEV || r == -ENOSYS)
-        PRINT_STRING(work->remark, "the workspace is not given back: %s",
-                     r == -ENOSYS ? "that needs Linux 5.8"
-                                  : "it is a link, or not the runner's own; give its real path as "
-                                    "[runner] workspace");
-    else if (r < 0 && fd != -ENOENT)
-        outcome_set(work->outcomes, OUTCOME_FAILED, "%" PRIu64 " given back, but not all: %s",
-                    n_given, error_text(r));
-    else if (n_given > 0 && n_left > 0)
-        outcome_set(work->outcomes, OUTCOME_CLEANED,
-                    "%" PRIu64 " given back, and %" PRIu64 " hard links and devices left", n_given,
-                    n_left);
+    if (fd < 0)
+        return fd == -ENOENT ? 0 : fd;
+
+    _cleanup_(checkouts_done) struct checkouts checkouts = checkouts_list(runner, fd);
+    _cleanup_(kept_paths_done) struct kept_paths kept = {0};
+    struct handback handback = {&runner->credentials,   &checkouts,      &kept, .dry_run = dry_run,
+                                .unhurried = unhurried, .result = result};
+    uint64_t cutoff = cutoff_wall_usec(runner);
+
+    kept_paths_load(&kept, subject->world);
+    FOR_EACH(span, runner->spans, runner->n_spans)
+        if (span->over_wall_usec)
+            handback.periods[handback.n_periods++] = (struct period){
+                span->start_wall_usec, MIN(span->tidied_wall_usec ?: cutoff, cutoff), true};
+    if (on_request)
+        handback.periods[handback.n_periods++] = (struct period){0, cutoff, false};
+    return handback_run(&handback, fd);
+}
+
+const char *workspace_obstacle(int error) {
+    return error == -ENOSYS ? "that needs Linux 5.8"
+           : error == -EXDEV
+               ? "it is a link, or not the runner's own; give its real path as [runner] workspace"
+               : NULL;
+}
+
+static void add_notes(const struct subject *subject, const struct handback_result *result,
+                      struct work *work) {
+    _cleanup_free_ char *workspace = runner_workspace(subject);
+
+    FOR_EACH(entry, result->paths, MIN(result->n_paths, HANDBACK_PATHS_MAX)) {
+        struct note *note = work_add_note(work);
+
+        PRINT_STRING(note->what, "%s/%s of uid %u", workspace, entry->path, entry->uid);
+        PRINT_STRING(note->outcome, "%s%s", entry->left ? "left, since " : "given to the runner",
+                     entry->left ?: "");
+    }
+}
+
+static void sum_up(const struct handback_result *result, int error, struct outcome *outcome) {
+    uint64_t n_given = result->n_given, n_left = result->n_left;
+    _cleanup_text_ struct text text = {0};
+    const struct handback_path *example = NULL;
+
+    FOR_EACH(entry, result->paths, MIN(result->n_paths, HANDBACK_PATHS_MAX))
+        example = example || entry->left ? example : entry;
+    text_addf(&text, "%" PRIu64 " given back", n_given);
+    if (example)
+        text_addf(&text, ", such as %.100s of uid %u", example->path, example->uid);
+    if (n_left > 0)
+        text_addf(&text, ", and %" PRIu64 " left as they are", n_left);
+
+    if (error < 0)
+        outcome_set(outcome, OUTCOME_FAILED, "%s; not all: %s", text.data, error_text(error));
     else if (n_given > 0)
-        outcome_set(work->outcomes, OUTCOME_CLEANED, "%" PRIu64 " given back", n_given);
+        outcome_set(outcome, OUTCOME_CLEANED, "%s", text.data);
+}
+
+static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+    _cleanup_free_ struct handback_result *result = xcalloc(1, sizeof(*result));
+    int r = workspace_repair(&patient->subject, false, false, &work->unhurried, result);
+
+    work->outcomes->kind = OUTCOME_NEEDLESS;
+    add_notes(&patient->subject, result, work);
+    if (workspace_obstacle(r))
+        PRINT_STRING(work->remark, "the workspace is not given back: %s", workspace_obstacle(r));
+    else
+        sum_up(result, r, work->outcomes);
     return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "probes/docker/client.h"
 
 #include <arpa/inet.h>
+#include <inttypes.h>
 #include <sys/socket.h>
 
 #include "common/http-local.h"
@@ -232,6 +233,27 @@ bool docker_get(struct docker_client *client, const char *path, json_t **ret) {
     client->outcome.kind = DOCKER_UNREACHABLE;
     client->outcome.error = -EBADMSG;
     return false;
+}
+
+json_t *docker_get_events(struct docker_client *client, uint64_t since_wall_usec) {
+    uint64_t until_usec = clock_usec(CLOCK_REALTIME);
+    _cleanup_text_ struct text body = {0};
+    /* With an end that has passed, the engine sends what it has and closes the stream. */
+    _cleanup_free_ char *path =
+        xasprintf("/events?since=%" PRIu64 "&until=%" PRIu64 ".%06" PRIu64 "000",
+                  MAX(since_wall_usec / USEC_PER_SEC, 1), until_usec / USEC_PER_SEC,
+                  until_usec % USEC_PER_SEC);
+
+    if (!docker_call(client, "GET", path, &body))
+        return NULL;
+    json_t *events = must(json_array());
+    for (char *rest = body.data, *line; (line = strsep(&rest, "\n"));)
+        json_array_append_new(events, json_loads(line, JSON_ALLOW_NUL, NULL));
+    return events;
+}
+
+uint64_t docker_event_wall_usec(const json_t *event) {
+    return json_get_u64(event, "timeNano") / 1000 ?: json_get_u64(event, "time") * USEC_PER_SEC;
 }
 
 const char *docker_failure(const struct docker_client *client) {

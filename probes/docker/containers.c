@@ -96,24 +96,85 @@ static bool mounts_workspace(const struct subject *subject, const json_t *item) 
     return false;
 }
 
-/* A mount is the weakest proof: a neighbour may share a cache in this workspace, and an operator
- * may have begun a moment before or after the job. */
-static void examine_mounting(struct listing *listing, const json_t *item,
-                             struct docker_marks *marks) {
-    struct world *world = listing->subject->world;
-    _cleanup_free_ char *path = xasprintf("/containers/%s/json", json_get_string(item, "Id"));
+/* A mount is the weakest proof: a neighbour may share a cache in this workspace. */
+static bool mounts_others_workspace(const struct subject *subject, const json_t *item) {
+    FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
+        struct subject other = subject_of_runner(subject->world, *runner);
+
+        if (*runner != subject->runner && mounts_workspace(&other, item))
+            return true;
+    }
+    return false;
+}
+
+static bool mounts_part_of(const json_t *item, const char *folder) {
+    const json_t *mount;
+    size_t i;
+
+    json_array_foreach(json_object_get(item, "Mounts"), i, mount)
+        if (path_is_within(json_get_string(mount, "Source"), folder) &&
+            !json_is_false(json_object_get(mount, "RW")))
+            return true;
+    return false;
+}
+
+/* A user's name means something only inside the image. While it runs, its process tells. */
+static bool find_user(const json_t *details, uint32_t *ret) {
+    const char *user = json_get_string(json_object_get(details, "Config"), "User");
+    pid_t pid = (pid_t)json_get_u64(json_object_get(details, "State"), "Pid");
+    _cleanup_free_ char *name = xstrndup(user, strcspn(user, ":"));
+    struct credentials credentials;
+    uint64_t uid = 0;
+
+    if (pid > 0 && process_read_credentials(pid, &credentials) >= 0)
+        uid = credentials.uid;
+    else if (*name && !streq(name, "root") && parse_u64(name, 10, &uid) < 0)
+        return false;
+    *ret = (uint32_t)uid;
+    return true;
+}
+
+static void examine(struct listing *listing, const json_t *item, struct container *container) {
+    _cleanup_free_ char *path = xasprintf("/containers/%s/json", container->id);
     _cleanup_json_ json_t *details = NULL;
 
-    FOR_EACH(runner, world->runners, world->n_runners) {
-        struct subject other = subject_of_runner(world, *runner);
+    container->restarts = !is_labelled(&container->marks);
+    if (!docker_get(&listing->client, path, &details))
+        return;
+    const json_t *host = json_object_get(details, "HostConfig");
+    const char *policy = json_get_string(json_object_get(host, "RestartPolicy"), "Name");
 
-        marks->of_others |= *runner != listing->subject->runner && mounts_workspace(&other, item);
+    container->restarts &= *policy && !streq(policy, "no");
+    container->has_user = find_user(details, &container->user.uid);
+    container->user.in_shm =
+        streq(json_get_string(host, "IpcMode"), "host") || mounts_part_of(item, SHM_PATH);
+    container->user.in_tmp = mounts_part_of(item, "/tmp");
+    /* An operator may have begun a moment before or after the job. */
+    if (json_get_date(details, "Created")) {
+        container->marks.created_wall_usec = json_get_date(details, "Created");
+        container->marks.is_exact = true;
     }
-    if (docker_name_is_plain(json_get_string(item, "Id")) &&
-        docker_get(&listing->client, path, &details) && json_get_date(details, "Created")) {
-        marks->created_wall_usec = json_get_date(details, "Created");
-        marks->is_exact = true;
-    }
+}
+
+/* Whether it was made during a job that has not been cleaned up after. */
+static bool is_of_open_job(const struct runner *runner, const struct docker_marks *marks) {
+    FOR_EACH(span, runner->spans, runner->n_spans)
+        if (!span->tidied_wall_usec &&
+            marks->created_wall_usec + USEC_PER_SEC > span->start_wall_usec)
+            return true;
+    return false;
+}
+
+static bool may_be_of_job(const struct subject *subject, const struct docker_marks *marks) {
+    const struct runner *runner = subject->runner;
+
+    if (marks->of_others)
+        return false;
+    /* One that is to be stopped may have to wait for a neighbour's job to end. */
+    if (subject->settings->cleanup.unmarked_containers && runner->n_spans > 0)
+        return marks->created_wall_usec + USEC_PER_SEC >
+               runner->spans[runner->n_spans - 1].start_wall_usec;
+    return is_of_open_job(runner, marks);
 }
 
 static void note_networks(struct listing *listing, const json_t *item, bool is_marked) {
@@ -145,14 +206,22 @@ static bool take_container(struct listing *listing, const json_t *item) {
         return false;
 
     if (container.mounts_workspace && container.marks.job.pid == 0)
-        examine_mounting(listing, item, &container.marks);
+        container.marks.of_others |= mounts_others_workspace(listing->subject, item);
 
-    bool is_marked =
+    bool is_own =
         is_labelled(&container.marks) || (container.mounts_workspace && !container.marks.of_others);
-    note_networks(listing, item, is_marked);
-    if ((is_marked || container.stuck) && found->count < CONTAINERS_MAX &&
-        COPY_STRING(container.id, json_get_string(item, "Id")) &&
-        docker_name_is_plain(container.id))
+    bool is_suspect =
+        container.running && found->is_local && may_be_of_job(listing->subject, &container.marks);
+    bool is_wanted = (is_own || is_suspect || container.stuck) && found->count < CONTAINERS_MAX &&
+                     COPY_STRING(container.id, json_get_string(item, "Id")) &&
+                     docker_name_is_plain(container.id);
+
+    if (is_wanted &&
+        (is_labelled(&container.marks) ? is_of_open_job(listing->subject->runner, &container.marks)
+                                       : is_own || is_suspect))
+        examine(listing, item, &container);
+    note_networks(listing, item, is_own && !container.restarts);
+    if (is_wanted)
         found->containers[found->count++] = container;
     return true;
 }
@@ -184,6 +253,32 @@ static void take_network(struct listing *listing, const json_t *item) {
         found->networks[found->n_networks++] = network;
 }
 
+/* A container that ran with --rm shows only in the engine's events. */
+static void look_for_vanished(struct listing *listing, const json_t *containers) {
+    const struct runner *runner = listing->subject->runner;
+    const struct job_span *job = NULL;
+    const json_t *event;
+    size_t i;
+
+    FOR_EACH(span, runner->spans, runner->n_spans)
+        job = span->over_wall_usec && !span->tidied_wall_usec ? span : job;
+    _cleanup_json_ json_t *events = job && listing->found->is_roots
+                                        ? docker_get_events(&listing->client, job->start_wall_usec)
+                                        : NULL;
+
+    json_array_foreach(events, i, event) {
+        const json_t *actor = json_object_get(event, "Actor");
+        uint64_t wall_usec = docker_event_wall_usec(event);
+
+        if (streq(json_get_string(event, "Type"), "container") &&
+            streq(json_get_string(event, "Action"), "die") && wall_usec >= job->start_wall_usec &&
+            wall_usec < job->end_wall_usec &&
+            !json_array_find(containers, "Id", json_get_string(actor, "ID")) &&
+            !has_others_label(listing->subject, json_object_get(actor, "Attributes")))
+            listing->found->job_with_vanished = job->worker;
+    }
+}
+
 static bool list(struct listing *listing) {
     _cleanup_json_ json_t *containers = NULL, *networks = NULL;
     struct docker_client *client = &listing->client;
@@ -204,6 +299,7 @@ static bool list(struct listing *listing) {
             return false;
     json_array_foreach(networks, i, item)
         take_network(listing, item);
+    look_for_vanished(listing, containers);
     client->outcome.kind = DOCKER_ANSWERED;
     return true;
 }
@@ -248,7 +344,7 @@ static int observe(const struct subject *subject, void *facts) {
 }
 
 static uint64_t timeout_usec(const struct settings *settings) {
-    return 3 * settings->docker.timeout_usec + settings->daemon.probe_timeout_usec;
+    return 4 * settings->docker.timeout_usec + settings->daemon.probe_timeout_usec;
 }
 
 DEFINE_USED_SIZE(container_facts, containers, count)

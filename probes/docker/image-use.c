@@ -1,9 +1,13 @@
 #include "probes/docker/image-use.h"
 
 #include <fnmatch.h>
-#include <inttypes.h>
+
+#include "config/list.h"
 
 #define SHORT_ID_LENGTH 12
+/* Before a name, in the keys for these kinds of use. */
+#define PULLED "pulled "
+#define NAMED_HERE "named here "
 
 static const char *const name_lists[] = {"RepoTags", "RepoDigests"};
 
@@ -24,6 +28,13 @@ static char *short_name(const char *name) {
     return xasprintf("%s%s", name, strchr(strrchr(name, '/') ?: name, ':') ? "" : ":latest");
 }
 
+static void note_time(json_t *uses, const char *kind, const char *name, const json_t *event) {
+    _cleanup_free_ char *key = xasprintf("%s%s", kind, name);
+
+    json_object_set_new(uses, key,
+                        json_u64(MAX(docker_event_wall_usec(event), json_get_u64(uses, key))));
+}
+
 static void take_event(const json_t *event, json_t *uses) {
     const json_t *actor = json_object_get(event, "Actor");
     const char *action = json_get_string(event, "Action"), *type = json_get_string(event, "Type");
@@ -36,68 +47,109 @@ static void take_event(const json_t *event, json_t *uses) {
     _cleanup_free_ char *name =
         short_name(of_container ? json_get_string(json_object_get(actor, "Attributes"), "image")
                                 : json_get_string(actor, "ID"));
-    uint64_t wall_usec =
-        json_get_u64(event, "timeNano") / 1000 ?: json_get_u64(event, "time") * USEC_PER_SEC;
-    json_object_set_new(uses, name, json_u64(MAX(wall_usec, json_get_u64(uses, name))));
+
+    note_time(uses, "", name, event);
+    if (streq(action, "pull") || streq(action, "push"))
+        note_time(uses, PULLED, name, event);
+    else if (streq(action, "tag") || streq(action, "load") || streq(action, "import"))
+        note_time(uses, NAMED_HERE, name, event);
 }
 
 json_t *image_uses_read(struct docker_client *client, uint64_t since_wall_usec) {
-    uint64_t until_usec = clock_usec(CLOCK_REALTIME);
-    _cleanup_text_ struct text body = {0};
-    /* With an end that has passed, the engine sends what it has and closes the stream. */
-    _cleanup_free_ char *path =
-        xasprintf("/events?since=%" PRIu64 "&until=%" PRIu64 ".%06" PRIu64 "000",
-                  MAX(since_wall_usec / USEC_PER_SEC, 1), until_usec / USEC_PER_SEC,
-                  until_usec % USEC_PER_SEC);
+    _cleanup_json_ json_t *events = docker_get_events(client, since_wall_usec);
+    json_t *uses = events ? must(json_object()) : NULL;
+    const json_t *event;
+    size_t i;
 
-    if (!docker_call(client, "GET", path, &body))
-        return NULL;
-
-    json_t *uses = must(json_object());
-    for (char *rest = body.data, *line; (line = strsep(&rest, "\n"));) {
-        _cleanup_json_ json_t *event = json_loads(line, JSON_ALLOW_NUL, NULL);
-
+    json_array_foreach(events, i, event)
         take_event(event, uses);
-    }
     return uses;
 }
 
-static uint64_t use_of(const json_t *uses, const char *name) {
-    _cleanup_free_ char *key = short_name(name ?: "");
+static uint64_t time_of(const json_t *uses, const char *kind, const char *name) {
+    _cleanup_free_ char *shortened = short_name(name ?: ""),
+                        *key = xasprintf("%s%s", kind, shortened);
 
     return json_get_u64(uses, key);
 }
 
 uint64_t image_last_use(const json_t *uses, const json_t *image) {
-    uint64_t wall_usec = use_of(uses, json_get_string(image, "Id"));
+    uint64_t wall_usec = time_of(uses, "", json_get_string(image, "Id"));
     const json_t *name;
     size_t i;
 
     FOR_EACH(list, name_lists, ELEMENTSOF(name_lists))
         json_array_foreach(json_object_get(image, *list), i, name)
-            wall_usec = MAX(wall_usec, use_of(uses, json_string_value(name)));
+            wall_usec = MAX(wall_usec, time_of(uses, "", json_string_value(name)));
     return wall_usec;
 }
 
-static bool name_matches(const char *pattern, const char *name) {
-    _cleanup_free_ char *repository = xstrndup(name, strcspn(name, "@"));
+const char *image_tag(const json_t *image, size_t index) {
+    const char *tag = json_string_value(json_array_get(json_object_get(image, "RepoTags"), index));
+
+    return streq_ptr(tag, "<none>:<none>") ? NULL : tag;
+}
+
+/* Docker's events of a pull give the name, and podman's the id. */
+bool image_was_seen_pulled(const json_t *uses, const json_t *image) {
+    const char *id = json_get_string(image, "Id"), *tag;
+
+    for (size_t i = 0; (tag = image_tag(image, i)); i++)
+        if (MAX(time_of(uses, PULLED, tag), time_of(uses, PULLED, id)) <=
+            time_of(uses, NAMED_HERE, id))
+            return false;
+    return true;
+}
+
+static char *repository_of(const char *name) {
+    name = without_default_registry(name);
+    char *repository = xstrndup(name, strcspn(name, "@"));
     char *tag = strchr(strrchr(repository, '/') ?: repository, ':');
 
     if (tag)
         *tag = '\0';
-    return fnmatch(pattern, name, 0) == 0 || fnmatch(pattern, repository, 0) == 0;
+    return repository;
+}
+
+bool image_tags_are_within(const json_t *image, const json_t *repositories) {
+    const json_t *name;
+    const char *tag;
+
+    for (size_t i = 0, j; (tag = image_tag(image, i)); i++) {
+        _cleanup_free_ char *own = repository_of(tag);
+        bool is_within = false;
+
+        json_array_foreach(repositories, j, name) {
+            _cleanup_free_ char *other = repository_of(json_string_value(name) ?: "");
+
+            is_within |= streq(own, other);
+        }
+        if (!is_within)
+            return false;
+    }
+    return true;
+}
+
+static bool matches(const char *pattern, void *image) {
+    const char *id = json_get_string(image, "Id");
+    const json_t *item;
+    size_t i;
+
+    if (strlen(pattern) >= SHORT_ID_LENGTH &&
+        (after_prefix(id, pattern) || after_prefix(after_prefix(id, "sha256:") ?: id, pattern)))
+        return true;
+    pattern = without_default_registry(pattern);
+    FOR_EACH(key, name_lists, ELEMENTSOF(name_lists))
+        json_array_foreach(json_object_get(image, *key), i, item) {
+            const char *name = without_default_registry(json_string_value(item) ?: "");
+            _cleanup_free_ char *repository = repository_of(name);
+
+            if (fnmatch(pattern, name, 0) == 0 || fnmatch(pattern, repository, 0) == 0)
+                return true;
+        }
+    return false;
 }
 
 bool image_is_listed(const char *list, const json_t *image) {
-    _cleanup_free_ char *copy = xstrdup(list);
-    const json_t *name;
-    size_t i;
-
-    for (char *rest = copy, *pattern; (pattern = strsep(&rest, ", "));)
-        FOR_EACH(key, name_lists, *pattern ? ELEMENTSOF(name_lists) : 0)
-            json_array_foreach(json_object_get(image, *key), i, name)
-                if (name_matches(without_default_registry(pattern),
-                                 without_default_registry(json_string_value(name) ?: "")))
-                    return true;
-    return false;
+    return list_any(list, matches, (void *)image);
 }

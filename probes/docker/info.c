@@ -72,6 +72,8 @@ static void take_info(const json_t *info, bool is_local, struct docker_info_fact
             pool.network_prefix >= pool.prefix && pool.network_prefix <= 32)
             engine->pools[engine->n_pools++] = pool;
     }
+    COPY_STRING(engine->containerd_socket,
+                json_get_string(json_object_get(info, "Containerd"), "Address"));
     if (is_local && *json_get_string(info, "DockerRootDir") == '/')
         COPY_STRING(engine->root_directory, json_get_string(info, "DockerRootDir"));
 }

@@ -105,6 +105,7 @@ static void examine(const struct scan *scan, struct entry *entry) {
     struct stray *stray = &entry->stray;
 
     stray->id = entry->process.id;
+    stray->parent = entry->process.parent;
     COPY_STRING(stray->name, entry->process.name);
     FOR_EACH_ANCESTOR(ancestor, scan, entry)
         entry->spared |= is_protected(ancestor);
@@ -136,7 +137,7 @@ static bool is_worth_keeping(const struct world *world, const struct stray *stra
     FOR_EACH(runner, world->runners, stray->unit_digest ? world->n_runners : 0)
         if (stray->unit_digest == unit_digest(&(*runner)->unit))
             return true;
-    return stray->marks.tracking_digest;
+    return stray->marks.from_job;
 }
 
 static int collect(struct scan *scan, struct stray_facts *found) {

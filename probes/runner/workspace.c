@@ -38,6 +38,8 @@ static int observe(const struct subject *subject, void *facts) {
         if (entry->fts_info != FTS_D || lstat(entry->fts_accpath, &status) < 0 ||
             S_ISLNK(status.st_mode) || !is_obstacle(entry, &status, top.st_dev))
             continue;
+        workspace->changed_wall_usec =
+            MAX(workspace->changed_wall_usec, timespec_usec(status.st_ctim));
         if (workspace->n_foreign++ == 0) {
             COPY_STRING(workspace->example, entry->fts_path);
             workspace->example_uid = status.st_uid;

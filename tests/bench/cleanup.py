@@ -78,7 +78,7 @@ def repair_workspace():
         runner, watch, peaks = rig.add_runner(uid=CI).start(), Stopwatch(rig), []
         rig.start_daemon()
         print(f"  small workspace: {hook_ratios(watch, runner)}")
-        tree, job = runner.directory / "_work/tree", runner.begin_job().admit()
+        tree, job = runner.directory / "_work/project/project/tree", runner.begin_job().admit()
         for number in range(FILES):
             if number % PER_FOLDER == 0:
                 folder = f"{tree}/{number // PER_FOLDER ** 2}/{number}"

@@ -41,7 +41,7 @@ def main():
     with Rig() as rig:
         rig.simulate()
         engine, watch = rig.add_engine(), Stopwatch(rig)
-        rig.configure("[daemon]\ninterval = 10s\n[cleanup]\nprocesses = yes")
+        rig.configure("[daemon]\ninterval = 10s")
         runners = [rig.add_runner(f"r{number}", ROCR_VISIBLE_DEVICES=str(number),
                                   DOCKER_HOST=engine.host).start() for number in range(8)]
         rig.start_daemon()

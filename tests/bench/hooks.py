@@ -33,7 +33,7 @@ def rivals(node):
 def measure(kind, firmware_usec):
     with Rig() as rig:
         node, engine = rig.simulate(kind), rig.add_engine()
-        rig.configure("[daemon]\ninterval = 10s\n[cleanup]\nprocesses = yes")
+        rig.configure("[daemon]\ninterval = 10s")
         runner = rig.add_runner(DOCKER_HOST=engine.host).start()
         if firmware_usec:
             strain.attach(rig).firmware_usec = firmware_usec

@@ -9,7 +9,7 @@ from support.rig import Rig
 
 def start(rig, interval):
     rig.simulate()
-    rig.configure(f"[daemon]\ninterval = {interval}\n[cleanup]\nprocesses = yes")
+    rig.configure(f"[daemon]\ninterval = {interval}")
     runner = rig.add_runner(DOCKER_HOST=rig.add_engine().host).start()
     rig.start_daemon()
     return runner

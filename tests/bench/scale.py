@@ -18,7 +18,7 @@ def seconds_of(action):
 def populate(rig, factor):
     """The first runner's job has all the KFD processes. The containers are no runner's."""
     node, engine = rig.simulate(), rig.add_engine()
-    rig.configure("[daemon]\ninterval = 10s\n[cleanup]\nprocesses = yes\n[history]\nmax_size = 1G")
+    rig.configure("[daemon]\ninterval = 10s\n[history]\nmax_size = 1G")
     runners = [rig.add_runner(f"r{number}", ROCR_VISIBLE_DEVICES=str(number % 8),
                               DOCKER_HOST=engine.host).start() for number in range(8 * factor)]
     holder = runners[0].begin_job()

@@ -41,8 +41,8 @@ def test_no_job_is_harmed_from_installing_to_purging(rig, node):
     make_packages(rig.folder)
     machine, github = Machine(rig, installed=False), GitHub(rig)
     github.add("a", "mi300")
-    (rig.folder / "token").write_text(github.token)
-    machine.configure(f"[docker]\nrequired = auto\n[job]\nwait = 20s\n[github]\nlabels = mi300\n"
+    rig.write_secret("token", github.token)
+    machine.configure(f"[job]\nwait = 20s\n[github]\nlabels = mi300\n"
                       f"url = {github.url}/example\ntoken_file = {rig.folder}/token")
     (rig.folder / "theirs.sh").write_text("echo their hook\n")
     sick, busy = (machine.add_runner(name, ROCR_VISIBLE_DEVICES=number,

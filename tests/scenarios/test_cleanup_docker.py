@@ -1,13 +1,12 @@
-"""Containers, networks, images and config.json, against a stand-in for the engine."""
+"""Containers, networks and config.json, against a stand-in for the engine."""
 
-import json
 import os
 import time
 
 import pytest
 
 from sim.docker import Engine
-from sim.node import GIB, MIB
+from sim.node import GIB
 from support.waiting import wait_until
 
 # Fixtures: only Docker's systemd driver on cgroup v2 runs for real, in tests/system.
@@ -22,7 +21,7 @@ CGROUPS = {
 
 @pytest.fixture
 def engine(rig, node):
-    rig.configure("[cleanup]\nprocesses = yes\ngrace = 20s")
+    rig.configure("[cleanup]\ngrace = 20s")
     return rig.add_engine()
 
 
@@ -61,6 +60,32 @@ def test_cleanup_does_not_assume_that_it_owns_the_host(rig, engine, pair):
     assert "stopped and removed (it has the job's label)" in output
     assert "(it has the runner's label)" in output and "mounts its workspace" in output
     assert "docker.leftovers" not in output and "::" not in output
+
+
+def test_container_with_a_restart_policy_goes_only_by_a_label(rig, engine, pair):
+    job = pair[0].begin_job().admit()
+    for name, labels in ("log-shipper", {}), ("ours", job.labels):
+        engine.add_container(name, labels, mount=pair[0].directory / "_work",
+                             process=rig.spawn("sleep", "60"),
+                             HostConfig={"RestartPolicy": {"Name": "unless-stopped"}})
+    assert "left, since it has a restart policy" in job.finish()
+    assert engine.names() == ["log-shipper"]
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("opted_in", [False, True])
+def test_unmarked_container_on_the_gpu_is_a_leak_and_stopped_only_on_request(rig, node, engine,
+                                                                             pair, opted_in):
+    rig.configure("[cleanup]\nunmarked_containers = yes" * opted_in)
+    rig.reload()
+    job = pair[0].begin_job().admit()
+    server = rig.spawn("sleep", "600")
+    rig.put_in_cgroup(server.pid, CGROUPS["v2"].format(engine.add_container("vllm", process=server)))
+    rig.occupy(node.gpus[0], server.pid, 150 * GIB)
+    job.finish()
+    record = rig.until_records("--type", "job")[0]
+    assert record["outcome"] == "leaked" and "container vllm" in str(record["leftovers"])
+    assert engine.names() == ["vllm"] and (server.poll() is not None) == opted_in
 
 
 def test_what_comes_after_the_hook_waits_for_the_worker_and_after_the_job_is_not_its(rig, engine,
@@ -111,7 +136,7 @@ def test_server_from_a_dead_job_is_traced_through_its_container(rig, node, engin
 
 @pytest.mark.root
 def test_engine_of_a_jobs_own_cannot_have_root_signal_a_strangers_container(rig, node):
-    rig.configure("[cleanup]\nprocesses = yes\ngrace = 100ms")
+    rig.configure("[cleanup]\ngrace = 100ms")
     (rig.folder / "own").mkdir(mode=0o777)
     os.chown(rig.folder / "own", 4000, 4000)
     os.seteuid(4000)
@@ -120,7 +145,7 @@ def test_engine_of_a_jobs_own_cannot_have_root_signal_a_strangers_container(rig,
     finally:
         os.seteuid(0)
     rig.cleanups.callback(engine.stop)
-    rig.configure("[docker]\nrequired = auto")
+    
     runner = rig.add_runner(uid=4000, DOCKER_HOST=engine.host).start()
     rig.start_daemon()
     job = runner.begin_job().admit()
@@ -219,89 +244,3 @@ def test_broken_docker_config_is_repaired_only_on_request(rig, engine, pair, rep
     job.finish()
     contents = sorted(path.read_text() for path in folder.iterdir())
     assert contents == ['{"auths": '] + ["{}\n"] * repair
-
-
-@pytest.mark.root
-class TestPruning:
-    @pytest.fixture
-    def store(self, rig, engine):
-        """Eight images of 10 MiB on 100 MiB, the first built first."""
-        path = rig.folder / "store"
-        rig.mount_tmpfs(path, "size=100m")
-        engine.info = {"DockerRootDir": str(path)}
-        for number in range(8):
-            engine.add_image(f"image{number}:latest", 10 * MIB, built=number)
-        rig.configure(f"[disk {path}]\nclean_below = 15MiB\nclean_to = 35MiB\nfail_below = 2MiB")
-        return path
-
-    def until_booked(self, rig, count):
-        def book():
-            state = json.loads((rig.state_dir / "state.json").read_text())
-            return [page for page in state["image_uses"].values() if len(page) == count]
-        return wait_until(lambda: (rig.state_dir / "state.json").exists() and book())[0]
-
-    def until_pruned(self, rig, engine):
-        rig.until_records("--type", "cleanup")
-        return [name.removesuffix(":latest") for name in engine.removed]
-
-    def test_least_recently_used_go_first_and_only_to_the_target(self, rig, engine, store, pair):
-        rig.configure("[cleanup]\nkeep_images = image1, other/*")
-        rig.reload()
-        first_seen = max(self.until_booked(rig, 8).values())
-        engine.add_container("stopped", image=list(engine.images)[2])
-        engine.note("container", "create", "docker.io/library/image0")
-        wait_until(lambda: self.until_booked(rig, 8)[list(engine.images)[0]] > first_seen)
-        rig.stop_daemon()
-        engine.events.clear()
-        (store / "other").write_bytes(bytes(10 * MIB))
-        rig.start_daemon()
-        assert self.until_pruned(rig, engine) == ["image3", "image4", "image5"]
-        assert not any("prune" in path or "force" in path for path in engine.requests)
-
-    def test_image_that_a_live_job_has_just_pulled_is_spared(self, rig, engine, store, pair):
-        rig.configure(f"[disk {store}]\nclean_to = 100%")
-        rig.reload()
-        self.until_booked(rig, 8)
-        pair[1].begin_job().admit()
-        engine.add_image("pulled:latest", MIB, built=0)
-        self.until_booked(rig, 9)
-        engine.note("image", "pull", "image1:latest")
-        engine.before_removal = lambda _: engine.note("image", "pull", "image6:latest")
-        engine.add_image("big:latest", 9 * MIB, built=0)
-        assert self.until_pruned(rig, engine) == [f"image{n}" for n in (0, 2, 3, 4, 5, 7)]
-
-    def test_full_disk_that_pruning_does_not_cure(self, rig, engine, store, pair):
-        self.until_booked(rig, 8)
-        rig.configure(f"[disk {store}]\nclean_below = 99%\nfail_below = 95%")
-        rig.reload()
-        assert len(self.until_pruned(rig, engine)) == 7 and len(engine.images) == 1
-        assert "pruning has not freed enough" in rig.log.read_text()
-        assert pair[0].begin_job().started().status == 1
-
-    def test_job_waits_for_the_pruning_that_makes_room_for_it(self, rig, engine, store):
-        rig.configure("[daemon]\ninterval = 1h")
-        runner = rig.add_runner(DOCKER_HOST=engine.host).start()
-        rig.start_daemon()
-        self.until_booked(rig, 8)
-        time.sleep(0.02)  # A job's start is known only to a clock tick.
-        (store / "other").write_bytes(bytes(19 * MIB))
-        assert runner.begin_job().started().status == 0 and len(engine.removed) == 4
-
-    @pytest.mark.parametrize("setting", ["[daemon]\nmode = observe", "[cleanup]\nimages = no"])
-    def test_nothing_is_pruned_where_we_may_not_act(self, rig, engine, store, setting):
-        rig.configure(setting)
-        (store / "other").write_bytes(bytes(10 * MIB))
-        runner = rig.add_runner(DOCKER_HOST=engine.host).start()
-        rig.start_daemon()
-        if "observe" in setting:
-            assert rig.until_records()[0]["leftovers"][0]["action"] == "would_clean"
-        runner.begin_job().admit().finish()
-        assert engine.removed == []
-
-    def test_job_cannot_ask_for_pruning_through_env(self, rig, engine, store):
-        rig.config.write_text(rig.config.read_text().split(f"[disk {store}]")[0])
-        runner = rig.add_runner(DOCKER_HOST=engine.host, RUNNER_HEALTH_DISK_CLEAN_BELOW="100%")
-        rig.start_daemon()
-        self.until_booked(rig, 8)
-        runner.start().begin_job().admit().finish()
-        assert rig.status().finding("disk.space", "warn", str(store)) and engine.removed == []

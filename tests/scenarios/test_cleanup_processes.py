@@ -1,10 +1,10 @@
-"""What happens to the processes, VRAM and shared memory that a job leaves."""
+"""What happens to the processes and VRAM that a job leaves."""
 
-import mmap
+
 import os
 import shutil
 import signal
-import subprocess
+
 from pathlib import Path
 
 import pytest
@@ -24,7 +24,7 @@ def slow_to_stop(folder):
 
 @pytest.fixture
 def pair(rig, node):
-    rig.configure("[cleanup]\nprocesses = yes\ngrace = 20s")
+    rig.configure("[cleanup]\ngrace = 20s")
     runners = [rig.add_runner(name, ROCR_VISIBLE_DEVICES=devices).start()
                for name, devices in (("a", "0,1"), ("b", "2,3"))]
     rig.start_daemon()
@@ -108,7 +108,7 @@ def test_no_grace_is_spent_on_one_that_ignores_sigterm_and_has_no_gpu(rig, pair)
 
 
 def test_ownerless_vram_gets_one_bounded_wait_and_then_takes_the_runner_out(rig, node, pair):
-    reconfigure(rig, "[local]\nenabled = yes\nquiet_time = 100ms\n[daemon]\nlatch_after = 1s")
+    reconfigure(rig, "[local]\nquiet_time = 100ms\n[daemon]\nlatch_after = 1s")
     job = pair[0].begin_job().admit()
     node.gpus[0].leak(28 * GIB)
     assert "no process holds it" in job.finish()
@@ -116,6 +116,9 @@ def test_ownerless_vram_gets_one_bounded_wait_and_then_takes_the_runner_out(rig,
                        and report.finding("gpu.memory", "fail")["latched"])
     assert "reboot" in report.finding("gpu.memory", "fail")["advice"]
     assert report.runner("b")["state"] == "idle"
+    record = rig.until_records("--type", "job")[0]
+    assert (record["outcome"], record["leftovers"][0]["kind"]) == ("leaked", "vram")
+
 
 
 def test_post_job_hook_never_runs(rig, node, pair):
@@ -235,43 +238,28 @@ def test_process_name_stays_text_everywhere(rig, pair, name):
             "## [", "##[")
 
 
-class TestSharedMemory:
-    def test_shared_memory_fills_with_leftovers(self, rig, node, pair):
-        shm = node.root / "dev/shm"
-        (shm / "older").touch()
-        wait_until(lambda: (shm / "now").touch() or
-                   (shm / "now").stat().st_mtime > (shm / "older").stat().st_mtime + 0.03)
-        (shm / "now").unlink()
-        job = pair[0].begin_job().admit()
-        for name in "nccl-1", ".hidden", "open", "mapped":
-            (shm / name).write_bytes(bytes(4096))
-        (shm / "link").symlink_to(shm / "older")
-        with open(shm / "mapped", "r+b") as file:
-            mapping = subprocess.Popen(["/usr/bin/python3", "-c", (
-                "import ctypes, os, sys; ctypes.CDLL(None).mmap(0, 4096, 1, "
-                f"{mmap.MAP_SHARED}, {file.fileno()}, 0); os.close({file.fileno()}); print(); "
-                "sys.stdout.flush(); sys.stdin.read()")], pass_fds=[file.fileno()],
-                stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        with mapping, open(shm / "open"):
-            mapping.stdout.readline()
-            assert "/dev/shm/nccl-1 (4 KiB): removed" in job.finish()
-            assert sorted(os.listdir(shm)) == ["link", "mapped", "older", "open"]
+@pytest.mark.parametrize("untracked", ["RUNNER_TRACKING_ID=", "-u RUNNER_TRACKING_ID"])
+def test_server_that_a_job_keeps_stays_unless_it_holds_a_gpu(rig, node, pair, untracked):
+    job = pair[0].begin_job().admit()
+    cache, model = (job.spawn(True, f"env {untracked} sleep 600") for _ in range(2))
+    rig.occupy(node.gpus[0], model, 90 * GIB)
+    output = job.finish()
+    assert f"process {model} (sleep) with 90 GiB of VRAM: ended" in output
+    assert "clean: job" in pair[0].begin_job().admit().finish()
+    assert is_alive(cache) and f"process {cache} " not in output
 
-    def test_file_that_may_be_a_live_neighbours_waits_for_that_job(self, rig, node, pair):
-        ours, theirs = (runner.begin_job().admit() for runner in pair)
-        path = node.root / "dev/shm/between-steps"
-        path.touch()
-        ours.finish()
-        assert path.exists()
-        assert "clean: job" in theirs.finish() and not path.exists()
 
-    @pytest.mark.root
-    @pytest.mark.parametrize("setting", ["yes", "all"])
-    def test_other_users_file_goes_only_on_request(self, rig, node, pair, setting):
-        reconfigure(rig, f"[cleanup]\nshm = {setting}")
-        job = pair[0].begin_job().admit()
-        path = node.root / "dev/shm/theirs"
-        path.touch()
-        os.chown(path, 4321, 4321)
-        job.finish()
-        assert path.exists() == (setting == "yes")
+def test_process_that_the_operator_names_stays_with_its_children(rig, node, pair):
+    reconfigure(rig, "[cleanup]\nkeep_processes = scc*, a-very-long-server-name")
+    job = pair[0].begin_job().admit()
+    for name in "sccache", "a-very-long-server-name":
+        shutil.copy(shutil.which("bash"), job.files / name)
+    kept = [job.spawn(True, f"{job.files}/{name} -c 'sleep 600; :'", name[:15])
+            for name in ("sccache", "a-very-long-server-name")]
+    children = Path(f"/proc/{kept[0]}/task/{kept[0]}/children")
+    kept.append(int(wait_until(children.read_text)))
+    doomed = job.spawn(detached=True)
+    node.gpus[0].hold(kept[1], 50 * GIB)
+    assert "50 GiB of VRAM: left, since [cleanup] keep_processes names it" in job.finish()
+    assert all(map(is_alive, kept)) and not is_alive(doomed)
+    assert rig.until_records("--type", "job")[0]["outcome"] == "leaked"

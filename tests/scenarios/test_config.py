@@ -1,4 +1,6 @@
 import json
+import re
+
 import signal
 
 import pytest
@@ -123,3 +125,48 @@ def test_in_a_runners_env_such_a_line_is_not_ours_to_mend(rig, node, line):
     report = rig.check()
     assert report["verdict"] == "healthy" and "the runner " in report.findings(
         "runner.env", "warn")[0]["message"]
+
+
+LISTS = {"cleanup.keep_images": ("rocm/pytorch:*", "ubuntu"), "gpu.arch": ("gfx90a", "gfx942"),
+         "cleanup.prune_images": ("a", "b"), "cleanup.keep_processes": ("sccache", "bazel*"),
+         "cleanup.keep_paths": ("/a", "/b/*"), "github.labels": ("gpu", "mi300"),
+         "github.hardware_labels": ("{arch}", "x-{count}"), "runner.gpus": ("0", "1")}
+
+
+def list_config(rig, name, typed):
+    section, key = name.split(".")
+    head = "[runner a]\ndirectory = /a" if section == "runner" else f"[{section}]"
+    rig.config.write_text(f"{head}\n{key} = {typed}\n")
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_list_takes_the_usual_spellings_and_refuses_the_rest(rig, name):
+    for spelling in ("{0},{1}", "{0} , {1},", '"{0}", "{1}"', "'{0}' '{1}'", '["{0}", "{1}"]',
+                     "[{0}, {1}]", "{0};{1}", "{0}; {1}", '"{0}, {1}"'):
+        list_config(rig, name, spelling.format(*LISTS[name]))
+        shown = settings(rig)[name.replace("runner", "runner a")]
+        assert shown["value"] == ",".join(LISTS[name]), spelling
+    for spelling in '"{0}", "{1}', '["{0}", "{1}"', "\u201c{0}\u201d, \u201c{1}\u201d", "{0}|{1}":
+        list_config(rig, name, spelling.format(*LISTS[name]))
+        assert name.split(".")[1] in rig.cli("config", "--check", expect=2).stderr, spelling
+
+
+def test_lines_of_a_keep_list_add_up_and_others_say_that_they_do_not(rig):
+    rig.config.write_text("[cleanup]\nkeep_images = a\nkeep_images = b\n"
+                          "[github]\nlabels = x\nlabels = y\n")
+    (rig.config.parent / "conf.d").mkdir()
+    (rig.config.parent / "conf.d/more.conf").write_text("[cleanup]\nkeep_images = c\n")
+    assert settings(rig)["cleanup.keep_images"]["value"] == "a,b,c"
+    assert f"{rig.config}:6: this line replaces {rig.config}:5" in rig.cli(
+        "config", "--check", expect=0).stderr
+
+
+def test_drop_in_that_is_passed_over_is_named_unless_it_is_a_byproduct(rig, node):
+    folder = rig.config.parent / "conf.d"
+    folder.mkdir()
+    mistakes = "observe", "observe.ini", "observe.conf.txt", "observe.CONF", ".observe.conf"
+    for name in (*mistakes, "a.conf~", ".a.conf.swp", "#a.conf#", "a.conf.dpkg-old", "..data"):
+        (folder / name).write_text("[daemon]\nmode = observe\n")
+    for text in rig.cli("config", "--check", expect=0).stderr, "\n".join(
+            rig.start_daemon()["notices"]), rig.cli("status").stdout, rig.log.read_text():
+        assert sorted(re.findall(r"conf\.d/(\S+) is not read", text)) == sorted(mistakes)

@@ -17,7 +17,7 @@ LABELS = ["Linux.ROCm/gpu 2", "keep", "mi300"]
 
 
 def connect(rig, github, path="example", more=""):
-    (rig.folder / "token").write_text(f"\ufeff{github.token}\r\n")
+    rig.write_secret("token", f"\ufeff{github.token}\r\n")
     rig.configure(f"[daemon]\nrecover_samples = 1\n[github]\nurl = {github.url}/{path}\n"
                   f"token_file = {rig.folder}/token\n"
                   f"labels = MI300, linux.rocm/gpu 2, absent\n{more}")

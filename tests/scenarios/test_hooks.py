@@ -90,6 +90,9 @@ def test_fault_that_cannot_pass_is_not_waited_for(rig, node):
 
 
 def test_slow_probes_run_after_the_job_and_the_log_says_so(rig, node, runner):
+    rig.leave_listeners_running()
+    rig.reload()
+
     job = runner.begin_job()
     assert job.started().status == 0
     node.gpus[2].set_device(open_error=errno.EIO)
@@ -158,7 +161,35 @@ def test_our_own_trouble_fails_no_job(rig, node, runner, trouble):
     job = runner.begin_job()
     for result in job.started(), job.completed():
         assert result.status == 0 and WARNING in result.output
-    assert (job.temp / "runner-health.env").read_text() == ""
+    assert read_variables(job.temp / "runner-health.env")["ROCR_VISIBLE_DEVICES"] == "2,3"
+
+
+@pytest.mark.parametrize("config, variables", [
+    ("", {"ROCR_VISIBLE_DEVICES": "2,3"}), ("", {"HIP_VISIBLE_DEVICES": "2,3"}), ("gpus = 2,3", {})])
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_env_file_selects_the_runners_own_gpus_with_or_without_the_daemon(rig, node, mode, config,
+                                                                          variables):
+    runner = rig.add_runner(section=f"enrolled = yes\n{config}", **variables).start()
+    rig.configure(f"[daemon]\nmode = {mode}")
+    rig.start_daemon()
+    given = []
+    for _ in "alive", "dead":
+        job = runner.begin_job()
+        for_steps = job.started().variables
+        assert read_variables(job.temp / "runner-health.env")["ROCR_VISIBLE_DEVICES"] == "2,3"
+        given.append(str(for_steps).replace(f"job={job.pid}-{job.start_ticks}", "job=itself"))
+        job.finish()
+        (job.temp / "runner-health.env").unlink()
+        rig.stop_daemon()
+    assert given[0] == given[1] and ("job=itself" in given[1]) == (mode == "enforce")
+
+
+def test_last_known_variables_are_not_given_once_the_runner_has_other_gpus(rig, runner):
+    rig.stop_daemon()
+    job = runner.begin_job(ROCR_VISIBLE_DEVICES="5")
+    assert job.started().variables == {}
+    assert read_variables(job.temp / "runner-health.env") == {"ROCR_VISIBLE_DEVICES": "5"}
+
 
 
 def test_hook_needs_nothing_from_the_jobs_path(runner):

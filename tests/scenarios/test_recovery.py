@@ -16,7 +16,7 @@ def runs(rig, node):
         f'cp {rig.state_dir}/state.json {rig.folder}/seen.json\n'
         f'echo "$RUNNER_HEALTH_CHECK $RUNNER_HEALTH_GPUS" >>{path}\n. {rig.folder}/effect\n')
     (rig.folder / "effect").touch()
-    rig.configure("[local]\nenabled = yes\nquiet_time = 100ms\n"
+    rig.configure("[local]\nquiet_time = 100ms\n"
                   f"[recovery]\ncommand = sh {rig.folder}/reset\nsettle = 100ms")
     return lambda: path.read_text().splitlines()
 

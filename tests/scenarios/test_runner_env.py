@@ -103,7 +103,6 @@ def test_job_gets_the_gpus_in_force_though_the_file_changed_before_we_looked(rig
 
 def test_running_listener_is_found_with_no_config(rig, node):
     runner = rig.add_runner(rig.folder.name, section=None, ROCR_VISIBLE_DEVICES="3").start()
-    rig.configure("[daemon]\ndiscover = yes")
     found = rig.check().runner(rig.folder.name)
     assert (found["directory"], found["listener_pid"], found["enrolled"], found["gpus"]) == (
         str(runner.directory), runner.listener.pid, False, [node.gpus[3].address])
@@ -112,7 +111,7 @@ def test_running_listener_is_found_with_no_config(rig, node):
 def test_runner_configured_through_a_link_is_not_found_twice(rig, node):
     runner = rig.add_runner(section=None).start()
     (rig.folder / "link").symlink_to(runner.directory)
-    rig.configure(f"[daemon]\ndiscover = yes\n[runner linked]\ndirectory = {rig.folder}/link/")
+    rig.configure(f"[runner linked]\ndirectory = {rig.folder}/link/")
     assert [r["name"] for r in rig.check()["runners"]
             if r["listener_pid"] == runner.listener.pid] == ["linked"]
 
@@ -120,6 +119,5 @@ def test_runner_configured_through_a_link_is_not_found_twice(rig, node):
 @pytest.mark.root
 def test_check_without_root_gives_no_all_clear_for_runners_that_it_cannot_see(rig, node):
     rig.add_runner(uid=4200, section=None).start()
-    rig.configure("[daemon]\ndiscover = yes")
     rig.prefix = ["setpriv", "--reuid=4288", "--regid=4288", "--clear-groups"]
     assert rig.check().finding("gpu.access", "unknown")["advice"] == "Run as root."

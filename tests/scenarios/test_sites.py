@@ -113,7 +113,6 @@ def test_withdrawn_runner_returns_only_after_a_fresh_pass(rig, node, notes):
     os.mkfifo(notes / "answer")
     (notes / "answer").chmod(0o666)
     add_site(rig, "proof", f'exit "$(cat {notes}/answer)"', "before_return = yes\ninterval = 1h")
-    rig.configure("[local]\nenabled = yes")
     rig.add_runner().start()
     rig.start_daemon()
     (notes / "answer").write_text("0")

@@ -27,8 +27,9 @@ def words(hook):
 
 
 def test_jobs_and_changes_arrive_in_order_signed_and_with_their_cause(rig, node, hook):
-    (rig.folder / "key").write_text("two words\r\n")
-    rig.configure(f"[webhook]\nsecret_file = {rig.folder}/key")
+    key = rig.write_secret("key", "two words\r\n")
+    rig.configure(f"[webhook]\nsecret_file = {key}")
+    rig.leave_listeners_running()
     runner = rig.add_runner().start()
     rig.start_daemon()
     runner.begin_job().admit().finish()
@@ -119,3 +120,41 @@ def test_fault_under_a_hold_is_news(rig, node, hook):
     node.gpus[0].render_node().unlink()
     wait_until(lambda: [(event["held"], event["verdict"]) for event in heard(hook)][-1:] == [
         (True, "unhealthy")])
+
+
+@pytest.mark.parametrize("key", [b"a\0" + bytes(range(200, 230)), b" \xff\x01key\n"])
+def test_binary_key_is_used_whole(rig, hook, key):
+    rig.configure(f"[webhook]\nsecret_file = {rig.write_secret('key', key)}")
+    rig.start_daemon()
+    request = wait_until(lambda: hook.requests)[0]
+    assert request.headers["X-Runner-Health-Signature-256"] == "sha256=" + hmac.new(
+        key, request.body, hashlib.sha256).hexdigest()
+
+
+def test_address_from_a_file_is_used_and_never_shown(rig, node):
+    hook, path = Web(rig), rig.write_secret("url", "SECRETPATH")
+    rig.configure(f"[webhook]\nurl_file = {path}")
+    rig.start_daemon()
+    report = rig.until(lambda report: "must hold the address alone" in str(report["problems"]))
+    path.write_text(f"{hook.url}/T0/SECRETPATH\r\n", encoding="utf-8-sig")
+    assert wait_until(lambda: hook.requests)[0].path == "/T0/SECRETPATH"
+    assert "SECRETPATH" not in str(report) + rig.log.read_text() + rig.cli("config").stdout
+
+    rig.configure(f"url = {hook.url}")
+    assert "both a url and a url_file" in rig.cli("config", "--check", expect=2).stderr
+
+
+@pytest.mark.parametrize("status, reason", [(410, "channel_is_archived"), (403, "invalid_token"),
+                                            (404, "no_service")])
+def test_slacks_permanent_error_is_shown_and_not_retried(rig, hook, status, reason):
+    hook.answer = lambda request: (status, reason.encode())
+    rig.configure("[webhook]\nformat = slack")
+    rig.start_daemon()
+    rig.cli("hold", "--reason", "first", expect=0)
+    rig.until(lambda report: f"{status} {reason}" in str(report["problems"]))
+    hook.answer = lambda request: (200, b"ok")
+    rig.cli("release", expect=0)
+    rig.cli("hold", "--reason", "second", expect=0)
+    wait_until(lambda: b"second" in hook.requests[-1].body)
+    assert sum(b"first" in request.body for request in hook.requests) == 1
+    rig.until(lambda report: not report["problems"])

@@ -3,9 +3,12 @@
 import json
 import os
 import stat
+import struct
+
 import subprocess
 
 import pytest
+
 
 from support.waiting import wait_until
 
@@ -13,12 +16,12 @@ pytestmark = pytest.mark.root
 CI = 4000
 
 
-def make(path, uid=0):
+def make(path, uid=0, mode=0o644):
     """A file, and folders above it that belong to `uid` too."""
     for folder in reversed([parent for parent in path.parents if not parent.exists()]):
         folder.mkdir()
         os.chown(folder, uid, uid)
-    path.touch()
+    path.touch(mode)
     os.chown(path, uid, uid)
     return path
 
@@ -31,30 +34,104 @@ def owners(folder):
 def runner(rig, node):
     runner = rig.add_runner(uid=CI).start()
     runner.work, runner.outside = runner.directory / "_work", rig.folder / "outside"
+    runner.checkout = runner.work / "project/project"
     make(runner.outside / "deep/secret")
     return runner
 
 
 @pytest.mark.parametrize("uid", [0, 1001], ids=["root", "a container's user"])
-def test_dot_directories_of_another_user_are_found_and_given_back(rig, runner, uid):
-    cache = make(runner.work / "project/project/.cache/pip/.wheel", uid).parents[1]
-    finding = rig.check().finding("workspace.owner", "warn")
-    assert f"2 folders, such as {cache} of uid {uid}" in finding["message"]
-
+def test_what_a_job_made_is_given_back_and_logged(rig, runner, uid):
     rig.start_daemon()
-    wait_until(lambda: owners(cache) == {CI})
-    rig.until_finding("workspace.owner", "ok")
     job = runner.begin_job().admit()
-    make(cache / "again/file", uid)
-    make(cache / "loose", uid)
-    assert "other users' files in the workspace: 3 given back" in job.finish()
-    assert owners(cache) == {CI} and (cache / "loose").stat().st_gid == CI
+    cache = make(runner.checkout / ".cache/pip/.wheel", uid).parents[1]
+    tool = make(runner.work / "_tool/python/bin", uid)
+    cache.chmod(0o700)
+    assert "other users' files in the workspace: 5 given back, such as " in job.finish()
+    assert owners(runner.work) == {CI} and tool.stat().st_gid == CI
+    assert f"{cache} of uid {uid}: given to the runner" in rig.log.read_text()
+
+
+def test_old_checkout_that_a_container_chowned_is_given_back(rig, runner):
+    make(runner.checkout / "src/main.c", CI)
+    rig.start_daemon()
+    job = runner.begin_job().admit()
+    subprocess.run(["chown", "-R", "1000:1000", runner.checkout], check=True)
+    job.finish()
+    assert owners(runner.work) == {CI}
+
+
+def test_older_leftovers_are_reported_and_repaired_only_on_request(rig, runner):
+    cache = make(runner.checkout / ".cache/pip/.wheel", 1001).parents[1]
+    private = make(runner.checkout / ".cache/token", 1001, 0o600)
+    planted = make(runner.work / "hf-cache/model", 3000).parent
+    rig.start_daemon()
+    finding = rig.until_finding("workspace.owner", "warn")
+    assert "`runner-health clean a`" in finding["advice"]
+    assert "clean: job" in runner.begin_job().admit().finish() and owners(cache) == {1001}
+
+    plan = rig.cli("clean", "--dry-run", expect=0).stdout
+    assert f"would give back {cache} of uid 1001" in plan and owners(cache) == {1001}
+    assert f"left {private} of uid 1001: the runner cannot read it" in plan
+    assert "a: gave back 3 files and folders in all, and left 1." in rig.cli(
+        "clean", "a", expect=0).stdout
+    assert owners(cache / "pip") == {CI} and owners(planted) == {3000}
+    assert private.stat().st_uid == 1001
+    assert rig.until_records("--type", "cleanup")[0]["leftovers"][0]["what"] == (
+        f"{cache} of uid 1001")
+    assert runner.begin_job().admit().step(f"rm -r {cache}").status == 0
+
+
+def test_clean_is_for_root_and_spares_a_live_job(rig, runner):
+    rig.start_daemon()
+    assert "no runner" in rig.cli("clean", "b", expect=2).stderr
+    job = runner.begin_job().admit()
+    in_use = make(runner.checkout / "build/a.o")
+    assert job.step(f"{rig.bin}/runner-health clean").status != 0
+    rig.cli("clean", expect=0)
+    assert owners(in_use.parent) == {0}
+
+
+@pytest.mark.parametrize("path", ["hf-cache/model", "project/project/data/set"])
+def test_what_is_no_checkout_or_is_kept_stays_its_owners(rig, runner, path):
+    rig.configure(f"[cleanup]\nkeep_paths = {runner.work}/*/*/data")
+    rig.start_daemon()
+    job = runner.begin_job().admit()
+    written = make(runner.work / path, 3000)
+    assert "clean: job" in job.finish() and owners(written.parent) == {3000}
+
+
+def test_job_gains_nothing_by_moving_others_files_in(rig, runner):
+    secret = make(runner.directory / "token", mode=0o600)
+    denied = make(runner.directory / "denied")
+    # user::rw-, user:CI:---, group::r--, mask::r--, other::r--
+    os.setxattr(denied, "system.posix_acl_access", struct.pack(
+        "<I" + "HHi" * 5, 2, 1, 6, -1, 2, 0, CI, 4, 4, -1, 16, 4, -1, 32, 4, -1))
+    theirs = make(runner.directory / "theirs/closed/key", 4300).parents[1]
+    theirs.chmod(0o777)
+    (theirs / "closed").chmod(0o700)
+    rig.start_daemon()
+    job = runner.begin_job().admit()
+    assert job.step(f"mv {secret} {denied} {theirs} {runner.checkout}\n"
+                    f"cd {runner.checkout}/theirs; mv closed renamed").status == 0
+    job.finish()
+    job = runner.begin_job().admit()
+    for name in "token", "denied", "theirs/renamed/key":
+        assert "Permission denied" in job.step(f"cat {runner.checkout}/{name}").output
+    assert job.step(f"rm -f {runner.checkout}/token").status == 0
+
+
+def test_mount_points_that_docker_made_are_no_leak(rig, runner):
+    rig.start_daemon()
+    job = runner.begin_job().admit()
+    for name in "_actions", "_tool", "_temp/_github_home", "_temp/_github_workflow":
+        (runner.work / name).mkdir()
+    assert "clean: job" in job.finish() and owners(runner.work) == {CI}
 
 
 def test_nothing_that_is_only_reached_from_the_workspace_is_touched(rig, runner):
     rig.start_daemon()
     job = runner.begin_job().admit()
-    for folder in runner.work, make(runner.work / "roots/file").parent:
+    for folder in runner.checkout, make(runner.checkout / "roots/file").parent:
         (folder / "link").symlink_to(runner.outside)
         (folder / "file-link").symlink_to(runner.outside / "deep/secret")
         os.link(make(runner.outside / folder.name), folder / "hard")
@@ -64,12 +141,12 @@ def test_nothing_that_is_only_reached_from_the_workspace_is_touched(rig, runner)
         for source, name in ("deep", "bound"), ("deep/secret", "bound-file"):
             subprocess.run(["mount", "--bind", runner.outside / source, folder / name], check=True)
             rig.cleanups.callback(subprocess.run, ["umount", folder / name], check=True)
-    setuid = make(runner.work / "setuid")
+    setuid = make(runner.checkout / "setuid")
     setuid.chmod(0o4755)
 
-    assert "4 hard links and devices left" in job.finish()
-    assert owners(runner.outside) == {0} and (runner.work / "device").stat().st_uid == 0
-    assert [(runner.work / name).lstat().st_uid for name in ("link", "roots/file")] == [CI, CI]
+    assert "and 4 left as they are" in job.finish()
+    assert owners(runner.outside) == {0} and (runner.checkout / "device").stat().st_uid == 0
+    assert [(runner.checkout / name).lstat().st_uid for name in ("link", "roots/file")] == [CI, CI]
     assert (setuid.stat().st_uid, setuid.stat().st_mode & stat.S_ISUID) == (CI, 0)
 
 
@@ -84,7 +161,7 @@ while True:
 
 def test_folder_or_file_that_is_swapped_during_the_walk_leads_nowhere(rig, runner):
     rig.start_daemon()
-    names = [runner.work / f"swap{number}" for number in range(8)]
+    names = [runner.checkout / f"swap{number}" for number in range(8)]
     for number, path in enumerate(names):
         if number % 2:
             make(path / "deep/secret")
@@ -95,7 +172,7 @@ def test_folder_or_file_that_is_swapped_during_the_walk_leads_nowhere(rig, runne
     rig.spawn("/usr/bin/python3", "-c", SWAPPER, *names)
     for _ in range(30):
         job = runner.begin_job().admit()
-        witness = make(runner.work / "witness")
+        witness = make(runner.checkout / "witness")
         job.finish()
         assert witness.stat().st_uid == CI and owners(runner.outside) == {0}
 
@@ -121,7 +198,7 @@ def test_linked_workspace_is_given_back_once_root_names_it(rig, runner):
     rig.configure(f"workspace = {real}")
     rig.start_daemon()
     job = runner.begin_job().admit()
-    path = make(real / "roots/file")
+    path = make(real / "project/project/roots/file")
     job.finish()
     assert path.stat().st_uid == CI
 
@@ -130,28 +207,28 @@ def test_large_tree_is_given_back_whole(rig, runner):
     rig.start_daemon()
     job = runner.begin_job().admit()
     for number in range(6000):
-        make(runner.work / f"tree/{number % 3}/{number % 7}/{number}", 1001 * (number % 2))
+        make(runner.checkout / f"tree/{number % 3}/{number % 7}/{number}", 1001 * (number % 2))
     job.finish()
-    wait_until(lambda: owners(runner.work / "tree") == {CI})
+    wait_until(lambda: owners(runner.checkout / "tree") == {CI})
 
     job = runner.begin_job().admit()
-    late = make(runner.work / "tree/2/6/deep/er/late")
+    late = make(runner.checkout / "tree/2/6/deep/er/late")
     job.finish()
     assert rig.until_records("--type", "job", count=2)[1]["outcome"] == "leaked"
     assert late.stat().st_uid == CI
 
 
 def test_what_a_dying_job_writes_is_given_back_before_the_next_is_let_in(rig, runner):
-    rig.configure("[cleanup]\nprocesses = yes")
+    
     rig.start_daemon()
     job = runner.begin_job().admit()
-    job.spawn(True, f"bash -c 'trap \"until [ -e {runner.work}/roots/late ]; do sleep 0.02; done; "
+    job.spawn(True, f"bash -c 'trap \"until [ -e {runner.checkout}/x/late ]; do sleep 0.02; done; "
               "exit\" TERM; echo -n writer >/proc/$$/comm; while read -t 0.02 <> <(:) || :; do :; "
               "done'", "writer")
     job.end()
     finish = runner.begin_job().begin_started()
     wait_until(lambda: finish.output.exists() and "cleaned up" in finish.output.read_text())
-    late = make(runner.work / "roots/late")
+    late = make(runner.checkout / "x/late")
     assert finish().status == 0 and owners(late.parent) == {CI}
 
 
@@ -160,7 +237,7 @@ def test_workspace_is_only_reported_where_we_may_not_act(rig, runner, setting):
     rig.configure(setting)
     rig.start_daemon()
     job = runner.begin_job().admit()
-    path = make(runner.work / "roots/file")
+    path = make(runner.checkout / "roots/file")
     job.finish()
     rig.until_finding("workspace.owner", "warn")
     assert rig.until_records("--type", "cleanup")[0]["leftovers"][0]["kind"] == "workspace"

@@ -99,14 +99,17 @@ class Engine:
             "Created": datetime.now(timezone.utc).astimezone().isoformat(),
             "IPAM": {"Config": [{"Subnet": subnet}] if subnet else []}}
 
-    def add_image(self, name, size=0, built=0, labels=None):
-        """It takes that much room under the engine's root."""
+    def add_image(self, name, size=0, built=0, labels=None, pulled=True, **fields):
+        """It takes that much room under the engine's root. As in Docker's classic store, only one
+        that was pulled has a digest. A name of None leaves it untagged."""
         key = "sha256:" + secrets.token_hex(32)
         layer = os.path.join(self.info["DockerRootDir"], key) if size else os.devnull
         with open(layer, "wb") as file:
             file.write(bytes(size))
-        self.images[key] = {"Id": key, "RepoTags": [name], "Size": size, "Created": built,
-                            "Config": {"Labels": labels}}
+        self.images[key] = {
+            "Id": key, "RepoTags": [name or "<none>:<none>"], "Size": size, "Created": built,
+            "RepoDigests": [f"{name.rsplit(':', 1)[0]}@{key}"] if name and pulled else [],
+            "Config": {"Labels": labels}, **fields}
         return key
 
     def note(self, kind, action, image):
@@ -118,7 +121,9 @@ class Engine:
         return sorted(each["Names"][0][1:] for each in list(self.containers.values()))
 
     def answer(self, method, path, query):
-        containers = [{**each, "process": None, "Created": int(each["Created"])}
+        containers = [{**each, "process": None, "HostConfig": {}, "Created": int(each["Created"]),
+                       "State": "exited" if each["process"] and each["process"].poll()
+                       else each["State"]}
                       for each in list(self.containers.values())]
         listings = {
             "/_ping": "OK", "/version": {"Version": "26.1.5"}, "/info": self.info,
@@ -139,6 +144,7 @@ class Engine:
         if kind == "images":
             return 200, found
         return 200, {"State": {"Running": bool(process) and process.poll() is None},
+                     "HostConfig": found.get("HostConfig", {}), "Config": found.get("Config", {}),
                      "Created": datetime.fromtimestamp(found["Created"], timezone.utc).isoformat()}
 
     def remove(self, kind, found):

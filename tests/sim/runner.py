@@ -112,6 +112,8 @@ class Job:
               flush=True)
         self.orders = wait_until(self.open_orders, explain=lambda: "the listener took no job")
         self.pid = int(self.run("echo $$").output)
+        self.start_ticks = Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()[19]
+
 
     def open_orders(self):
         assert self.runner.listener.poll() is None, "the listener has been ended"

@@ -32,15 +32,15 @@ class Handler(BaseHTTPRequestHandler):
         status, body, *headers = self.server.web.answer(request)
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        if status != 304:
+        if status != 304 and "Content-Type" not in dict(headers):
             self.send_header("Content-Type", "application/json")
         for name, value in headers:
             self.send_header(name, value)
         self.send_header("Content-Length", len(data))
         self.end_headers()
-        self.wfile.write(data)
+        self.wfile.write(data * (self.command != "HEAD"))
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
 
 def make_certificate(folder):

@@ -152,10 +152,20 @@ class Machine(Client):
         return [json.loads(line) for line in output.splitlines()]
 
     def start_docker(self):
-        """With an image "box" of busybox, since there is no registry to pull from."""
+        """With an image "box" of busybox, which comes from no registry."""
         self.run("usermod -aG docker ci; systemctl start docker; mkdir -p /box/bin; cd /box/bin; "
                  "cp /bin/busybox .; for a in $(busybox --list); do [ -e $a ] || ln -s busybox $a; "
                  "done; tar -C /box -c . | docker import - box")
+
+    def make_layer(self, name, mib=0):
+        """A tar of busybox, and of a file of that size that cannot be compressed."""
+        self.run(f"head -c {mib}M /dev/urandom >/box/{name}; "
+                 f"tar -C /box -cf /{name}.tar bin {name}; rm /box/{name}")
+        return (self.root / f"{name}.tar").read_bytes()
+
+    def images(self):
+        return sorted(name.split("/")[-1] for name in
+                      self.run("docker images --format {{.Repository}}").stdout.split())
 
     def is_alive(self, pid):
         return self.run(f"ps -o state= -p {pid}", False).stdout.strip() not in ("", "Z")

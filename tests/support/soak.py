@@ -43,8 +43,9 @@ def switch(gpu, fault, is_on):
 def run(rig, calls, calls_per_job=200):
     """Asserts all but the memory, which it notes after each set of jobs."""
     engine, dice, result = rig.add_engine(), random.Random(8), Result()
-    rig.configure("[daemon]\nrecover_samples = 1\nbackoff_limit = 0\n[cleanup]\nprocesses = yes\n"
+    rig.configure("[daemon]\nrecover_samples = 1\nbackoff_limit = 0\n"
                   "[history]\nmax_size = 256KiB")
+    rig.leave_listeners_running()
     runners = [rig.add_runner(f"r{number}", ROCR_VISIBLE_DEVICES=str(number),
                               DOCKER_HOST=engine.host).start() for number in range(4)]
     rig.start_daemon()

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.root, pytest.mark.machine]
 
 def test_confined_daemon_sees_all_that_an_unconfined_check_does(rig, node):
     machine, runner = Machine(rig), Runner(rig.folder / "a", "a", uid=CI_UID)
-    machine.configure("[docker]\nrequired = auto\n[disk]\nfail_below = 50%\n[local]\nenabled = no\n"
+    machine.configure("[disk]\nfail_below = 50%\n[local]\nenabled = no\n"
                       "[site shell]\nuser = ci\ncommand = getent hosts localhost")
     machine.boot().start_docker()
     work = runner.directory / "_work"

@@ -29,7 +29,7 @@ while (1) {
 def test_real_engine_in_each_state(rig, node):
     machine = Machine(rig)
     runner = Runner(rig.folder / "a", "a", uid=CI_UID)
-    machine.configure(f"[docker]\nrequired = auto\ntimeout = 2s\n"
+    machine.configure(f"[docker]\ntimeout = 2s\n"
                       f"[runner a]\ndirectory = {runner.directory}")
     machine.boot()
 

@@ -36,6 +36,7 @@ class KubeNode:
                         "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
         shipped = cluster.get("/api/v1/namespaces/runner-health/configmaps/runner-health")
         self.token = rig.folder / "token"
+        self.token.touch(0o600)
         self.token.write_text(cluster.token())
         rig.configure(shipped["data"]["runner-health.conf"] +
                       f"listen =\n[daemon]\nmode = enforce\nrecover_samples = 1\n[kubernetes]\n"
@@ -179,7 +180,7 @@ def test_idle_pod_on_a_failed_gpu_goes_through_arc_and_fleet_says_why(rig, node,
     cluster.run("create serviceaccount viewer")
     cluster.run("create clusterrolebinding viewer --clusterrole runner-health-fleet "
                 "--serviceaccount default:viewer")
-    (rig.folder / "viewer").write_text(cluster.token("viewer", "default"))
+    rig.write_secret("viewer", cluster.token("viewer", "default"))
     rig.configure(f"token_file = {rig.folder}/viewer")
 
     def fleet():

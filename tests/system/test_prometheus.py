@@ -40,7 +40,6 @@ def test_rules_fire_when_they_should_and_not_before():
 
 
 def test_every_query_of_the_dashboard_has_data(rig, node, address):
-    rig.configure("[cleanup]\nprocesses = yes")
     runners = [rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(number)).start()
                for number, name in enumerate("abcd")]
     (node.sys / "module/amdgpu/version").write_bytes(b'6"\\\t\xff\n')

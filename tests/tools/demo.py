@@ -21,8 +21,8 @@ def run_job(runner):
 def main():
     with Rig() as rig:
         node = rig.simulate()
-        rig.configure("[job]\nwait = 3s\nhelp_url = https://ci.example.org/help\n"
-                      "[cleanup]\nprocesses = yes")
+        rig.configure("[job]\nwait = 3s\nhelp_url = https://ci.example.org/help")
+        rig.leave_listeners_running()  # To show the refusal, which is the last resort.
         first = rig.add_runner("mi300-a", ROCR_VISIBLE_DEVICES="0,1").start()
         second = rig.add_runner("mi300-b", ROCR_VISIBLE_DEVICES="2,3").start()
         rig.start_daemon()

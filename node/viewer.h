@@ -1,0 +1,17 @@
+/* Who is looking. Repositories and workflows may be private, so their names are shown only to the
+ * operator and to the user whose runner had the job. */
+#pragma once
+
+#include "probes/world.h"
+
+struct viewer {
+    bool is_restricted; /* the operator is not */
+    uid_t uid;
+    char pod[POD_UID_SIZE]; /* empty on the host */
+};
+
+static inline bool viewer_owns(const struct viewer *viewer, const struct runner *runner) {
+    return !viewer->is_restricted ||
+           (streq(viewer->pod, runner->pod) &&
+            (*runner->pod || (runner->has_credentials && runner->credentials.uid == viewer->uid)));
+}

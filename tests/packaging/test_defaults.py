@@ -1,0 +1,82 @@
+"""The product's main job, as an operator first tries it: the package, and no config."""
+
+import json
+import shutil
+
+import pytest
+
+from sim.registry import Registry
+from support.machine import RENDER_GID, Machine
+from support.rig import SOURCE
+from support.waiting import wait_until
+
+pytestmark = [pytest.mark.root, pytest.mark.machine, pytest.mark.runner]
+SHOW_GPUS = 'echo "gpus=[$ROCR_VISIBLE_DEVICES]"'
+OPTIONS = "--device /dev/kfd --device /dev/dri --env-file ../../_temp/runner-health.env"
+
+
+@pytest.fixture
+def machine(rig, node):
+    machine = Machine(rig, installed=False)
+    shutil.rmtree(machine.root / "etc/runner-health")
+    package = shutil.copy(next(SOURCE.glob("runner-health_*.deb")), rig.folder)
+    machine.boot().run("mkdir /dev/dri; mknod -m 660 /dev/kfd c 1 3; for n in $(seq 128 8 184); do "
+                       "mknod -m 660 /dev/dri/renderD$n c 1 3; done; "
+                       f"chgrp {RENDER_GID} /dev/kfd /dev/dri/*")
+    machine.start_docker()
+    machine.run(f"apt-get install -y {package}")
+    wait_until(machine.answers)
+    return machine
+
+
+def test_two_runners_work_through_a_fault_and_nothing_is_lost(rig, node, machine):
+    registry = Registry(rig)
+    image, database, spare = (registry.add_image(name, machine.make_layer(name, size))
+                              for name, size in (("tests", 0), ("database", 0), ("spare", 100)))
+    machine.make_layer("local", 100)
+    machine.run("set -e; mount -o remount,size=1G /var/lib/docker; docker import /local.tar local; "
+                f"docker pull {spare}")
+    a, b = (machine.enroll_and_start(machine.add_runner(name, ROCR_VISIBLE_DEVICES=gpus))
+            for name, gpus in (("a", "0,1"), ("b", "2,3")))
+    assert "OAuth" in (a.directory / ".credentials").read_text()
+    cache = a.directory / "_work/hf-cache"
+    machine.run(f"install -d -o ci {cache.parent}; install -d -o 3000 {cache}; "
+                f"install -m 600 -o 3000 /etc/hostname {cache}/token")
+    container = {"image": image, "options": OPTIONS}
+
+    def expect(runner, name, words):
+        result = runner.result(name)
+        assert (result["result"], result["annotations"]) == ("succeeded", []), runner.job_log(name)
+        assert words in runner.job_log(name)
+
+    a.queue("run", SHOW_GPUS, "RUNNER_TRACKING_ID= setsid sleep 7000 >/dev/null 2>&1 &")
+    b.queue("container", SHOW_GPUS, "touch made-by-root", container=container)
+    expect(a, "run", "gpus=[0,1]")
+    expect(b, "container", "gpus=[2,3]")
+    a.queue("services", "docker ps", services={"database": {"image": database}})
+    end = b.begin_long_job("through the fault")
+    expect(a, "services", database)
+
+    node.gpus[0].set_device(open_error=5)
+    machine.until_state("a", "withdrawn", timeout=120)
+    a.queue("waits", SHOW_GPUS, container=container)
+    # To a tenth, which is below the default clean_below.
+    machine.run("fallocate -l $(($(df -m --output=avail /var/lib/docker | tail -1) - 100))M "
+                "/var/lib/docker/other-data")
+    wait_until(lambda: "spare" not in machine.images(), 120)
+    assert a.events("acquirejob", "waits") == []
+    node.gpus[0].set_device()
+    machine.until_state("a", "idle", "busy", timeout=180)
+    expect(a, "waits", "gpus=[0,1]")
+    end()
+    expect(b, "through the fault", "clean: job")
+
+    assert len(b.events("session")) == 1
+    assert "local" in machine.images() and machine.run("pgrep -xf 'sleep 7000'").stdout
+    assert [path.stat().st_uid for path in (cache, cache / "token")] == [3000, 3000]
+    records = json.loads(machine.run("runner-health history --type job --json").stdout)["records"]
+    assert sorted(record["outcome"] for record in records) == ["clean"] * 4 + ["leaked"]
+    assert machine.status()["problems"] == []
+    for command in "status", "env a", "wait a", f"check --sysroot {rig.sysroot}":
+        machine.run(f"{machine.simulator} runner-health {command}", user="ci")
+    assert "denied" in machine.run("ls /etc/runner-health", False, "ci").stderr

@@ -1,0 +1,187 @@
+"""Pruning images, against a stand-in for the engine."""
+
+import json
+import shutil
+
+import time
+
+import pytest
+
+from sim.node import MIB
+from support.waiting import wait_until
+
+pytestmark = pytest.mark.root
+IN_VAIN = "pruning cannot free enough"
+
+
+@pytest.fixture
+def engine(rig, node):
+    return rig.add_engine()
+
+
+@pytest.fixture
+def pair(rig, engine):
+    runners = [rig.add_runner(name, DOCKER_HOST=engine.host, ROCR_VISIBLE_DEVICES=devices).start()
+               for name, devices in (("a", "0,1"), ("b", "2,3"))]
+    rig.start_daemon()
+    return runners
+
+
+@pytest.fixture
+def store(rig, engine):
+    """Eight images of 10 MiB on 100 MiB, the first built first."""
+    path = rig.folder / "store"
+    rig.mount_tmpfs(path, "size=100m")
+    engine.info = {"DockerRootDir": str(path)}
+    for number in range(8):
+        engine.add_image(f"image{number}:latest", 10 * MIB, built=number)
+    rig.configure(f"[disk {path}]\nclean_below = 15MiB\nclean_to = 35MiB\nfail_below = 2MiB")
+    return path
+
+
+def until_booked(rig, count):
+    def book():
+        state = json.loads((rig.state_dir / "state.json").read_text())
+        return [page for page in state["image_uses"].values() if len(page) == count]
+    return wait_until(lambda: (rig.state_dir / "state.json").exists() and book())[0]
+
+
+def until_pruned(rig, engine):
+    rig.until_records("--type", "cleanup")
+    return [name.removesuffix(":latest") for name in engine.removed]
+
+
+def test_least_recently_used_go_first_and_only_to_the_target(rig, engine, store, pair):
+    rig.configure("[cleanup]\nkeep_images = image1, other/*")
+    rig.reload()
+    first_seen = max(until_booked(rig, 8).values())
+    engine.add_container("stopped", image=list(engine.images)[2])
+    engine.note("container", "create", "docker.io/library/image0")
+    wait_until(lambda: until_booked(rig, 8)[list(engine.images)[0]] > first_seen)
+    rig.stop_daemon()
+    engine.events.clear()
+    (store / "other").write_bytes(bytes(10 * MIB))
+    rig.start_daemon()
+    assert until_pruned(rig, engine) == ["image3", "image4", "image5"]
+    assert not any("prune" in path or "force" in path for path in engine.requests)
+
+
+def test_image_that_a_live_job_has_just_pulled_is_spared(rig, engine, store, pair):
+    rig.configure(f"[disk {store}]\nclean_to = 100%")
+    rig.reload()
+    until_booked(rig, 8)
+    pair[1].begin_job().admit()
+    engine.add_image("pulled:latest", MIB, built=0)
+    until_booked(rig, 9)
+    engine.note("image", "pull", "image1:latest")
+    engine.before_removal = lambda _: engine.note("image", "pull", "image6:latest")
+    engine.add_image("big:latest", 9 * MIB, built=0)
+    assert until_pruned(rig, engine) == [f"image{n}" for n in (0, 2, 3, 4, 5, 7)]
+
+
+def test_nothing_is_pruned_in_vain(rig, engine, store, pair):
+    until_booked(rig, 8)
+    rig.leave_listeners_running()
+    rig.configure(f"[disk {store}]\nclean_below = 99%\nfail_below = 95%")
+    rig.reload()
+    wait_until(lambda: IN_VAIN in rig.log.read_text())
+    assert pair[0].begin_job().started().status == 1 and engine.removed == []
+
+
+def fill(store, free):
+    """Leaves that many MiB."""
+    (store / "other").unlink(missing_ok=True)
+    (store / "other").write_bytes(bytes(shutil.disk_usage(store).free - free * MIB))
+
+
+def test_what_cannot_be_pulled_again_goes_only_if_untagged_or_named(rig, engine, store):
+    rig.configure(f"[cleanup]\nprune_images = image4\n[disk {store}]\nclean_to = 100%")
+    local, retagged, untagged, _, named, *_ = engine.images.values()
+    for image in local, untagged, named:
+        image["RepoDigests"] = []
+    retagged["RepoTags"].append("mine:tested")
+    untagged["RepoTags"] = ["<none>:<none>"]
+    fill(store, 1)
+    rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    assert until_pruned(rig, engine) == ["<none>:<none>", "image3", "image4", "image5", "image6"]
+
+
+def test_what_a_finished_job_built_goes_only_below_fail_below(rig, engine, store, pair):
+    rig.configure("[cleanup]\nkeep_images = image*")
+    rig.reload()
+    until_booked(rig, 8)
+    engine.add_image("operators:1", 4 * MIB, built=int(time.time()) - 60, pulled=False)
+    job = pair[0].begin_job().admit()
+    engine.add_image("ci:abc", 4 * MIB, built=int(time.time()), pulled=False)
+    job.finish()
+    until_booked(rig, 10)
+    engine.note("container", "create", "image0")
+    wait_until(lambda: IN_VAIN in rig.log.read_text())
+    rig.restart_daemon()
+    assert engine.removed == []
+    fill(store, 1)
+    assert until_pruned(rig, engine) == ["ci:abc"]
+
+
+@pytest.mark.parametrize("api, pruned", [("1.45", ["image1"]), ("1.53", ["image1", "image2"])])
+def test_digest_proves_nothing_in_the_containerd_store(rig, engine, store, api, pruned):
+    """A pull does, as an event or, in a newer engine, as the image's identity."""
+    engine.api = api
+    engine.info["DriverStatus"] = [["driver-type", "io.containerd.snapshotter.v1"]]
+    engine.info["SecurityOptions"] = ["name=rootless"]  # Its containerd is below its data-root.
+
+    rig.configure(f"[disk {store}]\nclean_to = 100%")
+    list(engine.images.values())[2]["Identity"] = {"Pull": [
+        {"Repository": "docker.io/library/image2"}]}
+    engine.note("image", "pull", "image1:latest")
+    engine.note("container", "create", "image7")
+    fill(store, 10)
+    rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    assert sorted(until_pruned(rig, engine)) == pruned
+
+
+def test_slow_listing_does_not_switch_pruning_off(rig, engine, store):
+    rig.configure("[docker]\ntimeout = 500ms")
+    plain = engine.answer
+
+    def answer_slowly(method, path, query):
+        time.sleep(1.5 * (path == "/images/json"))
+        return plain(method, path, query)
+    engine.answer = answer_slowly
+    fill(store, 10)
+    rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    assert until_pruned(rig, engine) == ["image0", "image1", "image2"]
+
+
+def test_job_waits_for_the_pruning_that_makes_room_for_it(rig, engine, store):
+    rig.configure("[daemon]\ninterval = 1h")
+    runner = rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    until_booked(rig, 8)
+    time.sleep(0.02)  # A job's start is known only to a clock tick.
+    (store / "other").write_bytes(bytes(19 * MIB))
+    assert runner.begin_job().started().status == 0 and len(engine.removed) == 4
+
+
+@pytest.mark.parametrize("setting", ["[daemon]\nmode = observe", "[cleanup]\nimages = no"])
+def test_nothing_is_pruned_where_we_may_not_act(rig, engine, store, setting):
+    rig.configure(setting)
+    (store / "other").write_bytes(bytes(10 * MIB))
+    runner = rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    if "observe" in setting:
+        assert rig.until_records()[0]["leftovers"][0]["action"] == "would_clean"
+    runner.begin_job().admit().finish()
+    assert engine.removed == []
+
+
+def test_job_cannot_ask_for_pruning_through_env(rig, engine, store):
+    rig.config.write_text(rig.config.read_text().split(f"[disk {store}]")[0])
+    runner = rig.add_runner(DOCKER_HOST=engine.host, RUNNER_HEALTH_DISK_CLEAN_BELOW="100%")
+    rig.start_daemon()
+    until_booked(rig, 8)
+    runner.start().begin_job().admit().finish()
+    assert rig.status().finding("disk.space", "warn", str(store)) and engine.removed == []
