@@ -104,10 +104,14 @@ static bool is_not_image(const char *item, void *userdata) {
     return !is_made_of(item, ":/@._-*?[]!^") || strchr("-:", *item);
 }
 
-/* What is left of a spelling that is not ours: braces, bars, and a word processor's quotes. */
-static bool has_odd_separator(const char *list) {
-    return strpbrk(list, "{}|`") || strstr(list, "\xe2\x80") || ends_with(list, "\\") ||
+/* What is left of a spelling that is not ours, such as bars or a word processor's quotes. */
+static bool has_odd_marks(const char *list) {
+    return strpbrk(list, "|`") || strstr(list, "\xe2\x80") || ends_with(list, "\\") ||
            (*list == '(' && ends_with(list, ")")) || !strchr(list, '[') != !strchr(list, ']');
+}
+
+static bool has_odd_separator(const char *list) {
+    return strpbrk(list, "{}") || has_odd_marks(list);
 }
 
 static bool are_absolute(char *paths) {
@@ -183,6 +187,8 @@ static const char *check_string(enum value_type type, char *value) {
                    ? NULL
                    : "like https://github.com/ORG, .../OWNER/REPO or .../enterprises/NAME";
     case VALUE_TEMPLATES:
+        if (has_odd_marks(value))
+            return "labels with commas between them";
         return has_known_fields(value) ? NULL
                                        : "labels with no fields but {arch}, {product} and {count}";
     case VALUE_ADDRESS:

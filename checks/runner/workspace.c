@@ -46,7 +46,8 @@ const struct check check_workspace_owner = {
             .limits = "Warns of a folder of any other user that the runner cannot empty. It does "
                       "not fail, since only jobs of that repository would.",
             .clears = "By itself, once cleanup or you have given the files back.",
-            .action = "Leave `[cleanup] workspace` on, or run containers with `--user`.",
+            .action = "Run `runner-health clean`, and leave `[cleanup] workspace` on or run "
+                      "containers with `--user`.",
         },
     .per = PER_RUNNER,
     .needs = PROBE_BIT(workspace),

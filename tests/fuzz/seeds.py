@@ -46,6 +46,11 @@ SEEDS = {
     "metrics": [metrics.build(revision, hotspot=45, ticks=9) for revision in range(3, 10)],
     "kernel": [f"6,1,1,-;amdgpu 0000:05:00.0: amdgpu: {re.sub(r'[*#+]', '1', line)}\n"
                for line in KERNEL_LINES],
+    "listener": ["".join(f"[2026-01-02 03:04:05Z INFO {line}\n" for line in (
+        "BrokerMessageListener] The session for this runner already exists.",
+        "BrokerMessageListener] Session created.", "CredentialManager] Creating credential type: x",
+        "JobDispatcher] Job request 0 for plan p job j received.",
+        "JobDispatcher] Send job request message to worker for job j."))],
     "cgroup": [f"/user.slice/user@1.service/a.slice/b.service/docker-{ID}.scope",
                f"/kubepods/pod1a2b3c4d-1a2b-1a2b-1a2b-1a2b3c4d5e6f/{ID}"],
     "state": state(),

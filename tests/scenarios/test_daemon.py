@@ -61,6 +61,7 @@ def test_garbage_and_idle_connections_starve_no_hook(rig, node):
 
 
 def test_abandoned_waits_starve_no_hook(rig, node):
+    rig.leave_listeners_running()
     runner = rig.add_runner().start()
     rig.start_daemon()
     node.unload_driver()
@@ -73,6 +74,7 @@ def test_abandoned_waits_starve_no_hook(rig, node):
 
 
 def test_only_changes_are_logged(rig, node):
+    rig.leave_listeners_running()
     rig.add_runner().start()
     rig.start_daemon()
     for gibibytes in 50, 60, 70:

@@ -74,7 +74,7 @@ def test_jobs_user_can_ask_though_the_config_is_closed(rig, node, pair, daemon):
         result = as_user(rig, pair[1], *command, expect=0)
         assert "SECRETPATH" not in result.stdout + result.stderr
     assert "Permission denied" in as_user(rig, pair[1], "config", expect=2).stderr
-    assert pair[1].begin_job().step(f"grep -rls SECRETPATH {rig.folder}").output == ""
+    assert pair[1].begin_job().step(f"grep -rls SECRETPAT[H] {rig.folder}").output == ""
 
 
 @pytest.mark.parametrize("setting", ["[webhook]\nsecret_file", "[webhook]\nurl_file",

@@ -77,6 +77,7 @@ def test_env_is_read_as_the_runners_user(rig, node):
 
 
 def test_our_settings_apply_at_once_and_the_runners_own_after_a_restart(rig, node):
+    rig.leave_listeners_running()
     runner = rig.add_runner("a", ROCR_VISIBLE_DEVICES="0").start()
     rig.add_runner("b", ROCR_VISIBLE_DEVICES="1")
     rig.start_daemon()
@@ -119,5 +120,6 @@ def test_runner_configured_through_a_link_is_not_found_twice(rig, node):
 @pytest.mark.root
 def test_check_without_root_gives_no_all_clear_for_runners_that_it_cannot_see(rig, node):
     rig.add_runner(uid=4200, section=None).start()
+    rig.config.parent.chmod(0o755)
     rig.prefix = ["setpriv", "--reuid=4288", "--regid=4288", "--clear-groups"]
     assert rig.check().finding("gpu.access", "unknown")["advice"] == "Run as root."

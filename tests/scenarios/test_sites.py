@@ -85,6 +85,7 @@ def test_gpu_test_gives_way_to_a_job_and_its_memory_is_no_fault(rig, notes):
 
 
 def test_failing_command_refuses_jobs_until_ignored_or_well(rig, node, notes):
+    rig.leave_listeners_running()
     add_site(rig, "flag", f"[ -e {notes}/well ] || exit 2", "interval = 1h")
     runner = rig.add_runner().start()
     rig.start_daemon()

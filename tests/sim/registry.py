@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import json
 
-from sim.web import Web
+from sim.web import Web, make_certificate
 
 MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 
@@ -16,7 +16,8 @@ def digest(data):
 class Registry:
     def __init__(self, rig):
         self.blobs, self.manifests = {}, {}
-        self.host = Web(rig, self.answer).url.removeprefix("http://")
+        # The engine verifies no certificate on loopback.
+        self.host = Web(rig, self.answer, make_certificate(rig.folder)).url.removeprefix("https://")
 
     def add_blob(self, media_type, data):
         self.blobs[digest(data)] = data

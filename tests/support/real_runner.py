@@ -64,7 +64,8 @@ class RealRunner:
         return self
 
     def start_loop(self):
-        return self.start(f"while runner-health wait {self.name}; do ./run.sh; done")
+        return self.start(
+            f"while runner-health wait {self.name} || [ $? = 127 ]; do ./run.sh; done")
 
     def kill_group(self):
         if self.process.returncode is None:

@@ -12,7 +12,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct daemon daemon;
 
     fuzz_write(STATE_FILE, data, size);
-    if (state_read(fuzz_folder(), &state) < 0)
+    _cleanup_free_ char *path = xasprintf("%s/" STATE_FILE, fuzz_folder());
+    if (state_read(path, &state) < 0)
         return 0;
     fuzz_daemon_start(&daemon, state);
     jobs_update(&daemon);
@@ -20,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     services_plan(&daemon);
     outages_update(&daemon);
     daemon_save(&daemon);
-    json_decref(node_report(daemon.node));
+    json_decref(node_report(daemon.node, &(struct viewer){0}));
     free(metrics_format(&daemon));
     daemon_done(&daemon);
     return 0;
