@@ -27,6 +27,8 @@ struct sweep {
     uint64_t n_cleaned, changed_usec;
     unsigned n_turns;
     bool has_ended_some;
+    bool awaits_room; /* its disk was full when the last remedy that holds jobs began */
+
     uint64_t lowest_bytes, fell_usec;
     struct treatment treatments[REMEDY_COUNT];
     uint64_t planned_inputs[REMEDY_COUNT];
@@ -74,6 +76,10 @@ static bool is_making_room(const struct daemon *daemon, bool only_if_jobs_wait) 
                     : treatment->task != NULL)
                 return true;
     return false;
+}
+
+static bool must_await_room(const struct daemon *daemon, const struct sweep *sweep) {
+    return sweep->awaits_room && is_making_room(daemon, true);
 }
 
 static void start_stage(struct sweep *sweep, struct runner *runner, enum stage stage) {
@@ -172,11 +178,17 @@ static bool has_news(struct sweep *sweep, struct runner *runner, enum remedy_id 
 }
 
 static void start_making_room(struct daemon *daemon, struct sweep *sweep, struct runner *runner) {
+    const struct world *world = &daemon->node->world;
+
     for (enum remedy_id id = 0; id < REMEDY_COUNT; id++)
         if (remedy_get(id)->stage == STAGE_BACKGROUND && daemon->ready &&
             !daemon->node->must_reshape && !is_making_room(daemon, false) &&
-            has_news(sweep, runner, id))
+            has_news(sweep, runner, id)) {
+            FOR_EACH(each, world->runners, world->n_runners)
+                if (runner_is_swept(*each))
+                    sweep_of(daemon, *each)->awaits_room = runner_has_full_disk(*each);
             treatment_start(&sweep->treatments[id], runner);
+        }
 }
 
 static uint64_t count_cleaned(const struct sweep *sweep) {
@@ -232,7 +244,7 @@ static bool take_step(struct daemon *daemon, struct sweep *sweep, struct runner 
             return false;
         }
         start_making_room(daemon, sweep, runner);
-        if (is_making_room(daemon, true) || !has_settled(node, sweep, runner))
+        if (must_await_room(daemon, sweep) || !has_settled(node, sweep, runner))
             return false;
         sweep->served_usec = sweep->serving_usec;
         sweep->step = SWEEP_IDLE;
@@ -271,7 +283,7 @@ uint64_t sweep_quiet_since_usec(struct daemon *daemon, const struct runner *runn
 
     const struct sweep *own = sweep_of(daemon, runner);
     uint64_t usec =
-        own->step == SWEEP_IDLE && !is_making_room(daemon, true) ? own->changed_usec : USEC_NEVER;
+        own->step == SWEEP_IDLE && !must_await_room(daemon, own) ? own->changed_usec : USEC_NEVER;
 
     FOR_EACH_OF_STAGE(treatment, own, STAGE_TIDY)
         usec = treatment_is_pressing(treatment) ? USEC_NEVER : usec;
@@ -300,12 +312,14 @@ static void act_on_news(struct daemon *daemon, struct sweep *sweep, struct runne
 }
 
 /* A hook waits only so long. What could take files from under its job must then end. */
-static bool has_let_job_in(const struct world *world, uint64_t since_usec) {
+static bool has_let_job_in(struct daemon *daemon, uint64_t since_usec) {
+    const struct world *world = &daemon->node->world;
+
     uint64_t since_wall_usec = usec_between(now_usec() - since_usec, clock_usec(CLOCK_REALTIME));
 
     FOR_EACH(runner, world->runners, world->n_runners)
-        if (runner_is_enforced(*runner) && (*runner)->n_spans > 0 &&
-            (*runner)->spans->admitted_wall_usec > since_wall_usec && !*(*runner)->pod)
+        if (runner_is_swept(*runner) && sweep_of(daemon, *runner)->awaits_room &&
+            (*runner)->n_spans > 0 && (*runner)->spans->admitted_wall_usec > since_wall_usec)
             return true;
     return false;
 }
@@ -333,7 +347,7 @@ void sweeps_update(struct daemon *daemon) {
             if (treatment->task &&
                 (!runner_is_enforced(runner) || !treatment->remedy->is_on(&runner->settings) ||
                  (treatment->remedy->holds_jobs &&
-                  has_let_job_in(&node->world, treatment->started_usec))))
+                  has_let_job_in(daemon, treatment->started_usec))))
                 task_set_deadline(treatment->task, 0);
         if (daemon->ready && !node->must_reshape)
             act_on_news(daemon, sweep, runner);

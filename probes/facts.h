@@ -319,12 +319,24 @@ struct disk_facts {
     int write_error;
 };
 
-/* By root's limits, since a job could set its own so as to have things removed. */
+static inline bool disk_fails(const struct disk_limits *limits, const struct disk_facts *disk) {
+    return limit_is_below(&limits->fail_below, disk->free_bytes, disk->total_bytes) ||
+           (disk->total_inodes > 0 &&
+            limit_is_below(&limits->inodes_fail_below, disk->free_inodes, disk->total_inodes));
+}
+
+/* Whether it takes its runner out. Root's limits must agree, since a job could set its own so as to
+ * have things removed. */
 static inline bool place_is_full(const struct place *place, const struct disk_facts *disk) {
-    return disk && disk->error == 0 && disk->total_bytes > 0 &&
-           (limit_is_below(&place->roots_limits.fail_below, disk->free_bytes, disk->total_bytes) ||
-            (disk->total_inodes > 0 && limit_is_below(&place->roots_limits.inodes_fail_below,
-                                                      disk->free_inodes, disk->total_inodes)));
+    return disk && disk->error == 0 && disk->total_bytes > 0 && disk_fails(&place->limits, disk) &&
+           disk_fails(&place->roots_limits, disk);
+}
+
+static inline bool runner_has_full_disk(const struct runner *runner) {
+    FOR_EACH(place, runner->places.items, runner->places.count)
+        if (place->samples[PROBE_disk] && place_is_full(place, place->samples[PROBE_disk]->facts))
+            return true;
+    return false;
 }
 
 struct workspace_facts {

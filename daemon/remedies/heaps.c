@@ -36,7 +36,8 @@ static void add_checkouts(struct search *search, const struct subject *subject,
     const struct account_facts *account = facts_account(subject);
     const struct runner *runner = subject->runner;
 
-    if (!runner->settings.cleanup.checkouts || !account ||
+    /* Only a runner whose disk is full has its next job wait for us. */
+    if (!runner->settings.cleanup.checkouts || !account || !runner_has_full_disk(runner) ||
         job_times_has_live_job(times, account->real_directory))
         return;
     _cleanup_close_ int work_fd = work_folder_open(subject);
@@ -65,15 +66,19 @@ struct heaps heaps_find(struct world *world, dev_t device, const struct job_time
     struct search search = {.device = device, .kept = kept};
 
     add(&search, (struct heap){GROUND_SHM}, SHM_PATH, sysfs_open(O_PATH | O_DIRECTORY, SHM_PATH));
-    add(&search, (struct heap){GROUND_TMP}, "/tmp", open("/tmp", O_PATH | O_DIRECTORY | O_CLOEXEC));
+
     FOR_EACH(runner, world->runners, world->n_runners) {
         struct subject subject = subject_of_runner(world, *runner);
+        bool runner_clears_tmp = (*runner)->settings.cleanup.tmp;
         const char *own = variables_get(&(*runner)->variables, "TMPDIR");
 
         if (!runner_is_swept(*runner) || !runner_is_enforced(*runner) ||
             !(*runner)->has_credentials)
             continue;
-        if (own && *own == '/') {
+        if (runner_clears_tmp)
+            add(&search, (struct heap){GROUND_TMP}, "/tmp",
+                open("/tmp", O_PATH | O_DIRECTORY | O_CLOEXEC));
+        if (runner_clears_tmp && own && *own == '/') {
             /* With no more than its user's rights, since a job may have chosen it. */
             _cleanup_(credentials_return) int borrowed =
                 credentials_borrow(&(*runner)->credentials);

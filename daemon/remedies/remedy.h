@@ -83,7 +83,7 @@ struct remedy {
     enum stage stage;
     uint64_t needs; /* the probes that it plans from */
     bool as_runner;
-    bool holds_jobs;       /* though in the background, every hook waits for it */
+    bool holds_jobs;       /* though in the background, the runners with a full disk wait for it */
     uint64_t timeout_usec; /* beyond the grace period */
 
     bool (*is_on)(const struct settings *settings);

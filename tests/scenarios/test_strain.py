@@ -25,7 +25,8 @@ class Scene:
         self.rig, self.dials, self.dice = rig, strain.attach(rig), random.Random(8)
         engine = rig.add_engine()
         rig.configure("[daemon]\ninterval = 50ms\nunknown_limit = 1s\n"
-                      "[local]\nquiet_time = 100ms\n[disk]\nfail_below = 9000TiB")
+                      "[local]\nquiet_time = 100ms\n[disk]\nfail_below = 9000TiB\n"
+                      "[cleanup]\ntmp = no")  # It is the machine's own.
         self.idle, self.busy, _ = (
             rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(number), DOCKER_HOST=engine.host,
                            RUNNER_HEALTH_DISK_FAIL_BELOW="none")
