@@ -17,13 +17,13 @@ LANGUAGE = -std=gnu11 -pthread -D_GNU_SOURCE -I. $(LIBRARY_CFLAGS)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed
 
-sources = $(sort $(wildcard $(addsuffix /*.c,$(1)) $(addsuffix /*/*.c,$(1))))
+sources = $(sort $(wildcard $(foreach depth,* */* */*/*,$(addsuffix /$(depth).c,$(1)))))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-CORE_SOURCES := $(call sources,common config clients probes checks node)
+CORE_SOURCES := $(call sources,common config clients model probes checks node)
 DAEMON_SOURCES := $(call sources,daemon)
-HOOK_SOURCES := $(wildcard cli/hook/*.c)
-CLI_SOURCES := $(wildcard cli/*.c) $(filter-out cli/hook/main.c,$(HOOK_SOURCES))
+HOOK_SOURCES := $(wildcard hook/*.c)
+CLI_SOURCES := $(wildcard cli/*.c) $(filter-out hook/main.c,$(HOOK_SOURCES))
 SOURCES := $(sort $(CORE_SOURCES) $(DAEMON_SOURCES) $(HOOK_SOURCES) $(CLI_SOURCES))
 CORE := $(BUILD)/obj/core.a
 
@@ -54,9 +54,9 @@ $(BUILD)/static/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
 
 static-hook: $(BUILD)/static/runner-health-hook
 
-$(BUILD)/job-%.sh: cli/hook/job-%.sh.in cli/hook/common.sh.in
+$(BUILD)/job-%.sh: hook/job-%.sh.in hook/common.sh.in
 	@mkdir -p $(@D)
-	sed -e '/^@COMMON@$$/{r cli/hook/common.sh.in' -e 'd}' $< | \
+	sed -e '/^@COMMON@$$/{r hook/common.sh.in' -e 'd}' $< | \
 		sed "s/@PHASE@/$$(echo $* | tr a-z A-Z)/" >$@
 	chmod 755 $@
 

@@ -3,11 +3,11 @@
 
 #include <stdio.h>
 
-#include "cli/hook/ask.h"
 #include "common/file.h"
-#include "common/public.h"
+#include "common/quantity.h"
 #include "common/unicode.h"
-#include "common/units.h"
+#include "hook/ask.h"
+#include "hook/published.h"
 
 /* A change may be answered only after a full measurement. */
 #define READ_TIMEOUT_USEC (10 * USEC_PER_SEC)
@@ -42,7 +42,7 @@ int load_visible_config(const struct arguments *arguments, struct config **ret) 
     int r = config_load(arguments->config_path, ret, &error);
 
     if (r == -EACCES) {
-        _cleanup_json_ json_t *public = public_read(arguments->socket_path);
+        _cleanup_json_ json_t *public = published_read(arguments->socket_path);
 
         if (!public)
             complain(0, "%s, and the daemon has published no settings; the defaults are used",

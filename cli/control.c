@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
-#include "cli/hook/wait.h"
-#include "common/units.h"
+#include "common/quantity.h"
+#include "hook/wait.h"
 
 #define POLL_USEC (100 * USEC_PER_MSEC)
 /* How long the daemon may be away, and how long a restarted runner has to show a listener. */

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "cli/table.h"
-#include "common/finding.h"
-#include "common/units.h"
+#include "common/quantity.h"
+#include "model/finding.h"
 
 static enum status status_of(const json_t *finding) {
     enum status status = STATUS_FAIL;

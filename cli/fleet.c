@@ -4,9 +4,9 @@
 
 #include "cli/cli.h"
 #include "cli/fleet-sources.h"
-#include "cli/hook/workflow.h"
 #include "cli/table.h"
 #include "clients/labels.h"
+#include "hook/workflow.h"
 
 static int override(struct settings *settings, const char *section, const char *url) {
     _cleanup_free_ char *error = NULL;

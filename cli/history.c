@@ -1,5 +1,5 @@
 /* runner-health history. */
-#include "node/history.h"
+#include "node/storage/history.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "cli/table.h"
 #include "common/file.h"
 #include "common/http.h"
-#include "node/history-text.h"
+#include "node/storage/history-text.h"
 
 static json_t *make_query(const struct arguments *arguments) {
     const char *const given[][2] = {

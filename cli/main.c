@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
-#include "common/units.h"
+#include "common/quantity.h"
 
 #define COMMON_OPTIONS "jcsh"
 

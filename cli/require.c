@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
-#include "cli/hook/workflow.h"
-#include "common/units.h"
+#include "common/quantity.h"
 #include "common/version.h"
+#include "hook/workflow.h"
 
 #define UNMET_TITLE "Job requirement not met"
 

@@ -1,11 +1,11 @@
 #include "cli/survey.h"
 
 #include "common/file.h"
-#include "common/public.h"
 #include "common/task.h"
-#include "node/memory.h"
+#include "hook/published.h"
+#include "node/saved.h"
 #include "node/sites.h"
-#include "node/state.h"
+#include "node/storage/state.h"
 
 /* For a failure that will not settle, such as VRAM that keeps falling. */
 #define CONFIRM_LIMIT_USEC (15 * USEC_PER_SEC)
@@ -81,7 +81,7 @@ static void load_memory(const struct arguments *arguments, struct node *node) {
     if (arguments->sysroot && !arguments->state_dir)
         return;
     if (state_read(path, &state) == -EACCES)
-        state = public_read(arguments->socket_path);
+        state = published_read(arguments->socket_path);
     boot_id_read(boot_id);
     if (state)
         node_load_memory(node, state, streq(json_get_string(state, "boot_id"), boot_id));

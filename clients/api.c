@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "common/file.h"
+#include "common/quantity.h"
 #include "common/unicode.h"
-#include "common/units.h"
 
 #define SECRET_MAX_BYTES (64 * KIB)
 #define RETRY_MAX_USEC USEC_PER_HOUR

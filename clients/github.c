@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "common/crypto.h"
-#include "common/units.h"
+#include "common/quantity.h"
 
 /* Enterprise Server knows no later one before 3.21. */
 #define API_VERSION "2022-11-28"

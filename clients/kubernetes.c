@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "common/units.h"
+#include "common/quantity.h"
 
 #define POD_SECRETS "/var/run/secrets/kubernetes.io/serviceaccount"
 #define TIMEOUT_USEC (10 * USEC_PER_SEC)

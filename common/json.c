@@ -1,7 +1,7 @@
 #include "common/json.h"
 
+#include "common/quantity.h"
 #include "common/unicode.h"
-#include "common/units.h"
 
 static void *allocate(size_t size) {
     return must(malloc(size));

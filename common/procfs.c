@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 
 #include "common/file.h"
-#include "common/units.h"
+#include "common/quantity.h"
 
 /* Deeper than any real process tree, and a bound should pids be reused during the walk. */
 #define ANCESTORS_MAX 128

@@ -2,7 +2,7 @@
  * comments, quotes or escapes. */
 #pragma once
 
-#include "common/units.h"
+#include "common/quantity.h"
 
 /* The runner has no limit. Ours is far above any real file. */
 #define ENVFILE_MAX_BYTES MIB

@@ -1,7 +1,7 @@
 /* The value of [runner] gpus. */
 #pragma once
 
-#include "common/finding.h"
+#include "model/finding.h"
 
 #define GPU_LIST_MAX 256
 

@@ -5,8 +5,8 @@
 #include <ini.h>
 
 #include "common/file.h"
+#include "common/quantity.h"
 #include "common/unicode.h"
-#include "common/units.h"
 
 #define FILE_MAX_BYTES MIB
 

@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <sys/utsname.h>
 
-#include "common/units.h"
+#include "common/quantity.h"
 
 #define FIELD(member) offsetof(struct settings, member), sizeof(((struct settings *)0)->member)
 

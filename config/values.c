@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "common/address.h"
+#include "common/quantity.h"
 #include "common/unicode.h"
-#include "common/units.h"
 #include "common/version.h"
 #include "config/github-url.h"
 #include "config/gpu-list.h"

@@ -1,9 +1,9 @@
 /* What the daemon saves, part by part. */
 #include "daemon/daemon.h"
-#include "daemon/jobs.h"
-#include "daemon/liaisons.h"
-#include "daemon/reconcile.h"
-#include "node/memory.h"
+#include "daemon/jobs/jobs.h"
+#include "daemon/report/orchestrators.h"
+#include "daemon/service/reconcile.h"
+#include "node/saved.h"
 
 void daemon_save(struct daemon *daemon) {
     struct node *node = daemon->node;

@@ -9,18 +9,18 @@
 #include "common/http.h"
 #include "common/log.h"
 #include "common/product.h"
-#include "common/trim.h"
-#include "daemon/caller.h"
-#include "daemon/changes.h"
-#include "daemon/image-book.h"
-#include "daemon/jobs.h"
-#include "daemon/liaisons.h"
-#include "daemon/outages.h"
-#include "daemon/reconcile.h"
-#include "daemon/routes.h"
-#include "daemon/socket.h"
-#include "daemon/sweep.h"
-#include "daemon/watches.h"
+
+#include "daemon/api/caller.h"
+#include "daemon/api/routes.h"
+#include "daemon/api/socket.h"
+#include "daemon/cleanup/image-book.h"
+#include "daemon/cleanup/sweep.h"
+#include "daemon/jobs/jobs.h"
+#include "daemon/jobs/watches.h"
+#include "daemon/report/journal.h"
+#include "daemon/report/orchestrators.h"
+#include "daemon/report/outages.h"
+#include "daemon/service/reconcile.h"
 
 /* A probe that hangs must not hold up the boot, nor a stuck disk the shutdown. */
 #define READY_LIMIT_USEC USEC_PER_SEC
@@ -40,7 +40,6 @@ static void notify_if_ready(struct daemon *daemon) {
         return;
     }
     sd_notify(false, "READY=1");
-    trim_memory();
 }
 
 static void on_pass(void *userdata) {

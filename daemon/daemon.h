@@ -1,12 +1,12 @@
 #pragma once
 
-#include "daemon/cleaner.h"
-#include "daemon/exporter.h"
-#include "daemon/publisher.h"
-#include "daemon/recorder.h"
-#include "daemon/recovery.h"
-#include "daemon/server.h"
-#include "daemon/store.h"
+#include "daemon/api/exporter.h"
+#include "daemon/api/server.h"
+#include "daemon/cleanup/cleaner.h"
+#include "daemon/report/publisher.h"
+#include "daemon/service/recovery.h"
+#include "daemon/state/recorder.h"
+#include "daemon/state/store.h"
 #include "node/node.h"
 
 struct daemon_options {

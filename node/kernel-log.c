@@ -3,6 +3,7 @@
 #include <sys/inotify.h>
 
 #include "common/file.h"
+#include "probes/gpu/kernel-lines.h"
 
 /* The kernel refuses a smaller buffer than its longest record. */
 #define RECORD_SIZE 8192

@@ -7,8 +7,8 @@
 #include "common/cgroup.h"
 #include "config/config.h"
 #include "node/kernel-log.h"
-#include "node/policy.h"
-#include "node/sampler.h"
+#include "node/policy/policy.h"
+#include "node/sampling/sampler.h"
 
 #define POD_NAME_PREFIX "pod-"
 

@@ -2,7 +2,7 @@
  * operator and to the user whose runner had the job. */
 #pragma once
 
-#include "probes/world.h"
+#include "model/world.h"
 
 struct viewer {
     bool is_restricted; /* the operator is not */

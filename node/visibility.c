@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "common/units.h"
+#include "common/quantity.h"
 
 static struct short_text uuid_of(const struct kfd_node *node) {
     struct short_text uuid = {"GPU-XX"};

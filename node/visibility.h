@@ -1,7 +1,7 @@
 /* The visibility variables, by the rules of ROCm's two runtimes, which differ. */
 #pragma once
 
-#include "probes/world.h"
+#include "model/world.h"
 
 #define ENTRY_SIZE sizeof(((struct scope *)0)->bad_entry)
 

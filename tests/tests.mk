@@ -22,7 +22,7 @@ $(BUILD)/tests/hang: tests/sim/hang.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(TEST_CFLAGS) $(WARNINGS) -O2 -o $@ $< $(shell $(PKG_CONFIG) --libs fuse3)
 
-$(BUILD)/tests/%: tests/unit/%.c $(call objects,$(addprefix daemon/orchestrators/,local.c listener.c listener-io.c)) $(CORE)
+$(BUILD)/tests/%: tests/unit/%.c $(call objects,$(filter-out %/main.c,$(DAEMON_SOURCES))) $(CORE)
 	@mkdir -p $(@D)
 	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
 
@@ -82,7 +82,7 @@ series:
 docs: all
 	@$(RUN) tools.reference
 
-C_FILES := $(SOURCES) $(TEST_SOURCES) $(wildcard */*.h */*/*.h)
+C_FILES := $(SOURCES) $(TEST_SOURCES) $(wildcard */*.h */*/*.h */*/*/*.h)
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
 	packaging/before-removal \
 	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate \

@@ -1,7 +1,7 @@
 /* What follows from a GPU's ids alone. */
 #pragma once
 
-#include "common/units.h"
+#include "common/quantity.h"
 
 #define AMD_VENDOR_ID 0x1002
 

@@ -27,7 +27,7 @@ def state():
 
 
 def requests():
-    routes = re.findall(r'{"(GET|POST)", "(.*?)"', (SOURCE / "daemon/routes.c").read_text())
+    routes = re.findall(r'{"(GET|POST)", "(.*?)"', (SOURCE / "daemon/api/routes.c").read_text())
     return [f"{method} {path}?since=7d HTTP/1.1\r\nHost: a\r\nContent-Length: {len(BODY)}\r\n\r\n"
             + BODY for method, path in routes] + [
         "POST /v1/hold HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"

@@ -1,7 +1,7 @@
 #include "common/bus.h"
 #include "common/cgroup.h"
+#include "common/quantity.h"
 #include "common/unicode.h"
-#include "common/units.h"
 #include "probes/gpu/models.h"
 #include "tests/unit/unit.h"
 

@@ -1,7 +1,7 @@
 /* Policy and the local orchestrator's plan, on simulated time. */
-#include "node/policy.h"
+#include "node/policy/policy.h"
 
-#include "daemon/orchestrators/orchestrator.h"
+#include "daemon/service/orchestrator.h"
 #include "tests/unit/unit.h"
 
 #define INTERVAL_USEC (10 * USEC_PER_SEC)

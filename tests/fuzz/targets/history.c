@@ -1,8 +1,8 @@
 /* The history's file, up to its summary and its words. */
 #include <assert.h>
 
-#include "node/history-text.h"
-#include "node/history.h"
+#include "node/storage/history-text.h"
+#include "node/storage/history.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

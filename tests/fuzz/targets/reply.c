@@ -1,7 +1,7 @@
 /* The daemon's reply, as the hook reads it and writes it out. */
 
-#include "cli/hook/workflow.h"
 #include "common/http-reply.h"
+#include "hook/workflow.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,9 +1,9 @@
 /* The bytes that a caller sends, through the server and its routes. */
 #include "common/file.h"
-#include "daemon/job-record.h"
-#include "daemon/routes.h"
-#include "daemon/server-private.h"
-#include "daemon/socket.h"
+#include "daemon/api/routes.h"
+#include "daemon/api/server-private.h"
+#include "daemon/api/socket.h"
+#include "daemon/jobs/job-record.h"
 #include "tests/fuzz/fuzz.h"
 
 static void handle(struct request *request, void *daemon) {

@@ -1,9 +1,9 @@
 /* The state file: loading it, going on from it, and saving it again. */
-#include "node/state.h"
-#include "daemon/jobs.h"
-#include "daemon/metrics.h"
-#include "daemon/outages.h"
-#include "daemon/reconcile.h"
+#include "node/storage/state.h"
+#include "daemon/jobs/jobs.h"
+#include "daemon/report/metrics.h"
+#include "daemon/report/outages.h"
+#include "daemon/service/reconcile.h"
 #include "node/report.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,0 +1,167 @@
+/* Stops a finished job's containers, all at once and gently, and removes them. */
+#include "common/cgroup.h"
+#include "daemon/cleanup/remedies/remedy.h"
+#include "probes/docker/client.h"
+
+#define POLL_USEC (25 * USEC_PER_MSEC)
+/* The engine itself waits 10 s for a killed container, and then says that it is stuck. */
+#define REMOVE_TIMEOUT_USEC (30 * USEC_PER_SEC)
+#define OTHERS_REMOVAL_USEC (5 * USEC_PER_SEC)
+
+static void plan(const struct patient *patient, struct targets *targets) {
+    const struct container_facts *found = facts_containers(&patient->subject);
+
+    for (size_t i = 0; found && i < found->count; i++) {
+        const struct container *container = &found->containers[i];
+        struct claim claim = claim_container(&patient->subject, container);
+        bool is_guess = claim.kind == CLAIM_NONE;
+
+        if (is_guess)
+            claim = suspect_container(&patient->subject, container);
+        struct target *target =
+            claim.kind == CLAIM_FINISHED
+                ? targets_add(targets, claim, container->id, "container %s (%.12s)",
+                              container->name, container->id)
+                : NULL;
+
+        if (!target)
+            continue;
+        if (is_guess)
+            target->spared =
+                container->restarts ? "it has a restart policy" : "it bears no mark of the job";
+        target->stop_only = !container->mounts_workspace && container->marks.job.pid == 0 &&
+                            !*container->marks.label;
+    }
+}
+
+static json_t *inspect(struct docker_client *client, const char *id) {
+    _cleanup_free_ char *path = xasprintf("/containers/%s/json", id);
+    json_t *container = NULL;
+
+    docker_get(client, path, &container);
+    return container;
+}
+
+static bool is_running(const json_t *container) {
+    return json_get_bool(json_object_get(container, "State"), "Running");
+}
+
+static bool uses_gpu(const struct subject *subject, const char *id) {
+    const struct holder_facts *holders = facts_holders(subject);
+
+    for (size_t i = 0; holders && i < holders->count; i++)
+        if (holding_is_in(&holders->holdings[i], id) &&
+            process_is_alive(holders->holdings[i].process))
+            return true;
+    return false;
+}
+
+/* Returns whether its init can be expected to act on the signal. `sleep` cannot. */
+static bool ask_to_stop(struct docker_client *client, const char *id, const json_t *container) {
+    const char *signal_name = json_get_string(json_object_get(container, "Config"), "StopSignal");
+    pid_t init = (pid_t)json_get_u64(json_object_get(container, "State"), "Pid");
+    bool is_term = !docker_name_is_plain(signal_name) || streq(signal_name, "SIGTERM");
+    _cleanup_free_ char *path =
+        xasprintf("/containers/%s/kill?signal=%s", id, is_term ? "SIGTERM" : signal_name);
+    char cgroup[PATH_SIZE];
+
+    bool is_deaf = is_term && process_read_cgroup(init, cgroup, sizeof(cgroup)) >= 0 &&
+                   strstr(cgroup, id) && process_is_deaf(init);
+    docker_call(client, "POST", path, NULL);
+    return !is_deaf;
+}
+
+static bool is_gone_within(struct docker_client *client, const char *id, uint64_t usec) {
+    for (uint64_t limit_usec = now_usec() + usec; now_usec() < limit_usec; sleep_usec(POLL_USEC)) {
+        json_decref(inspect(client, id));
+        if (client->outcome.http_status == 404)
+            return true;
+    }
+    return false;
+}
+
+static void remove_container(struct docker_client client, const char *id, const char *how,
+                             struct outcome *outcome) {
+    /* With v, its anonymous volumes go too, as under --rm. Named ones never do. */
+    _cleanup_free_ char *path = xasprintf("/containers/%s?force=1&v=1", id);
+
+    client.timeout_usec = MAX(client.timeout_usec, REMOVE_TIMEOUT_USEC);
+    if (!docker_call(&client, "DELETE", path, NULL) && client.outcome.http_status != 404) {
+        outcome_set(outcome, OUTCOME_FAILED, "%s", docker_failure(&client));
+        /* Under --rm, the engine is at it already. */
+        if (client.outcome.http_status != 409 || !is_gone_within(&client, id, OTHERS_REMOVAL_USEC))
+            return;
+    }
+    outcome_set(outcome, OUTCOME_CLEANED, "%s", how);
+}
+
+/* It may be somebody's work, so its files stay. */
+static void finish_stopping(struct docker_client *client, const char *id, bool runs,
+                            struct outcome *outcome) {
+    _cleanup_free_ char *path = xasprintf("/containers/%s/kill?signal=SIGKILL", id);
+
+    if (runs && !docker_call(client, "POST", path, NULL) && client->outcome.http_status != 409 &&
+        client->outcome.http_status != 404)
+        outcome_set(outcome, OUTCOME_FAILED, "%s", docker_failure(client));
+    else
+        outcome_set(outcome, OUTCOME_CLEANED,
+                    runs ? "killed, since its stop signal did not end it" : "stopped");
+}
+
+static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+    const struct subject *subject = &patient->subject;
+    bool ran[TARGETS_MAX] = {false}, listens[TARGETS_MAX] = {false};
+    struct docker_client client;
+
+    if (!docker_connect(subject, &client))
+        return client.outcome.error ?: -ENOTCONN;
+    for (size_t i = 0; i < targets->count; i++) {
+        _cleanup_json_ json_t *container = inspect(&client, targets->items[i].id);
+
+        if (client.outcome.http_status == 404)
+            work->outcomes[i].kind = OUTCOME_NEEDLESS;
+        else if (!container)
+            outcome_set(&work->outcomes[i], OUTCOME_FAILED, "%s", docker_failure(&client));
+        ran[i] = is_running(container);
+        listens[i] = ran[i] && ask_to_stop(&client, targets->items[i].id, container);
+    }
+
+    uint64_t limit_usec = now_usec() + subject->settings->cleanup.grace_usec;
+    for (size_t i = 0; i < targets->count; i++) {
+        const char *id = targets->items[i].id;
+        bool runs = ran[i];
+
+        if (work->outcomes[i].kind != OUTCOME_NONE)
+            continue;
+        for (bool waits = runs; waits; sleep_usec(waits ? POLL_USEC : 0)) {
+            _cleanup_json_ json_t *container = inspect(&client, id);
+
+            runs = container ? is_running(container) : client.outcome.http_status != 404;
+            waits = runs && now_usec() < limit_usec && (listens[i] || uses_gpu(subject, id));
+        }
+        if (targets->items[i].stop_only)
+            finish_stopping(&client, id, runs, &work->outcomes[i]);
+        else
+            remove_container(client, id,
+                             !ran[i] ? "removed"
+                             : runs  ? "killed and removed, since its stop signal did not end it"
+                                     : "stopped and removed",
+                             &work->outcomes[i]);
+    }
+    return 0;
+}
+
+static bool is_on(const struct settings *settings) {
+    return settings->cleanup.containers;
+}
+
+const struct remedy remedy_containers = {
+    .name = "containers",
+    .stage = STAGE_END,
+    .needs = PROBE_BIT(containers),
+    .as_runner = true,
+    .timeout_usec = 5 * USEC_PER_MINUTE,
+    .is_on = is_on,
+    .plan = plan,
+    .apply = apply,
+};

@@ -1,0 +1,63 @@
+/* Sets a broken config.json aside, and writes an empty one. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/file.h"
+#include "daemon/cleanup/remedies/remedy.h"
+#include "probes/probe.h"
+
+static bool is_broken(const struct docker_config_facts *config) {
+    return config->state == DOCKER_CONFIG_MALFORMED || config->state == DOCKER_CONFIG_UNREADABLE;
+}
+
+static void plan(const struct patient *patient, struct targets *targets) {
+    const struct docker_config_facts *config = facts_docker_config(&patient->subject);
+
+    /* docker.config says enough of one that is to stay broken. A job may be in the middle of
+     * writing it. */
+    if (!config || !patient->subject.settings->cleanup.docker_config || !is_broken(config))
+        return;
+    FOR_EACH(runner, patient->subject.world->runners, patient->subject.world->n_runners)
+        if ((*runner)->phase == JOB_RUNNING &&
+            (*runner)->credentials.uid == patient->subject.runner->credentials.uid)
+            return;
+    targets_add(targets, (struct claim){.proof = "the docker command cannot use it"}, "config",
+                "%.190s", config->path);
+}
+
+static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+    struct docker_config_facts config = {0};
+
+    /* The plan may be a grace period old. */
+    probe_docker_config.observe(&patient->subject, &config);
+    if (!is_broken(&config)) {
+        work->outcomes->kind = OUTCOME_NEEDLESS;
+        return 0;
+    }
+
+    const char *path = config.path;
+    _cleanup_free_ char *aside =
+        xasprintf("%s.broken-%" PRIu64, path, clock_usec(CLOCK_REALTIME) / USEC_PER_MSEC);
+
+    if (rename(path, aside) < 0)
+        return negative_errno();
+    /* If this fails there is no file, which the command takes for an empty one. */
+    file_replace(path, "{}\n", strlen("{}\n"), 0600);
+    outcome_set(work->outcomes, OUTCOME_CLEANED, "replaced, and kept as %s", path_basename(aside));
+    return 0;
+}
+
+static bool is_on(const struct settings *settings) {
+    return settings->cleanup.docker_config;
+}
+
+const struct remedy remedy_docker_config = {
+    .name = "docker_config",
+    .stage = STAGE_TIDY,
+    .needs = PROBE_BIT(docker_config),
+    .as_runner = true,
+    .timeout_usec = 10 * USEC_PER_SEC,
+    .is_on = is_on,
+    .plan = plan,
+    .apply = apply,
+};

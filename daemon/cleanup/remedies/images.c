@@ -1,0 +1,275 @@
+/* Prunes the least recently used images that can be had again, and then old build cache, until
+ * there is room. */
+#include <inttypes.h>
+
+#include "daemon/cleanup/remedies/remedy.h"
+#include "probes/disk.h"
+#include "probes/docker/image-use.h"
+
+#define BUILD_CACHE "build cache"
+#define BUILD_CACHE_AGE_USEC USEC_PER_DAY
+/* Removing an image of tens of GiB takes minutes. */
+#define REMOVE_TIMEOUT_USEC (10 * USEC_PER_MINUTE)
+
+static bool is_short_of_target(const struct place *place, uint64_t free_bytes,
+                               uint64_t total_bytes) {
+    const struct disk_limits *limits = &place->roots_limits;
+    bool has_target = limits->clean_to.has_amount || limits->clean_to.has_share;
+
+    return limit_is_below(&limits->clean_below, has_target ? free_bytes : free_bytes / 5 * 4,
+                          total_bytes) ||
+           limit_is_below(&limits->clean_to, free_bytes, total_bytes);
+}
+
+static uint64_t oldest_job_wall_usec(const struct world *world) {
+    uint64_t wall_usec = UINT64_MAX;
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        FOR_EACH(span, (*runner)->spans, (*runner)->n_spans)
+            if (!span->over_wall_usec)
+                wall_usec = MIN(wall_usec, span->start_wall_usec);
+    return wall_usec;
+}
+
+enum worth {
+    WORTH_KEEPING,
+    WORTH_A_BUILD, /* it goes only where the runners would otherwise go out */
+    WORTH_A_PULL,
+};
+
+struct ranked {
+    const struct image *image;
+    uint64_t used_wall_usec;
+    enum worth worth;
+};
+
+static int compare_uses(const void *a, const void *b) {
+    const struct ranked *first = a, *second = b;
+    bool tie = first->used_wall_usec == second->used_wall_usec;
+    uint64_t x = tie ? first->image->created_wall_usec : first->used_wall_usec,
+             y = tie ? second->image->created_wall_usec : second->used_wall_usec;
+
+    return (x > y) - (x < y);
+}
+
+static enum worth worth_of(const struct patient *patient, const struct image *image) {
+    const json_t *origin = json_object_get(patient->image_origins, image->id);
+
+    if (image->in_use || image->kept)
+        return WORTH_KEEPING;
+    if (!image->tags_digest || image->is_named ||
+        (uint64_t)json_integer_value(origin) == image->tags_digest)
+        return WORTH_A_PULL;
+    return json_is_true(origin) ? WORTH_A_BUILD : WORTH_KEEPING;
+}
+
+/* The least recently used first. */
+static struct ranked *rank(const struct patient *patient, const struct image_facts *found) {
+    struct ranked *ranked = xcalloc(found->count + 1, sizeof(*ranked));
+    uint64_t job_wall_usec = oldest_job_wall_usec(patient->subject.world);
+
+    for (size_t i = 0; i < found->count; i++)
+        ranked[i] =
+            (struct ranked){&found->images[i],
+                            json_get_u64(patient->image_uses, found->images[i].id) ?: UINT64_MAX};
+    qsort(ranked, found->count, sizeof(*ranked), compare_uses);
+    FOR_EACH(each, ranked,
+             found->count - MIN(found->count, patient->subject.settings->cleanup.keep_recent))
+        each->worth =
+            each->used_wall_usec < job_wall_usec ? worth_of(patient, each->image) : WORTH_KEEPING;
+    return ranked;
+}
+
+/* What removing all of that worth or less would free. The engine does not say with whom an image
+ * shares its layers, so they are taken to be one stack, of which each has a part. */
+static uint64_t estimate_bytes(const struct ranked *ranked, size_t count, enum worth worth) {
+    uint64_t own_bytes = 0, going_bytes = 0, staying_bytes = 0;
+
+    FOR_EACH(each, ranked, count) {
+        if (each->worth < worth) {
+            staying_bytes = MAX(staying_bytes, each->image->shared_bytes);
+            continue;
+        }
+        own_bytes += each->image->bytes - each->image->shared_bytes;
+        going_bytes = MAX(going_bytes, each->image->shared_bytes);
+    }
+    return own_bytes + going_bytes - MIN(going_bytes, staying_bytes);
+}
+
+static void add_images(const struct ranked *ranked, size_t count, enum worth worth,
+                       bool only_below_fail, struct targets *targets) {
+    struct claim claim = {
+        .proof = worth == WORTH_A_BUILD
+                     ? "a finished job built it, and Docker's disk is below [disk] fail_below"
+                     : "Docker's disk is below [disk] clean_below"};
+
+    FOR_EACH(each, ranked, count) {
+        const struct image *image = each->image;
+        struct target *target =
+            each->worth != worth
+                ? NULL
+                : targets_add(targets, claim, image->id, "image %.100s (%s, last used %s)",
+                              *image->name ? image->name : image->id, BYTES(image->bytes),
+                              DATE(each->used_wall_usec));
+
+        if (target) {
+            target->number = each->used_wall_usec;
+            target->only_below_fail = only_below_fail;
+        }
+    }
+}
+
+static void plan(const struct patient *patient, struct targets *targets) {
+    struct subject subject = patient->subject;
+    const struct image_facts *found = facts_images(&subject);
+
+    subject.place = runner_image_store(subject.runner);
+    const struct disk_facts *disk = subject.place ? facts_disk(&subject) : NULL;
+    if (!found || found->outcome.kind != DOCKER_ANSWERED || !disk || disk->error < 0)
+        return;
+    const struct limit *clean_below = &subject.place->roots_limits.clean_below,
+                       *fail_below = &subject.place->roots_limits.fail_below;
+    bool is_low = limit_is_below(clean_below, disk->free_bytes, disk->total_bytes),
+         is_full = limit_is_below(fail_below, disk->free_bytes, disk->total_bytes);
+    if (!is_low && !is_full)
+        return;
+
+    /* Nothing goes unless that can lift the disk above a limit that it is below. */
+    _cleanup_free_ struct ranked *ranked = rank(patient, found);
+    uint64_t after_pulled_bytes =
+                 disk->free_bytes + estimate_bytes(ranked, found->count, WORTH_A_PULL),
+             after_all_bytes =
+                 disk->free_bytes + estimate_bytes(ranked, found->count, WORTH_A_BUILD);
+    bool can_clean = is_low && !limit_is_below(clean_below, after_pulled_bytes, disk->total_bytes),
+         can_save = is_full && !limit_is_below(fail_below, after_all_bytes, disk->total_bytes);
+
+    if (can_clean || can_save)
+        add_images(ranked, found->count, WORTH_A_PULL, !can_clean, targets);
+    /* Whether there is any is not known until it is pruned. */
+    if (patient->may_act)
+        targets_add(targets, (struct claim){.proof = "Docker's disk is below [disk] clean_below"},
+                    BUILD_CACHE, BUILD_CACHE " that has not been used for a day");
+    if (can_save)
+        add_images(ranked, found->count, WORTH_A_BUILD, true, targets);
+}
+
+static bool needs_room(const struct place *store, bool only_below_fail) {
+    struct disk_facts disk;
+
+    if (!store || place_measure(store, &disk) < 0)
+        return false;
+    return limit_is_below(&store->roots_limits.fail_below, disk.free_bytes, disk.total_bytes) ||
+           (!only_below_fail && is_short_of_target(store, disk.free_bytes, disk.total_bytes));
+}
+
+static bool remove_name(struct docker_client client, const char *name, struct outcome *outcome) {
+    /* Never by force, so the engine itself refuses an image that a container has. */
+    _cleanup_free_ char *path = xasprintf("/images/%s", name);
+
+    client.timeout_usec = REMOVE_TIMEOUT_USEC;
+    if (!docker_name_is_plain(name))
+        return false;
+    if (docker_call(&client, "DELETE", path, NULL) || client.outcome.http_status == 404)
+        return true;
+    if (client.outcome.http_status != 409)
+        outcome_set(outcome, OUTCOME_FAILED, "%s", docker_failure(&client));
+    return false;
+}
+
+static void restore_tag(struct docker_client *client, const char *id, const char *name) {
+    const char *colon = strrchr(name, ':');
+    _cleanup_free_ char *path =
+        colon && docker_name_is_plain(name)
+            ? xasprintf("/images/%s/tag?repo=%.*s&tag=%s", id, (int)(colon - name), name, colon + 1)
+            : NULL;
+
+    if (path)
+        docker_call(client, "POST", path, NULL);
+}
+
+/* The plan may be minutes old by now, so the image is looked at once more. */
+static void remove_image(const struct subject *subject, struct docker_client *client,
+                         const struct target *target, struct outcome *outcome) {
+    _cleanup_free_ char *path = xasprintf("/images/%s/json", target->id);
+    _cleanup_json_ json_t *uses = image_uses_read(client, target->number), *image = NULL;
+
+    if (!uses && client->outcome.http_status != 404) {
+        outcome_set(outcome, OUTCOME_FAILED, "its use cannot be told: %s", docker_failure(client));
+        return;
+    }
+    if (!docker_get(client, path, &image) || image_last_use(uses, image) > target->number ||
+        image_is_listed(subject->settings->cleanup.keep_images, image))
+        return;
+
+    /* By id, the engine refuses an image that has tags in several repositories. */
+    const json_t *tags = json_object_get(image, "RepoTags");
+    size_t next = 1;
+    while (next < json_array_size(tags) &&
+           remove_name(*client, json_string_value(json_array_get(tags, next)) ?: "", outcome))
+        next++;
+    if (next >= json_array_size(tags) && remove_name(*client, target->id, outcome)) {
+        outcome_set(outcome, OUTCOME_CLEANED, "removed");
+        return;
+    }
+    while (--next > 0)
+        restore_tag(client, target->id, json_string_value(json_array_get(tags, next)) ?: "");
+}
+
+static void prune_build_cache(const struct subject *subject, struct docker_client *client,
+                              struct outcome *outcome) {
+    uint64_t age_usec = MAX(BUILD_CACHE_AGE_USEC, usec_between(oldest_job_wall_usec(subject->world),
+                                                               clock_usec(CLOCK_REALTIME)));
+    _cleanup_free_ char *filters =
+                            xasprintf("{\"until\":[\"%" PRIu64 "s\"]}", age_usec / USEC_PER_SEC),
+                        *escaped = http_escape(filters),
+                        *path = xasprintf("/build/prune?all=1&filters=%s", escaped);
+    _cleanup_text_ struct text body = {0};
+
+    client->timeout_usec = REMOVE_TIMEOUT_USEC;
+    if (!docker_call(client, "POST", path, &body))
+        return;
+
+    _cleanup_json_ json_t *result = json_loads(text_string(&body), 0, NULL);
+    if (json_get_u64(result, "SpaceReclaimed") > 0)
+        outcome_set(outcome, OUTCOME_CLEANED, "%s removed",
+                    BYTES(json_get_u64(result, "SpaceReclaimed")));
+}
+
+static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+    const struct place *store = runner_image_store(patient->subject.runner);
+    struct docker_client client;
+
+    if (!docker_connect(&patient->subject, &client))
+        return client.outcome.error ?: -ENOTCONN;
+    client.timeout_usec = IMAGE_REQUEST_TIMEOUT_USEC;
+    for (size_t i = 0; i < targets->count; i++) {
+        if (!needs_room(store, targets->items[i].only_below_fail))
+            continue;
+        if (streq(targets->items[i].id, BUILD_CACHE))
+            prune_build_cache(&patient->subject, &client, &work->outcomes[i]);
+        else
+            remove_image(&patient->subject, &client, &targets->items[i], &work->outcomes[i]);
+    }
+    if (needs_room(store, false))
+        PRINT_STRING(work->remark,
+                     "pruning cannot free enough under %.100s: the rest is in use, kept, cannot be "
+                     "pulled again, or is no image",
+                     store->path);
+    return 0;
+}
+
+static bool is_on(const struct settings *settings) {
+    return settings->cleanup.images;
+}
+
+const struct remedy remedy_images = {
+    .name = "images",
+    .stage = STAGE_BACKGROUND,
+    .needs = PROBE_BIT(images) | PROBE_BIT(disk),
+    .as_runner = true,
+
+    .timeout_usec = USEC_PER_HOUR,
+    .is_on = is_on,
+    .plan = plan,
+    .apply = apply,
+};

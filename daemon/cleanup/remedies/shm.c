@@ -1,0 +1,44 @@
+/* Reports what a job probably left in /dev/shm. Time and user are no proof, so nothing is removed
+ * here: see space.c. */
+#include "daemon/cleanup/remedies/remedy.h"
+
+static bool has_room(const struct subject *of_runner) {
+    struct subject subject = *of_runner;
+
+    FOR_EACH(place, subject.runner->places.items, subject.runner->places.count) {
+        subject.place = place;
+        if (streq(place->path, SHM_PATH) && place_is_full(place, facts_disk(&subject)))
+            return false;
+    }
+    return true;
+}
+
+static void plan(const struct patient *patient, struct targets *targets) {
+    const struct shm_facts *shm = facts_shm(&patient->subject);
+
+    if (!shm || !has_room(&patient->subject))
+        return;
+    FOR_EACH(file, shm->files, shm->count) {
+        struct claim claim = suspect_shm_file(&patient->subject, file);
+        struct target *target =
+            claim.kind == CLAIM_FINISHED
+                ? targets_add(targets, claim, file->name, SHM_PATH "/%.120s (%s)", file->name,
+                              file->is_folder ? "a folder" : BYTES(file->bytes))
+                : NULL;
+
+        if (target)
+            target->spared = "there is room";
+    }
+}
+
+static bool is_on(const struct settings *settings) {
+    return true;
+}
+
+const struct remedy remedy_shm = {
+    .name = "shm",
+    .stage = STAGE_TIDY,
+    .needs = PROBE_BIT(shm) | PROBE_BIT(disk),
+    .is_on = is_on,
+    .plan = plan,
+};

@@ -1,0 +1,8 @@
+/* What Kubernetes should be told. */
+#pragma once
+
+#include "daemon/report/remote.h"
+
+json_t *kubernetes_plan(struct daemon *daemon, const json_t *receipt);
+/* Why a runner or, with NULL, the node is as it is. */
+char *kubernetes_explain(const struct node *node, const struct runner *runner);

@@ -1,0 +1,83 @@
+#include "hook/wait.h"
+
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "common/file.h"
+#include "common/product.h"
+#include "hook/ask.h"
+
+#define PATIENCE_USEC (5 * USEC_PER_SEC)
+#define FIRST_PATIENCE_USEC (500 * USEC_PER_MSEC)
+#define ANSWER_USEC (10 * USEC_PER_SEC)
+/* A daemon that is being restarted must not let a sick runner through. */
+#define RECONNECT_USEC (10 * USEC_PER_SEC)
+/* Even the shortest wait leaves time for a measurement. */
+#define MEASURE_USEC (15 * USEC_PER_SEC)
+
+static int pass_unchecked(const struct wait_options *options, const char *cause) {
+    fprintf(stderr, "runner-health: no verdict from %s (%s), so the runner starts unchecked\n",
+            options->socket_path, cause);
+    return EXIT_HEALTHY;
+}
+
+static int conclude(const struct wait_options *options, int status, const json_t *reply) {
+    /* A runner that the daemon does not know is a typing error in a loop, but no reason to keep
+     * a unit from starting. */
+    if (status == REPLY_NOT_FOUND && !options->is_gate) {
+        fprintf(stderr, "runner-health: %s\n", json_get_string(reply, "error"));
+        return EXIT_USAGE;
+    }
+    if (status != REPLY_DONE)
+        return pass_unchecked(options,
+                              status < 0 ? error_text(status) : json_get_string(reply, "error"));
+    if (json_get_bool(reply, "proceed"))
+        return EXIT_HEALTHY;
+    fprintf(stderr,
+            "runner-health: the runner may not start now, and will be started when it may: %s\n",
+            json_get_string(reply, "cause"));
+    return EXIT_UNHEALTHY;
+}
+
+int wait_until_runnable(const struct wait_options *options) {
+    uint64_t started_usec = now_usec(), answered_usec = 0;
+    _cleanup_free_ char *obstacle = NULL;
+
+    for (;;) {
+        uint64_t waited_usec = now_usec() - started_usec;
+        uint64_t patience_usec =
+            obstacle ? MIN(PATIENCE_USEC, usec_between(waited_usec, options->timeout_usec))
+                     : FIRST_PATIENCE_USEC;
+        _cleanup_json_ json_t *reply = NULL,
+                              *body = json_pack(
+                                  "{so sb sb sI sI}", "runner", json_text(options->runner),
+                                  "runs_as_root", !is_empty(getenv("RUNNER_ALLOW_RUNASROOT")),
+                                  "gate", options->is_gate, "patience_ms",
+                                  (json_int_t)(patience_usec / USEC_PER_MSEC) + 1, "waited_ms",
+                                  (json_int_t)(waited_usec / USEC_PER_MSEC));
+        int status =
+            ask_daemon(options->socket_path, "/v1/wait", body, patience_usec + ANSWER_USEC, &reply);
+        bool is_restarting =
+            (status < 0 || status == REPLY_UNAVAILABLE) && status != -ETIMEDOUT &&
+            (answered_usec ? now_usec() - answered_usec < patience_usec + RECONNECT_USEC
+                           : status == -ECONNRESET && waited_usec < RECONNECT_USEC);
+
+        if (status != REPLY_WAITING && !is_restarting)
+            return conclude(options, status, reply);
+        if (is_restarting)
+            sleep_usec(100 * USEC_PER_MSEC);
+        else
+            answered_usec = now_usec();
+
+        const char *reason = json_get_string(reply, "waiting");
+        if (*reason && !obstacle)
+            fprintf(stderr, "runner-health: waiting: %s\n", reason);
+        if (*reason)
+            replace_string(&obstacle, xstrdup(reason));
+        if (now_usec() - started_usec >= MAX(options->timeout_usec, obstacle ? 0 : MEASURE_USEC)) {
+            fprintf(stderr, "runner-health: gave up waiting: %s\n",
+                    obstacle ? obstacle : "there is no verdict yet");
+            return obstacle ? EXIT_UNHEALTHY : EXIT_UNKNOWN;
+        }
+    }
+}

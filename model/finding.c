@@ -1,0 +1,63 @@
+#include "model/finding.h"
+
+#include "common/unicode.h"
+
+struct finding *findings_add(struct findings *findings, enum status status, const char *subject,
+                             const char *format, ...) {
+    struct finding *finding = ARRAY_APPEND(findings->items, findings->count);
+
+    finding->status = status;
+    finding->latch_after_usec = finding->recheck_usec = USEC_NEVER;
+    finding->subject = unicode_clean(xstrdup(subject));
+    finding->message = unicode_clean(XFORMAT(format));
+    return finding;
+}
+
+struct finding *finding_advise(struct finding *finding, const char *format, ...) {
+    replace_string(&finding->advice, unicode_clean(XFORMAT(format)));
+    return finding;
+}
+
+void finding_reword(struct finding *finding, const char *format, ...) {
+    replace_string(&finding->message, unicode_clean(XFORMAT(format)));
+}
+
+char *finding_describe(const struct finding *finding) {
+    return xasprintf("%s: %s: %s", finding->check, finding->subject, finding->message);
+}
+
+void findings_done(struct findings *findings) {
+    FOR_EACH(finding, findings->items, findings->count) {
+        free(finding->subject);
+        free(finding->message);
+        free(finding->advice);
+    }
+    free(findings->items);
+    *findings = (struct findings){0};
+}
+
+enum verdict finding_verdict(const struct finding *finding) {
+    if (finding->status == STATUS_FAIL)
+        return VERDICT_UNHEALTHY;
+    return finding->status == STATUS_UNKNOWN && finding->required ? VERDICT_UNKNOWN
+                                                                  : VERDICT_HEALTHY;
+}
+
+const char *status_name(enum status status) {
+    static const char *const names[] = {
+        [STATUS_SKIP] = "skip",       [STATUS_OK] = "ok",     [STATUS_WARN] = "warn",
+        [STATUS_UNKNOWN] = "unknown", [STATUS_FAIL] = "fail",
+    };
+
+    return names[status];
+}
+
+const char *verdict_name(enum verdict verdict) {
+    static const char *const names[] = {
+        [VERDICT_HEALTHY] = "healthy",
+        [VERDICT_UNKNOWN] = "unknown",
+        [VERDICT_UNHEALTHY] = "unhealthy",
+    };
+
+    return names[verdict];
+}

@@ -1,0 +1,282 @@
+#include "node/policy/policy.h"
+
+/* Long enough for a torn read or a socket being replaced; short against a job's start. */
+#define CONFIRM_USEC (250 * USEC_PER_MSEC)
+#define RECOVERY_PACE_USEC USEC_PER_SEC
+/* A fault that returns within this time of its end is the same one, flapping. */
+#define RELAPSE_USEC USEC_PER_HOUR
+/* A latch that returns within this time of the reboot that ended it was not cured by that. */
+#define REPRIEVE_USEC (30 * USEC_PER_DAY)
+
+static void remove_track(struct policy *policy, size_t index) {
+    struct track *track = &policy->tracks[index];
+
+    free(track->check);
+    free(track->subject);
+    free(track->message);
+    free(track->advice);
+    ARRAY_REMOVE(policy->tracks, policy->n_tracks, index);
+}
+
+void policy_done(struct policy *policy) {
+    while (policy->n_tracks > 0)
+        remove_track(policy, 0);
+    FOR_EACH(hold, policy->holds, policy->n_holds)
+        free(hold->reason);
+    FOR_EACH(ignore, policy->ignores, policy->n_ignores) {
+        free(ignore->check);
+        free(ignore->reason);
+    }
+    free(policy->tracks);
+    free(policy->holds);
+    free(policy->ignores);
+    *policy = (struct policy){0};
+}
+
+static struct track *find_track(struct policy *policy, const struct finding *finding) {
+    FOR_EACH(track, policy->tracks, policy->n_tracks)
+        if (streq(track->subject, finding->subject) && streq(track->check, finding->check) &&
+            streq(track->runner, finding->runner))
+            return track;
+    if (finding->measured != STATUS_FAIL)
+        return NULL;
+
+    struct track *track = ARRAY_APPEND(policy->tracks, policy->n_tracks);
+    track->check = xstrdup(finding->check);
+    track->subject = xstrdup(finding->subject);
+    COPY_STRING(track->runner, finding->runner);
+    return track;
+}
+
+static void take_cause(struct track *track, const struct finding *finding) {
+    replace_string(&track->message, xstrdup(finding->message));
+    replace_string(&track->advice, xstrdup(finding->advice ? finding->advice : ""));
+    COPY_STRING(track->gpu, finding->gpu);
+    track->partitions = finding->partitions;
+}
+
+static void end_fault(struct track *track, struct moment now) {
+    if (track->state == TRACK_FAILED)
+        track->cleared_usec = now.usec;
+    if (track->latch == LATCH_REBOOTED)
+        track->reprieved_wall_usec = now.wall_usec;
+    track->state = TRACK_CLEAR;
+    track->latch = LATCH_NONE;
+    track->latchable_usec = 0;
+}
+
+static bool is_locked(const struct track *track) {
+    return track->latch == LATCH_HELD || track->latch == LATCH_PERMANENT;
+}
+
+static void on_failure(struct track *track, struct finding *finding,
+                       const struct settings *settings, struct moment now) {
+    uint64_t confirm_usec = finding->confirm_usec ?: CONFIRM_USEC;
+
+    if (is_locked(track))
+        return;
+    take_cause(track, finding);
+    track->n_good = 0;
+    track->last_sample_usec = finding->sampled_usec;
+    if (finding->latch_after_usec == USEC_NEVER || finding->provisional)
+        track->latchable_usec = 0;
+    else if (!track->latchable_usec)
+        track->latchable_usec = now.usec;
+
+    if (track->state == TRACK_CLEAR) {
+        track->state = TRACK_SUSPECT;
+        track->suspected_usec = now.usec;
+        track->since_wall_usec = now.wall_usec;
+    }
+    if (track->state == TRACK_SUSPECT) {
+        if (track->provisional && !finding->provisional)
+            track->suspected_usec = now.usec;
+        track->provisional = finding->provisional;
+        finding->recheck_usec =
+            (finding->provisional ? finding->sampled_usec : track->suspected_usec) + confirm_usec;
+        if (finding->sampled_usec < finding->recheck_usec)
+            return;
+        track->state = TRACK_FAILED;
+        track->n_episodes++;
+    }
+
+    finding->recheck_usec = finding->sampled_usec + settings->daemon.interval_usec;
+    if (!track->latchable_usec)
+        return;
+
+    /* No latch rests on a single sample. */
+    uint64_t latch_usec = track->latchable_usec + MAX(finding->latch_after_usec, confirm_usec);
+    if (finding->sampled_usec >= latch_usec)
+        track->latch = track->reprieved_wall_usec ? LATCH_PERMANENT : LATCH_HELD;
+    else
+        finding->recheck_usec = MIN(finding->recheck_usec, latch_usec);
+}
+
+/* Twice may be chance. From the third time on, the wait doubles. */
+static uint64_t backoff_usec(const struct track *track, const struct settings *settings) {
+    if (track->n_episodes < 3)
+        return 0;
+    return MIN(settings->daemon.interval_usec << MIN(track->n_episodes - 2, 20),
+               settings->daemon.backoff_limit_usec);
+}
+
+static void on_good_sample(struct track *track, struct finding *finding,
+                           const struct settings *settings, struct moment now) {
+    uint64_t pace_usec = MIN(settings->daemon.interval_usec, RECOVERY_PACE_USEC);
+
+    if (is_locked(track))
+        return;
+    if (track->state != TRACK_FAILED || (finding->overruled && !track->latch)) {
+        end_fault(track, now);
+        return;
+    }
+
+    track->latchable_usec = 0;
+    if (track->n_good == 0)
+        track->good_usec = now.usec;
+    /* A waiting hook samples fast, and must not hurry the count. */
+    if (track->n_good == 0 || finding->sampled_usec >= track->last_sample_usec + pace_usec) {
+        track->n_good++;
+        track->last_sample_usec = finding->sampled_usec;
+    }
+    if (track->n_good < settings->daemon.recover_samples)
+        finding->recheck_usec = MIN(finding->recheck_usec, track->last_sample_usec + pace_usec);
+    else if (finding->sampled_usec >= track->good_usec + backoff_usec(track, settings) ||
+             backoff_usec(track, settings) == 0)
+        end_fault(track, now);
+}
+
+static void show_track(const struct track *track, struct finding *finding) {
+    static const char *const endings[] = {
+        [LATCH_HELD] = "It is latched until `runner-health clear`, or a reboot with clean probes.",
+        [LATCH_REBOOTED] = "It was latched before the reboot, and ends once the probes are clean.",
+        [LATCH_PERMANENT] = "It came back after a reboot, so only `runner-health clear` ends it.",
+    };
+
+    if (track->state == TRACK_CLEAR)
+        return;
+    finding->since_wall_usec = track->since_wall_usec;
+    if (track->state == TRACK_SUSPECT) {
+        finding->status = STATUS_WARN;
+        return;
+    }
+
+    finding->status = STATUS_FAIL;
+    finding->latched = track->latch != LATCH_NONE;
+    COPY_STRING(finding->gpu, track->gpu);
+    finding->partitions = finding->measured == STATUS_FAIL && !finding->latched
+                              ? finding->partitions
+                              : track->partitions;
+    if (finding->latched) {
+        finding_reword(finding, "%s", track->message);
+        finding_advise(finding, "%s%s%s", track->advice, *track->advice ? " " : "",
+                       endings[track->latch]);
+    } else if (finding->measured == STATUS_UNKNOWN) {
+        finding_reword(finding, "%s; since then: %s", track->message, finding->message);
+    } else if (finding->measured != STATUS_FAIL) {
+        finding_reword(finding, "recovering from: %s", track->message);
+        finding_advise(finding, track->n_episodes < 3
+                                    ? "It ends after a few more good samples."
+                                    : "It keeps coming back, so it must stay away for longer.");
+    }
+}
+
+/* A check that has no finding for a subject finds nothing wrong with it, if it measured at all. */
+static struct finding *find_witness(struct findings *findings, size_t n_judged,
+                                    const struct track *track) {
+    struct finding *witness = NULL;
+
+    FOR_EACH(finding, findings->items, n_judged) {
+        if (!streq(finding->check, track->check))
+            continue;
+        if (finding->measured == STATUS_UNKNOWN)
+            return NULL;
+        if (finding->measured != STATUS_SKIP && !*track->gpu)
+            witness = finding;
+    }
+    return witness;
+}
+
+static void step_unseen(struct track *track, struct findings *findings, size_t n_judged,
+                        const struct settings *settings, struct moment now) {
+    struct finding *witness =
+        track->latch == LATCH_REBOOTED ? find_witness(findings, n_judged, track) : NULL;
+
+    if (witness)
+        on_good_sample(track, witness, settings, now);
+    if (!track->latch) {
+        end_fault(track, now);
+        return;
+    }
+
+    struct finding *finding =
+        findings_add(findings, STATUS_FAIL, track->subject, "%s", track->message);
+    COPY_STRING(finding->check, track->check);
+    finding->measured = STATUS_SKIP;
+    finding->origin = SIZE_MAX;
+    COPY_STRING(finding->runner, track->runner);
+    show_track(track, finding);
+}
+
+static bool is_forgotten(struct track *track, const struct settings *settings, struct moment now) {
+    if (usec_between(track->reprieved_wall_usec, now.wall_usec) > REPRIEVE_USEC)
+        track->reprieved_wall_usec = 0;
+    if (track->state != TRACK_CLEAR)
+        return false;
+    if (now.usec - track->cleared_usec > MAX(RELAPSE_USEC, 2 * settings->daemon.backoff_limit_usec))
+        track->n_episodes = 0;
+    return track->n_episodes == 0 && !track->reprieved_wall_usec;
+}
+
+void policy_apply(struct policy *policy, const struct settings *settings, struct findings *findings,
+                  struct moment now) {
+    size_t n_judged = findings->count;
+
+    for (size_t i = policy->n_tracks; i-- > 0;) {
+        policy->tracks[i].seen = false;
+        if (is_forgotten(&policy->tracks[i], settings, now))
+            remove_track(policy, i);
+    }
+    FOR_EACH(finding, findings->items, n_judged) {
+        struct track *track = find_track(policy, finding);
+
+        finding->status = finding->measured;
+        if (!track)
+            continue;
+        track->seen = true;
+
+        /* A latch ends on clean probes, and a probe that was skipped or overruled is not clean. */
+        bool unmeasured =
+            finding->measured == STATUS_UNKNOWN ||
+            (track->latch && (finding->measured == STATUS_SKIP ||
+                              (finding->overruled && finding->measured != STATUS_OK)));
+        if (finding->measured == STATUS_FAIL)
+            on_failure(track, finding, settings, now);
+        else if (!unmeasured || track->state == TRACK_SUSPECT)
+            on_good_sample(track, finding, settings, now);
+        else
+            track->n_good = 0;
+        show_track(track, finding);
+    }
+    FOR_EACH(track, policy->tracks, policy->n_tracks)
+        if (!track->seen)
+            step_unseen(track, findings, n_judged, settings, now);
+}
+
+void policy_note_reboot(struct policy *policy) {
+    FOR_EACH(track, policy->tracks, policy->n_tracks)
+        if (track->latch == LATCH_HELD)
+            track->latch = LATCH_REBOOTED;
+}
+
+size_t policy_clear(struct policy *policy, const char *check) {
+    size_t n_latched = 0;
+
+    for (size_t i = policy->n_tracks; i-- > 0;) {
+        if (check && !streq(policy->tracks[i].check, check))
+            continue;
+        n_latched += policy->tracks[i].latch != LATCH_NONE;
+        remove_track(policy, i);
+    }
+    return n_latched;
+}

@@ -1,0 +1,306 @@
+#include <sys/eventfd.h>
+
+#include "common/file.h"
+#include "common/timer.h"
+#include "node/sampling/slot.h"
+
+/* Facts up to this size are kept whole, so that a reader may copy any member. */
+#define WHOLE_FACTS_BYTES (32 * KIB)
+
+/* Judging costs as much as a child does, so one pass serves the results that come together. */
+#define GATHER_USEC (5 * USEC_PER_MSEC)
+
+static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    struct sampler *sampler = userdata;
+
+    eventfd_read(fd, &(eventfd_t){0});
+    FOR_EACH(batch, sampler->batches, sampler->n_batches)
+        batch_collect(*batch);
+    return 0;
+}
+
+static int on_gathered(sd_event_source *source, uint64_t usec, void *userdata) {
+    struct sampler *sampler = userdata;
+
+    sampler->on_samples(sampler->userdata);
+    return 0;
+}
+
+void sampler_announce(struct sampler *sampler, bool reshapes) {
+    uint64_t until_usec = 0;
+    int is_armed = 0;
+
+    sampler->news = MAX(sampler->news, reshapes ? NEWS_SHAPE : NEWS_FACTS);
+    FOR_EACH(batch, sampler->batches, sampler->n_batches) {
+        uint64_t since_usec = batch_expected_since_usec(*batch);
+
+        until_usec =
+            since_usec == USEC_NEVER ? until_usec : MAX(until_usec, since_usec + GATHER_USEC);
+    }
+    if (sampler->news_timer)
+        sd_event_source_get_enabled(sampler->news_timer, &is_armed);
+    if (until_usec > now_usec() && (is_armed || timer_set(sampler->event, &sampler->news_timer,
+                                                          until_usec, on_gathered, sampler) >= 0))
+        return;
+    if (is_armed)
+        sd_event_source_set_enabled(sampler->news_timer, SD_EVENT_OFF);
+    sampler->on_samples(sampler->userdata);
+}
+
+int sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
+                void (*on_samples)(void *userdata), void *userdata, struct sampler **ret) {
+    struct sampler *sampler = *ret = xcalloc(1, sizeof(*sampler));
+
+    *sampler =
+        (struct sampler){event,      sysroot,  recording_path,
+                         on_samples, userdata, .bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    if (sampler->bell_fd < 0)
+        return negative_errno();
+    return sd_event_add_io(event, &sampler->bell_source, sampler->bell_fd, EPOLLIN, on_bell,
+                           sampler);
+}
+
+static void slot_free(struct slot *slot) {
+    free(slot->facts);
+    free(slot->earlier_facts);
+    free(slot->key);
+    free(slot);
+}
+
+void sampler_free(struct sampler *sampler) {
+    if (!sampler)
+        return;
+    while (sampler->n_batches > 0)
+        batch_abandon(sampler->batches[0]);
+    free(sampler->batches);
+    FOR_EACH(slot, sampler->slots, sampler->n_slots)
+        slot_free(*slot);
+    free(sampler->slots);
+    json_decref(sampler->inherited_stuck);
+    sd_event_source_disable_unref(sampler->news_timer);
+    sd_event_source_disable_unref(sampler->bell_source);
+    closep(&sampler->bell_fd);
+    free(sampler);
+}
+
+bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *facts) {
+    const struct probe *probe = probe_get(slot->probe);
+    size_t whole_size = probe_facts_size(slot->probe);
+    size_t size = probe->used_size ? probe->used_size(facts) : whole_size;
+    bool changed =
+        !slot->sample.facts || size != slot->facts_size || memcmp(facts, slot->facts, size) != 0;
+
+    free(TAKE_PTR(slot->earlier_facts));
+    if (!slot->sample.facts)
+        free(TAKE_PTR(slot->facts));
+    if (changed) {
+        slot->earlier_facts = slot->facts;
+        slot->facts =
+            memcpy(xcalloc(1, whole_size <= WHOLE_FACTS_BYTES ? whole_size : size), facts, size);
+        slot->facts_size = size;
+        slot->version++;
+    }
+    slot->sample = (struct sample){slot->facts, changed ? slot->earlier_facts : slot->facts,
+                                   slot->facts, .started_usec = started_usec};
+    return changed && probe->shapes;
+}
+
+bool slot_store_error(struct slot *slot, uint64_t started_usec, int error, const char *reading) {
+    bool changed = slot->sample.error != error;
+
+    slot->sample.facts = slot->sample.earlier_facts = NULL;
+    slot->version += changed;
+    slot->sample.error = error;
+    slot->sample.started_usec = started_usec;
+    COPY_STRING(slot->sample.reading, reading);
+    return changed && probe_get(slot->probe)->shapes;
+}
+
+void sampler_begin_update(struct sampler *sampler) {
+    FOR_EACH(slot, sampler->slots, sampler->n_slots)
+        (*slot)->kept = false;
+}
+
+static struct slot *find_slot(const struct sampler *sampler, const char *key, uint64_t key_digest) {
+    FOR_EACH(slot, sampler->slots, sampler->n_slots)
+        if ((*slot)->key_digest == key_digest && streq((*slot)->key, key))
+            return *slot;
+    return NULL;
+}
+
+struct sample *sampler_keep(struct sampler *sampler, enum probe_id probe,
+                            const struct subject *subject, uint64_t inputs) {
+    _cleanup_free_ char *key = xasprintf("%s %s %s", probe_get(probe)->name,
+                                         subject->runner ? runner_key(subject->runner)
+                                         : subject->gpu  ? subject->gpu->address
+                                                         : "",
+                                         subject->place ? subject->place->path : "");
+    uint64_t key_digest = digest_string(DIGEST_START, key);
+    struct slot *slot = find_slot(sampler, key, key_digest);
+
+    if (!slot) {
+        slot = *ARRAY_APPEND(sampler->slots, sampler->n_slots) = xcalloc(1, sizeof(*slot));
+        *slot = (struct slot){.probe = probe, .key = TAKE_PTR(key), .key_digest = key_digest};
+    }
+    if (slot->inputs != inputs || slot->valid_since_usec == 0)
+        slot->valid_since_usec = slot->wanted_usec = now_usec();
+    slot->inputs = inputs;
+    slot->subject = *subject;
+    slot->kept = true;
+    return &slot->sample;
+}
+
+void sampler_end_update(struct sampler *sampler) {
+    size_t count = 0;
+
+    /* A slot stays for as long as its child does, in case its subject comes back. */
+    FOR_EACH(slot, sampler->slots, sampler->n_slots) {
+        if (!(*slot)->kept)
+            (*slot)->valid_since_usec = 0;
+        if ((*slot)->kept || (*slot)->batch)
+            sampler->slots[count++] = *slot;
+        else
+            slot_free(*slot);
+    }
+    sampler->n_slots = count;
+}
+
+bool sample_refresh(const struct sample *sample, uint64_t since_usec) {
+    struct slot *slot = (struct slot *)sample;
+
+    if (!slot)
+        return true;
+    slot->wanted_usec = MAX(slot->wanted_usec, since_usec);
+    return sample->started_usec >= MAX(since_usec, slot->valid_since_usec) ||
+           (sample->error == -ETIME && slot->stalled);
+}
+
+uint64_t sample_version(const struct sample *sample) {
+    return sample ? ((const struct slot *)sample)->version : 0;
+}
+
+enum news sampler_take_news(struct sampler *sampler) {
+    enum news news = sampler->news;
+
+    sampler->news = NEWS_NONE;
+    return news;
+}
+
+static bool is_due(const struct slot *slot) {
+    const struct probe *probe = probe_get(slot->probe);
+    uint64_t after =
+        probe->after | (probe->as_runner ? PROBE_BIT(account) | PROBE_BIT(runner_process) : 0);
+
+    if (!slot->kept || slot->batch || slot->sample.started_usec >= slot->wanted_usec)
+        return false;
+    for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
+        const struct sample *sample = after & BIT(id) ? subject_sample(&slot->subject, id) : NULL;
+        if (sample && sample->started_usec == 0)
+            return false;
+    }
+    return true;
+}
+
+static bool has_inherited_child(struct sampler *sampler, struct slot *slot) {
+    const json_t *child = json_object_get(sampler->inherited_stuck, slot->key);
+
+    if (!child)
+        return false;
+    if (process_is_alive(process_id_from_json(child))) {
+        slot_store_error(slot, now_usec(), -ETIME, json_get_string(child, "reading"));
+        slot->sample.stuck_since_usec = slot->sample.stuck_since_usec ?: now_usec();
+        return true;
+    }
+    slot->sample.stuck_since_usec = 0;
+    json_object_del(sampler->inherited_stuck, slot->key);
+    return false;
+}
+
+static bool lacks_identity(struct slot *slot) {
+    if (!slot_user(slot) || slot_user(slot)->has_credentials)
+        return false;
+
+    const struct sample *account = subject_sample(&slot->subject, PROBE_account);
+    slot_store_error(slot, now_usec(), account->error ?: -ESRCH, account->reading);
+    return true;
+}
+
+/* Slow probes get children of their own, so that no hook waits behind one. */
+static bool can_share_child(const struct slot *a, const struct slot *b) {
+    const struct probe *first = probe_get(a->probe), *second = probe_get(b->probe);
+
+    return !first->alone && !second->alone && !first->rounds == !second->rounds &&
+           first->background == second->background && slot_user(a) == slot_user(b);
+}
+
+/* What was late last time goes last. A runner's child starts first, since it waits for Docker. */
+static int compare_turns(const void *a, const void *b) {
+    const struct slot *first = *(struct slot *const *)a, *second = *(struct slot *const *)b;
+
+    return ((first->sample.error == -ETIME) - (second->sample.error == -ETIME))
+               ?: probe_get(second->probe)->as_runner - probe_get(first->probe)->as_runner
+               ?: (int)first->probe - (int)second->probe;
+}
+
+bool sampler_run(struct sampler *sampler) {
+    _cleanup_free_ struct slot **due = NULL;
+    size_t n_due = 0;
+    bool failed = false;
+
+    FOR_EACH(slot, sampler->slots, sampler->n_slots) {
+        if (!is_due(*slot))
+            continue;
+        if (has_inherited_child(sampler, *slot) || lacks_identity(*slot))
+            failed = true;
+        else
+            *ARRAY_APPEND(due, n_due) = *slot;
+    }
+    if (due)
+        qsort(due, n_due, sizeof(struct slot *), compare_turns);
+
+    for (size_t i = 0; i < n_due; i++) {
+        struct slot **group = NULL;
+        size_t count = 0;
+
+        if (!due[i])
+            continue;
+        *ARRAY_APPEND(group, count) = due[i];
+        for (size_t j = i + 1; j < n_due; j++)
+            if (due[j] && can_share_child(due[i], due[j]))
+                *ARRAY_APPEND(group, count) = TAKE_PTR(due[j]);
+        failed |= batch_start(sampler, group, count) < 0;
+    }
+    if (failed)
+        sampler_announce(sampler, true);
+    return n_due > 0 && !failed;
+}
+
+json_t *sampler_save_stuck(const struct sampler *sampler) {
+    json_t *stuck =
+        must(sampler->inherited_stuck ? json_copy(sampler->inherited_stuck) : json_object());
+
+    FOR_EACH(each, sampler->slots, sampler->n_slots) {
+        const struct slot *slot = *each;
+        struct process child;
+
+        if (!slot->batch || !slot->sample.stuck_since_usec ||
+            process_read(batch_pid(slot->batch), &child) < 0 || child.state != 'D')
+            continue;
+
+        json_t *entry = process_id_to_json(child.id);
+        json_object_set_new(entry, "reading", json_text(slot->sample.reading));
+        json_object_set_new(stuck, slot->key, entry);
+    }
+    return stuck;
+}
+
+void sampler_load_stuck(struct sampler *sampler, json_t *stuck) {
+    const char *key;
+    json_t *child;
+
+    json_decref(sampler->inherited_stuck);
+    sampler->inherited_stuck = must(json_object());
+    json_object_foreach(stuck, key, child)
+        if (process_is_alive(process_id_from_json(child)))
+            json_object_set(sampler->inherited_stuck, key, child);
+}

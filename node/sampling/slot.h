@@ -1,0 +1,64 @@
+/* Private to the sampler: one probe for one subject, and the children that serve such slots. */
+#pragma once
+
+#include "node/sampling/sampler.h"
+
+struct batch;
+
+struct slot {
+    struct sample sample; /* first, so that a sample leads to its slot */
+    enum probe_id probe;
+    struct subject subject;
+    char *key;
+    uint64_t key_digest;
+    bool kept;
+
+    uint64_t inputs;
+    uint64_t valid_since_usec; /* when the inputs last changed */
+    uint64_t wanted_usec;
+
+    void *facts, *earlier_facts;
+    size_t facts_size;
+    uint64_t version;
+
+    struct batch *batch; /* the child that has it, if any */
+    bool stalled;        /* that child is taking long over it */
+};
+
+struct sampler {
+    sd_event *event;
+    const char *sysroot, *recording_path;
+    void (*on_samples)(void *userdata);
+    void *userdata;
+    struct slot **slots;
+    size_t n_slots;
+    struct batch **batches; /* one may outlive its last slot */
+    size_t n_batches;
+    json_t *inherited_stuck;
+
+    /* A child rings when it is done, since its exit takes as long again as its probes. */
+    int bell_fd;
+    sd_event_source *bell_source, *news_timer;
+    enum news news;
+};
+
+/* The runner as whom the slot is probed, or NULL for ourselves. */
+static inline const struct runner *slot_user(const struct slot *slot) {
+    return probe_get(slot->probe)->as_runner ? slot->subject.runner : NULL;
+}
+
+/* These two return whether the world must be updated. */
+bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *facts);
+bool slot_store_error(struct slot *slot, uint64_t started_usec, int error, const char *reading);
+
+/* Tells the node, once the children that began about now have all answered. */
+void sampler_announce(struct sampler *sampler, bool reshapes);
+
+/* Takes over `slots`, a heap array. */
+int batch_start(struct sampler *sampler, struct slot **slots, size_t count);
+/* Stores the results if the child has them all. */
+void batch_collect(struct batch *batch);
+/* When it began, if it has results to come and is not known to be slow; else USEC_NEVER. */
+uint64_t batch_expected_since_usec(const struct batch *batch);
+void batch_abandon(struct batch *batch);
+pid_t batch_pid(const struct batch *batch);

@@ -1,0 +1,82 @@
+#include "node/storage/state.h"
+
+#include <stdio.h>
+
+#include "common/file.h"
+#include "common/quantity.h"
+
+#define STATE_MAX_BYTES (16 * MIB)
+/* Room to grow into on a full disk: some fifty latches. */
+#define HEADROOM_BYTES (32 * KIB)
+
+int state_read(const char *path, json_t **ret) {
+    _cleanup_text_ struct text content = {0};
+    int r = file_read(path, STATE_MAX_BYTES, &content, NULL);
+
+    if (r < 0)
+        return r;
+
+    _cleanup_json_ json_t *state = json_loadb(content.data, content.length, 0, NULL);
+    if (json_get_u64(state, "version") == 0)
+        return -EBADMSG;
+    if (json_get_u64(state, "version") > STATE_VERSION)
+        return -EPROTONOSUPPORT;
+    *ret = TAKE_PTR(state);
+    return 0;
+}
+
+/* Overwrites a file in place, and pads it with spaces so that it keeps its blocks. */
+static int overwrite(const char *path, const char *content, mode_t mode) {
+    _cleanup_close_ int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, mode);
+    size_t length = strlen(content);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return negative_errno();
+
+    size_t size =
+        length < (size_t)status.st_size ? (size_t)status.st_size : length + HEADROOM_BYTES;
+    _cleanup_free_ char *padded = xasprintf("%-*s\n", (int)size - 1, content);
+    int r = file_write_all(fd, padded, size);
+    if (r < 0 && lseek(fd, 0, SEEK_CUR) < (off_t)length)
+        return r;
+    return fsync(fd) < 0 ? negative_errno() : 0;
+}
+
+/* The new state goes into a spare file, which then swaps names with the real one. That is as
+ * atomic as a rename, and works on the full disk that may be the very fault being saved. */
+int state_write(const char *path, const json_t *state, mode_t mode) {
+    _cleanup_free_ char *folder = path_dirname(path),
+                        *spare = xasprintf("%s/.%s.spare", folder, path_basename(path));
+    _cleanup_free_ char *content = must(json_dumps(state, JSON_INDENT(1)));
+    int r = overwrite(spare, content, mode);
+
+    if (r < 0)
+        return r;
+    if (renameat2(AT_FDCWD, spare, AT_FDCWD, path, RENAME_EXCHANGE) < 0) {
+        if (rename(spare, path) < 0)
+            return negative_errno();
+        overwrite(spare, content, mode);
+    }
+
+    _cleanup_close_ int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return folder_fd < 0 || fsync(folder_fd) < 0 ? negative_errno() : 0;
+}
+
+int state_close_folder(const char *folder) {
+    _cleanup_closedir_ DIR *files = opendir(folder);
+    int r = 0;
+
+    for (const struct dirent *entry; files && (entry = readdir(files));)
+        if (entry->d_type != DT_LNK &&
+            (strstr(entry->d_name, STATE_FILE) || after_prefix(entry->d_name, "history.")) &&
+            fchmodat(dirfd(files), entry->d_name, 0600, 0) < 0)
+            r = negative_errno();
+    return r;
+}
+
+void boot_id_read(char ret[static BOOT_ID_SIZE]) {
+    if (file_read_small(AT_FDCWD, "/proc/sys/kernel/random/boot_id", ret, BOOT_ID_SIZE) < 0)
+        *ret = '\0';
+    trim(ret);
+}

@@ -1,0 +1,138 @@
+/* What is observed of a runner's engine. */
+#pragma once
+
+#include "model/world.h"
+
+struct docker_config_facts {
+    enum {
+        DOCKER_CONFIG_ABSENT,
+        DOCKER_CONFIG_GOOD,
+        DOCKER_CONFIG_UNREADABLE,
+        DOCKER_CONFIG_MALFORMED,
+        DOCKER_CONFIG_UNSAVABLE,
+    } state;
+    int error;
+    char path[PATH_SIZE];
+    char detail[160];
+};
+
+#define DOCKER_DEFAULT_SOCKET "/var/run/docker.sock"
+
+/* How a request to the engine went. */
+struct docker_outcome {
+    enum {
+        DOCKER_ANSWERED,
+        DOCKER_UNUSED,      /* nothing names an engine, and the default socket is missing */
+        DOCKER_UNSUPPORTED, /* such as ssh:// */
+        DOCKER_BAD_ENDPOINT,
+        DOCKER_STOPPED,
+        DOCKER_ON_DEMAND, /* socket-activated, and not yet started since boot */
+        DOCKER_UNREACHABLE,
+        DOCKER_REFUSED, /* with an HTTP status */
+    } kind;
+    int error;
+    long http_status;
+    char endpoint[256];
+};
+
+struct docker_ping_facts {
+    struct docker_outcome outcome;
+    uint32_t socket_gid;
+    char socket_group[32]; /* only if access was denied */
+};
+
+#define GID_RANGES_MAX 32
+#define ADDRESS_POOLS_MAX 32
+
+struct docker_info_facts {
+    struct docker_outcome outcome;
+    char version[NAME_SIZE];
+    bool pinged;    /* so the outcome is that of /version */
+    bool described; /* /info answered too */
+    bool podman, rootless, containerd_store;
+    char root_directory[PATH_SIZE]; /* empty for a remote engine */
+    char containerd_socket[108];    /* only newer engines tell */
+    size_t n_gid_ranges;
+    struct gid_range {
+        uint32_t inside, outside, count;
+    } gid_ranges[GID_RANGES_MAX];
+    size_t n_pools; /* 0 unless they are configured */
+    struct address_pool {
+        uint32_t base, prefix, network_prefix;
+    } pools[ADDRESS_POOLS_MAX];
+};
+
+#define SUBNETS_MAX 4096
+#define NETWORKS_MAX 64
+#define CONTAINERS_MAX 4096
+
+/* What ties a container or a network to this runner. Labels that came with the image do not. */
+struct docker_marks {
+    uint64_t created_wall_usec;
+    struct process_id job; /* from our label */
+    bool job_alive;
+    bool is_exact;                 /* its time is not cut to a second */
+    bool of_others;                /* it bears another runner's mark */
+    char label[DOCKER_LABEL_SIZE]; /* the runner's own */
+};
+
+struct container_facts {
+    struct docker_outcome outcome;
+    bool is_local, is_roots;
+    struct process_id worker; /* that was alive after the listing */
+    uint64_t worker_wall_usec;
+    struct process_id job_with_vanished; /* it is over, and a container came and went during it */
+    size_t n_listed, n_subnets, n_networks;
+    uint32_t subnets[SUBNETS_MAX]; /* the first IPv4 address of each network */
+    /* Only those that bear a mark, or that only such containers use. */
+    struct network {
+        char id[CONTAINER_ID_SIZE], name[NAME_SIZE];
+        struct docker_marks marks;
+        bool serves_marked;
+    } networks[NETWORKS_MAX];
+    size_t count;
+    /* Only those that bear a mark, are stuck, or run and may be from one of the runner's jobs. */
+    struct container {
+        char id[CONTAINER_ID_SIZE], name[NAME_SIZE];
+        bool running, stuck, mounts_workspace;
+        /* These are looked up only where they can matter. */
+        bool restarts; /* it has a restart policy, or may have */
+        bool has_user;
+        struct container_user user;
+        struct docker_marks marks;
+    } containers[CONTAINERS_MAX];
+};
+
+#define CONTAINERD_SOCKETS_MAX 32
+
+/* The containerd processes that are running: where each listens, and where it keeps its data. */
+struct containerd_facts {
+    size_t count;
+    struct containerd_socket {
+        char path[108], root[PATH_SIZE];
+    } sockets[CONTAINERD_SOCKETS_MAX];
+};
+
+#define IMAGES_MAX 8192
+
+struct image_facts {
+    struct docker_outcome outcome;
+    size_t count;
+    struct image {
+        char id[80], name[128];
+        uint64_t bytes, shared_bytes, created_wall_usec;
+        uint64_t tags_digest;    /* 0 if it has no tag */
+        uint64_t used_wall_usec; /* by the engine's last events; 0 if none names it */
+        bool in_use, kept;
+        bool is_pulled; /* under each of its tags, as far as the engine still shows */
+        bool is_named;  /* in [cleanup] prune_images */
+    } images[IMAGES_MAX];
+};
+
+/* The number by which a rootless container knows a host group, or -ENOENT. */
+static inline int64_t docker_translate_gid(const struct docker_info_facts *engine, uint32_t gid) {
+    FOR_EACH(range, engine->gid_ranges, engine->n_gid_ranges)
+        if (gid >= range->outside && gid - range->outside < range->count)
+            return range->inside + (gid - range->outside);
+    return -ENOENT;
+}

@@ -1,0 +1,145 @@
+/* What the GPU probes observe. */
+#pragma once
+
+#include "probes/gpu/metrics.h"
+#include "probes/gpu/models.h"
+#include "probes/runner/facts.h"
+
+/* A file that could not be read, in a probe that went on without it. */
+struct mishap {
+    int error;
+    char path[READING_SIZE];
+};
+
+struct pci_facts {
+    bool bus_listed; /* a capture has no /sys/bus/pci */
+    bool modules_listed, module_loaded;
+    char module_version[NAME_SIZE]; /* only AMD's DKMS module has one */
+    char kernel[NAME_SIZE + 1];
+    struct mishap mishap;
+    size_t count;
+    struct pci_gpu {
+        char address[PCI_ADDRESS_SIZE];
+        char driver[32];
+        uint32_t device_id;
+        bool is_display;
+    } gpus[GPUS_MAX];
+};
+
+/* The DKMS module's version, or the kernel's for the driver that comes with it. May be NULL. */
+static inline const char *driver_version(const struct pci_facts *pci) {
+    if (!pci || !pci->module_loaded)
+        return NULL;
+    return *pci->module_version ? pci->module_version : pci->kernel;
+}
+
+struct topology_facts {
+    bool present;
+    size_t n_denied; /* nodes that our device cgroup hides */
+    struct mishap mishap;
+    struct topology topology;
+};
+
+struct gpu_bus_facts {
+    bool off_bus;
+};
+
+struct gpu_vram_facts {
+    bool counted; /* MI300A has no VRAM of its own */
+    uint64_t total_bytes, used_bytes;
+};
+
+#define HOLDINGS_MAX 16384
+
+struct holder_facts {
+    size_t count;
+    /* One process on one logical GPU. */
+    struct holding {
+        uint32_t gpu_id;
+        uint64_t bytes;
+        struct process_id process;
+        bool exited;
+        char name[16];
+        struct process_id worker; /* the Runner.Worker that it descends from */
+        char container[13], pod[POD_UID_SIZE];
+        struct job_marks marks;
+    } holdings[HOLDINGS_MAX];
+};
+
+struct open_facts {
+    enum {
+        OPEN_ANSWERED,
+        OPEN_ASLEEP,
+        OPEN_NO_DEVICE,
+        OPEN_FAILED
+    } outcome;
+    int error;
+    char path[32];
+    char step[48];
+    unsigned version_major, version_minor;
+    uint64_t vram_bytes;
+};
+
+struct access_facts {
+    bool other_groups; /* without root, we could not take on the runner's */
+    size_t count;
+    /* /dev/kfd, then the render node of each node of the live topology. */
+    struct device_access {
+        uint32_t render_minor;
+        int error;
+        uint32_t gid, mode;
+        char group[32]; /* only on an error */
+    } devices[1 + KFD_NODES_MAX];
+};
+
+struct gpu_partition_facts {
+    char compute[16], memory[16]; /* empty if the GPU has no such mode */
+};
+
+struct gpu_ras_facts {
+    struct mishap mishap;
+    size_t n_retired, n_pending, n_unretirable;
+    size_t n_blocks;
+    struct ras_block {
+        char name[24];
+        bool counted;
+        uint64_t uncorrectable, corrected, deferred;
+    } blocks[24];
+};
+
+struct gpu_link_facts {
+    uint32_t lanes, deci_gts;         /* at the slot; 0 if not known */
+    uint32_t max_lanes, max_deci_gts; /* that both of its ends can do */
+    uint64_t busy_percent;            /* just before; read only if the link is below that */
+    bool has_aer, has_replays;
+    uint64_t corrected, nonfatal, fatal, replays;
+};
+
+#define TEMPERATURE_COUNT 3
+
+/* hwmon's labels, in the order of enum metric. */
+static inline const char *temperature_name(size_t kind) {
+    return (const char *const[TEMPERATURE_COUNT]){"edge", "junction", "mem"}[kind];
+}
+
+/* How the driver says that a part lacks a feature. */
+static inline bool is_unsupported(int error) {
+    return error == -ENOENT || error == -EOPNOTSUPP || error == -EINVAL;
+}
+
+struct gpu_sensor_facts {
+    bool asleep;
+    int metrics_error;
+    struct metrics metrics;
+    uint64_t watts; /* or METRIC_ABSENT */
+    struct temperature {
+        int error;
+        uint32_t celsius;
+        uint32_t throttle_celsius, shutdown_celsius; /* 0 if not known */
+    } temperatures[TEMPERATURE_COUNT];
+};
+
+struct gpu_tuning_facts {
+    char level[32];
+    uint32_t cap_watts, default_cap_watts; /* 0 if there is none */
+};

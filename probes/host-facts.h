@@ -1,0 +1,81 @@
+/* What is observed of the host and its disks. */
+#pragma once
+
+#include "model/world.h"
+
+#define ROCM_COMPONENTS 3
+
+struct rocm_facts {
+    bool present;
+    char version[NAME_SIZE]; /* empty if it cannot be told */
+    struct rocm_component {
+        char name[16], header[48];
+        bool has_header;
+        char old_place[48]; /* of its headers from before 6.0; empty if nothing is there */
+    } components[ROCM_COMPONENTS];
+};
+
+#define OPEN_SECRETS_MAX 16
+
+/* The operator's secrets that a job could read. */
+struct secret_facts {
+    size_t count;
+    struct open_secret {
+        char path[PATH_SIZE], setting[NAME_SIZE];
+        char runner[RUNNER_NAME_SIZE]; /* whose user can; empty if any user can */
+    } secrets[OPEN_SECRETS_MAX];
+};
+
+struct clock_facts {
+    bool synchronised;
+    uint64_t wall_usec;
+};
+
+struct limit_facts {
+    uint64_t total_bytes, available_bytes;
+    uint64_t n_tasks, pid_max, threads_max;
+};
+
+struct inotify_facts {
+    bool out_of_instances, out_of_watches;
+};
+
+struct disk_facts {
+    int error; /* of reaching the path */
+    uint64_t total_bytes, free_bytes;
+    uint64_t total_inodes, free_inodes;
+    int write_error;
+};
+
+static inline bool disk_fails(const struct disk_limits *limits, const struct disk_facts *disk) {
+    return limit_is_below(&limits->fail_below, disk->free_bytes, disk->total_bytes) ||
+           (disk->total_inodes > 0 &&
+            limit_is_below(&limits->inodes_fail_below, disk->free_inodes, disk->total_inodes));
+}
+
+/* Whether it takes its runner out. Root's limits must agree, since a job could set its own so as to
+ * have things removed. */
+static inline bool place_is_full(const struct place *place, const struct disk_facts *disk) {
+    return disk && disk->error == 0 && disk->total_bytes > 0 && disk_fails(&place->limits, disk) &&
+           disk_fails(&place->roots_limits, disk);
+}
+
+static inline bool runner_has_full_disk(const struct runner *runner) {
+    FOR_EACH(place, runner->places.items, runner->places.count)
+        if (place->samples[PROBE_disk] && place_is_full(place, place->samples[PROBE_disk]->facts))
+            return true;
+    return false;
+}
+
+#define SHM_PATH "/dev/shm"
+#define SHM_FILES_MAX 4096
+
+/* What the runner's user has made at its top since the runner's oldest known job began. */
+struct shm_facts {
+    size_t count;
+    struct shm_file {
+        char name[256];
+        bool is_folder;
+        uint64_t bytes, born_wall_usec;
+    } files[SHM_FILES_MAX];
+};

@@ -1,0 +1,141 @@
+/* What is observed of runners, and of the processes of their jobs. */
+#pragma once
+
+#include "config/envfile.h"
+#include "model/world.h"
+
+#define TRACKING_PREFIX "github_"
+
+/* What the runner puts into the environment of a job's processes. */
+struct job_marks {
+    bool is_known; /* its environment could be read, and has not been overwritten */
+    bool from_job;
+    bool is_untracked; /* a job has emptied or removed its tracking id, to keep it */
+    bool from_service; /* it has systemd's INVOCATION_ID */
+    char run_id[24];
+    uint64_t tracking_digest, runner_digest, temp_digest; /* 0 for a variable that is not there */
+};
+
+#define STRAYS_MAX 16384
+
+/* Processes that may be a job's. The daemon, listeners and workers are not among them, nor are
+ * their ancestors and descendants. */
+struct stray_facts {
+    size_t n_workers;
+    struct live_worker {
+        struct process_id id;
+        uint64_t directory_digest;
+    } workers[2 * RUNNERS_MAX];
+    size_t count;
+    struct stray {
+        struct process_id id;
+        int32_t parent;
+        char name[16];
+        uint32_t uid;
+        bool in_container;
+        struct job_marks marks;
+        uint64_t unit_digest; /* 0 outside a service */
+        /* The start of its oldest ancestor in the same unit, and with the same tracking id. */
+        uint64_t unit_origin_ticks, tracking_origin_ticks;
+    } strays[STRAYS_MAX];
+};
+
+static inline uint64_t unit_digest(const struct unit_id *unit) {
+    return *unit->name
+               ? digest_string(DIGEST_START + (unit->of_user ? unit->uid + 1 : 0), unit->name)
+               : 0;
+}
+
+#define FOUND_RUNNERS_MAX RUNNERS_MAX
+
+struct listener_facts {
+    size_t n_hidden; /* another user's, when we are not root */
+    size_t count;
+    struct listener {
+        struct process_id id;
+        char directory[PATH_SIZE];
+        struct process_id twin; /* one more on the same folder */
+        char pod[POD_UID_SIZE];
+        bool runs_as_owner;
+        struct unit_id unit; /* the service that it runs in, which need not be its own */
+    } listeners[FOUND_RUNNERS_MAX];
+};
+
+struct unit_facts {
+    size_t count;
+    struct runner_unit {
+        struct unit_id id;
+        char directory[PATH_SIZE]; /* empty if the unit does not look like a runner's */
+        char user[NAME_SIZE], group[NAME_SIZE], supplementary_groups[512];
+        enum service_state state;
+        bool has_gate;
+        struct variables variables;
+    } units[FOUND_RUNNERS_MAX];
+};
+
+static inline const struct runner_unit *unit_facts_find(const struct unit_facts *found,
+                                                        const struct unit_id *id) {
+    for (size_t i = 0; found && i < found->count; i++)
+        if (unit_id_equal(&found->units[i].id, id))
+            return &found->units[i];
+    return NULL;
+}
+
+struct account_facts {
+    char real_directory[PATH_SIZE];
+    uid_t folder_owner;
+    char user[NAME_SIZE];
+    char home[PATH_SIZE];
+    bool in_database;
+    struct credentials configured; /* what the runner would get if it started now */
+};
+
+struct runner_process_facts {
+    struct process_id stand_in; /* none, if it has exited */
+    struct process_id worker;
+    struct credentials credentials;
+    struct variables inherited, of_worker;
+};
+
+#define ENV_REMARKS_MAX 16
+
+struct runner_file_facts {
+    struct process_id listener; /* for which env_newer holds */
+    int env_error;              /* 0 for a missing .env too */
+    unsigned env_fatal_line;
+    bool env_newer;
+    uint64_t env_digest; /* of all that the runner, and not we, will act on */
+    size_t n_remarks;
+    struct env_remark {
+        unsigned line;
+        enum env_oddity oddity;
+        char name[NAME_SIZE];
+    } remarks[ENV_REMARKS_MAX];
+    int hook_errors[2]; /* started, completed */
+
+    char agent_name[NAME_SIZE];
+    char work_folder[PATH_SIZE];
+    bool ephemeral;
+    char docker_label[DOCKER_LABEL_SIZE]; /* that the runner gives its containers and networks */
+
+    bool in_pod;
+    size_t n_pod_minors;
+    uint16_t pod_minors[KFD_NODES_MAX];
+
+    struct variables env;
+};
+
+/* What a listener's log says of its session with GitHub. */
+struct session_facts {
+    struct process_id listener;
+    bool is_missing, has_conflict;
+};
+
+struct workspace_facts {
+    bool present;
+    bool whole; /* the walk was not cut short */
+    uint64_t n_entries, n_foreign;
+    char example[256];
+    uint32_t example_uid;
+    uint64_t changed_wall_usec; /* of the newest such folder */
+};
