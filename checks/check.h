@@ -15,6 +15,7 @@ struct manual {
 struct check {
     struct manual manual;
     enum per per;
+    unsigned traits;
     bool required;  /* the verdict is unknown while this is */
     uint64_t needs; /* probes without whose facts it is not called */
     uint64_t uses;  /* probes that it can do without */
@@ -23,8 +24,6 @@ struct check {
     const char *(*exemption)(const struct subject *subject);
     void (*judge)(const struct subject *subject, struct findings *findings);
 };
-
-const struct check *check_get(enum check_id id);
 
 #define CHECK_DECLARATION(symbol, name, reach) extern const struct check check_##symbol;
 CHECK_LIST(CHECK_DECLARATION)

@@ -130,6 +130,7 @@ const struct check check_disk_space = {
             .action = "Remove old images, caches and workspaces.",
         },
     .per = PER_PLACE,
+    .traits = TRAIT_OF_DISKS,
     .required = true,
     .needs = PROBE_BIT(disk),
     .judge = judge_space,
@@ -147,6 +148,7 @@ const struct check check_disk_inodes = {
             .action = "Find the many small files with `du -x --inodes`. They are often in `/tmp`.",
         },
     .per = PER_PLACE,
+    .traits = TRAIT_OF_DISKS,
     .needs = PROBE_BIT(disk),
     .judge = judge_inodes,
 };
@@ -163,6 +165,7 @@ const struct check check_disk_writable = {
                 "Repair and remount the filesystem, or give the folder back to the runner's user.",
         },
     .per = PER_PLACE,
+    .traits = TRAIT_OF_DISKS,
     .needs = PROBE_BIT(disk),
     .judge = judge_writable,
 };

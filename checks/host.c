@@ -40,7 +40,7 @@ static void judge_memory(const struct subject *subject, const struct limit_facts
     bool busy = false;
 
     FOR_EACH(runner, subject->world->runners, subject->world->n_runners)
-        busy |= (*runner)->phase == JOB_RUNNING || (*runner)->phase == JOB_ENDING;
+        busy |= job_runs_steps(runner_live_job(*runner)) || job_is_ending(runner_live_job(*runner));
 
     /* A running job may use all that there is. */
     enum status status = !busy && limit_is_below(&settings->host.memory_fail_below,
@@ -68,7 +68,7 @@ static void judge_inotify(const struct subject *subject, struct findings *findin
     struct finding *finding = findings_add(findings, STATUS_WARN, "inotify",
                                            "the user of runner %s has used up its inotify %s",
                                            subject->runner->name, what);
-    COPY_STRING(finding->runner, subject->runner->name);
+    finding->runner = subject->runner;
     finding_advise(finding, "Raise the sysctl fs.inotify.max_user_%s. Jobs see \"%s\".", what,
                    inotify->out_of_instances ? "too many open files" : "no space left on device");
 }

@@ -1,18 +1,18 @@
 #include "checks/ownership.h"
 
-static struct claim claim_for(const struct runner *runner, const struct job_span *job,
+static struct claim claim_for(const struct runner *runner, const struct job *job,
                               const char *proof) {
-    return (struct claim){!job || job->over_wall_usec ? CLAIM_FINISHED : CLAIM_LIVE, runner, job,
+    return (struct claim){!job || job_is_over(job) ? CLAIM_FINISHED : CLAIM_LIVE, runner, job,
                           proof};
 }
 
 /* What begins after the completed hook, such as a wrapper's own tidying, lasts while the worker
  * does. */
 static struct claim unless_later(struct claim claim, uint64_t ticks, uint64_t wall_usec) {
-    const struct job_span *job = claim.job;
+    const struct job *job = claim.job;
 
     if (claim.kind == CLAIM_FINISHED && job && job->end_ticks == UINT64_MAX &&
-        (ticks > job->over_ticks || wall_usec > job->over_wall_usec))
+        (ticks > job->over.ticks || wall_usec > job->over.moment.wall_usec))
         claim.kind = CLAIM_LIVE;
     return claim;
 }
@@ -21,37 +21,30 @@ static struct claim claim_live(const struct runner *runner) {
     return (struct claim){CLAIM_LIVE, runner};
 }
 
-static const struct job_span *find_job(const struct runner *runner, struct process_id worker) {
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (process_id_equal(span->worker, worker))
-            return span;
+static const struct job *find_job_at(const struct runner *runner, uint64_t wall_usec,
+                                     uint64_t resolution_usec) {
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (wall_usec + resolution_usec > job->start_wall_usec && wall_usec < job->end_wall_usec)
+            return job;
     return NULL;
 }
 
-static const struct job_span *find_job_at(const struct runner *runner, uint64_t wall_usec,
-                                          uint64_t resolution_usec) {
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (wall_usec + resolution_usec > span->start_wall_usec && wall_usec < span->end_wall_usec)
-            return span;
-    return NULL;
-}
-
-static const struct job_span *find_last_over_before(const struct runner *runner, uint64_t ticks) {
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (span->over_wall_usec && ticks >= span->worker.start_ticks)
-            return span;
+static const struct job *find_last_over_before(const struct runner *runner, uint64_t ticks) {
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (job_is_over(job) && ticks >= job->worker.start_ticks)
+            return job;
     return NULL;
 }
 
 /* The job of another runner that was running at that time, a live one first; or NULL. */
-static const struct job_span *find_rival_at(const struct subject *subject, uint64_t wall_usec) {
-    const struct job_span *found = NULL;
+static const struct job *find_rival_at(const struct subject *subject, uint64_t wall_usec) {
+    const struct job *found = NULL;
 
     FOR_EACH(other, subject->world->runners, subject->world->n_runners) {
-        const struct job_span *rival =
+        const struct job *rival =
             *other == subject->runner ? NULL : find_job_at(*other, wall_usec, 0);
 
-        if (rival && (!found || !rival->over_wall_usec))
+        if (rival && (!found || !job_is_over(rival)))
             found = rival;
     }
     return found;
@@ -61,8 +54,8 @@ static const struct job_span *find_rival_at(const struct subject *subject, uint6
 static bool is_tracked_by_other(const struct world *world, const struct runner *runner,
                                 uint64_t digest) {
     FOR_EACH(other, world->runners, world->n_runners)
-        FOR_EACH(span, (*other)->spans, *other == runner ? 0 : (*other)->n_spans)
-            if (span->tracking_digest == digest)
+        FOR_EACH(job, (*other)->jobs, *other == runner ? 0 : (*other)->n_jobs)
+            if (job->tracking_digest == digest)
                 return true;
     return false;
 }
@@ -74,10 +67,10 @@ static bool has_live_worker_at(const struct subject *subject, uint64_t ticks) {
     uint64_t digest = account ? digest_string(DIGEST_START, account->real_directory) : 0;
 
     FOR_EACH(worker, found->workers, found->n_workers) {
-        const struct job_span *job = find_job(subject->runner, worker->id);
+        const struct job *job = runner_find_job(subject->runner, worker->id);
 
         if ((job || worker->directory_digest == digest || !account) &&
-            worker->id.start_ticks <= ticks && !(job && job->over_wall_usec))
+            worker->id.start_ticks <= ticks && !(job && job_is_over(job)))
             return true;
     }
     return false;
@@ -107,10 +100,10 @@ static struct claim claim_by_unit(const struct subject *subject, const struct st
         return (struct claim){0};
     if (has_live_worker_at(subject, stray->unit_origin_ticks))
         return claim_live(runner);
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (stray->unit_origin_ticks >= span->worker.start_ticks &&
-            stray->unit_origin_ticks < span->end_ticks)
-            return claim_for(runner, span, "it began in the runner's unit during the job");
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (stray->unit_origin_ticks >= job->worker.start_ticks &&
+            stray->unit_origin_ticks < job->end_ticks)
+            return claim_for(runner, job, "it began in the runner's unit during the job");
     return (struct claim){0};
 }
 
@@ -134,9 +127,9 @@ static struct claim claim_by_tracking(const struct subject *subject, const struc
         return claim_untracked(subject, stray);
     if (is_tracked_by_other(subject->world, runner, digest))
         return (struct claim){0};
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (span->tracking_digest == digest && stray->id.start_ticks >= span->worker.start_ticks)
-            return claim_for(runner, span, "it has the job's tracking id");
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (job->tracking_digest == digest && stray->id.start_ticks >= job->worker.start_ticks)
+            return claim_for(runner, job, "it has the job's tracking id");
     if (!has_runners_temp(subject, stray))
         return claim_by_unit(subject, stray);
     if (has_live_worker_at(subject, stray->tracking_origin_ticks))
@@ -155,13 +148,14 @@ static bool may_be_of_live_job(const struct subject *subject, const struct docke
                                uint64_t resolution_usec) {
     const struct container_facts *found = facts_containers(subject);
     const struct runner *runner = subject->runner;
-    const struct job_span *newest = runner->n_spans > 0 ? runner->spans : NULL;
+    const struct job *newest = runner->n_jobs > 0 ? runner->jobs : NULL;
 
-    /* A step of the clock could make anything seem older than a running job. */
-    if (newest && !newest->over_wall_usec)
-        return runner->phase != JOB_AT_GATE ||
+    /* A step of the clock could make anything seem older than a running job. `check`, which
+     * keeps no record and removes nothing, may trust the clock. */
+    if (newest && !job_is_over(newest))
+        return (newest->record && !job_is_starting(newest)) ||
                marks->created_wall_usec + resolution_usec > newest->start_wall_usec;
-    return found->worker.pid > 0 && !find_job(runner, found->worker) &&
+    return found->worker.pid > 0 && !runner_find_job(runner, found->worker) &&
            marks->created_wall_usec + resolution_usec > found->worker_wall_usec;
 }
 
@@ -169,7 +163,7 @@ static struct claim claim_by_marks(const struct subject *subject, const struct d
                                    const char *circumstance) {
     uint64_t resolution_usec = marks->is_exact ? 0 : USEC_PER_SEC;
     const struct runner *runner = subject->runner;
-    const struct job_span *job = marks->job.pid > 0 ? find_job(runner, marks->job) : NULL;
+    const struct job *job = marks->job.pid > 0 ? runner_find_job(runner, marks->job) : NULL;
 
     if (job)
         return claim_for(runner, job, "it has the job's label");
@@ -181,7 +175,7 @@ static struct claim claim_by_marks(const struct subject *subject, const struct d
     job = find_job_at(runner, marks->created_wall_usec, resolution_usec);
     if (marks->job.pid > 0 || !(*marks->label || (circumstance && job && !marks->of_others)))
         return (struct claim){0};
-    if (job && !job->over_wall_usec)
+    if (job && !job_is_over(job))
         return claim_for(runner, job, NULL);
     if (may_be_of_live_job(subject, marks, resolution_usec))
         return (struct claim){job || !*marks->label ? CLAIM_NONE : CLAIM_LIVE, runner};
@@ -215,11 +209,11 @@ struct claim claim_container(const struct subject *subject, const struct contain
 
     if (!subject->settings->cleanup.unmarked_containers || !holds_runners_gpu(subject, container))
         return claim_if(subject, container, NULL);
-    const struct job_span *rival = find_rival_at(subject, container->marks.created_wall_usec);
+    const struct job *rival = find_rival_at(subject, container->marks.created_wall_usec);
 
-    return claim_if(
-        subject, container,
-        rival && !rival->over_wall_usec ? NULL : "it was made during the job, and holds its GPU");
+    return claim_if(subject, container,
+                    rival && !job_is_over(rival) ? NULL
+                                                 : "it was made during the job, and holds its GPU");
 }
 
 struct claim suspect_container(const struct subject *subject, const struct container *container) {
@@ -243,7 +237,7 @@ struct claim claim_network(const struct subject *subject, const struct network *
 /* Shared memory has no marks, so a file may be any job's that was running when it was made. */
 struct claim suspect_shm_file(const struct subject *subject, const struct shm_file *file) {
     const struct runner *runner = subject->runner;
-    const struct job_span *job = find_job_at(runner, file->born_wall_usec, 0);
+    const struct job *job = find_job_at(runner, file->born_wall_usec, 0);
 
     FOR_EACH(other, subject->world->runners, subject->world->n_runners)
         if (*other != runner && (*other)->credentials.uid == runner->credentials.uid &&
@@ -291,7 +285,7 @@ const struct container *find_container_of(struct world *world, const struct hold
 
 static struct claim claim_by_worker(const struct world *world, const struct holding *holding) {
     FOR_EACH(runner, world->runners, world->n_runners) {
-        const struct job_span *job = find_job(*runner, holding->worker);
+        const struct job *job = runner_find_job(*runner, holding->worker);
 
         if (job)
             return unless_later(claim_for(*runner, job, "it descends from the job's worker"),

@@ -11,7 +11,7 @@ struct claim {
         CLAIM_FINISHED
     } kind;
     const struct runner *runner;
-    const struct job_span *job; /* NULL if it is not among the runner's latest */
+    const struct job *job; /* NULL if it is not among the runner's latest */
     const char *proof;
 };
 

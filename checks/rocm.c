@@ -94,7 +94,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
                                   : report_wrong_version(subject, range, findings);
 
         if (own)
-            COPY_STRING(own->runner, (*runner)->name);
+            own->runner = *runner;
     }
     judge_driver(subject, findings);
 }

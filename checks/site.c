@@ -54,8 +54,8 @@ static void hold_back_runners(const struct subject *subject, struct findings *fi
         struct finding *finding =
             findings_add(findings, STATUS_WARN, runner->name,
                          "it must pass on %s before the runner returns", subject_name(subject));
-        COPY_STRING(finding->runner, runner->name);
-        finding->holds_back = true;
+        finding->runner = runner;
+        finding->delays_return = true;
     }
 }
 
@@ -64,7 +64,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
         report_result(subject, findings);
     else
         REPORT(findings, subject, STATUS_SKIP, "it has not run yet%s",
-               subject->gpu ? "; the daemon runs it while this GPU is idle" : "");
+               subject->gpu ? "; the daemon runs it while this GPU is idle" : "")
+            ->costly = true;
     hold_back_runners(subject, findings);
 }
 

@@ -48,7 +48,7 @@ int load_visible_config(const struct arguments *arguments, struct config **ret) 
             complain(0, "%s, and the daemon has published no settings; the defaults are used",
                      error);
         free(TAKE_PTR(error));
-        r = config_load_public(json_object_get(public, "config"), ret, &error);
+        r = config_restore(json_object_get(public, "config"), ret, &error);
     }
     return r < 0 ? complain(EXIT_USAGE, "%s", error) : 0;
 }

@@ -24,7 +24,7 @@ typedef int command_function(const struct arguments *arguments);
 command_function command_check, command_status, command_env, command_config, command_explain,
     command_capture, command_history, command_fleet;
 command_function command_hold, command_release, command_restart, command_wait, command_clear,
-    command_ignore, command_clean;
+    command_ignore, command_clean, command_reload;
 command_function command_enroll, command_unenroll, command_retire;
 
 /* Prints the message, and returns `status`. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
+#include "cli/lift.h"
 #include "common/quantity.h"
 #include "hook/wait.h"
 
@@ -93,8 +94,7 @@ static int test_drained(const json_t *runner, uint64_t idle_usec) {
 
     if (!json_get_bool(runner, "held"))
         return complain(EXIT_UNHEALTHY, "someone has lifted the hold");
-    return json_get_bool(runner, "enforced") && (streq(state, "busy") || streq(state, "stopping") ||
-                                                 streq(state, "idle") || streq(state, "connecting"))
+    return json_get_bool(runner, "enforced") && !streq(state, "withdrawn") && !streq(state, "down")
                ? KEEP_WAITING
                : 0;
 }
@@ -125,8 +125,12 @@ int command_hold(const struct arguments *arguments) {
 
 int command_release(const struct arguments *arguments) {
     _cleanup_json_ json_t *reply = NULL;
-    int status = post(arguments, "/v1/release",
-                      json_pack("{so}", "runner", json_text(arguments->operand)), &reply);
+    int status = lift_without_daemon(arguments, "hold");
+
+    if (status >= 0)
+        return status;
+    status = post(arguments, "/v1/release",
+                  json_pack("{so}", "runner", json_text(arguments->operand)), &reply);
 
     if (status != 0)
         return status;
@@ -182,7 +186,11 @@ int command_wait(const struct arguments *arguments) {
 
 int command_clear(const struct arguments *arguments) {
     _cleanup_json_ json_t *reply = NULL;
-    int status = post(
+    int status = arguments->accept ? -1 : lift_without_daemon(arguments, "latch");
+
+    if (status >= 0)
+        return status;
+    status = post(
         arguments, "/v1/clear",
         json_pack("{so sb}", "check", json_text(arguments->operand), "accept", arguments->accept),
         &reply);
@@ -216,4 +224,11 @@ int command_ignore(const struct arguments *arguments) {
                         json_get_string(reply, "check"));
     return conclude(arguments, reply, EXIT_HEALTHY, "%s is ignored until %s.",
                     json_get_string(reply, "check"), json_get_string(reply, "until"));
+}
+
+int command_reload(const struct arguments *arguments) {
+    _cleanup_json_ json_t *reply = NULL;
+    int status = post(arguments, "/v1/reload", json_object(), &reply);
+
+    return status ?: conclude(arguments, reply, EXIT_HEALTHY, "The configuration is reloaded.");
 }

@@ -61,6 +61,12 @@ static void print_summary(const json_t *report, bool from_daemon) {
     json_array_foreach(json_object_get(report, "runners"), i, item)
         if (streq(json_get_string(json_object_get(item, "hold"), "of"), "runner"))
             print_hold(json_get_string(item, "name"), json_object_get(item, "hold"));
+    json_array_foreach(json_object_get(report, "removed_runners"), i, item) {
+        _cleanup_free_ char *whose =
+            xasprintf("%s, which is no longer a runner here,", json_get_string(item, "name"));
+
+        print_hold(whose, json_object_get(item, "hold"));
+    }
     json_array_foreach(json_object_get(report, "ignores"), i, item)
         printf("%s is ignored until %s: %s\n", json_get_string(item, "check"),
                json_get_string(item, "until"), or_dash(json_get_string(item, "reason")));

@@ -18,7 +18,7 @@ int enrolment_write_section(struct enrolment *enrolment) {
     _cleanup_text_ struct text content = {0}, lines = {0};
     int status = edit_read(path, NULL, &content);
 
-    if (!watched_of(enrolment->runner)->section)
+    if (!enrolment->runner->section)
         text_addf(&lines, "directory = \"%s\"\n", enrolment->runner->directory);
     if (!settings->runner.enrolled)
         text_addf(&lines, "enrolled = yes\n");
@@ -43,7 +43,7 @@ int enrolment_write_section(struct enrolment *enrolment) {
 int enrolment_remove_section(struct enrolment *enrolment) {
     _cleanup_free_ char *path = section_path(enrolment);
     _cleanup_text_ struct text content = {0};
-    const struct section *own = watched_of(enrolment->runner)->section;
+    const struct section *own = enrolment->runner->section;
     int status = own ? edit_read(path, NULL, &content) : 0;
     bool others_enroll = false, others_mention = false, others_locate = false;
 

@@ -45,7 +45,7 @@ static int check_unit(const struct enrolment *enrolment) {
     FOR_EACH(section, config->runners, *unit->name && !unit->of_user ? config->n_runners : 0) {
         const struct assignment *named = section_find(section, setting_find("runner", "unit"));
 
-        if (named && section != watched_of(runner)->section && streq(named->value, unit->name))
+        if (named && section != runner->section && streq(named->value, unit->name))
             return complain(EXIT_USAGE,
                             "%s is the unit of runner %s; each runner needs one of its own",
                             unit->name, section->label);
@@ -60,7 +60,7 @@ static int check_unit(const struct enrolment *enrolment) {
 static int take_options(struct enrolment *enrolment) {
     const struct arguments *arguments = enrolment->arguments;
     const struct config *config = enrolment->survey.node->config;
-    const struct section *own = watched_of(enrolment->runner)->section;
+    const struct section *own = enrolment->runner->section;
     const char *unit = arguments->unit ? arguments->unit : arguments->user_unit;
     _cleanup_free_ char *error = NULL;
     struct settings scratch;

@@ -38,7 +38,7 @@ int enrolment_find_runner(struct enrolment *enrolment) {
 
 int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
     const struct runner *runner = enrolment->runner;
-    const struct variables *inherited = &watched_of(runner)->inherited;
+    const struct variables *inherited = &runner->clues.inherited;
     _cleanup_free_ char *path = xasprintf("%s/.env", runner->directory);
     _cleanup_text_ struct text old = {0}, new = {0};
     int status = edit_read(path, &runner->credentials, &old);

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "checks/check.h"
+#include "checks/table.h"
 #include "cli/cli.h"
 #include "cli/table.h"
 

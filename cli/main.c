@@ -4,7 +4,7 @@
 #include "cli/cli.h"
 #include "common/quantity.h"
 
-#define COMMON_OPTIONS "jcsh"
+#define COMMON_OPTIONS "json config socket help"
 
 static const struct flag {
     struct option option;
@@ -78,40 +78,51 @@ static const struct flag {
 static const struct command {
     const char *name;
     const char *operand; /* in brackets if it is optional */
-    const char *options;
+    const char *options; /* their names, with spaces between */
     command_function *run;
     const char *help;
 } commands[] = {
-    {"check", "", "royda", command_check,
+    {"check", "", "runner only sysroot state-dir all", command_check,
      "Measure the node once, without the daemon, and change nothing."},
-    {"status", "[RUNNER]", "aw", command_status, "Show the daemon's verdicts and their causes."},
-    {"history", "[RUNNER]", "STRWNYOLd", command_history,
-     "Show past jobs and outages, and sum them up."},
-    {"fleet", "", "GKqlC", command_fleet, "List every runner that GitHub or Kubernetes knows."},
-    {"env", "[RUNNER]", "ryq", command_env, "Print the variables that a runner's jobs are given."},
+    {"status", "[RUNNER]", "all watch", command_status,
+     "Show the daemon's verdicts and their causes."},
+    {"history", "[RUNNER]", "since until repository workflow run type outcome limit state-dir",
+     command_history, "Show past jobs and outages, and sum them up."},
+    {"fleet", "", "github kubernetes require label count", command_fleet,
+     "List every runner that GitHub or Kubernetes knows."},
+    {"env", "[RUNNER]", "runner sysroot require", command_env,
+     "Print the variables that a runner's jobs are given."},
     {"explain", "[CHECK]", "", command_explain, "Describe a check, or list them all."},
-    {"config", "[FILE]", "kmr", command_config, "Show the settings, and where each came from."},
-    {"capture", "[FILE]", "y", command_capture,
+    {"config", "[FILE]", "check sample runner", command_config,
+     "Show the settings, and where each came from."},
+    {"reload", "", "", command_reload,
+     "Have the daemon read its config again; fail if it is wrong."},
+    {"capture", "[FILE]", "sysroot", command_capture,
      "Archive what the GPU probes read, for a bug report."},
-    {"enroll", "DIR", "nuUE", command_enroll,
+    {"enroll", "DIR", "name unit user-unit ephemeral", command_enroll,
      "Give a runner our hooks, its gate and its config section."},
     {"unenroll", "DIR", "", command_unenroll, "Undo enroll."},
     {"retire", "", "", command_retire,
      "Unenroll every runner, and undo our stops, labels and taints."},
-    {"hold", "[RUNNER]", "et", command_hold,
+    {"hold", "[RUNNER]", "reason timeout", command_hold,
      "Take a runner, or the node, out of service after its job."},
     {"release", "[RUNNER]", "", command_release, "Lift a hold, and exit with the verdict."},
-    {"restart", "[RUNNER]", "t", command_restart,
+    {"restart", "[RUNNER]", "timeout", command_restart,
      "Restart a runner, or all of them, between jobs."},
-    {"wait", "[RUNNER]", "t", command_wait, "Wait until a runner may start."},
-    {"clean", "[RUNNER]", "D", command_clean,
+    {"wait", "[RUNNER]", "timeout", command_wait, "Wait until a runner may start."},
+    {"clean", "[RUNNER]", "dry-run", command_clean,
      "Give a runner, or each, the files that earlier jobs left in its checkouts."},
-    {"clear", "[CHECK]", "p", command_clear, "End latched faults, and measure again."},
-    {"ignore", "CHECK", "fe", command_ignore, "Make a check no worse than a warning for a time."},
+    {"clear", "[CHECK]", "accept", command_clear, "End latched faults, and measure again."},
+    {"ignore", "CHECK", "for reason", command_ignore,
+     "Make a check no worse than a warning for a time."},
 };
 
-static bool takes(const struct command *command, int letter) {
-    return strchr(COMMON_OPTIONS, letter) || (command && strchr(command->options, letter));
+static bool takes(const struct command *command, const struct flag *flag) {
+    _cleanup_free_ char *all =
+                            xasprintf(" " COMMON_OPTIONS " %s ", command ? command->options : ""),
+                        *wanted = xasprintf(" %s ", flag->option.name);
+
+    return strstr(all, wanted);
 }
 
 static int print_help(const struct command *command) {
@@ -126,7 +137,7 @@ static int print_help(const struct command *command) {
         puts("\n`runner-health COMMAND --help` has a command's own options. All take:");
     }
     FOR_EACH(flag, flags, ELEMENTSOF(flags))
-        if (takes(command, flag->option.val))
+        if (takes(command, flag))
             printf("  --%s %-*s %s\n", flag->option.name, 16 - (int)strlen(flag->option.name),
                    flag->value ? flag->value : "", flag->help);
     puts("\nExit status: 0 healthy or done, 1 unhealthy, 2 usage or config, 3 unknown.");
@@ -223,7 +234,7 @@ static int run(int argc, char **argv, struct arguments *arguments) {
     if (given['h'])
         return print_help(command);
     FOR_EACH(flag, flags, ELEMENTSOF(flags))
-        if (given[flag->option.val] && !takes(command, flag->option.val))
+        if (given[flag->option.val] && !takes(command, flag))
             return complain(EXIT_USAGE, "%s does not take --%s", command->name, flag->option.name);
 
     int n_operands = argc - optind, n_allowed = *command->operand != '\0';

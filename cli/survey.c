@@ -3,6 +3,8 @@
 #include "common/file.h"
 #include "common/task.h"
 #include "hook/published.h"
+#include "node/pass.h"
+#include "node/samples.h"
 #include "node/saved.h"
 #include "node/sites.h"
 #include "node/storage/state.h"
@@ -66,7 +68,7 @@ static void on_pass(void *userdata) {
         !node_measure(node, NULL, DEPTH_BACKGROUND, 0) || sites_are_busy(node))
         return;
     survey->measured_usec = survey->measured_usec ?: node->now.usec;
-    survey->done = !(node->standing.in_doubt || node->standing.held_back) ||
+    survey->done = !(node->standing.in_doubt || node->standing.awaits_site) ||
                    node->now.usec >= survey->measured_usec + CONFIRM_LIMIT_USEC;
     node_wake_at(node, survey->measured_usec + CONFIRM_LIMIT_USEC);
 }
@@ -84,7 +86,7 @@ static void load_memory(const struct arguments *arguments, struct node *node) {
         state = published_read(arguments->socket_path);
     boot_id_read(boot_id);
     if (state)
-        node_load_memory(node, state, streq(json_get_string(state, "boot_id"), boot_id));
+        node_load_hardware(node, state, streq(json_get_string(state, "boot_id"), boot_id));
 }
 
 int survey_run(const struct arguments *arguments, struct survey *survey) {

@@ -80,6 +80,12 @@ int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret
         return 0;
     }
 
+    if (bus_get_string(bus, unit, SYSTEMD_SERVICE, "Result", state, sizeof(state)) >= 0 &&
+        streq(state, "exec-condition")) {
+        *ret = SERVICE_SKIPPED;
+        return 0;
+    }
+
     /* A stop job takes the unit out of "active" before its process ends; a death, after. */
     r = bus_get_u64(bus, unit, SYSTEMD_UNIT, "ActiveExitTimestampMonotonic", &left_active_usec);
     if (r >= 0)
@@ -90,6 +96,16 @@ int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret
     *ret = main_exited_usec > 0 && main_exited_usec <= left_active_usec ? SERVICE_ENDED
                                                                         : SERVICE_STOPPED;
     return 0;
+}
+
+enum unit_choice bus_get_unit_choice(sd_bus *bus, const char *unit) {
+    char state[32] = "";
+
+    bus_get_string(bus, unit, SYSTEMD_UNIT, "UnitFileState", state, sizeof(state));
+    return streq(state, "enabled")         ? UNIT_ENABLED
+           : streq(state, "disabled")      ? UNIT_DISABLED
+           : after_prefix(state, "masked") ? UNIT_MASKED
+                                           : UNIT_NOT_ENABLED;
 }
 
 bool unit_from_cgroup(const char *cgroup, struct unit_id *ret) {

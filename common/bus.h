@@ -35,11 +35,22 @@ int bus_get_u64(sd_bus *bus, const char *unit, const char *interface, const char
 
 enum service_state {
     SERVICE_STOPPED,
-    SERVICE_ENDED, /* by itself or by a signal, and not by a stop job */
+    SERVICE_SKIPPED, /* its ExecCondition= said no */
+    SERVICE_ENDED,   /* by itself or by a signal, and not by a stop job */
     SERVICE_RUNNING,
 };
 
 int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret);
+
+enum unit_choice {
+    UNIT_NOT_ENABLED, /* or it cannot be told */
+    UNIT_ENABLED,
+    UNIT_DISABLED,
+    UNIT_MASKED,
+};
+
+/* What the operator has chosen with `systemctl enable`, `disable` or `mask`. */
+enum unit_choice bus_get_unit_choice(sd_bus *bus, const char *unit);
 
 /* The service that a cgroup path belongs to. Returns false for a scope, such as a login. */
 bool unit_from_cgroup(const char *cgroup, struct unit_id *ret);

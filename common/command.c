@@ -100,16 +100,17 @@ static void signal_descendants(pid_t ancestor, int signal_number) {
     }
 }
 
-static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct command_run *run) {
+static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec,
+                      struct command_result *result) {
     uint64_t deadline_usec = now_usec() + timeout_usec;
     siginfo_t info;
 
     while (!has_exited(pid, &info) && !cancelled && now_usec() < deadline_usec)
-        read_output(output_fd, &run->result);
+        read_output(output_fd, result);
 
     int r = info.si_pid != 0 ? 0 : cancelled ? -ECANCELED : -ETIME;
     if (r == 0)
-        run->result.exit_status = (unsigned)info.si_status + (info.si_code == CLD_EXITED ? 0 : 128);
+        result->exit_status = (unsigned)info.si_status + (info.si_code == CLD_EXITED ? 0 : 128);
 
     /* Whatever it started goes with it. We are their subreaper, and so wait for all of them. */
     uint64_t grace_usec = now_usec() + COMMAND_GRACE_USEC;
@@ -117,17 +118,16 @@ static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec, struct c
     for (pid_t reaped = 0; reaped >= 0; reaped = waitpid(-1, NULL, WNOHANG)) {
         if (now_usec() > grace_usec)
             signal_descendants(getpid(), SIGKILL);
-        read_output(output_fd, &run->result);
+        read_output(output_fd, result);
     }
-    run->group = 0;
 
     /* A Nagios plugin's first line is its summary, and performance data follows a bar. */
-    run->result.output[strcspn(run->result.output, "|\r\n")] = '\0';
-    trim(run->result.output);
+    result->output[strcspn(result->output, "|\r\n")] = '\0';
+    trim(result->output);
     return r;
 }
 
-int command_run(const struct command *command, struct command_run *run) {
+int command_run(const struct command *command, struct command_result *result) {
     struct credentials credentials;
     const struct passwd *user;
     int pipe_fds[2];
@@ -135,7 +135,7 @@ int command_run(const struct command *command, struct command_run *run) {
     int r = find_user(command->user, &credentials, &user);
 
     if (r < 0) {
-        PRINT_STRING(run->result.output, "as user \"%s\"", command->user);
+        PRINT_STRING(result->output, "as user \"%s\"", command->user);
         return r;
     }
     set_environment(command->variables, user);
@@ -154,12 +154,7 @@ int command_run(const struct command *command, struct command_run *run) {
     if (pid == 0)
         become_command(command->line, &credentials, pipe_fds[1]);
     setpgid(pid, pid);
-    run->group = pid;
-    close(pipe_fds[1]);
-    return watch_over(pid, &pipe_fds[0], command->timeout_usec, run);
-}
 
-void command_kill(const struct command_run *run) {
-    if (run->group > 0)
-        kill(-run->group, SIGKILL);
+    close(pipe_fds[1]);
+    return watch_over(pid, &pipe_fds[0], command->timeout_usec, result);
 }

@@ -1,8 +1,6 @@
 /* Runs one of the operator's commands, in a child that watches over it. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "common/clock.h"
 #include "common/macro.h"
 
@@ -22,13 +20,8 @@ struct command_result {
     char output[300];
 };
 
-/* Shared with that child. */
-struct command_run {
-    struct command_result result;
-    atomic_int group; /* the command's process group, until it has been reaped */
-};
+/* For its task's spec: the time that the child needs to end the command. */
+#define COMMAND_ENDING_USEC (COMMAND_GRACE_USEC + USEC_PER_SEC)
 
 /* Returns -ETIME after the deadline and -ECANCELED after SIGTERM, once the command is gone. */
-int command_run(const struct command *command, struct command_run *run);
-/* For the parent, before it abandons the child. */
-void command_kill(const struct command_run *run);
+int command_run(const struct command *command, struct command_result *result);

@@ -5,9 +5,6 @@
 #include "common/credentials.h"
 #include "common/text.h"
 
-#define LISTENER_NAME "Runner.Listener"
-#define WORKER_NAME "Runner.Worker"
-
 /* Pids are reused; a pid with its start time is not. A pid of 0 means no process. */
 struct process_id {
     int64_t pid;

@@ -12,11 +12,17 @@
 
 struct task {
     struct task_spec spec;
+    struct task **slot; /* NULL once it is abandoned */
     pid_t pid;
+    bool is_late;
     void *shared;
     sd_event_source *exit_source;
     sd_event_source *deadline_timer;
 };
+
+/* Until they are reaped, these have no other owner. */
+static struct task **abandoned;
+static size_t n_abandoned;
 
 static bool is_kept(const int *kept_fds, int fd) {
     FOR_EACH(kept, kept_fds, TASK_KEPT_FDS_MAX)
@@ -111,20 +117,33 @@ static void task_free(struct task *task) {
 DEFINE_CLEANUP(struct task *, task_free)
 
 static int on_child_exit(sd_event_source *source, const siginfo_t *info, void *userdata) {
-    struct task *task = userdata;
+    _cleanup_(task_freep) struct task *task = userdata;
+    const struct task_spec *spec = &task->spec;
 
-    task->spec.on_exit(task, info->si_code == CLD_EXITED ? -info->si_status : -ECANCELED,
-                       task->spec.userdata);
-    task_free(task);
+    for (size_t i = n_abandoned; i-- > 0;)
+        if (abandoned[i] == task)
+            ARRAY_REMOVE(abandoned, n_abandoned, i);
+    if (!task->slot)
+        return 0;
+    *task->slot = NULL;
+    if (!task->is_late)
+        spec->on_done(task->shared, info->si_code == CLD_EXITED ? -info->si_status : -ECANCELED,
+                      spec->userdata);
+    else if (spec->on_gone)
+        spec->on_gone(spec->userdata);
     return 0;
+}
+
+static void ask_to_end(const struct task *task) {
+    kill(task->pid, task->spec.grace_usec ? SIGTERM : SIGKILL);
 }
 
 static int on_deadline(sd_event_source *source, uint64_t usec, void *userdata) {
     struct task *task = userdata;
 
-    kill(task->pid, SIGKILL);
-    if (task->spec.on_late)
-        task->spec.on_late(task, task->spec.userdata);
+    ask_to_end(task);
+    task->is_late = true;
+    task->spec.on_done(task->shared, -ETIMEDOUT, task->spec.userdata);
     return 0;
 }
 
@@ -139,18 +158,20 @@ int task_event_new(sd_event **ret) {
     return sd_event_new(ret);
 }
 
-int task_start(sd_event *event, const struct task_spec *spec, struct task **ret) {
+static int spawn(sd_event *event, const struct task_spec *spec, struct task **slot) {
     _cleanup_(task_freep) struct task *task = xcalloc(1, sizeof(*task));
     pid_t parent = getpid();
 
     task->spec = *spec;
-    if (spec->shared_size > 0) {
-        void *shared = mmap(NULL, spec->shared_size, PROT_READ | PROT_WRITE,
-                            MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (shared == MAP_FAILED)
-            return negative_errno();
-        task->shared = shared;
-    }
+    task->slot = slot;
+
+    task->spec.shared_size = MAX(spec->shared_size, 1);
+    void *shared = mmap(NULL, task->spec.shared_size, PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (shared == MAP_FAILED)
+        return negative_errno();
+    task->shared = shared;
+
     int r =
         timer_set(event, &task->deadline_timer, now_usec() + spec->timeout_usec, on_deadline, task);
     if (r < 0)
@@ -165,8 +186,7 @@ int task_start(sd_event *event, const struct task_spec *spec, struct task **ret)
     }
 
     /* Later children, which may run as someone else, have no business with this mapping. */
-    if (task->shared)
-        madvise(task->shared, spec->shared_size, MADV_DONTFORK);
+    madvise(task->shared, task->spec.shared_size, MADV_DONTFORK);
 
     /* The source must not own the child, or freeing it would wait for a stuck one. */
     r = sd_event_add_child(event, &task->exit_source, task->pid, WEXITED, on_child_exit, task);
@@ -177,8 +197,16 @@ int task_start(sd_event *event, const struct task_spec *spec, struct task **ret)
     }
     /* If we were starved, a child that finished in time must be seen before its deadline. */
     sd_event_source_set_priority(task->exit_source, SD_EVENT_PRIORITY_IMPORTANT);
-    *ret = TAKE_PTR(task);
+    *slot = TAKE_PTR(task);
     return 0;
+}
+
+int task_start(sd_event *event, const struct task_spec *spec, struct task **slot) {
+    int r = spawn(event, spec, slot);
+
+    if (r < 0)
+        spec->on_done(NULL, r, spec->userdata);
+    return r;
 }
 
 void *task_shared(const struct task *task) {
@@ -193,9 +221,24 @@ void task_set_deadline(struct task *task, uint64_t usec) {
     sd_event_source_set_time(task->deadline_timer, usec);
 }
 
+bool task_is_late(const struct task *task) {
+    return task->is_late;
+}
+
+void task_cancel(struct task *task) {
+    uint64_t limit_usec = now_usec() + task->spec.grace_usec, deadline_usec = 0;
+
+    ask_to_end(task);
+    if (task->spec.grace_usec &&
+        sd_event_source_get_time(task->deadline_timer, &deadline_usec) >= 0)
+        task_set_deadline(task, MIN(deadline_usec, limit_usec));
+}
+
 void task_abandon(struct task *task) {
     if (!task)
         return;
-    kill(task->pid, SIGKILL);
-    task_free(task);
+    ask_to_end(task);
+    sd_event_source_set_enabled(task->deadline_timer, SD_EVENT_OFF);
+    *TAKE_PTR(task->slot) = NULL;
+    *ARRAY_APPEND(abandoned, n_abandoned) = task;
 }

@@ -10,6 +10,7 @@ struct loader {
     struct config *config;
     char kind[NAME_SIZE]; /* the first word of the current header; empty before any */
     struct section *section;
+    bool is_restoring; /* so its lists have been added up already */
 };
 
 #define NAME_PUNCTUATION "-_."
@@ -120,7 +121,7 @@ static char *assign(struct loader *loader, const struct setting *setting, const 
     /* So that `runner-health config` shows how it was read. */
     if (setting_is_list(setting))
         replace_string(&value, xstrdup(list));
-    if (earlier && setting->adds_up && *list) {
+    if (earlier && setting->adds_up && *list && !loader->is_restoring) {
         _cleanup_free_ char *added = xstrdup(list);
 
         setting_assign(setting, earlier->value, &scratch, &error);
@@ -330,48 +331,72 @@ static bool is_public(const struct setting *setting) {
     return !setting->secret && !streq(setting->key, "command") && !streq(setting->key, "app_id");
 }
 
-static json_t *save_section(const struct section *section, const char *kind) {
-    json_t *values = must(json_object());
+static json_t *save_section(const struct section *section, const char *kind, bool whole) {
+    json_t *lines = must(json_array());
 
     FOR_EACH(line, section->assignments, section->n_assignments) {
         _cleanup_free_ char *name = setting_flat_name(line->setting);
 
-        if (is_public(line->setting))
-            json_object_set_new(values, name, json_text(line->value));
+        if (whole || is_public(line->setting))
+            json_array_append_new(lines, json_pack("{ss so so}", "name", name, "value",
+                                                   json_text(line->value), "origin",
+                                                   json_text(line->origin)));
     }
-    return must(json_pack("{ss so so}", "kind", kind, "label", json_text(section->label), "values",
-                          values));
+    return must(
+        json_pack("{ss so so}", "kind", kind, "label", json_text(section->label), "lines", lines));
 }
 
-json_t *config_save_public(const struct config *config) {
-    json_t *sections = must(json_pack("[o]", save_section(&config->node, "daemon")));
+json_t *config_save(const struct config *config, bool whole) {
+    json_t *sections = must(json_pack("[o]", save_section(&config->node, "daemon", whole))),
+           *notices = json_array();
 
     FOR_EACH(section, config->runners, config->n_runners)
-        json_array_append_new(sections, save_section(section, "runner"));
+        json_array_append_new(sections, save_section(section, "runner", whole));
     FOR_EACH(section, config->disks, config->n_disks)
-        json_array_append_new(sections, save_section(section, "disk"));
-    return sections;
+        json_array_append_new(sections, save_section(section, "disk", whole));
+    if (whole)
+        FOR_EACH(section, config->sites, config->n_sites)
+            json_array_append_new(sections, save_section(section, "site", whole));
+    FOR_EACH(notice, config->notices, config->n_notices)
+        json_array_append_new(notices, json_text(*notice));
+    return must(json_pack("{so so}", "sections", sections, "notices", notices));
 }
 
-int config_load_public(const json_t *saved, struct config **ret, char **ret_error) {
-    static const char origin[] = "the daemon's config:";
+static char *restore_section(struct loader *loader, const json_t *saved) {
+    char *error = on_section(loader, json_get_string(saved, "kind"),
+                             json_get_string(saved, "label"), "the saved config:");
+    const json_t *line;
+    size_t i;
+
+    json_array_foreach(json_object_get(saved, "lines"), i, line) {
+        const char *origin = json_get_string(line, "origin");
+
+        error =
+            error
+                ?: on_value(loader, json_get_string(line, "name"), json_get_string(line, "value"),
+                            strchr(origin, ':') ? origin : "the saved config:");
+    }
+    return error;
+}
+
+int config_restore(const json_t *saved, struct config **ret, char **ret_error) {
     _cleanup_(config_freep) struct config *config = xcalloc(1, sizeof(*config));
-    struct loader loader = {.config = config};
-    const json_t *section, *value;
-    const char *name;
+    struct loader loader = {.config = config, .is_restoring = true};
+    const json_t *item;
     char *error = NULL;
     size_t i;
 
-    json_array_foreach(saved, i, section) {
-        error = error
-                    ?: on_section(&loader, json_get_string(section, "kind"),
-                                  json_get_string(section, "label"), origin);
-        json_object_foreach(json_object_get(section, "values"), name, value)
-            error = error ?: on_value(&loader, name, json_string_value(value) ?: "", origin);
-    }
+    json_array_foreach(json_object_get(saved, "sections"), i, item)
+        error = error ?: restore_section(&loader, item);
     *ret_error = error ?: complete(config);
     if (*ret_error)
         return -EINVAL;
+    /* Of those that it had, only some have been found again. */
+    while (config->n_notices > 0)
+        free(config->notices[--config->n_notices]);
+    json_array_foreach(json_object_get(saved, "notices"), i, item)
+        *ARRAY_APPEND(config->notices, config->n_notices) = xstrdup(json_string_value(item) ?: "");
+
     *ret = TAKE_PTR(config);
     return 0;
 }

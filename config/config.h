@@ -45,10 +45,10 @@ int config_load(const char *path, struct config **ret, char **ret_error);
 void config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 
-/* The settings that any user may know, and the config that they make up. It has no secret, and none
- * of the operator's commands. */
-json_t *config_save_public(const struct config *config);
-int config_load_public(const json_t *saved, struct config **ret, char **ret_error);
+/* As JSON, and back. Without `whole`, only what any user may know: no secret, and none of the
+ * operator's commands. */
+json_t *config_save(const struct config *config, bool whole);
+int config_restore(const json_t *saved, struct config **ret, char **ret_error);
 
 /* The folder of drop-in files for a config file, or for the default one. */
 char *config_drop_in_folder(const char *path);

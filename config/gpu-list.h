@@ -1,7 +1,9 @@
 /* The value of [runner] gpus. */
 #pragma once
 
-#include "model/finding.h"
+#include "common/text.h"
+
+#define PCI_ADDRESS_SIZE 20
 
 #define GPU_LIST_MAX 256
 

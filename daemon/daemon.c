@@ -1,4 +1,3 @@
-/* Start-up, shutdown, and the daemon's part of each pass. */
 #include "daemon/daemon.h"
 
 #include <signal.h>
@@ -8,123 +7,185 @@
 #include "common/file.h"
 #include "common/http.h"
 #include "common/log.h"
-#include "common/product.h"
-
+#include "common/task.h"
 #include "daemon/api/caller.h"
 #include "daemon/api/routes.h"
 #include "daemon/api/socket.h"
-#include "daemon/cleanup/image-book.h"
-#include "daemon/cleanup/sweep.h"
-#include "daemon/jobs/jobs.h"
-#include "daemon/jobs/watches.h"
-#include "daemon/report/journal.h"
-#include "daemon/report/orchestrators.h"
-#include "daemon/report/outages.h"
-#include "daemon/service/reconcile.h"
+#include "daemon/jobs/jobs-state.h"
+#include "daemon/service/service.h"
+#include "node/pass.h"
+#include "node/saved.h"
 
-/* A probe that hangs must not hold up the boot, nor a stuck disk the shutdown. */
-#define READY_LIMIT_USEC USEC_PER_SEC
+/* A stuck disk must not hold up the shutdown. */
 #define STOP_LIMIT_USEC (2 * USEC_PER_SEC)
 #define HANDOVER_LIMIT_USEC (2 * USEC_PER_SEC)
 #define DESCRIPTORS_WANTED 4096
 
-static void notify_if_ready(struct daemon *daemon) {
-    struct node *node = daemon->node;
-    uint64_t limit_usec = daemon->started_usec + READY_LIMIT_USEC;
+void daemon_save(struct daemon *daemon) {
+    const struct api *parts = &daemon->parts;
+    json_t *state =
+        must(json_pack("{ss so so}", "boot_id", daemon->boot_id, "jobs",
+                       jobs_save(&parts->node->world), "recovery", recovery_save(parts->recovery)));
 
-    if (daemon->ready)
-        return;
-    daemon->ready = node_measure(node, NULL, DEPTH_FULL, 0) || node->now.usec >= limit_usec;
-    if (!daemon->ready) {
-        node_wake_at(node, limit_usec);
-        return;
-    }
-    sd_notify(false, "READY=1");
+    node_save(parts->node, state);
+    recorder_save(parts->recorder, state);
+    cleanup_save(parts->cleanup, state);
+    services_save(parts->node, state);
+    reports_save(parts->reports, state);
+    store_update(parts->store, state);
 }
 
+/* Runners are loaded by the names that they had, and only then matched with the config. */
+void daemon_load(struct daemon *daemon, const json_t *state) {
+    const struct api *parts = &daemon->parts;
+    bool same_boot = streq(json_get_string(state, "boot_id"), daemon->boot_id);
+
+    node_load(parts->node, state, same_boot);
+    recorder_load(parts->recorder, state);
+    jobs_load(&parts->node->world, json_object_get(state, "jobs"), same_boot);
+    cleanup_load(parts->cleanup, state);
+    services_load(parts->node, parts->store, state, same_boot);
+    recovery_load(parts->recovery, json_object_get(state, "recovery"), same_boot);
+    reports_load(parts->reports, state);
+    daemon->publisher = publisher_new(parts->node, parts->public_store, daemon->boot_id);
+    node_refresh(parts->node);
+    jobs_record(parts->jobs);
+}
+
+static void save_and_send(struct daemon *daemon) {
+    const struct api *parts = &daemon->parts;
+
+    reports_take_stock(parts->reports);
+    daemon_save(daemon);
+    publisher_update(daemon->publisher);
+    loader_update(parts->loader);
+    recorder_update(parts->recorder);
+    reports_send(parts->reports);
+}
+
+static void wind_down(struct daemon *daemon) {
+    const struct api *parts = &daemon->parts;
+
+    save_and_send(daemon);
+    if ((store_is_idle(parts->store) && store_is_idle(parts->public_store) &&
+         store_is_idle(daemon->config_store) && reports_are_idle(parts->reports) &&
+         recorder_is_idle(parts->recorder)) ||
+        node_has_reached(parts->node, daemon->stop_by_usec))
+        sd_event_exit(daemon->event, EXIT_HEALTHY);
+}
+
+/* docs/architecture.md gives the reasons for this order. */
 static void on_pass(void *userdata) {
     struct daemon *daemon = userdata;
+    struct api *parts = &daemon->parts;
+    struct node *node = parts->node;
 
     if (daemon->stop_by_usec) {
-        daemon_save(daemon);
-        if (daemon->ready)
-            publisher_update(&daemon->publisher, daemon->node, daemon->boot_id);
-        recorder_update(&daemon->recorder);
-        liaisons_update(daemon);
-        if ((store_is_idle(&daemon->store) && store_is_idle(&daemon->publisher.store) &&
-             liaisons_are_idle(daemon) && recorder_is_idle(&daemon->recorder)) ||
-            daemon->node->now.usec >= daemon->stop_by_usec)
-            sd_event_exit(daemon->event, EXIT_HEALTHY);
-        node_wake_at(daemon->node, daemon->stop_by_usec);
+        wind_down(daemon);
         return;
     }
-    jobs_update(daemon);
-    image_book_update(daemon);
-    sweeps_update(daemon);
-    services_update(daemon);
-    server_dispatch(daemon->server, routes_handle, daemon);
+    jobs_follow(parts->jobs);
+    cleanup_update(parts->cleanup);
+    jobs_record(parts->jobs);
+    services_update(node, parts->store);
+    server_dispatch(daemon->server, routes_handle, parts);
     /* Another pass follows at once. */
-    if (daemon->node->hurried && daemon->node->must_reshape)
+    if (node->hurried && node->must_reshape)
         return;
-    watches_update(daemon);
-    services_plan(daemon);
-    outages_update(daemon);
-    daemon_save(daemon);
-    services_act(daemon);
-    recovery_update(daemon);
-    recorder_update(&daemon->recorder);
-    changes_announce(daemon);
-    notify_if_ready(daemon);
-    if (daemon->ready && !daemon->node->must_reshape)
-        publisher_update(&daemon->publisher, daemon->node, daemon->boot_id);
-    liaisons_update(daemon);
-    exporter_update(daemon);
+    services_plan(node);
+    recovery_update(parts->recovery);
+    save_and_send(daemon);
+    services_act(node);
+
+    exporter_update(&daemon->exporter, node);
+    if (daemon->exporter.server)
+        server_dispatch(daemon->exporter.server, routes_handle_metrics, parts);
+    if (node->is_ready && !daemon->has_announced)
+        sd_notify(false, "READY=1");
+    daemon->has_announced = node->is_ready;
 }
 
-static void wake(void *userdata) {
-    node_wake(((struct daemon *)userdata)->node);
+static void on_request(void *node) {
+    node_wake_for_request(node);
 }
 
-void daemon_on_request(void *userdata) {
-    node_wake_for_request(((struct daemon *)userdata)->node);
+static void on_config_loaded(void *daemon) {
+    reports_reset(((struct daemon *)daemon)->parts.reports, false);
 }
 
-static void log_notices(const struct config *config) {
-    FOR_EACH(notice, config->notices, config->n_notices)
-        log_warning("%s", *notice);
+static void on_job_recorded(void *reports, const struct runner *runner, const json_t *record) {
+    reports_note_job_end(reports, runner, record);
 }
 
-int daemon_reload(struct daemon *daemon) {
-    struct config *config;
+static void on_leftover(void *reports, const char *remedy, const char *action) {
+    reports_note_leftover(reports, remedy, action);
+}
 
-    free(TAKE_PTR(daemon->config_problem));
-    int r = config_load(daemon->options.config_path, &config, &daemon->config_problem);
+int daemon_assemble(struct daemon *daemon, struct config *config, char *config_problem) {
+    struct api *parts = &daemon->parts;
+    int r = node_new(daemon->event, config,
+                     &(struct node_options){.sysroot = daemon->options.sysroot,
+                                            .periodic = true,
+                                            .more_probes = cleanup_probes,
+                                            .on_pass = on_pass,
+                                            .userdata = daemon},
+                     &parts->node);
     if (r < 0) {
-        log_error("%s; the old settings stay", daemon->config_problem);
+        free(config_problem);
         return r;
     }
-    log_notices(config);
-    node_set_config(daemon->node, config);
-    daemon->leaving = false;
-    liaisons_reset(daemon);
-    log_info("the configuration was reloaded");
+    struct node *node = parts->node;
+
+    parts->store = store_new(node, 0600);
+    parts->public_store = store_new(node, 0644);
+    daemon->config_store = store_new(node, 0600);
+    parts->loader = loader_new(node, daemon->config_store, daemon->options.config_path,
+                               config_problem, on_config_loaded, daemon);
+    parts->recorder =
+        recorder_new(node, parts->store, daemon->options.state_dir ?: DEFAULT_STATE_DIR);
+    parts->reports = reports_new(node, parts->store, parts->recorder, parts->loader);
+    parts->jobs = jobs_new(node, parts->recorder, on_job_recorded, parts->reports);
+    parts->cleanup = cleanup_new(node, parts->recorder, on_leftover, parts->reports);
+    parts->repairs = repairs_new(node, parts->recorder);
+    parts->recovery = recovery_new(node, parts->store, parts->recorder);
+    parts->exporter = &daemon->exporter;
     return 0;
+}
+
+void daemon_done(struct daemon *daemon) {
+    const struct api *parts = &daemon->parts;
+
+    server_free(daemon->server);
+    exporter_done(&daemon->exporter);
+    publisher_free(daemon->publisher);
+    if (parts->node)
+        services_done(parts->node);
+    recovery_free(parts->recovery);
+    repairs_free(parts->repairs);
+    cleanup_free(parts->cleanup);
+    jobs_free(parts->jobs);
+    reports_free(parts->reports);
+    recorder_free(parts->recorder);
+    loader_free(parts->loader);
+    store_free(daemon->config_store);
+    store_free(parts->public_store);
+    store_free(parts->store);
+    node_free(parts->node);
+    sd_event_unref(daemon->event);
 }
 
 static int on_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
     struct daemon *daemon = userdata;
 
+    node_wake(daemon->parts.node);
     if (info->ssi_signo == SIGHUP) {
-        daemon_reload(daemon);
+        loader_reload(daemon->parts.loader, now_usec());
         return 0;
     }
     sd_notify(false, "STOPPING=1");
-    services_stop(daemon);
-    FOR_EACH(job, daemon->jobs, daemon->n_jobs)
-        if (job->phase != JOB_NONE && process_is_alive(job->span.worker))
-            job_note_seen(job);
+    services_stop(daemon->parts.node);
+    jobs_stop(daemon->parts.jobs);
     daemon->stop_by_usec = daemon->stop_by_usec ?: now_usec() + STOP_LIMIT_USEC;
-    wake(daemon);
     return 0;
 }
 
@@ -152,33 +213,6 @@ static int set_up_process(struct daemon *daemon) {
     return r < 0 ? r : sd_event_set_watchdog(daemon->event, true);
 }
 
-void daemon_done(struct daemon *daemon) {
-    server_free(daemon->server);
-    exporter_done(&daemon->exporter);
-    liaisons_done(daemon);
-    json_decref(daemon->events);
-    json_decref(daemon->queued_verdicts);
-    json_decref(daemon->counters);
-    services_done(daemon);
-    watches_done(daemon);
-    sweeps_done(daemon);
-    jobs_done(daemon);
-    recovery_done(&daemon->recovery);
-    recorder_done(&daemon->recorder);
-    json_decref(daemon->outages);
-    json_decref(daemon->image_book);
-    json_decref(daemon->image_origins);
-    cleaner_done(&daemon->cleaner);
-    publisher_done(&daemon->publisher);
-    store_done(&daemon->store);
-    node_free(daemon->node);
-    sd_event_unref(daemon->event);
-    json_decref(daemon->logged_findings);
-    json_decref(daemon->logged_verdicts);
-    free(daemon->status_line);
-    free(daemon->config_problem);
-}
-
 static int fail(const char *what, const char *where, int error) {
     log_error("%s%s: %s", what, where,
               error == -EBUSY || error == -EADDRINUSE ? "another daemon is using it"
@@ -187,71 +221,88 @@ static int fail(const char *what, const char *where, int error) {
 }
 
 /* A child that the last daemon had only just started still has its socket and its lock. */
-static bool wait_if_taken(const struct daemon *daemon, int result) {
+static bool wait_if_taken(uint64_t started_usec, int result) {
     if ((result != -EBUSY && result != -EADDRINUSE) ||
-        now_usec() - daemon->started_usec >= HANDOVER_LIMIT_USEC)
+        now_usec() - started_usec >= HANDOVER_LIMIT_USEC)
         return false;
     sleep_usec(20 * USEC_PER_MSEC);
     return true;
 }
 
-int daemon_run(const struct daemon_options *options) {
-    _cleanup_(daemon_done) struct daemon daemon = {.options = *options, .started_usec = now_usec()};
-    _cleanup_(config_freep) struct config *config = NULL;
-    _cleanup_json_ json_t *state = NULL;
+static void add_state_copies(struct store *store, const char *named_folder) {
+    store_add_copy(store, named_folder ?: DEFAULT_STATE_DIR, STATE_FILE);
+    if (!named_folder)
+        store_add_copy(store, DEFAULT_RUNTIME_DIR, STATE_FILE);
+}
 
-    store_init(&daemon.store, options->state_dir);
+static int take_socket_and_files(struct daemon *daemon) {
+    const char *socket_path = daemon->options.socket_path,
+               *folder = recorder_folder(daemon->parts.recorder);
+    _cleanup_free_ char *socket_folder = path_dirname(socket_path),
+                        *public_name = xasprintf("%s" PUBLIC_SUFFIX, path_basename(socket_path));
+    uint64_t started_usec = now_usec();
+    bool made;
+    int r;
+
+    do
+        r = socket_listen(socket_path, &made);
+    while (wait_if_taken(started_usec, r));
+    if (r >= 0)
+        r = server_new(daemon->event, r, made ? socket_path : NULL,
+                       (struct server_owner){on_request, caller_find_job, daemon->parts.node},
+                       &daemon->server);
+    if (r < 0)
+        return fail("cannot listen on ", socket_path, r);
+
+    add_state_copies(daemon->parts.store, daemon->options.state_dir);
+    store_add_copy(daemon->config_store, folder, LAST_GOOD_CONFIG_FILE);
+    store_add_copy(daemon->parts.public_store, folder, PUBLIC_FILE);
+    store_add_copy(daemon->parts.public_store, socket_folder, public_name);
+    do
+        r = store_claim(daemon->parts.store);
+    while (wait_if_taken(started_usec, r));
+
+    _cleanup_json_ json_t *state = r < 0 ? NULL : store_read(daemon->parts.store);
+    r = r ?: file_take_shortage();
+    if (r < 0)
+        return fail("cannot use ", folder, r);
+    daemon_load(daemon, state);
+    return 0;
+}
+
+int daemon_run(const struct daemon_options *options) {
+    _cleanup_(daemon_done) struct daemon daemon = {*options};
+    _cleanup_free_ char *config_problem = NULL;
+    struct config *config;
     int r = set_up_process(&daemon);
+
     if (r < 0)
         return fail("cannot set up the event loop", "", r);
-    if (config_load(options->config_path, &config, &daemon.config_problem) < 0) {
-        log_error("%s", daemon.config_problem);
+    if (loader_read_first(options->config_path, options->state_dir ?: DEFAULT_STATE_DIR, &config,
+                          &config_problem) < 0)
         return EXIT_USAGE;
-    }
-    log_notices(config);
     http_init();
     boot_id_read(daemon.boot_id);
-
-    r = node_new(daemon.event, TAKE_PTR(config),
-                 &(struct node_options){.sysroot = options->sysroot,
-                                        .periodic = true,
-                                        .more_probes = sweeps_probes,
-                                        .on_pass = on_pass,
-                                        .userdata = &daemon},
-                 &daemon.node);
+    r = daemon_assemble(&daemon, config, TAKE_PTR(config_problem));
     if (r < 0)
         return fail("cannot start", "", r);
-    bool made;
-    do
-        r = socket_listen(options->socket_path, &made);
-    while (wait_if_taken(&daemon, r));
-    if (r >= 0)
-        r = server_new(daemon.event, r, made ? options->socket_path : NULL,
-                       (struct server_owner){daemon_on_request, caller_find_job, &daemon},
-                       &daemon.server);
-    if (r < 0)
-        return fail("cannot listen on ", options->socket_path, r);
-    do
-        r = store_open(&daemon.store, daemon.event, wake, &daemon, &state);
-    while (wait_if_taken(&daemon, r));
-    if (r < 0)
-        return fail("cannot use ", daemon.store.copies[0].folder, r);
-    publisher_init(&daemon.publisher, &daemon.store, options->socket_path);
-    daemon.recorder = (struct recorder){daemon.node, daemon.store.copies[0].folder};
-    daemon_load(&daemon, state);
+    if (take_socket_and_files(&daemon) != 0)
+        return EXIT_UNKNOWN;
 
     r = sd_event_loop(daemon.event);
     return r < 0 ? fail("the event loop failed", "", r) : r;
 }
 
 int daemon_thaw(const struct daemon_options *options) {
-    _cleanup_(daemon_done) struct daemon daemon = {0};
+    struct store *store = store_new(NULL, 0600);
+    char boot_id[BOOT_ID_SIZE];
 
-    store_init(&daemon.store, options->state_dir);
-    boot_id_read(daemon.boot_id);
+    add_state_copies(store, options->state_dir);
+    boot_id_read(boot_id);
 
-    _cleanup_json_ json_t *state = store_peek(&daemon.store);
-    services_load(&daemon, json_object_get(state, "runners"),
-                  streq(json_get_string(state, "boot_id"), daemon.boot_id));
+    _cleanup_json_ json_t *state = store_read(store);
+    if (streq(json_get_string(state, "boot_id"), boot_id))
+        services_thaw(state);
+    store_free(store);
     return EXIT_HEALTHY;
 }

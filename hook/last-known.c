@@ -5,7 +5,8 @@
 #include "common/file.h"
 #include "common/product.h"
 #include "config/variables.h"
-#include "hook/published.h"
+
+#include "model/actions.h"
 
 static bool has_same_masks(const json_t *runner) {
     const json_t *value;
@@ -29,15 +30,11 @@ static void add_job_label(json_t *variables) {
                                        worker.id.pid, worker.id.start_ticks));
 }
 
-json_t *last_known_variables(const char *socket_path) {
-    _cleanup_json_ json_t *public = published_read(socket_path);
-    _cleanup_free_ char *workspace = path_dirname(getenv("RUNNER_TEMP") ?: "");
-    json_t *runner = json_array_find(json_object_get(public, "runners"), "workspace", workspace);
-
+json_t *last_known_variables(json_t *runner) {
     if (!runner || !has_same_masks(runner))
         return NULL;
     add_job_label(json_object_get(runner, "env"));
-    return json_incref(runner);
+    return runner;
 }
 
 void add_own_masks(json_t *container_variables) {

@@ -7,11 +7,13 @@
 #include "common/quantity.h"
 #include "hook/ask.h"
 #include "hook/last-known.h"
+#include "hook/published.h"
 #include "hook/wait.h"
 #include "hook/workflow.h"
+#include "model/actions.h"
 
 #define ENV_FILE_VARIABLE "RUNNER_GPU_ENV_FILE"
-#define WARNING_TITLE "Runner node warning"
+
 /* The daemon answers within our patience, if only to say that it needs longer. */
 #define PATIENCE_USEC USEC_PER_SEC
 #define ANSWER_USEC (8 * USEC_PER_SEC)
@@ -23,7 +25,8 @@
 static const char usage[] =
     "Usage: runner-health-hook started|completed [OPTION]...\n"
     "       runner-health-hook wait [OPTION]... [RUNNER]\n"
-    "Ask runner-healthd for a verdict. Without one, it warns and exits 0.\n"
+    "Ask runner-healthd for a verdict. Without one, it warns and exits 0,\n"
+    "unless the runner was last out for a hold or a latch.\n"
     "\n"
     "  --socket PATH       default: $" SOCKET_VARIABLE ", or " DEFAULT_SOCKET_PATH "\n"
     "  --timeout TIME      wait: give up after this long\n"
@@ -136,20 +139,37 @@ static void export_variables(const json_t *reply) {
     }
 }
 
+/* Our own failure lets a job run, but a hold or a latch outlives it. */
+static int do_without_daemon(const char *socket_path, bool is_start, const char *trouble) {
+    _cleanup_json_ json_t *published = is_start ? published_read(socket_path) : NULL;
+    json_t *runner = published_find_own_runner(published);
+    const char *name = json_get_string(runner, "name"),
+               *obstacle = runner ? published_find_obstacle(published, name) : NULL;
+    _cleanup_free_ char *text =
+        obstacle
+            ? xasprintf("The node of runner %s is at fault, not your change. Re-run the job. "
+                        "Cause: %s. runner-health does not answer (%s), so this is its last word.",
+                        name, obstacle, trouble)
+            : xasprintf("runner-health gave no verdict at %s (%s), so %s.", socket_path, trouble,
+                        is_start ? "the job runs unchecked"
+                                 : "the node was not checked after the job");
+
+    workflow_annotate(obstacle ? "error" : "warning", obstacle ? REFUSAL_TITLE : WARNING_TITLE,
+                      text);
+    if (is_start && !obstacle)
+        export_variables(last_known_variables(runner));
+    return obstacle ? EXIT_UNHEALTHY : EXIT_HEALTHY;
+}
+
 static int run_hook(const char *socket_path, bool is_start) {
     _cleanup_json_ json_t *reply = NULL;
     int status = ask_patiently(socket_path, is_start, &reply);
     const json_t *item;
     size_t i;
 
-    if (status != REPLY_DONE) {
-        _cleanup_free_ char *text = xasprintf(
-            "runner-health gave no verdict at %s (%s), so %s.", socket_path,
-            status < 0 ? error_text(status) : json_get_string(reply, "error"),
-            is_start ? "the job runs unchecked" : "the node was not checked after the job");
-
-        workflow_annotate("warning", WARNING_TITLE, text);
-    }
+    if (status != REPLY_DONE)
+        return do_without_daemon(socket_path, is_start,
+                                 status < 0 ? error_text(status) : json_get_string(reply, "error"));
     json_array_foreach(json_object_get(reply, "log"), i, item)
         workflow_print("%s", json_string_value(item) ?: "");
     json_array_foreach(json_object_get(reply, "annotations"), i, item)
@@ -158,10 +178,7 @@ static int run_hook(const char *socket_path, bool is_start) {
     workflow_summarise(json_object_get(reply, "summary"));
     if (!is_start)
         return EXIT_HEALTHY;
-    _cleanup_json_ json_t *last_known =
-        status == REPLY_DONE ? NULL : last_known_variables(socket_path);
-
-    export_variables(last_known ?: reply);
+    export_variables(reply);
     return json_is_false(json_object_get(reply, "proceed")) ? EXIT_UNHEALTHY : EXIT_HEALTHY;
 }
 

@@ -1,5 +1,6 @@
 #include "hook/published.h"
 
+#include "common/cgroup.h"
 #include "common/file.h"
 #include "common/product.h"
 #include "common/quantity.h"
@@ -21,4 +22,38 @@ json_t *published_read(const char *socket_path) {
     return public || !streq(socket_path, DEFAULT_SOCKET_PATH)
                ? public
                : read_one(DEFAULT_STATE_DIR "/" PUBLIC_FILE);
+}
+
+json_t *published_find_own_runner(const json_t *published) {
+    _cleanup_free_ char *workspace = path_dirname(getenv("RUNNER_TEMP") ?: "");
+
+    return json_array_find(json_object_get(published, "runners"), "workspace", workspace);
+}
+
+const char *published_resolve_name(const json_t *published, const char *name, bool is_gate) {
+    const json_t *runners = json_object_get(published, "runners"), *runner, *own = NULL;
+    char cgroup[PATH_MAX] = "";
+    size_t i, n_in_unit = 0;
+
+    if (is_gate)
+        process_read_cgroup(getpid(), cgroup, sizeof(cgroup));
+    json_array_foreach(runners, i, runner) {
+        _cleanup_free_ char *part = xasprintf("/%s", json_get_string(runner, "unit"));
+
+        if (part[1] && strstr(cgroup, part) && n_in_unit++ == 0)
+            own = runner;
+    }
+    if (n_in_unit == 1)
+        return json_get_string(own, "name");
+    return name
+               ?: json_array_size(runners) == 1
+                  ? json_get_string(json_array_get(runners, 0), "name")
+                  : "";
+}
+
+const char *published_find_obstacle(const json_t *published, const char *name) {
+    const json_t *obstacle =
+        json_array_find(json_object_get(published, "obstacles"), "runner", name);
+
+    return obstacle ? json_get_string(obstacle, "cause") : NULL;
 }

@@ -6,6 +6,7 @@
 #include "common/file.h"
 #include "common/product.h"
 #include "hook/ask.h"
+#include "hook/published.h"
 
 #define PATIENCE_USEC (5 * USEC_PER_SEC)
 #define FIRST_PATIENCE_USEC (500 * USEC_PER_MSEC)
@@ -21,6 +22,22 @@ static int pass_unchecked(const struct wait_options *options, const char *cause)
     return EXIT_HEALTHY;
 }
 
+static int refuse(const char *cause) {
+    fprintf(stderr,
+            "runner-health: the runner may not start now, and will be started when it may: %s\n",
+            cause);
+    return EXIT_UNHEALTHY;
+}
+
+static char *find_last_obstacle(const struct wait_options *options) {
+    _cleanup_json_ json_t *published = published_read(options->socket_path);
+    const char *cause = published_find_obstacle(
+        published, published_resolve_name(published, options->runner, options->is_gate));
+
+    return cause ? xasprintf("%s (the daemon does not answer, so this is its last word)", cause)
+                 : NULL;
+}
+
 static int conclude(const struct wait_options *options, int status, const json_t *reply) {
     /* A runner that the daemon does not know is a typing error in a loop, but no reason to keep
      * a unit from starting. */
@@ -31,12 +48,7 @@ static int conclude(const struct wait_options *options, int status, const json_t
     if (status != REPLY_DONE)
         return pass_unchecked(options,
                               status < 0 ? error_text(status) : json_get_string(reply, "error"));
-    if (json_get_bool(reply, "proceed"))
-        return EXIT_HEALTHY;
-    fprintf(stderr,
-            "runner-health: the runner may not start now, and will be started when it may: %s\n",
-            json_get_string(reply, "cause"));
-    return EXIT_UNHEALTHY;
+    return json_get_bool(reply, "proceed") ? EXIT_HEALTHY : refuse(json_get_string(reply, "cause"));
 }
 
 int wait_until_runnable(const struct wait_options *options) {
@@ -62,14 +74,21 @@ int wait_until_runnable(const struct wait_options *options) {
             (answered_usec ? now_usec() - answered_usec < patience_usec + RECONNECT_USEC
                            : status == -ECONNRESET && waited_usec < RECONNECT_USEC);
 
-        if (status != REPLY_WAITING && !is_restarting)
-            return conclude(options, status, reply);
-        if (is_restarting)
-            sleep_usec(100 * USEC_PER_MSEC);
-        else
-            answered_usec = now_usec();
+        bool is_answered =
+            status == REPLY_WAITING || status == REPLY_DONE || status == REPLY_NOT_FOUND;
+        _cleanup_free_ char *last_obstacle =
+            is_answered || is_restarting ? NULL : find_last_obstacle(options);
 
-        const char *reason = json_get_string(reply, "waiting");
+        if (last_obstacle && options->is_gate)
+            return refuse(last_obstacle);
+        if (status != REPLY_WAITING && !is_restarting && !last_obstacle)
+            return conclude(options, status, reply);
+        if (status == REPLY_WAITING)
+            answered_usec = now_usec();
+        else
+            sleep_usec(last_obstacle ? FIRST_PATIENCE_USEC : 100 * USEC_PER_MSEC);
+
+        const char *reason = last_obstacle ?: json_get_string(reply, "waiting");
         if (*reason && !obstacle)
             fprintf(stderr, "runner-health: waiting: %s\n", reason);
         if (*reason)

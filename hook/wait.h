@@ -10,5 +10,6 @@ struct wait_options {
     bool is_gate;          /* do not wait; the daemon will start the caller's unit later */
 };
 
-/* Returns an exit status. A missing daemon lets the runner start. */
+/* Returns an exit status. A missing daemon lets the runner start, unless that was last out for a
+ * hold or a latch. */
 int wait_until_runnable(const struct wait_options *options);

@@ -36,13 +36,6 @@ void findings_done(struct findings *findings) {
     *findings = (struct findings){0};
 }
 
-enum verdict finding_verdict(const struct finding *finding) {
-    if (finding->status == STATUS_FAIL)
-        return VERDICT_UNHEALTHY;
-    return finding->status == STATUS_UNKNOWN && finding->required ? VERDICT_UNKNOWN
-                                                                  : VERDICT_HEALTHY;
-}
-
 const char *status_name(enum status status) {
     static const char *const names[] = {
         [STATUS_SKIP] = "skip",       [STATUS_OK] = "ok",     [STATUS_WARN] = "warn",

@@ -4,6 +4,7 @@
 #include "common/bitset.h"
 #include "common/clock.h"
 #include "common/text.h"
+#include "config/gpu-list.h"
 
 /* In rising order of concern. */
 enum status {
@@ -20,9 +21,18 @@ enum verdict {
     VERDICT_UNHEALTHY,
 };
 
-#define PCI_ADDRESS_SIZE 20
 #define RUNNER_NAME_SIZE 64
 #define CHECK_NAME_SIZE 72
+
+/* What the rest of the daemon must know of a check. Its row says so, and its findings carry it. */
+enum trait {
+    TRAIT_OF_GPUS = 1 << 0,    /* it rests under a hold, and spares a runner that needs no GPU */
+    TRAIT_OF_DISKS = 1 << 1,   /* making room may cure it */
+    TRAIT_OF_VRAM = 1 << 2,    /* it fails while a GPU's memory is in use */
+    TRAIT_KERNEL_LOG = 1 << 3, /* it judges the kernel's log */
+};
+
+struct runner;
 
 struct finding {
     char check[CHECK_NAME_SIZE];
@@ -33,16 +43,17 @@ struct finding {
     size_t public_length; /* if not 0, the rest of the message names a job's files */
 
     /* What it counts against: one runner, else the users of one GPU, else every runner. */
-    char runner[RUNNER_NAME_SIZE];
+    const struct runner *runner;
+
     char gpu[PCI_ADDRESS_SIZE];
     uint32_t partitions; /* a mask of that GPU's partitions; 0 for all */
 
     /* How a failure behaves. A check sets these. */
-    bool may_pass;     /* it can end by itself, so a job should wait for it */
-    bool provisional;  /* the end of a job should cure it, so it is not confirmed yet */
-    bool our_trouble;  /* it is unknown through no fault of the node's */
-    bool costly;       /* it is not measured again for a hook */
-    bool holds_back;   /* though no failure, it keeps a withdrawn runner out */
+    bool may_pass;      /* it can end by itself, so a job should wait for it */
+    bool provisional;   /* the end of a job should cure it, so it is not confirmed yet */
+    bool our_trouble;   /* it is unknown through no fault of the node's */
+    bool costly;        /* it is not measured again for a hook */
+    bool delays_return; /* though no failure, it keeps a withdrawn runner out */
     bool is_unclaimed; /* it is about something that a job may have left, and no remedy may touch */
     uint64_t began_ticks;      /* of that thing; 0 if it is not known */
     uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */
@@ -51,9 +62,10 @@ struct finding {
 
     /* The node sets the rest. */
     enum status measured; /* the status before confirmation, recovery and latches */
-    bool required;        /* no verdict without it */
-    bool pending;         /* the first sample is on its way */
-    bool overruled;       /* the operator has capped it at a warning */
+    unsigned traits;
+    bool required;  /* no verdict without it */
+    bool pending;   /* the first sample is on its way */
+    bool overruled; /* the operator has capped it at a warning */
     bool latched;
     size_t origin;         /* which call of a check made it */
     uint64_t sampled_usec; /* when its oldest sample began */
@@ -80,9 +92,6 @@ void findings_done(struct findings *findings);
 static inline bool finding_is_suspect(const struct finding *finding) {
     return finding->measured == STATUS_FAIL && finding->status != STATUS_FAIL;
 }
-
-/* The verdict that this finding alone would give. */
-enum verdict finding_verdict(const struct finding *finding);
 
 const char *status_name(enum status status);
 const char *verdict_name(enum verdict verdict);

@@ -1,7 +1,5 @@
 #include "model/world.h"
 
-#include "common/task.h"
-
 const struct sample *subject_sample(const struct subject *subject, enum probe_id probe) {
     if (subject->place && subject->place->samples[probe])
         return subject->place->samples[probe];
@@ -54,7 +52,8 @@ void world_visit(struct world *world, enum per per,
 
             subject = (struct subject){world, (*site)->settings,
                                        gpu >= 0 ? &world->gpus[gpu] : NULL, .site = *site};
-            visit(&subject, userdata);
+            if (!(*site)->is_removed)
+                visit(&subject, userdata);
         }
         return;
     }
@@ -93,23 +92,48 @@ size_t world_count_live_gpus(const struct world *world) {
     return count;
 }
 
-bool gpu_has_job(const struct world *world, const struct gpu *gpu, enum job_phase phase) {
+struct runner *world_recall_runner(const struct world *world, const char *name) {
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        if (streq((*runner)->name, name))
+            return *runner;
+    return NULL;
+}
+
+struct runner *world_find_runner(const struct world *world, const char *name) {
     FOR_EACH(runner, world->runners, world->n_runners)
-        if ((*runner)->phase == phase && runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0))
+        if (streq((*runner)->name, name))
+            return *runner;
+    return NULL;
+}
+
+struct runner *world_add_runner(struct world *world, const char *id, const char *name) {
+    struct runner *runner = xcalloc(1, sizeof(*runner));
+
+    runner->home = *id && *id != '/' ? &home_pod : &home_host;
+    COPY_STRING(runner->directory, runner->home->is_host ? id : "");
+    COPY_STRING(runner->pod, runner->home->is_host ? "" : id);
+    COPY_STRING(runner->name, name);
+    return *ARRAY_APPEND(world->all_runners, world->n_all_runners) = runner;
+}
+
+struct runner *world_expect_runner(struct world *world, const char *name) {
+    return world_recall_runner(world, name) ?: world_add_runner(world, "", name);
+}
+
+bool gpu_has_job(const struct world *world, const struct gpu *gpu,
+                 bool (*test)(const struct job *job)) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0) &&
+            test(runner_live_job(*runner)))
             return true;
     return false;
 }
 
-bool gpu_is_idle(const struct world *world, const struct gpu *gpu) {
-    return !gpu_has_job(world, gpu, JOB_AT_GATE) && !gpu_has_job(world, gpu, JOB_RUNNING) &&
-           !gpu_has_job(world, gpu, JOB_ENDING);
-}
-
-bool gpu_is_under_test(const struct world *world, const struct gpu *gpu) {
+enum lease gpu_lease(const struct world *world, const struct gpu *gpu) {
     FOR_EACH(site, world->sites, world->n_sites)
-        if ((*site)->running && !(*site)->stuck_since_usec && streq((*site)->gpu, gpu->address))
-            return true;
-    return false;
+        if ((*site)->state != SITE_RESTING && streq((*site)->gpu, gpu->address))
+            return (*site)->state == SITE_RUNNING ? LEASE_TEST : LEASE_DRAINING;
+    return gpu_is_idle(world, gpu) ? LEASE_FREE : LEASE_JOB;
 }
 
 bool site_guards(const struct world *world, const struct site *site, const struct runner *runner) {
@@ -117,19 +141,4 @@ bool site_guards(const struct world *world, const struct site *site, const struc
 
     return site->settings->site.before_return && runner->stopped_by_us &&
            (gpu < 0 || runner_uses_gpu(runner, (size_t)gpu, 0));
-}
-
-bool selection_has(const struct selection *selection, size_t node) {
-    return memchr(selection->nodes, (int)node, selection->count);
-}
-
-bool runner_uses_gpu(const struct runner *runner, size_t gpu_index, uint32_t partitions) {
-    return runner->scope.touched[gpu_index] & (partitions ? partitions : UINT32_MAX);
-}
-
-void runner_lend_identity(const struct runner *runner, struct task_spec *spec) {
-    spec->credentials = &runner->credentials;
-    spec->mounts_of = runner->stand_in;
-    spec->kept_fds[1] = runner->engine_connections.fds[0];
-    spec->kept_fds[2] = runner->engine_connections.fds[1];
 }

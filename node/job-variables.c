@@ -25,7 +25,7 @@ static bool has_minor(const struct world *world, const struct selection *selecti
 
 /* By number, since a group's name means something else inside a container, or nothing. */
 static void add_groups(const struct subject *subject, struct text *flag) {
-    const struct docker_info_facts *engine = &watched_of(subject->runner)->engine;
+    const struct docker_info_facts *engine = subject->runner->engine;
     const struct access_facts *access = facts_gpu_access(subject);
     struct credentials added = {0};
 
@@ -99,9 +99,9 @@ static json_t *gpu_flag(const struct subject *subject, bool with_job) {
             text_addf(&flag, " --env=%s=%s", name, json_string_value(value));
     }
     text_join(&flag, " ", "--label=" RUNNER_LABEL "=%s", runner->name);
-    if (with_job && runner->worker.pid > 0)
-        text_addf(&flag, " --label=" JOB_LABEL "=%" PRId64 "-%" PRIu64, runner->worker.pid,
-                  runner->worker.start_ticks);
+    if (with_job && runner_worker(runner).pid > 0)
+        text_addf(&flag, " --label=" JOB_LABEL "=%" PRId64 "-%" PRIu64, runner_worker(runner).pid,
+                  runner_worker(runner).start_ticks);
     if (*runner->settings.job.docker_flags)
         text_addf(&flag, " %s", runner->settings.job.docker_flags);
     return json_text(flag.data);

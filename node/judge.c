@@ -1,6 +1,9 @@
-/* Calls the checks. Missing data is handled here, once, so that no check passes without any. */
+#include "node/judge.h"
+
+#include "node/policy/placement.h"
+#include "node/policy/verdict.h"
+#include "node/samples.h"
 #include "node/scope.h"
-#include "node/steps.h"
 
 _Static_assert(CHECK_COUNT <= 64 && PROBE_COUNT <= 64, "checks and probes are kept in masks");
 
@@ -9,49 +12,6 @@ struct call {
     enum check_id id;
     bool visited;
 };
-
-bool check_is_selected(const struct node *node, enum check_id id, const struct settings *settings) {
-    return settings->checks[id] != CHECK_OFF &&
-           (!node->options.only_checks || (node->options.only_checks & BIT(id)));
-}
-
-const char *check_exemption(const struct node *node, enum check_id id,
-                            const struct subject *subject) {
-    const struct check *check = check_get(id);
-
-    if (node->paused && after_prefix(check_name(id), "gpu."))
-        return node->resting ? "the recovery command is at work, so no GPU is touched"
-                             : "the node is held, so no GPU is touched";
-    return check->exemption ? check->exemption(subject) : NULL;
-}
-
-void finding_visit_samples(struct node *node, const struct finding *finding,
-                           void (*visit)(const struct sample *, uint64_t *), uint64_t *userdata) {
-    if (finding->origin >= node->n_origins)
-        return;
-
-    const struct origin *origin = &node->origins[finding->origin];
-    const struct check *check = check_get(origin->check);
-    struct world *world = &node->world;
-
-    for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
-        if (!((check->needs | check->uses) & BIT(id)))
-            continue;
-
-        const struct sample *own = subject_sample(&origin->subject, id);
-        if (own) {
-            visit(own, userdata);
-            continue;
-        }
-        /* A check may look at the samples of other subjects than its own. */
-        FOR_EACH(gpu, world->gpus, world->n_gpus)
-            if (gpu->samples[id] && (!*finding->gpu || streq(finding->gpu, gpu->address)))
-                visit(gpu->samples[id], userdata);
-        FOR_EACH(runner, world->runners, world->n_runners)
-            if ((*runner)->samples[id] && finding_touches(world, finding, *runner))
-                visit((*runner)->samples[id], userdata);
-    }
-}
 
 /* A probe that hangs must not hold up the confirmation of what the others see. */
 static void note_oldest(const struct sample *sample, uint64_t *oldest_usec) {
@@ -112,9 +72,10 @@ static void complete_finding(struct node *node, const struct origin *origin,
 
     COPY_STRING(finding->check, subject->site ? subject->site->name : check_name(origin->check));
     finding->required = check_get(origin->check)->required;
+    finding->traits = check_get(origin->check)->traits;
     finding->origin = (size_t)(origin - node->origins);
     if (subject->runner)
-        COPY_STRING(finding->runner, subject->runner->name);
+        finding->runner = subject->runner;
     if (subject->gpu)
         COPY_STRING(finding->gpu, subject->gpu->address);
     escalate_if_stuck(node, finding);
@@ -168,18 +129,65 @@ static void judge_check(struct node *node, enum check_id id) {
 
 /* The operator's word holds for latches too, though they stay stored beneath it. */
 static void overrule_latch(struct node *node, struct finding *finding) {
-    const struct runner *runner = node_find_runner(node, finding->runner);
-    const struct settings *settings = runner ? &runner->settings : node->world.settings;
+    const struct settings *settings = finding->runner && finding->runner->is_present
+                                          ? &finding->runner->settings
+                                          : node->world.settings;
     int id = check_find(finding->check);
 
-    FOR_EACH(site, node->world.sites, id == CHECK_site ? node->world.n_sites : 0)
-        settings = streq((*site)->name, finding->check) ? (*site)->settings : settings;
+    FOR_EACH(site, node->world.sites, node->world.n_sites)
+        if (!(*site)->is_removed && streq((*site)->name, finding->check))
+            settings = (*site)->settings;
+    finding->traits = id < 0 ? 0 : check_get((enum check_id)id)->traits;
 
     if (id < 0 || (id == CHECK_site && settings == node->world.settings) ||
         !check_is_selected(node, (enum check_id)id, settings))
         finding->status = STATUS_SKIP;
     else
         overrule(node, finding, settings->checks[id]);
+}
+
+static bool is_partial(const struct node *node) {
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding->pending || finding->our_trouble)
+            return true;
+    return !node->is_ready;
+}
+
+/* Until a runner has been looked at, it seems to have every GPU. So no failure counts against it
+ * then, but for a latch if one did before. */
+static bool counts_against(const struct world *world, const struct finding *finding,
+                           const struct runner *runner) {
+    return finding_touches(world, finding, runner) &&
+           (runner->is_known || MAX(finding->status, finding->measured) < STATUS_FAIL ||
+            (finding->latched && runner->is_latched));
+}
+
+static struct placement place(struct node *node, const struct runner *runner) {
+    struct placement placement = placement_decide(&(struct placement_query){
+        .standing = node_standing(node, runner),
+        .own_hold = runner ? &runner->hold : &node->world.hold,
+        .node_hold = &node->world.hold,
+        .settings = runner ? &runner->settings : node->world.settings,
+        .is_enrolled = !runner || runner->settings.runner.enrolled,
+        .is_known = !runner || runner->is_known,
+        .is_recovering = node->recovery_needs != RECOVERY_NEEDS_NOTHING,
+        .now_usec = node->now.usec,
+    });
+
+    node_wake_at(node, placement.review_usec);
+    return placement;
+}
+
+static void decide_for(struct node *node, struct runner *runner) {
+    standing_update(&runner->standing, &node->findings, runner, node->now);
+    runner->placement = place(node, runner);
+    runner->is_latched = false;
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        runner->is_latched |= finding->latched && finding_counts_against(finding, runner);
+
+    bool is_fit = runner->stopped_by_us && !runner->placement.hold &&
+                  runner->standing.verdict != VERDICT_UNHEALTHY;
+    runner->fit_since_usec = is_fit ? runner->fit_since_usec ?: node->now.usec : 0;
 }
 
 void node_judge(struct node *node) {
@@ -191,31 +199,19 @@ void node_judge(struct node *node) {
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         judge_check(node, id);
 
-    policy_apply(&node->policy, world->settings, &node->findings, node->now);
+    policy_apply(&node->policy, world->settings, &node->findings, node->now, is_partial(node));
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         if (finding->status == STATUS_FAIL && finding->measured != STATUS_FAIL)
             overrule_latch(node, finding);
-        /* After a restart, a neighbour's latch is there before a runner's own GPUs are known. */
-        for (size_t i = 0; i < world->n_runners; i++)
-            if (finding_touches(world, finding, world->runners[i]) &&
-                (world->runners[i]->is_known ||
-                 MAX(finding->status, finding->measured) < STATUS_FAIL))
-                bitset_add(&finding->runners, i);
+        FOR_EACH(runner, world->runners, world->n_runners)
+            if (counts_against(world, finding, *runner))
+                bitset_add(&finding->runners, (*runner)->index);
     }
 
-    standing_update(&node->standing, &node->findings, -1, policy_find_hold(&node->policy, ""),
-                    node->now);
-    for (size_t i = 0; i < world->n_runners; i++) {
-        struct runner *runner = world->runners[i];
-        struct standing *standing = &watched_of(runner)->standing;
-
-        standing_update(standing, &node->findings, (int)i,
-                        policy_find_hold(&node->policy, runner->name), node->now);
-        standing->held_back |= !runner->is_known;
-        bool is_fit =
-            runner->stopped_by_us && !standing->held && standing->verdict != VERDICT_UNHEALTHY;
-        runner->fit_since_usec = is_fit ? runner->fit_since_usec ?: node->now.usec : 0;
-    }
+    standing_update(&node->standing, &node->findings, NULL, node->now);
+    node->placement = place(node, NULL);
+    FOR_EACH(runner, world->runners, world->n_runners)
+        decide_for(node, *runner);
     FOR_EACH(ignore, node->policy.ignores, node->policy.n_ignores)
         if (ignore->until_wall_usec > node->now.wall_usec)
             node_wake_at(node, node->now.usec + (ignore->until_wall_usec - node->now.wall_usec));

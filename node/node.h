@@ -1,41 +1,15 @@
 /* The node: its world, its findings and its verdicts. `runner-health check` and the daemon both
- * run this. Callbacks only store a result and wake one pass, which does everything else. */
+ * run this. Callbacks only store a result and wake one pass, which does everything else: see
+ * pass.h. */
 #pragma once
 
-#include "checks/check.h"
 #include "checks/ledger.h"
-#include "common/cgroup.h"
-#include "config/config.h"
+#include "checks/table.h"
 #include "node/kernel-log.h"
 #include "node/policy/policy.h"
 #include "node/sampling/sampler.h"
 
 #define POD_NAME_PREFIX "pod-"
-
-/* A runner, with what the node must remember of it between samples. */
-struct watched {
-    struct runner runner;          /* first, so that a runner leads here */
-    const struct section *section; /* NULL if it has none */
-    bool wanted;
-    bool registered_ephemeral;
-    struct standing standing;
-
-    struct variables inherited; /* by its listener, before .env */
-    /* The .env that a listener read, which is what stays in force when the file changes. */
-    struct {
-        struct process_id listener;
-        bool certain, confirmed_by_worker;
-        uint64_t digest;
-        struct variables variables;
-    } read_env;
-    struct process_id waiter;
-    struct docker_info_facts engine; /* as it last described itself */
-    uint64_t booked_usec;            /* its latest listing of images that the daemon has noted */
-};
-
-static inline struct watched *watched_of(const struct runner *runner) {
-    return (struct watched *)runner;
-}
 
 struct node_options {
     const char *sysroot;
@@ -65,17 +39,25 @@ struct node {
     struct policy policy;
     struct ledger ledger;
     struct kernel_log kernel_log;
-    json_t *saved; /* see memory.h */
+    json_t *saved; /* see saved.h */
     uint64_t saved_reshape;
 
     struct findings findings;
     struct origin *origins;
     size_t n_origins;
     struct standing standing;
+    struct placement placement;
     struct moment now; /* of the current pass */
 
-    bool resting; /* the daemon's wish, for a reset */
-    bool paused;  /* the node is held or resting, so no GPU is touched */
+    bool is_ready; /* all has been measured once, or that has taken too long */
+    uint64_t ready_by_usec;
+    /* What the recovery command needs. */
+    enum {
+        RECOVERY_NEEDS_NOTHING,
+        RECOVERY_NEEDS_RUNNERS_OUT,
+        RECOVERY_NEEDS_GPUS_LEFT_ALONE,
+    } recovery_needs;
+    bool paused; /* for that or for a hold, no GPU is touched */
     bool must_reshape, must_judge;
     bool hurried; /* a hook has just asked for samples */
     uint64_t n_reshapes;
@@ -86,18 +68,12 @@ struct node {
     size_t n_pod_waiters;
 
     sd_event *event;
+    sd_event_handler_t run_pass;
     sd_event_source *pass_source, *timer;
     uint64_t wake_usec, judge_usec;
     uint64_t n_rounds, next_round_usec;
     uint64_t traced_holders; /* a digest of those for which the owners were last looked up */
 };
-
-/* Takes over the config. */
-int node_new(sd_event *event, struct config *config, const struct node_options *options,
-             struct node **ret);
-void node_free(struct node *node);
-DEFINE_CLEANUP(struct node *, node_free)
-void node_set_config(struct node *node, struct config *config);
 
 /* Ask for a pass: soon; soon and with the world updated; or, from within one, at a time. */
 void node_wake(struct node *node);
@@ -107,26 +83,22 @@ void node_wake_at(struct node *node, uint64_t usec);
 /* A pass that judges only if there is news, since a request alone changes no finding. */
 void node_wake_for_request(struct node *node);
 
-enum depth {
-    DEPTH_QUICK, /* what a job can break */
-    DEPTH_FULL,
-    DEPTH_BACKGROUND, /* only the probes that the other two leave out */
-};
+/* Whether the time has come. If not, there will be a pass when it does. */
+bool node_has_reached(struct node *node, uint64_t usec);
 
-/* These ask for samples that start at or after `since_usec`, and return whether they are all
- * there. Call them on each pass until then. A NULL runner means the whole node. */
-bool node_measure(struct node *node, const struct runner *runner, enum depth depth,
-                  uint64_t since_usec);
-bool node_discover(struct node *node, uint64_t since_usec);
-/* Likewise for the samples behind one finding. The time may lie ahead. */
-void node_recheck(struct node *node, const struct finding *finding, uint64_t since_usec);
+/* Whether the check is neither off nor left out by --only. */
+bool check_is_selected(const struct node *node, enum check_id id, const struct settings *settings);
+/* Why it is not judged now, or NULL. */
+const char *check_exemption(const struct node *node, enum check_id id,
+                            const struct subject *subject);
 
-/* Makes a runner of the pod in which this process waits for its verdict. */
-void node_note_pod_waiter(struct node *node, const char *pod, struct process_id process);
+/* Of a runner or, with NULL, of the whole node. */
+static inline const struct standing *node_standing(const struct node *node,
+                                                   const struct runner *runner) {
+    return runner ? &runner->standing : &node->standing;
+}
 
-struct runner *node_find_runner(const struct node *node, const char *name);
-/* Its index into each finding's set of runners; -1 for NULL. */
-int node_runner_index(const struct node *node, const struct runner *runner);
-const struct standing *node_standing(const struct node *node, const struct runner *runner);
-/* The finding that best explains the verdict of a runner or the node; NULL if it is healthy. */
-const struct finding *node_cause(const struct node *node, const struct runner *runner);
+static inline const struct placement *node_placement(const struct node *node,
+                                                     const struct runner *runner) {
+    return runner ? &runner->placement : &node->placement;
+}

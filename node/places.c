@@ -1,5 +1,5 @@
 /* The paths whose filesystems a runner's jobs depend on. */
-#include "node/steps.h"
+#include "node/places.h"
 
 #define USUAL_CONTAINERD_ROOT "/var/lib/containerd"
 
@@ -48,7 +48,7 @@ static void add_engines(const struct subject *subject, const struct docker_info_
 
 static void add_own(struct node *node, struct runner *runner) {
     struct subject subject = subject_of_runner(&node->world, runner);
-    const struct docker_info_facts *engine = &watched_of(runner)->engine;
+    const struct docker_info_facts *engine = runner->engine;
     const char *temporary = variables_get(&runner->variables, "TMPDIR");
     const char *work = runner_work_folder(&subject);
     _cleanup_free_ char *workspace =
@@ -58,7 +58,7 @@ static void add_own(struct node *node, struct runner *runner) {
     add(&runner->places, workspace,
         (struct place){.role = "the workspace", .made_later = true, .written = true});
     /* That of a pod's engine is in another container. */
-    if (*runner->pod)
+    if (!runner->home->is_host)
         return;
     if (*engine->root_directory)
         add_engines(&subject, engine);
@@ -75,7 +75,7 @@ static struct disk_limits limits_under(const struct section *section, struct set
 /* A pod's disks speak only for that pod. */
 static bool has_host_runner(const struct world *world) {
     FOR_EACH(runner, world->runners, world->n_runners)
-        if (!*(*runner)->pod)
+        if ((*runner)->home->is_host)
             return true;
     return false;
 }
@@ -86,8 +86,8 @@ void places_update(struct node *node, struct runner *runner) {
     struct settings roots = node->config->settings;
 
     places->count = 0;
-    if (runner && watched_of(runner)->section)
-        section_apply(watched_of(runner)->section, &roots);
+    if (runner && runner->section)
+        section_apply(runner->section, &roots);
     if (runner && *runner->directory)
         add_own(node, runner);
     else if (!runner && has_host_runner(&node->world))
@@ -107,7 +107,8 @@ void places_update(struct node *node, struct runner *runner) {
     }
 
     /* Those are the host's paths. */
-    FOR_EACH(section, node->config->disks, runner && *runner->pod ? 0 : node->config->n_disks) {
+    FOR_EACH(section, node->config->disks,
+             runner && !runner->home->is_host ? 0 : node->config->n_disks) {
         struct place *place =
             add(places, section->label, (struct place){.role = "this listed path"});
 

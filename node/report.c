@@ -27,10 +27,10 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
         "vram_used_bytes", vram && vram->counted ? json_u64(vram->used_bytes) : json_null());
 }
 
-static json_t *report_hold(const struct hold *hold) {
+static json_t *report_hold(const struct world *world, const struct hold *hold) {
     if (!hold)
         return json_null();
-    return json_pack("{ss so so}", "of", *hold->runner ? "runner" : "node", "reason",
+    return json_pack("{ss so so}", "of", hold == &world->hold ? "node" : "runner", "reason",
                      json_text(hold->reason), "since", json_date(hold->since_wall_usec));
 }
 
@@ -48,12 +48,12 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
     return json_pack(
         "{ss ss so sb so so so so so sb sb so so sb so}", "name", runner->name, "verdict",
         verdict_name(standing->verdict), "since", json_date(standing->since_wall_usec), "held",
-        standing->held, "hold", report_hold(policy_find_hold(&node->policy, runner->name)), "gpus",
-        gpus, "render_minors", minors, "env", job_variables(node, runner, true), "directory",
-        json_text(runner->directory), "enrolled", runner->settings.runner.enrolled, "ephemeral",
-        runner->ephemeral, "unit", json_text_or_null(runner->unit.name), "listener_pid",
-        runner->listener.pid ? json_integer(runner->listener.pid) : json_null(), "busy",
-        runner->phase != JOB_NONE, "pod", json_text_or_null(runner->pod));
+        runner->placement.hold != NULL, "hold", report_hold(&node->world, runner->placement.hold),
+        "gpus", gpus, "render_minors", minors, "env", job_variables(node, runner, true),
+        "directory", json_text(runner->directory), "enrolled", runner->settings.runner.enrolled,
+        "ephemeral", runner->ephemeral, "unit", json_text_or_null(runner->unit.name),
+        "listener_pid", runner->listener.pid ? json_integer(runner->listener.pid) : json_null(),
+        "busy", runner_live_job(runner) != NULL, "pod", json_text_or_null(runner->pod));
 }
 
 static void add_runners(const struct world *world, const struct finding *finding, json_t *names) {
@@ -63,12 +63,8 @@ static void add_runners(const struct world *world, const struct finding *finding
             json_array_append_new(names, json_text(world->runners[index]->name));
 }
 
-static json_t *report_message(const struct node *node, const struct finding *finding,
-                              const struct viewer *viewer) {
-    const struct runner *runner =
-        finding->public_length ? node_find_runner(node, finding->runner) : NULL;
-
-    return runner && !viewer_owns(viewer, runner)
+static json_t *report_message(const struct finding *finding, const struct viewer *viewer) {
+    return finding->public_length && finding->runner && !viewer_owns(viewer, finding->runner)
                ? json_textf("%.*s", (int)finding->public_length, finding->message)
                : json_text(finding->message);
 }
@@ -89,7 +85,7 @@ static json_t *report_findings(const struct node *node, const struct viewer *vie
             entry = must(json_pack("{ss ss ss s[] sb so ss so}", "check", finding->check, "status",
                                    status_name(finding->status), "subject", finding->subject,
                                    "runners", "latched", finding->latched, "message",
-                                   report_message(node, finding, viewer), "advice",
+                                   report_message(finding, viewer), "advice",
                                    finding->advice ? finding->advice : "", "since",
                                    json_date(finding->since_wall_usec)));
             json_array_append_new(findings, entry);
@@ -98,6 +94,19 @@ static json_t *report_findings(const struct node *node, const struct viewer *vie
         add_runners(&node->world, finding, json_object_get(entry, "runners"));
     }
     return findings;
+}
+
+/* A hold outlives its runner, in case that comes back. */
+static json_t *report_removed(const struct world *world) {
+    json_t *removed = must(json_array());
+
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        if (!(*runner)->is_present && (*runner)->hold.is_set)
+            json_array_append_new(removed,
+                                  json_pack("{ss so so}", "name", (*runner)->name, "directory",
+                                            json_text_or_null((*runner)->directory), "hold",
+                                            report_hold(world, &(*runner)->hold)));
+    return removed;
 }
 
 json_t *node_report(struct node *node, const struct viewer *viewer) {
@@ -120,11 +129,11 @@ json_t *node_report(struct node *node, const struct viewer *viewer) {
         json_array_append_new(notices, json_text(*notice));
 
     return must(json_pack(
-        "{si ss so ss sb so so so so so so so so}", "version", REPORT_VERSION, "verdict",
+        "{si ss so ss sb so so so so so so so so so}", "version", REPORT_VERSION, "verdict",
         verdict_name(node->standing.verdict), "since", json_date(node->standing.since_wall_usec),
         "mode", world->settings->daemon.mode == MODE_OBSERVE ? "observe" : "enforce", "held",
-        node->standing.held, "hold", report_hold(policy_find_hold(&node->policy, "")), "driver",
+        node->placement.hold != NULL, "hold", report_hold(world, node->placement.hold), "driver",
         json_text(node_driver_version(node)), "rocm", json_text(node_rocm_version(node)), "ignores",
-        ignores, "notices", notices, "gpus", gpus, "runners", runners, "findings",
-        report_findings(node, viewer)));
+        ignores, "notices", notices, "gpus", gpus, "runners", runners, "removed_runners",
+        report_removed(world), "findings", report_findings(node, viewer)));
 }

@@ -1,7 +1,14 @@
-/* Brings one runner up to date with its samples: its settings, processes, identity and variables.
- */
+#include "node/runner.h"
+
+#include "node/places.h"
 #include "node/scope.h"
-#include "node/steps.h"
+
+const char *runner_real_directory(struct world *world, struct runner *runner) {
+    struct subject subject = subject_of_runner(world, runner);
+    const struct account_facts *account = facts_account(&subject);
+
+    return account && runner->home->is_host ? account->real_directory : runner->directory;
+}
 
 static void adapt_to_pod(struct runner *runner, const struct runner_file_facts *files) {
     struct settings *settings = &runner->settings;
@@ -18,14 +25,12 @@ static void adapt_to_pod(struct runner *runner, const struct runner_file_facts *
     }
 }
 
-static void update_settings(const struct node *node, struct watched *watched,
+static void update_settings(const struct node *node, struct runner *runner,
                             const struct runner_file_facts *files) {
-    struct runner *runner = &watched->runner;
-
     runner->settings = node->config->settings;
-    if (watched->section)
-        section_apply(watched->section, &runner->settings);
-    if (*runner->pod)
+    if (runner->section)
+        section_apply(runner->section, &runner->settings);
+    if (!runner->home->is_host)
         adapt_to_pod(runner, files);
     if (!files)
         return;
@@ -81,10 +86,9 @@ static void update_unit(const struct subject *subject, const char *directory,
         *unit = found ? found->id : (struct unit_id){0};
 }
 
-static void update_processes(const struct subject *subject, struct watched *watched,
+static void update_processes(const struct subject *subject, struct runner *runner,
                              const struct listener *listener) {
     const struct runner_process_facts *live = facts_runner_process(subject);
-    struct runner *runner = &watched->runner;
 
     if (listener || !process_is_alive(runner->listener))
         runner->listener = !listener                        ? (struct process_id){0}
@@ -94,15 +98,12 @@ static void update_processes(const struct subject *subject, struct watched *watc
                            process_is_alive(listener->twin)
                        ? listener->twin
                        : (struct process_id){0};
-    if (!process_is_alive(watched->waiter))
-        watched->waiter = (struct process_id){0};
-    runner->stand_in = runner->listener.pid > 0 ? runner->listener : watched->waiter;
+    if (!process_is_alive(runner->clues.waiter))
+        runner->clues.waiter = (struct process_id){0};
+    runner->stand_in = runner->listener.pid > 0 ? runner->listener : runner->clues.waiter;
 
-    if (process_is_alive(runner->worker))
-        return;
-    bool has_job = live && process_is_alive(live->worker);
-    runner->worker = has_job ? live->worker : (struct process_id){0};
-    runner->phase = has_job ? JOB_RUNNING : JOB_NONE;
+    if (live && process_is_alive(live->worker) && !runner_find_job(runner, live->worker))
+        runner_add_job(runner, job_make(live->worker, process_start_wall_usec(live->worker)));
 }
 
 static bool gained_groups(const struct credentials *live, const struct credentials *configured) {
@@ -113,10 +114,9 @@ static bool gained_groups(const struct credentials *live, const struct credentia
     return false;
 }
 
-static void update_identity(const struct subject *subject, struct watched *watched) {
+static void update_identity(const struct subject *subject, struct runner *runner) {
     const struct runner_process_facts *live = facts_runner_process(subject);
     const struct account_facts *account = facts_account(subject);
-    struct runner *runner = &watched->runner;
     const struct runner_unit *unit = unit_facts_find(facts_units(subject), &runner->unit);
 
     runner->groups_changed = false;
@@ -125,7 +125,7 @@ static void update_identity(const struct subject *subject, struct watched *watch
         runner->has_credentials = true;
         runner->groups_changed = runner->listener.pid > 0 && account &&
                                  gained_groups(&live->credentials, &account->configured);
-        watched->inherited = live->inherited;
+        runner->clues.inherited = live->inherited;
         return;
     }
     /* Until a new process has been read, the last identity is the best guess. */
@@ -134,59 +134,58 @@ static void update_identity(const struct subject *subject, struct watched *watch
         runner->has_credentials = true;
     }
     if (unit && runner->stand_in.pid == 0)
-        watched->inherited = unit->variables;
+        runner->clues.inherited = unit->variables;
 }
 
 /* A listener reads .env once. If we saw the file before it changed, we know what is in force;
  * otherwise the file is the best guess, until a worker shows the truth. */
-static void update_variables(const struct subject *subject, struct watched *watched) {
+static void update_variables(const struct subject *subject, struct runner *runner) {
     const struct runner_process_facts *live = facts_runner_process(subject);
     const struct runner_file_facts *files = facts_runner_files(subject);
-    struct runner *runner = &watched->runner;
     bool has_listener = runner->listener.pid > 0;
 
     if (files && process_id_equal(files->listener, runner->listener)) {
         bool is_new =
-            !has_listener || !process_id_equal(watched->read_env.listener, runner->listener);
+            !has_listener || !process_id_equal(runner->clues.read_env.listener, runner->listener);
 
         if (is_new) {
-            watched->read_env.listener = runner->listener;
-            watched->read_env.certain = !files->env_newer;
-            watched->read_env.confirmed_by_worker = false;
+            runner->clues.read_env.listener = runner->listener;
+            runner->clues.read_env.certain = !files->env_newer;
+            runner->clues.read_env.confirmed_by_worker = false;
         }
-        if (is_new || !watched->read_env.certain) {
-            watched->read_env.digest = files->env_digest;
-            watched->read_env.variables = files->env;
+        if (is_new || !runner->clues.read_env.certain) {
+            runner->clues.read_env.digest = files->env_digest;
+            runner->clues.read_env.variables = files->env;
         }
-        runner->env_changed = has_listener && (!watched->read_env.certain ||
-                                               watched->read_env.digest != files->env_digest);
+        runner->env_changed = has_listener && (!runner->clues.read_env.certain ||
+                                               runner->clues.read_env.digest != files->env_digest);
     } else {
         runner->env_changed = false;
     }
 
-    if (live && live->of_worker.used > 0 && runner->worker.pid > 0 &&
-        process_id_equal(live->worker, runner->worker)) {
+    if (live && live->of_worker.used > 0 && runner_worker(runner).pid > 0 &&
+        process_id_equal(live->worker, runner_worker(runner))) {
         runner->variables = live->of_worker;
-        watched->read_env.confirmed_by_worker = true;
-    } else if (!watched->read_env.confirmed_by_worker) {
-        runner->variables = watched->inherited;
-        variables_overlay(&runner->variables, &watched->read_env.variables);
+        runner->clues.read_env.confirmed_by_worker = true;
+    } else if (!runner->clues.read_env.confirmed_by_worker) {
+        runner->variables = runner->clues.inherited;
+        variables_overlay(&runner->variables, &runner->clues.read_env.variables);
     }
 }
 
-static void update_docker(const struct subject *subject, struct watched *watched) {
+static void update_docker(const struct subject *subject, struct runner *runner) {
     const struct docker_ping_facts *ping = facts_docker_ping(subject);
     const struct docker_info_facts *engine = facts_docker_info(subject);
 
     if (ping && ping->outcome.kind == DOCKER_ANSWERED &&
         after_prefix(ping->outcome.endpoint, "unix://"))
-        fd_pool_open(&watched->runner.engine_connections);
+        fd_pool_open(&runner->engine_connections);
     /* A stopped engine removes its socket, and must not then look like one that never was. */
-    watched->runner.docker_seen |= ping && ping->outcome.kind == DOCKER_ANSWERED &&
-                                   streq(ping->outcome.endpoint, "unix://" DOCKER_DEFAULT_SOCKET);
+    runner->docker_seen |= ping && ping->outcome.kind == DOCKER_ANSWERED &&
+                           streq(ping->outcome.endpoint, "unix://" DOCKER_DEFAULT_SOCKET);
     if (engine &&
-        (engine->described || !streq(engine->outcome.endpoint, watched->engine.outcome.endpoint)))
-        watched->engine = *engine;
+        (engine->described || !streq(engine->outcome.endpoint, runner->engine->outcome.endpoint)))
+        *runner->engine = *engine;
 }
 
 static bool has_been_seen(const struct subject *subject) {
@@ -202,24 +201,23 @@ static bool has_been_seen(const struct subject *subject) {
     return true;
 }
 
-void runner_update(struct node *node, struct watched *watched) {
-    struct runner *runner = &watched->runner;
+void runner_update(struct node *node, struct runner *runner) {
     struct subject subject = subject_of_runner(&node->world, runner);
     const struct runner_file_facts *files = last_runner_files(&subject);
     const char *directory = runner_real_directory(&node->world, runner);
     const struct listener *listener = find_listener(&subject, directory);
 
-    update_settings(node, watched, files);
+    update_settings(node, runner, files);
     /* An ephemeral runner deletes its .runner when its job is done. */
     if (files && *files->agent_name)
-        watched->registered_ephemeral = files->ephemeral;
-    runner->ephemeral = runner->settings.runner.ephemeral || watched->registered_ephemeral;
-    if (!*runner->pod)
+        runner->clues.registered_ephemeral = files->ephemeral;
+    runner->ephemeral = runner->settings.runner.ephemeral || runner->clues.registered_ephemeral;
+    if (runner->home->is_host)
         update_unit(&subject, directory, listener);
-    update_processes(&subject, watched, listener);
-    update_identity(&subject, watched);
-    update_variables(&subject, watched);
-    update_docker(&subject, watched);
+    update_processes(&subject, runner, listener);
+    update_identity(&subject, runner);
+    update_variables(&subject, runner);
+    update_docker(&subject, runner);
     scope_update(&node->world, runner);
     places_update(node, runner);
     runner->is_known = runner->is_known || has_been_seen(&subject);

@@ -1,5 +1,6 @@
-/* Which samples there are, and which of them a request for a fresh measurement covers. */
-#include "node/steps.h"
+#include "node/samples.h"
+
+#include "node/scope.h"
 
 /* These find the runners and GPUs, and fill the job variables, whatever the checks. */
 #define ALWAYS_PROBED                                                                              \
@@ -19,7 +20,7 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
     if (node->world.n_secrets > 0)
         probes |= PROBE_BIT(secrets);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
-        if (watched_of(*runner)->engine.containerd_store)
+        if ((*runner)->engine->containerd_store)
             probes |= PROBE_BIT(containerd);
     if (node->options.more_probes)
         probes |= node->options.more_probes(subject);
@@ -32,7 +33,8 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
         /* Only the engine knows where its data is. */
         if (check->per == PER_PLACE && uses_docker)
             probes |= PROBE_BIT(docker_info);
-        if (id == CHECK_gpu_memory && uses_docker && !(subject->runner && *subject->runner->pod))
+        if ((check->traits & TRAIT_OF_VRAM) && uses_docker &&
+            (!subject->runner || subject->runner->home->is_swept))
             probes |= PROBE_BIT(containers);
     }
     return probes;
@@ -157,10 +159,10 @@ void node_trace_holders(struct node *node) {
     const struct holder_facts *holders = facts_holders(&subject);
     uint64_t digest = 0;
 
-    FOR_EACH(finding, node->findings.items, holders ? node->findings.count : 0)
-        if (finding->measured >= STATUS_WARN && streq(finding->check, check_name(CHECK_gpu_memory)))
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding->measured >= STATUS_WARN && (finding->traits & TRAIT_OF_VRAM))
             digest = DIGEST_START;
-    if (!digest)
+    if (!digest || !holders)
         return;
     FOR_EACH(holding, holders->holdings, holders->count)
         if (holding->worker.pid == 0)
@@ -171,6 +173,34 @@ void node_trace_holders(struct node *node) {
     sample_refresh(node->world.samples[PROBE_strays], node->now.usec);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         sample_refresh((*runner)->samples[PROBE_containers], node->now.usec);
+}
+
+void finding_visit_samples(struct node *node, const struct finding *finding,
+                           void (*visit)(const struct sample *, uint64_t *), uint64_t *userdata) {
+    if (finding->origin >= node->n_origins)
+        return;
+
+    const struct origin *origin = &node->origins[finding->origin];
+    const struct check *check = check_get(origin->check);
+    struct world *world = &node->world;
+
+    for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
+        if (!((check->needs | check->uses) & BIT(id)))
+            continue;
+
+        const struct sample *own = subject_sample(&origin->subject, id);
+        if (own) {
+            visit(own, userdata);
+            continue;
+        }
+        /* A check may look at the samples of other subjects than its own. */
+        FOR_EACH(gpu, world->gpus, world->n_gpus)
+            if (gpu->samples[id] && (!*finding->gpu || streq(finding->gpu, gpu->address)))
+                visit(gpu->samples[id], userdata);
+        FOR_EACH(runner, world->runners, world->n_runners)
+            if ((*runner)->samples[id] && finding_touches(world, finding, *runner))
+                visit((*runner)->samples[id], userdata);
+    }
 }
 
 static void request_sample(const struct sample *sample, uint64_t *since_usec) {

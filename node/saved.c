@@ -1,8 +1,9 @@
 #include "node/saved.h"
 
 #include "node/inventory.h"
+#include "node/policy/policy-state.h"
 
-void node_save_memory(struct node *node, json_t *state) {
+void node_save_hardware(struct node *node, json_t *state) {
     bool is_first = !node->saved;
 
     node->saved = node->saved ?: must(json_object());
@@ -17,16 +18,52 @@ void node_save_memory(struct node *node, json_t *state) {
     json_object_update(state, node->saved);
 }
 
-void node_load_memory(struct node *node, const json_t *state, bool same_boot) {
+void node_load_hardware(struct node *node, const json_t *state, bool same_boot) {
     inventory_load(&node->world, json_object_get(state, "inventory"));
     ledger_load(&node->ledger, json_object_get(state, "ledger"), same_boot);
     if (same_boot)
         kernel_log_load(&node->kernel_log, json_object_get(state, "kernel_log"));
 }
 
+void node_save(struct node *node, json_t *state) {
+    json_t *runners = must(json_array());
+
+    FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
+        json_array_append_new(
+            runners, must(json_pack("{ss so sb sb}", "name", (*runner)->name, "directory",
+                                    json_text(runner_id(*runner)), "docker_seen",
+                                    (*runner)->docker_seen, "latched", (*runner)->is_latched)));
+    json_object_update_new(state,
+                           must(json_pack("{so so so}", "runners", runners, "policy",
+                                          policy_save(&node->policy, &node->world), "stuck_probes",
+                                          sampler_save_stuck(node->sampler))));
+    node_save_hardware(node, state);
+}
+
+void node_load(struct node *node, const json_t *state, bool same_boot) {
+    const json_t *saved;
+    size_t i;
+
+    json_array_foreach(json_object_get(state, "runners"), i, saved) {
+        struct runner *runner = world_add_runner(&node->world, json_get_string(saved, "directory"),
+                                                 json_get_string(saved, "name"));
+
+        runner->docker_seen = json_get_bool(saved, "docker_seen");
+        runner->is_latched = json_get_bool(saved, "latched");
+    }
+    policy_load(&node->policy, &node->world, json_object_get(state, "policy"));
+    node_load_hardware(node, state, same_boot);
+    if (same_boot)
+        sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));
+    else
+        policy_note_reboot(&node->policy);
+}
+
 size_t node_clear(struct node *node, const char *check) {
+    int id = check ? check_find(check) : -1;
+
     ledger_clear(&node->ledger, check);
-    if (!check || streq(check, check_name(CHECK_gpu_kernel)))
+    if (!check || (id >= 0 && (check_get((enum check_id)id)->traits & TRAIT_KERNEL_LOG)))
         kernel_log_forget(&node->kernel_log);
     return policy_clear(&node->policy, check);
 }

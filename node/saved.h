@@ -1,12 +1,17 @@
-/* What the node remembers between runs, apart from policy: its GPUs, its ledger and the kernel log.
- */
+/* What the node keeps from one daemon to the next. */
 #pragma once
 
 #include "node/node.h"
 
-/* Adds its members to the state. They are built again only when they may have changed. */
-void node_save_memory(struct node *node, json_t *state);
-void node_load_memory(struct node *node, const json_t *state, bool same_boot);
+/* What it has learned of the hardware, which `check` uses too: the GPUs, the ledger and the
+ * kernel's events. */
+void node_save_hardware(struct node *node, json_t *state);
+void node_load_hardware(struct node *node, const json_t *state, bool same_boot);
+
+/* All of it. "runners" has an entry for each of world.all_runners, to which other parts add. */
+void node_save(struct node *node, json_t *state);
+void node_load(struct node *node, const json_t *state, bool same_boot);
+
 /* Ends the faults of one check, or of all if it is NULL, and forgives what led to them.
  * Returns how many were latched. */
 size_t node_clear(struct node *node, const char *check);

@@ -17,7 +17,7 @@ static void select_visible(const struct runner *runner, const struct runner_file
     const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
                *hip = variables_get(&runner->variables, hip_name);
     /* Until its own are known, a pod must not be judged on every GPU. */
-    bool in_pod = *runner->pod || (files && files->in_pod);
+    bool in_pod = !runner->home->is_host || (files && files->in_pod);
     char ignored[ENTRY_SIZE];
 
     for (size_t i = 0; i < topology->count; i++)
@@ -134,9 +134,9 @@ void scope_update(struct world *world, struct runner *runner) {
 
 bool finding_touches(const struct world *world, const struct finding *finding,
                      const struct runner *runner) {
-    if (*finding->runner)
-        return streq(finding->runner, runner->name);
-    if (runner_needs_no_gpu(runner) && after_prefix(finding->check, "gpu."))
+    if (finding->runner)
+        return finding->runner == runner;
+    if (runner_needs_no_gpu(runner) && (finding->traits & TRAIT_OF_GPUS))
         return false;
 
     int gpu = *finding->gpu ? world_find_gpu(world, finding->gpu) : -ENODEV;

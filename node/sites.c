@@ -1,10 +1,8 @@
 #include "node/sites.h"
 
-#include <signal.h>
-
 #include "common/command.h"
 #include "common/task.h"
-#include "node/steps.h"
+#include "node/samples.h"
 
 /* A failing command is run again sooner than its interval, but takes at most a tenth of the time.
  */
@@ -14,7 +12,7 @@ struct scheduled_site {
     struct site site; /* first, so that a site leads here */
     struct node *node;
     struct settings settings;
-    bool wanted, had_job, cancelled;
+    bool had_job;
     struct task *task;
     uint64_t started_usec, ended_usec, due_usec;
     uint64_t look_usec; /* since when it waits for a fresh look at the workers */
@@ -29,6 +27,13 @@ bool site_exists(const struct config *config, const char *check) {
         if (streq_ptr(after_prefix(check, SITE_CHECK_PREFIX), section->label))
             return true;
     return false;
+}
+
+static void stop(struct scheduled_site *scheduled) {
+    if (scheduled->site.state != SITE_RUNNING)
+        return;
+    scheduled->site.state = SITE_STOPPING;
+    task_cancel(scheduled->task);
 }
 
 static void keep(struct node *node, const char *name, const struct settings *settings,
@@ -46,17 +51,19 @@ static void keep(struct node *node, const char *name, const struct settings *set
         COPY_STRING(scheduled->site.gpu, address);
     }
     if (!streq(scheduled->settings.site.command, settings->site.command) ||
-        !streq(scheduled->settings.site.user, settings->site.user))
-        scheduled->due_usec = 0;
+        !streq(scheduled->settings.site.user, settings->site.user)) {
+        /* What another command has found says nothing of this one. */
+        stop(scheduled);
+        scheduled->site.sampled_usec = scheduled->due_usec = 0;
+    }
     scheduled->node = node;
     scheduled->settings = *settings;
     scheduled->site.settings = &scheduled->settings;
-    scheduled->wanted = true;
+    scheduled->site.is_removed = false;
 }
 
 static void site_free(struct scheduled_site *scheduled) {
-    if (scheduled->task)
-        command_kill(task_shared(scheduled->task));
+
     task_abandon(scheduled->task);
     free(scheduled);
 }
@@ -73,7 +80,7 @@ void sites_update(struct node *node) {
     size_t count = 0;
 
     FOR_EACH(site, world->sites, world->n_sites)
-        scheduled_of(*site)->wanted = false;
+        (*site)->is_removed = true;
     FOR_EACH(section, node->config->sites, node->config->n_sites) {
         _cleanup_free_ char *name = xasprintf(SITE_CHECK_PREFIX "%s", section->label);
         struct settings settings = node->config->settings;
@@ -84,12 +91,14 @@ void sites_update(struct node *node) {
             continue;
         if (settings.site.when == SITE_ALWAYS)
             keep(node, name, &settings, "");
-        FOR_EACH(gpu, world->gpus, settings.site.when == SITE_IDLE ? world->n_gpus : 0)
-            if (gpu->node)
+        FOR_EACH(gpu, world->gpus, world->n_gpus)
+            if (gpu->node && settings.site.when == SITE_IDLE)
                 keep(node, name, &settings, gpu->address);
     }
     FOR_EACH(site, world->sites, world->n_sites) {
-        if (scheduled_of(*site)->wanted)
+        if ((*site)->is_removed)
+            stop(scheduled_of(*site));
+        if (!(*site)->is_removed || scheduled_of(*site)->task)
             world->sites[count++] = *site;
         else
             site_free(scheduled_of(*site));
@@ -129,54 +138,56 @@ static int run_child(void *shared, void *userdata) {
                        shared);
 }
 
-static void on_exited(struct task *task, int result, void *userdata) {
-    struct scheduled_site *scheduled = userdata;
-    struct command_run *run = task_shared(task);
-
-    run->result.error = result;
-    if (!scheduled->cancelled)
-        store_result(scheduled, &run->result);
-    scheduled->task = NULL;
-    scheduled->site.running = false;
-    scheduled->site.stuck_since_usec = 0;
-    /* The last sample of VRAM may show what the command held. */
-    if (*scheduled->site.gpu)
-        node_measure(scheduled->node, NULL, DEPTH_QUICK, now_usec());
-    node_wake(scheduled->node);
-}
-
-static void start(struct scheduled_site *scheduled) {
-    /* The child keeps the command's deadline itself, and stays for as long as the command does. */
-    struct task_spec spec = {.shared_size = sizeof(struct command_run),
-                             .timeout_usec = 365 * USEC_PER_DAY,
-                             .run = run_child,
-                             .on_exit = on_exited,
-                             .userdata = scheduled};
-
-    scheduled->started_usec = now_usec();
-    scheduled->cancelled = false;
-
-    int r = task_start(scheduled->node->event, &spec, &scheduled->task);
-    if (r < 0)
-        store_result(scheduled, &(struct command_result){.error = r});
-    scheduled->site.running = r >= 0;
-}
-
-static void supervise(struct scheduled_site *scheduled, bool may_run) {
+/* The last sample of VRAM may show what the command held. */
+static void give_gpu_back(struct scheduled_site *scheduled) {
     struct node *node = scheduled->node;
-    uint64_t limit_usec = scheduled->started_usec + scheduled->settings.site.timeout_usec +
-                          COMMAND_GRACE_USEC + USEC_PER_SEC;
+    int gpu = world_find_gpu(&node->world, scheduled->site.gpu);
 
-    if (!may_run && !scheduled->cancelled) {
-        scheduled->cancelled = true;
-        kill(task_pid(scheduled->task), SIGTERM);
-    }
-    if (node->now.usec < limit_usec) {
-        node_wake_at(node, limit_usec);
-    } else if (!scheduled->site.stuck_since_usec) {
-        scheduled->site.stuck_since_usec = node->now.usec;
-        store_result(scheduled, &(struct command_result){.error = -ETIME});
-    }
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        if (gpu >= 0 && runner_uses_gpu(*runner, (size_t)gpu, 0))
+            (*runner)->gpus_freed_usec = now_usec();
+    if (gpu >= 0)
+        node_measure(node, NULL, DEPTH_QUICK, now_usec());
+    if (scheduled->site.is_removed)
+        node_reshape(node);
+    node_wake(node);
+}
+
+static void on_done(void *shared, int result, void *userdata) {
+    struct scheduled_site *scheduled = userdata;
+    struct command_result outcome =
+        shared ? *(struct command_result *)shared : (struct command_result){0};
+
+    /* A child that is still there could not end the command, even with SIGKILL. */
+    outcome.error = scheduled->task ? -ETIME : result;
+    scheduled->site.stuck_since_usec = scheduled->task ? now_usec() : 0;
+    if (scheduled->task || scheduled->site.state == SITE_RUNNING)
+        store_result(scheduled, &outcome);
+    scheduled->site.state = SITE_RESTING;
+    give_gpu_back(scheduled);
+}
+
+static void on_gone(void *userdata) {
+    struct scheduled_site *scheduled = userdata;
+
+    scheduled->site.stuck_since_usec = 0;
+    give_gpu_back(scheduled);
+}
+
+/* The child keeps the command's own deadline. */
+static void start(struct scheduled_site *scheduled) {
+    scheduled->started_usec = now_usec();
+    scheduled->site.state = SITE_RUNNING;
+    task_start(scheduled->node->event,
+               &(struct task_spec){.shared_size = sizeof(struct command_result),
+                                   .timeout_usec =
+                                       scheduled->settings.site.timeout_usec + COMMAND_ENDING_USEC,
+                                   .grace_usec = COMMAND_ENDING_USEC,
+                                   .run = run_child,
+                                   .on_done = on_done,
+                                   .on_gone = on_gone,
+                                   .userdata = scheduled},
+               &scheduled->task);
 }
 
 /* When policy, or a runner that waits to return, wants the next run. */
@@ -193,8 +204,7 @@ static uint64_t wanted_usec(const struct scheduled_site *scheduled) {
             node->origins[finding->origin].subject.site != site)
             continue;
 
-        const struct runner *runner =
-            finding->holds_back ? node_find_runner(node, finding->runner) : NULL;
+        const struct runner *runner = finding->delays_return ? finding->runner : NULL;
         if (runner && runner->fit_since_usec)
             usec = MIN(usec, site->sampled_usec < runner->fit_since_usec ? 0 : rested_usec);
         else if (finding->status == STATUS_FAIL && finding->measured == STATUS_FAIL)
@@ -216,10 +226,12 @@ static bool has_job(const struct scheduled_site *scheduled) {
     const struct world *world = &scheduled->node->world;
     const struct gpu *gpu = gpu_of(scheduled);
 
-    FOR_EACH(runner, world->runners, gpu ? 0 : world->n_runners)
-        if ((*runner)->phase != JOB_NONE)
+    if (gpu)
+        return !gpu_is_idle(world, gpu);
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_live_job(*runner))
             return true;
-    return gpu && !gpu_is_idle(world, gpu);
+    return false;
 }
 
 /* Without the daemon, nobody would end a GPU test when a job arrives. */
@@ -234,9 +246,9 @@ static bool may_use_gpu(const struct scheduled_site *scheduled) {
 static bool is_occupied(const struct node *node, const struct gpu *gpu) {
     FOR_EACH(finding, node->findings.items, node->findings.count)
         if (finding->measured == STATUS_FAIL && streq(finding->gpu, gpu->address) &&
-            streq(finding->check, check_name(CHECK_gpu_memory)))
+            (finding->traits & TRAIT_OF_VRAM))
             return true;
-    return gpu_is_under_test(&node->world, gpu);
+    return gpu_lease(&node->world, gpu) != LEASE_FREE;
 }
 
 void sites_run(struct node *node) {
@@ -248,10 +260,10 @@ void sites_run(struct node *node) {
         if (scheduled->had_job && !busy && scheduled->settings.site.after_job)
             scheduled->due_usec = 0;
         scheduled->had_job = busy;
-        if (scheduled->task) {
-            supervise(scheduled, may_run);
+        if (!may_run)
+            stop(scheduled);
+        if (scheduled->task || (*site)->is_removed)
             continue;
-        }
 
         uint64_t usec = wanted_usec(scheduled);
         bool is_due = may_run && usec <= node->now.usec && !(gpu && is_occupied(node, gpu));
@@ -267,7 +279,7 @@ void sites_run(struct node *node) {
 
 bool sites_are_busy(const struct node *node) {
     FOR_EACH(site, node->world.sites, node->world.n_sites)
-        if (((*site)->running && !(*site)->stuck_since_usec) || scheduled_of(*site)->look_usec)
+        if ((*site)->state != SITE_RESTING || scheduled_of(*site)->look_usec)
             return true;
     return false;
 }

@@ -33,7 +33,7 @@ install-programs: all
 
 install: install-programs
 	install -D -m 644 -t $(DESTDIR)$(SYSTEMD_DIR) $(addprefix systemd/,$(UNITS))
-	sed -i 's|/usr/sbin/|$(PREFIX)/sbin/|' $(DESTDIR)$(SYSTEMD_DIR)/runner-health.service
+	sed -i 's|=\(-\?\)/usr/|=\1$(PREFIX)/|' $(DESTDIR)$(SYSTEMD_DIR)/runner-health.service
 	install -d -m 700 $(DESTDIR)$(SYSCONF_DIR)/runner-health
 	install -d $(DESTDIR)$(SYSCONF_DIR)/runner-health/conf.d
 	install -D -m 644 packaging/needrestart.conf $(NEEDRESTART)

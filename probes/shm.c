@@ -8,7 +8,7 @@ static int observe(const struct subject *subject, void *facts) {
     struct shm_facts *shm = facts;
     int r = sysfs_open_directory(&folder, SHM_PATH);
 
-    if (r < 0 || runner->n_spans == 0)
+    if (r < 0 || runner->n_jobs == 0)
         return r == -ENOENT ? 0 : r;
     for (const struct dirent *entry; shm->count < SHM_FILES_MAX && (entry = readdir(folder));) {
         struct statx status;
@@ -20,7 +20,7 @@ static int observe(const struct subject *subject, void *facts) {
             continue;
         uint64_t born_usec = statx_guess_birth_usec(&status);
 
-        if (born_usec < runner->spans[runner->n_spans - 1].start_wall_usec)
+        if (born_usec < runner->jobs[runner->n_jobs - 1].start_wall_usec)
             continue;
 
         struct shm_file *file = &shm->files[shm->count++];

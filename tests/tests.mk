@@ -98,8 +98,8 @@ lint:
 run-linters:
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m flake8 --max-line-length 100 tests
-	$(PYTHON) $(TOOLS)/include_rule.py
 	$(MAKE) BUILD=$(BUILD)-lint WARNINGS='$(WARNINGS) -Werror' test-programs
+	$(PYTHON) $(TOOLS)/include_rule.py $(BUILD)-lint/obj
 	shellcheck $(SHELL_FILES)
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) -fno-caret-diagnostics

@@ -121,6 +121,7 @@ const struct check check_gpu_access = {
                       "restart the runner.",
         },
     .per = PER_RUNNER,
+    .traits = TRAIT_OF_GPUS,
     .required = true,
     .needs = PROBE_BIT(gpu_access),
     .uses = PROBE_BIT(account),

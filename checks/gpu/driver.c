@@ -80,6 +80,7 @@ const struct check check_gpu_driver = {
             .action = "Load the module. After a kernel update, check that DKMS has rebuilt it.",
         },
     .per = PER_NODE,
+    .traits = TRAIT_OF_GPUS,
     .required = true,
     .needs = PROBE_BIT(pci) | PROBE_BIT(topology),
     .judge = judge,

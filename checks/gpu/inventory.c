@@ -174,7 +174,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
 
         judge_expectations(&of_runner, findings);
         if (findings->count > first)
-            COPY_STRING(findings->items[first].runner, (*runner)->name);
+            findings->items[first].runner = *runner;
     }
 }
 
@@ -195,6 +195,7 @@ const struct check check_gpu_inventory = {
                       "GPUs, use `runner-health clear --accept`.",
         },
     .per = PER_NODE,
+    .traits = TRAIT_OF_GPUS,
     .required = true,
     .needs = PROBE_BIT(pci) | PROBE_BIT(topology),
     .uses = PROBE_BIT(gpu_bus),

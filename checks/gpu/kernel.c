@@ -241,6 +241,7 @@ const struct check check_gpu_kernel = {
                       "the fault returns, have the GPU looked at.",
         },
     .per = PER_NODE,
+    .traits = TRAIT_OF_GPUS | TRAIT_KERNEL_LOG,
     .exemption = exempt_without_hardware,
     .judge = judge,
 };

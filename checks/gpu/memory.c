@@ -119,7 +119,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
 
     /* Without the holders, only a GPU that has no job can be judged, by its total. */
     const struct sample *holders = subject_sample(subject, PROBE_holders);
-    bool can_judge_total = vram->counted && !gpu_has_job(subject->world, gpu, JOB_RUNNING) &&
+    bool can_judge_total = vram->counted && !gpu_has_job(subject->world, gpu, job_runs_steps) &&
                            (!holders || holders->error != -ETIME ||
                             limit_is_above(limit, vram->used_bytes, vram->total_bytes));
     if (!facts_holders(subject) && !can_judge_total) {
@@ -134,7 +134,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
     }
 
     struct tally tally = tally_take(subject, index);
-    tally.live |= gpu_has_job(subject->world, gpu, JOB_RUNNING);
+    tally.live |= gpu_has_job(subject->world, gpu, job_runs_steps);
 
     /* A live job accounts for what nobody is listed for: page tables, queues, graphics buffers. */
     uint64_t total_bytes = vram->counted || !gpu->node
@@ -157,7 +157,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
     finding->confirm_usec = RELEASE_USEC;
     finding->provisional =
         (earlier && vram->used_bytes + 64 * MIB < earlier->used_bytes) ||
-        (by_holders ? tally.ending_bytes > 0 : gpu_has_job(subject->world, gpu, JOB_ENDING));
+        (by_holders ? tally.ending_bytes > 0 : gpu_has_job(subject->world, gpu, job_is_ending));
 }
 
 const struct check check_gpu_memory = {
@@ -177,6 +177,7 @@ const struct check check_gpu_memory = {
                       "holds needs a reboot.",
         },
     .per = PER_GPU,
+    .traits = TRAIT_OF_GPUS | TRAIT_OF_VRAM,
     .needs = PROBE_BIT(gpu_vram),
     .uses = PROBE_BIT(holders) | PROBE_BIT(runner_process),
     .judge = judge,

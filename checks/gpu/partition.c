@@ -85,7 +85,7 @@ static void report_to_those_left_short(const struct subject *subject, struct fin
             REPORT(findings, subject, STATUS_FAIL,
                    "a partition is missing, so GPU %s of runner %s does not exist",
                    runner->scope.bad_entry, runner->name);
-        COPY_STRING(finding->runner, runner->name);
+        finding->runner = runner;
         finding_advise(finding, "Take that index out of the runner's list.");
     }
 }
@@ -126,7 +126,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
                                   ? report_wrong_mode(subject, &(*runner)->settings, findings)
                                   : NULL;
         if (own)
-            COPY_STRING(own->runner, (*runner)->name);
+            own->runner = *runner;
     }
     if (!mode)
         REPORT(findings, subject, STATUS_SKIP, "this GPU has no partition modes");
@@ -150,6 +150,7 @@ const struct check check_gpu_partition = {
                       "partitions, use `clear --accept`.",
         },
     .per = PER_GPU,
+    .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(gpu_partition),
     .judge = judge,
 };

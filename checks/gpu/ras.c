@@ -112,6 +112,7 @@ const struct check check_gpu_ras = {
                       "replaced.",
         },
     .per = PER_GPU,
+    .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(gpu_ras),
     .judge = judge,
 };

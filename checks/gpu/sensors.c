@@ -247,6 +247,7 @@ const struct check check_gpu_sensors = {
             .action = "Check the cooling. For dead telemetry, reboot.",
         },
     .per = PER_GPU,
+    .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(gpu_sensors),
     .uses = PROBE_BIT(gpu_tuning),
     .judge = judge,

@@ -8,11 +8,11 @@ static bool is_of_job(struct world *world, const struct holding *holding, struct
     const struct runner_file_facts *files = facts_runner_files(&subject);
 
     if (holding->worker.pid > 0)
-        return process_id_equal(holding->worker, runner->worker);
+        return process_id_equal(holding->worker, runner_worker(runner));
     return files &&
            holding->marks.runner_digest == digest_string(DIGEST_START, files->agent_name) &&
-           holding->process.start_ticks >= runner->worker.start_ticks &&
-           runner->phase != JOB_AT_GATE;
+           holding->process.start_ticks >= runner_worker(runner).start_ticks &&
+           !job_is_starting(runner_live_job(runner));
 }
 
 /* For a holder that nothing proves to be anyone's. */
@@ -28,23 +28,24 @@ static enum owner guess_owner(struct world *world, const struct holding *holding
         const struct runner *runner = *each;
         bool given = runner_uses_gpu(runner, gpu, partition);
 
-        if (runner->phase == JOB_NONE)
+        if (!runner_live_job(runner))
             continue;
         if (is_of_job(world, holding, *each)) {
             *ret_runner = runner;
-            return runner->phase == JOB_ENDING ? OWNER_ENDING_JOB
-                   : given                     ? OWNER_LIVE_JOB
-                                               : OWNER_INTRUDER;
+            return job_is_ending(runner_live_job(runner)) ? OWNER_ENDING_JOB
+                   : given                                ? OWNER_LIVE_JOB
+                                                          : OWNER_INTRUDER;
         }
         /* A job's containers and daemons do not descend from its worker. What began on its GPU
          * during the job gets the benefit of the doubt. */
-        if (holding->worker.pid > 0 || holding->process.start_ticks < runner->worker.start_ticks)
+        if (holding->worker.pid > 0 ||
+            holding->process.start_ticks < runner_worker(runner).start_ticks)
             continue;
         if (!given)
             guess = guess == OWNER_STRANGER && *holding->container ? OWNER_UNTRACED : guess;
-        else if (runner->phase == JOB_RUNNING)
+        else if (job_runs_steps(runner_live_job(runner)))
             guess = OWNER_LIVE_JOB;
-        else if (runner->phase == JOB_ENDING && guess != OWNER_LIVE_JOB)
+        else if (job_is_ending(runner_live_job(runner)) && guess != OWNER_LIVE_JOB)
             guess = OWNER_ENDING_JOB;
     }
     return guess;
@@ -54,7 +55,7 @@ static enum owner guess_owner(struct world *world, const struct holding *holding
 static bool is_pods_own(const struct world *world, const struct holding *holding, size_t gpu,
                         uint32_t partition) {
     FOR_EACH(runner, world->runners, world->n_runners)
-        if (runner_uses_gpu(*runner, gpu, partition) && *(*runner)->pod)
+        if (runner_uses_gpu(*runner, gpu, partition) && !(*runner)->home->is_host)
             return streq((*runner)->pod, holding->pod);
     return true;
 }
@@ -71,7 +72,7 @@ static enum owner find_owner(struct world *world, const struct holding *holding,
     if (claim.kind == CLAIM_NONE)
         return guess_owner(world, holding, gpu, partition, ret_runner);
     *ret_runner = claim.runner;
-    if (claim.runner->phase == JOB_ENDING && claim.job == claim.runner->spans)
+    if (job_is_ending(runner_live_job(claim.runner)) && claim.job == claim.runner->jobs)
         return OWNER_ENDING_JOB;
     if (claim.kind == CLAIM_FINISHED)
         return OWNER_FINISHED_JOB;

@@ -10,7 +10,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
 
     if (!*tuning->level && !tuning->cap_watts)
         REPORT(findings, subject, STATUS_SKIP, "this GPU shows no tuning, or is asleep");
-    else if (gpu_has_job(subject->world, gpu, JOB_RUNNING))
+    else if (gpu_has_job(subject->world, gpu, job_runs_steps))
         REPORT(findings, subject, STATUS_OK, "a job is running, and may tune it");
     else if (*tuning->level && strcasecmp(tuning->level, settings->gpu.performance_level) != 0)
         finding_advise(
@@ -40,6 +40,7 @@ const struct check check_gpu_tuning = {
                       "tuning is meant, put it in the config.",
         },
     .per = PER_GPU,
+    .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(gpu_tuning),
     .judge = judge,
 };

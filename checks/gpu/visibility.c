@@ -139,6 +139,7 @@ const struct check check_gpu_visibility = {
                       "what ROCr's list leaves, so set only one of the two.",
         },
     .per = PER_RUNNER,
+    .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(topology) | PROBE_BIT(runner_files),
     .exemption = exempt_without_gpus,
     .judge = judge,

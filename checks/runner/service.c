@@ -20,7 +20,8 @@ static void judge_withdrawn(const struct subject *subject, struct findings *find
         finding_advise(
             REPORT(findings, subject, STATUS_WARN,
                    "we stopped it, and it has neither a unit nor a waiting loop to start it again"),
-            "Start it with `while runner-health wait %s || [ $? = 127 ]; do ./run.sh; done`.", runner->name);
+            "Start it with `while runner-health wait %s || [ $? = 127 ]; do ./run.sh; done`.",
+            runner->name);
     else
         REPORT(findings, subject, STATUS_OK, "stopped by us");
 }

@@ -3,8 +3,8 @@
 
 #include "common/cgroup.h"
 #include "common/file.h"
-#include "daemon/api/routes.h"
-#include "daemon/jobs/jobs.h"
+#include "node/discovery.h"
+#include "node/samples.h"
 
 #define NESTED_WORKERS_MAX 8
 
@@ -13,21 +13,17 @@ static bool is_child_of(const struct process *process, struct process_id parent)
 }
 
 /* A job can call a process anything, so only a worker of a known listener counts. */
-static struct runner *find_by_ancestry(const struct daemon *daemon, pid_t pid,
+static struct runner *find_by_ancestry(const struct node *node, pid_t pid,
                                        struct process_id *ret_worker, bool *ret_saw_worker) {
-    const struct node *node = daemon->node;
     struct process worker = {.parent = pid};
 
     for (int i = 0; i < NESTED_WORKERS_MAX &&
                     process_find_ancestor(worker.parent, WORKER_NAME, &worker, NULL) >= 0;
          i++) {
-        const struct job *job = job_find(daemon, worker.id);
-
         *ret_saw_worker = true;
         FOR_EACH(runner, node->world.runners, node->world.n_runners)
-            if (job ? streq(job->runner, (*runner)->name)
-                    : is_child_of(&worker, (*runner)->listener) ||
-                          is_child_of(&worker, (*runner)->twin)) {
+            if (runner_find_job(*runner, worker.id) || is_child_of(&worker, (*runner)->listener) ||
+                is_child_of(&worker, (*runner)->twin)) {
                 *ret_worker = worker.id;
                 return *runner;
             }
@@ -35,10 +31,10 @@ static struct runner *find_by_ancestry(const struct daemon *daemon, pid_t pid,
     return NULL;
 }
 
-struct process_id caller_find_job(void *daemon, pid_t pid) {
+struct process_id caller_find_job(void *node, pid_t pid) {
     struct process_id worker = {0};
 
-    find_by_ancestry(daemon, pid, &worker, &(bool){false});
+    find_by_ancestry(node, pid, &worker, &(bool){false});
     return worker;
 }
 
@@ -53,7 +49,7 @@ static struct runner *find_by_hints(struct node *node, const struct request *req
         struct subject subject = subject_of_runner(&node->world, *runner);
         const struct runner_file_facts *files = facts_runner_files(&subject);
 
-        if (!*(*runner)->pod && path_is_within(workspace, (*runner)->directory))
+        if ((*runner)->home->is_host && path_is_within(workspace, (*runner)->directory))
             return *runner;
         if (*name &&
             (streq(name, (*runner)->name) || (files && !found && streq(name, files->agent_name))))
@@ -62,8 +58,8 @@ static struct runner *find_by_hints(struct node *node, const struct request *req
     return found || !may_guess || node->world.n_runners != 1 ? found : node->world.runners[0];
 }
 
-int caller_find_pod(struct daemon *daemon, struct request *request, struct runner **ret) {
-    struct node *node = daemon->node;
+int caller_find_pod(struct api *api, struct request *request, struct runner **ret) {
+    struct node *node = api->node;
     char pod[POD_UID_SIZE], own_pod[POD_UID_SIZE] = "", name[RUNNER_NAME_SIZE];
     struct process caller;
 
@@ -72,7 +68,7 @@ int caller_find_pod(struct daemon *daemon, struct request *request, struct runne
         process_read(request->peer.pid, &caller) < 0)
         return 0;
     PRINT_STRING(name, POD_NAME_PREFIX "%s", pod);
-    *ret = node_find_runner(node, name);
+    *ret = world_find_runner(&node->world, name);
     if (*ret)
         return 1;
     if (request->ticket++ > 0 && !node->must_reshape) {
@@ -83,22 +79,23 @@ int caller_find_pod(struct daemon *daemon, struct request *request, struct runne
     return -EAGAIN;
 }
 
-bool caller_find_runner(struct daemon *daemon, struct request *request, struct runner **ret) {
-    struct node *node = daemon->node;
+bool caller_find_runner(struct api *api, struct request *request, struct runner **ret) {
+    struct node *node = api->node;
     bool saw_worker = false;
-    struct runner *own = find_by_ancestry(daemon, request->peer.pid, &request->worker, &saw_worker),
+    struct runner *own = find_by_ancestry(node, request->peer.pid, &request->worker, &saw_worker),
                   *named;
 
     /* Whatever in a pod calls, it speaks for that pod. */
-    int in_pod = own || saw_worker ? 0 : caller_find_pod(daemon, request, &own);
+    int in_pod = own || saw_worker ? 0 : caller_find_pod(api, request, &own);
     if (in_pod == -EAGAIN)
         return false;
     /* Its listener may have started since the last round. */
-    if (!own && (saw_worker ? !node_discover(node, request_since_usec(request)) : !daemon->ready)) {
-        request_keep_waiting(daemon, request, NULL);
+    if (!own &&
+        (saw_worker ? !node_discover(node, request_since_usec(request)) : !api->node->is_ready)) {
+        request_keep_waiting(api, request, NULL);
         return false;
     }
-    if (!request_find_runner(daemon, request, &named))
+    if (!request_find_runner(api, request, &named))
         return false;
 
     *ret = own ?: named ?: find_by_hints(node, request, !saw_worker);

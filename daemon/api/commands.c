@@ -1,71 +1,68 @@
-/* The routes by which an operator changes something. Each answers once the change is saved. */
+#include "daemon/api/commands.h"
+
 #include "common/log.h"
 #include "common/quantity.h"
 #include "common/unicode.h"
-#include "daemon/api/routes.h"
-#include "daemon/report/orchestrators.h"
-#include "daemon/service/reconcile.h"
+#include "daemon/service/service.h"
 #include "node/inventory.h"
+#include "node/samples.h"
 #include "node/saved.h"
 #include "node/sites.h"
 
-#define SAVE_LIMIT_USEC (2 * USEC_PER_SEC)
 #define MEASURE_LIMIT_USEC (20 * USEC_PER_SEC)
 #define RETIRE_LIMIT_USEC (35 * USEC_PER_SEC)
 #define IGNORE_MAX_USEC (365 * USEC_PER_DAY)
-#define REASON_MAX_BYTES 500
 
 /* Takes over `result`, to which the verdict is added if the change calls for a new one. */
-static void begin_answer(struct daemon *daemon, struct request *request, json_t *result) {
+static void begin_answer(struct api *api, struct request *request, json_t *result) {
     request->result = must(result);
-    request_next_stage(daemon, request);
+    request_next_stage(api, request);
 }
 
 /* Returns whether the request has already made its change. */
-static bool continue_answer(struct daemon *daemon, struct request *request, bool remeasure) {
-    struct node *node = daemon->node;
+static bool continue_answer(struct api *api, struct request *request, bool remeasure) {
+    struct node *node = api->node;
 
     if (request->stage == 0)
         return false;
 
-    const struct runner *runner = node_find_runner(node, json_get_string(request->body, "runner"));
+    const struct runner *runner =
+        world_find_runner(&node->world, json_get_string(request->body, "runner"));
     const struct standing *standing = node_standing(node, runner);
     if (node->now.usec < request->stage_usec)
         return true;
     if (remeasure &&
         !(node_measure(node, runner, DEPTH_FULL, request->stage_usec) && !standing->in_doubt) &&
-        !request_has_waited(daemon, request, MEASURE_LIMIT_USEC))
+        !request_has_waited(api, request, MEASURE_LIMIT_USEC))
         return true;
-    daemon_save(daemon);
-    if (!store_is_settled(&daemon->store) && !request_has_waited(daemon, request, SAVE_LIMIT_USEC))
+    if (!request_is_saved(api, request, true))
         return true;
 
-    const struct finding *cause = node_cause(node, runner);
-    _cleanup_free_ char *description = cause ? finding_describe(cause) : NULL;
+    _cleanup_free_ char *description = standing->cause ? finding_describe(standing->cause) : NULL;
     json_t *problems = json_array();
-    store_add_problems(&daemon->store, problems);
+    store_add_problems(api->store, problems);
     json_object_update_new(request->result,
                            json_pack("{ss sb so so}", "verdict", verdict_name(standing->verdict),
-                                     "held", standing->held, "cause", json_text(description),
-                                     "problems", problems));
+                                     "held", node_placement(node, runner)->hold != NULL, "cause",
+                                     json_text(description), "problems", problems));
     request_reply(request, HTTP_OK, TAKE_PTR(request->result));
     return true;
 }
 
 static char *read_reason(const struct request *request) {
-    return unicode_clean(xstrndup(json_get_string(request->body, "reason"), REASON_MAX_BYTES));
+    return unicode_clean(xstrndup(json_get_string(request->body, "reason"), HOLD_REASON_SIZE - 1));
 }
 
 /* Sets *ret to the check's proper name, or to NULL if the request names none. */
-static bool find_check(const struct daemon *daemon, struct request *request, const char **ret) {
+static bool find_check(const struct api *api, struct request *request, const char **ret) {
     const json_t *given = json_object_get(request->body, "check");
     const char *name = json_get_string(request->body, "check");
     int id = check_find(name);
 
-    *ret = id < 0                                    ? NULL
-           : id != CHECK_site                        ? check_name((enum check_id)id)
-           : site_exists(daemon->node->config, name) ? name
-                                                     : NULL;
+    *ret = id < 0                                 ? NULL
+           : id != CHECK_site                     ? check_name((enum check_id)id)
+           : site_exists(api->node->config, name) ? name
+                                                  : NULL;
     if (*ret || !given || json_is_null(given))
         return true;
 
@@ -77,44 +74,52 @@ static bool find_check(const struct daemon *daemon, struct request *request, con
     return false;
 }
 
-void handle_hold(struct daemon *daemon, struct request *request) {
+void handle_hold(struct api *api, struct request *request) {
     struct runner *runner;
 
-    if (continue_answer(daemon, request, false) || !request_find_runner(daemon, request, &runner))
+    if (continue_answer(api, request, false) || !request_find_runner(api, request, &runner))
         return;
 
     _cleanup_free_ char *reason = read_reason(request);
-    policy_hold(&daemon->node->policy, runner ? runner->name : "", reason,
-                daemon->node->now.wall_usec);
+    struct hold *hold = runner ? &runner->hold : &api->node->world.hold;
+
+    if (!hold->is_set)
+        *hold = (struct hold){true, .since_wall_usec = api->node->now.wall_usec};
+    if (*reason)
+        COPY_STRING(hold->reason, reason);
     log_info("%s%s is held%s%s", runner ? "runner " : "the node", runner ? runner->name : "",
              *reason ? ": " : "", reason);
-    begin_answer(daemon, request, json_object());
+    begin_answer(api, request, json_object());
 }
 
-void handle_release(struct daemon *daemon, struct request *request) {
+void handle_release(struct api *api, struct request *request) {
     const char *name = json_get_string(request->body, "runner");
     struct runner *runner;
 
-    if (continue_answer(daemon, request, true))
+    if (continue_answer(api, request, true))
         return;
 
     /* A hold may have outlived its runner. */
-    bool released = *name && policy_release(&daemon->node->policy, name);
-    if (!released && !request_find_runner(daemon, request, &runner))
+    runner = world_recall_runner(&api->node->world, name);
+    if (!(runner && runner->hold.is_set) && !request_find_runner(api, request, &runner))
         return;
-    released |= policy_release(&daemon->node->policy, name);
+
+    struct hold *hold = runner ? &runner->hold : &api->node->world.hold;
+    bool released = hold->is_set;
+
+    hold->is_set = false;
     if (released)
         log_info("the hold on %s%s is lifted", *name ? "runner " : "the node", name);
-    begin_answer(daemon, request, json_pack("{sb}", "released", released));
+    begin_answer(api, request, json_pack("{sb}", "released", released));
 }
 
-void handle_restart(struct daemon *daemon, struct request *request) {
-    const struct world *world = &daemon->node->world;
+void handle_restart(struct api *api, struct request *request) {
+    const struct world *world = &api->node->world;
     struct runner *named;
 
-    if (continue_answer(daemon, request, false) || !daemon->ready ||
-        !request_find_runner(daemon, request, &named) ||
-        !node_discover(daemon->node, request->arrived_usec))
+    if (continue_answer(api, request, false) || !api->node->is_ready ||
+        !request_find_runner(api, request, &named) ||
+        !node_discover(api->node, request->arrived_usec))
         return;
 
     _cleanup_json_ json_t *names = json_array();
@@ -123,7 +128,7 @@ void handle_restart(struct daemon *daemon, struct request *request) {
         if (named && named != *runner)
             continue;
 
-        const char *own = service_restart(daemon, *runner);
+        const char *own = service_restart(*runner);
         if (own)
             obstacle = own;
         else
@@ -133,15 +138,15 @@ void handle_restart(struct daemon *daemon, struct request *request) {
         request_refuse(request, HTTP_CONFLICT, "cannot restart %s: %s",
                        named ? named->name : "any runner", obstacle);
     else
-        begin_answer(daemon, request, json_pack("{sO}", "runners", names));
+        begin_answer(api, request, json_pack("{sO}", "runners", names));
 }
 
-void handle_clear(struct daemon *daemon, struct request *request) {
-    struct node *node = daemon->node;
+void handle_clear(struct api *api, struct request *request) {
+    struct node *node = api->node;
     bool accept = json_get_bool(request->body, "accept");
     const char *check;
 
-    if (continue_answer(daemon, request, true) || !find_check(daemon, request, &check))
+    if (continue_answer(api, request, true) || !find_check(api, request, &check))
         return;
     if (accept && !node_measure(node, NULL, DEPTH_QUICK, request->arrived_usec))
         return;
@@ -153,24 +158,26 @@ void handle_clear(struct daemon *daemon, struct request *request) {
     }
     if (accept) {
         inventory_accept(&node->world);
-        services_forget_docker(daemon);
+        FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
+            (*runner)->docker_seen = false;
+
         node_reshape(node);
     }
 
     size_t count = node_clear(node, check);
     if (count > 0)
-        daemon->recovery.n_attempts = 0;
+        recovery_give_attempts_back(api->recovery);
     log_info("cleared %zu latch%s of %s%s", count, count == 1 ? "" : "es",
              check ? check : "any check", accept ? ", and accepted today's GPUs" : "");
-    begin_answer(daemon, request, json_pack("{sI}", "cleared", (json_int_t)count));
+    begin_answer(api, request, json_pack("{sI}", "cleared", (json_int_t)count));
 }
 
-void handle_ignore(struct daemon *daemon, struct request *request) {
-    struct node *node = daemon->node;
+void handle_ignore(struct api *api, struct request *request) {
+    struct node *node = api->node;
     const char *check;
     uint64_t usec;
 
-    if (continue_answer(daemon, request, false) || !find_check(daemon, request, &check))
+    if (continue_answer(api, request, false) || !find_check(api, request, &check))
         return;
     if (!check || parse_duration(json_get_string(request->body, "for"), &usec) < 0 ||
         usec > IGNORE_MAX_USEC) {
@@ -185,41 +192,63 @@ void handle_ignore(struct daemon *daemon, struct request *request) {
     policy_ignore(&node->policy, check, reason, until_wall_usec);
     log_info("%s is ignored until %s%s%s", check, DATE(until_wall_usec), *reason ? ": " : "",
              reason);
-    begin_answer(daemon, request,
+    begin_answer(api, request,
                  json_pack("{ss so}", "check", check, "until", json_date(until_wall_usec)));
 }
 
 /* Observe mode undoes all that we have done. */
-void handle_retire(struct daemon *daemon, struct request *request) {
+void handle_retire(struct api *api, struct request *request) {
     if (request->stage == 0) {
         log_info("retiring: all that was done to runners, labels and taints is undone");
-        daemon->node->config->settings.daemon.mode = MODE_OBSERVE;
-        daemon->leaving = true;
-        while (daemon->node->policy.n_holds > 0)
-            policy_release(&daemon->node->policy, daemon->node->policy.holds[0].runner);
-        liaisons_reset(daemon);
-        node_reshape(daemon->node);
-        request_next_stage(daemon, request);
+        api->node->config->settings.daemon.mode = MODE_OBSERVE;
+        api->node->world.hold.is_set = false;
+        FOR_EACH(runner, api->node->world.all_runners, api->node->world.n_all_runners)
+            (*runner)->hold.is_set = false;
+        reports_reset(api->reports, true);
+        node_reshape(api->node);
+        request_next_stage(api, request);
         return;
     }
 
     _cleanup_json_ json_t *problems = json_array();
-    bool has_waited = request_has_waited(daemon, request, RETIRE_LIMIT_USEC);
-    if (!has_waited &&
-        !(daemon->ready && services_are_restored(daemon) && liaisons_are_idle(daemon)))
+    bool has_waited = request_has_waited(api, request, RETIRE_LIMIT_USEC);
+    if (!has_waited && !(api->node->is_ready && request_is_saved(api, request, true) &&
+                         services_are_restored(api->node) && reports_are_idle(api->reports)))
         return;
-    liaisons_add_problems(daemon, problems);
+    reports_add_problems(api->reports, problems);
     if (has_waited)
         json_array_append_new(problems, json_textf("not all was undone within %s; see the journal",
                                                    DURATION(RETIRE_LIMIT_USEC)));
     request_reply(request, HTTP_OK, json_pack("{sO}", "problems", problems));
 }
 
-void handle_reload(struct daemon *daemon, struct request *request) {
-    if (continue_answer(daemon, request, false))
+void handle_reload(struct api *api, struct request *request) {
+    if (continue_answer(api, request, false) || !loader_reload(api->loader, request->arrived_usec))
         return;
-    if (daemon_reload(daemon) < 0)
-        request_refuse(request, HTTP_CONFLICT, "%s; the old settings stay", daemon->config_problem);
+    if (loader_problem(api->loader))
+        request_refuse(request, HTTP_CONFLICT, "%s", loader_problem(api->loader));
     else
-        begin_answer(daemon, request, json_object());
+        begin_answer(api, request, json_object());
+}
+
+void handle_clean(struct api *api, struct request *request) {
+    struct runner *named;
+    json_t *answer;
+
+    /* A fresh look shows a job that has begun since the last round. */
+    if (!request->ticket && api->node->is_ready && request_find_runner(api, request, &named) &&
+        node_measure(api->node, named, DEPTH_QUICK, request->arrived_usec)) {
+        const char *obstacle = repairs_begin(
+            api->repairs, named, json_get_bool(request->body, "dry_run"), &request->ticket);
+
+        if (obstacle)
+            request_refuse(request, HTTP_CONFLICT, "%s", obstacle);
+    }
+    int r = request->ticket ? repairs_take_answer(api->repairs, request->ticket, &answer)
+                            : -EINPROGRESS;
+
+    if (r == 0)
+        request_reply(request, HTTP_OK, answer);
+    else if (r != -EINPROGRESS)
+        request_refuse(request, HTTP_UNAVAILABLE, "the answer was lost; see the history");
 }

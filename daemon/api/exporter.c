@@ -2,41 +2,34 @@
 
 #include "common/file.h"
 #include "common/log.h"
-#include "daemon/api/routes.h"
+
 #include "daemon/api/socket.h"
 
 #define RETRY_USEC (5 * USEC_PER_SEC)
 
-static void handle(struct request *request, void *daemon) {
-    if (!streq(request->path, "/metrics"))
-        request_refuse(request, HTTP_NOT_FOUND, "only /metrics is served here");
-    else
-        routes_handle(request, daemon);
+static void on_request(void *node) {
+    node_wake_for_request(node);
 }
 
-void exporter_update(struct daemon *daemon) {
-    struct exporter *exporter = &daemon->exporter;
-    const char *address = daemon->node->world.settings->metrics.listen;
+void exporter_update(struct exporter *exporter, struct node *node) {
+    const char *address = node->world.settings->metrics.listen;
     bool is_new = !streq_ptr(exporter->address, address);
 
     if (is_new) {
         exporter_done(exporter);
         *exporter = (struct exporter){.address = xstrdup(address)};
     }
-    if (*address && !exporter->server && daemon->node->now.usec >= exporter->retry_usec) {
+    if (*address && !exporter->server && node->now.usec >= exporter->backoff.due_usec) {
         int fd = socket_listen_tcp(address);
 
-        exporter->error =
-            fd < 0 ? fd
-                   : server_new(daemon->event, fd, NULL,
-                                (struct server_owner){daemon_on_request, .userdata = daemon},
-                                &exporter->server);
-        exporter->retry_usec = daemon->node->now.usec + RETRY_USEC;
+        exporter->error = fd < 0 ? fd
+                                 : server_new(node->event, fd, NULL,
+                                              (struct server_owner){on_request, .userdata = node},
+                                              &exporter->server);
+        backoff_note_failure(&exporter->backoff, node->now.usec, RETRY_USEC, RETRY_USEC);
         if (exporter->error < 0 && is_new)
             log_error("cannot serve metrics on %s: %s", address, error_text(exporter->error));
     }
-    if (exporter->server)
-        server_dispatch(exporter->server, handle, daemon);
 }
 
 void exporter_add_problems(const struct exporter *exporter, json_t *problems) {

@@ -1,18 +1,19 @@
 /* The TCP address that serves /metrics, and nothing else. */
 #pragma once
 
+#include "common/backoff.h"
 #include "daemon/api/server.h"
+#include "node/node.h"
 
-struct daemon;
-
+/* Zeroed, it serves nothing. */
 struct exporter {
-    struct server *server;
-    char *address; /* that it has, or failed to get */
+    struct server *server; /* NULL without an address */
+    char *address;         /* that it has, or failed to get */
     int error;
-    uint64_t retry_usec;
+    struct backoff backoff;
 };
 
-/* Follows the setting, and answers what is waiting. */
-void exporter_update(struct daemon *daemon);
+/* Follows the setting. */
+void exporter_update(struct exporter *exporter, struct node *node);
 void exporter_add_problems(const struct exporter *exporter, json_t *problems);
 void exporter_done(struct exporter *exporter);

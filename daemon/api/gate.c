@@ -1,8 +1,9 @@
-/* /v1/wait: whether a runner may start. */
-#include "common/cgroup.h"
+#include "daemon/api/gate.h"
+
 #include "daemon/api/caller.h"
-#include "daemon/api/routes.h"
-#include "daemon/service/reconcile.h"
+#include "daemon/service/service.h"
+#include "node/policy/placement.h"
+#include "node/samples.h"
 
 /* So that a caller that has hung up, which cannot be seen here, does not stay for ever. */
 #define PATIENCE_MAX_MSEC 60000
@@ -20,8 +21,7 @@ static bool is_root_loop(const struct request *request) {
 }
 
 /* The next listener of a run.sh loop will have the groups and variables of this process. */
-static void note_waiter(struct daemon *daemon, const struct request *request,
-                        struct runner *runner) {
+static void note_waiter(struct api *api, const struct request *request, struct runner *runner) {
     struct process waiter;
 
     if (*runner->unit.name || runner->listener.pid > 0 || runner->stand_in.pid > 0 ||
@@ -29,15 +29,15 @@ static void note_waiter(struct daemon *daemon, const struct request *request,
         (request->peer.uid != runner->credentials.uid && !is_root_loop(request)) ||
         process_read(request->peer.pid, &waiter) < 0)
         return;
-    watched_of(runner)->waiter = waiter.id;
-    service_note_loop(daemon, runner);
-    node_reshape(daemon->node);
+    runner->clues.waiter = waiter.id;
+    service_note_loop(runner);
+    node_reshape(api->node);
 }
 
 /* systemd skips a unit that fails its gate, so from then on it is ours to start. */
-static void note_turned_away(struct daemon *daemon, const struct request *request,
+static void note_turned_away(struct api *api, const struct request *request,
                              struct runner *runner) {
-    struct subject subject = subject_of_runner(&daemon->node->world, runner);
+    struct subject subject = subject_of_runner(&api->node->world, runner);
     const struct account_facts *account = facts_account(&subject);
     struct unit_id unit;
 
@@ -49,84 +49,88 @@ static void note_turned_away(struct daemon *daemon, const struct request *reques
         unit_id_equal(&unit, &runner->unit) ||
         (unit.of_user && !*runner->unit.name && account && unit.uid == account->configured.uid);
     if (is_own)
-        service_note_turned_away(daemon, runner, &unit);
+        service_note_turned_away(runner, &unit);
 }
 
-static char *describe_obstacle(const struct daemon *daemon, const struct runner *runner) {
-    const struct node *node = daemon->node;
-    const struct hold *hold = policy_find_hold(&node->policy, runner ? runner->name : "");
-    const struct finding *cause = node_cause(node, runner);
+/* A gate's drop-in has the name that its runner had when it was enrolled. Its unit knows better. */
+static struct runner *find_by_unit(const struct world *world, const struct request *request) {
+    struct runner *found = NULL;
+    struct unit_id unit;
 
-    if (hold)
-        return xasprintf("it is held%s%s", *hold->reason ? ": " : "", hold->reason);
-    if (!cause && recovery_wants_out(&daemon->recovery, runner))
-        return xstrdup("the node is being recovered");
-    return cause ? finding_describe(cause)
-                 : xstrdup(node_standing(node, runner)->held_back && (!runner || runner->is_known)
-                               ? "a site command must pass first"
-                               : "it is being measured");
+    if (!runs_in_unit(request, &unit))
+        return NULL;
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        if (!(*runner)->section || !unit_id_equal(&unit, &(*runner)->unit))
+            continue;
+        if (found)
+            return NULL;
+        found = *runner;
+    }
+    return found;
 }
 
-static bool may_start(struct daemon *daemon, const struct runner *runner) {
-    const struct standing *standing = node_standing(daemon->node, runner);
-    struct settings settings = runner ? runner->settings : *daemon->node->world.settings;
+/* Returns false if the request has been dealt with, for this pass or for good. */
+static bool find_runner(struct api *api, struct request *request, bool is_gate,
+                        struct runner **ret) {
+    struct node *node = api->node;
 
-    if (recovery_wants_out(&daemon->recovery, runner))
+    if (is_gate && !node_discover(node, request_since_usec(request))) {
+        request_keep_waiting(api, request, NULL);
         return false;
-    settings.runner.enrolled |= !runner;
-    enum placement placement = standing_placement(standing, &settings, daemon->node->now.usec);
-    /* An unknown verdict keeps a runner out, but does not put it out before its time. */
-    return placement == PLACE_IN ||
-           (placement == PLACE_AS_IS && !standing->in_doubt && !(runner && runner->stopped_by_us));
+    }
+    *ret = is_gate ? find_by_unit(&node->world, request) : NULL;
+    if (!*ret && !request_find_runner(api, request, ret))
+        return false;
+    if (!*ret && caller_find_pod(api, request, ret) == -EAGAIN)
+        return false;
+    if (!*ret && node->world.n_runners == 1)
+        *ret = node->world.runners[0];
+    return true;
 }
 
-void handle_wait(struct daemon *daemon, struct request *request) {
-    enum {
-        DECIDING,
-        SAVING
-    };
-    struct node *node = daemon->node;
+/* An unknown verdict keeps a runner out, but does not put it out before its time. */
+static bool may_start(const struct placement *placement, const struct runner *runner) {
+    return placement->side == SIDE_IN ||
+           (placement->side == SIDE_AS_IS && placement->reason != REASON_DOUBT &&
+            !(runner && runner->stopped_by_us));
+}
+
+static void decide(struct api *api, struct request *request, struct runner *runner, bool is_gate) {
+    const struct standing *standing = node_standing(api->node, runner);
+    const struct placement *placement = node_placement(api->node, runner);
+    bool measured = node_measure(api->node, runner, DEPTH_QUICK, request_since_usec(request)),
+         decided = placement->hold || (measured && placement->reason != REASON_DOUBT);
+    _cleanup_free_ char *obstacle = placement_explain(placement, standing);
+
+    if (measured && may_start(placement, runner)) {
+        if (runner)
+            service_expect_listener(runner);
+        request_reply(
+            request, HTTP_OK,
+            json_pack("{sb ss}", "proceed", true, "verdict", verdict_name(standing->verdict)));
+    } else if (is_gate && runner && measured && decided) {
+        note_turned_away(api, request, runner);
+        request->result =
+            must(json_pack("{sb ss so}", "proceed", false, "verdict",
+                           verdict_name(standing->verdict), "cause", json_text(obstacle)));
+    } else {
+        request_keep_waiting(api, request, decided ? obstacle : NULL);
+    }
+}
+
+void handle_wait(struct api *api, struct request *request) {
     bool is_gate = json_get_bool(request->body, "gate");
     uint64_t patience_msec = json_get_u64(request->body, "patience_ms");
     struct runner *runner;
 
     if (patience_msec == 0 || patience_msec > PATIENCE_MAX_MSEC)
         json_object_set_new(request->body, "patience_ms", json_integer(PATIENCE_MAX_MSEC));
-    if (!request_find_runner(daemon, request, &runner))
-        return;
-    if (!runner && caller_find_pod(daemon, request, &runner) == -EAGAIN)
-        return;
-    if (!runner && node->world.n_runners == 1)
-        runner = node->world.runners[0];
-    if (runner && !is_gate && !*runner->pod)
-        note_waiter(daemon, request, runner);
-
-    const struct standing *standing = node_standing(node, runner);
-    bool measured = (!is_gate || node_discover(node, request_since_usec(request))) &
-                    node_measure(node, runner, DEPTH_QUICK, request_since_usec(request));
-    if (request->stage == DECIDING && measured && may_start(daemon, runner)) {
-        if (runner)
-            service_expect_listener(daemon, runner);
-        request_reply(
-            request, HTTP_OK,
-            json_pack("{sb ss}", "proceed", true, "verdict", verdict_name(standing->verdict)));
-        return;
+    if (!request->result && find_runner(api, request, is_gate, &runner)) {
+        if (runner && !is_gate && runner->home->is_host)
+            note_waiter(api, request, runner);
+        decide(api, request, runner, is_gate);
     }
-
-    _cleanup_free_ char *obstacle = describe_obstacle(daemon, runner);
-    bool decided = standing->held ||
-                   (measured && (standing->verdict == VERDICT_UNHEALTHY || !standing->in_doubt));
-    if (request->stage == DECIDING && !(is_gate && runner && measured && decided)) {
-        request_keep_waiting(daemon, request, decided ? obstacle : NULL);
-        return;
-    }
-    if (request->stage == DECIDING) {
-        note_turned_away(daemon, request, runner);
-        daemon_save(daemon);
-        request->stage = SAVING;
-    }
-    if (store_is_settled(&daemon->store) || request_has_waited(daemon, request, USEC_PER_SEC))
-        request_reply(request, HTTP_OK,
-                      json_pack("{sb ss so}", "proceed", false, "verdict",
-                                verdict_name(standing->verdict), "cause", json_text(obstacle)));
+    /* A unit that is turned away must be ours to start, whatever becomes of this daemon. */
+    if (request->result && request_is_saved(api, request, false))
+        request_reply(request, HTTP_OK, TAKE_PTR(request->result));
 }

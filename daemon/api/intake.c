@@ -9,26 +9,8 @@
 /* Longer than a hook takes on a healthy node. */
 #define YIELD_USEC (50 * USEC_PER_MSEC)
 
-/* A job that has sudo in its pod is not the node's operator. */
-bool intake_is_operator(const struct ucred *peer) {
-    char cgroup[1024], pod[POD_UID_SIZE], own_pod[POD_UID_SIZE];
-
-    if (peer->uid != 0 && peer->uid != geteuid())
-        return false;
-    /* One that is outside our pid namespace is above us. */
-    if (peer->pid == 0)
-        return true;
-    return process_read_cgroup(peer->pid, cgroup, sizeof(cgroup)) >= 0 &&
-           (!cgroup_pod_uid(cgroup, pod) ||
-            (process_read_pod_uid(getpid(), own_pod) && streq(pod, own_pod)));
-}
-
-bool intake_is_exempt(const struct quota *quota) {
-    return quota->job.pid == 0 && (quota->uid == 0 || quota->uid == geteuid());
-}
-
 bool intake_take_request(struct quota *quota, const struct ucred *peer) {
-    return intake_is_exempt(quota) || quota_take_request(quota, peer->pid, now_usec());
+    return quota_is_exempt(quota) || quota_take_request(quota, peer->pid, now_usec());
 }
 
 static struct quota *find_quota(struct server *server, const struct ucred *peer) {
@@ -57,7 +39,7 @@ static bool make_room(struct server *server, const struct quota *quota) {
         n_own += !(*client)->evicted && (*client)->quota == quota;
     }
     bool is_over = n_own >= quota_connections_max(quota);
-    if (!is_over && (n_all < CONNECTIONS_MAX || intake_is_exempt(quota)))
+    if (!is_over && (n_all < CONNECTIONS_MAX || quota_is_exempt(quota)))
         return true;
 
     FOR_EACH(each, server->clients, server->n_clients) {

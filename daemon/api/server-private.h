@@ -1,4 +1,5 @@
-/* Shared by the server's two halves: server.c speaks HTTP, and intake.c decides whom it serves. */
+/* Private to the server: server.c speaks HTTP, intake.c decides whom it serves, and client.c keeps
+ * one connection. */
 #pragma once
 
 #include <microhttpd.h>
@@ -49,6 +50,8 @@ static inline bool client_is_suspended(const struct client *client) {
     return client->state == CLIENT_QUEUED || client->state == CLIENT_WAITING;
 }
 
+/* Readies it for its next request. */
+void client_reset(struct client *client);
 void client_remove(struct client *client);
 
 /* Takes over a new connection, and hands it to the library or turns it away. */
@@ -59,6 +62,6 @@ bool intake_take_request(struct quota *quota, const struct ucred *peer);
  * callers stand back for the others. Returns when the next turn is due. */
 uint64_t intake_give_turns(struct server *server);
 /* Root or the daemon's own user, from no pod but the daemon's. */
-bool intake_is_operator(const struct ucred *peer);
+bool peer_is_operator(const struct ucred *peer);
 /* Whether that is who calls, from outside any job. Only its connections are limited. */
-bool intake_is_exempt(const struct quota *quota);
+bool quota_is_exempt(const struct quota *quota);

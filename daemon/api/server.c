@@ -8,71 +8,6 @@
 #define HEADERS_MAX_BYTES (16 * KIB)
 #define IDLE_TIMEOUT_SEC 10U
 #define ACCEPTS_PER_WAKE 32
-/* Callers that do not read can make us keep this much, in answers that no socket buffer takes. */
-#define UNSENT_MAX_BYTES (32 * MIB)
-#define SMALL_ANSWER_BYTES (64 * KIB)
-
-static void client_reset(struct client *client) {
-    free(client->request.method);
-    free(client->request.path);
-    json_decref(client->request.body);
-    json_decref(client->request.result);
-    client->request = (struct request){0};
-    text_done(&client->upload);
-    free(TAKE_PTR(client->answer));
-    client->server->unsent_bytes -= client->answer_size;
-    client->answer_size = 0;
-    client->state = CLIENT_READING;
-}
-
-void client_remove(struct client *client) {
-    struct server *server = client->server;
-    size_t count = 0;
-
-    FOR_EACH(each, server->clients, server->n_clients)
-        if (*each != client)
-            server->clients[count++] = *each;
-    server->n_clients = count;
-    client->quota->n_connections--;
-    client_reset(client);
-    free(client);
-}
-
-void request_reply_text(struct request *request, enum http_status status, const char *content_type,
-                        char *text) {
-    struct client *client = (struct client *)((char *)request - offsetof(struct client, request));
-
-    size_t size = strlen(text);
-
-    if (size > SMALL_ANSWER_BYTES && client->server->unsent_bytes + size > UNSENT_MAX_BYTES &&
-        !intake_is_exempt(client->quota)) {
-        replace_string(&text,
-                       xstrdup("{\"error\":\"too many large answers are waiting to be read\"}\n"));
-        size = strlen(text);
-        status = HTTP_TOO_MANY;
-        content_type = JSON_CONTENT_TYPE;
-    }
-    client->server->unsent_bytes += size;
-    client->answer_size = size;
-    client->answer = text;
-    client->content_type = content_type;
-    client->status = status;
-    if (client_is_suspended(client))
-        MHD_resume_connection(client->connection);
-    client->state = CLIENT_ANSWERED;
-}
-
-void request_reply(struct request *request, enum http_status status, json_t *body) {
-    _cleanup_free_ char *text = must(json_dumps(body, JSON_COMPACT));
-
-    json_decref(body);
-    request_reply_text(request, status, JSON_CONTENT_TYPE, xasprintf("%s\n", text));
-}
-
-void request_refuse(struct request *request, enum http_status status, const char *format, ...) {
-    _cleanup_free_ char *message = XFORMAT(format);
-    request_reply(request, status, json_pack("{so}", "error", json_text(message)));
-}
 
 static enum MHD_Result send_answer(struct client *client) {
     struct MHD_Response *response = must(MHD_create_response_from_buffer(
@@ -115,7 +50,7 @@ static void finish_reading(struct server *server, struct client *client) {
     MHD_get_connection_values(client->connection, MHD_GET_ARGUMENT_KIND, take_argument,
                               request->body);
     request->arrived_usec = now_usec();
-    request->is_privileged = intake_is_operator(&request->peer);
+    request->is_privileged = peer_is_operator(&request->peer);
     client->state = CLIENT_QUEUED;
     MHD_suspend_connection(client->connection);
     server->owner.on_request(server->owner.userdata);

@@ -31,6 +31,7 @@ struct request {
     /* For the handler, which is called on each pass until it answers. */
     unsigned stage;
     uint64_t stage_usec, ticket;
+    uint64_t marked_usec, mark, public_mark;
     json_t *result;
     struct process_id worker;
 };

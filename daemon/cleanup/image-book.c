@@ -5,13 +5,13 @@
 
 static bool can_keep(const struct runner *runner) {
     return runner_is_swept(runner) && runner->settings.cleanup.images &&
-           *watched_of(runner)->engine.root_directory;
+           *runner->engine->root_directory;
 }
 
 bool image_book_is_kept_by(const struct world *world, const struct runner *runner) {
     FOR_EACH(other, world->runners, world->n_runners)
-        if (can_keep(*other) && streq(watched_of(*other)->engine.outcome.endpoint,
-                                      watched_of(runner)->engine.outcome.endpoint))
+        if (can_keep(*other) &&
+            streq((*other)->engine->outcome.endpoint, runner->engine->outcome.endpoint))
             return *other == runner;
     return false;
 }
@@ -32,11 +32,11 @@ static bool was_made_during_job(const struct world *world, const struct image_fa
                                 const struct image *image) {
     FOR_EACH(runner, world->runners, world->n_runners) {
         if (!runner_is_swept(*runner) ||
-            !streq(watched_of(*runner)->engine.outcome.endpoint, found->outcome.endpoint))
+            !streq((*runner)->engine->outcome.endpoint, found->outcome.endpoint))
             continue;
-        FOR_EACH(span, (*runner)->spans, (*runner)->n_spans)
-            if (image->created_wall_usec + USEC_PER_SEC > span->start_wall_usec &&
-                image->created_wall_usec < span->end_wall_usec)
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
+            if (image->created_wall_usec + USEC_PER_SEC > job->start_wall_usec &&
+                image->created_wall_usec < job->end_wall_usec)
                 return true;
     }
     return false;
@@ -67,36 +67,21 @@ static void replace_page(json_t **book, const char *endpoint, json_t *page) {
     json_object_set_new(*book, endpoint, page);
 }
 
-void image_book_update(struct daemon *daemon) {
-    struct node *node = daemon->node;
-
-    FOR_EACH(runner, node->world.runners, node->world.n_runners) {
-        const struct sample *sample = (*runner)->samples[PROBE_images];
-        const struct image_facts *found = sample ? sample->facts : NULL;
-
-        if (!found || found->outcome.kind != DOCKER_ANSWERED ||
-            sample->started_usec == watched_of(*runner)->booked_usec)
-            continue;
-        watched_of(*runner)->booked_usec = sample->started_usec;
-
-        const char *endpoint = found->outcome.endpoint;
-        const json_t *uses = json_object_get(daemon->image_book, endpoint);
-
-        replace_page(&daemon->image_origins, endpoint,
-                     make_origins(&node->world, json_object_get(daemon->image_origins, endpoint),
-                                  uses, found));
-        replace_page(&daemon->image_book, endpoint, make_page(uses, found, node->now.wall_usec));
-    }
-}
-
-const json_t *image_book_uses(const struct daemon *daemon, const struct subject *subject) {
+void image_book_update(struct image_book *book, const struct subject *subject, uint64_t wall_usec) {
     const struct image_facts *found = facts_images(subject);
 
-    return found ? json_object_get(daemon->image_book, found->outcome.endpoint) : NULL;
+    if (!found || found->outcome.kind != DOCKER_ANSWERED)
+        return;
+    const json_t *uses = image_book_page(book->uses, subject);
+
+    replace_page(
+        &book->origins, found->outcome.endpoint,
+        make_origins(subject->world, image_book_page(book->origins, subject), uses, found));
+    replace_page(&book->uses, found->outcome.endpoint, make_page(uses, found, wall_usec));
 }
 
-const json_t *image_book_origins(const struct daemon *daemon, const struct subject *subject) {
+const json_t *image_book_page(const json_t *pages, const struct subject *subject) {
     const struct image_facts *found = facts_images(subject);
 
-    return found ? json_object_get(daemon->image_origins, found->outcome.endpoint) : NULL;
+    return found ? json_object_get(pages, found->outcome.endpoint) : NULL;
 }

@@ -3,13 +3,17 @@
  * an image came from, since the signs of that do not last. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "node/node.h"
+
+/* Each has a page for each engine, by its endpoint, with a value for each image's id. */
+struct image_book {
+    json_t *uses;    /* the time */
+    json_t *origins; /* the digest of its tags when it was pulled; or true if a job has built it */
+};
 
 /* Of the runners that share an engine, one lists its images for all. */
 bool image_book_is_kept_by(const struct world *world, const struct runner *runner);
-void image_book_update(struct daemon *daemon);
-/* Times by image id, for the runner's engine. May be NULL. */
-const json_t *image_book_uses(const struct daemon *daemon, const struct subject *subject);
-/* Likewise: for an image that was pulled, the digest of the tags that it then had; and true for one
- * that a job has built. */
-const json_t *image_book_origins(const struct daemon *daemon, const struct subject *subject);
+/* Takes in a new listing. */
+void image_book_update(struct image_book *book, const struct subject *subject, uint64_t wall_usec);
+/* The page for the runner's engine. May be NULL. */
+const json_t *image_book_page(const json_t *pages, const struct subject *subject);

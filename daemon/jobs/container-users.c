@@ -11,14 +11,14 @@ static void add(struct container_users *users, struct container_user user) {
         users->items[users->count++] = user;
 }
 
-static bool may_be_of_job(const struct docker_marks *marks, const struct job_span *job) {
+static bool may_be_of_job(const struct docker_marks *marks, const struct job *job) {
     if (marks->job.pid > 0)
         return process_id_equal(marks->job, job->worker);
     return !marks->of_others && marks->created_wall_usec >= job->start_wall_usec &&
            marks->created_wall_usec < job->end_wall_usec;
 }
 
-void container_users_update(const struct subject *subject, struct job_span *job) {
+void container_users_update(const struct subject *subject, struct job *job) {
     const struct container_facts *found = facts_containers(subject);
 
     /* Any other engine can write only as the runner's user, whatever it says. */

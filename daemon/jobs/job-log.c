@@ -62,11 +62,11 @@ void job_log_gpus(json_t *reply, struct node *node, const struct runner *runner)
 }
 
 void job_log_findings(json_t *reply, const struct node *node, const struct runner *runner) {
-    size_t index = (size_t)node_runner_index(node, runner), count = 0;
+    size_t count = 0;
 
     for (enum status status = STATUS_FAIL; status >= STATUS_WARN; status--)
         FOR_EACH(finding, node->findings.items, node->findings.count) {
-            if (finding->status != status || !bitset_has(&finding->runners, index) ||
+            if (finding->status != status || !finding_counts_against(finding, runner) ||
                 count++ >= FINDINGS_SHOWN_MAX)
                 continue;
 

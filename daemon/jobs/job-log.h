@@ -3,10 +3,6 @@
 
 #include "node/node.h"
 
-/* Fixed, so that a fleet can count its refused jobs by it. */
-#define REFUSAL_TITLE "Runner node unhealthy"
-#define WARNING_TITLE "Runner node warning"
-
 /* A reply that lets the job go on, and says nothing yet. */
 json_t *job_log_new(const struct runner *runner, enum verdict verdict);
 void job_log_line(json_t *reply, const char *format, ...) _printf_(2, 3);

@@ -149,12 +149,13 @@ static bool event_touches(const struct world *world, const struct kernel_event *
 void job_record_observe(struct job *job, struct world *world, struct runner *runner) {
     json_t *baseline = json_object_get(job->record, "baseline");
     uint64_t seen_usec = json_get_u64(baseline, "kernel_usec");
-    uint64_t since_usec = usec_between(
-        usec_between(job->span.start_wall_usec, clock_usec(CLOCK_REALTIME)), now_usec());
+    uint64_t since_usec =
+        usec_between(usec_between(job->start_wall_usec, clock_usec(CLOCK_REALTIME)), now_usec());
 
     /* Until it is let in, what is on its GPUs is not the job's. */
-    FOR_EACH(gpu, world->gpus, job->phase == JOB_AT_GATE || job->refused ? 0 : world->n_gpus)
-        if (runner_uses_gpu(runner, (size_t)(gpu - world->gpus), 0)) {
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        if (job->state != JOB_WAITING && !job_was_refused(job) &&
+            runner_uses_gpu(runner, (size_t)(gpu - world->gpus), 0)) {
             struct subject subject = subject_of_gpu(world, gpu);
 
             observe_gpu(job, &subject, since_usec);
@@ -171,17 +172,17 @@ void job_record_observe(struct job *job, struct world *world, struct runner *run
 
 void job_record_unclaimed_findings(struct job *job, const struct node *node,
                                    const struct runner *runner) {
-    size_t index = (size_t)node_runner_index(node, runner);
     /* What has no beginning may have been there before a job that did not pass on a healthy node.
      */
-    bool found_it_free = job->admitted && !*json_get_string(job->record, "outcome");
+    bool found_it_free = job->admitted_wall_usec && !*json_get_string(job->record, "outcome");
     json_t *left = must(json_array());
 
     FOR_EACH(finding, node->findings.items, node->findings.count) {
-        if (!finding->is_unclaimed || !bitset_has(&finding->runners, index) || job->refused)
+        if (!finding->is_unclaimed || !finding_counts_against(finding, runner) ||
+            job_was_refused(job))
             continue;
-        if (finding->began_ticks ? finding->began_ticks >= job->span.worker.start_ticks &&
-                                       finding->began_ticks < job->span.end_ticks
+        if (finding->began_ticks ? finding->began_ticks >= job->worker.start_ticks &&
+                                       finding->began_ticks < job->end_ticks
                                  : found_it_free)
             json_array_append_new(
                 left, json_pack("{ss so ss ss ss}", "kind", "vram", "what",
@@ -198,6 +199,10 @@ void job_record_refusal(json_t *record, const char *cause, bool enforced) {
                                   : enforced ? "refused"
                                              : "would_refuse"));
     json_object_set_new(record, "cause", json_text(cause));
+}
+
+bool job_was_refused(const struct job *job) {
+    return streq(json_get_string(job->record, "outcome"), "refused");
 }
 
 void job_record_end(json_t *record, bool had_hook, uint64_t wall_usec) {
@@ -218,8 +223,8 @@ json_t *job_record_finish(const struct job *job, const struct runner *runner) {
     const char *refusal = json_get_string(job->record, "outcome"), *key;
     json_t *unclaimed = json_object_get(job->record, "unclaimed"), *leftovers = json_array();
     uint64_t n_leftovers = json_get_u64(job->record, "n_leftovers") + json_array_size(unclaimed),
-             end_usec = job->phase != JOB_NONE                ? clock_usec(CLOCK_REALTIME)
-                        : json_get_date(job->record, "ended") ? job->span.end_wall_usec
+             end_usec = job_is_live(job)                      ? clock_usec(CLOCK_REALTIME)
+                        : json_get_date(job->record, "ended") ? job->end_wall_usec
                                                               : 0;
     json_t *events = json_array(), *event;
 
@@ -230,54 +235,55 @@ json_t *job_record_finish(const struct job *job, const struct runner *runner) {
                 xasprintf("%s: %s", json_get_string(event, "gpu"), json_get_string(event, "text"));
     }
 
-    json_t *record = must(json_pack(
-        "{ss ss sb ss so so so sI so}", "type", "job", "runner", job->runner, "enforced",
-        runner && runner_is_enforced(runner), "outcome",
-        *refusal      ? refusal
-        : cause       ? "fault"
-        : n_leftovers ? "leaked"
-                      : "clean",
-        "cause", json_text(*refusal ? json_get_string(job->record, "cause") : cause), "started",
-        json_date(job->span.start_wall_usec), "seconds",
-        end_usec ? json_u64((usec_between(job->span.start_wall_usec, end_usec) / USEC_PER_SEC))
-                 : json_null(),
-        "n_leftovers", (json_int_t)n_leftovers, "events", events));
+    json_t *record = must(
+        json_pack("{ss ss sb ss so so so sI so}", "type", "job", "runner", runner->name, "enforced",
+                  runner_is_enforced(runner), "outcome",
+                  *refusal      ? refusal
+                  : cause       ? "fault"
+                  : n_leftovers ? "leaked"
+                                : "clean",
+                  "cause", json_text(*refusal ? json_get_string(job->record, "cause") : cause),
+                  "started", json_date(job->start_wall_usec), "seconds",
+                  end_usec ? json_u64((usec_between(job->start_wall_usec, end_usec) / USEC_PER_SEC))
+                           : json_null(),
+                  "n_leftovers", (json_int_t)n_leftovers, "events", events));
     FOR_EACH(name, copied, ELEMENTSOF(copied))
-        json_object_set(record, *name, json_object_get(job->record, *name) ?: json_null());
+        json_object_set_new(record, *name,
+                            json_deep_copy(json_object_get(job->record, *name) ?: json_null()));
     json_array_extend(leftovers, unclaimed);
     json_array_extend(leftovers, json_object_get(job->record, "leftovers"));
     json_object_set_new(record, "leftovers", leftovers);
-    json_object_set_new(record, "container_users",
-                        container_users_to_json(&job->span.container_users));
-    if (runner && runner->has_credentials && !*runner->pod)
+    json_object_set_new(record, "container_users", container_users_to_json(&job->container_users));
+    if (runner->has_credentials && runner->home->is_host)
         json_object_set_new(record, "uid", json_u64(runner->credentials.uid));
     return record;
 }
 
-void job_record_leftover(struct daemon *daemon, const struct job_span *span, json_t *leftover,
+void job_record_leftover(const struct world *world, const struct job *culprit, json_t *leftover,
                          json_t *unclaimed) {
-    FOR_EACH(job, daemon->jobs, span->worker.pid > 0 ? daemon->n_jobs : 0) {
-        if (!job->record || !process_id_equal(job->span.worker, span->worker))
-            continue;
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        const struct job *job = runner_find_job(*runner, culprit->worker);
 
+        if (!job || !job->record)
+            continue;
         uint64_t count = json_get_u64(job->record, "n_leftovers");
+
         raise_to(job->record, "n_leftovers", count + 1);
         json_array_append_new(
             count < LEFTOVERS_MAX ? json_object_get(job->record, "leftovers") : NULL, leftover);
         return;
     }
-    json_object_set_new(leftover, "run_id", json_text_or_null(span->run_id));
+    json_object_set_new(leftover, "run_id", json_text_or_null(culprit->run_id));
     json_array_append_new(unclaimed, leftover);
 }
 
-void job_record_unclaimed(struct daemon *daemon, const char *runner, json_t *unclaimed) {
+void job_record_unclaimed(struct recorder *recorder, const char *runner, json_t *unclaimed) {
     size_t count = json_array_size(unclaimed);
 
     if (count == 0)
         return;
     while (json_array_size(unclaimed) > LEFTOVERS_MAX)
         json_array_remove(unclaimed, json_array_size(unclaimed) - 1);
-    recorder_add(&daemon->recorder,
-                 json_pack("{ss ss sI sO}", "type", "cleanup", "runner", runner, "n_leftovers",
-                           (json_int_t)count, "leftovers", unclaimed));
+    recorder_add(recorder, json_pack("{ss ss sI sO}", "type", "cleanup", "runner", runner,
+                                     "n_leftovers", (json_int_t)count, "leftovers", unclaimed));
 }

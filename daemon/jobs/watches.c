@@ -1,6 +1,7 @@
 #include "daemon/jobs/watches.h"
 
 #include "common/file.h"
+#include "node/samples.h"
 
 struct exit_watch {
     struct node *node;
@@ -19,10 +20,10 @@ static int on_process_exit(sd_event_source *source, int fd, uint32_t events, voi
     return sd_event_source_set_enabled(source, SD_EVENT_OFF);
 }
 
-static void watch_process(struct daemon *daemon, struct process_id process) {
+static void watch_process(struct watches *watches, struct node *node, struct process_id process) {
     if (process.pid == 0)
         return;
-    FOR_EACH(watch, daemon->watches, daemon->n_watches)
+    FOR_EACH(watch, watches->items, watches->count)
         if (process_id_equal((*watch)->process, process)) {
             (*watch)->wanted = true;
             return;
@@ -30,21 +31,21 @@ static void watch_process(struct daemon *daemon, struct process_id process) {
 
     _cleanup_free_ struct exit_watch *watch = xcalloc(1, sizeof(*watch));
     _cleanup_close_ int fd = process_open(process);
-    *watch = (struct exit_watch){daemon->node, process, .wanted = true};
+    *watch = (struct exit_watch){node, process, .wanted = true};
     if (fd == -ESRCH)
-        node_reshape(daemon->node);
+        node_reshape(node);
     /* Without a watch, the next round notices the exit. */
     if (fd < 0 ||
-        sd_event_add_io(daemon->event, &watch->source, fd, EPOLLIN, on_process_exit, watch) < 0)
+        sd_event_add_io(node->event, &watch->source, fd, EPOLLIN, on_process_exit, watch) < 0)
         return;
     sd_event_source_set_io_fd_own(watch->source, true);
     fd = -1;
-    *ARRAY_APPEND(daemon->watches, daemon->n_watches) = TAKE_PTR(watch);
+    *ARRAY_APPEND(watches->items, watches->count) = TAKE_PTR(watch);
 }
 
-static void drop_unwanted(struct daemon *daemon) {
-    for (size_t i = daemon->n_watches; i-- > 0;) {
-        struct exit_watch *watch = daemon->watches[i];
+static void drop_unwanted(struct watches *watches) {
+    for (size_t i = watches->count; i-- > 0;) {
+        struct exit_watch *watch = watches->items[i];
 
         if (watch->wanted) {
             watch->wanted = false;
@@ -52,19 +53,19 @@ static void drop_unwanted(struct daemon *daemon) {
         }
         sd_event_source_disable_unref(watch->source);
         free(watch);
-        ARRAY_REMOVE(daemon->watches, daemon->n_watches, i);
+        ARRAY_REMOVE(watches->items, watches->count, i);
     }
 }
 
-void watches_update(struct daemon *daemon) {
-    FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners) {
-        watch_process(daemon, (*runner)->stand_in);
-        watch_process(daemon, (*runner)->worker);
+void watches_update(struct watches *watches, struct node *node) {
+    FOR_EACH(runner, node->world.runners, node->world.n_runners) {
+        watch_process(watches, node, (*runner)->stand_in);
+        watch_process(watches, node, runner_worker(*runner));
     }
-    drop_unwanted(daemon);
+    drop_unwanted(watches);
 }
 
-void watches_done(struct daemon *daemon) {
-    drop_unwanted(daemon);
-    free(daemon->watches);
+void watches_done(struct watches *watches) {
+    drop_unwanted(watches);
+    free(watches->items);
 }

@@ -1,7 +1,13 @@
-/* Notices at once when a listener or a worker exits, even while its parent is paused. */
+/* Wakes the node at once when a listener, a waiting loop or a worker exits. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "node/node.h"
 
-void watches_update(struct daemon *daemon);
-void watches_done(struct daemon *daemon);
+/* Zeroed, it watches nothing. */
+struct watches {
+    struct exit_watch **items;
+    size_t count;
+};
+
+void watches_update(struct watches *watches, struct node *node);
+void watches_done(struct watches *watches);

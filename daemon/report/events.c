@@ -1,9 +1,5 @@
 #include "daemon/report/events.h"
 
-#include <inttypes.h>
-
-#define QUEUE_MAX 1000
-
 const char *event_subject(const json_t *event) {
     return json_get_string(event, "runner");
 }
@@ -22,85 +18,98 @@ static bool is_verdict(const json_t *event) {
 
 /* The oldest job event goes, or the oldest verdict that a later one replaces. The first in line
  * may be on its way. */
-static void make_room(json_t *queue) {
+static void make_room(struct backlog *queue) {
     _cleanup_json_ json_t *later = json_object();
     size_t victim = 1;
 
-    for (size_t i = json_array_size(queue) - 1; i > 0; i--) {
-        const json_t *event = json_array_get(queue, i);
+    for (size_t i = backlog_count(queue) - 1; i > 0; i--) {
+        const json_t *event = backlog_get(queue, i);
 
         if (!is_verdict(event) || json_object_get(later, event_subject(event)))
             victim = i;
         if (is_verdict(event))
             json_object_set_new(later, event_subject(event), json_true());
     }
-    json_array_remove(queue, victim);
+    backlog_remove(queue, victim);
 }
 
-static void add(struct daemon *daemon, const char *name, const struct runner *runner,
+static void add(struct reports *reports, const char *name, const struct runner *runner,
                 json_t *details) {
-    const struct standing *standing = node_standing(daemon->node, runner);
-    const struct finding *cause = node_cause(daemon->node, runner);
-    const struct hold *hold = policy_find_hold(&daemon->node->policy, runner ? runner->name : "");
-    _cleanup_free_ char *description = cause ? finding_describe(cause) : NULL;
+    const struct node *node = reports->node;
+    const struct runner *judged = runner && runner->is_present ? runner : NULL;
+    const struct standing *standing = node_standing(node, judged);
+    const struct hold *hold = node_placement(node, judged)->hold;
+    _cleanup_free_ char *cause = standing->cause ? finding_describe(standing->cause) : NULL;
     json_t *event = must(json_pack(
-        "{si so ss so so so ss sb so so so ss}", "version", 1, "id",
-        json_textf("%.8s-%" PRIx64 "-%" PRIu64, daemon->boot_id, daemon->started_usec,
-                   ++daemon->n_events),
-        "event", name, "time", json_date(daemon->node->now.wall_usec), "node",
-        json_text(node_name(daemon->node->world.settings)), "runner",
-        json_text(runner ? runner->name : NULL), "verdict", verdict_name(standing->verdict), "held",
-        standing->held, "hold_reason", json_text(hold ? hold->reason : NULL), "check",
-        json_text(cause ? cause->check : NULL), "cause", json_text(description), "mode",
-        daemon->node->world.settings->daemon.mode == MODE_OBSERVE ? "observe" : "enforce"));
+        "{si ss so so so ss sb so so so ss}", "version", 1, "event", name, "time",
+        json_date(node->now.wall_usec), "node", json_text(node_name(node->world.settings)),
+        "runner", json_text(runner ? runner->name : NULL), "verdict",
+        verdict_name(standing->verdict), "held", hold != NULL, "hold_reason",
+        json_text(hold ? hold->reason : NULL), "check",
+        json_text(standing->cause ? standing->cause->check : NULL), "cause", json_text(cause),
+        "mode", node->world.settings->daemon.mode == MODE_OBSERVE ? "observe" : "enforce"));
 
     json_object_update_new(event, details);
-    daemon->events = daemon->events ?: must(json_array());
-    if (json_array_size(daemon->events) >= QUEUE_MAX)
-        make_room(daemon->events);
-    json_array_append_new(daemon->events, event);
+    while (backlog_is_full(&reports->events) && backlog_count(&reports->events) > 1)
+        make_room(&reports->events);
+    backlog_add(&reports->events, event);
+    reports->events_mark = store_mark(reports->store);
 }
 
-void events_add_job(struct daemon *daemon, const char *phase, const struct runner *runner,
+bool events_add_job(struct reports *reports, const char *name, const struct runner *runner,
                     const json_t *record) {
-    const struct settings *settings = daemon->node->world.settings;
-    _cleanup_free_ char *name = xasprintf("job_%s", phase);
+    const struct settings *settings = reports->node->world.settings;
+    bool is_wanted = settings_have_webhook(settings) && settings->webhook.format == WEBHOOK_JSON;
 
-    if (settings_have_webhook(settings) && settings->webhook.format == WEBHOOK_JSON)
-        add(daemon, name, runner,
-            json_pack("{so ss}", "job", json_deep_copy(record), "runner",
-                      json_get_string(record, "runner")));
+    if (is_wanted)
+        add(reports, name, runner, json_pack("{so}", "job", json_deep_copy(record)));
+    return is_wanted;
 }
 
-static void add_verdict(struct daemon *daemon, const struct runner *runner, const json_t *before,
+static void add_verdict(struct reports *reports, const struct runner *runner, const json_t *before,
                         json_t *now) {
-    const struct standing *standing = node_standing(daemon->node, runner);
+    const struct standing *standing = node_standing(reports->node, runner);
+    bool is_held = node_placement(reports->node, runner)->hold;
     const char *key = runner ? runner->name : "", *old = json_get_string(before, key),
-               *state = state_name(verdict_name(standing->verdict), standing->held);
+               *state = state_name(verdict_name(standing->verdict), is_held);
 
-    if (standing->in_doubt && standing->held == (after_prefix(old, "held") != NULL) &&
+    if (standing->in_doubt && is_held == (after_prefix(old, "held") != NULL) &&
         standing->verdict != VERDICT_UNHEALTHY)
         state = old;
     /* Pods come and go with each job, and nobody in a chat needs to hear that a node is new. */
-    bool is_quiet =
-        !*old && streq(state, "healthy") &&
-        ((runner && *runner->pod) || daemon->node->world.settings->webhook.format == WEBHOOK_SLACK);
+    bool is_quiet = !*old && streq(state, "healthy") &&
+                    ((runner && runner->home->is_short_lived) ||
+                     reports->node->world.settings->webhook.format == WEBHOOK_SLACK);
     if (!streq(state, old) && !is_quiet)
-        add(daemon, "verdict", runner, json_pack("{so}", "previous", json_text_or_null(old)));
+        add(reports, "verdict", runner, json_pack("{so}", "previous", json_text_or_null(old)));
     json_object_set_new(now, key, json_string(state));
 }
 
-void events_add_verdicts(struct daemon *daemon, const json_t *delivered) {
-    _cleanup_json_ json_t *before = daemon->queued_verdicts ?: json_deep_copy(delivered);
+/* What the receiver will believe once it has all that an earlier daemon left for it. */
+static json_t *recall_verdicts(const struct reports *reports, const json_t *delivered) {
+    json_t *verdicts = json_deep_copy(delivered) ?: must(json_object());
 
-    daemon->queued_verdicts = must(json_object());
-    add_verdict(daemon, NULL, before, daemon->queued_verdicts);
-    FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners)
-        add_verdict(daemon, *runner, before, daemon->queued_verdicts);
+    for (size_t i = 0; i < backlog_count(&reports->events); i++) {
+        const json_t *event = backlog_get(&reports->events, i);
+
+        if (is_verdict(event))
+            json_object_set_new(verdicts, event_subject(event), json_text(event_state(event)));
+    }
+    return verdicts;
 }
 
-const json_t *events_next(struct daemon *daemon, const char *delivered_id) {
-    if (streq(json_get_string(json_array_get(daemon->events, 0), "id"), delivered_id))
-        json_array_remove(daemon->events, 0);
-    return json_array_get(daemon->events, 0);
+void events_add_verdicts(struct reports *reports, const json_t *delivered) {
+    _cleanup_json_ json_t *before = reports->queued_verdicts ?: recall_verdicts(reports, delivered);
+
+    reports->queued_verdicts = must(json_object());
+    add_verdict(reports, NULL, before, reports->queued_verdicts);
+    FOR_EACH(runner, reports->node->world.runners, reports->node->world.n_runners)
+        add_verdict(reports, *runner, before, reports->queued_verdicts);
+}
+
+const json_t *events_next(struct reports *reports, const char *delivered_id) {
+    if (*delivered_id &&
+        streq(json_get_string(backlog_get(&reports->events, 0), "id"), delivered_id))
+        backlog_remove(&reports->events, 0);
+    return backlog_get(&reports->events, 0);
 }

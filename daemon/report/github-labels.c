@@ -36,14 +36,14 @@ static int read_runner(struct labelling *labelling) {
     if (r < 0 || call.status == 304)
         return r;
     if (!json_is_array(json_object_get(call.result, "runners")))
-        return trouble_set(&labelling->mission->trouble, -EBADMSG,
+        return trouble_set(&labelling->delivery->trouble, -EBADMSG,
                            "GitHub gives no list of runners");
     json_array_foreach(json_object_get(call.result, "runners"), i, runner)
         found = strcasecmp(json_get_string(runner, "name"), name) == 0 ? runner : found;
 
     json_object_set_new(labelling->page, "etag", json_text(found ? call.result_etag : ""));
     if (!found)
-        return trouble_set(&labelling->mission->trouble, -ESRCH,
+        return trouble_set(&labelling->delivery->trouble, -ESRCH,
                            "%s has no runner \"%s\"; [github] runner_name gives another name",
                            labelling->github->url.scope, name);
 
@@ -71,7 +71,8 @@ static int remove_label(struct labelling *labelling, const char *label) {
                    ?: labels_have(list_in(labelling->page, "custom"), label) ? -EACCES
                                                                              : 0;
     if (r >= 0)
-        mission_note(labelling->mission, "took the label %s off runner %s", label, labelling->name);
+        delivery_note(labelling->delivery, "took the label %s off runner %s", label,
+                      labelling->name);
     return r;
 }
 
@@ -85,7 +86,7 @@ static int add_labels(struct labelling *labelling, const json_t *labels) {
     int r = github_call(labelling->github, &call, "/%" PRIu64 "/labels",
                         json_get_u64(labelling->page, "id"));
     FOR_EACH_LABEL(label, r < 0 ? NULL : labels)
-        mission_note(labelling->mission, "gave runner %s the label %s", labelling->name, label);
+        delivery_note(labelling->delivery, "gave runner %s the label %s", labelling->name, label);
     return r;
 }
 
@@ -132,9 +133,9 @@ static int take_off(struct labelling *labelling) {
         r = r ?: remove_label(labelling, label);
     FOR_EACH_LABEL(label, r < 0 ? NULL : wanted)
         if (labels_have(list_in(labelling->page, "fixed"), label))
-            mission_note(labelling->mission,
-                         "%s is a default label of runner %s, and cannot be taken off", label,
-                         labelling->name);
+            delivery_note(labelling->delivery,
+                          "%s is a default label of runner %s, and cannot be taken off", label,
+                          labelling->name);
     return r;
 }
 

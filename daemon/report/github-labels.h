@@ -1,12 +1,12 @@
 #pragma once
 
 #include "clients/github.h"
-#include "daemon/report/remote.h"
+#include "daemon/report/orchestrator.h"
 
 /* One runner's labels. Its page of the receipt has, from the last reading, `id`, `etag`, `custom`
  * and `fixed`; and what we have `removed` and `added`, each noted before it is done. */
 struct labelling {
-    struct mission *mission;
+    struct delivery *delivery;
     struct github *github;
     const char *name;
     const json_t *order;

@@ -2,52 +2,50 @@
  * Which runner that is on GitHub comes from root's config alone, never from its .runner. */
 #include "clients/labels.h"
 #include "daemon/report/github-labels.h"
-#include "daemon/service/reconcile.h"
 #include "node/job-variables.h"
 
 static bool is_managed(const struct runner *runner) {
-    return runner && runner_is_enforced(runner) && watched_of(runner)->section &&
+    return runner && runner_is_enforced(runner) && runner->section &&
            !runner->settings.runner.ephemeral && *runner->settings.github.url &&
            (*runner->settings.github.labels || *runner->settings.github.hardware_labels);
 }
 
 /* "out", "in" or, while that is in doubt, "as is". */
-static json_t *plan_runner(struct daemon *daemon, struct runner *runner) {
+static json_t *plan_runner(struct reports *reports, struct runner *runner) {
     const struct settings *settings = &runner->settings;
-    enum placement placement = service_placement(daemon, runner);
-    _cleanup_json_ json_t *hardware = placement == PLACE_IN && *settings->github.hardware_labels
-                                          ? job_hardware_variables(daemon->node, runner)
+    enum side side = runner->placement.side;
+    _cleanup_json_ json_t *hardware = side == SIDE_IN && *settings->github.hardware_labels
+                                          ? job_hardware_variables(reports->node, runner)
                                           : NULL;
 
-    if (placement == PLACE_AS_IS)
+    if (side == SIDE_AS_IS)
         return json_pack("{ss}", "wish", "as is");
-    return must(
-        json_pack("{ss ss ss ss ss so}", "wish", placement == PLACE_OUT ? "out" : "in", "url",
-                  settings->github.url, "name",
-                  *settings->github.runner_name ? settings->github.runner_name : runner->name,
-                  "labels", settings->github.labels, "templates", settings->github.hardware_labels,
-                  "hardware", labels_expand(settings->github.hardware_labels, hardware)));
+    return must(json_pack(
+        "{ss ss ss ss ss so}", "wish", side == SIDE_OUT ? "out" : "in", "url", settings->github.url,
+        "name", *settings->github.runner_name ? settings->github.runner_name : runner->name,
+        "labels", settings->github.labels, "templates", settings->github.hardware_labels,
+        "hardware", labels_expand(settings->github.hardware_labels, hardware)));
 }
 
-static json_t *plan(struct daemon *daemon, const json_t *receipt) {
+static json_t *plan(struct reports *reports, const json_t *receipt) {
     _cleanup_json_ json_t *order = json_object();
     const json_t *page;
     const char *name;
 
     json_object_foreach((json_t *)receipt, name, page)
         json_object_set_new(order, name, json_pack("{ss}", "wish", "undo"));
-    FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners)
+    FOR_EACH(runner, reports->node->world.runners, reports->node->world.n_runners)
         if (is_managed(*runner))
-            json_object_set_new(order, (*runner)->name, plan_runner(daemon, *runner));
+            json_object_set_new(order, (*runner)->name, plan_runner(reports, *runner));
     return json_object_size(order) > 0 ? TAKE_PTR(order) : NULL;
 }
 
 /* A runner's section may be gone, or name another place by now. Credentials are used for the place
  * in a receipt only if they are meant for the same API. */
-static int find_settings(const struct mission *mission, const char *name, const json_t *page,
+static int find_settings(const struct delivery *delivery, const char *name, const json_t *page,
                          struct settings *ret) {
-    const struct node *node = mission->daemon->node;
-    const struct runner *runner = node_find_runner(node, name);
+    const struct node *node = delivery->reports->node;
+    const struct runner *runner = world_find_runner(&node->world, name);
     struct github now;
 
     *ret = runner ? runner->settings : *node->world.settings;
@@ -81,40 +79,40 @@ static int connect_as(struct connection *connection, const struct settings *sett
     return github_init(&connection->github, &connection->settings, trouble);
 }
 
-static int undo(struct mission *mission, struct connection *connection, const char *name,
+static int undo(struct delivery *delivery, struct connection *connection, const char *name,
                 json_t *page) {
     _cleanup_json_ json_t *order = json_pack("{ss}", "wish", "undo");
     struct settings settings;
     int r = 0;
 
-    if (labelling_has_changes(page) && find_settings(mission, name, page, &settings) < 0) {
+    if (labelling_has_changes(page) && find_settings(delivery, name, page, &settings) < 0) {
         _cleanup_free_ char *labels = json_dumps(json_object_get(page, "removed"), 0);
 
         return trouble_set(
-            &mission->trouble, -EXDEV,
+            &delivery->trouble, -EXDEV,
             "runner %s still lacks %.150s; put the [github] settings for %s back until it has them",
             name, labels, json_get_string(page, "url"));
     }
     if (labelling_has_changes(page))
-        r = connect_as(connection, &settings, &mission->trouble)
+        r = connect_as(connection, &settings, &delivery->trouble)
                 ?: labelling_carry_out(
-                       &(struct labelling){mission, &connection->github, name, order, page});
+                       &(struct labelling){delivery, &connection->github, name, order, page});
     if (r >= 0)
-        json_object_del(mission->receipt, name);
+        json_object_del(delivery->receipt, name);
     return r;
 }
 
-static int deal_with(struct mission *mission, struct connection *connection, const char *name,
+static int deal_with(struct delivery *delivery, struct connection *connection, const char *name,
                      const json_t *order) {
-    const struct runner *runner = node_find_runner(mission->daemon->node, name);
-    json_t *page = json_object_get(mission->receipt, name);
+    const struct runner *runner = world_find_runner(&delivery->reports->node->world, name);
+    json_t *page = json_object_get(delivery->receipt, name);
     const char *wish = json_get_string(order, "wish");
 
     if (streq(wish, "as is"))
         return 0;
     if (page && (!streq(json_get_string(page, "url"), json_get_string(order, "url")) ||
                  !streq(json_get_string(page, "name"), json_get_string(order, "name")))) {
-        int r = undo(mission, connection, name, page);
+        int r = undo(delivery, connection, name, page);
         if (r < 0)
             return r;
         page = NULL;
@@ -122,23 +120,23 @@ static int deal_with(struct mission *mission, struct connection *connection, con
     if (streq(wish, "undo"))
         return 0;
 
-    int r = connect_as(connection, &runner->settings, &mission->trouble);
+    int r = connect_as(connection, &runner->settings, &delivery->trouble);
     if (r < 0)
         return r;
     if (!page) {
         page = json_pack("{ss ss}", "url", json_get_string(order, "url"), "name",
                          json_get_string(order, "name"));
-        json_object_set_new(mission->receipt, name, page);
+        json_object_set_new(delivery->receipt, name, page);
     }
     json_object_set_new(page, "api", json_text(connection->github.url.api));
 
-    struct labelling labelling = {mission, &connection->github, name, order, page};
+    struct labelling labelling = {delivery, &connection->github, name, order, page};
     return labelling_is_settled(&labelling, runner->settings.github.interval_usec)
                ? 0
                : labelling_carry_out(&labelling);
 }
 
-static int apply(struct mission *mission) {
+static int apply(struct delivery *delivery) {
     _cleanup_free_ struct connection *connection = xcalloc(1, sizeof(*connection));
     struct trouble first = {0};
     bool is_unsaved = false;
@@ -146,20 +144,20 @@ static int apply(struct mission *mission) {
     const char *name;
     int result = 0;
 
-    json_object_foreach((json_t *)mission->order, name, order) {
-        int r = deal_with(mission, connection, name, order);
+    json_object_foreach((json_t *)delivery->order, name, order) {
+        int r = deal_with(delivery, connection, name, order);
 
         is_unsaved |= r == -EINPROGRESS;
         connection->is_refused |= r == -EKEYREJECTED;
         if (r < 0 && r != -EINPROGRESS && (result == 0 || r == -EDQUOT)) {
             result = r;
-            first = mission->trouble;
+            first = delivery->trouble;
         }
         if (r == -EDQUOT || r == -ETIMEDOUT)
             break;
     }
     github_done(&connection->github);
-    mission->trouble = first;
+    delivery->trouble = first;
     return is_unsaved && result != -EDQUOT && result != -ETIMEDOUT ? -EINPROGRESS : result;
 }
 
@@ -168,7 +166,7 @@ static uint64_t refresh_usec(const struct settings *settings) {
     return settings->github.interval_usec / 4;
 }
 
-const struct remote remote_github = {
+const struct orchestrator orchestrator_github = {
     .name = "github",
     .timeout_usec = 30 * USEC_PER_MINUTE,
     .last_retry_usec = 15 * USEC_PER_MINUTE,

@@ -19,25 +19,26 @@ static void log_finding(const struct finding *finding, const char *state) {
     log_fields(priority,
                LOG_FIELDS("MESSAGE_ID", FINDING_MESSAGE_ID, "CHECK", finding->check, "SUBJECT",
                           finding->subject, "STATUS", status_name(finding->status), "RUNNER",
-                          finding->runner),
+                          finding->runner ? finding->runner->name : ""),
                "%s %s: %s: %s%s%s", finding->check, state, finding->subject, finding->message,
                *advice ? ". " : "", advice);
 }
 
 /* Only findings that are not well are remembered, and only a change of status is news:
  * a message's figures move all the time. */
-static void announce_findings(struct daemon *daemon) {
-    _cleanup_json_ json_t *before = daemon->logged_findings;
-    json_t *now = daemon->logged_findings = must(json_object());
+static void announce_findings(struct reports *reports) {
+    _cleanup_json_ json_t *before = reports->logged_findings;
+    json_t *now = reports->logged_findings = must(json_object());
     const json_t *state;
     const char *key;
 
-    FOR_EACH(finding, daemon->node->findings.items, daemon->node->findings.count) {
+    FOR_EACH(finding, reports->node->findings.items, reports->node->findings.count) {
         if (finding->status <= STATUS_OK && json_object_size(before) == 0)
             continue;
 
-        _cleanup_free_ char *own_key = xasprintf("%s: %s%s%s", finding->check, finding->subject,
-                                                 *finding->runner ? " of " : "", finding->runner);
+        _cleanup_free_ char *own_key =
+            xasprintf("%s: %s%s%s", finding->check, finding->subject, finding->runner ? " of " : "",
+                      finding->runner ? finding->runner->name : "");
         const char *old = json_get_string(before, own_key),
                    *new = finding->latched && finding->status == STATUS_FAIL
                               ? "latched"
@@ -56,36 +57,36 @@ static void announce_findings(struct daemon *daemon) {
 }
 
 /* It shows in dozens of findings at once, and is said once. */
-static void announce_our_trouble(struct daemon *daemon) {
-    FOR_EACH(finding, daemon->node->findings.items, daemon->node->findings.count)
-        if (finding->our_trouble && daemon->node->now.usec >= daemon->trouble_quiet_usec) {
+static void announce_our_trouble(struct reports *reports) {
+    FOR_EACH(finding, reports->node->findings.items, reports->node->findings.count)
+        if (finding->our_trouble && reports->node->now.usec >= reports->trouble_quiet_usec) {
             log_warning("%s and maybe others cannot be measured: %s", finding->check,
                         finding->message);
-            daemon->trouble_quiet_usec = daemon->node->now.usec + TROUBLE_PACE_USEC;
+            reports->trouble_quiet_usec = reports->node->now.usec + TROUBLE_PACE_USEC;
         }
 }
 
-static void announce_verdict(struct daemon *daemon, const json_t *before,
+static void announce_verdict(struct reports *reports, const json_t *before,
                              const struct runner *runner) {
-    const struct standing *standing = node_standing(daemon->node, runner);
+    const struct standing *standing = node_standing(reports->node, runner);
     const char *name = runner ? runner->name : "", *verdict = verdict_name(standing->verdict);
 
     if (standing->in_doubt && standing->verdict != VERDICT_UNHEALTHY)
         verdict = json_get_string(before, name);
-    json_object_set_new(daemon->logged_verdicts, name, json_string(verdict));
+    json_object_set_new(reports->logged_verdicts, name, json_string(verdict));
     if (streq(verdict, json_get_string(before, name)))
         return;
 
-    const struct finding *cause = node_cause(daemon->node, runner);
+    const struct finding *cause = node_standing(reports->node, runner)->cause;
     log_fields(cause ? LOG_WARNING : LOG_NOTICE,
                LOG_FIELDS("MESSAGE_ID", VERDICT_MESSAGE_ID, "RUNNER", name, "VERDICT", verdict),
                "%s%s is %s%s%s", runner ? "runner " : "the node", name, verdict, cause ? ": " : "",
                cause ? cause->check : "");
 }
 
-static void update_status_line(struct daemon *daemon) {
-    const struct node *node = daemon->node;
-    const struct finding *cause = node_cause(node, NULL);
+static void update_status_line(struct reports *reports) {
+    const struct node *node = reports->node;
+    const struct finding *cause = node_standing(node, NULL)->cause;
     size_t n_gpus = world_count_live_gpus(&node->world), n_healthy = 0;
 
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
@@ -93,23 +94,23 @@ static void update_status_line(struct daemon *daemon) {
 
     _cleanup_free_ char *line =
         xasprintf("STATUS=%s%s%s%s; %zu GPU%s; %zu of %zu runners healthy",
-                  verdict_name(node->standing.verdict), node->standing.held ? " and held" : "",
+                  verdict_name(node->standing.verdict), node->placement.hold ? " and held" : "",
                   cause ? ": " : "", cause ? cause->check : "", n_gpus, plural(n_gpus), n_healthy,
                   node->world.n_runners);
-    if (streq_ptr(line, daemon->status_line))
+    if (streq_ptr(line, reports->status_line))
         return;
     sd_notify(false, line);
-    replace_string(&daemon->status_line, TAKE_PTR(line));
+    replace_string(&reports->status_line, TAKE_PTR(line));
 }
 
-void changes_announce(struct daemon *daemon) {
-    _cleanup_json_ json_t *verdicts_before = daemon->logged_verdicts;
+void journal_update(struct reports *reports) {
+    _cleanup_json_ json_t *verdicts_before = reports->logged_verdicts;
 
-    announce_our_trouble(daemon);
-    announce_findings(daemon);
-    daemon->logged_verdicts = must(json_object());
-    announce_verdict(daemon, verdicts_before, NULL);
-    FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners)
-        announce_verdict(daemon, verdicts_before, *runner);
-    update_status_line(daemon);
+    announce_our_trouble(reports);
+    announce_findings(reports);
+    reports->logged_verdicts = must(json_object());
+    announce_verdict(reports, verdicts_before, NULL);
+    FOR_EACH(runner, reports->node->world.runners, reports->node->world.n_runners)
+        announce_verdict(reports, verdicts_before, *runner);
+    update_status_line(reports);
 }

@@ -1,6 +1,6 @@
+/* Logs the findings and verdicts that have changed, and keeps systemd's status line current. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/report/context.h"
 
-/* Logs the findings and verdicts that have changed, and keeps systemd's status line current. */
-void changes_announce(struct daemon *daemon);
+void journal_update(struct reports *reports);

@@ -1,95 +1,84 @@
 #include "daemon/report/kubernetes-plan.h"
 
-#include "daemon/service/reconcile.h"
+#include "node/policy/verdict.h"
 
-/* What is wrong with the node itself, and not with one runner. */
-struct diagnosis {
-    const struct finding *cause;
-    bool is_node_wide, in_doubt;
-    uint64_t failed_gpus;
-};
-
-static struct diagnosis diagnose(const struct node *node) {
-    struct diagnosis diagnosis = {0};
+/* The GPUs that fail, as a mask. All of its bits stand for a fault of the whole node. */
+static uint64_t find_failed_gpus(const struct node *node) {
+    uint64_t failed = 0;
 
     FOR_EACH(finding, node->findings.items, node->findings.count) {
-        int gpu = *finding->gpu ? world_find_gpu(&node->world, finding->gpu) : -1;
+        int gpu = world_find_gpu(&node->world, finding->gpu);
 
-        diagnosis.in_doubt |=
-            !*finding->runner && (finding->pending || finding_is_suspect(finding));
-        if (*finding->runner || finding->pending || finding_verdict(finding) == VERDICT_HEALTHY)
-            continue;
-        if (!diagnosis.cause || finding_verdict(finding) > finding_verdict(diagnosis.cause))
-            diagnosis.cause = finding;
-        if (finding->status == STATUS_FAIL && gpu >= 0)
-            diagnosis.failed_gpus |= BIT(gpu);
-        diagnosis.is_node_wide |= finding->status == STATUS_FAIL && gpu < 0;
+        if (!finding->runner && finding->status == STATUS_FAIL)
+            failed |= gpu >= 0 ? BIT(gpu) : UINT64_MAX;
     }
-    return diagnosis;
+    return failed;
 }
 
-static bool deserves_taint(const struct daemon *daemon, const struct diagnosis *diagnosis) {
-    const struct node *node = daemon->node;
+/* One runner's fault, or a few GPUs', is no reason to keep every pod away. */
+static bool deserves_taint(const struct node *node, uint64_t failed_gpus) {
     const struct settings *settings = node->world.settings;
-    size_t n_failed = (size_t)__builtin_popcountll(diagnosis->failed_gpus);
+    size_t n_failed = (size_t)__builtin_popcountll(failed_gpus);
 
-    if (!settings->kubernetes.taint || settings->daemon.mode == MODE_OBSERVE)
+    if (!settings->kubernetes.taint || node->placement.side != SIDE_OUT)
         return false;
-    return node->standing.held || recovery_wants_out(&daemon->recovery, NULL) ||
-           diagnosis->is_node_wide ||
+    return node->placement.hold || node->recovery_needs != RECOVERY_NEEDS_NOTHING ||
            (n_failed > 0 &&
             n_failed >= MIN(settings->kubernetes.taint_gpus, world_count_live_gpus(&node->world)));
 }
 
 /* A message's figures move all the time, so an order names only what it is about. */
-static json_t *plan_runners(const struct daemon *daemon, json_t *idle) {
-    const struct node *node = daemon->node;
+static json_t *plan_runners(const struct reports *reports, json_t *idle) {
+    const struct node *node = reports->node;
     json_t *out = must(json_object());
 
     FOR_EACH(each, node->world.runners, node->world.n_runners) {
         const struct runner *runner = *each;
-        const struct finding *cause = node_cause(node, runner);
+        const struct finding *cause = node_standing(node, runner)->cause;
 
-        if (service_placement(daemon, runner) != PLACE_OUT)
+        if (runner->placement.side != SIDE_OUT)
             continue;
         json_object_set_new(out, runner->name, json_text(cause ? cause->check : "hold"));
-        if (*runner->pod && runner->listener.pid > 0 && runner->phase == JOB_NONE &&
+        if (runner->home == &home_pod && runner->listener.pid > 0 && !runner_live_job(runner) &&
             node->world.settings->kubernetes.remove_idle)
             json_array_append_new(idle, json_text(runner->pod));
     }
     return out;
 }
 
-json_t *kubernetes_plan(struct daemon *daemon, const json_t *receipt) {
-    const struct node *node = daemon->node;
+json_t *kubernetes_plan(struct reports *reports, const json_t *receipt) {
+    const struct node *node = reports->node;
 
     if (!node->world.settings->kubernetes.enabled && !json_get_bool(receipt, "present"))
         return NULL;
-    if (!node->world.settings->kubernetes.enabled || daemon->leaving)
+    if (!node->world.settings->kubernetes.enabled || reports->leaving)
         return json_get_bool(receipt, "present") ? json_pack("{sb}", "leave", true) : json_null();
 
-    struct diagnosis diagnosis = diagnose(node);
-    const struct finding *cause = diagnosis.cause;
-    bool taint = deserves_taint(daemon, &diagnosis);
-    const char *reason = node->standing.held            ? "Held"
+    struct standing own = verdict_decide(&node->findings, NULL, VIEW_NODE_ONLY);
+    const struct finding *cause = own.cause;
+    uint64_t failed_gpus = find_failed_gpus(node);
+    bool taint = deserves_taint(node, failed_gpus);
+    const char *reason = node->placement.hold           ? "Held"
                          : !cause                       ? "Healthy"
                          : cause->status == STATUS_FAIL ? "Unhealthy"
                                                         : "NotMeasured";
     /* After a restart or a hold, a fault that is still there takes two samples to show again. */
-    if (diagnosis.in_doubt && (taint < json_get_bool(receipt, "tainted") ||
-                               (streq(reason, "Healthy") && json_get_bool(receipt, "sick"))))
+    if ((own.in_doubt || own.awaits_site) &&
+        (taint < json_get_bool(receipt, "tainted") ||
+         (streq(reason, "Healthy") && json_get_bool(receipt, "sick"))))
         return json_null();
 
-    json_t *idle = json_array(), *out = plan_runners(daemon, idle);
+    json_t *idle = json_array(), *out = plan_runners(reports, idle);
     return must(json_pack("{ss ss ss sI sb so so}", "reason", reason, "check",
                           cause ? cause->check : "", "subject", cause ? cause->subject : "", "gpus",
-                          (json_int_t)diagnosis.failed_gpus, "taint", taint, "out", out, "idle",
-                          idle));
+                          (json_int_t)failed_gpus, "taint", taint, "out", out, "idle", idle));
 }
 
 char *kubernetes_explain(const struct node *node, const struct runner *runner) {
-    const struct hold *hold = policy_find_hold(&node->policy, runner ? runner->name : "");
-    const struct finding *cause = runner ? node_cause(node, runner) : diagnose(node).cause;
+    const struct hold *hold = node_placement(node, runner)->hold;
+    const struct finding *cause = runner
+                                      ? node_standing(node, runner)->cause
+                                      : verdict_decide(&node->findings, NULL, VIEW_NODE_ONLY).cause;
 
     if (hold)
         return xasprintf("held%s%s", *hold->reason ? ": " : "", hold->reason);

@@ -10,7 +10,7 @@
 #define HEARTBEAT_USEC (5 * USEC_PER_MINUTE)
 
 struct visit {
-    struct mission *mission;
+    struct delivery *delivery;
     struct kubernetes api;
     char *path;
     json_t *object; /* the Node, as last seen */
@@ -30,7 +30,7 @@ static void post_event(const struct visit *visit, bool is_good, const char *reas
     json_t *now = json_date(clock_usec(CLOCK_REALTIME));
     struct kubernetes api = {visit->api.settings, &(struct trouble){.text = ""}};
 
-    mission_note(visit->mission, "%s: %s", reason, message);
+    delivery_note(visit->delivery, "%s: %s", reason, message);
     if (kubernetes_call(
             &api,
             (struct kubernetes_call){
@@ -43,11 +43,11 @@ static void post_event(const struct visit *visit, bool is_good, const char *reas
                                           "component", "runner-health", "host", name,
                                           "firstTimestamp", now, "lastTimestamp", now, "count", 1)},
             NULL, "/api/v1/namespaces/default/events") < 0)
-        mission_note(visit->mission, "that Event was not posted: %s", api.trouble->text);
+        delivery_note(visit->delivery, "that Event was not posted: %s", api.trouble->text);
 }
 
 static int set_condition(struct visit *visit) {
-    const char *reason = json_get_string(visit->mission->order, "reason"),
+    const char *reason = json_get_string(visit->delivery->order, "reason"),
                *status = streq(reason, "Healthy")       ? "False"
                          : streq(reason, "NotMeasured") ? "Unknown"
                                                         : "True";
@@ -60,7 +60,7 @@ static int set_condition(struct visit *visit) {
 
     if (!streq(json_get_string(old, "status"), status))
         json_object_set(condition, "lastTransitionTime", now);
-    if (json_get_bool(visit->mission->order, "leave"))
+    if (json_get_bool(visit->delivery->order, "leave"))
         json_object_set_new(condition, "$patch", json_string("delete"));
 
     /* A plain merge patch would erase the kubelet's conditions. */
@@ -78,13 +78,14 @@ static int set_condition(struct visit *visit) {
 }
 
 static json_t *make_annotation(const struct visit *visit) {
-    const struct node *node = visit->mission->daemon->node;
+    const struct node *node = visit->delivery->reports->node;
     _cleanup_json_ json_t *causes = json_object();
     const json_t *check;
     const char *name;
 
-    json_object_foreach(json_object_get(visit->mission->order, "out"), name, check) {
-        _cleanup_free_ char *cause = kubernetes_explain(node, node_find_runner(node, name));
+    json_object_foreach(json_object_get(visit->delivery->order, "out"), name, check) {
+        _cleanup_free_ char *cause =
+            kubernetes_explain(node, world_find_runner(&node->world, name));
 
         json_object_set_new(causes, name, json_textf("%.300s", cause));
     }
@@ -97,7 +98,7 @@ static json_t *make_annotation(const struct visit *visit) {
 /* A patch replaces the whole list of taints, so it must fail if that has changed since we read it.
  */
 static int set_taint(struct visit *visit) {
-    bool wanted = json_get_bool(visit->mission->order, "taint"), is_there = false;
+    bool wanted = json_get_bool(visit->delivery->order, "taint"), is_there = false;
     _cleanup_json_ json_t *taints = json_array(), *annotation = make_annotation(visit);
     json_t *taint;
     size_t i;
@@ -159,7 +160,7 @@ static int remove_pod(struct visit *visit, const char *namespace, const json_t *
 }
 
 static int remove_idle_pods(struct visit *visit) {
-    const json_t *idle = json_object_get(visit->mission->order, "idle"), *pod;
+    const json_t *idle = json_object_get(visit->delivery->order, "idle"), *pod;
     _cleanup_free_ char *namespace = http_escape(visit->api.settings->kubernetes.runner_namespace),
                         *path = xasprintf(
                             "/api/v1/namespaces/%s/pods?fieldSelector=spec.nodeName%%3D%s",
@@ -174,24 +175,25 @@ static int remove_idle_pods(struct visit *visit) {
     return r;
 }
 
-static int apply(struct mission *mission) {
-    const struct node *node = mission->daemon->node;
+static int apply(struct delivery *delivery) {
+    const struct node *node = delivery->reports->node;
     _cleanup_free_ char *name = http_escape(node_name(node->world.settings));
-    _cleanup_(visit_done) struct visit visit = {mission,
-                                                {node->world.settings, &mission->trouble},
+    _cleanup_(visit_done) struct visit visit = {delivery,
+                                                {node->world.settings, &delivery->trouble},
                                                 xasprintf("/api/v1/nodes/%s", name),
                                                 .message = kubernetes_explain(node, NULL)};
-    bool leaves = json_get_bool(mission->order, "leave");
+    bool leaves = json_get_bool(delivery->order, "leave");
     int r = -EAGAIN;
 
-    if (!leaves && !json_get_bool(mission->receipt, "present")) {
-        json_object_set_new(mission->receipt, "present", json_true());
+    if (!leaves && !json_get_bool(delivery->receipt, "present")) {
+        json_object_set_new(delivery->receipt, "present", json_true());
         return -EINPROGRESS;
     }
-    json_object_set_new(mission->receipt, "tainted",
-                        json_boolean(json_get_bool(mission->order, "taint")));
-    json_object_set_new(mission->receipt, "sick",
-                        json_boolean(!streq(json_get_string(mission->order, "reason"), "Healthy")));
+    json_object_set_new(delivery->receipt, "tainted",
+                        json_boolean(json_get_bool(delivery->order, "taint")));
+    json_object_set_new(
+        delivery->receipt, "sick",
+        json_boolean(!streq(json_get_string(delivery->order, "reason"), "Healthy")));
     for (int n_conflicts = 0; r == -EAGAIN && n_conflicts < CONFLICTS_MAX; n_conflicts++) {
         json_decref(TAKE_PTR(visit.object));
         r = kubernetes_call(&visit.api, (struct kubernetes_call){0}, &visit.object, "%s",
@@ -202,7 +204,7 @@ static int apply(struct mission *mission) {
     if (visit.object)
         r = set_condition(&visit) ?: remove_idle_pods(&visit) ?: r;
     if (leaves && (r >= 0 || r == -ENOENT || r == -EINVAL)) {
-        json_object_clear(mission->receipt);
+        json_object_clear(delivery->receipt);
         return 0;
     }
     return r;
@@ -212,7 +214,7 @@ static uint64_t refresh_usec(const struct settings *settings) {
     return HEARTBEAT_USEC;
 }
 
-const struct remote remote_kubernetes = {
+const struct orchestrator orchestrator_kubernetes = {
     .name = "kubernetes",
     .timeout_usec = 5 * USEC_PER_MINUTE,
     .last_retry_usec = USEC_PER_MINUTE,

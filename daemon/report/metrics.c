@@ -2,7 +2,6 @@
 
 #include "common/product.h"
 #include "common/unicode.h"
-#include "daemon/report/orchestrators.h"
 #include "node/job-variables.h"
 
 #define PREFIX "runner_health_"
@@ -36,29 +35,23 @@ static void add(json_t *families, const char *name, const char *const *labels, d
                         json_real(json_real_value(json_object_get(family, key)) + amount));
 }
 
-static json_t *counters(struct daemon *daemon) {
-    return daemon->counters = daemon->counters ?: must(json_object());
-}
-
 /* Pods come and go with each job, and anyone can make up a runner, so only root's have names. */
 static const char *series_name(const struct runner *runner) {
-    return runner && watched_of(runner)->section ? runner->name
-           : runner && *runner->pod              ? "(pods)"
-                                                 : "(others)";
+    return runner->section ? runner->name : runner->home->category;
 }
 
-void metrics_count_job(struct daemon *daemon, const struct runner *runner, const char *outcome) {
-    add(counters(daemon), "jobs_total", LABELS("runner", series_name(runner), "outcome", outcome),
+void metrics_count_job(struct reports *reports, const struct runner *runner, const char *outcome) {
+    add(reports->counters, "jobs_total", LABELS("runner", series_name(runner), "outcome", outcome),
         1);
 }
 
-void metrics_count_cleanup(struct daemon *daemon, const char *remedy, const char *action) {
-    add(counters(daemon), "cleanups_total", LABELS("remedy", remedy, "action", action), 1);
+void metrics_count_cleanup(struct reports *reports, const char *remedy, const char *action) {
+    add(reports->counters, "cleanups_total", LABELS("remedy", remedy, "action", action), 1);
 }
 
-void metrics_count_outage(struct daemon *daemon, const struct runner *runner, const char *check,
+void metrics_count_outage(struct reports *reports, const struct runner *runner, const char *check,
                           uint64_t usec) {
-    add(counters(daemon), "out_of_service_seconds_total",
+    add(reports->counters, "out_of_service_seconds_total",
         LABELS("runner", series_name(runner), "check", check), (double)usec / USEC_PER_SEC);
 }
 
@@ -75,8 +68,8 @@ static void add_to_histogram(json_t *families, const char *hook, uint64_t usec, 
     add(families, "hook_duration_seconds_count", LABELS("hook", hook), count);
 }
 
-void metrics_count_hook(struct daemon *daemon, const char *hook, uint64_t usec) {
-    add_to_histogram(counters(daemon), hook, usec, 1);
+void metrics_count_hook(struct reports *reports, const char *hook, uint64_t usec) {
+    add_to_histogram(reports->counters, hook, usec, 1);
 }
 
 static void measure_findings(const struct node *node, json_t *families) {
@@ -92,9 +85,7 @@ static void measure_findings(const struct node *node, json_t *families) {
         if (finding->status > STATUS_OK)
             add(families, "findings",
                 LABELS("check", finding->check, "status", status_name(finding->status), "gpu",
-                       finding->gpu, "runner",
-                       *finding->runner ? series_name(node_find_runner(node, finding->runner))
-                                        : ""),
+                       finding->gpu, "runner", finding->runner ? series_name(finding->runner) : ""),
                 1);
     }
     json_object_foreach(worst, check, status)
@@ -113,7 +104,7 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
     FOR_EACH(finding, node->findings.items, node->findings.count)
         fails |= finding->status == STATUS_FAIL &&
                  (*finding->gpu ? streq(finding->gpu, gpu->address)
-                                : !*finding->runner && after_prefix(finding->check, "gpu."));
+                                : !finding->runner && (finding->traits & TRAIT_OF_GPUS));
     add(families, "gpu_healthy", labels, !fails);
     if (vram && vram->counted) {
         add(families, "gpu_vram_used_bytes", labels, (double)vram->used_bytes);
@@ -125,28 +116,28 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
         add(families, "gpu_temperature_celsius", labels, celsius);
 }
 
-static void measure_runner(struct daemon *daemon, const struct runner *runner, json_t *families) {
+static void measure_runner(struct reports *reports, const struct runner *runner, json_t *families) {
     static const char *const outcomes[] = {"clean", "leaked", "fault", "refused"};
-    const json_t *outage = json_object_get(daemon->outages, runner->name);
+    const struct outage *outage = *runner->outage.check ? &runner->outage : NULL;
     const char *name = series_name(runner);
 
     add(families, "runners", LABELS("runner", name), 1);
     add(families, "runners_healthy", LABELS("runner", name),
-        node_standing(daemon->node, runner)->verdict == VERDICT_HEALTHY);
-    add(families, "runners_busy", LABELS("runner", name), runner->phase != JOB_NONE);
+        node_standing(reports->node, runner)->verdict == VERDICT_HEALTHY);
+    add(families, "runners_busy", LABELS("runner", name), runner_live_job(runner) != NULL);
     add(families, "runners_out", LABELS("runner", name), outage != NULL);
     if (outage)
         add(families, "out_since_timestamp_seconds",
-            LABELS("runner", runner->name, "check", json_get_string(outage, "check")),
-            (double)json_get_date(outage, "started") / USEC_PER_SEC);
+            LABELS("runner", runner->name, "check", outage->check),
+            (double)outage->start_wall_usec / USEC_PER_SEC);
     /* A counter that appears at 1 shows no increase. */
     FOR_EACH(outcome, outcomes, ELEMENTSOF(outcomes))
-        add(counters(daemon), "jobs_total", LABELS("runner", name, "outcome", *outcome), 0);
+        add(reports->counters, "jobs_total", LABELS("runner", name, "outcome", *outcome), 0);
 }
 
-static json_t *measure(struct daemon *daemon) {
-    struct node *node = daemon->node;
-    _cleanup_json_ json_t *remotes = liaisons_report(daemon);
+static json_t *measure(struct reports *reports) {
+    struct node *node = reports->node;
+
     json_t *families = must(json_object());
     const json_t *problem;
     const char *name;
@@ -157,23 +148,24 @@ static json_t *measure(struct daemon *daemon) {
                node_driver_version(node), "rocm", node_rocm_version(node)),
         1);
     add(families, "last_check_timestamp_seconds", NULL, (double)node->now.wall_usec / USEC_PER_SEC);
+    add(families, "config_ok", NULL, !loader_problem(reports->loader));
     add(families, "node_healthy", NULL, node->standing.verdict == VERDICT_HEALTHY);
-    add(families, "node_held", NULL, node->standing.held);
+    add(families, "node_held", NULL, node->placement.hold != NULL);
     if (node->standing.verdict == VERDICT_UNHEALTHY)
         add(families, "node_unhealthy_since_timestamp_seconds",
-            LABELS("check", node_cause(node, NULL)->check),
+            LABELS("check", node_standing(node, NULL)->cause->check),
             (double)node->standing.since_wall_usec / USEC_PER_SEC);
     measure_findings(node, families);
     FOR_EACH(gpu, node->world.gpus, node->world.n_gpus)
         if (!gpu->spare && !gpu->excused)
             measure_gpu(node, gpu, families);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
-        measure_runner(daemon, *runner, families);
-    json_object_foreach(remotes, name, problem)
+        measure_runner(reports, *runner, families);
+    json_object_foreach(reports->troubles, name, problem)
         add(families, "orchestrator_up", LABELS("orchestrator", name), json_is_null(problem));
-    add_to_histogram(counters(daemon), "started", 0, 0);
-    add_to_histogram(counters(daemon), "completed", 0, 0);
-    json_object_update(families, counters(daemon));
+    add_to_histogram(reports->counters, "started", 0, 0);
+    add_to_histogram(reports->counters, "completed", 0, 0);
+    json_object_update(families, reports->counters);
     return families;
 }
 
@@ -183,6 +175,8 @@ static const struct {
 } table[] = {
     {"info", "gauge", "The daemon's version and mode, and the node's driver and ROCm."},
     {"last_check_timestamp_seconds", "gauge", "When these values were current."},
+    {"config_ok", "gauge",
+     "Whether the settings in force are those of the config files, as last read."},
     {"node_healthy", "gauge", "Whether the node's verdict is healthy."},
     {"node_unhealthy_since_timestamp_seconds", "gauge",
      "Since when it is unhealthy, and for which check."},
@@ -208,8 +202,8 @@ static const struct {
     {"hook_duration_seconds_count"},
 };
 
-char *metrics_format(struct daemon *daemon) {
-    _cleanup_json_ json_t *families = measure(daemon);
+char *metrics_format(struct reports *reports) {
+    _cleanup_json_ json_t *families = measure(reports);
     struct text text = {0};
     const json_t *value;
     const char *labels;

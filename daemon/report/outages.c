@@ -2,104 +2,108 @@
 
 #include "daemon/report/metrics.h"
 
-struct reason {
-    const char *check; /* NULL if it is in service */
-    char *cause;
-    bool undecided;
-};
+static json_t *describe(const struct runner *runner) {
+    const struct outage *outage = &runner->outage;
 
-static struct reason find_reason(const struct daemon *daemon, const struct runner *runner) {
-    const struct node *node = daemon->node;
-    const struct standing *standing = node_standing(node, runner);
-    const struct hold *hold = policy_find_hold(&node->policy, runner->name);
-    const struct finding *cause = node_cause(node, runner);
-    enum placement placement = runner->settings.runner.enrolled
-                                   ? standing_deserves(standing, &runner->settings, node->now.usec)
-                                   : PLACE_IN;
-
-    if (placement == PLACE_IN && recovery_wants_out(&daemon->recovery, runner))
-        return (struct reason){"recovery",
-                               xstrdup("another runner's fault needs the recovery command")};
-    if (placement != PLACE_OUT)
-        return (struct reason){.undecided = placement == PLACE_AS_IS};
-    if (hold)
-        return (struct reason){"hold", xstrdup(hold->reason)};
-    /* A hold that was lifted in this pass is still in the standing. */
-    return cause ? (struct reason){cause->check, finding_describe(cause)}
-                 : (struct reason){.undecided = true};
+    return must(json_pack("{ss ss sb so ss so}", "type", "outage", "runner", runner->name,
+                          "enforced", outage->is_enforced, "started",
+                          json_date(outage->start_wall_usec), "check", outage->check, "cause",
+                          json_text(outage->cause)));
 }
 
-static json_t *ended_now(const struct daemon *daemon, const json_t *outage) {
-    uint64_t wall_usec = daemon->node->now.wall_usec;
-    json_t *record = must(json_copy((json_t *)outage));
+static json_t *describe_until(const struct runner *runner, uint64_t wall_usec) {
+    json_t *record = describe(runner);
 
     json_object_set_new(record, "time", json_date(wall_usec));
     json_object_set_new(
         record, "seconds",
-        json_u64((usec_between(json_get_date(outage, "started"), wall_usec) / USEC_PER_SEC)));
+        json_u64(usec_between(runner->outage.start_wall_usec, wall_usec) / USEC_PER_SEC));
     return record;
 }
 
-/* A new object each time, or the store would not see the change. */
-static void replace(struct daemon *daemon, const char *name, json_t *outage) {
-    _cleanup_json_ json_t *old = daemon->outages;
+/* Empty if it is in service. */
+static const char *find_check(const struct runner *runner) {
+    const struct placement *placement = &runner->placement;
 
-    if (json_object_get(old, name))
-        recorder_add(&daemon->recorder, ended_now(daemon, json_object_get(old, name)));
-    daemon->outages = must(json_copy(old));
-    if (outage)
-        json_object_set_new(daemon->outages, name, outage);
-    else
-        json_object_del(daemon->outages, name);
+    if (!runner->settings.runner.enrolled || placement->deserved != SIDE_OUT)
+        return "";
+    return placement->reason == REASON_HOLD       ? "hold"
+           : placement->reason == REASON_RECOVERY ? "recovery"
+                                                  : runner->standing.cause->check;
 }
 
-static void update(struct daemon *daemon, const struct runner *runner) {
-    const json_t *open = json_object_get(daemon->outages, runner->name);
-    struct reason reason = find_reason(daemon, runner);
-    _cleanup_free_ char *cause = reason.cause;
+static char *find_cause(const struct runner *runner) {
+    if (runner->placement.reason == REASON_RECOVERY)
+        return xstrdup("another runner's fault needs the recovery command");
+    return runner->placement.hold ? xstrdup(runner->placement.hold->reason)
+                                  : finding_describe(runner->standing.cause);
+}
 
-    if (open && daemon->outages_counted_usec)
-        metrics_count_outage(daemon, runner, json_get_string(open, "check"),
-                             daemon->node->now.usec - daemon->outages_counted_usec);
+static void update(struct reports *reports, struct runner *runner) {
+    struct outage *outage = &runner->outage;
+    struct moment now = reports->node->now;
+    const char *check = find_check(runner);
+    bool is_undecided = runner->is_present && runner->settings.runner.enrolled &&
+                        runner->placement.deserved == SIDE_AS_IS;
+
+    if (*outage->check && reports->outages_counted_usec)
+        metrics_count_outage(reports, runner, outage->check,
+                             now.usec - reports->outages_counted_usec);
     /* While its job runs, a runner is not yet missed. */
-    if (reason.undecided || (!open && (!reason.check || runner->phase == JOB_RUNNING)) ||
-        (open && streq_ptr(reason.check, json_get_string(open, "check")) &&
-         json_get_bool(open, "enforced") == runner_is_enforced(runner)))
+    if (is_undecided || (!*outage->check && job_runs_steps(runner_live_job(runner))) ||
+        (streq(check, outage->check) &&
+         (!*check || outage->is_enforced == runner_is_enforced(runner))))
         return;
-    replace(daemon, runner->name,
-            !reason.check ? NULL
-                          : json_pack("{ss ss sb so ss so}", "type", "outage", "runner",
-                                      runner->name, "enforced", runner_is_enforced(runner),
-                                      "started", json_date(daemon->node->now.wall_usec), "check",
-                                      reason.check, "cause", json_text(cause)));
+
+    if (*outage->check)
+        recorder_add(reports->recorder, describe_until(runner, now.wall_usec));
+    free(outage->cause);
+    *outage = (struct outage){.cause = *check ? find_cause(runner) : NULL,
+                              .is_enforced = runner_is_enforced(runner),
+                              .start_wall_usec = now.wall_usec};
+    COPY_STRING(outage->check, check);
 }
 
-void outages_update(struct daemon *daemon) {
-    _cleanup_json_ json_t *before = json_incref(daemon->outages);
-    const json_t *outage;
-    const char *name;
-
-    if (!daemon->ready || daemon->node->must_reshape)
-        return;
-    FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners)
-        update(daemon, *runner);
-    daemon->outages_counted_usec = daemon->node->now.usec;
-    json_object_foreach(before, name, outage)
-        if (!node_find_runner(daemon->node, name))
-            replace(daemon, name, NULL);
+void outages_update(struct reports *reports) {
+    FOR_EACH(runner, reports->node->world.all_runners, reports->node->world.n_all_runners)
+        update(reports, *runner);
+    reports->outages_counted_usec = reports->node->now.usec;
 }
 
-json_t *outages_ongoing(const struct daemon *daemon) {
+json_t *outages_ongoing(const struct node *node) {
     json_t *records = must(json_array());
-    const json_t *outage;
-    const char *name;
 
-    json_object_foreach(daemon->outages, name, outage) {
-        json_t *record = ended_now(daemon, outage);
+    FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners) {
+        if (!*(*runner)->outage.check)
+            continue;
+        json_t *record = describe_until(*runner, node->now.wall_usec);
 
         json_object_set_new(record, "version", json_integer(HISTORY_VERSION));
         json_object_set_new(record, "ongoing", json_true());
         json_array_append_new(records, record);
     }
     return records;
+}
+
+json_t *outages_save(const struct world *world) {
+    json_t *saved = must(json_object());
+
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        if (*(*runner)->outage.check)
+            json_object_set_new(saved, (*runner)->name, describe(*runner));
+    return saved;
+}
+
+void outages_load(struct world *world, const json_t *saved) {
+    const json_t *item;
+    const char *name;
+
+    json_object_foreach((json_t *)saved, name, item) {
+        struct outage *outage = &world_expect_runner(world, name)->outage;
+
+        COPY_STRING(outage->check, json_get_string(item, "check"));
+        replace_string(&outage->cause, xstrdup(json_get_string(item, "cause")));
+        outage->is_enforced = json_get_bool(item, "enforced");
+        outage->start_wall_usec = json_get_date(item, "started");
+    }
 }

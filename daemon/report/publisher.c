@@ -1,35 +1,69 @@
 #include "daemon/report/publisher.h"
 
+#include "common/log.h"
 #include "node/job-variables.h"
+#include "node/policy/placement.h"
 #include "node/saved.h"
 
-void publisher_init(struct publisher *publisher, const struct store *of_state,
-                    const char *socket_path) {
-    store_init_public(&publisher->store, of_state, socket_path);
-    _cleanup_json_ json_t *earlier = store_peek(&publisher->store);
+struct publisher {
+    struct node *node;
+    struct store *store;
+    const char *boot_id;
+    json_t *runners; /* as last published, by this daemon or an earlier one */
+    uint64_t inputs;
+};
 
-    publisher->store.serial = json_get_u64(earlier, "serial");
-    publisher->runners = json_incref(json_object_get(earlier, "runners"));
+static void carry_out_lift(struct node *node, const char *kind, const char *name) {
+    struct runner *runner = world_recall_runner(&node->world, name);
+
+    log_info("root lifted the %s%s%s while there was no daemon", kind, *name ? " of " : "", name);
+    if (streq(kind, "latch"))
+        node_clear(node, *name ? name : NULL);
+    else if (runner || !*name)
+        *(*name ? &runner->hold : &node->world.hold) = (struct hold){0};
+}
+
+struct publisher *publisher_new(struct node *node, struct store *store, const char *boot_id) {
+    _cleanup_json_ json_t *earlier = store_read(store);
+    const json_t *lift;
+    size_t i;
+
+    json_array_foreach(json_object_get(earlier, "lifted"), i, lift)
+        carry_out_lift(node, json_get_string(lift, "kind"), json_get_string(lift, "of"));
+    return xmemdup(
+        &(struct publisher){node, store, boot_id, json_incref(json_object_get(earlier, "runners"))},
+        sizeof(struct publisher));
+}
+
+void publisher_free(struct publisher *publisher) {
+    if (publisher)
+        json_decref(publisher->runners);
+    free(publisher);
 }
 
 static json_t *describe_runner(struct node *node, struct runner *runner) {
     static const char *const masks[] = {ROCR_VARIABLE, HIP_VARIABLE, CUDA_VARIABLE};
     struct subject subject = subject_of_runner(&node->world, runner);
     _cleanup_free_ char *workspace = runner_workspace(&subject);
-    json_t *own_masks = json_object();
+    json_t *entry =
+        must(json_pack("{so so so s{}}", "directory", json_text(runner->directory), "workspace",
+                       json_text(workspace), "unit", json_text(runner->unit.name), "masks"));
 
+    if (!runner->is_known || !node->world.live_known)
+        return entry;
     FOR_EACH(name, masks, ELEMENTSOF(masks))
-        json_object_set_new(own_masks, *name,
+        json_object_set_new(json_object_get(entry, "masks"), *name,
                             json_text(variables_get(&runner->variables, *name) ?: ""));
-    return must(
-        json_pack("{ss so so so so}", "name", runner->name, "workspace", json_text(workspace),
-                  "masks", own_masks, "env",
-                  runner_is_enforced(runner) ? job_variables(node, runner, false) : json_object(),
-                  "container_env", job_container_variables(node, runner)));
+    json_object_set_new(entry, "env",
+                        runner_is_enforced(runner) ? job_variables(node, runner, false)
+                                                   : json_object());
+    json_object_set_new(entry, "container_env", job_container_variables(node, runner));
+    return entry;
 }
 
 /* What an earlier daemon knew of a runner stands until this one knows better. */
-static json_t *describe_runners(const struct publisher *publisher, struct node *node) {
+static json_t *describe_runners(const struct publisher *publisher) {
+    struct node *node = publisher->node;
     json_t *runners = must(json_array());
 
     FOR_EACH(each, node->world.runners, node->world.n_runners) {
@@ -37,12 +71,40 @@ static json_t *describe_runners(const struct publisher *publisher, struct node *
 
         if (!runner_is_swept(runner))
             continue;
-        if (runner->is_known && node->world.live_known)
-            json_array_append_new(runners, describe_runner(node, runner));
-        else
-            json_array_append(runners, json_array_find(publisher->runners, "name", runner->name));
+        json_t *earlier = json_array_find(publisher->runners, "directory", runner->directory),
+               *entry = earlier && !(runner->is_known && node->world.live_known)
+                            ? json_copy(earlier)
+                            : describe_runner(node, runner);
+
+        json_object_set_new(entry, "name", json_text(runner->name));
+        json_array_append_new(runners, entry);
     }
     return runners;
+}
+
+static void add_obstacle(json_t *obstacles, const struct runner *runner, const char *kind,
+                         const char *of, char *cause) {
+    json_array_append_new(obstacles,
+                          json_pack("{ss ss ss so}", "runner", runner ? runner->name : "", "kind",
+                                    kind, "of", of, "cause", json_text(cause)));
+    free(cause);
+}
+
+/* Each is listed, since each can be lifted alone. */
+static void add_obstacles(json_t *obstacles, const struct node *node, const struct runner *runner) {
+    const struct hold *holds[] = {runner ? &runner->hold : NULL, &node->world.hold};
+
+    if (node_placement(node, runner)->side != SIDE_OUT)
+        return;
+    FOR_EACH(hold, holds, ELEMENTSOF(holds))
+        if (*hold && (*hold)->is_set)
+            add_obstacle(obstacles, runner, "hold",
+                         runner && *hold == &runner->hold ? runner->name : "",
+                         placement_explain(&(struct placement){.hold = *hold}, NULL));
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (runner && finding->latched && finding->status == STATUS_FAIL &&
+            finding_counts_against(finding, runner))
+            add_obstacle(obstacles, runner, "latch", finding->check, finding_describe(finding));
 }
 
 static uint64_t digest_inputs(const struct node *node) {
@@ -53,29 +115,31 @@ static uint64_t digest_inputs(const struct node *node) {
     return digest;
 }
 
-void publisher_update(struct publisher *publisher, struct node *node, const char *boot_id) {
-    json_t *content =
-        must(publisher->store.state ? json_copy(publisher->store.state) : json_object());
-    uint64_t inputs = digest_inputs(node);
+void publisher_update(struct publisher *publisher) {
+    struct node *node = publisher->node;
 
-    if (inputs != publisher->inputs) {
-        json_t *runners = describe_runners(publisher, node);
+    if (!node->is_ready || node->must_reshape)
+        return;
+    json_t *content = json_copy(store_content(publisher->store)) ?: must(json_object()),
+           *obstacles = must(json_array());
+
+    if (digest_inputs(node) != publisher->inputs) {
+        json_t *runners = describe_runners(publisher);
 
         json_decref(publisher->runners);
         publisher->runners = runners;
-        publisher->inputs = inputs;
+        publisher->inputs = digest_inputs(node);
         json_object_update_new(content,
-                               json_pack("{ss so sO}", "boot_id", boot_id, "config",
-                                         config_save_public(node->config), "runners", runners));
+                               json_pack("{ss so sO}", "boot_id", publisher->boot_id, "config",
+                                         config_save(node->config, false), "runners", runners));
     }
-    node_save_memory(node, content);
+    add_obstacles(obstacles, node, NULL);
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        if (runner_is_swept(*runner))
+            add_obstacles(obstacles, node, *runner);
+    json_object_set_new(content, "obstacles", obstacles);
+    node_save_hardware(node, content);
     /* The kernel's log is not open to every user. */
     json_object_del(content, "kernel_log");
-    node_wake_at(node, store_update(&publisher->store, content));
-}
-
-void publisher_done(struct publisher *publisher) {
-    if (publisher->store.n_copies > 0)
-        store_done(&publisher->store);
-    json_decref(publisher->runners);
+    store_update(publisher->store, content);
 }

@@ -1,18 +1,14 @@
 /* Publishes what hooks and commands need when they cannot ask the daemon or read root's files: the
- * settings without their secrets, the remembered GPUs, and each runner's variables. No job's name
- * is in it. */
+ * settings without their secrets, the remembered GPUs, each runner's variables, and who is out for
+ * a hold or a latch. No job's name is in it. hook/published.h reads it. */
 #pragma once
 
 #include "daemon/state/store.h"
-#include "node/node.h"
 
-struct publisher {
-    struct store store;
-    json_t *runners; /* as last published, by this daemon or an earlier one */
-    uint64_t inputs;
-};
+struct publisher;
 
-void publisher_init(struct publisher *publisher, const struct store *of_state,
-                    const char *socket_path);
-void publisher_update(struct publisher *publisher, struct node *node, const char *boot_id);
-void publisher_done(struct publisher *publisher);
+/* Also carries out what root has lifted while there was no daemon, so call it once the state is
+ * loaded. */
+struct publisher *publisher_new(struct node *node, struct store *store, const char *boot_id);
+void publisher_free(struct publisher *publisher);
+void publisher_update(struct publisher *publisher);

@@ -1,18 +1,18 @@
 /* Posts each event, in order, until it has been taken. */
 #include "common/crypto.h"
 #include "daemon/report/events.h"
-#include "daemon/report/remote.h"
+#include "daemon/report/orchestrator.h"
 
 #define TIMEOUT_USEC (10 * USEC_PER_SEC)
 
-static json_t *plan(struct daemon *daemon, const json_t *receipt) {
-    if (!settings_have_webhook(daemon->node->world.settings)) {
-        json_decref(TAKE_PTR(daemon->events));
-        json_decref(TAKE_PTR(daemon->queued_verdicts));
+static json_t *plan(struct reports *reports, const json_t *receipt) {
+    if (!settings_have_webhook(reports->node->world.settings)) {
+        backlog_clear(&reports->events);
+        json_decref(TAKE_PTR(reports->queued_verdicts));
         return NULL;
     }
-    events_add_verdicts(daemon, json_object_get(receipt, "verdicts"));
-    return json_incref((json_t *)events_next(daemon, json_get_string(receipt, "delivered")))
+    events_add_verdicts(reports, json_object_get(receipt, "verdicts"));
+    return json_incref((json_t *)events_next(reports, json_get_string(receipt, "delivered")))
                ?: json_null();
 }
 
@@ -56,14 +56,14 @@ static int find_url(const struct settings *settings, char **ret, struct trouble 
     return r;
 }
 
-static int post(struct mission *mission, const json_t *content, struct http_reply *ret) {
-    const struct settings *settings = mission->daemon->node->world.settings;
+static int post(struct delivery *delivery, const json_t *content, struct http_reply *ret) {
+    const struct settings *settings = delivery->reports->node->world.settings;
     _cleanup_free_ char *body = must(json_dumps(content, JSON_COMPACT)), *url = NULL;
     _cleanup_text_ struct text key = {0};
-    int r = find_url(settings, &url, &mission->trouble);
+    int r = find_url(settings, &url, &delivery->trouble);
 
     if (r >= 0 && *settings->webhook.secret_file)
-        r = key_read(settings->webhook.secret_file, &key, &mission->trouble);
+        r = key_read(settings->webhook.secret_file, &key, &delivery->trouble);
     if (r < 0)
         return r;
 
@@ -80,44 +80,44 @@ static int post(struct mission *mission, const json_t *content, struct http_repl
                                             .max_size = MIB},
                      ret);
     /* The address may be the secret, so it is never named. */
-    return r < 0 ? trouble_set(&mission->trouble, r, "no answer from the receiver: %s",
+    return r < 0 ? trouble_set(&delivery->trouble, r, "no answer from the receiver: %s",
                                http_error_text(r))
                  : 0;
 }
 
-static void note_delivery(struct mission *mission, bool is_verdict) {
-    json_t *verdicts = json_copy_object(mission->receipt, "verdicts");
+static void note_delivery(struct delivery *delivery, bool is_verdict) {
+    json_t *verdicts = json_copy_object(delivery->receipt, "verdicts");
     const json_t *state;
     const char *name;
     void *next;
 
     json_object_foreach_safe(verdicts, next, name, state)
-        if (*name && !node_find_runner(mission->daemon->node, name))
+        if (*name && !world_find_runner(&delivery->reports->node->world, name))
             json_object_del(verdicts, name);
     if (is_verdict)
-        json_object_set_new(verdicts, event_subject(mission->order),
-                            json_text(event_state(mission->order)));
-    json_object_set_new(mission->receipt, "verdicts", verdicts);
-    json_object_set(mission->receipt, "delivered", json_object_get(mission->order, "id"));
+        json_object_set_new(verdicts, event_subject(delivery->order),
+                            json_text(event_state(delivery->order)));
+    json_object_set_new(delivery->receipt, "verdicts", verdicts);
+    json_object_set(delivery->receipt, "delivered", json_object_get(delivery->order, "id"));
 }
 
 /* Slack answers so, with one word such as channel_is_archived, when no retry can succeed. The
  * verdict does not count as delivered, so it is sent again after a reload. */
-static int give_up_on_slack(struct mission *mission, struct http_reply *reply) {
+static int give_up_on_slack(struct delivery *delivery, struct http_reply *reply) {
     const char *reason = reply->body.length ? trim(reply->body.data) : "";
 
-    json_object_set(mission->receipt, "delivered", json_object_get(mission->order, "id"));
-    mission->trouble.is_final = true;
-    return trouble_set(&mission->trouble, -EREMOTEIO, "Slack refuses our messages with %ld %.60s",
+    json_object_set(delivery->receipt, "delivered", json_object_get(delivery->order, "id"));
+    delivery->trouble.is_final = true;
+    return trouble_set(&delivery->trouble, -EREMOTEIO, "Slack refuses our messages with %ld %.60s",
                        reply->status, is_made_of(reason, "_") ? reason : "");
 }
 
-static int apply(struct mission *mission) {
-    bool is_verdict = streq(json_get_string(mission->order, "event"), "verdict"),
-         for_slack = mission->daemon->node->world.settings->webhook.format == WEBHOOK_SLACK;
-    _cleanup_json_ json_t *message = for_slack ? make_slack_message(mission->order) : NULL;
+static int apply(struct delivery *delivery) {
+    bool is_verdict = streq(json_get_string(delivery->order, "event"), "verdict"),
+         for_slack = delivery->reports->node->world.settings->webhook.format == WEBHOOK_SLACK;
+    _cleanup_json_ json_t *message = for_slack ? make_slack_message(delivery->order) : NULL;
     _cleanup_(http_reply_done) struct http_reply reply = {0};
-    int r = post(mission, message ?: mission->order, &reply);
+    int r = post(delivery, message ?: delivery->order, &reply);
 
     if (r < 0)
         return r;
@@ -126,23 +126,23 @@ static int apply(struct mission *mission) {
     bool is_unwanted =
         !is_verdict && (reply.status == 400 || reply.status == 413 || reply.status == 422);
     if (is_unwanted)
-        mission_note(mission, "the receiver answers %ld to a job's event, which is dropped",
-                     reply.status);
+        delivery_note(delivery, "the receiver answers %ld to a job's event, which is dropped",
+                      reply.status);
     if (reply.status / 100 == 2 || is_unwanted) {
-        note_delivery(mission, is_verdict);
+        note_delivery(delivery, is_verdict);
         return 0;
     }
     if (for_slack && reply.status / 100 == 4 && reply.status != 408 && reply.status != 429)
-        return give_up_on_slack(mission, &reply);
-    mission->trouble.wait_usec = reply_retry_usec(&reply);
-    return trouble_set(&mission->trouble, -EREMOTEIO, "the receiver answers %ld", reply.status);
+        return give_up_on_slack(delivery, &reply);
+    delivery->trouble.wait_usec = reply_retry_usec(&reply);
+    return trouble_set(&delivery->trouble, -EREMOTEIO, "the receiver answers %ld", reply.status);
 }
 
-const struct remote remote_webhook = {
+const struct orchestrator orchestrator_webhook = {
     .name = "webhook",
     .timeout_usec = 3 * TIMEOUT_USEC,
     .last_retry_usec = USEC_PER_MINUTE,
-    .unsaved = "delivered",
+
     .plan = plan,
     .apply = apply,
 };

@@ -91,7 +91,7 @@ static int end_paused(pid_t pid) {
 }
 
 /* The worker reports its job's result itself, so it can finish while the listener is paused. */
-static int await_worker(struct process_id worker, const struct errand *errand) {
+static int await_worker(struct process_id worker, const struct progress *progress) {
     _cleanup_close_ int fd = process_open(worker);
     uint64_t limit_usec = now_usec() + JOB_ENDING_LIMIT_USEC;
 
@@ -101,7 +101,7 @@ static int await_worker(struct process_id worker, const struct errand *errand) {
 
     while (!has_exited(fd, POLL_USEC)) {
         worker_pipes_relieve(&pipes);
-        if (errand->wish == WISH_IN)
+        if (progress->side == SIDE_IN)
             return -EBUSY;
         if (now_usec() > limit_usec)
             return -ETIMEDOUT;
@@ -109,14 +109,14 @@ static int await_worker(struct process_id worker, const struct errand *errand) {
     return 0;
 }
 
-static int await_decision(const struct errand *errand) {
+static int await_decision(const struct progress *progress) {
     for (uint64_t limit_usec = now_usec() + DECISION_LIMIT_USEC;
-         errand->wish == WISH_UNDECIDED && now_usec() < limit_usec;)
+         progress->side == SIDE_AS_IS && now_usec() < limit_usec;)
         sleep_usec(POLL_USEC);
-    return errand->wish == WISH_OUT ? 0 : -EBUSY;
+    return progress->side == SIDE_OUT ? 0 : -EBUSY;
 }
 
-static int examine_paused(const struct desired *desired, struct errand *errand) {
+static int examine_paused(const struct desired *desired, struct progress *progress) {
     const struct runner *runner = desired->runner;
     enum listener_activity activity;
     struct process worker;
@@ -125,7 +125,7 @@ static int examine_paused(const struct desired *desired, struct errand *errand) 
 
     if (r < 0 && r != -ESRCH)
         return r;
-    if (has_worker && !process_id_equal(worker.id, runner->worker))
+    if (has_worker && !process_id_equal(worker.id, runner_worker(runner)))
         return -EBUSY;
 
     /* Once the hook has returned, the next job may be acquired even before this worker exits. */
@@ -136,13 +136,13 @@ static int examine_paused(const struct desired *desired, struct errand *errand) 
         if (activity != LISTENER_QUIET && !(has_worker && activity == LISTENER_WITH_JOB))
             return -EBUSY;
     }
-    errand->holds_listener = true;
-    r = has_worker ? await_worker(worker.id, errand) : 0;
-    return r < 0 ? r : await_decision(errand);
+    progress->holds_listener = true;
+    r = has_worker ? await_worker(worker.id, progress) : 0;
+    return r < 0 ? r : await_decision(progress);
 }
 
 /* Spares a listener that is plainly at work the pause, and the daemon a child for each look. */
-static int await_quiet(const struct runner *runner, const struct errand *errand) {
+static int await_quiet(const struct runner *runner, const struct progress *progress) {
     uint64_t limit_usec = now_usec() + runner->settings.local.quiet_usec + USEC_PER_SEC;
     enum listener_activity activity;
     struct process worker;
@@ -151,16 +151,17 @@ static int await_quiet(const struct runner *runner, const struct errand *errand)
         int r = read_activity(runner, &activity);
         if (r < 0 || activity == LISTENER_QUIET || has_exited(listener_fd, 0))
             return r;
-        if (errand->wish == WISH_IN || now_usec() > limit_usec ||
+        if (progress->side == SIDE_IN || now_usec() > limit_usec ||
             process_find_child((pid_t)runner->listener.pid, WORKER_NAME, &worker) >= 0)
             return -EBUSY;
     }
 }
 
 /* For a runner that will not call our completed hook. */
-static int await_last_step(const struct runner *runner, const struct errand *errand) {
+static int await_last_step(const struct runner *runner, const struct progress *progress) {
     for (uint64_t limit_usec = now_usec() + JOB_WATCH_USEC;
-         errand->wish != WISH_IN && now_usec() < limit_usec && process_is_alive(runner->worker);
+         progress->side != SIDE_IN && now_usec() < limit_usec &&
+         process_is_alive(runner_worker(runner));
          sleep_usec(10 * POLL_USEC)) {
         bool has_ended = worker_log_shows_end(runner);
 
@@ -171,7 +172,7 @@ static int await_last_step(const struct runner *runner, const struct errand *err
     return -EBUSY;
 }
 
-int listener_end(const struct desired *desired, struct errand *errand) {
+int listener_end(const struct desired *desired, struct progress *progress) {
     const struct runner *runner = desired->runner;
     pid_t pid = (pid_t)runner->listener.pid;
 
@@ -181,13 +182,13 @@ int listener_end(const struct desired *desired, struct errand *errand) {
         return listener_fd == -ESRCH ? -EBUSY : listener_fd;
     resume_on_daemon_death();
 
-    int r = runner->phase == JOB_ENDING ? 0
-            : runner->phase == JOB_NONE ? await_quiet(runner, errand)
-                                        : await_last_step(runner, errand);
+    int r = job_is_ending(runner_live_job(runner)) ? 0
+            : !runner_live_job(runner)             ? await_quiet(runner, progress)
+                                                   : await_last_step(runner, progress);
     if (r >= 0)
         r = pause_listener(pid);
     if (r >= 0)
-        r = examine_paused(desired, errand);
+        r = examine_paused(desired, progress);
     if (r >= 0)
         r = end_paused(pid);
     pidfd_signal(listener_fd, SIGCONT);

@@ -5,8 +5,18 @@
  * ended only if it is then provably doing neither. */
 #pragma once
 
-#include "daemon/service/orchestrator.h"
+#include <stdatomic.h>
+
+#include "daemon/service/plan.h"
+
+/* Shared with the child. */
+struct progress {
+    enum side _Atomic side;     /* the parent keeps it current, since an action may take a while */
+    atomic_bool holds_listener; /* it is paused, so the completed hook may return */
+    struct receipt receipt;
+    bool has_receipt;
+};
 
 /* 0: it has exited. -EBUSY: it was left running, since it may have a job or is wanted again.
  * -ETIMEDOUT: likewise, after its job failed to end. */
-int listener_end(const struct desired *desired, struct errand *errand);
+int listener_end(const struct desired *desired, struct progress *progress);

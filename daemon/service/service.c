@@ -1,28 +1,29 @@
-/* The record of each runner's service: what is wanted of it, and what the routes ask about it. */
 #include "daemon/service/service.h"
 
 #include "common/log.h"
+#include "daemon/service/withdrawal.h"
 
-/* A listener is polling about a second after its start, and may take a job at once. */
-#define EXPECT_USEC (15 * USEC_PER_SEC)
 /* Its wrapper may register it first. That is watched for only if it must not run. */
 #define REGISTRATION_USEC (10 * USEC_PER_MINUTE)
 #define LOOK_USEC (200 * USEC_PER_MSEC)
 
-struct service *service_get(struct daemon *daemon, const char *name) {
-    static const struct orchestrator *const orchestrators[ORCHESTRATOR_COUNT] = {ORCHESTRATOR_LIST};
+struct service {
+    struct withdrawal withdrawal;
+    uint64_t out_since_wall_usec;
+    struct process_id restart_of; /* the listener that is to be replaced */
+    uint64_t last_change;         /* for which it was restarted unasked */
+    bool in_loop;                 /* a run.sh loop has waited for it */
+    bool held_out;
+    uint64_t next_look_usec;
+};
 
-    FOR_EACH(service, daemon->services, daemon->n_services)
-        if (streq((*service)->name, name))
-            return *service;
+#define FOR_EACH_SERVED(runner, node)                                        \
+    FOR_EACH(runner, (node)->world.all_runners, (node)->world.n_all_runners) \
+        if ((*(runner))->service)
 
-    struct service *service = *ARRAY_APPEND(daemon->services, daemon->n_services) =
-        xcalloc(1, sizeof(*service));
-    service->daemon = daemon;
-    COPY_STRING(service->name, name);
-    for (size_t i = 0; i < ORCHESTRATOR_COUNT; i++)
-        service->dealings[i] = (struct dealing){orchestrators[i], service};
-    return service;
+static struct service *service_new(struct node *node, const struct store *store,
+                                   const struct runner *runner) {
+    return xmemdup(&(struct service){{node, store, runner}}, sizeof(struct service));
 }
 
 static const char *restart_obstacle(const struct service *service, const struct runner *runner) {
@@ -39,8 +40,8 @@ static const char *restart_obstacle(const struct service *service, const struct 
     return NULL;
 }
 
-const char *service_restart(struct daemon *daemon, const struct runner *runner) {
-    struct service *service = service_get(daemon, runner->name);
+const char *service_restart(const struct runner *runner) {
+    struct service *service = runner->service;
     const char *obstacle = restart_obstacle(service, runner);
 
     if (obstacle)
@@ -52,7 +53,7 @@ const char *service_restart(struct daemon *daemon, const struct runner *runner) 
 
 static void restart_if_changed(struct service *service, const struct runner *runner) {
     struct subject subject =
-        subject_of_runner(&service->daemon->node->world, (struct runner *)runner);
+        subject_of_runner(&service->withdrawal.node->world, (struct runner *)runner);
     const struct runner_file_facts *files = facts_runner_files(&subject);
 
     /* A user's manager keeps its own groups, so a restart below it would not help. */
@@ -66,25 +67,47 @@ static void restart_if_changed(struct service *service, const struct runner *run
     uint64_t change =
         files->env_digest +
         sample_version(subject_sample(&subject, PROBE_account)) * runner->groups_changed + 1;
-    if (change != service->last_change && !service_restart(service->daemon, runner))
+    if (change != service->last_change && !service_restart(runner))
         service->last_change = change;
 }
 
-enum placement service_placement(const struct daemon *daemon, const struct runner *runner) {
+static bool expects_listener(const struct service *service) {
+    return !node_has_reached(service->withdrawal.node, service->withdrawal.expect_until_usec);
+}
 
-    if (recovery_wants_out(&daemon->recovery, runner))
-        return PLACE_OUT;
-    return standing_placement(node_standing(daemon->node, runner), &runner->settings,
-                              daemon->node->now.usec);
+bool service_is_at_rest(const struct runner *runner) {
+    return runner->listener.pid == 0 && !runner_live_job(runner) &&
+           runner->service->withdrawal.action == ACTION_NONE && !expects_listener(runner->service);
+}
+
+void service_note_turned_away(const struct runner *runner, const struct unit_id *unit) {
+    struct withdrawal *withdrawal = &runner->service->withdrawal;
+
+    if (runner->listener.pid > 0)
+        return;
+    if (!withdrawal->receipt.withdrawn) {
+        log_info("runner %s was kept from starting; we will start %s when it may run", runner->name,
+                 unit->name);
+        /* Someone wants it started, whether or not it is enabled. */
+        withdrawal->receipt.was_enabled = withdrawal->receipt_before.was_enabled = false;
+    }
+    withdrawal->expect_until_usec = 0;
+    withdrawal->receipt.withdrawn = withdrawal->receipt_before.withdrawn = true;
+    withdrawal->receipt.unit = withdrawal->receipt_before.unit = *unit;
+    withdrawal->turned_away = true;
+    node_wake(withdrawal->node);
 }
 
 static void update_desired(struct service *service, struct runner *runner) {
-    struct node *node = service->daemon->node;
+    struct node *node = service->withdrawal.node;
     struct subject subject = subject_of_runner(&node->world, runner);
     const struct runner_unit *unit = unit_facts_find(facts_units(&subject), &runner->unit);
-    const struct standing *standing = node_standing(node, runner);
-    enum placement placement = service_placement(service->daemon, runner);
+    enum side side = runner->placement.side;
 
+    /* Its gate said no while there was no daemon to tell. */
+    if (unit && unit->state == SERVICE_SKIPPED && unit->has_gate && side == SIDE_OUT &&
+        !service->withdrawal.receipt.withdrawn && service->withdrawal.error != -ENOLINK)
+        service_note_turned_away(runner, &unit->id);
     restart_if_changed(service, runner);
     if (service->restart_of.pid > 0 &&
         (!process_is_alive(service->restart_of) || !runner_is_enforced(runner))) {
@@ -93,27 +116,26 @@ static void update_desired(struct service *service, struct runner *runner) {
         node_reshape(node);
     }
 
-    bool out = placement == PLACE_OUT || service->restart_of.pid > 0;
-    service->desired = (struct desired){
+    service->withdrawal.desired = (struct desired){
         .runner = runner,
         .unit_state = unit ? unit->state : SERVICE_STOPPED,
-        .out = out,
-        .in = !out && placement == PLACE_IN && !node->must_reshape,
-        .in_doubt = placement == PLACE_AS_IS && standing->in_doubt,
+        .unit_is_enabled = unit && unit->is_enabled,
+        .side = service->restart_of.pid > 0             ? SIDE_OUT
+                : side == SIDE_IN && node->must_reshape ? SIDE_AS_IS
+                                                        : side,
+        .in_doubt = side == SIDE_AS_IS && runner->placement.reason == REASON_DOUBT,
+        .now_usec = node->now.usec,
     };
     service->held_out =
-        standing->held && runner_is_enforced(runner) &&
-        (service->held_out ||
-         (service->daemon->ready && runner->listener.pid == 0 && runner->phase == JOB_NONE));
-    if (placement == PLACE_AS_IS && !standing->in_doubt && standing->verdict == VERDICT_UNKNOWN &&
-        node->now.usec < standing->since_usec + runner->settings.daemon.unknown_limit_usec)
-        node_wake_at(node, standing->since_usec + runner->settings.daemon.unknown_limit_usec);
+        runner->placement.hold && side == SIDE_OUT &&
+        (service->held_out || (node->is_ready && runner->listener.pid == 0 &&
+                               !runner_live_job(runner) && !expects_listener(service)));
 }
 
 /* Tells the checks what only the daemon knows. */
 static void inform_world(struct service *service, struct runner *runner) {
-    const struct receipt *receipt = service_local(service);
-    struct node *node = service->daemon->node;
+    const struct receipt *receipt = &service->withdrawal.receipt;
+    struct node *node = service->withdrawal.node;
     bool stopped = receipt->withdrawn && runner->listener.pid == 0;
 
     if (stopped != runner->stopped_by_us)
@@ -129,17 +151,17 @@ static void inform_world(struct service *service, struct runner *runner) {
     runner->stopped_by_us = stopped;
     runner->out_for_usec =
         stopped ? usec_between(service->out_since_wall_usec, node->now.wall_usec) : 0;
-    runner->docker_seen = service->docker_seen |= runner->docker_seen;
 }
 
 static void look_for_listener(struct service *service, const struct runner *runner) {
-    struct node *node = service->daemon->node;
+    struct node *node = service->withdrawal.node;
 
     if (runner->listener.pid > 0)
-        service->expect_until_usec = 0;
-    if (!service->expect_until_usec ||
+        service->withdrawal.expect_until_usec = 0;
+    if (!service->withdrawal.expect_until_usec ||
         node->now.usec >=
-            service->expect_until_usec + (service->desired.out ? REGISTRATION_USEC : 0))
+            service->withdrawal.expect_until_usec +
+                (service->withdrawal.desired.side == SIDE_OUT ? REGISTRATION_USEC : 0))
         return;
     if (node->now.usec >= service->next_look_usec) {
         sample_refresh(node->world.samples[PROBE_listeners], node->now.usec);
@@ -149,140 +171,156 @@ static void look_for_listener(struct service *service, const struct runner *runn
 }
 
 static bool has_loose_ends(const struct service *service) {
-    FOR_EACH(dealing, service->dealings, ORCHESTRATOR_COUNT)
-        if (dealing->action != ACTION_NONE ||
-            (dealing->receipt.withdrawn && *dealing->receipt.unit.name))
-            return true;
-    return false;
+    const struct withdrawal *withdrawal = &service->withdrawal;
+
+    return withdrawal->action != ACTION_NONE || withdrawal->task ||
+           (withdrawal->receipt.withdrawn && *withdrawal->receipt.unit.name);
 }
 
-/* A runner whose section gets a new name keeps its hold, and stays ours to start. */
-static void follow_rename(struct daemon *daemon, const struct runner *runner) {
-    struct node *node = daemon->node;
-    struct service *former = NULL;
+void services_update(struct node *node, const struct store *store) {
+    FOR_EACH(each, node->world.all_runners, node->world.n_all_runners) {
+        struct runner *runner = *each;
 
-    FOR_EACH(service, daemon->services, daemon->n_services) {
-        if (streq((*service)->name, runner->name))
-            return;
-        if (streq((*service)->directory, runner_key(runner)) &&
-            !node_find_runner(node, (*service)->name))
-            former = *service;
-    }
-    if (!former || !runner->settings.runner.enrolled)
-        return;
-    FOR_EACH(hold, node->policy.holds, node->policy.n_holds)
-        if (streq(hold->runner, former->name))
-            COPY_STRING(hold->runner, runner->name);
-    COPY_STRING(former->name, runner->name);
-    node_reshape(node);
-}
-
-void services_update(struct daemon *daemon) {
-    struct node *node = daemon->node;
-
-    daemon->services_reshape = node->n_reshapes;
-    FOR_EACH(runner, node->world.runners, node->world.n_runners) {
-        follow_rename(daemon, *runner);
-        COPY_STRING(service_get(daemon, (*runner)->name)->directory, runner_key(*runner));
-    }
-    for (size_t i = daemon->n_services; i-- > 0;) {
-        struct service *service = daemon->services[i];
-        struct runner *runner = node_find_runner(node, service->name);
-
-        if (runner) {
-            inform_world(service, runner);
-            update_desired(service, runner);
-            look_for_listener(service, runner);
-        } else if (has_loose_ends(service) || !daemon->ready) {
-            service->desired = (struct desired){.in = daemon->ready};
-        } else {
-            free(service);
-            ARRAY_REMOVE(daemon->services, daemon->n_services, i);
+        if (runner->is_present) {
+            runner->service = runner->service ?: service_new(node, store, runner);
+            inform_world(runner->service, runner);
+            look_for_listener(runner->service, runner);
+            update_desired(runner->service, runner);
+        } else if (runner->service && node->is_ready && !has_loose_ends(runner->service)) {
+            free(TAKE_PTR(runner->service));
+        } else if (runner->service) {
+            runner->service->withdrawal.desired = (struct desired){
+                .side = node->is_ready ? SIDE_IN : SIDE_AS_IS, .now_usec = node->now.usec};
         }
     }
 }
 
-bool service_is_at_rest(struct daemon *daemon, const struct runner *runner) {
-    const struct service *service = service_get(daemon, runner->name);
-
-    if (daemon->node->now.usec < service->expect_until_usec)
-        node_wake_at(daemon->node, service->expect_until_usec);
-    return runner->listener.pid == 0 && runner->phase == JOB_NONE &&
-           service->dealings[ORCHESTRATOR_LOCAL].action == ACTION_NONE &&
-           daemon->node->now.usec >= service->expect_until_usec;
+/* While the world is out of date, another pass follows at once. */
+void services_plan(struct node *node) {
+    FOR_EACH_SERVED(runner, node)
+    if (!node->must_reshape)
+        withdrawal_plan(&(*runner)->service->withdrawal);
 }
 
-bool services_are_restored(const struct daemon *daemon) {
-    FOR_EACH(service, daemon->services, daemon->n_services)
-        if (has_loose_ends(*service))
-            return false;
+void services_act(struct node *node) {
+    FOR_EACH_SERVED(runner, node)
+    if (!node->must_reshape)
+        withdrawal_act(&(*runner)->service->withdrawal);
+}
+
+void services_stop(struct node *node) {
+    FOR_EACH_SERVED(runner, node)
+    withdrawal_stop(&(*runner)->service->withdrawal);
+}
+
+void services_done(struct node *node) {
+    services_stop(node);
+    FOR_EACH_SERVED(runner, node)
+    free(TAKE_PTR((*runner)->service));
+}
+
+bool services_are_restored(const struct node *node) {
+    FOR_EACH_SERVED(runner, node)
+    if (has_loose_ends((*runner)->service))
+        return false;
     return true;
 }
 
-bool service_is_held_out(struct daemon *daemon, const struct runner *runner) {
-    return service_get(daemon, runner->name)->held_out &&
-           policy_find_hold(&daemon->node->policy, runner->name);
+void services_save(const struct node *node, json_t *state) {
+    FOR_EACH_SERVED(runner, node) {
+        const struct service *service = (*runner)->service;
+
+        json_object_update_new(
+            json_array_get(json_object_get(state, "runners"),
+                           (size_t)(runner - node->world.all_runners)),
+            must(json_pack("{so sI so sb sb}", "receipts",
+                           receipt_save(&service->withdrawal.receipt), "out_since_usec",
+                           (json_int_t)service->out_since_wall_usec, "restart_of",
+                           process_id_to_json(service->restart_of), "in_loop", service->in_loop,
+                           "held_out", service->held_out)));
+    }
 }
 
-void service_note_turned_away(struct daemon *daemon, const struct runner *runner,
-                              const struct unit_id *unit) {
-    struct dealing *dealing = &service_get(daemon, runner->name)->dealings[ORCHESTRATOR_LOCAL];
+void services_load(struct node *node, const struct store *store, const json_t *state,
+                   bool same_boot) {
+    const json_t *saved;
+    size_t i;
 
-    if (runner->listener.pid > 0)
-        return;
-    dealing->service->expect_until_usec = 0;
-    if (!dealing->receipt.withdrawn)
-        log_info("runner %s was kept from starting; we will start %s when it may run", runner->name,
-                 unit->name);
-    dealing->receipt.withdrawn = dealing->receipt_before.withdrawn = true;
-    dealing->receipt.unit = dealing->receipt_before.unit = *unit;
-    dealing->turned_away = true;
-    node_wake(daemon->node);
+    json_array_foreach(json_object_get(state, "runners"), i, saved) {
+        struct runner *runner = node->world.all_runners[i];
+        struct service *service = runner->service = service_new(node, store, runner);
+
+        service->withdrawal.receipt = receipt_load(json_object_get(saved, "receipts"), same_boot);
+        service->out_since_wall_usec = json_get_u64(saved, "out_since_usec");
+        service->in_loop = json_get_bool(saved, "in_loop");
+        service->held_out = json_get_bool(saved, "held_out");
+        if (same_boot)
+            service->restart_of = process_id_from_json(json_object_get(saved, "restart_of"));
+    }
 }
 
-void service_note_loop(struct daemon *daemon, const struct runner *runner) {
-    service_get(daemon, runner->name)->in_loop = true;
+void services_thaw(const json_t *state) {
+    const json_t *saved;
+    size_t i;
+
+    json_array_foreach(json_object_get(state, "runners"), i, saved)
+        receipt_load(json_object_get(saved, "receipts"), true);
 }
 
-void service_expect_listener(struct daemon *daemon, const struct runner *runner) {
-    service_get(daemon, runner->name)->expect_until_usec = daemon->node->now.usec + EXPECT_USEC;
-    node_wake(daemon->node);
+bool service_await_pause(const struct runner *runner, uint64_t hook_usec) {
+    struct withdrawal *withdrawal = &runner->service->withdrawal;
+    struct receipt scratch = withdrawal->receipt;
+    struct node *node = withdrawal->node;
+
+    if (withdrawal_holds_listener(withdrawal) ||
+        (!node->must_reshape && (runner->listener.pid == 0 ||
+                                 plan_action(&withdrawal->desired, &scratch) != ACTION_WITHDRAW)))
+        return false;
+    withdrawal->desired.hook_open = true;
+    withdrawal->desired.hook_usec = hook_usec;
+    node_wake_at(node, node->now.usec + 2 * USEC_PER_MSEC);
+    return true;
 }
 
-void services_forget_docker(struct daemon *daemon) {
-    FOR_EACH(service, daemon->services, daemon->n_services)
-        (*service)->docker_seen = false;
-    FOR_EACH(runner, daemon->node->world.runners, daemon->node->world.n_runners)
-        (*runner)->docker_seen = false;
+bool service_is_held_out(const struct runner *runner) {
+    return runner->service->held_out;
+}
+
+void service_note_loop(const struct runner *runner) {
+    runner->service->in_loop = true;
+}
+
+void service_expect_listener(const struct runner *runner) {
+    if (runner->listener.pid == 0)
+        withdrawal_expect_listener(&runner->service->withdrawal);
 }
 
 static const char *state_name(const struct service *service, const struct runner *runner) {
-    struct subject subject =
-        subject_of_runner(&service->daemon->node->world, (struct runner *)runner);
-    bool acting = service->dealings[ORCHESTRATOR_LOCAL].action == ACTION_WITHDRAW;
+    const struct withdrawal *withdrawal = &service->withdrawal;
+    struct subject subject = subject_of_runner(&withdrawal->node->world, (struct runner *)runner);
 
-    if (runner->phase != JOB_NONE)
+    if (runner_live_job(runner))
         return "busy";
-    if (acting ||
-        (runner->listener.pid > 0 && service->desired.out && runner->settings.local.enabled))
+    if (withdrawal->action == ACTION_WITHDRAW ||
+        (runner->listener.pid > 0 && withdrawal->desired.side == SIDE_OUT &&
+         runner->settings.local.enabled))
         return "stopping";
     if (runner->listener.pid > 0)
         return runner_lacks_session(&subject) ? "connecting" : "idle";
-    if (!runner->stopped_by_us)
-        return "down";
-    return service->desired.in ? "starting" : "withdrawn";
+    if (expects_listener(service) || (runner->stopped_by_us && withdrawal->desired.side == SIDE_IN))
+        return "starting";
+    return runner->stopped_by_us ? "withdrawn" : "down";
 }
 
-void service_report(struct daemon *daemon, const struct runner *runner, json_t *entry,
-                    json_t *problems) {
-    const struct service *service = service_get(daemon, runner->name);
+void service_report(const struct runner *runner, json_t *entry, json_t *problems) {
+    const struct service *service = runner->service;
     const char *state = state_name(service, runner);
+    int error = service->withdrawal.error;
 
-    FOR_EACH(dealing, service->dealings, ORCHESTRATOR_COUNT)
-        if (dealing->error < 0 && dealing->error != -EBUSY &&
-            streq(state, dealing->last_action == ACTION_RESTORE ? "starting" : "stopping"))
-            json_array_append_new(problems, json_textf("%s runner %s fails: %s", state,
-                                                       runner->name, strerror(-dealing->error)));
+    if (error < 0 && error != -EBUSY && error != -ENOLINK &&
+        streq(state, service->withdrawal.last_action == ACTION_RESTORE ? "starting" : "stopping"))
+        json_array_append_new(
+            problems, json_textf("%s runner %s fails: %s", state, runner->name, strerror(-error)));
     json_object_update_new(entry,
                            json_pack("{ss sb sb so}", "state", state, "enforced",
                                      runner_is_enforced(runner) && runner->settings.local.enabled,

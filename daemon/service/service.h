@@ -1,50 +1,41 @@
-/* Private to reconciling: what is wanted for one runner, and what has been done about it. */
+/* Makes each runner's listener and unit agree with its placement. docs/architecture.md has the
+ * states that a runner goes through. */
 #pragma once
 
-#include "daemon/service/orchestrator.h"
-#include "daemon/service/reconcile.h"
+#include "daemon/state/store.h"
 
-/* The table of orchestrators. */
-#define ORCHESTRATOR_LIST &orchestrator_local
-enum {
-    ORCHESTRATOR_LOCAL,
-    ORCHESTRATOR_COUNT
-};
+/* The steps of a pass, in order. The state is saved between the last two. */
+void services_update(struct node *node, const struct store *store);
+void services_plan(struct node *node);
+void services_act(struct node *node);
+/* Ends all actions, leaving no listener paused. */
+void services_stop(struct node *node);
+void services_done(struct node *node);
 
-/* One orchestrator's dealings with one runner. */
-struct dealing {
-    const struct orchestrator *orchestrator;
-    struct service *service;
-    struct receipt receipt;
-    struct receipt receipt_before; /* in case the action is dropped before it starts */
-    enum action action, last_action;
-    struct process_id planned_for; /* the listener of that moment */
-    bool turned_away;              /* at the gate, while the action ran */
-    struct task *task;             /* NULL until the intent has been saved */
-    uint64_t planned_usec, finished_usec, retry_usec;
-    unsigned n_attempts;
-    int error;
-};
+/* After node_save() and node_load(). */
+void services_save(const struct node *node, json_t *state);
+void services_load(struct node *node, const struct store *store, const json_t *state,
+                   bool same_boot);
+/* Lets every listener go on that the daemon which saved this left paused. */
+void services_thaw(const json_t *state);
+/* Whether every unit that we stopped is running again. */
+bool services_are_restored(const struct node *node);
 
-struct service {
-    struct daemon *daemon;
-    char name[RUNNER_NAME_SIZE];
-    char directory[PATH_SIZE];
-    struct desired desired;
-    struct dealing dealings[ORCHESTRATOR_COUNT];
+/* The rest are for a runner that is present, after services_update(). */
 
-    uint64_t out_since_wall_usec;
-    struct process_id restart_of; /* the listener that is to be replaced */
-    uint64_t last_change;         /* for which it was restarted unasked */
-    bool in_loop;                 /* a run.sh loop has waited for it */
-    bool docker_seen;
-    bool held_out;
-    uint64_t expect_until_usec, next_look_usec;
-};
+/* Returns why it cannot be done, or NULL. */
+const char *service_restart(const struct runner *runner);
+/* For the completed hook: whether it should stay open until the listener has been paused. */
+bool service_await_pause(const struct runner *runner, uint64_t hook_usec);
+/* Whether it has no listener and no job, and none is on its way. */
+bool service_is_at_rest(const struct runner *runner);
+/* Whether it is held, and has been seen out of service since. */
+bool service_is_held_out(const struct runner *runner);
 
-/* Finds or makes the record. */
-struct service *service_get(struct daemon *daemon, const char *name);
+void service_note_turned_away(const struct runner *runner, const struct unit_id *unit);
+void service_note_loop(const struct runner *runner);
+/* It has been told that it may start. */
+void service_expect_listener(const struct runner *runner);
 
-static inline struct receipt *service_local(struct service *service) {
-    return &service->dealings[ORCHESTRATOR_LOCAL].receipt;
-}
+/* Adds what only the daemon knows to the runner's entry in the report. */
+void service_report(const struct runner *runner, json_t *entry, json_t *problems);

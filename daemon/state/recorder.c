@@ -2,10 +2,12 @@
 
 #include <inttypes.h>
 
+#include "common/backoff.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "common/task.h"
+#include "daemon/state/backlog.h"
 
-#define QUEUE_MAX 1000
 /* With the longest records, still under half of the smallest [history] max_size. */
 #define RECORDS_PER_WRITE 4
 #define WRITE_TIMEOUT_USEC (10 * USEC_PER_SEC)
@@ -15,17 +17,59 @@
 /* For an answer whose caller has been turned away meanwhile. */
 #define ANSWER_KEPT_USEC USEC_PER_SEC
 
+struct recorder {
+    struct node *node;
+    const struct store *store;
+    char *folder;
+
+    struct backlog backlog;
+    uint64_t mark; /* of the backlog's last change */
+    struct task *writer;
+    size_t n_writing; /* so many are being written, or will be once they are saved */
+    uint64_t writing_mark, n_dropped;
+    struct backoff backoff;
+    int error;
+
+    /* One query at a time. */
+    struct task *reader;
+    struct history_filter filter;
+    const json_t *ongoing; /* valid only while the child is being started */
+    uint64_t query_id, last_query_id;
+    char *answer; /* JSON, which only the child has parsed */
+    int answer_error;
+    uint64_t answered_usec;
+};
+
+struct recorder *recorder_new(struct node *node, const struct store *store, const char *folder) {
+    return xmemdup(&(struct recorder){node, store, xstrdup(folder)}, sizeof(struct recorder));
+}
+
+void recorder_free(struct recorder *recorder) {
+    if (!recorder)
+        return;
+    task_abandon(recorder->writer);
+    task_abandon(recorder->reader);
+    backlog_clear(&recorder->backlog);
+    free(recorder->answer);
+    free(recorder->folder);
+    free(recorder);
+}
+
+const char *recorder_folder(const struct recorder *recorder) {
+    return recorder->folder;
+}
+
 void recorder_add(struct recorder *recorder, json_t *record) {
     json_t *dated = must(json_pack("{si so}", "version", HISTORY_VERSION, "time",
                                    json_date(clock_usec(CLOCK_REALTIME))));
 
     json_object_update_new(dated, must(record));
-    recorder->queue = recorder->queue ?: must(json_array());
-    if (json_array_size(recorder->queue) >= QUEUE_MAX) {
-        json_array_remove(recorder->queue, recorder->n_writing);
-        recorder->n_dropped++;
-    }
-    json_array_append_new(recorder->queue, dated);
+    for (; backlog_is_full(&recorder->backlog) &&
+           backlog_get(&recorder->backlog, recorder->n_writing);
+         recorder->n_dropped++)
+        backlog_remove(&recorder->backlog, recorder->n_writing);
+    backlog_add(&recorder->backlog, dated);
+    recorder->mark = store_mark(recorder->store);
     node_wake(recorder->node);
 }
 
@@ -34,55 +78,51 @@ static int write_records(void *shared, void *userdata) {
     _cleanup_json_ json_t *records = json_array();
 
     for (size_t i = 0; i < recorder->n_writing; i++)
-        json_array_append(records, json_array_get(recorder->queue, i));
+        json_array_append(records, backlog_get(&recorder->backlog, i));
     return history_append(recorder->folder, records,
                           recorder->node->world.settings->history.max_bytes);
 }
 
-static void note_result(struct recorder *recorder, int result) {
+static void on_written(void *shared, int result, void *userdata) {
+    struct recorder *recorder = userdata;
+
     if (result < 0 && recorder->error == 0)
         log_error("cannot write the history in %s: %s", recorder->folder, error_text(result));
     recorder->error = result;
-    recorder->retry_usec = result < 0 ? now_usec() + RETRY_USEC : 0;
-    node_wake(recorder->node);
-}
-
-static void on_writer_late(struct task *task, void *userdata) {
-    note_result(userdata, -ETIMEDOUT);
-}
-
-static void on_writer_exited(struct task *task, int result, void *userdata) {
-    struct recorder *recorder = userdata;
-
-    for (size_t i = 0; result == 0 && i < recorder->n_writing; i++)
-        json_array_remove(recorder->queue, 0);
-    recorder->writer = NULL;
-    recorder->n_writing = 0;
-    note_result(recorder, result);
+    if (result < 0)
+        backoff_note_failure(&recorder->backoff, now_usec(), RETRY_USEC, RETRY_USEC);
+    for (; result == 0 && recorder->n_writing > 0; recorder->n_writing--)
+        backlog_remove(&recorder->backlog, 0);
+    recorder->mark = store_mark(recorder->store);
+    node_wake_for_request(recorder->node);
 }
 
 void recorder_update(struct recorder *recorder) {
-    struct task_spec spec = {.timeout_usec = WRITE_TIMEOUT_USEC,
-                             .run = write_records,
-                             .on_late = on_writer_late,
-                             .on_exit = on_writer_exited,
-                             .userdata = recorder};
-
-    if (recorder->writer || json_array_size(recorder->queue) == 0)
-        return;
-    if (recorder->node->now.usec < recorder->retry_usec) {
-        node_wake_at(recorder->node, recorder->retry_usec);
-        return;
+    if (recorder->n_writing == 0) {
+        recorder->n_writing = MIN(backlog_count(&recorder->backlog), RECORDS_PER_WRITE);
+        recorder->writing_mark = recorder->mark;
     }
-    recorder->n_writing = MIN(json_array_size(recorder->queue), RECORDS_PER_WRITE);
+    if (!recorder->writer && recorder->n_writing > 0 &&
+        store_has_saved_everywhere(recorder->store, recorder->writing_mark) &&
+        node_has_reached(recorder->node, recorder->backoff.due_usec))
+        task_start(recorder->node->event,
+                   &(struct task_spec){.timeout_usec = WRITE_TIMEOUT_USEC,
+                                       .run = write_records,
+                                       .on_done = on_written,
+                                       .userdata = recorder},
+                   &recorder->writer);
+}
 
-    int r = task_start(recorder->node->event, &spec, &recorder->writer);
-    if (r < 0)
-        on_writer_exited(NULL, r, recorder);
+void recorder_save(const struct recorder *recorder, json_t *state) {
+    json_object_set_new(state, STORE_RECORDS_KEY, backlog_save(&recorder->backlog));
+}
+
+void recorder_load(struct recorder *recorder, const json_t *state) {
+    backlog_load(&recorder->backlog, json_object_get(state, STORE_RECORDS_KEY));
 }
 
 bool recorder_is_idle(const struct recorder *recorder) {
-    return json_array_size(recorder->queue) == 0 || recorder->error < 0;
+    return backlog_count(&recorder->backlog) == 0 || recorder->error < 0;
 }
 
 void recorder_add_problems(const struct recorder *recorder, json_t *problems) {
@@ -92,14 +132,7 @@ void recorder_add_problems(const struct recorder *recorder, json_t *problems) {
             json_textf("the history cannot be written in %s: %s; %zu records wait, and %" PRIu64
                        " are lost",
                        recorder->folder, error_text(recorder->error),
-                       json_array_size(recorder->queue), recorder->n_dropped));
-}
-
-void recorder_done(struct recorder *recorder) {
-    task_abandon(recorder->writer);
-    task_abandon(recorder->reader);
-    json_decref(recorder->queue);
-    free(recorder->answer);
+                       backlog_count(&recorder->backlog), recorder->n_dropped));
 }
 
 static int read_records(void *shared, void *userdata) {
@@ -114,24 +147,13 @@ static int read_records(void *shared, void *userdata) {
                : -EFBIG;
 }
 
-static void conclude(struct recorder *recorder, int result) {
+static void on_read(void *shared, int result, void *userdata) {
+    struct recorder *recorder = userdata;
+
+    recorder->answer = result == 0 ? xasprintf("%s\n", (const char *)shared) : NULL;
     recorder->answer_error = result;
     recorder->answered_usec = now_usec();
     node_wake(recorder->node);
-}
-
-static void on_reader_late(struct task *task, void *userdata) {
-    conclude(userdata, -ETIMEDOUT);
-}
-
-static void on_reader_exited(struct task *task, int result, void *userdata) {
-    struct recorder *recorder = userdata;
-
-    recorder->reader = NULL;
-    if (recorder->answered_usec)
-        return;
-    recorder->answer = result == 0 ? xasprintf("%s\n", (const char *)task_shared(task)) : NULL;
-    conclude(recorder, result);
 }
 
 uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *filter,
@@ -139,8 +161,7 @@ uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *fi
     struct task_spec spec = {.shared_size = ANSWER_MAX_BYTES,
                              .timeout_usec = READ_TIMEOUT_USEC,
                              .run = read_records,
-                             .on_late = on_reader_late,
-                             .on_exit = on_reader_exited,
+                             .on_done = on_read,
                              .userdata = recorder};
 
     if (recorder->reader ||
@@ -151,9 +172,7 @@ uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *fi
     recorder->ongoing = ongoing;
     recorder->answered_usec = 0;
 
-    int r = task_start(recorder->node->event, &spec, &recorder->reader);
-    if (r < 0)
-        conclude(recorder, r);
+    task_start(recorder->node->event, &spec, &recorder->reader);
     return recorder->query_id = ++recorder->last_query_id;
 }
 

@@ -1,37 +1,27 @@
-/* Writes and reads the history from children, so that a full or stuck disk delays no answer. */
+/* Writes and reads the history from children, so that a full or stuck disk delays no answer.
+ *
+ * Each record is written exactly once. It is saved with the state before it is written, and stays
+ * there until that is done. The next daemon finds it in the file if a crash came in between. */
 #pragma once
 
-#include "common/task.h"
-#include "node/node.h"
+#include "daemon/state/store.h"
 #include "node/storage/history.h"
 
-struct recorder {
-    struct node *node;
-    const char *folder;
+struct recorder;
 
-    json_t *queue;
-    struct task *writer;
-    size_t n_writing;
-    uint64_t retry_usec, n_dropped;
-    int error;
+struct recorder *recorder_new(struct node *node, const struct store *store, const char *folder);
+void recorder_free(struct recorder *recorder);
+const char *recorder_folder(const struct recorder *recorder);
 
-    /* One query at a time. */
-    struct task *reader;
-    struct history_filter filter;
-    const json_t *ongoing; /* valid only while the child is being started */
-    uint64_t query_id, last_query_id;
-    char *answer; /* JSON, which only the child has parsed */
-    int answer_error;
-    uint64_t answered_usec;
-};
-
-/* Takes over the record, and adds the version and the time. */
+/* Takes over the record, and adds the version, the time and an id. */
 void recorder_add(struct recorder *recorder, json_t *record);
+/* After the state has been handed to the store. */
 void recorder_update(struct recorder *recorder);
 /* Whether all is written, or there is no use in waiting for that. */
 bool recorder_is_idle(const struct recorder *recorder);
 void recorder_add_problems(const struct recorder *recorder, json_t *problems);
-void recorder_done(struct recorder *recorder);
+void recorder_save(const struct recorder *recorder, json_t *state);
+void recorder_load(struct recorder *recorder, const json_t *state);
 
 /* Begins a query, and returns its id; or 0 if another is under way. */
 uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *filter,

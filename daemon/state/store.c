@@ -4,74 +4,113 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "common/clock.h"
+#include "common/backoff.h"
 #include "common/file.h"
 #include "common/log.h"
-#include "common/product.h"
+#include "common/task.h"
 
 #define SAVE_TIMEOUT_USEC (5 * USEC_PER_SEC)
 #define RETRY_USEC (2 * USEC_PER_SEC)
 
-static void add_copy(struct store *store, char *path) {
-    store->copies[store->n_copies++] = (struct copy){store, path_dirname(path), path};
+struct copy {
+    struct store *store;
+    char *folder, *own_path;
+    char *path; /* the same, unless a later version has written that */
+    struct task *task;
+    uint64_t saved_serial, saving_serial, saved_mark, saving_mark;
+    struct backoff backoff;
+    int error;
+};
+
+struct store {
+    struct node *node;
+    mode_t mode;
+    json_t *content;
+    uint64_t serial; /* counts the changes, through all daemons */
+    uint64_t n_updates;
+    char *problem; /* with what was found at start-up */
+    int lock_fd;
+    struct copy copies[2];
+    size_t n_copies;
+};
+
+struct store *store_new(struct node *node, mode_t mode) {
+    return xmemdup(&(struct store){node, mode, .lock_fd = -1}, sizeof(struct store));
 }
 
-void store_init(struct store *store, const char *folder) {
-    *store = (struct store){.lock_fd = -1, .mode = 0600};
-    add_copy(store, xasprintf("%s/" STATE_FILE, folder ?: DEFAULT_STATE_DIR));
-    if (!folder)
-        add_copy(store, xstrdup(DEFAULT_RUNTIME_DIR "/" STATE_FILE));
+void store_add_copy(struct store *store, const char *folder, const char *name) {
+    store->copies[store->n_copies++] = (struct copy){
+        store, xstrdup(folder), xasprintf("%s/%s", folder, name), xasprintf("%s/%s", folder, name)};
 }
 
-void store_init_public(struct store *store, const struct store *of_state, const char *socket_path) {
-    *store = (struct store){of_state->event, of_state->on_saved, of_state->userdata, .lock_fd = -1,
-                            .mode = 0644};
-    add_copy(store, xasprintf("%s/" PUBLIC_FILE, of_state->copies[0].folder));
-    add_copy(store, xasprintf("%s" PUBLIC_SUFFIX, socket_path));
+void store_free(struct store *store) {
+    if (!store)
+        return;
+    FOR_EACH(copy, store->copies, store->n_copies) {
+        task_abandon(copy->task);
+        free(copy->folder);
+        free(copy->own_path);
+        free(copy->path);
+    }
+    json_decref(store->content);
+    free(store->problem);
+    closep(&store->lock_fd);
+    free(store);
 }
 
-json_t *store_peek(const struct store *store) {
+json_t *store_read(struct store *store) {
     json_t *newest = NULL;
 
     FOR_EACH(copy, store->copies, store->n_copies) {
-        _cleanup_json_ json_t *state = NULL;
+        _cleanup_json_ json_t *content = NULL;
 
-        if (state_read(copy->path, &state) < 0 ||
-            (newest && json_get_u64(state, "serial") < json_get_u64(newest, "serial")))
+        if (state_read(copy->own_path, &content) < 0 ||
+            (newest && json_get_u64(content, "serial") < store->serial))
             continue;
         json_decref(newest);
-        newest = TAKE_PTR(state);
+        newest = TAKE_PTR(content);
+        store->serial = json_get_u64(newest, "serial");
     }
     return newest;
 }
 
-static void set_aside_if_unreadable(struct store *store, const char *path) {
-    _cleanup_json_ json_t *state = NULL;
-    int r = state_read(path, &state);
-
-    if (r >= 0 || r == -ENOENT || file_take_shortage() < 0)
-        return;
-
-    _cleanup_free_ char *aside =
-        xasprintf("%s.unreadable-%" PRIu64, path, clock_usec(CLOCK_REALTIME) / USEC_PER_SEC);
-    const char *cause = r == -EBADMSG           ? "it is damaged"
-                        : r == -EPROTONOSUPPORT ? "a later version wrote it"
-                                                : error_text(r);
-
-    replace_string(
-        &store->problem,
-        xasprintf(
-            "%s could not be read (%s), so its latches and holds may be lost; it is kept as %s",
-            path, cause, rename(path, aside) < 0 ? path : aside));
-    log_error("%s", store->problem);
+static void note_problem(struct store *store, char *problem) {
+    replace_string(&store->problem, problem);
+    log_error("%s", problem);
 }
 
-int store_open(struct store *store, sd_event *event, void (*on_saved)(void *userdata),
-               void *userdata, json_t **ret_state) {
-    store->event = event;
-    store->on_saved = on_saved;
-    store->userdata = userdata;
+static void inspect(struct copy *copy) {
+    _cleanup_free_ char *spare = state_spare_path(copy->path);
+    _cleanup_json_ json_t *content = NULL;
+    int r = state_read_file(copy->path, &content);
 
+    if (r < 0 && r != -ENOENT && file_take_shortage() >= 0) {
+        _cleanup_free_ char *aside = xasprintf("%s.unreadable-%" PRIu64, copy->path,
+                                               clock_usec(CLOCK_REALTIME) / USEC_PER_SEC);
+        bool is_aside = rename(copy->path, aside) == 0,
+             has_spare = state_read_file(spare, &content) >= 0;
+
+        if (is_aside && has_spare)
+            rename(spare, copy->path);
+        note_problem(
+            copy->store,
+            xasprintf("%s could not be read (%s), so %s; it is kept as %s", copy->path,
+                      r == -EBADMSG ? "it is damaged" : error_text(r),
+                      has_spare ? "its spare is used" : "its latches and holds may be lost",
+                      is_aside ? aside : copy->path));
+    }
+    if (!state_is_of_later_version(content))
+        return;
+    char *side = state_side_path(copy->path);
+
+    note_problem(copy->store,
+                 xasprintf("a later version wrote %s; it is left as it is, and read as far as this "
+                           "version understands it. Changes go to %s",
+                           copy->path, side));
+    replace_string(&copy->path, side);
+}
+
+int store_claim(struct store *store) {
     /* A folder that cannot be made shows when saving fails. */
     FOR_EACH(copy, store->copies, store->n_copies)
         make_directories(copy->folder, 0755);
@@ -92,110 +131,102 @@ int store_open(struct store *store, sd_event *event, void (*on_saved)(void *user
         if (r < 0)
             log_warning("the files in %s cannot be made root's alone: %s", copy->folder,
                         error_text(r));
-        set_aside_if_unreadable(store, copy->path);
+        inspect(copy);
     }
-    *ret_state = store_peek(store);
-    store->serial = json_get_u64(*ret_state, "serial");
     return file_take_shortage();
-}
-
-void store_done(struct store *store) {
-    FOR_EACH(copy, store->copies, store->n_copies) {
-        task_abandon(copy->task);
-        free(copy->folder);
-        free(copy->path);
-    }
-    json_decref(store->state);
-    free(store->problem);
-    closep(&store->lock_fd);
 }
 
 static int save(void *shared, void *userdata) {
     const struct copy *copy = userdata;
-    _cleanup_json_ json_t *state = must(
+    _cleanup_json_ json_t *content = must(
         json_pack("{si sI}", "version", STATE_VERSION, "serial", (json_int_t)copy->store->serial));
 
-    json_object_update(state, copy->store->state);
-    int r = make_directories(copy->folder, 0755);
-    return r < 0 ? r : state_write(copy->path, state, copy->store->mode);
+    json_object_update(content, copy->store->content);
+    int r =
+        make_directories(copy->folder, 0755) ?: state_write(copy->path, content, copy->store->mode);
+    if (r != -ENOSPC && r != -EDQUOT)
+        return r;
+    /* Holds and latches come first. */
+    json_object_del(content, STORE_RECORDS_KEY);
+    json_object_del(content, STORE_EVENTS_KEY);
+    return state_write(copy->path, content, copy->store->mode);
 }
 
-static void note_result(struct copy *copy, int result) {
+static void on_done(void *shared, int result, void *userdata) {
+    struct copy *copy = userdata;
+    struct store *store = copy->store;
+
+    /* A latch must outlive a lack of processes. */
+    if (!shared && copy == &store->copies[store->n_copies - 1])
+        result = save(NULL, copy);
+
     if (result < 0 && copy->error == 0)
         log_error("cannot save the state in %s: %s", copy->folder, error_text(result));
     if (result == 0 && copy->error < 0)
         log_info("the state is saved in %s again", copy->folder);
     copy->error = result;
-    copy->retry_usec = result < 0 ? now_usec() + RETRY_USEC : 0;
-    copy->store->on_saved(copy->store->userdata);
-}
-
-static void on_late(struct task *task, void *userdata) {
-    note_result(userdata, -ETIMEDOUT);
-}
-
-static void conclude(struct copy *copy, int result) {
-    copy->task = NULL;
-    if (result == 0)
+    copy->backoff = (struct backoff){0};
+    if (result < 0) {
+        backoff_note_failure(&copy->backoff, now_usec(), RETRY_USEC, RETRY_USEC);
+    } else {
         copy->saved_serial = copy->saving_serial;
-    note_result(copy, result);
-}
-
-static void on_exited(struct task *task, int result, void *copy) {
-    conclude(copy, result);
-}
-
-uint64_t store_update(struct store *store, json_t *state) {
-    uint64_t wake_usec = USEC_NEVER;
-
-    store->serial += !json_equal(state, store->state);
-    json_decref(store->state);
-    store->state = state;
-
-    FOR_EACH(copy, store->copies, store->n_copies) {
-        if (copy->task || copy->saved_serial == store->serial)
-            continue;
-        if (now_usec() < copy->retry_usec) {
-            wake_usec = MIN(wake_usec, copy->retry_usec);
-            continue;
-        }
-        copy->saving_serial = store->serial;
-
-        int r = task_start(store->event,
-                           &(struct task_spec){.timeout_usec = SAVE_TIMEOUT_USEC,
-                                               .run = save,
-                                               .on_late = on_late,
-                                               .on_exit = on_exited,
-                                               .userdata = copy},
-                           &copy->task);
-        /* A latch must outlive a lack of processes. The last folder is the one that no disk holds
-         * up. */
-        if (r < 0)
-            conclude(copy, copy == &store->copies[store->n_copies - 1] ? save(NULL, copy) : r);
+        copy->saved_mark =
+            copy->saved_serial == store->serial ? store->n_updates : copy->saving_mark;
     }
-    return wake_usec;
+    node_wake_for_request(store->node);
 }
 
-bool store_is_settled(const struct store *store) {
-    bool all_failing = true;
+void store_update(struct store *store, json_t *content) {
+    store->serial += !json_equal(content, store->content);
+    store->n_updates++;
+    json_decref(store->content);
+    store->content = content;
 
     FOR_EACH(copy, store->copies, store->n_copies) {
         if (copy->saved_serial == store->serial)
-            return true;
-        all_failing &= copy->error < 0;
+            copy->saved_mark = store->n_updates;
+        if (copy->task || copy->saved_serial == store->serial ||
+            !node_has_reached(store->node, copy->backoff.due_usec))
+            continue;
+        copy->saving_serial = store->serial;
+        copy->saving_mark = store->n_updates;
+        task_start(store->node->event,
+                   &(struct task_spec){.timeout_usec = SAVE_TIMEOUT_USEC,
+                                       .run = save,
+                                       .on_done = on_done,
+                                       .userdata = copy},
+                   &copy->task);
     }
-    return all_failing;
 }
 
-bool store_is_durable(const struct store *store) {
-    return store->copies[0].saved_serial == store->serial;
+json_t *store_content(const struct store *store) {
+    return store->content;
+}
+
+uint64_t store_mark(const struct store *store) {
+    return store->n_updates + 1;
+}
+
+bool store_has_saved(const struct store *store, uint64_t mark) {
+    FOR_EACH(copy, store->copies, store->n_copies)
+        if (copy->saved_mark >= mark)
+            return true;
+    return store_has_saved_everywhere(store, mark);
+}
+
+bool store_has_saved_everywhere(const struct store *store, uint64_t mark) {
+    FOR_EACH(copy, store->copies, store->n_copies)
+        if (copy->saved_mark < mark && copy->error == 0)
+            return false;
+    return true;
+}
+
+bool store_is_durable(const struct store *store, uint64_t mark) {
+    return store->copies[0].saved_mark >= mark;
 }
 
 bool store_is_idle(const struct store *store) {
-    FOR_EACH(copy, store->copies, store->n_copies)
-        if (copy->saved_serial != store->serial && copy->error == 0)
-            return false;
-    return true;
+    return store_has_saved_everywhere(store, store->n_updates);
 }
 
 void store_add_problems(const struct store *store, json_t *problems) {

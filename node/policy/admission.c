@@ -3,15 +3,6 @@
 /* Beyond the wait, for a fault that can neither be confirmed nor measured again. */
 #define OVERTIME_USEC (15 * USEC_PER_SEC)
 
-bool finding_blocks(const struct finding *finding, size_t runner) {
-    /* A job is not kept waiting for the second run of a site command. */
-    if (finding->costly && finding_is_suspect(finding))
-        return false;
-    return bitset_has(&finding->runners, runner) &&
-           (finding->measured == STATUS_FAIL ||
-            (finding->latched && finding->status == STATUS_FAIL));
-}
-
 enum admission admission_decide(const struct findings *findings,
                                 const struct admission_query *query,
                                 const struct finding **ret_cause) {

@@ -1,7 +1,7 @@
 /* Whether a job may start. Pure: the findings and the time are arguments. */
 #pragma once
 
-#include "model/finding.h"
+#include "node/policy/verdict.h"
 
 enum admission {
     ADMISSION_PASS,
@@ -10,14 +10,12 @@ enum admission {
 };
 
 struct admission_query {
-    size_t runner;       /* its index in the findings' sets */
+    const struct runner *runner;
     uint64_t since_usec; /* when the hook was called; only later samples count */
     uint64_t wait_usec;  /* how long a passing fault is given */
     uint64_t now_usec;
 };
 
-/* Whether the finding stands in the way of this runner's job. One that is recovering does not. */
-bool finding_blocks(const struct finding *finding, size_t runner);
 /* *ret_cause is set unless the job passes. */
 enum admission admission_decide(const struct findings *findings,
                                 const struct admission_query *query,

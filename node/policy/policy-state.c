@@ -1,69 +1,100 @@
-/* What policy keeps across restarts. A passing fault is simply measured again. */
-#include "node/policy/policy.h"
+#include "node/policy/policy-state.h"
 
 static const char *const latch_names[] = {
     [LATCH_NONE] = "ended",
-    [LATCH_HELD] = "held",
+    [LATCH_SET] = "held",
     [LATCH_REBOOTED] = "rebooted",
     [LATCH_PERMANENT] = "permanent",
 };
 
 static json_t *save_track(const struct track *track) {
-    /* Only a latch's cause is kept, or a passing fault's changing figures would be saved too. */
-    return json_pack("{ss ss ss ss si ss ss ss sI sI}", "check", track->check, "subject",
-                     track->subject, "runner", track->runner, "gpu", track->gpu, "partitions",
-                     (int)(track->partitions & INT32_MAX), "latch", latch_names[track->latch],
-                     "message", track->latch ? track->message : "", "advice",
-                     track->latch ? track->advice : "", "since_usec",
-                     (json_int_t)track->since_wall_usec, "reprieved_usec",
-                     (json_int_t)track->reprieved_wall_usec);
+    const char *passing = track->state == TRACK_FAILED ? track->first_message : "";
+
+    return must(json_pack(
+        "{ss ss ss ss si ss ss ss sI sI}", "check", track->check, "subject", track_subject(track),
+        "runner", track->runner ? track->runner->name : "", "gpu", track->gpu, "partitions",
+        (int)(track->partitions & INT32_MAX), "latch", latch_names[track->latch], "message",
+        track->latch ? track->message : passing, "advice", track->latch ? track->advice : "",
+        "since_usec", (json_int_t)track->since_wall_usec, "reprieved_usec",
+        (json_int_t)track->reprieved_wall_usec));
 }
 
-json_t *policy_save(const struct policy *policy) {
-    json_t *latches = json_array(), *holds = json_array(), *ignores = json_array();
+static void save_hold(json_t *holds, const struct hold *hold, const char *runner) {
+    if (hold->is_set)
+        json_array_append_new(
+            holds, must(json_pack("{ss so sI}", "runner", runner, "reason", json_text(hold->reason),
+                                  "since_usec", (json_int_t)hold->since_wall_usec)));
+}
+
+json_t *policy_save(const struct policy *policy, const struct world *world) {
+    json_t *latches = json_array(), *faults = json_array(), *holds = json_array(),
+           *ignores = json_array();
 
     FOR_EACH(track, policy->tracks, policy->n_tracks)
-        if (track->latch || track->reprieved_wall_usec)
-            json_array_append_new(latches, must(save_track(track)));
-    FOR_EACH(hold, policy->holds, policy->n_holds)
-        json_array_append_new(holds, must(json_pack("{ss so sI}", "runner", hold->runner, "reason",
-                                                    json_text(hold->reason), "since_usec",
-                                                    (json_int_t)hold->since_wall_usec)));
+        if (track->state == TRACK_FAILED && !track->latch)
+            json_array_append_new(faults, save_track(track));
+        else if (track->latch || track->reprieved_wall_usec)
+            json_array_append_new(latches, save_track(track));
+    save_hold(holds, &world->hold, "");
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        save_hold(holds, &(*runner)->hold, (*runner)->name);
     FOR_EACH(ignore, policy->ignores, policy->n_ignores)
         json_array_append_new(ignores,
                               must(json_pack("{ss so sI}", "check", ignore->check, "reason",
                                              json_text(ignore->reason), "until_usec",
                                              (json_int_t)ignore->until_wall_usec)));
-    return must(json_pack("{so so so}", "latches", latches, "holds", holds, "ignores", ignores));
+    return must(json_pack("{so so so so}", "latches", latches, "faults", faults, "holds", holds,
+                          "ignores", ignores));
 }
 
-static void load_track(struct track *track, const json_t *saved) {
+static struct track *load_track(struct policy *policy, struct world *world, const json_t *saved) {
+    const char *runner = json_get_string(saved, "runner"),
+               *subject = json_get_string(saved, "subject");
+    struct track *track = ARRAY_APPEND(policy->tracks, policy->n_tracks);
+
     track->check = xstrdup(json_get_string(saved, "check"));
-    track->subject = xstrdup(json_get_string(saved, "subject"));
+    track->runner = *runner ? world_expect_runner(world, runner) : NULL;
+    track->subject = xstrdup(streq(subject, runner) ? "" : subject);
+    track->first_message = xstrdup(json_get_string(saved, "message"));
     track->message = xstrdup(json_get_string(saved, "message"));
     track->advice = xstrdup(json_get_string(saved, "advice"));
-    COPY_STRING(track->runner, json_get_string(saved, "runner"));
+
     COPY_STRING(track->gpu, json_get_string(saved, "gpu"));
     track->partitions = (uint32_t)json_get_u64(saved, "partitions");
     track->since_wall_usec = json_get_u64(saved, "since_usec");
     track->reprieved_wall_usec = json_get_u64(saved, "reprieved_usec");
 
-    track->latch = LATCH_HELD;
+    track->latch = LATCH_SET;
     for (enum latch latch = 0; latch < ELEMENTSOF(latch_names); latch++)
         if (streq(latch_names[latch], json_get_string(saved, "latch")))
             track->latch = latch;
     track->state = track->latch ? TRACK_FAILED : TRACK_CLEAR;
+    return track;
 }
 
-void policy_load(struct policy *policy, const json_t *saved) {
+static void load_hold(struct world *world, const json_t *saved) {
+    const char *runner = json_get_string(saved, "runner");
+    struct hold *hold = *runner ? &world_expect_runner(world, runner)->hold : &world->hold;
+
+    *hold = (struct hold){true, .since_wall_usec = json_get_u64(saved, "since_usec")};
+    COPY_STRING(hold->reason, json_get_string(saved, "reason"));
+}
+
+void policy_load(struct policy *policy, struct world *world, const json_t *saved) {
     const json_t *item;
     size_t i;
 
     json_array_foreach(json_object_get(saved, "latches"), i, item)
-        load_track(ARRAY_APPEND(policy->tracks, policy->n_tracks), item);
+        load_track(policy, world, item);
+    /* Or a sick node would be healthy until its fault had been confirmed again. */
+    json_array_foreach(json_object_get(saved, "faults"), i, item) {
+        struct track *track = load_track(policy, world, item);
+
+        track->state = TRACK_FAILED;
+        track->is_inherited = true;
+    }
     json_array_foreach(json_object_get(saved, "holds"), i, item)
-        policy_hold(policy, json_get_string(item, "runner"), json_get_string(item, "reason"),
-                    json_get_u64(item, "since_usec"));
+        load_hold(world, item);
     json_array_foreach(json_object_get(saved, "ignores"), i, item)
         policy_ignore(policy, json_get_string(item, "check"), json_get_string(item, "reason"),
                       json_get_u64(item, "until_usec"));

@@ -1,5 +1,7 @@
 #include "node/policy/policy.h"
 
+#include "common/backoff.h"
+
 /* Long enough for a torn read or a socket being replaced; short against a job's start. */
 #define CONFIRM_USEC (250 * USEC_PER_MSEC)
 #define RECOVERY_PACE_USEC USEC_PER_SEC
@@ -15,36 +17,39 @@ static void remove_track(struct policy *policy, size_t index) {
     free(track->subject);
     free(track->message);
     free(track->advice);
+    free(track->first_message);
     ARRAY_REMOVE(policy->tracks, policy->n_tracks, index);
 }
 
 void policy_done(struct policy *policy) {
     while (policy->n_tracks > 0)
         remove_track(policy, 0);
-    FOR_EACH(hold, policy->holds, policy->n_holds)
-        free(hold->reason);
+
     FOR_EACH(ignore, policy->ignores, policy->n_ignores) {
         free(ignore->check);
         free(ignore->reason);
     }
     free(policy->tracks);
-    free(policy->holds);
+
     free(policy->ignores);
     *policy = (struct policy){0};
 }
 
 static struct track *find_track(struct policy *policy, const struct finding *finding) {
+    const char *subject =
+        finding->runner && streq(finding->subject, finding->runner->name) ? "" : finding->subject;
+
     FOR_EACH(track, policy->tracks, policy->n_tracks)
-        if (streq(track->subject, finding->subject) && streq(track->check, finding->check) &&
-            streq(track->runner, finding->runner))
+        if (track->runner == finding->runner && streq(track->subject, subject) &&
+            streq(track->check, finding->check))
             return track;
     if (finding->measured != STATUS_FAIL)
         return NULL;
 
     struct track *track = ARRAY_APPEND(policy->tracks, policy->n_tracks);
     track->check = xstrdup(finding->check);
-    track->subject = xstrdup(finding->subject);
-    COPY_STRING(track->runner, finding->runner);
+    track->subject = xstrdup(subject);
+    track->runner = finding->runner;
     return track;
 }
 
@@ -66,7 +71,7 @@ static void end_fault(struct track *track, struct moment now) {
 }
 
 static bool is_locked(const struct track *track) {
-    return track->latch == LATCH_HELD || track->latch == LATCH_PERMANENT;
+    return track->latch == LATCH_SET || track->latch == LATCH_PERMANENT;
 }
 
 static void on_failure(struct track *track, struct finding *finding,
@@ -97,6 +102,8 @@ static void on_failure(struct track *track, struct finding *finding,
         if (finding->sampled_usec < finding->recheck_usec)
             return;
         track->state = TRACK_FAILED;
+        replace_string(&track->first_message, xstrdup(track->message));
+
         track->n_episodes++;
     }
 
@@ -107,7 +114,7 @@ static void on_failure(struct track *track, struct finding *finding,
     /* No latch rests on a single sample. */
     uint64_t latch_usec = track->latchable_usec + MAX(finding->latch_after_usec, confirm_usec);
     if (finding->sampled_usec >= latch_usec)
-        track->latch = track->reprieved_wall_usec ? LATCH_PERMANENT : LATCH_HELD;
+        track->latch = track->reprieved_wall_usec ? LATCH_PERMANENT : LATCH_SET;
     else
         finding->recheck_usec = MIN(finding->recheck_usec, latch_usec);
 }
@@ -116,8 +123,8 @@ static void on_failure(struct track *track, struct finding *finding,
 static uint64_t backoff_usec(const struct track *track, const struct settings *settings) {
     if (track->n_episodes < 3)
         return 0;
-    return MIN(settings->daemon.interval_usec << MIN(track->n_episodes - 2, 20),
-               settings->daemon.backoff_limit_usec);
+    return backoff_pause_usec(track->n_episodes - 2, settings->daemon.interval_usec,
+                              settings->daemon.backoff_limit_usec);
 }
 
 static void on_good_sample(struct track *track, struct finding *finding,
@@ -126,7 +133,8 @@ static void on_good_sample(struct track *track, struct finding *finding,
 
     if (is_locked(track))
         return;
-    if (track->state != TRACK_FAILED || (finding->overruled && !track->latch)) {
+    if (track->state != TRACK_FAILED || track->is_inherited ||
+        (finding->overruled && !track->latch)) {
         end_fault(track, now);
         return;
     }
@@ -146,9 +154,15 @@ static void on_good_sample(struct track *track, struct finding *finding,
         end_fault(track, now);
 }
 
+/* A site command that has not run yet has not ended what it last found. */
+static bool lacks_measurement(const struct finding *finding) {
+    return finding->measured == STATUS_UNKNOWN ||
+           (finding->measured == STATUS_SKIP && finding->costly);
+}
+
 static void show_track(const struct track *track, struct finding *finding) {
     static const char *const endings[] = {
-        [LATCH_HELD] = "It is latched until `runner-health clear`, or a reboot with clean probes.",
+        [LATCH_SET] = "It is latched until `runner-health clear`, or a reboot with clean probes.",
         [LATCH_REBOOTED] = "It was latched before the reboot, and ends once the probes are clean.",
         [LATCH_PERMANENT] = "It came back after a reboot, so only `runner-health clear` ends it.",
     };
@@ -171,7 +185,7 @@ static void show_track(const struct track *track, struct finding *finding) {
         finding_reword(finding, "%s", track->message);
         finding_advise(finding, "%s%s%s", track->advice, *track->advice ? " " : "",
                        endings[track->latch]);
-    } else if (finding->measured == STATUS_UNKNOWN) {
+    } else if (lacks_measurement(finding)) {
         finding_reword(finding, "%s; since then: %s", track->message, finding->message);
     } else if (finding->measured != STATUS_FAIL) {
         finding_reword(finding, "recovering from: %s", track->message);
@@ -198,23 +212,23 @@ static struct finding *find_witness(struct findings *findings, size_t n_judged,
 }
 
 static void step_unseen(struct track *track, struct findings *findings, size_t n_judged,
-                        const struct settings *settings, struct moment now) {
+                        const struct settings *settings, struct moment now, bool is_partial) {
     struct finding *witness =
         track->latch == LATCH_REBOOTED ? find_witness(findings, n_judged, track) : NULL;
 
     if (witness)
         on_good_sample(track, witness, settings, now);
-    if (!track->latch) {
+    if (!track->latch && !(track->is_inherited && is_partial)) {
         end_fault(track, now);
         return;
     }
 
     struct finding *finding =
-        findings_add(findings, STATUS_FAIL, track->subject, "%s", track->message);
+        findings_add(findings, STATUS_FAIL, track_subject(track), "it is not measured yet");
     COPY_STRING(finding->check, track->check);
-    finding->measured = STATUS_SKIP;
+    finding->measured = track->latch ? STATUS_SKIP : STATUS_UNKNOWN;
     finding->origin = SIZE_MAX;
-    COPY_STRING(finding->runner, track->runner);
+    finding->runner = track->runner;
     show_track(track, finding);
 }
 
@@ -229,7 +243,7 @@ static bool is_forgotten(struct track *track, const struct settings *settings, s
 }
 
 void policy_apply(struct policy *policy, const struct settings *settings, struct findings *findings,
-                  struct moment now) {
+                  struct moment now, bool is_partial) {
     size_t n_judged = findings->count;
 
     for (size_t i = policy->n_tracks; i-- > 0;) {
@@ -247,25 +261,27 @@ void policy_apply(struct policy *policy, const struct settings *settings, struct
 
         /* A latch ends on clean probes, and a probe that was skipped or overruled is not clean. */
         bool unmeasured =
-            finding->measured == STATUS_UNKNOWN ||
+            lacks_measurement(finding) ||
             (track->latch && (finding->measured == STATUS_SKIP ||
                               (finding->overruled && finding->measured != STATUS_OK)));
+
         if (finding->measured == STATUS_FAIL)
             on_failure(track, finding, settings, now);
         else if (!unmeasured || track->state == TRACK_SUSPECT)
             on_good_sample(track, finding, settings, now);
         else
             track->n_good = 0;
+        track->is_inherited &= unmeasured;
         show_track(track, finding);
     }
     FOR_EACH(track, policy->tracks, policy->n_tracks)
         if (!track->seen)
-            step_unseen(track, findings, n_judged, settings, now);
+            step_unseen(track, findings, n_judged, settings, now, is_partial);
 }
 
 void policy_note_reboot(struct policy *policy) {
     FOR_EACH(track, policy->tracks, policy->n_tracks)
-        if (track->latch == LATCH_HELD)
+        if (track->latch == LATCH_SET)
             track->latch = LATCH_REBOOTED;
 }
 
@@ -279,4 +295,37 @@ size_t policy_clear(struct policy *policy, const char *check) {
         remove_track(policy, i);
     }
     return n_latched;
+}
+
+bool policy_has_latch_of(const struct policy *policy, const struct runner *runner) {
+    FOR_EACH(track, policy->tracks, policy->n_tracks)
+        if (track->runner == runner && track->latch)
+            return true;
+    return false;
+}
+
+void policy_forget_runner(struct policy *policy, const struct runner *runner) {
+    for (size_t i = policy->n_tracks; i-- > 0;)
+        if (policy->tracks[i].runner == runner)
+            remove_track(policy, i);
+}
+
+void policy_ignore(struct policy *policy, const char *check, const char *reason,
+                   uint64_t until_wall_usec) {
+    struct ignore *ignore = (struct ignore *)policy_find_ignore(policy, check, 0);
+
+    if (!ignore) {
+        ignore = ARRAY_APPEND(policy->ignores, policy->n_ignores);
+        ignore->check = xstrdup(check);
+    }
+    replace_string(&ignore->reason, xstrdup(reason));
+    ignore->until_wall_usec = MAX(until_wall_usec, 1);
+}
+
+const struct ignore *policy_find_ignore(const struct policy *policy, const char *check,
+                                        uint64_t wall_usec) {
+    FOR_EACH(ignore, policy->ignores, policy->n_ignores)
+        if (streq(ignore->check, check) && wall_usec < ignore->until_wall_usec)
+            return ignore;
+    return NULL;
 }

@@ -1,15 +1,16 @@
-/* Turns samples into lasting judgements: confirmation, recovery, back-off, latches, holds and
+/* Turns samples into lasting judgements: confirmation, recovery, back-off, latches and
  * ignores. Pure: the time is an argument, and nothing here does I/O. */
 #pragma once
 
 #include "common/json.h"
-#include "config/settings.h"
-#include "model/finding.h"
+#include "model/world.h"
 
 /* The history of one check on one subject. It exists from the first failing sample. */
 struct track {
-    char *check, *subject, *message, *advice;
-    char runner[RUNNER_NAME_SIZE];
+    char *check, *subject; /* the subject is empty if it is the runner, whose name may change */
+    const struct runner *runner;
+    char *message, *advice;
+    char *first_message; /* of a passing fault, whose figures change too often to be saved */
     char gpu[PCI_ADDRESS_SIZE];
     uint32_t partitions;
 
@@ -20,7 +21,7 @@ struct track {
     } state;
     enum latch {
         LATCH_NONE,
-        LATCH_HELD,      /* until `clear`, or a reboot with clean probes */
+        LATCH_SET,       /* until `clear`, or a reboot with clean probes */
         LATCH_REBOOTED,  /* and now it waits for those probes */
         LATCH_PERMANENT, /* it came back after such a reboot: until `clear` */
     } latch;
@@ -30,14 +31,12 @@ struct track {
     uint64_t suspected_usec, latchable_usec, good_usec, cleared_usec, last_sample_usec;
     unsigned n_good, n_episodes;
     bool provisional, seen;
+    bool is_inherited; /* from the last daemon; its first measurement decides */
 };
 
-/* An operator's hold on a runner or, with an empty name, on the node. */
-struct hold {
-    char runner[RUNNER_NAME_SIZE];
-    char *reason;
-    uint64_t since_wall_usec;
-};
+static inline const char *track_subject(const struct track *track) {
+    return *track->subject || !track->runner ? track->subject : track->runner->name;
+}
 
 struct ignore {
     char *check, *reason;
@@ -46,56 +45,27 @@ struct ignore {
 
 struct policy {
     struct track *tracks;
-    struct hold *holds;
+
     struct ignore *ignores;
-    size_t n_tracks, n_holds, n_ignores;
+    size_t n_tracks, n_ignores;
 };
 
 void policy_done(struct policy *policy);
 
 /* Sets each finding's status from its `measured` one and its history, and adds a finding for each
- * latch that no check has spoken of. */
+ * latch that no check has spoken of. While `is_partial`, some subjects may not have been found yet.
+ */
 void policy_apply(struct policy *policy, const struct settings *settings, struct findings *findings,
-                  struct moment now);
+                  struct moment now, bool is_partial);
 void policy_note_reboot(struct policy *policy);
 /* Ends the faults of one check, or of all if it is NULL. Returns how many were latched. */
 size_t policy_clear(struct policy *policy, const char *check);
 
-void policy_hold(struct policy *policy, const char *runner, const char *reason, uint64_t wall_usec);
-bool policy_release(struct policy *policy, const char *runner);
-/* The runner's own hold, else the node's. An empty name asks for the node's alone. */
-const struct hold *policy_find_hold(const struct policy *policy, const char *runner);
+bool policy_has_latch_of(const struct policy *policy, const struct runner *runner);
+void policy_forget_runner(struct policy *policy, const struct runner *runner);
 
 /* A time that has passed ends the ignore. */
 void policy_ignore(struct policy *policy, const char *check, const char *reason,
                    uint64_t until_wall_usec);
 const struct ignore *policy_find_ignore(const struct policy *policy, const char *check,
                                         uint64_t wall_usec);
-
-json_t *policy_save(const struct policy *policy);
-void policy_load(struct policy *policy, const json_t *saved);
-
-/* What the findings that touch a runner, or all of them, add up to. */
-struct standing {
-    enum verdict verdict;
-    bool in_doubt; /* a failure awaits its second sample, or a probe its first */
-    bool blind;    /* if it is unknown, then only through our own troubles */
-    bool held;
-    bool held_back;                       /* it may not return yet, though it seems well */
-    uint64_t since_usec, since_wall_usec; /* of the verdict */
-};
-
-enum placement {
-    PLACE_IN,
-    PLACE_AS_IS, /* not sick enough to stop, nor well enough to start */
-    PLACE_OUT,
-};
-
-/* `runner` is an index into each finding's set of runners, or -1 for the whole node. */
-void standing_update(struct standing *standing, const struct findings *findings, int runner,
-                     bool held, struct moment now);
-enum placement standing_placement(const struct standing *standing, const struct settings *settings,
-                                  uint64_t now_usec);
-/* The same, as if the runner were enrolled and the mode were enforce. */
-enum placement standing_deserves(const struct standing *standing, const struct settings *settings,
-                                 uint64_t now_usec);

@@ -1,47 +1,57 @@
-/* What the findings add up to, and where that puts a runner. */
-#include "node/policy/policy.h"
+#include "node/policy/verdict.h"
 
-void standing_update(struct standing *standing, const struct findings *findings, int runner,
-                     bool held, struct moment now) {
-    enum verdict verdict = VERDICT_HEALTHY;
-    bool was_blind = standing->blind;
+bool finding_blocks(const struct finding *finding, const struct runner *runner) {
+    /* A job is not kept waiting for the second run of a site command. */
+    if (finding->costly && finding_is_suspect(finding))
+        return false;
+    return finding_counts_against(finding, runner) &&
+           (finding->measured == STATUS_FAIL ||
+            (finding->latched && finding->status == STATUS_FAIL));
+}
 
-    standing->blind = true;
-    standing->held = held;
-    standing->in_doubt = standing->held_back = false;
+static enum verdict verdict_of(const struct finding *finding, const struct runner *runner,
+                               enum view view) {
+    bool is_latest = view == VIEW_LATEST;
+
+    if (view == VIEW_NODE_ONLY && finding->pending && finding->status != STATUS_FAIL)
+        return VERDICT_HEALTHY;
+    if (finding->status == STATUS_FAIL && (!is_latest || finding_blocks(finding, runner)))
+        return VERDICT_UNHEALTHY;
+    return finding->required && (is_latest ? finding->measured : finding->status) == STATUS_UNKNOWN
+               ? VERDICT_UNKNOWN
+               : VERDICT_HEALTHY;
+}
+
+struct standing verdict_decide(const struct findings *findings, const struct runner *runner,
+                               enum view view) {
+    struct standing standing = {VERDICT_HEALTHY, .blind = true};
+
     FOR_EACH(finding, findings->items, findings->count) {
-        if (runner >= 0 && !bitset_has(&finding->runners, (size_t)runner))
+        if (runner ? !finding_counts_against(finding, runner)
+                   : view == VIEW_NODE_ONLY && finding->runner)
             continue;
-        verdict = MAX(verdict, finding_verdict(finding));
-        standing->blind &= finding_verdict(finding) == VERDICT_HEALTHY || finding->our_trouble;
-        standing->in_doubt |= finding->pending || (finding_is_suspect(finding) && !finding->costly);
-        standing->held_back |= (finding->holds_back && !finding->overruled) ||
-                               (finding_is_suspect(finding) && finding->costly);
+        enum verdict verdict = verdict_of(finding, runner, view);
+
+        if (verdict > standing.verdict) {
+            standing.verdict = verdict;
+            standing.cause = finding;
+        }
+        standing.blind &= verdict == VERDICT_HEALTHY || finding->our_trouble;
+        standing.in_doubt |= finding->pending || (finding_is_suspect(finding) && !finding->costly);
+        standing.awaits_site |= (finding->delays_return && !finding->overruled) ||
+                                (finding_is_suspect(finding) && finding->costly);
     }
-    if (verdict == standing->verdict && standing->since_usec && was_blind == standing->blind)
-        return;
-    standing->verdict = verdict;
-    standing->since_usec = now.usec;
-    standing->since_wall_usec = now.wall_usec;
+    return standing;
 }
 
-enum placement standing_placement(const struct standing *standing, const struct settings *settings,
-                                  uint64_t now_usec) {
-    if (settings->daemon.mode == MODE_OBSERVE || !settings->runner.enrolled)
-        return PLACE_IN;
-    return standing_deserves(standing, settings, now_usec);
-}
+void standing_update(struct standing *standing, const struct findings *findings,
+                     const struct runner *runner, struct moment now) {
+    struct standing before = *standing;
 
-enum placement standing_deserves(const struct standing *standing, const struct settings *settings,
-                                 uint64_t now_usec) {
-    if (standing->held || standing->verdict == VERDICT_UNHEALTHY)
-        return PLACE_OUT;
-    if (standing->in_doubt)
-        return PLACE_AS_IS;
-    if (standing->verdict == VERDICT_UNKNOWN && settings->daemon.on_unknown == ON_UNKNOWN_WITHDRAW)
-        return !standing->blind &&
-                       now_usec - standing->since_usec >= settings->daemon.unknown_limit_usec
-                   ? PLACE_OUT
-                   : PLACE_AS_IS;
-    return standing->held_back ? PLACE_AS_IS : PLACE_IN;
+    *standing = verdict_decide(findings, runner, VIEW_SETTLED);
+    bool is_same =
+        before.since_usec && standing->verdict == before.verdict && standing->blind == before.blind;
+
+    standing->since_usec = is_same ? before.since_usec : now.usec;
+    standing->since_wall_usec = is_same ? before.since_wall_usec : now.wall_usec;
 }

@@ -1,16 +1,19 @@
-/* One child that runs several probes in turn. */
+#include "node/sampling/batch.h"
+
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
 #include "common/task.h"
 #include "common/timer.h"
-#include "node/sampling/slot.h"
+
 #include "probes/recording.h"
 #include "probes/sysfs.h"
 
 /* Far above a healthy batch, and short enough that eight stuck GPUs cost under half a second. */
 #define STALL_USEC (50 * USEC_PER_MSEC)
+/* Judging costs as much as a child does, so one pass serves the results that come together. */
+#define GATHER_USEC (5 * USEC_PER_MSEC)
 
 /* Shared with the child. Each probe's facts follow. */
 struct board {
@@ -25,6 +28,8 @@ struct board {
 struct batch {
     struct sampler *sampler;
     struct task *task;
+    struct board *board;
+
     sd_event_source *stall_timer;
     uint64_t started_usec;
     struct slot **slots; /* NULL where one has been given back */
@@ -33,6 +38,41 @@ struct batch {
     size_t n_claimed; /* known once the rest is revoked */
     bool revoked, late;
 };
+
+/* When it began, if it has results to come and is not known to be slow; else USEC_NEVER. */
+static uint64_t batch_expected_since_usec(const struct batch *batch) {
+    return batch->revoked || probe_get(batch->slots[0]->probe)->background ? USEC_NEVER
+                                                                           : batch->started_usec;
+}
+
+static int on_gathered(sd_event_source *source, uint64_t usec, void *userdata) {
+    struct sampler *sampler = userdata;
+
+    sampler->on_samples(sampler->userdata);
+    return 0;
+}
+
+/* Tells the node, once the children that began about now have all answered. */
+static void announce(struct sampler *sampler, bool reshapes) {
+    uint64_t until_usec = 0;
+    int is_armed = 0;
+
+    sampler->news = MAX(sampler->news, reshapes ? NEWS_SHAPE : NEWS_FACTS);
+    FOR_EACH(batch, sampler->batches, sampler->n_batches) {
+        uint64_t since_usec = batch_expected_since_usec(*batch);
+
+        until_usec =
+            since_usec == USEC_NEVER ? until_usec : MAX(until_usec, since_usec + GATHER_USEC);
+    }
+    if (sampler->news_timer)
+        sd_event_source_get_enabled(sampler->news_timer, &is_armed);
+    if (until_usec > now_usec() && (is_armed || timer_set(sampler->event, &sampler->news_timer,
+                                                          until_usec, on_gathered, sampler) >= 0))
+        return;
+    if (is_armed)
+        sd_event_source_set_enabled(sampler->news_timer, SD_EVENT_OFF);
+    sampler->on_samples(sampler->userdata);
+}
 
 static int prepare_child(void *userdata) {
     const struct sampler *sampler = ((struct batch *)userdata)->sampler;
@@ -69,7 +109,7 @@ static void give_back(struct batch *batch, size_t index) {
 }
 
 static bool store_error(struct batch *batch, size_t index, int error) {
-    struct board *board = task_shared(batch->task);
+    struct board *board = batch->board;
     char reading[READING_SIZE];
 
     COPY_STRING(reading, board->entries[index].reading);
@@ -79,7 +119,7 @@ static bool store_error(struct batch *batch, size_t index, int error) {
 /* Stores what is done, and gives back what the child has not begun, so that another child may.
  * At most one slot stays with the batch. */
 static bool harvest(struct batch *batch, bool exited) {
-    struct board *board = task_shared(batch->task);
+    struct board *board = batch->board;
     bool reshapes = false;
 
     if (!batch->revoked)
@@ -108,7 +148,7 @@ static bool harvest(struct batch *batch, bool exited) {
 
 /* A child that failed before its first probe has failed them all. */
 static void claim_all_if_none(struct batch *batch) {
-    struct board *board = task_shared(batch->task);
+    struct board *board = batch->board;
 
     atomic_compare_exchange_strong(&board->next, &(size_t){0}, batch->count);
 }
@@ -137,7 +177,7 @@ static bool has_slots(const struct batch *batch) {
 
 static int on_stall(sd_event_source *source, uint64_t usec, void *userdata) {
     struct batch *batch = userdata;
-    struct board *board = task_shared(batch->task);
+    struct board *board = batch->board;
     struct sampler *sampler = batch->sampler;
 
     if (!has_slots(batch))
@@ -153,25 +193,19 @@ static int on_stall(sd_event_source *source, uint64_t usec, void *userdata) {
             task_set_deadline(batch->task,
                               batch->started_usec + probe_timeout_usec(probe_get((*slot)->probe),
                                                                        (*slot)->subject.settings));
-    sampler_announce(sampler, reshapes);
+    announce(sampler, reshapes);
     return 0;
 }
 
 void batch_collect(struct batch *batch) {
-    struct board *board = task_shared(batch->task);
+    struct board *board = batch->board;
 
     if (!batch->revoked && atomic_load(&board->entries[batch->count - 1].done) &&
         !probe_get(batch->slots[0]->probe)->alone)
-        sampler_announce(batch->sampler, harvest(batch, false));
+        announce(batch->sampler, harvest(batch, false));
 }
 
-uint64_t batch_expected_since_usec(const struct batch *batch) {
-    return batch->revoked || probe_get(batch->slots[0]->probe)->background ? USEC_NEVER
-                                                                           : batch->started_usec;
-}
-
-static void on_late(struct task *task, void *userdata) {
-    struct batch *batch = userdata;
+static void note_lateness(struct batch *batch) {
 
     claim_all_if_none(batch);
     bool reshapes = harvest(batch, false);
@@ -181,11 +215,11 @@ static void on_late(struct task *task, void *userdata) {
             reshapes |= store_error(batch, i, -ETIME);
             batch->slots[i]->sample.stuck_since_usec = now_usec();
         }
-    sampler_announce(batch->sampler, reshapes);
+    announce(batch->sampler, reshapes);
 }
 
-static void on_exited(struct task *task, int result, void *userdata) {
-    struct batch *batch = userdata;
+static void note_exit(struct batch *batch, int result) {
+
     struct sampler *sampler = batch->sampler;
 
     if (!has_slots(batch)) {
@@ -198,7 +232,20 @@ static void on_exited(struct task *task, int result, void *userdata) {
         if (batch->slots[i] && !batch->late)
             reshapes |= store_error(batch, i, result < 0 ? result : -ECANCELED);
     batch_free(batch);
-    sampler_announce(sampler, reshapes);
+    announce(sampler, reshapes);
+}
+
+static void on_done(void *shared, int result, void *userdata) {
+    struct batch *batch = userdata;
+
+    if (batch->task)
+        note_lateness(batch);
+    else if (shared)
+        note_exit(batch, result);
+}
+
+static void on_gone(void *batch) {
+    note_exit(batch, -ECANCELED);
 }
 
 int batch_start(struct sampler *sampler, struct slot **slots, size_t count) {
@@ -208,8 +255,8 @@ int batch_start(struct sampler *sampler, struct slot **slots, size_t count) {
         .kept_fds = {sampler->bell_fd},
         .prepare = prepare_child,
         .run = run_child,
-        .on_late = on_late,
-        .on_exit = on_exited,
+        .on_done = on_done,
+        .on_gone = on_gone,
         .userdata = batch,
     };
 
@@ -232,12 +279,15 @@ int batch_start(struct sampler *sampler, struct slot **slots, size_t count) {
                       on_stall, batch);
     if (r >= 0)
         r = task_start(sampler->event, &spec, &batch->task);
-    if (r >= 0)
+    if (r >= 0) {
+        batch->board = task_shared(batch->task);
         return 0;
+    }
 
     FOR_EACH(slot, slots, count)
         slot_store_error(*slot, batch->started_usec, r, "");
     batch_free(batch);
+    announce(sampler, true);
     return r;
 }
 

@@ -2,13 +2,7 @@
 
 #include "common/file.h"
 #include "common/timer.h"
-#include "node/sampling/slot.h"
-
-/* Facts up to this size are kept whole, so that a reader may copy any member. */
-#define WHOLE_FACTS_BYTES (32 * KIB)
-
-/* Judging costs as much as a child does, so one pass serves the results that come together. */
-#define GATHER_USEC (5 * USEC_PER_MSEC)
+#include "node/sampling/batch.h"
 
 static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userdata) {
     struct sampler *sampler = userdata;
@@ -17,34 +11,6 @@ static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userd
     FOR_EACH(batch, sampler->batches, sampler->n_batches)
         batch_collect(*batch);
     return 0;
-}
-
-static int on_gathered(sd_event_source *source, uint64_t usec, void *userdata) {
-    struct sampler *sampler = userdata;
-
-    sampler->on_samples(sampler->userdata);
-    return 0;
-}
-
-void sampler_announce(struct sampler *sampler, bool reshapes) {
-    uint64_t until_usec = 0;
-    int is_armed = 0;
-
-    sampler->news = MAX(sampler->news, reshapes ? NEWS_SHAPE : NEWS_FACTS);
-    FOR_EACH(batch, sampler->batches, sampler->n_batches) {
-        uint64_t since_usec = batch_expected_since_usec(*batch);
-
-        until_usec =
-            since_usec == USEC_NEVER ? until_usec : MAX(until_usec, since_usec + GATHER_USEC);
-    }
-    if (sampler->news_timer)
-        sd_event_source_get_enabled(sampler->news_timer, &is_armed);
-    if (until_usec > now_usec() && (is_armed || timer_set(sampler->event, &sampler->news_timer,
-                                                          until_usec, on_gathered, sampler) >= 0))
-        return;
-    if (is_armed)
-        sd_event_source_set_enabled(sampler->news_timer, SD_EVENT_OFF);
-    sampler->on_samples(sampler->userdata);
 }
 
 int sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
@@ -83,39 +49,6 @@ void sampler_free(struct sampler *sampler) {
     free(sampler);
 }
 
-bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *facts) {
-    const struct probe *probe = probe_get(slot->probe);
-    size_t whole_size = probe_facts_size(slot->probe);
-    size_t size = probe->used_size ? probe->used_size(facts) : whole_size;
-    bool changed =
-        !slot->sample.facts || size != slot->facts_size || memcmp(facts, slot->facts, size) != 0;
-
-    free(TAKE_PTR(slot->earlier_facts));
-    if (!slot->sample.facts)
-        free(TAKE_PTR(slot->facts));
-    if (changed) {
-        slot->earlier_facts = slot->facts;
-        slot->facts =
-            memcpy(xcalloc(1, whole_size <= WHOLE_FACTS_BYTES ? whole_size : size), facts, size);
-        slot->facts_size = size;
-        slot->version++;
-    }
-    slot->sample = (struct sample){slot->facts, changed ? slot->earlier_facts : slot->facts,
-                                   slot->facts, .started_usec = started_usec};
-    return changed && probe->shapes;
-}
-
-bool slot_store_error(struct slot *slot, uint64_t started_usec, int error, const char *reading) {
-    bool changed = slot->sample.error != error;
-
-    slot->sample.facts = slot->sample.earlier_facts = NULL;
-    slot->version += changed;
-    slot->sample.error = error;
-    slot->sample.started_usec = started_usec;
-    COPY_STRING(slot->sample.reading, reading);
-    return changed && probe_get(slot->probe)->shapes;
-}
-
 void sampler_begin_update(struct sampler *sampler) {
     FOR_EACH(slot, sampler->slots, sampler->n_slots)
         (*slot)->kept = false;
@@ -131,7 +64,7 @@ static struct slot *find_slot(const struct sampler *sampler, const char *key, ui
 struct sample *sampler_keep(struct sampler *sampler, enum probe_id probe,
                             const struct subject *subject, uint64_t inputs) {
     _cleanup_free_ char *key = xasprintf("%s %s %s", probe_get(probe)->name,
-                                         subject->runner ? runner_key(subject->runner)
+                                         subject->runner ? runner_id(subject->runner)
                                          : subject->gpu  ? subject->gpu->address
                                                          : "",
                                          subject->place ? subject->place->path : "");
@@ -270,8 +203,7 @@ bool sampler_run(struct sampler *sampler) {
                 *ARRAY_APPEND(group, count) = TAKE_PTR(due[j]);
         failed |= batch_start(sampler, group, count) < 0;
     }
-    if (failed)
-        sampler_announce(sampler, true);
+
     return n_due > 0 && !failed;
 }
 

@@ -50,15 +50,3 @@ static inline const struct runner *slot_user(const struct slot *slot) {
 /* These two return whether the world must be updated. */
 bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *facts);
 bool slot_store_error(struct slot *slot, uint64_t started_usec, int error, const char *reading);
-
-/* Tells the node, once the children that began about now have all answered. */
-void sampler_announce(struct sampler *sampler, bool reshapes);
-
-/* Takes over `slots`, a heap array. */
-int batch_start(struct sampler *sampler, struct slot **slots, size_t count);
-/* Stores the results if the child has them all. */
-void batch_collect(struct batch *batch);
-/* When it began, if it has results to come and is not known to be slow; else USEC_NEVER. */
-uint64_t batch_expected_since_usec(const struct batch *batch);
-void batch_abandon(struct batch *batch);
-pid_t batch_pid(const struct batch *batch);

@@ -9,6 +9,8 @@
 #define CURRENT_FILE "history.jsonl"
 #define EARLIER_FILE "history.1.jsonl"
 #define DEFAULT_LIMIT 50
+/* More than one call of history_append() writes. */
+#define TAIL_BYTES (256 * KIB)
 
 DEFINE_CLEANUP(FILE *, fclose)
 
@@ -69,7 +71,23 @@ static int open_current(const char *folder, uint64_t wanted_bytes, uint64_t max_
     return fd < 0 ? negative_errno() : fd;
 }
 
+/* Empty if there is no file. */
+static char *read_tail(const char *folder) {
+    _cleanup_free_ char *path = xasprintf("%s/" CURRENT_FILE, folder);
+    _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    char *tail = xcalloc(1, TAIL_BYTES + 1);
+    ssize_t length =
+        fd < 0 ? 0
+               : pread(fd, tail, TAIL_BYTES, MAX(lseek(fd, 0, SEEK_END) - (off_t)TAIL_BYTES, 0));
+
+    /* A power cut can leave NULs. */
+    for (ssize_t i = 0; i < length; i++)
+        tail[i] = tail[i] ?: ' ';
+    return tail;
+}
+
 int history_append(const char *folder, const json_t *records, uint64_t max_bytes) {
+    _cleanup_free_ char *tail = read_tail(folder);
     _cleanup_text_ struct text lines = {0};
     const json_t *record;
     size_t i;
@@ -77,7 +95,8 @@ int history_append(const char *folder, const json_t *records, uint64_t max_bytes
     json_array_foreach(records, i, record) {
         _cleanup_free_ char *line = must(json_dumps(record, JSON_COMPACT));
 
-        text_addf(&lines, "%s\n", line);
+        if (!strstr(tail, line))
+            text_addf(&lines, "%s\n", line);
     }
 
     _cleanup_close_ int fd = open_current(folder, lines.length + 1, max_bytes);

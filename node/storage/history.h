@@ -22,6 +22,8 @@ struct history_filter {
 int history_filter_parse(const json_t *query, uint64_t wall_usec, struct history_filter *ret,
                          char **ret_error);
 
+/* Leaves out those that the file ends with already, so a call can be repeated. Their ids keep
+ * equal records apart. */
 int history_append(const char *folder, const json_t *records, uint64_t max_bytes);
 /* `ongoing`, which may be NULL, holds records that are not in the files yet. */
 int history_read(const char *folder, const struct history_filter *filter, const json_t *ongoing,

@@ -187,7 +187,7 @@ bool docker_connect(const struct subject *subject, struct docker_client *client)
     uint64_t minor;
 
     *client = (struct docker_client){.timeout_usec = subject->settings->docker.timeout_usec,
-                                     .in_pod = *subject->runner->pod,
+                                     .in_pod = !subject->runner->home->is_host,
                                      .connections = &subject->runner->engine_connections};
     if (!docker_find_endpoint(subject, client) || (client->in_pod && !is_safe_in_pod(client)))
         return false;

@@ -21,9 +21,9 @@ static void listing_done(struct listing *listing) {
 static const char *find_runners_label(const struct subject *subject, const json_t *labels) {
     const struct runner_file_facts *files = facts_runner_files(subject);
 
-    FOR_EACH(span, subject->runner->spans, subject->runner->n_spans)
-        if (*span->docker_label && json_object_get(labels, span->docker_label))
-            return span->docker_label;
+    FOR_EACH(job, subject->runner->jobs, subject->runner->n_jobs)
+        if (*job->docker_label && json_object_get(labels, job->docker_label))
+            return job->docker_label;
     return files && *files->docker_label && json_object_get(labels, files->docker_label)
                ? files->docker_label
                : "";
@@ -158,9 +158,9 @@ static void examine(struct listing *listing, const json_t *item, struct containe
 
 /* Whether it was made during a job that has not been cleaned up after. */
 static bool is_of_open_job(const struct runner *runner, const struct docker_marks *marks) {
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (!span->tidied_wall_usec &&
-            marks->created_wall_usec + USEC_PER_SEC > span->start_wall_usec)
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (!job->tidied_wall_usec &&
+            marks->created_wall_usec + USEC_PER_SEC > job->start_wall_usec)
             return true;
     return false;
 }
@@ -171,9 +171,9 @@ static bool may_be_of_job(const struct subject *subject, const struct docker_mar
     if (marks->of_others)
         return false;
     /* One that is to be stopped may have to wait for a neighbour's job to end. */
-    if (subject->settings->cleanup.unmarked_containers && runner->n_spans > 0)
+    if (subject->settings->cleanup.unmarked_containers && runner->n_jobs > 0)
         return marks->created_wall_usec + USEC_PER_SEC >
-               runner->spans[runner->n_spans - 1].start_wall_usec;
+               runner->jobs[runner->n_jobs - 1].start_wall_usec;
     return is_of_open_job(runner, marks);
 }
 
@@ -256,12 +256,12 @@ static void take_network(struct listing *listing, const json_t *item) {
 /* A container that ran with --rm shows only in the engine's events. */
 static void look_for_vanished(struct listing *listing, const json_t *containers) {
     const struct runner *runner = listing->subject->runner;
-    const struct job_span *job = NULL;
+    const struct job *job = NULL;
     const json_t *event;
     size_t i;
 
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        job = span->over_wall_usec && !span->tidied_wall_usec ? span : job;
+    FOR_EACH(each, runner->jobs, runner->n_jobs)
+        job = job_is_over(each) && !each->tidied_wall_usec ? each : job;
     _cleanup_json_ json_t *events = job && listing->found->is_roots
                                         ? docker_get_events(&listing->client, job->start_wall_usec)
                                         : NULL;
@@ -310,8 +310,8 @@ static struct process_id find_worker(const struct subject *subject) {
     const struct runner *runner = subject->runner;
     struct process process;
 
-    if (process_is_alive(runner->worker))
-        return runner->worker;
+    if (process_is_alive(runner_worker(runner)))
+        return runner_worker(runner);
     if (process_is_alive(runner->listener))
         return process_find_child((pid_t)runner->listener.pid, WORKER_NAME, &process) >= 0
                    ? process.id

@@ -59,12 +59,16 @@ static int observe(const struct subject *subject, void *facts) {
 
     pci->bus_listed = true;
     for (const char *address; (address = directory_next(devices));) {
-        if (pci->count == GPUS_MAX)
-            return -E2BIG;
-        r = read_device(address, &pci->gpus[pci->count]);
+        struct pci_gpu gpu = {0};
+
+        r = read_device(address, &gpu);
         if (r < 0)
             mishap_record(&pci->mishap, r);
-        pci->count += r > 0;
+        if (r <= 0)
+            continue;
+        if (pci->count == GPUS_MAX)
+            return -E2BIG;
+        pci->gpus[pci->count++] = gpu;
     }
     qsort(pci->gpus, pci->count, sizeof(pci->gpus[0]), compare_addresses);
     return 0;

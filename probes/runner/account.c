@@ -65,7 +65,7 @@ static int observe(const struct subject *subject, void *facts) {
     struct stat folder;
 
     /* Neither its folder nor its user means anything on the host. */
-    if (*runner->pod) {
+    if (!runner->home->is_host) {
         COPY_STRING(account->real_directory, runner->directory);
         int r = process_read_credentials((pid_t)runner->stand_in.pid, &account->configured);
         PRINT_STRING(account->user, "uid %u", account->configured.uid);

@@ -148,7 +148,7 @@ static int observe(const struct subject *subject, void *facts) {
         read_registration(subject->runner, files);
     }
     read_pod_devices(files);
-    if (*subject->runner->pod && !files->in_pod)
+    if (!subject->runner->home->is_host && !files->in_pod)
         list_own_devices(files);
     /* An init container has neither the runner's folder nor its hooks. */
     if (!*subject->runner->directory)

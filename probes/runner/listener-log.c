@@ -93,7 +93,7 @@ int listener_log_read(const struct runner *runner, enum listener_activity *ret) 
 }
 
 bool worker_log_shows_end(const struct runner *runner) {
-    _cleanup_free_ char *path = find_open_log(runner->worker, "Worker_"), *tail = NULL;
+    _cleanup_free_ char *path = find_open_log(runner_worker(runner), "Worker_"), *tail = NULL;
 
     return path && read_tail(runner, path, &tail, &(uint64_t){0}) >= 0 &&
            strstr(tail, "JobRunner] Finalize job");

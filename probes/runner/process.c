@@ -19,8 +19,8 @@ static int observe(const struct subject *subject, void *facts) {
     struct process worker;
 
     /* A worker carries on when its listener is killed. */
-    if (process_is_alive(runner->worker))
-        live->worker = runner->worker;
+    if (process_is_alive(runner_worker(runner)))
+        live->worker = runner_worker(runner);
     else if (process_is_alive(runner->listener) &&
              process_find_child((pid_t)runner->listener.pid, WORKER_NAME, &worker) >= 0)
         live->worker = worker.id;

@@ -73,8 +73,8 @@ static bool may_be_of_job(const struct world *world, const struct stray *stray) 
 
         if (runner_is_swept(runner) &&
             (stray->uid == runner->credentials.uid ||
-             (runner->n_spans > 0 &&
-              stray->id.start_ticks >= runner->spans[runner->n_spans - 1].worker.start_ticks)))
+             (runner->n_jobs > 0 &&
+              stray->id.start_ticks >= runner->jobs[runner->n_jobs - 1].worker.start_ticks)))
             return true;
     }
     return false;

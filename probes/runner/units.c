@@ -143,6 +143,7 @@ static int describe(struct unit_facts *found, const struct unit_id *id, bool is_
     read_string_list(bus, id->name, "SupplementaryGroups", take_group, unit);
     read_environment(bus, unit);
     unit->has_gate = has_gate(bus, id->name);
+    unit->is_enabled = bus_get_unit_choice(bus, id->name) == UNIT_ENABLED;
     found->count++;
     return 0;
 }

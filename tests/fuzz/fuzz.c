@@ -2,8 +2,9 @@
 
 #include <assert.h>
 
-#include "checks/check.h"
+#include "checks/table.h"
 #include "common/file.h"
+#include "daemon/service/service.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
@@ -39,17 +40,14 @@ static struct config *load_config(void) {
     return config;
 }
 
-/* Its event loop is never run, so no child is started. */
 void fuzz_daemon_start(struct daemon *daemon, const json_t *state) {
-    *daemon = (struct daemon){
-        .options.config_path = "/dev/null", .boot_id = "fuzz", .ready = true, .store.lock_fd = -1};
-    if (sd_event_new(&daemon->event) < 0 ||
-        node_new(daemon->event, load_config(), &(struct node_options){.sysroot = fuzz_folder()},
-                 &daemon->node) < 0)
+    *daemon = (struct daemon){{"/dev/null", .state_dir = fuzz_folder(), .sysroot = fuzz_folder()},
+                              .boot_id = "fuzz"};
+    if (sd_event_new(&daemon->event) < 0 || daemon_assemble(daemon, load_config(), NULL) < 0)
         abort();
-    daemon->recorder = (struct recorder){daemon->node, fuzz_folder()};
     daemon_load(daemon, state);
-    node_set_config(daemon->node, load_config());
+    daemon->parts.node->is_ready = true;
+    services_update(daemon->parts.node, daemon->parts.store);
 }
 
 struct subject fuzz_gpu(void) {

@@ -29,6 +29,8 @@ def shm(rig, node):
 
 
 def start(rig, count=2, **variables):
+    rig.leave_listeners_running()  # These have no unit by which they could come back.
+
     runners = [rig.add_runner("abcdefgh"[i], uid=CI, ROCR_VISIBLE_DEVICES=str(i), **variables)
                .start() for i in range(count)]
     rig.start_daemon()
@@ -62,6 +64,15 @@ def test_nothing_is_removed_while_there_is_room(rig, shm):
     write(job, shm, dataset=80, joblib__x=10)
     assert "/dev/shm/dataset (80 MiB): left, since there is room" in job.finish()
     assert names(shm) == ["dataset", "joblib", "joblib/x"]
+
+
+def test_neighbours_many_files_do_not_hide_a_jobs_own(rig, shm):
+    job = start(rig)[0].begin_job().admit()
+    for number in range(5000):
+        plant(shm / str(number), 0)
+        if number == 2500:
+            write(job, shm, own=1)
+    assert "/dev/shm/own (1 MiB)" in job.finish()
 
 
 def test_one_jobs_folder_takes_no_runner_out_and_no_more_goes_than_is_needed(rig, shm):
@@ -116,7 +127,6 @@ def test_nothing_goes_in_vain(rig, shm):
 
 @pytest.mark.parametrize("section", ["enrolled = yes", None], ids=["enrolled", "unknown to us"])
 def test_file_that_may_be_a_live_jobs_waits_for_that_job(rig, shm, section):
-    rig.leave_listeners_running()
     neighbour = rig.add_runner("z", uid=CI, section=section, ROCR_VISIBLE_DEVICES="7").start()
     ours = start(rig, 1)[0].begin_job().admit()
     theirs = neighbour.begin_job()

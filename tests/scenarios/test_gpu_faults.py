@@ -172,3 +172,13 @@ def test_runner_that_needs_no_gpu_is_spared_their_faults(rig, node):
     rig.add_runner("gpu")
     node.unload_driver()
     assert rig.check().verdicts() == {"cpu": "healthy", "gpu": "unhealthy"}
+
+
+@pytest.mark.parametrize("count, verdict", [(64, "healthy"), (65, "unknown")])
+def test_limit_on_the_number_of_gpus(rig, count, verdict):
+    node = rig.simulate(count=count)
+    for address in "0000:00:00.0", "0009:00:00.0", "ffff:ff:00.0":
+        other = node.root / "sys/bus/pci/devices" / address
+        other.mkdir(exist_ok=True)
+        (other / "vendor").write_text("0x8086\n")
+    assert rig.check("--only", "gpu.driver,gpu.inventory")["verdict"] == verdict

@@ -136,7 +136,7 @@ def test_wait_outlasts_a_restart_of_the_daemon_and_passes_without_one(rig, gpu):
     assert "starts unchecked" in rig.cli("wait", "a", expect=0).stderr
 
 
-@pytest.mark.parametrize("content", ['{"version": 1, "pol', '{"version": 99}', ""])
+@pytest.mark.parametrize("content", ['{"version": 1, "pol', ""])
 def test_unreadable_state_is_set_aside_and_reported(rig, node, content):
     rig.state_dir.mkdir()
     (rig.state_dir / "state.json").write_text(content)

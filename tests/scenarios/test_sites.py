@@ -134,3 +134,42 @@ def test_gpu_test_does_not_hide_held_memory(rig, node):
     add_site(rig, "burn", "sleep 600", "when = idle")
     rig.start_daemon()
     rig.until_finding("gpu.memory", "fail", node.gpus[0].address)
+
+
+SLOW_TO_END = ("trap 'touch {0}/asked; until [ -e {0}/go ]; do sleep 0.02; done; exit' TERM\n"
+               "setsid sleep 600 & echo $! >{0}/child.new; mv {0}/child.new {0}/child; wait")
+
+
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_job_is_admitted_only_once_the_test_has_left_its_gpu(rig, notes, mode):
+    add_site(rig, "gpu", "[ $ROCR_VISIBLE_DEVICES = 0 ] || exit 0\n" + SLOW_TO_END.format(notes),
+             f"when = idle\n[daemon]\nmode = {mode}")
+    ours, theirs = (rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(i)).start()
+                    for i, name in enumerate("ab"))
+    rig.start_daemon()
+    wait_until((notes / "child").exists)
+    job = ours.begin_job()
+    finish = job.begin(f"""bash -c 'bash "$ACTIONS_RUNNER_HOOK_JOB_STARTED" && test -e {notes}/go'""")
+    wait_until((notes / "asked").exists)
+    theirs.begin_job().admit()
+    (notes / "go").touch()
+    assert finish().status == 0
+
+
+@pytest.mark.parametrize("change", ["removed", "replaced"])
+def test_command_that_leaves_the_config_is_ended_whole_and_its_result_dropped(rig, notes, change):
+    add_site(rig, "test", f"[ -e {notes}/ran ] || exec touch {notes}/ran\n" + SLOW_TO_END.format(notes),
+             "interval = 100ms")
+    rig.start_daemon()
+    rig.until_finding("site.test", "ok")
+    wait_until((notes / "child").exists)
+    child, supervisor = int((notes / "child").read_text()), min(rig.daemon_children())
+    if change == "removed":
+        rig.config.write_text(rig.config.read_text().split("[site test]")[0])
+    else:
+        rig.configure("command = sleep 600")
+    rig.reload()
+    wait_until((notes / "asked").exists)
+    (notes / "go").touch()
+    wait_until(lambda: not is_alive(child) and supervisor not in rig.daemon_children())
+    assert rig.status().findings("site.test", "ok") == []

@@ -188,7 +188,6 @@ def test_gate_passes_when_no_child_has_ever_started(rig, node):
     rig.cli("wait", "a", expect=0)
 
 
-@pytest.mark.unsanitized
 def test_clock_steps(scene):
     def step():
         scene.dials.clock_sec = scene.dice.choice((-1, 1)) * scene.dice.choice((1, 3600, 10**8))
@@ -196,7 +195,6 @@ def test_clock_steps(scene):
     scene.assert_unharmed()
 
 
-@pytest.mark.unsanitized
 def test_loaded_cpu(rig, scene):
     cpu = {min(os.sched_getaffinity(0))}
     for process in rig.daemon, *(rig.spawn("sh", "-c", "while :; do :; done") for _ in range(4)):
@@ -213,8 +211,7 @@ def test_rounds_that_outlast_the_interval_starve_neither_socket_nor_signals(rig,
     rig.stop_daemon()
 
 
-@pytest.mark.parametrize("victim", [pytest.param("daemon", marks=pytest.mark.unsanitized),
-                                    "children"])
+@pytest.mark.parametrize("victim", ["daemon", "children"])
 def test_sigkill_at_random_moments(rig, scene, victim):
     def kill():
         time.sleep(scene.dice.uniform(0, 0.02))

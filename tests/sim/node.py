@@ -86,7 +86,8 @@ def properties(**values):
 class Gpu:
     def __init__(self, node, index):
         self.node, self.index, self.kind = node, index, node.kind
-        self.domain, self.bus = (index, 2) if self.kind.shared_memory else (0, BUSES[index])
+        self.domain, self.bus = (index, 2) if self.kind.shared_memory else (
+            index // len(BUSES), BUSES[index % len(BUSES)])
         self.address = f"{self.domain:04x}:{self.bus:02x}:00.0"
         self.unique_id = 0xE3AA140F9A5F9E31 + (index << 48)
         self.partitions = self.kind.partitions

@@ -120,6 +120,36 @@ def test_we_start_only_what_we_stopped_and_stop_no_forged_unit(machine, runner, 
     runner.until_event("session", count=sessions + 1)
 
 
+def test_unit_that_the_operator_has_disabled_stays_down(machine, runner, fault):
+    fault(True)
+    machine.until_state("a", "withdrawn")
+    machine.run(f"systemctl disable --now {runner.unit}")
+    machine.reboot()
+    fault(False)
+    machine.until_verdict("healthy")
+    machine.until_state("a", "down")
+    assert machine.unit_state(runner.unit) == "inactive"
+
+
+def test_hold_outlives_a_config_typo_a_new_name_and_a_boot_without_the_daemon(machine, runner):
+    end = runner.begin_long_job("cut short")
+    machine.run("runner-health hold a --timeout 0", check=False)
+    machine.run("sed -i 's/runner a]/runner new]/' /etc/runner-health/conf.d/runner-a.conf; "
+                "systemctl reload runner-health")
+    machine.write("/etc/runner-health/conf.d/typo.conf", "[job]\nwiat = 30s\n")
+    assert machine.run("systemctl reload runner-health", check=False).returncode != 0
+    machine.run("systemctl mask runner-health.service runner-health.socket")
+    machine.reboot()
+    end()
+    assert machine.unit_state(runner.unit) == "inactive"
+
+    machine.run("systemctl unmask runner-health.service runner-health.socket; "
+                "systemctl start runner-health")
+    assert "the last good settings" in str(machine.until_state("new", "withdrawn")["problems"])
+    machine.run("runner-health release new")
+    machine.until_state("new", "idle", "connecting")
+
+
 def test_runner_that_ends_soon_after_our_start_is_started_again(machine, runner):
     machine.run("runner-health restart a")
     runner.until_event("session", count=2)

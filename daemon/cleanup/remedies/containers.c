@@ -8,16 +8,16 @@
 #define REMOVE_TIMEOUT_USEC (30 * USEC_PER_SEC)
 #define OTHERS_REMOVAL_USEC (5 * USEC_PER_SEC)
 
-static void plan(const struct patient *patient, struct targets *targets) {
-    const struct container_facts *found = facts_containers(&patient->subject);
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    const struct container_facts *found = facts_containers(&input->subject);
 
     for (size_t i = 0; found && i < found->count; i++) {
         const struct container *container = &found->containers[i];
-        struct claim claim = claim_container(&patient->subject, container);
+        struct claim claim = claim_container(&input->subject, container);
         bool is_guess = claim.kind == CLAIM_NONE;
 
         if (is_guess)
-            claim = suspect_container(&patient->subject, container);
+            claim = suspect_container(&input->subject, container);
         struct target *target =
             claim.kind == CLAIM_FINISHED
                 ? targets_add(targets, claim, container->id, "container %s (%.12s)",
@@ -108,8 +108,9 @@ static void finish_stopping(struct docker_client *client, const char *id, bool r
                     runs ? "killed, since its stop signal did not end it" : "stopped");
 }
 
-static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
-    const struct subject *subject = &patient->subject;
+static int apply(const struct remedy_input *input, const struct targets *targets,
+                 struct work *work) {
+    const struct subject *subject = &input->subject;
     bool ran[TARGETS_MAX] = {false}, listens[TARGETS_MAX] = {false};
     struct docker_client client;
 

@@ -10,26 +10,27 @@ static bool is_broken(const struct docker_config_facts *config) {
     return config->state == DOCKER_CONFIG_MALFORMED || config->state == DOCKER_CONFIG_UNREADABLE;
 }
 
-static void plan(const struct patient *patient, struct targets *targets) {
-    const struct docker_config_facts *config = facts_docker_config(&patient->subject);
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    const struct docker_config_facts *config = facts_docker_config(&input->subject);
 
     /* docker.config says enough of one that is to stay broken. A job may be in the middle of
      * writing it. */
-    if (!config || !patient->subject.settings->cleanup.docker_config || !is_broken(config))
+    if (!config || !input->subject.settings->cleanup.docker_config || !is_broken(config))
         return;
-    FOR_EACH(runner, patient->subject.world->runners, patient->subject.world->n_runners)
-        if ((*runner)->phase == JOB_RUNNING &&
-            (*runner)->credentials.uid == patient->subject.runner->credentials.uid)
+    FOR_EACH(runner, input->subject.world->runners, input->subject.world->n_runners)
+        if (job_runs_steps(runner_live_job(*runner)) &&
+            (*runner)->credentials.uid == input->subject.runner->credentials.uid)
             return;
     targets_add(targets, (struct claim){.proof = "the docker command cannot use it"}, "config",
                 "%.190s", config->path);
 }
 
-static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+static int apply(const struct remedy_input *input, const struct targets *targets,
+                 struct work *work) {
     struct docker_config_facts config = {0};
 
     /* The plan may be a grace period old. */
-    probe_docker_config.observe(&patient->subject, &config);
+    probe_docker_config.observe(&input->subject, &config);
     if (!is_broken(&config)) {
         work->outcomes->kind = OUTCOME_NEEDLESS;
         return 0;

@@ -33,7 +33,7 @@ struct handback {
     struct period {
         uint64_t from_wall_usec, to_wall_usec;
         bool is_job;
-    } periods[JOB_SPANS_MAX + 1];
+    } periods[RECORDED_JOBS_KEPT + 1];
     size_t n_periods;
     bool dry_run;
     atomic_bool *unhurried; /* set while a long walk has found nothing to do */

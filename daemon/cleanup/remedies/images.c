@@ -25,9 +25,9 @@ static uint64_t oldest_job_wall_usec(const struct world *world) {
     uint64_t wall_usec = UINT64_MAX;
 
     FOR_EACH(runner, world->runners, world->n_runners)
-        FOR_EACH(span, (*runner)->spans, (*runner)->n_spans)
-            if (!span->over_wall_usec)
-                wall_usec = MIN(wall_usec, span->start_wall_usec);
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
+            if (!job_is_over(job))
+                wall_usec = MIN(wall_usec, job->start_wall_usec);
     return wall_usec;
 }
 
@@ -52,8 +52,8 @@ static int compare_uses(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static enum worth worth_of(const struct patient *patient, const struct image *image) {
-    const json_t *origin = json_object_get(patient->image_origins, image->id);
+static enum worth worth_of(const struct remedy_input *input, const struct image *image) {
+    const json_t *origin = json_object_get(input->image_origins, image->id);
 
     if (image->in_use || image->kept)
         return WORTH_KEEPING;
@@ -64,19 +64,18 @@ static enum worth worth_of(const struct patient *patient, const struct image *im
 }
 
 /* The least recently used first. */
-static struct ranked *rank(const struct patient *patient, const struct image_facts *found) {
+static struct ranked *rank(const struct remedy_input *input, const struct image_facts *found) {
     struct ranked *ranked = xcalloc(found->count + 1, sizeof(*ranked));
-    uint64_t job_wall_usec = oldest_job_wall_usec(patient->subject.world);
+    uint64_t job_wall_usec = oldest_job_wall_usec(input->subject.world);
 
     for (size_t i = 0; i < found->count; i++)
-        ranked[i] =
-            (struct ranked){&found->images[i],
-                            json_get_u64(patient->image_uses, found->images[i].id) ?: UINT64_MAX};
+        ranked[i] = (struct ranked){
+            &found->images[i], json_get_u64(input->image_uses, found->images[i].id) ?: UINT64_MAX};
     qsort(ranked, found->count, sizeof(*ranked), compare_uses);
     FOR_EACH(each, ranked,
-             found->count - MIN(found->count, patient->subject.settings->cleanup.keep_recent))
+             found->count - MIN(found->count, input->subject.settings->cleanup.keep_recent))
         each->worth =
-            each->used_wall_usec < job_wall_usec ? worth_of(patient, each->image) : WORTH_KEEPING;
+            each->used_wall_usec < job_wall_usec ? worth_of(input, each->image) : WORTH_KEEPING;
     return ranked;
 }
 
@@ -119,8 +118,8 @@ static void add_images(const struct ranked *ranked, size_t count, enum worth wor
     }
 }
 
-static void plan(const struct patient *patient, struct targets *targets) {
-    struct subject subject = patient->subject;
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    struct subject subject = input->subject;
     const struct image_facts *found = facts_images(&subject);
 
     subject.place = runner_image_store(subject.runner);
@@ -135,7 +134,7 @@ static void plan(const struct patient *patient, struct targets *targets) {
         return;
 
     /* Nothing goes unless that can lift the disk above a limit that it is below. */
-    _cleanup_free_ struct ranked *ranked = rank(patient, found);
+    _cleanup_free_ struct ranked *ranked = rank(input, found);
     uint64_t after_pulled_bytes =
                  disk->free_bytes + estimate_bytes(ranked, found->count, WORTH_A_PULL),
              after_all_bytes =
@@ -146,7 +145,7 @@ static void plan(const struct patient *patient, struct targets *targets) {
     if (can_clean || can_save)
         add_images(ranked, found->count, WORTH_A_PULL, !can_clean, targets);
     /* Whether there is any is not known until it is pruned. */
-    if (patient->may_act)
+    if (input->may_act)
         targets_add(targets, (struct claim){.proof = "Docker's disk is below [disk] clean_below"},
                     BUILD_CACHE, BUILD_CACHE " that has not been used for a day");
     if (can_save)
@@ -235,20 +234,21 @@ static void prune_build_cache(const struct subject *subject, struct docker_clien
                     BYTES(json_get_u64(result, "SpaceReclaimed")));
 }
 
-static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
-    const struct place *store = runner_image_store(patient->subject.runner);
+static int apply(const struct remedy_input *input, const struct targets *targets,
+                 struct work *work) {
+    const struct place *store = runner_image_store(input->subject.runner);
     struct docker_client client;
 
-    if (!docker_connect(&patient->subject, &client))
+    if (!docker_connect(&input->subject, &client))
         return client.outcome.error ?: -ENOTCONN;
     client.timeout_usec = IMAGE_REQUEST_TIMEOUT_USEC;
     for (size_t i = 0; i < targets->count; i++) {
         if (!needs_room(store, targets->items[i].only_below_fail))
             continue;
         if (streq(targets->items[i].id, BUILD_CACHE))
-            prune_build_cache(&patient->subject, &client, &work->outcomes[i]);
+            prune_build_cache(&input->subject, &client, &work->outcomes[i]);
         else
-            remove_image(&patient->subject, &client, &targets->items[i], &work->outcomes[i]);
+            remove_image(&input->subject, &client, &targets->items[i], &work->outcomes[i]);
     }
     if (needs_room(store, false))
         PRINT_STRING(work->remark,

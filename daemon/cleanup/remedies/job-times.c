@@ -9,14 +9,14 @@ static bool may_be_cleared(const struct runner *runner) {
 }
 
 static void add_recent(struct job_times *times, const struct runner *runner) {
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (span->over_wall_usec)
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (job_is_over(job))
             *ARRAY_APPEND(times->past, times->n_past) =
-                (struct past_job){runner, span->start_wall_usec,
-                                  span->tidied_wall_usec
-                                      ?: span->end_ticks == UINT64_MAX ? span->over_wall_usec
-                                                                       : clock_usec(CLOCK_REALTIME),
-                                  .worker = span->worker, .container_users = span->container_users};
+                (struct past_job){runner, job->start_wall_usec,
+                                  job->tidied_wall_usec
+                                      ?: job->end_ticks == UINT64_MAX ? job->over.moment.wall_usec
+                                                                      : clock_usec(CLOCK_REALTIME),
+                                  .worker = job->worker, .container_users = job->container_users};
 }
 
 /* A record's times are cut to the second. No step runs in a job's first or last. */
@@ -39,16 +39,16 @@ static int compare_starts(const void *a, const void *b) {
            (first->start_wall_usec < second->start_wall_usec);
 }
 
-static void load_past(struct job_times *times, const struct patient *patient) {
+static void load_past(struct job_times *times, const struct remedy_input *input) {
     const struct history_filter filter = {
         .until_wall_usec = UINT64_MAX, .type = "job", .limit = HISTORY_LIMIT_MAX};
-    const struct world *world = patient->subject.world;
+    const struct world *world = input->subject.world;
     _cleanup_json_ json_t *history = NULL;
     uint64_t latest_wall_usec = 0;
     const json_t *record;
     size_t i;
 
-    history_read(patient->state_dir, &filter, NULL, &history);
+    history_read(input->state_dir, &filter, NULL, &history);
     FOR_EACH(runner, world->runners, world->n_runners) {
         if (!may_be_cleared(*runner))
             continue;
@@ -67,21 +67,21 @@ static uint64_t working_since_wall_usec(const struct world *world, struct proces
     uint64_t wall_usec = process_start_wall_usec(worker);
 
     FOR_EACH(runner, world->runners, world->n_runners)
-        FOR_EACH(span, (*runner)->spans, (*runner)->n_spans) {
-            if (!process_id_equal(span->worker, worker))
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs) {
+            if (!process_id_equal(job->worker, worker))
                 continue;
-            if (span->over_wall_usec ||
-                ((*runner)->phase == JOB_AT_GATE && may_be_cleared(*runner) &&
-                 process_id_equal((*runner)->worker, worker)))
+            if (job_is_over(job) ||
+                (job_is_starting(runner_live_job(*runner)) && may_be_cleared(*runner) &&
+                 process_id_equal(runner_worker(*runner), worker)))
                 return USEC_NEVER;
             /* The two differ after a step of the clock. */
-            wall_usec = MIN(wall_usec, span->start_wall_usec);
+            wall_usec = MIN(wall_usec, job->start_wall_usec);
         }
     return wall_usec;
 }
 
-int job_times_load(struct job_times *times, const struct patient *patient) {
-    load_past(times, patient);
+int job_times_load(struct job_times *times, const struct remedy_input *input) {
+    load_past(times, input);
 
     /* Last, since the history may take seconds to read. */
     _cleanup_closedir_ DIR *proc = opendir("/proc");
@@ -96,7 +96,7 @@ int job_times_load(struct job_times *times, const struct patient *patient) {
             continue;
         runner_program_directory((pid_t)process.id.pid, WORKER_NAME, job.directory);
         job.uid = user.uid;
-        job.start_wall_usec = working_since_wall_usec(patient->subject.world, process.id);
+        job.start_wall_usec = working_since_wall_usec(input->subject.world, process.id);
         if (job.start_wall_usec != USEC_NEVER)
             *ARRAY_APPEND(times->live, times->n_live) = job;
     }

@@ -31,7 +31,7 @@ struct job_times {
     size_t n_live;
 };
 
-int job_times_load(struct job_times *times, const struct patient *patient);
+int job_times_load(struct job_times *times, const struct remedy_input *input);
 void job_times_done(struct job_times *times);
 
 /* The finished job that made the file, if its runner lets it be removed; else NULL. With `only`,

@@ -2,22 +2,23 @@
 #include "daemon/cleanup/remedies/remedy.h"
 #include "probes/docker/client.h"
 
-static void plan(const struct patient *patient, struct targets *targets) {
-    const struct container_facts *found = facts_containers(&patient->subject);
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    const struct container_facts *found = facts_containers(&input->subject);
 
     for (size_t i = 0; found && i < found->n_networks; i++) {
         const struct network *network = &found->networks[i];
-        struct claim claim = claim_network(&patient->subject, network);
+        struct claim claim = claim_network(&input->subject, network);
 
         if (claim.kind == CLAIM_FINISHED)
             targets_add(targets, claim, network->id, "network %s", network->name);
     }
 }
 
-static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+static int apply(const struct remedy_input *input, const struct targets *targets,
+                 struct work *work) {
     struct docker_client client;
 
-    if (!docker_connect(&patient->subject, &client))
+    if (!docker_connect(&input->subject, &client))
         return client.outcome.error ?: -ENOTCONN;
     for (size_t i = 0; i < targets->count; i++) {
         _cleanup_free_ char *path = xasprintf("/networks/%s", targets->items[i].id);

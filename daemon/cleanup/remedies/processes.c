@@ -84,8 +84,8 @@ static void plan_holder(const struct subject *subject, const struct holding *hol
     }
 }
 
-static void plan(const struct patient *patient, struct targets *targets) {
-    const struct subject *subject = &patient->subject;
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    const struct subject *subject = &input->subject;
     const struct holder_facts *holders = facts_holders(subject);
     const struct stray_facts *found = facts_strays(subject);
 
@@ -158,9 +158,10 @@ static int ask_to_end(const struct subject *subject, const struct target *target
     return TAKE_FD(fd);
 }
 
-static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+static int apply(const struct remedy_input *input, const struct targets *targets,
+                 struct work *work) {
     _cleanup_free_ struct ending *ending = xcalloc(1, sizeof(*ending));
-    uint64_t grace_usec = patient->subject.settings->cleanup.grace_usec;
+    uint64_t grace_usec = input->subject.settings->cleanup.grace_usec;
 
     ending->targets = targets;
     ending->work = work;
@@ -169,7 +170,7 @@ static int apply(const struct patient *patient, const struct targets *targets, s
         /* First, or one that ignores further signals while it winds down would look deaf. */
         ending->awaited[i] = target->on_gpu || !process_is_deaf((pid_t)target->process.pid);
 
-        int fd = ask_to_end(&patient->subject, target);
+        int fd = ask_to_end(&input->subject, target);
         ending->pidfds[i] = (struct pollfd){fd, POLLIN};
         if (fd == -ESRCH || fd == -ECANCELED)
             work->outcomes[i].kind = OUTCOME_NEEDLESS;

@@ -2,13 +2,6 @@
 
 #include <stdio.h>
 
-#define REMEDY_ROW(symbol) &remedy_##symbol,
-static const struct remedy *const table[REMEDY_COUNT] = {REMEDY_LIST(REMEDY_ROW)};
-
-const struct remedy *remedy_get(enum remedy_id id) {
-    return table[id];
-}
-
 struct target *targets_add(struct targets *targets, struct claim claim, const char *id,
                            const char *what_format, ...) {
     va_list arguments;

@@ -1,5 +1,5 @@
 /* A remedy clears away one kind of leftover. When it runs, observe mode, retries and the log are
- * the business of its treatment, not its own. */
+ * the business of remedy-run.c, not its own. */
 #pragma once
 
 #include <stdatomic.h>
@@ -14,8 +14,8 @@ struct target {
     char id[256];   /* the same from one plan to the next */
     char what[200]; /* for people */
     const char *proof;
-    struct job_span job; /* that left it; with no worker if that is not known */
-    const char *spared;  /* if it is only to be reported: why it is left */
+    struct job job;     /* that left it; with no worker if that is not known */
+    const char *spared; /* if it is only to be reported: why it is left */
 
     /* For the remedy's own use. */
     struct process_id process;
@@ -65,7 +65,7 @@ struct work {
 /* Returns NULL if there is no room. */
 struct note *work_add_note(struct work *work);
 /* One runner, as a remedy sees it. */
-struct patient {
+struct remedy_input {
     struct subject subject;
     bool may_act;
     const json_t *image_uses, *image_origins; /* see image-book.h */
@@ -88,9 +88,10 @@ struct remedy {
 
     bool (*is_on)(const struct settings *settings);
     /* Pure. */
-    void (*plan)(const struct patient *patient, struct targets *targets);
+    void (*plan)(const struct remedy_input *input, struct targets *targets);
     /* In a child. NULL for one that only reports. */
-    int (*apply)(const struct patient *patient, const struct targets *targets, struct work *work);
+    int (*apply)(const struct remedy_input *input, const struct targets *targets,
+                 struct work *work);
 };
 
 /* The table of remedies. Each is defined in this folder as remedy_<symbol>. */
@@ -113,5 +114,3 @@ enum remedy_id {
 #define REMEDY_DECLARATION(symbol) extern const struct remedy remedy_##symbol;
 REMEDY_LIST(REMEDY_DECLARATION)
 #undef REMEDY_DECLARATION
-
-const struct remedy *remedy_get(enum remedy_id id);

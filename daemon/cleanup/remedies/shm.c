@@ -13,13 +13,13 @@ static bool has_room(const struct subject *of_runner) {
     return true;
 }
 
-static void plan(const struct patient *patient, struct targets *targets) {
-    const struct shm_facts *shm = facts_shm(&patient->subject);
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    const struct shm_facts *shm = facts_shm(&input->subject);
 
-    if (!shm || !has_room(&patient->subject))
+    if (!shm || !has_room(&input->subject))
         return;
     FOR_EACH(file, shm->files, shm->count) {
-        struct claim claim = suspect_shm_file(&patient->subject, file);
+        struct claim claim = suspect_shm_file(&input->subject, file);
         struct target *target =
             claim.kind == CLAIM_FINISHED
                 ? targets_add(targets, claim, file->name, SHM_PATH "/%.120s (%s)", file->name,

@@ -11,15 +11,15 @@
 
 #define SIZE_CLASSES 64
 
-static void plan(const struct patient *patient, struct targets *targets) {
-    struct subject subject = patient->subject;
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    struct subject subject = input->subject;
     uint64_t last_end_wall_usec = 0;
 
     /* Whenever a job has ended, there may be more that can go. */
     FOR_EACH(runner, subject.world->runners, subject.world->n_runners)
-        FOR_EACH(span, (*runner)->spans, (*runner)->n_spans)
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
             last_end_wall_usec =
-                MAX(last_end_wall_usec, MAX(span->over_wall_usec, span->tidied_wall_usec));
+                MAX(last_end_wall_usec, MAX(job->over.moment.wall_usec, job->tidied_wall_usec));
 
     FOR_EACH(place, subject.runner->places.items, subject.runner->places.count) {
         subject.place = place;
@@ -185,10 +185,10 @@ static bool clear(struct clearing *clearing, const struct heaps *heaps) {
 }
 
 /* These may lie in /tmp, and are no temporary files. */
-static void keep_what_lasts(struct kept_paths *kept, const struct patient *patient) {
-    struct world *world = patient->subject.world;
+static void keep_what_lasts(struct kept_paths *kept, const struct remedy_input *input) {
+    struct world *world = input->subject.world;
 
-    kept_paths_add(kept, patient->state_dir);
+    kept_paths_add(kept, input->state_dir);
     FOR_EACH(runner, world->runners, world->n_runners) {
         struct subject subject = subject_of_runner(world, *runner);
         _cleanup_free_ char *workspace = runner_workspace(&subject);
@@ -201,7 +201,8 @@ static void keep_what_lasts(struct kept_paths *kept, const struct patient *patie
     }
 }
 
-static int make_room(const struct patient *patient, const struct place *place, struct work *work) {
+static int make_room(const struct remedy_input *input, const struct place *place,
+                     struct work *work) {
     _cleanup_(job_times_done) struct job_times times = {0};
     _cleanup_(kept_paths_done) struct kept_paths kept = {0};
     struct clearing clearing = {place, .times = &times, .kept = &kept, .work = work};
@@ -211,14 +212,14 @@ static int make_room(const struct patient *patient, const struct place *place, s
     if (fd < 0 || fstat(fd, &status) < 0 || place_measure(place, &clearing.disk) < 0 ||
         !place_is_full(place, &clearing.disk))
         return 0;
-    int r = job_times_load(&times, patient);
+    int r = job_times_load(&times, input);
     if (r < 0)
         return r;
 
-    kept_paths_load(&kept, patient->subject.world);
+    kept_paths_load(&kept, input->subject.world);
     _cleanup_(heaps_done) struct heaps heaps =
-        heaps_find(patient->subject.world, status.st_dev, &times, &kept);
-    keep_what_lasts(&kept, patient);
+        heaps_find(input->subject.world, status.st_dev, &times, &kept);
+    keep_what_lasts(&kept, input);
     if (!clear(&clearing, &heaps))
         PRINT_STRING(work->remark,
                      "nothing is removed for %.100s: what finished jobs have left there would not "
@@ -228,11 +229,12 @@ static int make_room(const struct patient *patient, const struct place *place, s
 }
 
 /* No target gets an outcome, so each is tried again for as long as its disk is full. */
-static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
-    int r = sysfs_set_root(patient->subject.world->sysroot);
+static int apply(const struct remedy_input *input, const struct targets *targets,
+                 struct work *work) {
+    int r = sysfs_set_root(input->subject.world->sysroot);
 
     FOR_EACH(target, targets->items, targets->count)
-        r = r ?: make_room(patient, &patient->subject.runner->places.items[target->place], work);
+        r = r ?: make_room(input, &input->subject.runner->places.items[target->place], work);
     return r;
 }
 

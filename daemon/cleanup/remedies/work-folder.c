@@ -34,7 +34,7 @@ static bool holds_other_runner(const struct subject *subject) {
 
     FOR_EACH(runner, subject->world->runners, real ? subject->world->n_runners : 0) {
         _cleanup_free_ char *other =
-            watched_of(*runner)->section ? realpath((*runner)->directory, NULL) : NULL;
+            (*runner)->section ? realpath((*runner)->directory, NULL) : NULL;
 
         if (other && *runner != subject->runner &&
             (path_is_within(other, real) ||
@@ -112,9 +112,9 @@ static bool examine_checkout(const struct runner *runner, int work_fd, struct ch
         return false;
     checkout->born_wall_usec = statx_birth_usec(&outer);
     checkout->used_wall_usec = mapped_wall_usec(work_fd, checkout->name);
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (streq(span->checkout, checkout->name))
-            checkout->used_wall_usec = MAX(checkout->used_wall_usec, span->start_wall_usec);
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (streq(job->checkout, checkout->name))
+            checkout->used_wall_usec = MAX(checkout->used_wall_usec, job->start_wall_usec);
     checkout->is_on_record = checkout->used_wall_usec > 0;
     if (checkout->is_on_record)
         return true;

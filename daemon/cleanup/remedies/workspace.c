@@ -9,30 +9,28 @@
 #define PROOF "they were made or changed in its workspace during the job"
 #define WHAT "other users' files in the workspace"
 
-static void plan(const struct patient *patient, struct targets *targets) {
-    const struct workspace_facts *seen = facts_workspace(&patient->subject);
-    const struct runner *runner = patient->subject.runner;
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    const struct workspace_facts *seen = facts_workspace(&input->subject);
+    const struct runner *runner = input->subject.runner;
     struct claim claim = {CLAIM_FINISHED, runner, .proof = PROOF};
     char id[64];
 
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        claim.job = claim.job || !span->over_wall_usec ? claim.job : span;
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        claim.job = claim.job || !job_is_over(job) ? claim.job : job;
     if (!claim.job || !runner->has_credentials || runner->credentials.uid == 0)
         return;
 
-    PRINT_STRING(id, "after %" PRIu64, claim.job->over_wall_usec);
+    PRINT_STRING(id, "after %" PRIu64, claim.job->over.moment.wall_usec);
     /* Where we may act, it is done unseen, since the check's look is too short to be sure. */
-    if (patient->may_act ||
-        (seen && seen->changed_wall_usec >= claim.job->start_wall_usec &&
-         seen->changed_wall_usec <= (claim.job->tidied_wall_usec ?: UINT64_MAX)))
+    if (input->may_act || (seen && seen->changed_wall_usec >= claim.job->start_wall_usec &&
+                           seen->changed_wall_usec <= (claim.job->tidied_wall_usec ?: UINT64_MAX)))
         targets_add(targets, claim, id, WHAT);
 }
 
 /* A job that waits for its started hook has run no container yet, while the last one's may still
  * be writing. */
 static uint64_t cutoff_wall_usec(const struct runner *runner) {
-    const struct job_span *live =
-        runner->n_spans > 0 && !runner->spans->over_wall_usec ? runner->spans : NULL;
+    const struct job *live = runner->n_jobs > 0 && !job_is_over(runner->jobs) ? runner->jobs : NULL;
 
     if (live && live->admitted_wall_usec)
         return live->admitted_wall_usec;
@@ -56,10 +54,10 @@ int workspace_repair(const struct subject *subject, bool on_request, bool dry_ru
     uint64_t cutoff = cutoff_wall_usec(runner);
 
     kept_paths_load(&kept, subject->world);
-    FOR_EACH(span, runner->spans, runner->n_spans)
-        if (span->over_wall_usec)
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (job_is_over(job) && handback.n_periods < RECORDED_JOBS_KEPT)
             handback.periods[handback.n_periods++] = (struct period){
-                span->start_wall_usec, MIN(span->tidied_wall_usec ?: cutoff, cutoff), true};
+                job->start_wall_usec, MIN(job->tidied_wall_usec ?: cutoff, cutoff), true};
     if (on_request)
         handback.periods[handback.n_periods++] = (struct period){0, cutoff, false};
     return handback_run(&handback, fd);
@@ -104,12 +102,13 @@ static void sum_up(const struct handback_result *result, int error, struct outco
         outcome_set(outcome, OUTCOME_CLEANED, "%s", text.data);
 }
 
-static int apply(const struct patient *patient, const struct targets *targets, struct work *work) {
+static int apply(const struct remedy_input *input, const struct targets *targets,
+                 struct work *work) {
     _cleanup_free_ struct handback_result *result = xcalloc(1, sizeof(*result));
-    int r = workspace_repair(&patient->subject, false, false, &work->unhurried, result);
+    int r = workspace_repair(&input->subject, false, false, &work->unhurried, result);
 
     work->outcomes->kind = OUTCOME_NEEDLESS;
-    add_notes(&patient->subject, result, work);
+    add_notes(&input->subject, result, work);
     if (workspace_obstacle(r))
         PRINT_STRING(work->remark, "the workspace is not given back: %s", workspace_obstacle(r));
     else

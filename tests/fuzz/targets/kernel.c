@@ -1,5 +1,5 @@
 /* The kernel's records, up to their findings. */
-#include "checks/check.h"
+#include "checks/table.h"
 #include "tests/fuzz/fuzz.h"
 
 static void on_news(void *userdata) {

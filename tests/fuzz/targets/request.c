@@ -6,12 +6,20 @@
 #include "daemon/jobs/job-record.h"
 #include "tests/fuzz/fuzz.h"
 
-static void handle(struct request *request, void *daemon) {
-    /* Only a real worker's request would get this far. */
+static void handle(struct request *request, void *api) {
     _cleanup_json_ json_t *record = json_object();
+    _cleanup_free_ char *error = NULL;
 
+    /* Only a real worker's request would get this far. */
     job_record_introduce(record, request->body);
-    routes_handle(request, daemon);
+    /* That route would start a child. */
+    if (streq(request->path, "/v1/history"))
+        history_filter_parse(request->body, 0, &(struct history_filter){0}, &error);
+    else
+        routes_handle(request, api);
+}
+
+static void on_request(void *userdata) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -22,12 +30,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     bool made;
 
     fuzz_daemon_start(&daemon, NULL);
-    /* As if another caller's query were under way, so that no reader is started. */
-    daemon.recorder.query_id = 1;
-    daemon.recorder.answered_usec = now_usec() + USEC_PER_HOUR;
     if (sd_event_new(&event) < 0 ||
-        server_new(event, socket_listen(path, &made), path,
-                   (struct server_owner){daemon_on_request, .userdata = &daemon},
+        server_new(event, socket_listen(path, &made), path, (struct server_owner){on_request},
                    &daemon.server) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0 ||
         file_write_all(ends[0], (const char *)data, size) < 0)
@@ -36,8 +40,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     intake_admit(daemon.server, ends[1]);
     for (int pass = 0; pass < 3; pass++) {
         sd_event_run(event, 0);
-        daemon.node->now = moment_now();
-        server_dispatch(daemon.server, handle, &daemon);
+        daemon.parts.node->now = moment_now();
+        server_dispatch(daemon.server, handle, &daemon.parts);
     }
     daemon_done(&daemon);
     close(ends[0]);

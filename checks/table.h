@@ -1,0 +1,5 @@
+#pragma once
+
+#include "checks/check.h"
+
+const struct check *check_get(enum check_id id);

@@ -1,0 +1,60 @@
+#include "cli/lift.h"
+
+#include <stdio.h>
+
+#include "common/file.h"
+#include "hook/published.h"
+#include "node/storage/state.h"
+
+static size_t remove_obstacles(json_t *obstacles, const char *kind, const char *name) {
+    size_t count = json_array_size(obstacles);
+
+    for (size_t i = count; i-- > 0;) {
+        const json_t *obstacle = json_array_get(obstacles, i);
+
+        if (streq(json_get_string(obstacle, "kind"), kind) &&
+            (streq(json_get_string(obstacle, "of"), name) || (!*name && streq(kind, "latch"))))
+            json_array_remove(obstacles, i);
+    }
+    return count - json_array_size(obstacles);
+}
+
+/* After a reboot, the socket's folder may be missing. */
+static int publish(const char *socket_path, const json_t *published) {
+    _cleanup_free_ char *path = xasprintf("%s" PUBLIC_SUFFIX, socket_path),
+                        *folder = path_dirname(path);
+    int r = make_directories(folder, 0755) ?: state_write(path, published, 0644);
+
+    if (r >= 0 && streq(socket_path, DEFAULT_SOCKET_PATH))
+        r = state_write(DEFAULT_STATE_DIR "/" PUBLIC_FILE, published, 0644);
+    return r;
+}
+
+int lift_without_daemon(const struct arguments *arguments, const char *kind) {
+    _cleanup_json_ json_t *report = NULL, *published = NULL;
+    const char *name = arguments->operand ?: "";
+
+    if (try_daemon(arguments, "/healthz", NULL, &report) >= 0)
+        return -1;
+    published = published_read(arguments->socket_path);
+    if (remove_obstacles(json_object_get(published, "obstacles"), kind, name) == 0)
+        return -1;
+    if (!json_is_array(json_object_get(published, "lifted")))
+        json_object_set_new(published, "lifted", json_array());
+    json_array_append_new(json_object_get(published, "lifted"),
+                          json_pack("{ss so}", "kind", kind, "of", json_text(name)));
+    json_add_u64(published, "serial", 1);
+
+    umask(022);
+    int r = publish(arguments->socket_path, published);
+    if (r < 0)
+        return complain(EXIT_UNKNOWN,
+                        "there is no daemon, and the %s cannot be lifted without it: %s", kind,
+                        error_text(r));
+    if (arguments->json)
+        puts("{\"verdict\": \"unknown\"}");
+    return complain(
+        EXIT_UNKNOWN,
+        "the %s is lifted, but there is no daemon to give a verdict, or to start a runner's unit",
+        kind);
+}

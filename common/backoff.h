@@ -1,0 +1,22 @@
+/* When to try again: after a pause that doubles with each failure in a row, up to a limit. */
+#pragma once
+
+#include "common/clock.h"
+#include "common/macro.h"
+
+/* Zeroed, it lets the next try begin at once. */
+struct backoff {
+    unsigned n_failures;
+    uint64_t due_usec;
+};
+
+static inline uint64_t backoff_pause_usec(unsigned n_doublings, uint64_t first_usec,
+                                          uint64_t limit_usec) {
+    return MIN(first_usec << MIN(n_doublings, 20), limit_usec);
+}
+
+static inline void backoff_note_failure(struct backoff *backoff, uint64_t time_usec,
+                                        uint64_t first_usec, uint64_t limit_usec) {
+    backoff->due_usec =
+        time_usec + backoff_pause_usec(backoff->n_failures++, first_usec, limit_usec);
+}

@@ -1,0 +1,6 @@
+/* Whether a runner may start. */
+#pragma once
+
+#include "daemon/api/request.h"
+
+route_handler handle_wait;

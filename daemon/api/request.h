@@ -1,0 +1,20 @@
+/* What the routes share. */
+#pragma once
+
+#include "daemon/api/api.h"
+
+/* The runner that the request names, or NULL for none. Returns false, having answered, if there
+ * is no such runner. */
+bool request_find_runner(struct api *api, struct request *request, struct runner **ret);
+
+/* A caller may wait in several short requests, so that it can tell a slow answer from a dead
+ * daemon. It sends "patience_ms", gets 202 with the reason, and asks again with "waited_ms". */
+uint64_t request_since_usec(const struct request *request);
+void request_keep_waiting(struct api *api, struct request *request, const char *reason);
+
+/* Returns false, and arranges another pass, until this long after the request's stage began. */
+bool request_has_waited(struct api *api, const struct request *request, uint64_t usec);
+void request_next_stage(struct api *api, struct request *request);
+/* Whether what was true at the first call has been saved and, if `published`, published. It does
+ * not wait long for a stuck disk. */
+bool request_is_saved(struct api *api, struct request *request, bool published);

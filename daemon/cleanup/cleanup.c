@@ -1,0 +1,392 @@
+#include "daemon/cleanup/cleanup.h"
+
+#include "common/task.h"
+#include "daemon/cleanup/remedy-run.h"
+#include "daemon/jobs/jobs.h"
+#include "node/samples.h"
+
+/* An engine that hangs must not hold up the rest. */
+#define LOOK_LIMIT_USEC (2 * USEC_PER_SEC)
+/* A dying process can start another. */
+#define TURNS_MAX 3
+/* A hook returns within 200 ms of VRAM's last fall. */
+#define VRAM_POLL_USEC (15 * USEC_PER_MSEC)
+#define VRAM_STILL_USEC (140 * USEC_PER_MSEC)
+#define PROGRESS_POLL_USEC (2 * USEC_PER_MSEC)
+
+struct sweep {
+    struct cleanup *cleanup;
+    struct runner *runner;
+    enum {
+        SWEEP_IDLE,
+        SWEEP_LOOKING,
+        SWEEP_ENDING,
+        SWEEP_TIDYING,
+        SWEEP_SETTLING,
+    } step;
+    uint64_t asked_usec, served_usec; /* the latest request, and the latest that is through */
+    uint64_t serving_usec, look_usec;
+    uint64_t n_cleaned, changed_usec;
+    unsigned n_turns;
+    bool has_ended_some;
+    bool awaits_room; /* its disk was full when the last remedy that holds jobs began */
+
+    uint64_t lowest_bytes, fell_usec;
+    struct remedy_run runs[REMEDY_COUNT];
+    uint64_t booked_usec; /* its latest listing of images that is in the book */
+};
+
+uint64_t cleanup_probes(const struct subject *subject) {
+    const struct world *world = subject->world;
+    const struct runner *own = subject->runner;
+    uint64_t probes = 0;
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_is_swept(*runner))
+            probes |= PROBE_BIT(strays) | PROBE_BIT(holders);
+    if (!own || !runner_is_swept(own))
+        return probes;
+    probes |= PROBE_BIT(shm);
+    if (settings_use_docker(&own->settings))
+        probes |= PROBE_BIT(containers) | PROBE_BIT(docker_info) |
+                  (image_book_is_kept_by(world, own) ? PROBE_BIT(images) : 0);
+    return probes;
+}
+
+static struct sweep *sweep_of(struct cleanup *cleanup, struct runner *runner) {
+#define REMEDY_ROW(symbol) &remedy_##symbol,
+    static const struct remedy *const table[REMEDY_COUNT] = {REMEDY_LIST(REMEDY_ROW)};
+
+    if (runner->sweep)
+        return runner->sweep;
+    runner->sweep = xmemdup(&(struct sweep){cleanup, runner}, sizeof(struct sweep));
+    for (enum remedy_id id = 0; id < REMEDY_COUNT; id++)
+        runner->sweep->runs[id] = (struct remedy_run){table[id], cleanup, runner};
+    return runner->sweep;
+}
+
+static void drop_sweep(struct runner *runner) {
+    if (runner->sweep)
+        FOR_EACH(run, runner->sweep->runs, REMEDY_COUNT)
+            remedy_run_done(run);
+    free(TAKE_PTR(runner->sweep));
+    runner->cleaning = false;
+}
+
+struct cleanup *cleanup_new(struct node *node, struct recorder *recorder,
+                            leftover_observer *on_leftover, void *userdata) {
+    return xmemdup(&(struct cleanup){node, recorder, on_leftover, userdata},
+                   sizeof(struct cleanup));
+}
+
+void cleanup_free(struct cleanup *cleanup) {
+    if (!cleanup)
+        return;
+    FOR_EACH(runner, cleanup->node->world.all_runners, cleanup->node->world.n_all_runners)
+        drop_sweep(*runner);
+    json_decref(cleanup->images.uses);
+    json_decref(cleanup->images.origins);
+    free(cleanup);
+}
+
+#define FOR_EACH_OF_STAGE(run, sweep, wanted)  \
+    FOR_EACH(run, (sweep)->runs, REMEDY_COUNT) \
+        if ((run)->remedy->stage == (wanted))
+
+/* The one remedy on the node that is making room, or NULL. */
+static const struct remedy_run *find_making_room(const struct world *world) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->sweep)
+            FOR_EACH_OF_STAGE(run, (*runner)->sweep, STAGE_BACKGROUND)
+                if (run->task)
+                    return run;
+    return NULL;
+}
+
+static bool must_await_room(const struct sweep *sweep) {
+    const struct remedy_run *run = find_making_room(&sweep->cleanup->node->world);
+
+    return sweep->awaits_room && run && run->remedy->holds_jobs && remedy_run_is_pressing(run);
+}
+
+static void start_stage(struct sweep *sweep, enum stage stage) {
+    FOR_EACH_OF_STAGE(run, sweep, stage) {
+        remedy_run_start(run);
+        sweep->has_ended_some |= stage == STAGE_END && run->task;
+    }
+}
+
+static bool stage_is_through(struct node *node, const struct sweep *sweep, enum stage stage) {
+    bool through = true;
+
+    FOR_EACH_OF_STAGE(run, sweep, stage) {
+        if (!remedy_run_is_pressing(run))
+            continue;
+        through = false;
+        /* A child says that it need not be waited for only in shared memory. */
+        if (stage == STAGE_TIDY)
+            node_wake_at(node,
+                         node->now.usec + MAX(PROGRESS_POLL_USEC,
+                                              usec_between(run->started_usec, node->now.usec) / 4));
+    }
+    return through;
+}
+
+static bool look(struct node *node, struct sweep *sweep) {
+    bool is_fresh[REMEDY_COUNT], complete = !node->must_reshape;
+
+    FOR_EACH(run, sweep->runs, REMEDY_COUNT)
+        if (run->remedy->stage != STAGE_BACKGROUND)
+            complete &= is_fresh[run - sweep->runs] = remedy_run_look(run, sweep->look_usec);
+    if (!complete && !node_has_reached(node, sweep->look_usec + LOOK_LIMIT_USEC))
+        return false;
+    /* All at once: what proves a network a job's goes with its containers. */
+    FOR_EACH(run, sweep->runs, REMEDY_COUNT) {
+        if (run->remedy->stage == STAGE_BACKGROUND || run->task)
+            continue;
+        run->due.count = 0;
+        if (is_fresh[run - sweep->runs])
+            remedy_run_plan(run);
+    }
+    return true;
+}
+
+/* Asks for samples of the runner's GPUs that are not free, and adds up what is in use on them. */
+static uint64_t watch_held_bytes(struct node *node, const struct runner *runner,
+                                 uint64_t *ret_sampled_usec) {
+    uint64_t bytes = 0;
+
+    *ret_sampled_usec = USEC_NEVER;
+    FOR_EACH(finding, node->findings.items, node->findings.count) {
+        if (finding->measured != STATUS_FAIL || !finding_counts_against(finding, runner) ||
+            !(finding->traits & TRAIT_OF_VRAM))
+            continue;
+
+        const struct subject *subject = &node->origins[finding->origin].subject;
+        const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
+        if (!vram || !vram->counted)
+            continue;
+        bytes += vram->used_bytes;
+        *ret_sampled_usec =
+            MIN(*ret_sampled_usec, subject->gpu->samples[PROBE_gpu_vram]->started_usec);
+        node_recheck(node, finding,
+                     subject->gpu->samples[PROBE_gpu_vram]->started_usec + VRAM_POLL_USEC);
+    }
+    return bytes;
+}
+
+static bool has_settled(struct node *node, struct sweep *sweep, const struct runner *runner) {
+    uint64_t sampled_usec, bytes = watch_held_bytes(node, runner, &sampled_usec);
+
+    if (bytes == 0)
+        return true;
+    if (bytes < sweep->lowest_bytes) {
+        sweep->lowest_bytes = bytes;
+        sweep->fell_usec = node->now.usec;
+    }
+    node_wake_at(node, sweep->fell_usec + LOOK_LIMIT_USEC);
+    return sampled_usec >= sweep->fell_usec + VRAM_STILL_USEC ||
+           node->now.usec >= sweep->fell_usec + LOOK_LIMIT_USEC;
+}
+
+static void start_making_room(struct sweep *sweep) {
+    struct node *node = sweep->cleanup->node;
+
+    FOR_EACH_OF_STAGE(run, sweep, STAGE_BACKGROUND) {
+        if (!node->is_ready || node->must_reshape || find_making_room(&node->world) ||
+            !remedy_run_has_news(run))
+            continue;
+        FOR_EACH(runner, node->world.runners, node->world.n_runners)
+            if (runner_is_swept(*runner))
+                sweep_of(sweep->cleanup, *runner)->awaits_room = runner_has_full_disk(*runner);
+        remedy_run_start(run);
+    }
+}
+
+static void begin_look(struct sweep *sweep, uint64_t since_usec) {
+    sweep->step = SWEEP_LOOKING;
+    sweep->look_usec = since_usec;
+    sweep->has_ended_some = false;
+}
+
+/* Returns false once it must wait for something. */
+static bool take_step(struct sweep *sweep) {
+    struct node *node = sweep->cleanup->node;
+    uint64_t since_usec = MAX(sweep->look_usec, sweep->changed_usec);
+
+    switch (sweep->step) {
+    case SWEEP_IDLE:
+        if (sweep->asked_usec <= sweep->served_usec)
+            return false;
+        sweep->serving_usec = sweep->asked_usec;
+        sweep->n_turns = 0;
+        begin_look(sweep, sweep->asked_usec);
+        return true;
+    case SWEEP_LOOKING:
+        if (!look(node, sweep))
+            return false;
+        start_stage(sweep, STAGE_END);
+        sweep->step = SWEEP_ENDING;
+        return true;
+    case SWEEP_ENDING:
+        if (!stage_is_through(node, sweep, STAGE_END))
+            return false;
+        start_stage(sweep, STAGE_TIDY);
+        sweep->step = SWEEP_TIDYING;
+        return true;
+    case SWEEP_TIDYING:
+        if (!stage_is_through(node, sweep, STAGE_TIDY))
+            return false;
+        sweep->step = SWEEP_SETTLING;
+        sweep->lowest_bytes = UINT64_MAX;
+        if (sweep->has_ended_some && ++sweep->n_turns < TURNS_MAX)
+            begin_look(sweep, node->now.usec);
+        return true;
+    case SWEEP_SETTLING:
+        if (!node_measure(node, sweep->runner, DEPTH_QUICK, since_usec) &&
+            !node_has_reached(node, since_usec + LOOK_LIMIT_USEC))
+            return false;
+        start_making_room(sweep);
+        if (must_await_room(sweep) || !has_settled(node, sweep, sweep->runner))
+            return false;
+        sweep->served_usec = sweep->serving_usec;
+        sweep->step = SWEEP_IDLE;
+        return true;
+    }
+    return false;
+}
+
+static void advance(struct sweep *sweep) {
+    uint64_t n_cleaned = 0;
+
+    FOR_EACH(run, sweep->runs, REMEDY_COUNT)
+        n_cleaned += run->n_cleaned;
+    if (n_cleaned != sweep->n_cleaned)
+        sweep->changed_usec = sweep->cleanup->node->now.usec;
+    sweep->n_cleaned = n_cleaned;
+    while (take_step(sweep))
+        continue;
+    sweep->runner->cleaning = sweep->step != SWEEP_IDLE;
+}
+
+bool cleanup_request(struct cleanup *cleanup, struct runner *runner, uint64_t since_usec) {
+    if (!runner_is_swept(runner))
+        return true;
+    struct sweep *sweep = sweep_of(cleanup, runner);
+
+    sweep->asked_usec = MAX(sweep->asked_usec, since_usec);
+    advance(sweep);
+    return sweep->served_usec >= since_usec;
+}
+
+uint64_t cleanup_quiet_since_usec(struct cleanup *cleanup, struct runner *runner,
+                                  bool in_background) {
+    if (!runner_is_swept(runner))
+        return 0;
+    const struct sweep *own = sweep_of(cleanup, runner);
+    uint64_t usec =
+        own->step == SWEEP_IDLE && !must_await_room(own) ? own->changed_usec : USEC_NEVER;
+
+    FOR_EACH_OF_STAGE(run, own, STAGE_TIDY)
+        usec = remedy_run_is_pressing(run) ? USEC_NEVER : usec;
+    FOR_EACH(each, cleanup->node->world.runners, cleanup->node->world.n_runners)
+        if (in_background && (*each)->sweep)
+            FOR_EACH_OF_STAGE(run, (*each)->sweep, STAGE_BACKGROUND)
+                usec = MAX(usec, remedy_run_is_pressing(run) ? USEC_NEVER : run->finished_usec);
+    return usec;
+}
+
+/* A hook waits only so long. What could take files from under its job must then end. */
+static bool has_let_job_in(const struct world *world, uint64_t since_usec) {
+    uint64_t since_wall_usec = usec_between(now_usec() - since_usec, clock_usec(CLOCK_REALTIME));
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->sweep && (*runner)->sweep->awaits_room && (*runner)->n_jobs > 0 &&
+            (*runner)->jobs->admitted_wall_usec > since_wall_usec)
+            return true;
+    return false;
+}
+
+static void update_sweep(struct sweep *sweep) {
+    struct node *node = sweep->cleanup->node;
+    struct runner *runner = sweep->runner;
+    struct subject subject = subject_of_runner(&node->world, runner);
+    const struct sample *images = runner->samples[PROBE_images];
+
+    if (images && images->started_usec != sweep->booked_usec) {
+        sweep->booked_usec = images->started_usec;
+        image_book_update(&sweep->cleanup->images, &subject, node->now.wall_usec);
+    }
+    FOR_EACH(run, sweep->runs, REMEDY_COUNT) {
+        /* A switch to observe mode ends what is under way. */
+        if (run->task &&
+            (!runner_is_enforced(runner) || !run->remedy->is_on(&runner->settings) ||
+             (run->remedy->holds_jobs && has_let_job_in(&node->world, run->started_usec))))
+            task_cancel(run->task);
+        if (run->remedy->stage != STAGE_BACKGROUND && sweep->step == SWEEP_IDLE && node->is_ready &&
+            !node->must_reshape && remedy_run_has_news(run))
+            sweep->asked_usec = node->now.usec;
+    }
+    start_making_room(sweep);
+    advance(sweep);
+}
+
+/* Including the remedies that no hook waits for. */
+static bool has_tidied(struct cleanup *cleanup, struct runner *runner, const struct job *job) {
+    if (!cleanup_request(cleanup, runner, job->state_usec))
+        return false;
+    if (runner->sweep)
+        FOR_EACH(run, runner->sweep->runs, REMEDY_COUNT)
+            if (run->task && run->remedy->stage != STAGE_BACKGROUND)
+                return false;
+    return true;
+}
+
+void cleanup_update(struct cleanup *cleanup) {
+    struct node *node = cleanup->node;
+
+    FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners) {
+        if (!runner_is_swept(*runner))
+            drop_sweep(*runner);
+        else
+            update_sweep(sweep_of(cleanup, *runner));
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
+            if (job->state == JOB_EXITED && node->is_ready && has_tidied(cleanup, *runner, job))
+                job_note_event(node, job, JOB_IS_TIDIED);
+    }
+}
+
+void cleanup_save(const struct cleanup *cleanup, json_t *state) {
+    const struct world *world = &cleanup->node->world;
+
+    json_object_set(state, "image_uses", cleanup->images.uses);
+    json_object_set(state, "image_origins", cleanup->images.origins);
+    for (size_t i = 0; i < world->n_all_runners; i++) {
+        struct sweep *sweep = world->all_runners[i]->sweep;
+
+        if (!sweep)
+            continue;
+        json_t *reported = must(json_object());
+
+        FOR_EACH(run, sweep->runs, REMEDY_COUNT) {
+            _cleanup_json_ json_t *targets = remedy_run_save(run);
+
+            if (json_array_size(targets) > 0)
+                json_object_set(reported, run->remedy->name, targets);
+        }
+        json_object_set_new(json_array_get(json_object_get(state, "runners"), i), "reported",
+                            reported);
+    }
+}
+
+void cleanup_load(struct cleanup *cleanup, const json_t *state) {
+    const json_t *saved;
+    size_t i;
+
+    cleanup->images = (struct image_book){json_copy_object(state, "image_uses"),
+                                          json_copy_object(state, "image_origins")};
+    json_array_foreach(json_object_get(state, "runners"), i, saved)
+        FOR_EACH(run, sweep_of(cleanup, cleanup->node->world.all_runners[i])->runs, REMEDY_COUNT)
+            remedy_run_load(run,
+                            json_object_get(json_object_get(saved, "reported"), run->remedy->name));
+}

@@ -1,0 +1,349 @@
+#include "daemon/cleanup/remedy-run.h"
+
+#include "common/file.h"
+#include "common/log.h"
+#include "common/task.h"
+#include "daemon/jobs/job-record.h"
+
+#define REMEDY_MESSAGE_ID "e1a6c3f09b5d4872a4f7d20c8b93561e"
+#define LAST_RETRY_USEC USEC_PER_HOUR
+
+/* A target that is still planned for, though it has had its turn. */
+struct known_target {
+    uint64_t digest;
+    enum {
+        KNOWN_DONE,
+        KNOWN_NOTED, /* we could not act then */
+        KNOWN_SPARED,
+        KNOWN_FAILED,
+    } state;
+    bool planned;
+};
+
+static uint64_t digest_target(const struct target *target) {
+    return digest_string(DIGEST_START + target->number + (target->spared != NULL) +
+                             2 * (uint64_t)target->only_below_fail,
+                         target->id);
+}
+
+static struct known_target *find_known(const struct remedy_run *run, const struct target *target) {
+    uint64_t digest = digest_target(target);
+
+    FOR_EACH(known, run->known, run->n_known)
+        if (known->digest == digest)
+            return known;
+    return NULL;
+}
+
+static struct remedy_input input_of(const struct remedy_run *run) {
+    struct remedy_input input = {subject_of_runner(&run->cleanup->node->world, run->runner),
+                                 runner_is_enforced(run->runner) &&
+                                     run->remedy->is_on(&run->runner->settings)};
+
+    input.image_uses = image_book_page(run->cleanup->images.uses, &input.subject);
+    input.image_origins = image_book_page(run->cleanup->images.origins, &input.subject);
+    input.state_dir = recorder_folder(run->cleanup->recorder);
+    return input;
+}
+
+/* Calls `visit` for each sample that the remedy plans from. */
+static void visit_samples(const struct remedy_run *run,
+                          void (*visit)(const struct sample *, enum probe_id, void *),
+                          void *userdata) {
+    struct subject subject = subject_of_runner(&run->cleanup->node->world, run->runner);
+
+    for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
+        if (!(run->remedy->needs & BIT(id)))
+            continue;
+        visit(subject_sample(&subject, id), id, userdata);
+        FOR_EACH(place, run->runner->places.items, run->runner->places.count)
+            visit(place->samples[id], id, userdata);
+    }
+}
+
+struct look {
+    uint64_t since_usec, finished_usec;
+    bool complete, waits_for_background;
+};
+
+static void refresh(const struct sample *sample, enum probe_id probe, void *userdata) {
+    struct look *look = userdata;
+
+    if (!probe_get(probe)->background)
+        look->complete &= sample_refresh(sample, MAX(look->since_usec, look->finished_usec));
+    else if (look->waits_for_background)
+        look->complete &= sample_refresh(sample, look->finished_usec);
+}
+
+bool remedy_run_look(struct remedy_run *run, uint64_t since_usec) {
+    struct look look = {since_usec, run->finished_usec, true,
+                        run->remedy->stage == STAGE_BACKGROUND};
+
+    visit_samples(run, refresh, &look);
+    return look.complete;
+}
+
+static void add_version(const struct sample *sample, enum probe_id probe, void *digest) {
+    *(uint64_t *)digest = *(uint64_t *)digest * 31 + sample_version(sample);
+}
+
+/* Changes whenever a plan could. */
+static uint64_t digest_inputs(const struct remedy_run *run) {
+    const struct node *node = run->cleanup->node;
+    uint64_t digest = node->n_reshapes * 31 + run->finished_usec;
+
+    visit_samples(run, add_version, &digest);
+    return digest * 2 + (node->now.usec >= run->backoff.due_usec);
+}
+
+static bool is_due(const struct remedy_run *run, const struct known_target *known, bool may_act) {
+    if (!known)
+        return true;
+    return may_act && known->state != KNOWN_DONE &&
+           (known->state == KNOWN_NOTED || run->cleanup->node->now.usec >= run->backoff.due_usec);
+}
+
+bool remedy_run_plan(struct remedy_run *run) {
+    struct remedy_input input = input_of(run);
+    struct targets *due = &run->due;
+    size_t count = 0;
+
+    if (run->task)
+        return false;
+    due->count = 0;
+    run->remedy->plan(&input, due);
+    FOR_EACH(target, due->items, due->count) {
+        struct known_target *known = find_known(run, target);
+
+        if (known)
+            known->planned = true;
+        if (is_due(run, known, input.may_act))
+            due->items[count++] = *target;
+    }
+    due->count = count;
+
+    for (size_t i = run->n_known; i-- > 0;) {
+        if (run->known[i].planned) {
+            run->known[i].planned = false;
+            continue;
+        }
+        ARRAY_REMOVE(run->known, run->n_known, i);
+        json_decref(TAKE_PTR(run->saved));
+    }
+    return count > 0;
+}
+
+bool remedy_run_has_news(struct remedy_run *run) {
+    uint64_t inputs = digest_inputs(run);
+
+    if (run->task || inputs == run->planned_inputs || !remedy_run_look(run, 0))
+        return false;
+    run->planned_inputs = inputs;
+    return remedy_run_plan(run);
+}
+
+static void remember(struct remedy_run *run, const struct target *target, unsigned state) {
+    struct known_target *known = find_known(run, target) ?: ARRAY_APPEND(run->known, run->n_known);
+
+    *known = (struct known_target){digest_target(target), state};
+    json_decref(TAKE_PTR(run->saved));
+}
+
+static void tell(const struct remedy_run *run, const char *runner, const struct target *target,
+                 const char *action, const char *outcome, json_t *unclaimed) {
+    const char *name = run->remedy->name, *run_id = target->job.run_id;
+    json_t *leftover =
+        must(json_pack("{ss so ss ss so}", "kind", name, "what", json_text(target->what), "proof",
+                       target->proof, "action", action, "outcome", json_text(outcome)));
+
+    log_fields(streq(action, "failed") ? LOG_WARNING : LOG_NOTICE,
+               LOG_FIELDS("MESSAGE_ID", REMEDY_MESSAGE_ID, "RUNNER", runner, "REMEDY", name,
+                          "ACTION", action, "RUN_ID", run_id),
+               "runner %s: %s%s%s: %s%s (%s)", runner, target->what, *run_id ? " of run " : "",
+               run_id, streq(action, "failed") ? "not cleaned: " : "", outcome, target->proof);
+    run->cleanup->on_leftover(run->cleanup->userdata, name, action);
+    job_record_leftover(&run->cleanup->node->world, &target->job, leftover, unclaimed);
+}
+
+/* A job's record is the only place for a guess, so one that comes too late for that is dropped. */
+static void report_spared(struct remedy_run *run) {
+    struct targets *due = &run->due;
+    size_t count = 0;
+
+    FOR_EACH(target, due->items, due->count) {
+        if (!target->spared) {
+            due->items[count++] = *target;
+            continue;
+        }
+        _cleanup_free_ char *outcome = xasprintf("left, since %s", target->spared);
+
+        remember(run, target, KNOWN_DONE);
+        if (target->job.worker.pid > 0 && !target->job.tidied_wall_usec)
+            tell(run, run->runner->name, target, "left", outcome, NULL);
+    }
+    due->count = count;
+}
+
+static void note_only(struct remedy_run *run) {
+    _cleanup_json_ json_t *unclaimed = json_array();
+    bool is_on = run->remedy->is_on(&run->runner->settings);
+    char outcome[80];
+
+    PRINT_STRING(outcome, "left, since [cleanup] %s is no", run->remedy->name);
+    FOR_EACH(target, run->due.items, run->due.count) {
+        remember(run, target, KNOWN_NOTED);
+        /* Images are nobody's leftovers, so there is nothing to say of them if pruning is off. */
+        if (is_on || run->remedy->stage != STAGE_BACKGROUND)
+            tell(run, run->runner->name, target, is_on ? "would_clean" : "left",
+                 is_on ? "would be cleaned, but for observe mode" : outcome, unclaimed);
+    }
+    job_record_unclaimed(run->cleanup->recorder, run->runner->name, unclaimed);
+    run->due.count = 0;
+}
+
+/* Returns whether the target is to be tried again. */
+static bool take_outcome(struct remedy_run *run, const struct target *target,
+                         struct outcome outcome, json_t *unclaimed) {
+    const struct known_target *known = find_known(run, target);
+
+    outcome.text[sizeof(outcome.text) - 1] = '\0';
+    if (outcome.kind == OUTCOME_CLEANED) {
+        run->n_cleaned++;
+        tell(run, run->runner->name, target, "cleaned", outcome.text, unclaimed);
+    } else if (outcome.kind == OUTCOME_FAILED && !(known && known->state == KNOWN_FAILED)) {
+        tell(run, run->runner->name, target, "failed", outcome.text, unclaimed);
+    }
+    remember(run, target,
+             outcome.kind == OUTCOME_NONE     ? KNOWN_SPARED
+             : outcome.kind == OUTCOME_FAILED ? KNOWN_FAILED
+                                              : KNOWN_DONE);
+    return outcome.kind == OUTCOME_NONE || outcome.kind == OUTCOME_FAILED;
+}
+
+static void take_note(struct remedy_run *run, const struct note *note) {
+    const struct runner *runner = world_find_runner(&run->cleanup->node->world, note->runner);
+    _cleanup_json_ json_t *unclaimed = json_array();
+    struct target target = {.proof = note->proof};
+
+    if (!*note->runner) {
+        log_fields(LOG_NOTICE, LOG_FIELDS("RUNNER", run->runner->name, "REMEDY", run->remedy->name),
+                   "runner %s: %s: %s", run->runner->name, note->what, note->outcome);
+        return;
+    }
+    COPY_STRING(target.what, note->what);
+    if (runner && runner_find_job(runner, note->job))
+        target.job = *runner_find_job(runner, note->job);
+    run->n_cleaned++;
+    tell(run, note->runner, &target, "cleaned", note->outcome, unclaimed);
+    job_record_unclaimed(run->cleanup->recorder, note->runner, unclaimed);
+}
+
+static void refresh_now(const struct sample *sample, enum probe_id probe, void *userdata) {
+    sample_refresh(sample, now_usec());
+}
+
+static void on_done(void *shared, int result, void *userdata) {
+    struct remedy_run *run = userdata;
+    const struct work *work = shared;
+    _cleanup_json_ json_t *unclaimed = json_array();
+    struct node *node = run->cleanup->node;
+    uint64_t n_cleaned = run->n_cleaned;
+    bool retries = false;
+
+    for (size_t i = 0; i < run->due.count; i++) {
+        struct outcome outcome = work ? work->outcomes[i] : (struct outcome){0};
+
+        if (outcome.kind == OUTCOME_NONE && result < 0)
+            outcome_set(&outcome, OUTCOME_FAILED, "%s", error_text(result));
+        retries |= take_outcome(run, &run->due.items[i], outcome, unclaimed);
+    }
+    job_record_unclaimed(run->cleanup->recorder, run->runner->name, unclaimed);
+
+    /* Only root's children write notes. */
+    if (work && !run->remedy->as_runner)
+        FOR_EACH(note, work->notes, work->n_notes)
+            take_note(run, note);
+    uint64_t remark_digest = work ? digest_string(DIGEST_START, work->remark) : 0;
+    if (work && *work->remark && remark_digest != run->remark_digest)
+        log_warning("runner %s: %s", run->runner->name, work->remark);
+    run->remark_digest = remark_digest;
+
+    /* What has been cleaned must not go on being reported until the next slow round. */
+    if (n_cleaned != run->n_cleaned)
+        visit_samples(run, refresh_now, NULL);
+
+    run->due.count = 0;
+    run->finished_usec = now_usec();
+    if (!retries || n_cleaned != run->n_cleaned)
+        run->backoff.n_failures = 0;
+    backoff_note_failure(&run->backoff, run->finished_usec,
+                         node->world.settings->daemon.interval_usec, LAST_RETRY_USEC);
+    node_wake(node);
+}
+
+static int run_child(void *shared, void *userdata) {
+    const struct remedy_run *run = userdata;
+
+    return run->remedy->apply(&run->input, &run->due, shared);
+}
+
+void remedy_run_start(struct remedy_run *run) {
+    const struct remedy *remedy = run->remedy;
+    struct task_spec spec = {
+        .shared_size = sizeof(struct work) + run->due.count * sizeof(struct outcome),
+        .timeout_usec = run->runner->settings.cleanup.grace_usec + remedy->timeout_usec,
+        .run = run_child,
+        .on_done = on_done,
+        .userdata = run,
+    };
+
+    if (run->task)
+        return;
+    report_spared(run);
+    if (run->due.count == 0)
+        return;
+    run->input = input_of(run);
+    if (!run->input.may_act) {
+        note_only(run);
+        return;
+    }
+    if (remedy->as_runner)
+        runner_lend_identity(run->runner, &spec);
+
+    run->started_usec = now_usec();
+
+    task_start(run->cleanup->node->event, &spec, &run->task);
+}
+
+bool remedy_run_is_pressing(const struct remedy_run *run) {
+    return run->task && !task_is_late(run->task) &&
+           !((const struct work *)task_shared(run->task))->unhurried;
+}
+
+json_t *remedy_run_save(struct remedy_run *run) {
+    if (run->saved)
+        return json_incref(run->saved);
+    run->saved = must(json_array());
+    FOR_EACH(known, run->known, run->n_known)
+        if (known->state == KNOWN_NOTED || known->state == KNOWN_FAILED)
+            json_array_append_new(run->saved, json_pack("[Ib]", (json_int_t)known->digest,
+                                                        known->state == KNOWN_FAILED));
+    return json_incref(run->saved);
+}
+
+void remedy_run_load(struct remedy_run *run, const json_t *saved) {
+    const json_t *item;
+    size_t i;
+
+    json_array_foreach(saved, i, item)
+        *ARRAY_APPEND(run->known, run->n_known) = (struct known_target){
+            (uint64_t)json_integer_value(json_array_get(item, 0)),
+            json_is_true(json_array_get(item, 1)) ? KNOWN_FAILED : KNOWN_NOTED};
+}
+
+void remedy_run_done(struct remedy_run *run) {
+    task_abandon(run->task);
+    free(run->due.items);
+    free(run->known);
+    json_decref(run->saved);
+}

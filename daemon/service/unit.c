@@ -1,0 +1,107 @@
+#include "daemon/service/unit.h"
+
+#include "common/file.h"
+
+#define UNIT_JOB_LIMIT_USEC (45 * USEC_PER_SEC)
+
+/* Starts a job for the unit, and waits until systemd has done it. */
+static int run_unit_job(sd_bus *bus, const char *method, const char *unit) {
+    _cleanup_(sd_bus_error_free) sd_bus_error error = SD_BUS_ERROR_NULL;
+    uint64_t limit_usec = now_usec() + UNIT_JOB_LIMIT_USEC;
+    int r = sd_bus_call_method(bus, SYSTEMD_NAME, SYSTEMD_PATH, SYSTEMD_MANAGER, method, &error,
+                               NULL, "ss", unit, "replace");
+
+    for (uint32_t job = 1; r >= 0 && job != 0; sleep_usec(job ? 20 * USEC_PER_MSEC : 0)) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+
+        r = now_usec() > limit_usec ? -ETIMEDOUT
+                                    : bus_get(bus, unit, SYSTEMD_UNIT, "Job", "(uo)", &reply);
+        if (r >= 0)
+            r = sd_bus_message_read(reply, "(uo)", &job, NULL);
+    }
+    return MIN(r, 0);
+}
+
+static void reset_failed(sd_bus *bus, const char *unit) {
+    sd_bus_call_method(bus, SYSTEMD_NAME, SYSTEMD_PATH, SYSTEMD_MANAGER, "ResetFailedUnit", NULL,
+                       NULL, "s", unit);
+}
+
+/* Whether the unit has a listener or a worker that the daemon has not seen yet. */
+static bool has_runner_process(const struct unit_id *unit) {
+    _cleanup_closedir_ DIR *proc = opendir("/proc");
+    char cgroup[PATH_SIZE];
+    struct process process;
+    struct unit_id own;
+
+    file_take_shortage();
+    while (proc && process_next(proc, &process))
+        if ((streq(process.name, LISTENER_NAME) || streq(process.name, WORKER_NAME)) &&
+            process_read_cgroup((pid_t)process.id.pid, cgroup, sizeof(cgroup)) >= 0 &&
+            unit_from_cgroup(cgroup, &own) && unit_id_equal(&own, unit))
+            return true;
+    return !proc || file_take_shortage() < 0;
+}
+
+/* Someone else's stop must not become ours to undo. */
+static bool is_stopping_or_stopped(sd_bus *bus, const char *unit) {
+    char state[32];
+
+    return bus_get_string(bus, unit, SYSTEMD_UNIT, "ActiveState", state, sizeof(state)) >= 0 &&
+           (streq(state, "deactivating") || streq(state, "inactive") || streq(state, "failed"));
+}
+
+int unit_withdraw(const struct desired *desired, struct progress *progress) {
+    struct receipt *receipt = &progress->receipt;
+    const struct unit_id *unit = &receipt->unit;
+    _cleanup_bus_ sd_bus *bus = NULL;
+    int r = *unit->name ? bus_open(unit, &bus) : 0;
+
+    /* Even without the bus the listener is ended: taking no job comes first. */
+    if (receipt->listener.pid == 0)
+        r = r < 0                                                                 ? r
+            : is_stopping_or_stopped(bus, unit->name) || has_runner_process(unit) ? -EBUSY
+                                                                                  : 0;
+    else
+        r = listener_end(desired, progress);
+    if (r < 0) {
+        receipt->withdrawn = false;
+        return r;
+    }
+    /* Not sooner: a stop signals the listener, and may let a paused one go on.
+     * And never with another runner in it. */
+    if (!*unit->name || has_runner_process(unit))
+        return 0;
+    r = bus ? run_unit_job(bus, "StopUnit", unit->name) : -ENOTCONN;
+    /* The stop can catch the runner's wrapper on its way out, and it then exits with 130. */
+    if (r >= 0)
+        reset_failed(bus, unit->name);
+    return r;
+}
+
+int unit_restore(const struct desired *desired, struct receipt *receipt) {
+    _cleanup_bus_ sd_bus *bus = NULL;
+    enum service_state state;
+    int r = bus_open(&receipt->unit, &bus);
+
+    if (r >= 0)
+        r = bus_get_service_state(bus, receipt->unit.name, &state);
+    if (r < 0)
+        return r;
+    if (!receipt->withdrawn && state != SERVICE_ENDED)
+        return -EBUSY;
+
+    enum unit_choice choice = bus_get_unit_choice(bus, receipt->unit.name);
+    if (choice == UNIT_MASKED || (choice == UNIT_DISABLED && receipt->was_enabled)) {
+        receipt->withdrawn = false;
+        return -ENOLINK;
+    }
+
+    /* A unit that hit its start limit takes no start until this. */
+    reset_failed(bus, receipt->unit.name);
+    r = run_unit_job(bus, "StartUnit", receipt->unit.name);
+    /* Otherwise the receipt stands until a listener is seen. */
+    if (!desired->runner && (r >= 0 || r == -ENOENT))
+        receipt->withdrawn = false;
+    return r;
+}

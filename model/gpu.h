@@ -1,0 +1,66 @@
+/* GPUs, physical and logical, and a runner's share of them. */
+#pragma once
+
+#include "config/gpu-list.h"
+#include "model/sample.h"
+
+#define GPUS_MAX 64
+#define KFD_NODES_MAX 256
+#define PARTITIONS_MAX 32
+
+/* A logical GPU: a whole device or one partition of it. */
+struct kfd_node {
+    char address[PCI_ADDRESS_SIZE];
+    uint32_t partition;
+    uint32_t render_minor, gpu_id, device_id;
+    uint32_t gfx_version, wavefront, compute_units, compute_dies;
+    uint64_t unique_id, hive_id, memory_bytes;
+};
+
+/* In KFD's order, which is ROCm's. */
+struct topology {
+    size_t count;
+    struct kfd_node nodes[KFD_NODES_MAX];
+};
+
+/* A physical GPU that KFD lists, that is on the bus, or that we remember. */
+struct gpu {
+    char address[PCI_ADDRESS_SIZE];
+    uint32_t device_id;
+    const struct kfd_node *node; /* its first; NULL if KFD does not list it */
+    size_t n_partitions;
+    bool remembered;
+    bool seen;    /* KFD has listed it since the driver was loaded */
+    bool excused; /* the operator has accepted the node without it */
+    bool spare;   /* given to another driver, or a display card that never computed */
+    struct sample *samples[PROBE_COUNT];
+};
+
+/* Logical GPUs, as indices into a topology, in the order in which a job numbers them. */
+struct selection {
+    size_t count;
+    uint8_t nodes[KFD_NODES_MAX];
+};
+
+/* A runner's GPUs. */
+struct scope {
+    enum {
+        SCOPE_ALL,
+        SCOPE_CONFIG,
+        SCOPE_POD,
+        SCOPE_VARIABLES
+    } source;
+    bool by_index;             /* so that any missing GPU changes its meaning */
+    struct selection selected; /* in the live topology */
+    struct selection visible;  /* what ROCm shows a job that runs on the host */
+    size_t n_before_hip;       /* how many of those ROCR_VISIBLE_DEVICES had left */
+    size_t n_intended;         /* how many it selects in the remembered topology */
+    bool shifted;              /* the two selections differ */
+    const char *bad_source;    /* a list with an entry that names no GPU, or NULL */
+    char bad_entry[48];
+    uint32_t touched[GPUS_MAX]; /* for each GPU, the partitions that either selection has */
+};
+
+static inline bool selection_has(const struct selection *selection, size_t node) {
+    return memchr(selection->nodes, (int)node, selection->count);
+}

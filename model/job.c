@@ -1,0 +1,68 @@
+#include "model/job.h"
+
+static enum job_state next_state(enum job_state state, enum job_event event) {
+    switch (event) {
+    case JOB_ASKS_TO_START:
+        return state == JOB_UNANNOUNCED ? JOB_WAITING : state;
+    case JOB_IS_ADMITTED:
+        return state == JOB_WAITING || state == JOB_REFUSED ? JOB_RUNNING : state;
+    case JOB_IS_REFUSED:
+        return state == JOB_WAITING ? JOB_REFUSED : state;
+    case JOB_MAY_BE_ENDING:
+        return MAX(state, JOB_ENDING);
+    case JOB_IS_OVER:
+        return MAX(state, JOB_OVER);
+    /* A hook that gives up on us lets its job run. A job that outlives its completed hook had that
+     * called by a step. */
+    case JOB_STALLS:
+        return state == JOB_WAITING                       ? JOB_UNANNOUNCED
+               : state == JOB_ENDING || state == JOB_OVER ? JOB_RUNNING
+               : state == JOB_EXITED                      ? JOB_TIDIED
+                                                          : state;
+    case JOB_EXITS:
+        return MAX(state, JOB_EXITED);
+    case JOB_IS_TIDIED:
+        return state == JOB_EXITED ? JOB_TIDIED : state;
+    case JOB_IS_RECORDED:
+        return state == JOB_TIDIED ? JOB_RECORDED : state;
+    default:
+        return state;
+    }
+}
+
+struct job job_make(struct process_id worker, uint64_t start_wall_usec) {
+    return (struct job){.worker = worker,
+                        .start_wall_usec = start_wall_usec,
+                        .end_ticks = UINT64_MAX,
+                        .end_wall_usec = UINT64_MAX};
+}
+
+bool job_advance(struct job *job, enum job_event event, struct job_time now) {
+    enum job_state before = job->state;
+    bool was_over = job_is_over(job);
+
+    job->state = next_state(before, event);
+    /* A hook that still waits keeps its job waiting, but no call prolongs an ending. */
+    if (job->state != before || (event == JOB_ASKS_TO_START && before == JOB_WAITING))
+        job->state_usec = now.moment.usec;
+    if (job->state == before)
+        return false;
+
+    if (job_is_over(job) != was_over)
+        job->over = was_over ? (struct job_time){0} : now;
+    if (event == JOB_IS_ADMITTED)
+        job->admitted_wall_usec = now.moment.wall_usec;
+    if (event == JOB_EXITS) {
+        job->end_ticks = now.ticks + 1;
+        job->end_wall_usec = now.moment.wall_usec;
+    }
+    if (job->state == JOB_TIDIED && !job->tidied_wall_usec)
+        job->tidied_wall_usec = now.moment.wall_usec;
+    return true;
+}
+
+void job_done(struct job *job) {
+    free(TAKE_PTR(job->fault));
+    json_decref(TAKE_PTR(job->record));
+    json_decref(TAKE_PTR(job->saved_record));
+}

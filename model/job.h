@@ -1,0 +1,106 @@
+/* A job is its worker process, and lasts until that exits. The hooks only move it from state to
+ * state. A runner remembers its last few jobs after that, since they prove what is theirs. */
+#pragma once
+
+#include "common/clock.h"
+#include "common/json.h"
+
+#define DOCKER_LABEL_SIZE 8
+#define CHECKOUT_NAME_SIZE 104
+#define CONTAINER_USERS_MAX 4
+
+/* A user as whom a job's containers ran, and which of the host's folders they could write. */
+struct container_user {
+    uint32_t uid;
+    bool in_shm, in_tmp;
+};
+
+struct container_users {
+    size_t count;
+    struct container_user items[CONTAINER_USERS_MAX];
+};
+
+/* docs/architecture.md has the diagram. */
+enum job_state {
+    JOB_UNANNOUNCED, /* it runs, and our started hook has not let it in */
+    JOB_WAITING,     /* in its started hook */
+    JOB_REFUSED,
+    JOB_RUNNING,
+    JOB_ENDING, /* its completed hook has been called, though maybe by one of its steps */
+    JOB_OVER,   /* the runner itself has called that, so what it has left may go */
+    JOB_EXITED, /* its worker has, and its record waits for the cleanup */
+    JOB_TIDIED,
+    JOB_RECORDED,
+    JOB_STATE_COUNT,
+};
+
+enum job_event {
+    JOB_ASKS_TO_START,
+    JOB_IS_ADMITTED,
+    JOB_IS_REFUSED,
+    JOB_MAY_BE_ENDING,
+    JOB_IS_OVER,
+    JOB_STALLS, /* what its state waits for has not come in time */
+    JOB_EXITS,
+    JOB_IS_TIDIED,
+    JOB_IS_RECORDED,
+    JOB_EVENT_COUNT,
+};
+
+/* Processes are dated in ticks, and files and containers by the wall clock. */
+struct job_time {
+    struct moment moment;
+    uint64_t ticks;
+};
+
+struct job {
+    enum job_state state;
+    uint64_t state_usec; /* since when; a wait that is still of use starts it over */
+
+    /* These tell its processes, containers and files from others. */
+    struct process_id worker;
+    uint64_t start_wall_usec;
+    uint64_t admitted_wall_usec; /* 0 unless our started hook has let it in */
+    struct job_time over;        /* 0 before JOB_OVER */
+    /* What began before these began during the job. UINT64_MAX while its worker lives. */
+    uint64_t end_ticks, end_wall_usec;
+    /* Its processes and containers can write until they are cleared away. 0 until then. */
+    uint64_t tidied_wall_usec;
+    uint64_t tracking_digest; /* 0 if no hook has told it */
+    char run_id[24];
+    char docker_label[DOCKER_LABEL_SIZE];
+    char checkout[CHECKOUT_NAME_SIZE]; /* its folder in the workspace, if a hook has told it */
+    struct container_users container_users;
+
+    /* These are the daemon's, until it is recorded. */
+    uint64_t seen_ticks, seen_wall_usec; /* when it was last saved as alive */
+    uint64_t containers_version;         /* of the listing that it last took in */
+    char *fault;                   /* the first that touched its runner after it was admitted */
+    json_t *record, *saved_record; /* see daemon/jobs/job-record.h */
+};
+
+struct job job_make(struct process_id worker, uint64_t start_wall_usec);
+/* Returns whether its state has changed. An event that does not fit the state does nothing. */
+bool job_advance(struct job *job, enum job_event event, struct job_time now);
+void job_done(struct job *job);
+
+/* These take NULL for no job. */
+static inline bool job_is_starting(const struct job *job) {
+    return job && (job->state == JOB_WAITING || job->state == JOB_REFUSED);
+}
+
+static inline bool job_runs_steps(const struct job *job) {
+    return job && (job->state == JOB_UNANNOUNCED || job->state == JOB_RUNNING);
+}
+
+static inline bool job_is_ending(const struct job *job) {
+    return job && (job->state == JOB_ENDING || job->state == JOB_OVER);
+}
+
+static inline bool job_is_live(const struct job *job) {
+    return job && job->state < JOB_EXITED;
+}
+
+static inline bool job_is_over(const struct job *job) {
+    return job && job->state >= JOB_OVER;
+}

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "config/settings.h"
+#include "model/sample.h"
+
+/* A path whose filesystem jobs depend on. */
+struct place {
+    char path[PATH_SIZE];
+    const char *role;
+    bool optional;   /* it need not exist */
+    bool made_later; /* if it is missing, its parent stands for it */
+    bool written;    /* by the runner's user */
+    bool engines;    /* it is Docker that writes there */
+    bool holds_images;
+    bool below_sysroot;
+    struct disk_limits limits;
+    struct disk_limits roots_limits; /* without the runner's .env; only these drive pruning */
+    struct sample *samples[PROBE_COUNT];
+};
+
+struct places {
+    struct place *items;
+    size_t count;
+};

@@ -1,0 +1,153 @@
+/* A runner, and all that belongs to it. It is known by its id, and its name is only a label, so a
+ * new name loses nothing. One that has left the node is kept for as long as it has loose ends. */
+#pragma once
+
+#include "common/bus.h"
+#include "common/cgroup.h"
+#include "common/fd-pool.h"
+#include "config/config.h"
+#include "config/variables.h"
+#include "model/actions.h"
+#include "model/gpu.h"
+#include "model/job.h"
+#include "model/place.h"
+#include "model/standing.h"
+
+#define RECORDED_JOBS_KEPT 4
+
+/* Where a runner lives. */
+struct home {
+    bool is_host;         /* so its paths and users are ours, and it may have a unit */
+    bool is_swept;        /* we clean up after its jobs */
+    bool is_short_lived;  /* it comes and goes with each job */
+    const char *category; /* what metrics call one that has no section */
+};
+
+extern const struct home home_host, home_pod;
+
+/* A time for which it takes no job, or in observe mode would take none. */
+struct outage {
+    char check[CHECK_NAME_SIZE]; /* or "hold" or "recovery"; empty while there is no outage */
+    char *cause;
+    bool is_enforced;
+    uint64_t start_wall_usec;
+};
+
+/* What node/runner.c must remember from one sample to the next. */
+struct runner_clues {
+    bool registered_ephemeral;
+    struct process_id waiter;
+    struct variables inherited; /* by its listener, before .env */
+    /* The .env that a listener read, which is what stays in force when the file changes. */
+    struct {
+        struct process_id listener;
+        bool certain, confirmed_by_worker;
+        uint64_t digest;
+        struct variables variables;
+    } read_env;
+};
+
+struct runner {
+    const struct home *home;
+    char directory[PATH_SIZE]; /* for a pod, as it sees it; empty until its listener runs */
+    char pod[POD_UID_SIZE];    /* empty on the host */
+    char name[RUNNER_NAME_SIZE];
+    bool is_present;
+    size_t index;                  /* among those that are present */
+    const struct section *section; /* NULL if it has none */
+    struct settings settings;
+
+    /* What has been seen of it. */
+    bool is_known; /* it has been looked at, so its GPUs and settings are more than a guess */
+    struct unit_id unit;
+    bool ephemeral;
+    struct process_id listener;
+    struct process_id twin; /* a second listener on its folder */
+    /* The listener or, in a run.sh loop, the waiting process whose identity the next one gets. */
+    struct process_id stand_in;
+    bool has_credentials;
+    struct credentials credentials;
+    struct variables variables; /* those in force, which the .env on disk may not be */
+    bool env_changed;           /* since the listener read it */
+    bool groups_changed;        /* likewise */
+    bool docker_seen;
+    struct docker_info_facts *engine;  /* as it last described itself; NULL until it is present */
+    struct fd_pool engine_connections; /* see probes/docker/client.c */
+    struct runner_clues clues;
+    struct scope scope;
+    struct places places;
+    struct sample *samples[PROBE_COUNT];
+
+    /* What has been decided. */
+    struct hold hold;
+    bool is_latched; /* saved, since a latch must count before its GPUs are known again */
+    struct standing standing;
+    struct placement placement;
+    struct outage outage;
+
+    struct job *jobs; /* the newest first */
+    size_t n_jobs;
+    uint64_t gpus_freed_usec; /* when a site command last left one of its GPUs */
+
+    /* Private to daemon/service/ and daemon/cleanup/, which tell the rest what follows. */
+    struct service *service;
+    struct sweep *sweep;
+    bool cleaning; /* what a job left is being cleared away */
+    bool stopped_by_us;
+    uint64_t out_for_usec;
+    uint64_t fit_since_usec; /* since when only site commands keep it out; else 0 */
+};
+
+/* Its folder, or its pod. Empty if an earlier release saved only its name. */
+static inline const char *runner_id(const struct runner *runner) {
+    return runner->home->is_host ? runner->directory : runner->pod;
+}
+
+/* Drops what holds only while it is present. */
+void runner_leave(struct runner *runner);
+void runner_free(struct runner *runner);
+
+/* NULL if it has none. A worker whose listener was killed may overlap with the next listener's, and
+ * then the newer counts. */
+struct job *runner_live_job(const struct runner *runner);
+struct process_id runner_worker(const struct runner *runner);
+struct job *runner_find_job(const struct runner *runner, struct process_id worker);
+/* Takes over the job. Pointers to its other jobs become invalid. */
+struct job *runner_add_job(struct runner *runner, struct job job);
+void runner_forget_old_jobs(struct runner *runner);
+
+struct task_spec;
+
+/* Has a task run as the runner's user, through its mounts, and with its connections to Docker. */
+void runner_lend_identity(const struct runner *runner, struct task_spec *spec);
+
+static inline bool runner_is_swept(const struct runner *runner) {
+    return runner->is_present && runner->settings.runner.enrolled && runner->home->is_swept;
+}
+
+/* Where its engine keeps its images; NULL if that is not known. */
+static inline struct place *runner_image_store(const struct runner *runner) {
+    FOR_EACH(place, runner->places.items, runner->places.count)
+        if (place->holds_images)
+            return place;
+    return NULL;
+}
+
+static inline bool runner_needs_no_gpu(const struct runner *runner) {
+    return runner->settings.gpu.min_per_runner == 0 && runner->scope.n_intended == 0;
+}
+
+static inline bool runner_is_enforced(const struct runner *runner) {
+    return runner->settings.runner.enrolled && runner->settings.daemon.mode == MODE_ENFORCE;
+}
+
+/* Whether a fault in these partitions (0 for all) of a GPU counts against the runner. */
+static inline bool runner_uses_gpu(const struct runner *runner, size_t gpu_index,
+                                   uint32_t partitions) {
+    return runner->scope.touched[gpu_index] & (partitions ? partitions : UINT32_MAX);
+}
+
+static inline bool finding_counts_against(const struct finding *finding,
+                                          const struct runner *runner) {
+    return runner->is_present && bitset_has(&finding->runners, runner->index);
+}

@@ -1,0 +1,233 @@
+#include "node/discovery.h"
+
+#include "common/file.h"
+#include "node/runner.h"
+
+static struct runner *find_by_id(const struct world *world, const char *id) {
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        if (streq(runner_id(*runner), id))
+            return *runner;
+    return NULL;
+}
+
+/* Returns NULL if there is no room, or if it is present already. A job can make up runners, so one
+ * without a section gets only the room that those with one could never need. */
+static struct runner *keep(struct world *world, const char *id, const struct section *section) {
+    struct runner *runner = find_by_id(world, id);
+
+    if ((runner && runner->is_present) ||
+        world->n_runners >= (section ? RUNNERS_MAX : RUNNERS_MAX - CONFIGURED_RUNNERS_MAX))
+        return NULL;
+    runner = runner ?: world_add_runner(world, id, "");
+    runner->engine = runner->engine ?: xcalloc(1, sizeof(*runner->engine));
+    runner->is_present = true;
+    runner->section = section;
+    runner->index = world->n_runners;
+    return world->runners[world->n_runners++] = runner;
+}
+
+/* A configured folder may be a link to one that is found. */
+static void keep_unless_linked(struct world *world, const char *directory) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (streq(runner_real_directory(world, *runner), directory))
+            return;
+    keep(world, directory, NULL);
+}
+
+static const char *section_directory(const struct section *section, struct settings *scratch) {
+    section_apply(section, scratch);
+    return scratch->runner.directory;
+}
+
+/* Only `check` and `enroll` name folders, and they may block. */
+static void keep_named(struct node *node, const char *directory) {
+    struct settings scratch;
+
+    FOR_EACH(section, node->config->runners, node->config->n_runners) {
+        _cleanup_free_ char *real = realpath(section_directory(section, &scratch), NULL);
+
+        if (streq_ptr(real, directory)) {
+            keep(&node->world, scratch.runner.directory, section);
+            return;
+        }
+    }
+    keep_unless_linked(&node->world, directory);
+}
+
+static bool is_configured(const struct config *config, const char *directory) {
+    struct settings scratch;
+
+    FOR_EACH(section, config->runners, config->n_runners)
+        if (streq(section_directory(section, &scratch), directory))
+            return true;
+    return false;
+}
+
+static void keep_configured(struct node *node) {
+    struct world *world = &node->world;
+    struct settings scratch;
+
+    FOR_EACH(section, node->config->runners, node->config->n_runners) {
+        const char *directory = section_directory(section, &scratch);
+        struct runner *namesake =
+            find_by_id(world, directory) ? NULL : world_recall_runner(world, section->label);
+
+        /* If the folder is new, and the name's old one has left the config, it has been moved. */
+        if (namesake && namesake->home->is_host &&
+            !is_configured(node->config, namesake->directory)) {
+            runner_leave(namesake);
+            COPY_STRING(namesake->directory, directory);
+        }
+        keep(world, directory, section);
+    }
+}
+
+static void keep_found(struct world *world) {
+    struct subject subject = subject_of_node(world);
+    const struct listener_facts *running = facts_listeners(&subject);
+    const struct unit_facts *units = facts_units(&subject);
+
+    /* Until then, it is not known where a configured folder leads. */
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        const struct sample *account = (*runner)->samples[PROBE_account];
+
+        if (!account || account->started_usec == 0)
+            return;
+    }
+    for (size_t i = 0; running && i < running->count; i++)
+        if (!*running->listeners[i].pod)
+            keep_unless_linked(world, running->listeners[i].directory);
+    for (size_t i = 0; units && i < units->count; i++)
+        if (*units->units[i].directory)
+            keep_unless_linked(world, units->units[i].directory);
+}
+
+static struct runner *keep_pod(struct world *world, const char *uid) {
+    struct runner *runner = keep(world, uid, NULL) ?: find_by_id(world, uid);
+
+    return runner && runner->is_present ? runner : NULL;
+}
+
+/* A pod is a runner for as long as it waits at the gate, listens or works. */
+static void keep_pods(struct node *node) {
+    struct world *world = &node->world;
+    struct subject subject = subject_of_node(world);
+    const struct listener_facts *running = facts_listeners(&subject);
+
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        if ((*runner)->home == &home_pod &&
+            (process_is_alive((*runner)->clues.waiter) || process_is_alive((*runner)->listener) ||
+             process_is_alive(runner_worker(*runner))))
+            keep_pod(world, (*runner)->pod);
+    for (size_t i = 0; running && i < running->count; i++) {
+        const struct listener *listener = &running->listeners[i];
+        struct runner *runner = *listener->pod && process_is_alive(listener->id)
+                                    ? keep_pod(world, listener->pod)
+                                    : NULL;
+
+        if (runner)
+            COPY_STRING(runner->directory, listener->directory);
+    }
+    FOR_EACH(waiter, node->pod_waiters, node->n_pod_waiters) {
+        struct runner *runner =
+            process_is_alive(waiter->process) ? keep_pod(world, waiter->pod) : NULL;
+
+        if (runner)
+            runner->clues.waiter = waiter->process;
+    }
+}
+
+void node_note_pod_waiter(struct node *node, const char *pod, struct process_id process) {
+    struct pod_waiter *waiter = ARRAY_APPEND(node->pod_waiters, node->n_pod_waiters);
+
+    COPY_STRING(waiter->pod, pod);
+    waiter->process = process;
+    node_reshape(node);
+}
+
+static bool has_loose_ends(const struct node *node, const struct runner *runner) {
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (job->record)
+            return true;
+    return runner->hold.is_set || *runner->outage.check || runner->service || runner->sweep ||
+           policy_has_latch_of(&node->policy, runner);
+}
+
+/* One that was saved may be absent only because it has not been found yet. */
+static void dismiss_absent(struct node *node) {
+    struct world *world = &node->world;
+    size_t count = 0;
+
+    FOR_EACH(runner, world->all_runners, world->n_all_runners) {
+        if (!(*runner)->is_present)
+            runner_leave(*runner);
+        if ((*runner)->is_present || !node->is_ready || has_loose_ends(node, *runner)) {
+            world->all_runners[count++] = *runner;
+            continue;
+        }
+        policy_forget_runner(&node->policy, *runner);
+        runner_free(*runner);
+    }
+    world->n_all_runners = count;
+}
+
+static bool is_taken(const struct world *world, const struct runner *runner, const char *name) {
+    FOR_EACH(other, world->all_runners, world->n_all_runners)
+        if (*other != runner && ((*other)->is_present || !runner->is_present) &&
+            streq((*other)->name, name))
+            return true;
+    return false;
+}
+
+static void give_free_name(const struct world *world, struct runner *runner, const char *wanted) {
+    char base[RUNNER_NAME_SIZE - 8], name[RUNNER_NAME_SIZE];
+
+    COPY_STRING(base, wanted);
+    runner_name_make_valid(base);
+    COPY_STRING(name, *base ? base : "runner");
+    for (unsigned number = 2; is_taken(world, runner, name); number++)
+        PRINT_STRING(name, "%s-%u", base, number % 100000);
+    COPY_STRING(runner->name, name);
+}
+
+/* No two have one name. Root's choice comes first, and then the name that GitHub has. */
+static void give_names(struct world *world) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        COPY_STRING((*runner)->name, (*runner)->section ? (*runner)->section->label : "");
+    FOR_EACH(each, world->runners, world->n_runners) {
+        struct runner *runner = *each;
+        struct subject subject = subject_of_runner(world, runner);
+        const struct runner_file_facts *files = last_runner_files(&subject);
+
+        if (runner->home == &home_pod)
+            PRINT_STRING(runner->name, POD_NAME_PREFIX "%s", runner->pod);
+        else if (!runner->section)
+            give_free_name(world, runner,
+                           files && *files->agent_name ? files->agent_name
+                                                       : path_basename(runner->directory));
+    }
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        if (!(*runner)->is_present && world_find_runner(world, (*runner)->name))
+            give_free_name(world, *runner, (*runner)->name);
+}
+
+void runners_update(struct node *node) {
+    struct world *world = &node->world;
+
+    for (; world->n_runners > 0; world->n_runners--)
+        world->runners[world->n_runners - 1]->is_present = false;
+    FOR_EACH(directory, node->options.directories, node->options.n_directories)
+        keep_named(node, *directory);
+    if (node->options.n_directories == 0) {
+        keep_configured(node);
+        if (world->settings->daemon.discover)
+            keep_found(world);
+        if (world->settings->kubernetes.pods)
+            keep_pods(node);
+    }
+    node->n_pod_waiters = 0;
+    dismiss_absent(node);
+    give_names(world);
+    FOR_EACH(runner, world->runners, world->n_runners)
+        runner_update(node, *runner);
+}

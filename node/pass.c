@@ -1,0 +1,198 @@
+#include "node/pass.h"
+
+#include "common/timer.h"
+#include "node/discovery.h"
+#include "node/inventory.h"
+#include "node/judge.h"
+#include "node/places.h"
+#include "node/samples.h"
+#include "node/sites.h"
+
+/* A probe that hangs must not hold up the boot. */
+#define READY_LIMIT_USEC USEC_PER_SEC
+#define RUNNERS_PER_TURN 8
+
+static bool must_pause(const struct node *node) {
+    return node->world.hold.is_set || node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE;
+}
+
+static void reshape(struct node *node) {
+    struct world *world = &node->world;
+
+    node->must_reshape = false;
+    node->paused = must_pause(node);
+
+    node->n_reshapes++;
+    inventory_update(world);
+    /* The driver may be reloaded under a hold, and its GPUs then come back one by one. */
+    FOR_EACH(gpu, world->gpus, node->paused ? world->n_gpus : 0)
+        gpu->seen = false;
+    runners_update(node);
+    places_update(node, NULL);
+    sites_update(node);
+    samples_update(node);
+}
+
+struct round {
+    const struct node *node;
+    uint64_t number;
+    enum probe_id probe;
+};
+
+static bool takes_part(const struct round *round, const struct subject *subject) {
+    const struct probe *probe = probe_get(round->probe);
+    size_t n_turns = howmany(subject->world->n_runners, RUNNERS_PER_TURN);
+
+    if (probe->idle_only && runner_live_job(subject->runner) != NULL)
+        return false;
+    return !probe->crowded ||
+           subject->runner->index % n_turns == round->number / probe->rounds % n_turns;
+}
+
+static void request_round(const struct subject *subject, void *userdata) {
+    const struct round *round = userdata;
+    const struct probe *probe = probe_get(round->probe);
+    const struct sample *sample = subject_sample(subject, round->probe);
+    bool is_due = round->number % MAX(probe->rounds, 1) == 0;
+
+    if ((is_due || (sample && sample_is_our_trouble(sample))) && takes_part(round, subject))
+        sample_refresh(sample, round->node->now.usec);
+}
+
+static void start_round(struct node *node) {
+    struct round round = {node, ++node->n_rounds};
+
+    for (; round.probe < PROBE_COUNT; round.probe++)
+        world_visit(&node->world, probe_get(round.probe)->per, request_round, &round);
+    node->next_round_usec = node->now.usec + node->world.settings->daemon.interval_usec;
+}
+
+static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
+    node_wake(userdata);
+    return 0;
+}
+
+static void judge(struct node *node) {
+    node->must_judge = false;
+    for (enum check_id id = 0; id < CHECK_COUNT; id++)
+        if ((check_get(id)->traits & TRAIT_KERNEL_LOG) &&
+            check_is_selected(node, id, node->world.settings))
+            kernel_log_update(&node->kernel_log);
+    node_judge(node);
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        node_recheck(node, finding, finding->recheck_usec);
+    node_trace_holders(node);
+    sites_run(node);
+    node->judge_usec = node->wake_usec;
+}
+
+static int on_pass(sd_event_source *source, void *userdata) {
+    struct node *node = userdata;
+    bool hurried = node->hurried;
+    enum news news = sampler_take_news(node->sampler);
+    bool reshapes = node->must_reshape || news == NEWS_SHAPE || must_pause(node) != node->paused;
+
+    node->now = moment_now();
+    node->wake_usec = USEC_NEVER;
+    node->hurried = false;
+    node->must_judge |= reshapes || news != NEWS_NONE || node->now.usec >= node->judge_usec;
+    if (reshapes)
+        reshape(node);
+    if (node->options.periodic) {
+        if (node->now.usec >= node->next_round_usec)
+            start_round(node);
+        node_wake_at(node, node->next_round_usec);
+    }
+    /* A hook or `check` may be waiting for probes that the last pass had to hold back. Until they
+     * answer, the CPU is theirs. */
+    if (reshapes && sampler_run(node->sampler) &&
+        ((hurried && news == NEWS_NONE) || !node->options.periodic))
+        return 0;
+
+    if (!node->is_ready &&
+        (node_measure(node, NULL, DEPTH_FULL, 0) || node_has_reached(node, node->ready_by_usec)))
+        node->is_ready = node->must_judge = true;
+    if (node->must_judge)
+        judge(node);
+    node_wake_at(node, node->judge_usec);
+    node->options.on_pass(node->options.userdata);
+
+    /* Children must not start from a world that is known to be out of date. */
+    if (!node->must_reshape)
+        sampler_run(node->sampler);
+    return timer_set(node->event, &node->timer, node->wake_usec, on_timer, node);
+}
+
+static void on_news(void *userdata) {
+    node_wake(userdata);
+}
+
+static void take_config(struct node *node, struct config *config) {
+    node->config = config;
+    node->world.settings = &config->settings;
+    node->world.secrets = config->secrets;
+    node->world.n_secrets = config->n_secrets;
+}
+
+int node_new(sd_event *event, struct config *config, const struct node_options *options,
+             struct node **ret) {
+    _cleanup_(node_freep) struct node *node = xcalloc(1, sizeof(*node));
+
+    node->event = event;
+    node->options = *options;
+    take_config(node, config);
+    node->world.sysroot = options->sysroot;
+    node->world.ledger = &node->ledger;
+    kernel_log_init(&node->kernel_log, &node->world, event, options->periodic, on_news, node);
+    node->must_reshape = true;
+    node->run_pass = on_pass;
+    node->ready_by_usec = now_usec() + READY_LIMIT_USEC;
+
+    int r = sampler_new(event, options->sysroot, options->recording_path, on_news, node,
+                        &node->sampler);
+    if (r >= 0)
+        r = sd_event_add_defer(event, &node->pass_source, on_pass, node);
+    if (r < 0)
+        return r;
+    *ret = TAKE_PTR(node);
+    return 0;
+}
+
+void node_free(struct node *node) {
+    if (!node)
+        return;
+    sampler_free(node->sampler);
+    sites_done(node);
+    kernel_log_done(&node->kernel_log);
+    ledger_done(&node->ledger);
+    json_decref(node->saved);
+    sd_event_source_disable_unref(node->pass_source);
+    sd_event_source_disable_unref(node->timer);
+    FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
+        runner_free(*runner);
+    free(node->world.all_runners);
+    free(node->world.places.items);
+    findings_done(&node->findings);
+    free(node->origins);
+    free(node->pod_waiters);
+    policy_done(&node->policy);
+    config_free(node->config);
+    free(node);
+}
+
+void node_refresh(struct node *node) {
+    node->now = moment_now();
+    reshape(node);
+    node_judge(node);
+    node_wake(node);
+}
+
+void node_set_config(struct node *node, struct config *config) {
+    /* Nothing may be left pointing into the old one when it goes. */
+    _cleanup_(config_freep) struct config *old = node->config;
+
+    take_config(node, config);
+    node->next_round_usec = 0;
+    node_refresh(node);
+    node_measure(node, NULL, DEPTH_FULL, node->now.usec);
+}

@@ -1,0 +1,26 @@
+/* Which samples there are, and which of them a request for a fresh measurement covers. */
+#pragma once
+
+#include "node/node.h"
+
+void samples_update(struct node *node);
+
+enum depth {
+    DEPTH_QUICK, /* what a job can break */
+    DEPTH_FULL,
+    DEPTH_BACKGROUND, /* only the probes that the other two leave out */
+};
+
+/* These ask for samples that start at or after `since_usec`, and return whether they are all
+ * there. Call them on each pass until then. A NULL runner means the whole node. */
+bool node_measure(struct node *node, const struct runner *runner, enum depth depth,
+                  uint64_t since_usec);
+bool node_discover(struct node *node, uint64_t since_usec);
+/* Likewise for the samples behind one finding. The time may lie ahead. */
+void node_recheck(struct node *node, const struct finding *finding, uint64_t since_usec);
+
+/* Calls `visit` for each sample that a finding rests on. */
+void finding_visit_samples(struct node *node, const struct finding *finding,
+                           void (*visit)(const struct sample *, uint64_t *), uint64_t *userdata);
+/* Looks up the owners afresh when VRAM is held by processes that are new to us. */
+void node_trace_holders(struct node *node);

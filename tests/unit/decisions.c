@@ -1,0 +1,188 @@
+/* Placement, admission and a job's states, over every input or a seeded sample of them. */
+#include "node/policy/admission.h"
+#include "node/policy/placement.h"
+#include "tests/unit/unit.h"
+
+#define NOW_USEC USEC_PER_DAY
+
+struct situation {
+    struct standing standing;
+    struct hold own_hold, node_hold;
+    struct settings settings;
+    struct placement_query query;
+};
+
+/* Each bit of `number` decides one input. */
+static void make_situation(struct situation *situation, unsigned number) {
+    situation->standing =
+        (struct standing){(enum verdict)(number >> 11), .in_doubt = number & 1, .blind = number & 2,
+                          .awaits_site = number & 4, .since_usec = number & 8 ? 1 : NOW_USEC - 1};
+    situation->own_hold.is_set = number & 16;
+    situation->node_hold.is_set = number & 32;
+    situation->settings.daemon.mode = number & 64 ? MODE_OBSERVE : MODE_ENFORCE;
+    situation->settings.daemon.on_unknown = number & 128 ? ON_UNKNOWN_IGNORE : ON_UNKNOWN_WITHDRAW;
+    situation->query = (struct placement_query){
+        &situation->standing,           &situation->own_hold,        &situation->node_hold,
+        &situation->settings,           .is_enrolled = number & 256, .is_known = number & 512,
+        .is_recovering = number & 1024, .now_usec = NOW_USEC};
+}
+
+static void test_placement_in_every_situation(void **state) {
+    _cleanup_free_ struct situation *situation = xcalloc(1, sizeof(*situation));
+    const struct standing *standing = &situation->standing;
+    const struct placement_query *query = &situation->query;
+
+    settings_init(&situation->settings);
+    for (unsigned number = 0; number < 3 << 11; number++) {
+        make_situation(situation, number);
+        struct placement placement = placement_decide(query);
+        bool is_held = situation->own_hold.is_set || situation->node_hold.is_set,
+             must_be_out =
+                 is_held || standing->verdict == VERDICT_UNHEALTHY || query->is_recovering,
+             minds_unknown = standing->verdict == VERDICT_UNKNOWN &&
+                             situation->settings.daemon.on_unknown == ON_UNKNOWN_WITHDRAW,
+             may_act = query->is_enrolled && situation->settings.daemon.mode == MODE_ENFORCE;
+
+        assert_int_equal(placement.side, may_act ? placement.deserved : SIDE_IN);
+        assert_int_equal(placement.hold != NULL, is_held);
+        /* Neither our own trouble nor a doubt takes a runner out. */
+        assert_int_equal(placement.deserved == SIDE_OUT,
+                         must_be_out || (minds_unknown && !standing->blind && !standing->in_doubt &&
+                                         standing->since_usec == 1));
+        /* Nothing comes back without evidence. */
+        assert_int_equal(placement.deserved == SIDE_IN,
+                         !must_be_out && !minds_unknown && query->is_known && !standing->in_doubt &&
+                             !standing->awaits_site);
+
+        /* The time alone changes it only when it says so. */
+        situation->query.now_usec = MIN(placement.review_usec, 100 * NOW_USEC) - 1;
+        assert_int_equal(placement_decide(query).deserved, placement.deserved);
+        situation->query.now_usec++;
+        assert_int_equal(placement_decide(query).deserved != placement.deserved,
+                         placement.review_usec != USEC_NEVER);
+    }
+}
+
+static struct finding roll_finding(uint64_t *seed) {
+    struct finding finding = {.measured = (enum status)roll_dice(seed, STATUS_FAIL + 1),
+                              .may_pass = roll_dice(seed, 2),
+                              .costly = roll_dice(seed, 5) == 0,
+                              .latched = roll_dice(seed, 12) == 0,
+                              .sampled_usec = NOW_USEC - 1 + roll_dice(seed, 2)};
+
+    finding.status = finding.latched || roll_dice(seed, 3) == 0 ? STATUS_FAIL
+                     : finding.measured == STATUS_FAIL          ? STATUS_WARN
+                                                                : finding.measured;
+    bitset_add(&finding.runners, roll_dice(seed, 2));
+    return finding;
+}
+
+static void test_admission_of_random_findings(void **state) {
+    _cleanup_free_ struct runner *runner = xcalloc(1, sizeof(*runner));
+    unsigned counts[ADMISSION_REFUSE + 1] = {0};
+    uint64_t seed = 11;
+
+    runner->is_present = true;
+    for (unsigned round = 0; round < 20000; round++) {
+        struct finding items[3] = {roll_finding(&seed), roll_finding(&seed), roll_finding(&seed)};
+        struct findings findings = {items, ELEMENTSOF(items)};
+        struct admission_query query = {runner, NOW_USEC, 30 * USEC_PER_SEC, NOW_USEC};
+        const struct finding *cause = NULL;
+        enum admission at_once = admission_decide(&findings, &query, &cause);
+        bool has_own_fault = false, has_latch = false;
+
+        FOR_EACH(finding, items, ELEMENTSOF(items)) {
+            bool is_own = bitset_has(&finding->runners, 0);
+
+            has_latch |= is_own && finding->latched;
+            has_own_fault |= is_own && finding->measured == STATUS_FAIL &&
+                             (finding->status == STATUS_FAIL || !finding->costly);
+        }
+        counts[at_once]++;
+        assert_int_equal(at_once == ADMISSION_PASS, !has_own_fault && !has_latch);
+        assert_true(!has_latch || at_once == ADMISSION_REFUSE);
+        /* No job is refused at once for a neighbour's fault, one sample, or what can pass. */
+        if (at_once == ADMISSION_REFUSE) {
+            assert_true(bitset_has(&cause->runners, 0) && cause->status == STATUS_FAIL);
+            assert_true(cause->latched ||
+                        (!cause->may_pass && (cause->costly || cause->sampled_usec >= NOW_USEC)));
+        }
+        /* And none waits for ever. */
+        query.now_usec += USEC_PER_MINUTE;
+        assert_int_equal(admission_decide(&findings, &query, &cause),
+                         at_once == ADMISSION_PASS ? ADMISSION_PASS : ADMISSION_REFUSE);
+    }
+    FOR_EACH(count, counts, ELEMENTSOF(counts))
+        assert_true(*count > 1000);
+}
+
+static struct job_time at(uint64_t usec) {
+    return (struct job_time){{usec, usec}, usec};
+}
+
+static void test_usual_job(void **state) {
+    static const struct {
+        enum job_event event;
+        enum job_state state;
+    } steps[] = {{JOB_ASKS_TO_START, JOB_WAITING}, {JOB_IS_ADMITTED, JOB_RUNNING},
+                 {JOB_MAY_BE_ENDING, JOB_ENDING},  {JOB_IS_OVER, JOB_OVER},
+                 {JOB_EXITS, JOB_EXITED},          {JOB_IS_TIDIED, JOB_TIDIED},
+                 {JOB_IS_RECORDED, JOB_RECORDED}};
+    struct job job = job_make((struct process_id){7, 1}, 1);
+
+    for (size_t i = 0; i < ELEMENTSOF(steps); i++) {
+        assert_true(job_advance(&job, steps[i].event, at(10 + i)));
+        assert_int_equal(job.state, steps[i].state);
+    }
+    assert_int_equal(job.admitted_wall_usec, 11);
+    assert_int_equal(job.over.ticks, 13);
+    assert_int_equal(job.end_wall_usec, 14);
+    assert_int_equal(job.tidied_wall_usec, 15);
+}
+
+static void test_job_under_random_events(void **state) {
+    unsigned n_visits[JOB_STATE_COUNT] = {0};
+    uint64_t seed = 12;
+
+    for (unsigned round = 0; round < 5000; round++) {
+        struct job job = job_make((struct process_id){7, 1}, 1);
+        bool has_exited = false;
+        unsigned n_records = 0;
+
+        for (uint64_t usec = 2; usec < 40; usec++) {
+            enum job_event event = (enum job_event)roll_dice(&seed, JOB_EVENT_COUNT);
+            struct job before = job;
+            bool has_changed = job_advance(&job, event, at(usec));
+
+            has_exited |= event == JOB_EXITS;
+            n_records += has_changed && job.state == JOB_RECORDED;
+            n_visits[job.state]++;
+            assert_int_equal(has_changed, job.state != before.state);
+            assert_true(job.state >= before.state || event == JOB_STALLS);
+            /* Only its worker's exit ends it, and only that or the runner's own hook frees it for
+             * cleanup. */
+            assert_int_equal(job_is_live(&job), !has_exited);
+            assert_int_equal(job.end_ticks == UINT64_MAX, !has_exited);
+            assert_true(!job_is_over(&job) || job_is_over(&before) || event == JOB_IS_OVER ||
+                        event == JOB_EXITS);
+            assert_int_equal(job.over.moment.wall_usec > 0, job_is_over(&job));
+            /* What has been let in is not refused, and no call prolongs an ending. */
+            assert_true(job.state != JOB_REFUSED || !job.admitted_wall_usec);
+            assert_true(has_changed || !job_is_ending(&job) || job.state_usec == before.state_usec);
+        }
+        assert_true(n_records <= 1);
+    }
+    FOR_EACH(count, n_visits, JOB_STATE_COUNT)
+        assert_true(*count > 100);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_placement_in_every_situation),
+        cmocka_unit_test(test_admission_of_random_findings),
+        cmocka_unit_test(test_usual_job),
+        cmocka_unit_test(test_job_under_random_events),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
