@@ -54,8 +54,8 @@ static const struct job *find_rival_at(const struct subject *subject, uint64_t w
 static bool is_tracked_by_other(const struct world *world, const struct runner *runner,
                                 uint64_t digest) {
     FOR_EACH(other, world->runners, world->n_runners)
-        FOR_EACH(job, (*other)->jobs, *other == runner ? 0 : (*other)->n_jobs)
-            if (job->tracking_digest == digest)
+        FOR_EACH(job, (*other)->jobs, (*other)->n_jobs)
+            if (*other != runner && job->tracking_digest == digest)
                 return true;
     return false;
 }
@@ -299,8 +299,8 @@ static struct claim claim_holding_for(const struct subject *subject, const struc
                                       const struct container **ret_container) {
     const struct container_facts *listed = facts_containers(subject);
 
-    FOR_EACH(container, listed ? listed->containers : NULL,
-             listed && *holding->container ? listed->count : 0) {
+    for (size_t i = 0; listed && *holding->container && i < listed->count; i++) {
+        const struct container *container = &listed->containers[i];
         struct claim claim = holding_is_in(holding, container->id)
                                  ? claim_container(subject, container)
                                  : (struct claim){0};
@@ -324,7 +324,9 @@ struct claim claim_holding(struct world *world, const struct holding *holding,
         return claim_by_worker(world, holding);
 
     const struct stray *stray = find_stray_of(world, holding);
-    FOR_EACH(runner, world->runners, stray || *holding->container ? world->n_runners : 0) {
+    if (!stray && !*holding->container)
+        return best;
+    FOR_EACH(runner, world->runners, world->n_runners) {
         struct subject subject = subject_of_runner(world, *runner);
         const struct container *container = NULL;
         struct claim claim = claim_holding_for(&subject, holding, stray, &container);

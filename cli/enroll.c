@@ -42,10 +42,11 @@ static int check_unit(const struct enrolment *enrolment) {
     char cgroup[PATH_SIZE];
     struct unit_id own;
 
-    FOR_EACH(section, config->runners, *unit->name && !unit->of_user ? config->n_runners : 0) {
+    FOR_EACH(section, config->runners, config->n_runners) {
         const struct assignment *named = section_find(section, setting_find("runner", "unit"));
 
-        if (named && section != runner->section && streq(named->value, unit->name))
+        if (named && *unit->name && !unit->of_user && section != runner->section &&
+            streq(named->value, unit->name))
             return complain(EXIT_USAGE,
                             "%s is the unit of runner %s; each runner needs one of its own",
                             unit->name, section->label);

@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
+#include "common/decode.h"
 #include "common/file.h"
 #include "common/quantity.h"
-#include "common/unicode.h"
 
 #define SECRET_MAX_BYTES (64 * KIB)
 #define RETRY_MAX_USEC USEC_PER_HOUR
@@ -34,7 +34,7 @@ int secret_read(const char *path, char **ret, struct trouble *trouble) {
 
     if (r < 0)
         return trouble_set(trouble, r, "cannot read %s: %s", path, error_text(r));
-    unicode_decode(raw.data, raw.length, &content);
+    decode_text(raw.data, raw.length, &content);
     if (content.length == 0 || !*trim(content.data))
         return trouble_set(trouble, -ENODATA, "%s is empty", path);
     *ret = xstrdup(trim(content.data));
@@ -75,7 +75,7 @@ int key_read(const char *path, struct text *ret, struct trouble *trouble) {
 
     if (r < 0)
         return trouble_set(trouble, r, "cannot read %s: %s", path, error_text(r));
-    unicode_decode(raw.data, raw.length, &decoded);
+    decode_text(raw.data, raw.length, &decoded);
     if (is_text(&raw, &decoded))
         text_addf(ret, "%s", trim(decoded.data));
     else

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "common/unicode.h"
+#include "common/decode.h"
 
 int envfile_parse(const char *data, size_t size,
                   void (*visit)(const struct env_line *line, void *userdata), void *userdata,
@@ -10,7 +10,7 @@ int envfile_parse(const char *data, size_t size,
     _cleanup_text_ struct text content = {0};
     unsigned number = 0;
 
-    unicode_decode(data, size, &content);
+    decode_text(data, size, &content);
     for (char *start = content.data, *stop = start + content.length; start < stop;) {
         struct env_line line = {.number = ++number, .name = start};
         char *end = start;

@@ -1,12 +1,13 @@
-/* inih parses the lines. The reader in front of it makes up for what inih would misread without a
- * word: long lines, long or empty sections, indentation and trailing comments. */
+/* inih parses the file. The reader in front of it guards against what inih would misread without a
+ * word: it cuts a section's name at 49 bytes and passes over an empty section, and it takes a
+ * comment character between quotes for a comment. */
 #include "config/ini.h"
 
 #include <ini.h>
 
+#include "common/decode.h"
 #include "common/file.h"
 #include "common/quantity.h"
-#include "common/unicode.h"
 
 #define FILE_MAX_BYTES MIB
 
@@ -15,7 +16,7 @@ struct reader {
     const char *path;
     char *rest; /* of the file */
     int line_number;
-    char *line; /* the current one, whole */
+
     char *origin;
     char *error;
 };
@@ -64,11 +65,11 @@ static char *next_line(struct reader *reader) {
                : line;
 }
 
-static char *read_header(struct reader *reader) {
-    if (!ends_with(reader->line, "]"))
+static char *read_header(struct reader *reader, const char *line) {
+    if (!ends_with(line, "]"))
         return xstrdup("a section header must end with \"]\"");
 
-    _cleanup_free_ char *inside = xstrndup(reader->line + 1, strlen(reader->line) - 2);
+    _cleanup_free_ char *inside = xstrndup(line + 1, strlen(line) - 2);
     char *label = trim(inside), *kind = strsep(&label, " \t");
     return reader->handlers->on_section(reader->handlers->userdata, kind,
                                         label ? unquote(trim(label)) : "", reader->origin);
@@ -79,19 +80,17 @@ static char *feed_line(char *buffer, int size, void *userdata) {
 
     if (reader->error || !*reader->rest)
         return NULL;
-    reader->line = next_line(reader);
-    /* Two bytes short, so that no version of inih takes the line for an unfinished one. */
-    copy_string(buffer, (size_t)size - 2, reader->line);
-    if (*reader->line == '[') {
-        reader->error = read_header(reader);
-        *buffer = '\0';
-    }
+    const char *line = next_line(reader);
+
+    if (*line == '[')
+        reader->error = read_header(reader, line);
+    copy_string(buffer, (size_t)size, *line == '[' ? "" : line);
     return buffer;
 }
 
-static int on_pair(void *userdata, const char *section, const char *key, const char *cut_value) {
+static int on_pair(void *userdata, const char *section, const char *key, const char *typed) {
+    _cleanup_free_ char *value = xstrdup(typed);
     struct reader *reader = userdata;
-    char *value = trim(reader->line + strcspn(reader->line, "=:") + 1);
 
     if ((*value == '"' || *value == '\'') && !strchr(value + 1, *value))
         reader->error = xasprintf("the quote in the value of \"%.80s\" is never closed", key);
@@ -116,11 +115,15 @@ int ini_read(const char *path, const struct ini_handlers *handlers, char **ret_e
                          : xasprintf("%s: %s", path, error_text(r));
         return r;
     }
-    unicode_decode(raw.data, raw.length, &content);
+    decode_text(raw.data, raw.length, &content);
     if (strlen(content.data) != content.length) {
         *ret_error = xasprintf("%s: holds NUL bytes; save it as UTF-8 text", path);
         return -EINVAL;
     }
+
+    /* By default, it would cut long lines, join indented ones and cut values at a semicolon. */
+    ini_use_stack = ini_allow_realloc = ini_allow_multiline = ini_allow_inline_comments = false;
+    ini_max_line = ini_initial_alloc = (int)content.length + 3;
 
     struct reader reader = {.handlers = handlers, .path = path, .rest = content.data};
     int bad_line = ini_parse_stream(feed_line, &reader, on_pair, &reader);

@@ -1,5 +1,6 @@
 #include "node/pass.h"
 
+#include "common/decode.h"
 #include "common/timer.h"
 #include "node/discovery.h"
 #include "node/inventory.h"
@@ -25,8 +26,9 @@ static void reshape(struct node *node) {
     node->n_reshapes++;
     inventory_update(world);
     /* The driver may be reloaded under a hold, and its GPUs then come back one by one. */
-    FOR_EACH(gpu, world->gpus, node->paused ? world->n_gpus : 0)
-        gpu->seen = false;
+    if (node->paused)
+        FOR_EACH(gpu, world->gpus, world->n_gpus)
+            gpu->seen = false;
     runners_update(node);
     places_update(node, NULL);
     sites_update(node);
@@ -148,8 +150,9 @@ int node_new(sd_event *event, struct config *config, const struct node_options *
     node->run_pass = on_pass;
     node->ready_by_usec = now_usec() + READY_LIMIT_USEC;
 
-    int r = sampler_new(event, options->sysroot, options->recording_path, on_news, node,
-                        &node->sampler);
+    int r = decode_init()
+                ?: sampler_new(event, options->sysroot, options->recording_path, on_news, node,
+                               &node->sampler);
     if (r >= 0)
         r = sd_event_add_defer(event, &node->pass_source, on_pass, node);
     if (r < 0)

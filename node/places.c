@@ -107,8 +107,9 @@ void places_update(struct node *node, struct runner *runner) {
     }
 
     /* Those are the host's paths. */
-    FOR_EACH(section, node->config->disks,
-             runner && !runner->home->is_host ? 0 : node->config->n_disks) {
+    if (runner && !runner->home->is_host)
+        return;
+    FOR_EACH(section, node->config->disks, node->config->n_disks) {
         struct place *place =
             add(places, section->label, (struct place){.role = "this listed path"});
 

@@ -78,10 +78,10 @@ static void update_unit(const struct subject *subject, const char *directory,
     if (found && !streq(found->directory, directory))
         found = NULL;
     /* A runner that we took from a run.sh loop goes back to the loop, whatever units exist. */
-    FOR_EACH(other, units->units,
-             found || listener || subject->runner->stopped_by_us ? 0 : units->count)
-        if (streq(other->directory, directory) && (!found || other->state > found->state))
-            found = other;
+    if (!found && !listener && !subject->runner->stopped_by_us)
+        FOR_EACH(other, units->units, units->count)
+            if (streq(other->directory, directory) && (!found || other->state > found->state))
+                found = other;
     if (found || listener)
         *unit = found ? found->id : (struct unit_id){0};
 }
@@ -107,8 +107,9 @@ static void update_processes(const struct subject *subject, struct runner *runne
 }
 
 static bool gained_groups(const struct credentials *live, const struct credentials *configured) {
-    FOR_EACH(gid, configured->groups,
-             live->uid == configured->uid && live->uid != 0 ? configured->n_groups : 0)
+    if (live->uid != configured->uid || live->uid == 0)
+        return false;
+    FOR_EACH(gid, configured->groups, configured->n_groups)
         if (!credentials_have_group(live, *gid))
             return true;
     return false;

@@ -4,7 +4,9 @@
 #include "node/visibility.h"
 
 static bool pod_has(const struct runner_file_facts *files, uint32_t render_minor) {
-    FOR_EACH(minor, files ? files->pod_minors : NULL, files ? files->n_pod_minors : 0)
+    if (!files)
+        return false;
+    FOR_EACH(minor, files->pod_minors, files->n_pod_minors)
         if (*minor == render_minor)
             return true;
     return false;

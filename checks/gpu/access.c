@@ -4,10 +4,12 @@
 static bool is_own(const struct subject *subject, const struct access_facts *access, size_t index) {
     const struct selection *selected = &subject->runner->scope.selected;
 
-    FOR_EACH(node, selected->nodes, index > 0 ? selected->count : 0)
+    if (index == 0)
+        return true;
+    FOR_EACH(node, selected->nodes, selected->count)
         if (subject->world->live.nodes[*node].render_minor == access->devices[index].render_minor)
             return true;
-    return index == 0;
+    return false;
 }
 
 static struct short_text device_path(const struct access_facts *access, size_t index) {

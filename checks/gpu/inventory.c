@@ -132,9 +132,10 @@ static void judge_expectations(const struct subject *subject, struct findings *f
     const struct runner *runner = subject->runner;
     const struct settings *own = subject->settings, *root = subject->world->settings;
 
-    FOR_EACH(index, runner->scope.selected.nodes,
-             streq(own->gpu.arch, root->gpu.arch) ? 0 : runner->scope.selected.count) {
-        const struct kfd_node *node = &subject->world->live.nodes[*index];
+    bool has_own_arch = !streq(own->gpu.arch, root->gpu.arch);
+
+    for (size_t i = 0; has_own_arch && i < runner->scope.selected.count; i++) {
+        const struct kfd_node *node = &subject->world->live.nodes[runner->scope.selected.nodes[i]];
         struct short_text arch = gpu_arch(node->gfx_version);
 
         if (!*arch.string || arch_is_listed(own->gpu.arch, arch.string))
@@ -168,7 +169,9 @@ static void judge(const struct subject *subject, struct findings *findings) {
         judge_count(subject, findings);
     else if (!pci->bus_listed)
         REPORT(findings, subject, STATUS_UNKNOWN, "there is no PCI bus to compare KFD's GPUs with");
-    FOR_EACH(runner, world->runners, kfd->n_denied == 0 ? world->n_runners : 0) {
+    if (kfd->n_denied > 0)
+        return;
+    FOR_EACH(runner, world->runners, world->n_runners) {
         struct subject of_runner = subject_of_runner(world, *runner);
         size_t first = findings->count;
 

@@ -17,7 +17,9 @@ static size_t count_hive_peers(const struct subject *subject) {
     const struct kfd_node *own = subject->gpu->node;
     size_t count = 0;
 
-    FOR_EACH(gpu, subject->world->gpus, own && own->hive_id ? subject->world->n_gpus : 0)
+    if (!own || !own->hive_id)
+        return 0;
+    FOR_EACH(gpu, subject->world->gpus, subject->world->n_gpus)
         count += gpu != subject->gpu && gpu->node && gpu->node->hive_id == own->hive_id;
     return count;
 }

@@ -110,7 +110,9 @@ struct tally tally_take(const struct subject *subject, size_t gpu) {
     struct world *world = subject->world;
     struct tally tally = {0};
 
-    FOR_EACH(node, world->live.nodes, holders ? world->live.count : 0) {
+    if (!holders)
+        return tally;
+    FOR_EACH(node, world->live.nodes, world->live.count) {
         if (!streq(node->address, subject->gpu->address))
             continue;
         FOR_EACH(holding, holders->holdings, holders->count)

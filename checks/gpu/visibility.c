@@ -60,8 +60,8 @@ static bool warn_of_clash(const struct subject *subject, struct findings *findin
     const struct scope *scope = &runner->scope;
     bool has_variables = hip_variable(runner) || variables_get(&runner->variables, ROCR_VARIABLE);
 
-    FOR_EACH(node, scope->visible.nodes, has_variables ? scope->visible.count : 0)
-        if (!selection_has(&scope->selected, *node)) {
+    FOR_EACH(node, scope->visible.nodes, scope->visible.count)
+        if (has_variables && !selection_has(&scope->selected, *node)) {
             finding_advise(
                 REPORT(
                     findings, subject, STATUS_WARN,

@@ -110,7 +110,9 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
         add(families, "gpu_vram_used_bytes", labels, (double)vram->used_bytes);
         add(families, "gpu_vram_size_bytes", labels, (double)vram->total_bytes);
     }
-    FOR_EACH(temperature, sensors ? sensors->temperatures : NULL, sensors ? TEMPERATURE_COUNT : 0)
+    if (!sensors)
+        return;
+    FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
         celsius = MAX(celsius, temperature->error ? 0 : temperature->celsius);
     if (celsius)
         add(families, "gpu_temperature_celsius", labels, celsius);

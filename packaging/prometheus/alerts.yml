@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} cannot report to {{ $labels.orchestrator }}'
 
+      - alert: RunnerHealthConfigWrong
+        expr: runner_health_config_ok == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'runner-health on {{ $labels.instance }} runs on older settings than its config'
+
       # A textfile outlives its writer, and a scrape fails without one. Jobs then run unchecked.
       - alert: RunnerHealthSilent
         expr: time() - max_over_time(runner_health_last_check_timestamp_seconds[6h]) > 10 * 60

@@ -1,8 +1,8 @@
 /* The files in a runner's folder, read as its user, since a job may have written any of them. */
 
 #include "common/crypto.h"
+#include "common/decode.h"
 #include "common/json.h"
-#include "common/unicode.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
@@ -62,7 +62,7 @@ static int read_decoded(const struct runner *runner, const char *name, struct te
     int r = read_runner_file(runner, name, &raw, NULL);
 
     if (r >= 0)
-        unicode_decode(raw.data, raw.length, ret);
+        decode_text(raw.data, raw.length, ret);
     return r;
 }
 

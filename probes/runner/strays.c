@@ -134,8 +134,8 @@ static void find_origins(const struct scan *scan, struct entry *entry) {
 }
 
 static bool is_worth_keeping(const struct world *world, const struct stray *stray) {
-    FOR_EACH(runner, world->runners, stray->unit_digest ? world->n_runners : 0)
-        if (stray->unit_digest == unit_digest(&(*runner)->unit))
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (stray->unit_digest && stray->unit_digest == unit_digest(&(*runner)->unit))
             return true;
     return stray->marks.from_job;
 }

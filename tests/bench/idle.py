@@ -2,7 +2,7 @@
 
 import time
 
-from bench.timing import cpu_ms_per_round, pss_mib
+from bench.timing import cpu_ms_per_round, memory_mib
 from sim import strain
 from support.rig import Rig
 
@@ -28,7 +28,7 @@ def main():
         runner = start(rig, "100ms")
         runner.begin_job().admit().finish()
         print(f"\nIdle: {cpu_ms_per_round(rig, 0.1, 240):.1f} ms of CPU a round, "
-              f"{pss_mib(rig):.1f} MiB PSS")
+              "{:.1f} MiB PSS, {:.1f} MiB private".format(*memory_mib(rig)))
 
     with Rig() as rig:
         dials = strain.attach(rig)

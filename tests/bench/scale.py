@@ -4,7 +4,7 @@ import json
 import statistics
 import time
 
-from bench.timing import Stopwatch, cpu_ms_per_round, pss_mib
+from bench.timing import Stopwatch, cpu_ms_per_round, memory_mib
 from support.rig import SOURCE, Rig
 from support.waiting import wait_until
 
@@ -60,7 +60,7 @@ def measure(factor):
         rig.reload()
         time.sleep(3)
         results["CPU a round, ms"] = cpu_ms_per_round(rig, 2, 12)
-        results["PSS, MiB"] = pss_mib(rig)
+        results["PSS, MiB"], results["private memory, MiB"] = memory_mib(rig)
         results["kernel lines, ms"] = 1000 * seconds_for_kernel_lines(rig, 10**5 * factor)
         return results
 

@@ -56,11 +56,12 @@ def kib_in(path, field):
     return int(path.read_text().split(f"\n{field}:")[1].split()[0])
 
 
-def pss_mib(rig):
-    """Of the daemon, at a moment when it has no children."""
+def memory_mib(rig):
+    """The daemon's PSS and its private dirty memory, at a moment when it has no children."""
     while rig.daemon_children():
         time.sleep(0.005)
-    return kib_in(Path(f"/proc/{rig.daemon.pid}/smaps_rollup"), "Pss") / 1024
+    totals = Path(f"/proc/{rig.daemon.pid}/smaps_rollup")
+    return kib_in(totals, "Pss") / 1024, kib_in(totals, "Private_Dirty") / 1024
 
 
 def cpu_ms_per_round(rig, interval_s, rounds):

@@ -18,6 +18,8 @@ tests:
         values: 0x20 1 2 3 4x36
       - {series: 'runner_health_jobs_total{instance="c", runner="r", outcome="clean"}', values: 0+1x60}
       - {series: 'runner_health_orchestrator_up{instance="a", orchestrator="github"}', values: 0x60}
+      - {series: 'runner_health_config_ok{instance="a"}', values: 0x60}
+      - {series: 'runner_health_config_ok{instance="c"}', values: 1x60}
       - {series: 'runner_health_last_check_timestamp_seconds{instance="a"}', values: 0+60x60}
       - {series: 'runner_health_last_check_timestamp_seconds{instance="c"}', values: 0+60x20}
       - series: 'runner_health_node_unhealthy_since_timestamp_seconds{instance="a", check="gpu.ras"}'
@@ -73,3 +75,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: c}
             exp_annotations: {summary: runner-health on c has said nothing for 10 minutes}
+      - eval_time: 40m
+        alertname: RunnerHealthConfigWrong
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: runner-health on a runs on older settings than its config}

@@ -32,7 +32,9 @@ static int describe(int fd, struct statx *ret) {
 static bool holds_other_runner(const struct subject *subject) {
     _cleanup_free_ char *spelled = runner_workspace(subject), *real = realpath(spelled, NULL);
 
-    FOR_EACH(runner, subject->world->runners, real ? subject->world->n_runners : 0) {
+    if (!real)
+        return false;
+    FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
         _cleanup_free_ char *other =
             (*runner)->section ? realpath((*runner)->directory, NULL) : NULL;
 
