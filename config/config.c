@@ -5,6 +5,7 @@
 #include "common/file.h"
 #include "common/product.h"
 #include "config/ini.h"
+#include "config/list.h"
 
 struct loader {
     struct config *config;
@@ -184,10 +185,27 @@ static char *on_value(void *userdata, const char *key, const char *value, const 
     return check_placement(loader, setting) ?: assign(loader, setting, value, origin);
 }
 
+/* "a ; b" may be meant as two items. A protection must not be lost over a space. */
+static char *on_remark(void *userdata, const char *key, const char *remark, const char *origin) {
+    struct loader *loader = userdata;
+    const struct setting *setting = setting_find(loader->kind, key) ?: setting_find_flat(key);
+    _cleanup_free_ char *error = NULL, *items = NULL;
+    struct settings scratch;
+
+    if (!setting || !setting_is_list(setting) || list_normalise(remark, false, &items) < 0 ||
+        !*items || strchr(items, ' ') || setting_assign(setting, remark, &scratch, &error) < 0)
+        return NULL;
+    *ARRAY_APPEND(loader->config->notices, loader->config->n_notices) = xasprintf(
+        "%s: \"; %.80s\" is taken as %s; start a comment with \"#\", and an item with a comma",
+        origin, remark, setting->adds_up ? "more of the list" : "a comment");
+    return setting->adds_up ? assign(loader, setting, remark, origin) : NULL;
+}
+
 static int load_file(struct config *config, const char *path, char **ret_error) {
     struct loader loader = {.config = config, .section = &config->node};
 
-    return ini_read(path, &(struct ini_handlers){on_section, on_value, &loader}, ret_error);
+    return ini_read(path, &(struct ini_handlers){on_section, on_value, on_remark, &loader},
+                    ret_error);
 }
 
 /* An editor's or a package manager's, or one of the links by which Kubernetes mounts a folder. */

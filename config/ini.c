@@ -17,12 +17,14 @@ struct reader {
     char *rest; /* of the file */
     int line_number;
 
+    const char *remark; /* what follows a semicolon that ends this line's value */
     char *origin;
     char *error;
 };
 
-/* A comment starts a line or follows a space, outside quotes. */
-static void cut_comment(char *line) {
+/* A comment starts a line or follows a space, outside quotes. Returns its text if it starts with a
+ * semicolon. */
+static const char *cut_comment(char *line) {
     for (char *at = line; *at; at++) {
         bool starts_word = at == line || strchr(" \t", at[-1]);
         char *closing = (*at == '"' || *at == '\'') && (starts_word || at[-1] == '=')
@@ -32,10 +34,13 @@ static void cut_comment(char *line) {
         if (closing)
             at = closing;
         else if ((*at == '#' || *at == ';') && starts_word) {
+            const char *remark = *at == ';' ? trim(at + 1) : NULL;
+
             *at = '\0';
-            return;
+            return remark;
         }
     }
+    return NULL;
 }
 
 static char *unquote(char *value) {
@@ -58,7 +63,7 @@ static char *next_line(struct reader *reader) {
     /* Text pasted from a web page has no-break spaces. */
     for (char *space; (space = strstr(line, "\xc2\xa0"));)
         memset(space, ' ', 2);
-    cut_comment(line);
+    reader->remark = cut_comment(line);
     line = trim(line);
     return after_prefix(line, "export ") || after_prefix(line, "export\t")
                ? trim(line + strlen("export"))
@@ -97,6 +102,9 @@ static int on_pair(void *userdata, const char *section, const char *key, const c
     else
         reader->error = reader->handlers->on_value(reader->handlers->userdata, key, unquote(value),
                                                    reader->origin);
+    if (!reader->error && reader->remark)
+        reader->error = reader->handlers->on_remark(reader->handlers->userdata, key, reader->remark,
+                                                    reader->origin);
     return !reader->error;
 }
 

@@ -5,6 +5,8 @@
 struct ini_handlers {
     char *(*on_section)(void *userdata, const char *kind, const char *label, const char *origin);
     char *(*on_value)(void *userdata, const char *key, const char *value, const char *origin);
+    /* For a comment that follows a value and starts with a semicolon. */
+    char *(*on_remark)(void *userdata, const char *key, const char *remark, const char *origin);
     void *userdata;
 };
 

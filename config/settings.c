@@ -139,7 +139,7 @@ const struct setting setting_table[] = {
      "End a finished job's processes. With gpu, only those that use a GPU.",
      .choices = "no|gpu|yes"},
     {"cleanup", "keep_processes", VALUE_PROCESSES, FIELD(cleanup.keep_processes), "", REACH_RUNNER,
-     "Processes that are never ended, with their children, by name: sccache, bazel*.",
+     "Processes that are never ended, with their children, by name as `ps -e` shows it: sccache, redis*.",
      .adds_up = true},
     {"cleanup", "containers", VALUE_BOOL, FIELD(cleanup.containers), "yes", REACH_RUNNER,
      "Stop and remove a finished job's containers."},

@@ -101,7 +101,7 @@ static bool is_not_arch(const char *item, void *userdata) {
 }
 
 static bool is_not_image(const char *item, void *userdata) {
-    return !is_made_of(item, ":/@._-*?[]!^") || strchr("-:", *item);
+    return !is_made_of(item, ":/@._-*?[]!^") || strchr("-:", *item) || strstr(item, "://");
 }
 
 /* What is left of a spelling that is not ours, such as bars or a word processor's quotes. */
@@ -121,7 +121,8 @@ static bool are_absolute(char *paths) {
     for (const char *comma = paths; (comma = strchr(comma, ',')); comma++)
         if (comma[1] != '/')
             return false;
-    return *paths == '/' && !has_odd_separator(paths);
+    /* No shell reads them, so a variable would match nothing. */
+    return *paths == '/' && !has_odd_separator(paths) && !strchr(paths, '$');
 }
 
 bool setting_is_list(const struct setting *setting) {
@@ -172,11 +173,11 @@ static const char *check_string(enum value_type type, char *value) {
                    ? "a list of images, such as rocm/pytorch:*, ubuntu"
                    : NULL;
     case VALUE_PROCESSES:
-        return has_odd_separator(value) ? "a list of process names, such as sccache, bazel*" : NULL;
+        return has_odd_separator(value) ? "a list of process names, such as sccache, redis*" : NULL;
     case VALUE_PATHS:
-        return are_absolute(value)
-                   ? NULL
-                   : "a list of absolute paths, such as /dev/shm/data, /tmp/cache-*";
+        return are_absolute(value) ? NULL
+                                   : "a list of absolute paths without variables, such as "
+                                     "/dev/shm/data, /tmp/cache-*";
     case VALUE_URL:
         return (after_prefix(value, "https://") || after_prefix(value, "http://")) &&
                        !strchr(value, ' ')

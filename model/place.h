@@ -16,6 +16,7 @@ struct place {
     struct disk_limits limits;
     struct disk_limits roots_limits; /* without the runner's .env; only these drive pruning */
     struct sample *samples[PROBE_COUNT];
+    bool is_failing; /* a check of it fails, and the operator has not overruled that */
 };
 
 struct places {

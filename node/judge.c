@@ -178,6 +178,21 @@ static struct placement place(struct node *node, const struct runner *runner) {
     return placement;
 }
 
+static void mark_failing_places(struct node *node) {
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        FOR_EACH(each, (*runner)->places.items, (*runner)->places.count)
+            each->is_failing = false;
+    FOR_EACH(finding, node->findings.items, node->findings.count) {
+        const struct subject *subject = &node->origins[finding->origin].subject;
+
+        if (finding->measured == STATUS_FAIL && subject->runner && subject->place) {
+            struct place *places = subject->runner->places.items;
+
+            places[subject->place - places].is_failing = true;
+        }
+    }
+}
+
 static void decide_for(struct node *node, struct runner *runner) {
     standing_update(&runner->standing, &node->findings, runner, node->now);
     runner->placement = place(node, runner);
@@ -199,6 +214,7 @@ void node_judge(struct node *node) {
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         judge_check(node, id);
 
+    mark_failing_places(node);
     policy_apply(&node->policy, world->settings, &node->findings, node->now, is_partial(node));
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         if (finding->status == STATUS_FAIL && finding->measured != STATUS_FAIL)

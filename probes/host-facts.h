@@ -56,8 +56,8 @@ static inline bool disk_fails(const struct disk_limits *limits, const struct dis
 /* Whether it takes its runner out. Root's limits must agree, since a job could set its own so as to
  * have things removed. */
 static inline bool place_is_full(const struct place *place, const struct disk_facts *disk) {
-    return disk && disk->error == 0 && disk->total_bytes > 0 && disk_fails(&place->limits, disk) &&
-           disk_fails(&place->roots_limits, disk);
+    return place->is_failing && disk && disk->error == 0 && disk->total_bytes > 0 &&
+           disk_fails(&place->limits, disk) && disk_fails(&place->roots_limits, disk);
 }
 
 static inline bool runner_has_full_disk(const struct runner *runner) {

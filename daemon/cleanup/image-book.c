@@ -51,7 +51,7 @@ static json_t *make_origins(const struct world *world, const json_t *old, const 
 
         if (image->is_pulled)
             json_object_set_new(page, image->id, json_u64(image->tags_digest));
-        else if (is_new && was_made_during_job(world, found, image))
+        else if (is_new && !image->is_brought && was_made_during_job(world, found, image))
             json_object_set_new(page, image->id, json_true());
         else
             json_object_set(page, image->id, json_object_get(old, image->id));

@@ -11,10 +11,13 @@ static void add(struct container_users *users, struct container_user user) {
         users->items[users->count++] = user;
 }
 
-static bool may_be_of_job(const struct docker_marks *marks, const struct job *job) {
+static bool is_of_job(const struct container *container, const struct job *job) {
+    const struct docker_marks *marks = &container->marks;
+
     if (marks->job.pid > 0)
         return process_id_equal(marks->job, job->worker);
-    return !marks->of_others && marks->created_wall_usec >= job->start_wall_usec &&
+    return (*marks->label || container->mounts_workspace) && !marks->of_others &&
+           marks->created_wall_usec >= job->start_wall_usec &&
            marks->created_wall_usec < job->end_wall_usec;
 }
 
@@ -25,7 +28,7 @@ void container_users_update(const struct subject *subject, struct job *job) {
     if (!found || !found->is_roots)
         return;
     FOR_EACH(container, found->containers, found->count)
-        if (container->has_user && !container->restarts && may_be_of_job(&container->marks, job))
+        if (container->has_user && !container->restarts && is_of_job(container, job))
             add(&job->container_users, container->user);
     /* Nothing is left to tell of it, and GPU tests mostly run as root with --ipc=host. */
     if (process_id_equal(found->job_with_vanished, job->worker))

@@ -253,7 +253,7 @@ static void take_network(struct listing *listing, const json_t *item) {
         found->networks[found->n_networks++] = network;
 }
 
-/* A container that ran with --rm shows only in the engine's events. */
+/* A container that ran with --rm shows only in the engine's events, which tell its labels. */
 static void look_for_vanished(struct listing *listing, const json_t *containers) {
     const struct runner *runner = listing->subject->runner;
     const struct job *job = NULL;
@@ -269,12 +269,14 @@ static void look_for_vanished(struct listing *listing, const json_t *containers)
     json_array_foreach(events, i, event) {
         const json_t *actor = json_object_get(event, "Actor");
         uint64_t wall_usec = docker_event_wall_usec(event);
+        struct docker_marks marks = {0};
 
+        read_labels(listing->subject, json_object_get(actor, "Attributes"), &marks);
         if (streq(json_get_string(event, "Type"), "container") &&
             streq(json_get_string(event, "Action"), "die") && wall_usec >= job->start_wall_usec &&
             wall_usec < job->end_wall_usec &&
             !json_array_find(containers, "Id", json_get_string(actor, "ID")) &&
-            !has_others_label(listing->subject, json_object_get(actor, "Attributes")))
+            (marks.job.pid > 0 ? process_id_equal(marks.job, job->worker) : *marks.label != '\0'))
             listing->found->job_with_vanished = job->worker;
     }
 }

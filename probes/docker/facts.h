@@ -124,8 +124,9 @@ struct image_facts {
         uint64_t tags_digest;    /* 0 if it has no tag */
         uint64_t used_wall_usec; /* by the engine's last events; 0 if none names it */
         bool in_use, kept;
-        bool is_pulled; /* under each of its tags, as far as the engine still shows */
-        bool is_named;  /* in [cleanup] prune_images */
+        bool is_pulled;  /* under each of its tags, as far as the engine still shows */
+        bool is_brought; /* loaded or imported, so no build would make it again */
+        bool is_named;   /* in [cleanup] prune_images */
     } images[IMAGES_MAX];
 };
 

@@ -8,6 +8,7 @@
 /* Before a name, in the keys for these kinds of use. */
 #define PULLED "pulled "
 #define NAMED_HERE "named here "
+#define BROUGHT "brought "
 
 static const char *const name_lists[] = {"RepoTags", "RepoDigests"};
 
@@ -53,6 +54,8 @@ static void take_event(const json_t *event, json_t *uses) {
         note_time(uses, PULLED, name, event);
     else if (streq(action, "tag") || streq(action, "load") || streq(action, "import"))
         note_time(uses, NAMED_HERE, name, event);
+    if (streq(action, "load") || streq(action, "import"))
+        note_time(uses, BROUGHT, name, event);
 }
 
 json_t *image_uses_read(struct docker_client *client, uint64_t since_wall_usec) {
@@ -99,6 +102,10 @@ bool image_was_seen_pulled(const json_t *uses, const json_t *image) {
             time_of(uses, NAMED_HERE, id))
             return false;
     return true;
+}
+
+bool image_was_seen_brought(const json_t *uses, const json_t *image) {
+    return time_of(uses, BROUGHT, json_get_string(image, "Id")) > 0;
 }
 
 static char *repository_of(const char *name) {

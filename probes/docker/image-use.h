@@ -15,6 +15,8 @@ bool image_is_listed(const char *list, const json_t *image);
 
 /* Whether the last that the events say of each of its tags is that it was pulled or pushed. */
 bool image_was_seen_pulled(const json_t *uses, const json_t *image);
+/* By `docker load` or `docker import`, from a file that may be gone. */
+bool image_was_seen_brought(const json_t *uses, const json_t *image);
 /* Whether each of its tags is in one of these repositories. A name's tag or digest is ignored. */
 bool image_tags_are_within(const json_t *image, const json_t *repositories);
 /* The name, without "<none>:<none>"; or NULL past the last. */

@@ -65,6 +65,7 @@ static void take_image(struct listing *listing, const json_t *item, struct image
     image->in_use = json_object_get(listing->in_use, image->id);
     image->kept = image_is_listed(settings->cleanup.keep_images, item);
     image->is_named = image_is_listed(settings->cleanup.prune_images, item);
+    image->is_brought = image_was_seen_brought(listing->uses, item);
     image->is_pulled = image->tags_digest && is_pulled(listing, item);
 }
 

@@ -80,7 +80,8 @@ def test_unmarked_container_on_the_gpu_is_a_leak_and_stopped_only_on_request(rig
     rig.reload()
     job = pair[0].begin_job().admit()
     server = rig.spawn("sleep", "600")
-    rig.put_in_cgroup(server.pid, CGROUPS["v2"].format(engine.add_container("vllm", process=server)))
+    container = engine.add_container("vllm", process=server)
+    rig.put_in_cgroup(server.pid, CGROUPS["v2"].format(container))
     rig.occupy(node.gpus[0], server.pid, 150 * GIB)
     job.finish()
     record = rig.until_records("--type", "job")[0]
@@ -145,7 +146,7 @@ def test_engine_of_a_jobs_own_cannot_have_root_signal_a_strangers_container(rig,
     finally:
         os.seteuid(0)
     rig.cleanups.callback(engine.stop)
-    
+
     runner = rig.add_runner(uid=4000, DOCKER_HOST=engine.host).start()
     rig.start_daemon()
     job = runner.begin_job().admit()

@@ -94,6 +94,19 @@ def fill(store, free):
     (store / "other").write_bytes(bytes(shutil.disk_usage(store).free - free * MIB))
 
 
+@pytest.mark.parametrize("size, last_used, goes", [
+    (20, "2020-01-01T00:00:00Z", True), (1, "2020-01-01T00:00:00Z", False),
+    (20, "2200-01-01T00:00:00Z", False)])
+def test_build_cache_is_not_pruned_in_vain(rig, engine, store, size, last_used, goes):
+    rig.configure("[cleanup]\nkeep_images = image*")
+    engine.build_cache = [{"Size": size * MIB, "InUse": False, "LastUsedAt": last_used}]
+    fill(store, 5)
+    rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    wait_until(lambda: IN_VAIN in rig.log.read_text())
+    assert any("/build/prune" in request for request in engine.requests) == goes
+
+
 def test_what_cannot_be_pulled_again_goes_only_if_untagged_or_named(rig, engine, store):
     rig.configure(f"[cleanup]\nprune_images = image4\n[disk {store}]\nclean_to = 100%")
     local, retagged, untagged, _, named, *_ = engine.images.values()
@@ -113,9 +126,11 @@ def test_what_a_finished_job_built_goes_only_below_fail_below(rig, engine, store
     until_booked(rig, 8)
     engine.add_image("operators:1", 4 * MIB, built=int(time.time()) - 60, pulled=False)
     job = pair[0].begin_job().admit()
+    engine.note("image", "import",
+                engine.add_image("imported:1", MIB, built=int(time.time()), pulled=False))
     engine.add_image("ci:abc", 4 * MIB, built=int(time.time()), pulled=False)
     job.finish()
-    until_booked(rig, 10)
+    until_booked(rig, 11)
     engine.note("container", "create", "image0")
     wait_until(lambda: IN_VAIN in rig.log.read_text())
     rig.restart_daemon()

@@ -120,7 +120,6 @@ def test_ownerless_vram_gets_one_bounded_wait_and_then_takes_the_runner_out(rig,
     assert (record["outcome"], record["leftovers"][0]["kind"]) == ("leaked", "vram")
 
 
-
 def test_post_job_hook_never_runs(rig, node, pair):
     job = pair[0].begin_job().admit()
     pid = job.spawn(True, slow_to_stop(job.files), "server")

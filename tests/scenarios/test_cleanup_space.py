@@ -158,8 +158,8 @@ def test_live_jobs_file_stays_when_the_clock_steps_back(rig, shm):
 @pytest.mark.parametrize("setting, ipc, goes", [
     ("", "host", True), ("", "private", False), ("shm = all", "private", True),
     ("shm = no", "host", False)])
-def test_another_users_file_goes_if_a_container_of_the_job_could_have_made_it(rig, shm, setting,
-                                                                               ipc, goes):
+def test_another_users_file_goes_if_a_container_of_the_job_could_have_made_it(
+        rig, shm, setting, ipc, goes):
     rig.configure(f"[cleanup]\n{setting}")
     engine = rig.add_engine()
     job = start(rig, DOCKER_HOST=engine.host)[0].begin_job().admit()
@@ -170,6 +170,37 @@ def test_another_users_file_goes_if_a_container_of_the_job_could_have_made_it(ri
     if not goes:
         until_in_vain(rig)
     assert names(shm) == ["nccl-AbCdEf"] * (not goes)
+
+
+@pytest.mark.parametrize("vanishes", [True, False])
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_strangers_container_proves_nothing_about_roots_files(rig, shm, vanishes, is_marked):
+    engine = rig.add_engine()
+    job = start(rig, DOCKER_HOST=engine.host)[0].begin_job().admit()
+    labels = job.labels if is_marked else {}
+    plant(shm / "of-root", 98, 0)
+    if vanishes:
+        engine.note_vanished(labels)
+    else:
+        engine.add_container("tests", labels, process=rig.spawn("sleep", "600"),
+                             HostConfig={"IpcMode": "host"})
+    job.finish()
+    if not is_marked:
+        until_in_vain(rig)
+    assert names(shm) == ["of-root"] * (not is_marked)
+
+
+@pytest.mark.parametrize("mode", ["warn", "off", "ignored"])
+def test_nothing_goes_for_a_disk_that_takes_no_runner_out(rig, shm, mode):
+    rig.configure("" if mode == "ignored" else f"[checks]\ndisk.space = {mode}")
+    runner = start(rig)[0]
+    if mode == "ignored":
+        rig.cli("ignore", "disk.space", "--for", "1h", expect=0)
+    job = runner.begin_job().admit()
+    write(job, shm, big=98)
+    job.finish()
+    runner.begin_job().admit().finish()
+    assert names(shm) == ["big"]
 
 
 def test_observe_mode_removes_nothing(rig, shm):

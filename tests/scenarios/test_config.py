@@ -128,7 +128,7 @@ def test_in_a_runners_env_such_a_line_is_not_ours_to_mend(rig, node, line):
 
 
 LISTS = {"cleanup.keep_images": ("rocm/pytorch:*", "ubuntu"), "gpu.arch": ("gfx90a", "gfx942"),
-         "cleanup.prune_images": ("a", "b"), "cleanup.keep_processes": ("sccache", "bazel*"),
+         "cleanup.prune_images": ("a", "b"), "cleanup.keep_processes": ("sccache", "redis*"),
          "cleanup.keep_paths": ("/a", "/b/*"), "github.labels": ("gpu", "mi300"),
          "github.hardware_labels": ("{arch}", "x-{count}"), "runner.gpus": ("0", "1")}
 
@@ -149,6 +149,25 @@ def test_list_takes_the_usual_spellings_and_refuses_the_rest(rig, name):
     for spelling in '"{0}", "{1}', '["{0}", "{1}"', "\u201c{0}\u201d, \u201c{1}\u201d", "{0}|{1}":
         list_config(rig, name, spelling.format(*LISTS[name]))
         assert name.split(".")[1] in rig.cli("config", "--check", expect=2).stderr, spelling
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_semicolon_after_a_space_loses_no_protection_and_nothing_in_silence(rig, name):
+    first, second = LISTS[name]
+    list_config(rig, name, f"{first} ; {second}")
+    assert f'"; {second}" is taken as' in rig.cli("config", "--check", expect=0).stderr
+    shown = settings(rig)[name.replace("runner", "runner a")]["value"]
+    assert shown == (f"{first},{second}" if ".keep_" in name else first)
+    list_config(rig, name, f"{first} ; for the python builds")
+    assert settings(rig)[name.replace("runner", "runner a")]["value"] == first
+
+
+@pytest.mark.parametrize("name, typed", [
+    ("cleanup.keep_paths", "/home/$USER/cache"), ("cleanup.keep_paths", "~/cache"),
+    ("cleanup.keep_images", "https://example.org/team/base")])
+def test_item_that_could_never_match_is_refused(rig, name, typed):
+    list_config(rig, name, typed)
+    assert typed in rig.cli("config", "--check", expect=2).stderr
 
 
 def test_lines_of_a_keep_list_add_up_and_others_say_that_they_do_not(rig):

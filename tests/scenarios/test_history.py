@@ -80,7 +80,6 @@ def test_text_from_a_job_is_bounded_and_makes_no_link(rig, runner):
 def test_refusals_and_outages_are_counted(rig, node, runner, mode, outcome):
     rig.leave_listeners_running()
 
-
     rig.configure(f"[daemon]\nmode = {mode}")
     rig.reload()
     node.gpus[0].leak(50 * GIB)

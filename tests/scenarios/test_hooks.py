@@ -165,7 +165,8 @@ def test_our_own_trouble_fails_no_job(rig, node, runner, trouble):
 
 
 @pytest.mark.parametrize("config, variables", [
-    ("", {"ROCR_VISIBLE_DEVICES": "2,3"}), ("", {"HIP_VISIBLE_DEVICES": "2,3"}), ("gpus = 2,3", {})])
+    ("", {"ROCR_VISIBLE_DEVICES": "2,3"}), ("", {"HIP_VISIBLE_DEVICES": "2,3"}),
+    ("gpus = 2,3", {})])
 @pytest.mark.parametrize("mode", ["enforce", "observe"])
 def test_env_file_selects_the_runners_own_gpus_with_or_without_the_daemon(rig, node, mode, config,
                                                                           variables):
@@ -189,7 +190,6 @@ def test_last_known_variables_are_not_given_once_the_runner_has_other_gpus(rig, 
     job = runner.begin_job(ROCR_VISIBLE_DEVICES="5")
     assert job.started().variables == {}
     assert read_variables(job.temp / "runner-health.env") == {"ROCR_VISIBLE_DEVICES": "5"}
-
 
 
 def test_hook_needs_nothing_from_the_jobs_path(runner):

@@ -149,7 +149,8 @@ def test_job_is_admitted_only_once_the_test_has_left_its_gpu(rig, notes, mode):
     rig.start_daemon()
     wait_until((notes / "child").exists)
     job = ours.begin_job()
-    finish = job.begin(f"""bash -c 'bash "$ACTIONS_RUNNER_HOOK_JOB_STARTED" && test -e {notes}/go'""")
+    finish = job.begin(
+        f"""bash -c 'bash "$ACTIONS_RUNNER_HOOK_JOB_STARTED" && test -e {notes}/go'""")
     wait_until((notes / "asked").exists)
     theirs.begin_job().admit()
     (notes / "go").touch()
@@ -158,7 +159,8 @@ def test_job_is_admitted_only_once_the_test_has_left_its_gpu(rig, notes, mode):
 
 @pytest.mark.parametrize("change", ["removed", "replaced"])
 def test_command_that_leaves_the_config_is_ended_whole_and_its_result_dropped(rig, notes, change):
-    add_site(rig, "test", f"[ -e {notes}/ran ] || exec touch {notes}/ran\n" + SLOW_TO_END.format(notes),
+    add_site(rig, "test",
+             f"[ -e {notes}/ran ] || exec touch {notes}/ran\n" + SLOW_TO_END.format(notes),
              "interval = 100ms")
     rig.start_daemon()
     rig.until_finding("site.test", "ok")

@@ -21,7 +21,8 @@ REFUSAL = "::error title=Runner node unhealthy::"
 @pytest.fixture
 def pair(rig, node):
     rig.leave_listeners_running()
-    return [rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(i)).start() for i, name in enumerate("ab")]
+    return [rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(i)).start()
+            for i, name in enumerate("ab")]
 
 
 def rename(rig, **names):
@@ -107,7 +108,8 @@ def test_hold_on_a_removed_runner_is_shown_and_blocks_no_recovery(rig, node):
 def test_daemon_starts_on_the_last_good_config_and_says_so(rig, pair):
     def metric():
         return subprocess.run(["curl", "-s", "--unix-socket", rig.socket, "http://x/metrics"],
-                              capture_output=True, text=True).stdout.split("\nrunner_health_config_ok ")[1][0]
+                              capture_output=True, text=True).stdout.split(
+            "\nrunner_health_config_ok ")[1][0]
     rig.configure("[gpu]\ncount = 9\n[site s]\ncommand = exit 1\n[checks]\nsite.s = warn")
     good = rig.config.read_text()
     rig.start_daemon()
@@ -244,7 +246,8 @@ def test_each_job_is_recorded_once_and_announced_though_the_daemon_is_killed(rig
         for number in range(12):
             run = f"{runner.name[1]}{number:02}"
             job = runner.begin_job(GITHUB_RUN_ID=run)
-            for event, output in ("job_started", job.started().output), ("job_completed", job.finish()):
+            for event, output in (("job_started", job.started().output),
+                                  ("job_completed", job.finish())):
                 answered[event] += [run] * ("no verdict" not in output)
     threads = [threading.Thread(target=work, args=(runner,)) for runner in runners]
     for thread in threads:
@@ -255,13 +258,15 @@ def test_each_job_is_recorded_once_and_announced_though_the_daemon_is_killed(rig
         rig.start_daemon()
 
     def heard(event):
-        return {(each["job"]["run_id"], each["id"]) for each in (r.json for r in list(web.requests) if r.body)
+        return {(each["job"]["run_id"], each["id"])
+                for each in (r.json for r in list(web.requests) if r.body)
                 if each["event"] == event}
     assert len(answered["job_completed"]) > 10
     for event, runs in answered.items():
         wait_until(lambda: set(runs) <= dict(heard(event)).keys())
     runs = [record["run_id"] for record in rig.history("--type", "job", "--limit", "99")["records"]]
-    assert [runs.count(run) for run in answered["job_completed"]] == [1] * len(answered["job_completed"])
+    completed = answered["job_completed"]
+    assert [runs.count(run) for run in completed] == [1] * len(completed)
     completed = [run for run, _ in heard("job_completed") if run]
     assert len(completed) == len(set(completed))
 

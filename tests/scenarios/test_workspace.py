@@ -219,7 +219,7 @@ def test_large_tree_is_given_back_whole(rig, runner):
 
 
 def test_what_a_dying_job_writes_is_given_back_before_the_next_is_let_in(rig, runner):
-    
+
     rig.start_daemon()
     job = runner.begin_job().admit()
     job.spawn(True, f"bash -c 'trap \"until [ -e {runner.checkout}/x/late ]; do sleep 0.02; done; "

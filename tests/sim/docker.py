@@ -2,14 +2,12 @@
 
 import contextlib
 import json
-
 import os
 import re
 import secrets
 import signal
 import socket
 import socketserver
-
 import threading
 import time
 from datetime import datetime, timezone
@@ -53,6 +51,7 @@ class Engine:
         self.path, self.requests, self.hangs, self.raw = path, [], set(), {}
         self.api, self.status, self.info, self.tcp = "1.45", 200, {}, tcp
         self.containers, self.networks, self.images, self.events = {}, {}, {}, []
+        self.build_cache = []
         self.removed, self.before_removal, self.server = [], lambda name: None, None
         self.start()
 
@@ -117,6 +116,11 @@ class Engine:
         self.events.append({"Type": kind, "Action": action, "Actor": actor,
                             "timeNano": time.time_ns()})
 
+    def note_vanished(self, labels):
+        """A container that ran with --rm has ended."""
+        self.events.append({"Type": "container", "Action": "die", "timeNano": time.time_ns(),
+                            "Actor": {"ID": "gone", "Attributes": {"image": "box", **labels}}})
+
     def names(self):
         return sorted(each["Names"][0][1:] for each in list(self.containers.values()))
 
@@ -129,6 +133,7 @@ class Engine:
             "/_ping": "OK", "/version": {"Version": "26.1.5"}, "/info": self.info,
             "/containers/json": containers, "/networks": list(self.networks.values()),
             "/images/json": list(self.images.values()), "/build/prune": {"SpaceReclaimed": 0},
+            "/system/df": {"BuildCache": self.build_cache},
             "/events": "".join(json.dumps(event) + "\n" for event in self.events).encode()}
         if path in listings:
             return self.status, listings[path]

@@ -114,7 +114,6 @@ class Job:
         self.pid = int(self.run("echo $$").output)
         self.start_ticks = Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()[19]
 
-
     def open_orders(self):
         assert self.runner.listener.poll() is None, "the listener has been ended"
         try:

@@ -15,7 +15,7 @@ RUN = "docker run --network none $(printf '%s\\n' $GPU_FLAG | grep ^--label)"
 @pytest.fixture
 def machine(rig, node):
     machine = Machine(rig)
-    
+
     machine.boot().start_docker()
     return machine
 

@@ -28,7 +28,8 @@ def test_pulled_images_are_pruned_by_last_use(rig, node):
         registry.add_image(name, layer) for names in ("stale second", "used", "kept", "fresh")
         for layer in [machine.make_layer(names[:4], 20)] for name in names.split())
     machine.make_layer("local", 20)
-    machine.run(f"set -e; docker import /local.tar local; for name in {stale} {second} {used} {kept}"
+    machine.run(f"set -e; docker import /local.tar local; "
+                f"for name in {stale} {second} {used} {kept}"
                 "; do docker pull $name; done; docker volume create cache")
     machine.run("docker create --name stranger box true; docker commit stranger child; "
                 "docker rm stranger; docker create --name stranger child true")

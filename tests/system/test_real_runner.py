@@ -4,7 +4,6 @@ import os
 import re
 
 
-
 import pytest
 
 from sim.node import GIB
@@ -155,6 +154,8 @@ class TestLoop:
         tokens = len(runner.events("token"))
         runner.control("set", {"token_seconds": 3000, "poll_seconds": 1})
         runner.until_event("token", count=tokens + 1)
+        # An answer to a poll that it has not read yet could be an offer.
+        runner.control("set", {"poll_seconds": 50})
         rig.cli("hold", "a", "--timeout", "30s", expect=0)
         assert len(runner.events("session-deleted")) == 2
 

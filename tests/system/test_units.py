@@ -91,6 +91,9 @@ def test_neither_a_manual_start_nor_a_boot_gets_past_the_gate(machine, runner):
 
     machine.run("runner-health hold a; systemctl stop runner-health.socket runner-health.service")
     machine.run(f"systemctl start {runner.unit}")
+    assert machine.unit_state(runner.unit) == "inactive"
+    machine.run("runner-health release a", check=False)
+    machine.run(f"systemctl start {runner.unit}")
     assert runner.run("without the daemon")["result"] == "succeeded"
 
 

@@ -129,7 +129,8 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
     const struct limit *clean_below = &subject.place->roots_limits.clean_below,
                        *fail_below = &subject.place->roots_limits.fail_below;
     bool is_low = limit_is_below(clean_below, disk->free_bytes, disk->total_bytes),
-         is_full = limit_is_below(fail_below, disk->free_bytes, disk->total_bytes);
+         is_full = subject.place->is_failing &&
+                   limit_is_below(fail_below, disk->free_bytes, disk->total_bytes);
     if (!is_low && !is_full)
         return;
 
@@ -144,7 +145,7 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
 
     if (can_clean || can_save)
         add_images(ranked, found->count, WORTH_A_PULL, !can_clean, targets);
-    /* Whether there is any is not known until it is pruned. */
+    /* How much there is takes the engine long to tell, so it is weighed when its turn comes. */
     if (input->may_act)
         targets_add(targets, (struct claim){.proof = "Docker's disk is below [disk] clean_below"},
                     BUILD_CACHE, BUILD_CACHE " that has not been used for a day");
@@ -214,8 +215,33 @@ static void remove_image(const struct subject *subject, struct docker_client *cl
         restore_tag(client, target->id, json_string_value(json_array_get(tags, next)) ?: "");
 }
 
+/* Whether it would lift the disk above a limit that it is below. */
+static bool build_cache_would_help(const struct place *store, struct docker_client *client,
+                                   uint64_t age_usec) {
+    const struct disk_limits *limits = &store->roots_limits;
+    const struct limit *const steps[] = {&limits->clean_below, &limits->fail_below};
+    uint64_t bytes = 0, wall_usec = clock_usec(CLOCK_REALTIME);
+    _cleanup_json_ json_t *usage = NULL;
+    struct disk_facts disk;
+    const json_t *record;
+    size_t i;
+
+    if (!docker_get(client, "/system/df?type=build-cache", &usage) ||
+        place_measure(store, &disk) < 0)
+        return false;
+    json_array_foreach(json_object_get(usage, "BuildCache"), i, record)
+        if (!json_get_bool(record, "InUse") &&
+            usec_between(json_get_date(record, "LastUsedAt"), wall_usec) > age_usec)
+            bytes += json_get_u64(record, "Size");
+    FOR_EACH(limit, steps, ELEMENTSOF(steps))
+        if (limit_is_below(*limit, disk.free_bytes, disk.total_bytes) &&
+            !limit_is_below(*limit, disk.free_bytes + bytes, disk.total_bytes))
+            return true;
+    return false;
+}
+
 static void prune_build_cache(const struct subject *subject, struct docker_client *client,
-                              struct outcome *outcome) {
+                              bool goes_alone, struct outcome *outcome) {
     uint64_t age_usec = MAX(BUILD_CACHE_AGE_USEC, usec_between(oldest_job_wall_usec(subject->world),
                                                                clock_usec(CLOCK_REALTIME)));
     _cleanup_free_ char *filters =
@@ -225,7 +251,9 @@ static void prune_build_cache(const struct subject *subject, struct docker_clien
     _cleanup_text_ struct text body = {0};
 
     client->timeout_usec = REMOVE_TIMEOUT_USEC;
-    if (!docker_call(client, "POST", path, &body))
+    if ((goes_alone &&
+         !build_cache_would_help(runner_image_store(subject->runner), client, age_usec)) ||
+        !docker_call(client, "POST", path, &body))
         return;
 
     _cleanup_json_ json_t *result = json_loads(text_string(&body), 0, NULL);
@@ -246,7 +274,7 @@ static int apply(const struct remedy_input *input, const struct targets *targets
         if (!needs_room(store, targets->items[i].only_below_fail))
             continue;
         if (streq(targets->items[i].id, BUILD_CACHE))
-            prune_build_cache(&input->subject, &client, &work->outcomes[i]);
+            prune_build_cache(&input->subject, &client, targets->count == 1, &work->outcomes[i]);
         else
             remove_image(&input->subject, &client, &targets->items[i], &work->outcomes[i]);
     }
