@@ -39,12 +39,13 @@ static int run_child(void *shared, void *userdata) {
             &repairs->node->world, world_find_runner(&repairs->node->world, name_at(repairs, i)));
         _cleanup_free_ char *workspace = runner_workspace(&subject);
         struct repair *repair = (struct repair *)shared + i;
+        atomic_bool unhurried = false;
 
         COPY_STRING(repair->workspace, workspace);
         /* Root can remove anything. */
         if (subject.runner->credentials.uid != 0)
-            repair->error = workspace_repair(&subject, true, repairs->dry_run,
-                                             &(atomic_bool){false}, &repair->result);
+            repair->error =
+                workspace_repair(&subject, true, repairs->dry_run, &unhurried, &repair->result);
         repair->is_done = true;
     }
     return 0;

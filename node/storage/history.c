@@ -82,7 +82,8 @@ static char *read_tail(const char *folder) {
 
     /* A power cut can leave NULs. */
     for (ssize_t i = 0; i < length; i++)
-        tail[i] = tail[i] ?: ' ';
+        if (!tail[i])
+            tail[i] = ' ';
     return tail;
 }
 

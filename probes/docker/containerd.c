@@ -46,7 +46,8 @@ static void add_sockets(const char *root, const char *inodes, struct containerd_
 
         if (strstr(inodes, inode) && !is_listed(found, path)) {
             COPY_STRING(found->sockets[found->count].path, path);
-            COPY_STRING(found->sockets[found->count++].root, root);
+            COPY_STRING(found->sockets[found->count].root, root);
+            found->count++;
         }
     }
 }
