@@ -57,7 +57,7 @@ endif
 
 # From the files as they are, so that it works in an unpacked archive too.
 SOURCE_FILES := .ci .clang-format .clang-tidy .dockerignore .gitignore CHANGELOG.md LICENSE Makefile README.md \
-	checks cli clients common config daemon docs examples node packaging probes systemd tests
+	checks cli clients common config daemon docs examples hook model node packaging probes systemd tests
 
 dist:
 	@mkdir -p $(BUILD)
