@@ -25,12 +25,10 @@ uint64_t ledger_since_cleared(const struct subject *subject, const char *name, u
     struct ledger_entry *entry = find_entry(subject, name);
 
     /* The counter has started over, as it does when the driver is loaded again. */
-    if (value < entry->baseline) {
+    if (value < entry->baseline)
         entry->baseline = 0;
-        subject->world->ledger->changed = true;
-    }
-    entry->value = value;
-    entry->has_value = true;
+    subject->world->ledger->changed |= value != entry->count;
+    entry->count = value;
     return value - entry->baseline;
 }
 
@@ -110,8 +108,7 @@ void ledger_clear(struct ledger *ledger, const char *check) {
 
         if (!rest || (check && *rest != ' '))
             continue;
-        if (entry->has_value)
-            entry->baseline = entry->value;
+        entry->baseline = entry->count;
         entry->best = entry->n_marks = 0;
         replace_string(&entry->earlier_text, NULL);
     }
@@ -122,11 +119,12 @@ json_t *ledger_save(const struct ledger *ledger) {
     json_t *saved = must(json_object());
 
     FOR_EACH(entry, ledger->entries, ledger->count)
-        if (entry->baseline || entry->best || entry->text || entry->has_moved)
+        if (entry->count || entry->best || entry->text || entry->has_moved)
             json_object_set_new(saved, entry->key,
-                                json_pack("{sb sb sI sI so so sI}", "has_moved", entry->has_moved,
-                                          "outlives_boot", entry->outlives_boot, "baseline",
-                                          (json_int_t)(entry->baseline & INT64_MAX), "best",
+                                json_pack("{sb sb sI sI sI so so sI}", "has_moved",
+                                          entry->has_moved, "outlives_boot", entry->outlives_boot,
+                                          "baseline", (json_int_t)(entry->baseline & INT64_MAX),
+                                          "count", (json_int_t)(entry->count & INT64_MAX), "best",
                                           (json_int_t)entry->best, "text", json_text(entry->text),
                                           "earlier_text", json_text(entry->earlier_text),
                                           "changed_usec",
@@ -150,6 +148,7 @@ void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot) {
         entry->outlives_boot = json_get_bool(item, "outlives_boot");
         entry->has_moved = json_get_bool(item, "has_moved");
         entry->baseline = json_get_u64(item, "baseline");
+        entry->count = MAX(json_get_u64(item, "count"), entry->baseline);
         entry->best = json_get_u64(item, "best");
         entry->text = load_text(item, "text");
         entry->earlier_text = load_text(item, "earlier_text");

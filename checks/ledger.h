@@ -18,6 +18,7 @@ struct ledger {
         bool outlives_boot;
         bool has_moved;
         uint64_t baseline, best;
+        uint64_t count; /* saved, so that `clear` can forgive it before the next sample */
         char *text, *earlier_text;
         uint64_t text_changed_wall_usec;
 

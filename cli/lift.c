@@ -6,14 +6,17 @@
 #include "hook/published.h"
 #include "node/storage/state.h"
 
+/* With no `kind`, all that keeps the runner `name` out. */
 static size_t remove_obstacles(json_t *obstacles, const char *kind, const char *name) {
     size_t count = json_array_size(obstacles);
 
     for (size_t i = count; i-- > 0;) {
         const json_t *obstacle = json_array_get(obstacles, i);
 
-        if (streq(json_get_string(obstacle, "kind"), kind) &&
-            (streq(json_get_string(obstacle, "of"), name) || (!*name && streq(kind, "latch"))))
+        if (!kind ? streq(json_get_string(obstacle, "runner"), name)
+                  : streq(json_get_string(obstacle, "kind"), kind) &&
+                        (streq(json_get_string(obstacle, "of"), name) ||
+                         (!*name && streq(kind, "latch"))))
             json_array_remove(obstacles, i);
     }
     return count - json_array_size(obstacles);
@@ -30,23 +33,38 @@ static int publish(const char *socket_path, const json_t *published) {
     return r;
 }
 
-int lift_without_daemon(const struct arguments *arguments, const char *kind) {
-    _cleanup_json_ json_t *report = NULL, *published = NULL;
-    const char *name = arguments->operand ?: "";
+/* Returns 0 if there is a daemon or nothing to lift, and 1 if it is lifted. */
+static int lift(const struct arguments *arguments, const char *kind, const char *name) {
+    _cleanup_json_ json_t *report = NULL, *published = published_read(arguments->socket_path);
 
-    if (try_daemon(arguments, "/healthz", NULL, &report) >= 0)
-        return -1;
-    published = published_read(arguments->socket_path);
-    if (remove_obstacles(json_object_get(published, "obstacles"), kind, name) == 0)
-        return -1;
+    if (remove_obstacles(json_object_get(published, "obstacles"), kind, name) == 0 ||
+        try_daemon(arguments, "/healthz", NULL, &report) >= 0)
+        return 0;
     if (!json_is_array(json_object_get(published, "lifted")))
         json_object_set_new(published, "lifted", json_array());
     json_array_append_new(json_object_get(published, "lifted"),
-                          json_pack("{ss so}", "kind", kind, "of", json_text(name)));
+                          json_pack("{ss so so}", "kind", kind ?: "hold", "of", json_text(name),
+                                    "usec", json_u64(clock_usec(CLOCK_REALTIME))));
     json_add_u64(published, "serial", 1);
 
     umask(022);
-    int r = publish(arguments->socket_path, published);
+    return publish(arguments->socket_path, published) ?: 1;
+}
+
+int lift_runner_without_daemon(const struct arguments *arguments, const char *name) {
+    int r = lift(arguments, NULL, name);
+
+    return r >= 0 ? 0
+                  : complain(EXIT_UNKNOWN,
+                             "there is no daemon, and the hooks still refuse the jobs of %s: %s",
+                             name, error_text(r));
+}
+
+int lift_without_daemon(const struct arguments *arguments, const char *kind) {
+    int r = lift(arguments, kind, arguments->operand ?: "");
+
+    if (r == 0)
+        return -1;
     if (r < 0)
         return complain(EXIT_UNKNOWN,
                         "there is no daemon, and the %s cannot be lifted without it: %s", kind,

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "cli/enrolment.h"
+#include "cli/lift.h"
 #include "common/file.h"
 
 /* A folder that has been deleted leaves only its section, if any, to go by. */
@@ -36,7 +37,7 @@ static int undo_files(struct enrolment *enrolment) {
     if (status != 0 || !enrolment->runner)
         return status;
     return enrolment_edit_gate(enrolment, &enrolment->unit, false)
-               ?: enrolment_remove_section(enrolment);
+               ?: enrolment_remove_section(enrolment) ?: lift_runner_without_daemon(enrolment->arguments, enrolment->name);
 }
 
 int command_unenroll(const struct arguments *arguments) {

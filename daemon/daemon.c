@@ -12,6 +12,7 @@
 #include "daemon/api/routes.h"
 #include "daemon/api/socket.h"
 #include "daemon/jobs/jobs-state.h"
+#include "daemon/report/salvage.h"
 #include "daemon/service/service.h"
 #include "node/pass.h"
 #include "node/saved.h"
@@ -279,8 +280,10 @@ int daemon_run(const struct daemon_options *options) {
     if (r < 0)
         return fail("cannot set up the event loop", "", r);
     if (loader_read_first(options->config_path, options->state_dir ?: DEFAULT_STATE_DIR, &config,
-                          &config_problem) < 0)
+                          &config_problem) < 0) {
+        salvage_obstacles(options->state_dir ?: DEFAULT_STATE_DIR, options->socket_path);
         return EXIT_USAGE;
+    }
     http_init();
     boot_id_read(daemon.boot_id);
     r = daemon_assemble(&daemon, config, TAKE_PTR(config_problem));

@@ -3,25 +3,15 @@
 #include "common/cgroup.h"
 #include "common/file.h"
 #include "common/product.h"
-#include "common/quantity.h"
-
-#define PUBLIC_MAX_BYTES (16 * MIB)
-
-static json_t *read_one(const char *path) {
-    _cleanup_text_ struct text content = {0};
-
-    return file_read(path, PUBLIC_MAX_BYTES, &content, NULL) < 0
-               ? NULL
-               : json_loadb(content.data, content.length, 0, NULL);
-}
+#include "node/storage/state.h"
 
 json_t *published_read(const char *socket_path) {
     _cleanup_free_ char *path = xasprintf("%s" PUBLIC_SUFFIX, socket_path);
-    json_t *public = read_one(path);
+    json_t *public = NULL;
 
-    return public || !streq(socket_path, DEFAULT_SOCKET_PATH)
-               ? public
-               : read_one(DEFAULT_STATE_DIR "/" PUBLIC_FILE);
+    if (state_read(path, &public) < 0 && streq(socket_path, DEFAULT_SOCKET_PATH))
+        state_read(DEFAULT_STATE_DIR "/" PUBLIC_FILE, &public);
+    return public;
 }
 
 json_t *published_find_own_runner(const json_t *published) {
@@ -45,10 +35,9 @@ const char *published_resolve_name(const json_t *published, const char *name, bo
     }
     if (n_in_unit == 1)
         return json_get_string(own, "name");
-    return name
-               ?: json_array_size(runners) == 1
-                  ? json_get_string(json_array_get(runners, 0), "name")
-                  : "";
+    if (name)
+        return json_array_find(runners, "name", name) ? name : "";
+    return json_array_size(runners) == 1 ? json_get_string(json_array_get(runners, 0), "name") : "";
 }
 
 const char *published_find_obstacle(const json_t *published, const char *name) {

@@ -13,14 +13,28 @@ struct publisher {
     uint64_t inputs;
 };
 
-static void carry_out_lift(struct node *node, const char *kind, const char *name) {
-    struct runner *runner = world_recall_runner(&node->world, name);
+/* What was set after a lift is not what root meant. */
+static bool has_later_latch(const struct policy *policy, const char *check, uint64_t wall_usec) {
+    FOR_EACH(track, policy->tracks, policy->n_tracks)
+        if (track->latch && track->since_wall_usec > wall_usec &&
+            (!*check || streq(track->check, check)))
+            return true;
+    return false;
+}
 
-    log_info("root lifted the %s%s%s while there was no daemon", kind, *name ? " of " : "", name);
-    if (streq(kind, "latch"))
+static void carry_out_lift(struct node *node, const json_t *lift) {
+    const char *kind = json_get_string(lift, "kind"), *name = json_get_string(lift, "of");
+    struct runner *runner = world_recall_runner(&node->world, name);
+    struct hold *hold = !*name ? &node->world.hold : runner ? &runner->hold : NULL;
+    uint64_t wall_usec = json_get_u64(lift, "usec");
+
+    if (streq(kind, "latch") && !has_later_latch(&node->policy, name, wall_usec))
         node_clear(node, *name ? name : NULL);
-    else if (runner || !*name)
-        *(*name ? &runner->hold : &node->world.hold) = (struct hold){0};
+    else if (streq(kind, "hold") && hold && hold->since_wall_usec <= wall_usec)
+        *hold = (struct hold){0};
+    else
+        return;
+    log_info("root lifted the %s%s%s while there was no daemon", kind, *name ? " of " : "", name);
 }
 
 struct publisher *publisher_new(struct node *node, struct store *store, const char *boot_id) {
@@ -29,7 +43,7 @@ struct publisher *publisher_new(struct node *node, struct store *store, const ch
     size_t i;
 
     json_array_foreach(json_object_get(earlier, "lifted"), i, lift)
-        carry_out_lift(node, json_get_string(lift, "kind"), json_get_string(lift, "of"));
+        carry_out_lift(node, lift);
     return xmemdup(
         &(struct publisher){node, store, boot_id, json_incref(json_object_get(earlier, "runners"))},
         sizeof(struct publisher));

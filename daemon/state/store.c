@@ -87,8 +87,10 @@ static void inspect(struct copy *copy) {
     if (r < 0 && r != -ENOENT && file_take_shortage() >= 0) {
         _cleanup_free_ char *aside = xasprintf("%s.unreadable-%" PRIu64, copy->path,
                                                clock_usec(CLOCK_REALTIME) / USEC_PER_SEC);
-        bool is_aside = rename(copy->path, aside) == 0,
-             has_spare = state_read_file(spare, &content) >= 0;
+        /* A link, since a missing state is taken for one that root has removed. */
+        bool has_spare = state_read_file(spare, &content) >= 0,
+             is_aside =
+                 (has_spare && link(copy->path, aside) == 0) || rename(copy->path, aside) == 0;
 
         if (is_aside && has_spare)
             rename(spare, copy->path);

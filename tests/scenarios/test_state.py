@@ -184,7 +184,69 @@ class TestWithoutTheDaemon:
         assert "is lifted" in rig.cli(*lift, expect=3).stderr
         assert loop.wait(20) == 0 and admits(pair[0]) and gate(rig, "a") == 0
         rig.start_daemon()
-        assert not rig.until_verdict("healthy").runner("a")["held"]
+        assert admits(pair[0])
+        report = rig.status()
+        assert report.findings("gpu.ras", "ok") and report.troubles() == []
+        assert not report.runner("a")["held"]
+
+    def test_lift_forgives_no_later_error(self, rig, node, pair):
+        rig.start_daemon()
+        latch(rig, node.gpus[0])
+        rig.kill_daemon()
+        rig.cli("clear", expect=3)
+        node.gpus[0].set_ras(ue=2)
+        rig.start_daemon()
+        assert not admits(pair[0])
+
+    def test_lift_ends_no_later_hold(self, rig, pair):
+        rig.start_daemon()
+        rig.request("POST", "/v1/hold", {})
+        rig.kill_daemon()
+        rig.cli("release", expect=3)
+        state = json.loads((rig.state_dir / "state.json").read_text())
+        state["policy"]["holds"][0]["since_usec"] = time.time_ns() // 1000
+        (rig.state_dir / "state.json").write_text(json.dumps(state))
+        assert rig.start_daemon()["held"]
+
+    def test_unknown_name_waits_for_the_node_and_a_damaged_file_has_a_spare(self, rig, pair):
+        rig.start_daemon()
+        rig.request("POST", "/v1/hold", {})
+        rig.stop_daemon()
+        assert rig.cli("wait", "renamed", "--timeout", "100ms").returncode == 1
+        next(rig.folder.glob("api.sock?*")).write_text("{")
+        assert not admits(pair[0])
+
+    def test_unenroll_lifts_what_keeps_its_runner_out(self, rig, node):
+        rig.leave_listeners_running()
+        runner = rig.add_runner("a", section=None)
+        rig.cli("enroll", runner.directory, expect=0)
+        runner.start()
+        rig.start_daemon()
+        latch(rig, node.gpus[0])
+        rig.kill_daemon()
+        assert not admits(runner)
+        rig.cli("unenroll", runner.directory, expect=0)
+        assert admits(runner)
+
+    @pytest.mark.parametrize("cause", ["hold", "latch"])
+    def test_or_with_a_bad_config_and_nothing_but_the_state(self, rig, node, pair, cause):
+        """As after an upgrade from a version that kept no other file."""
+        rig.start_daemon()
+        if cause == "latch":
+            latch(rig, node.gpus[0])
+        else:
+            rig.request("POST", "/v1/hold", {"runner": "a"})
+        rig.stop_daemon()
+        for path in [*rig.state_dir.iterdir(), *rig.folder.glob("*api.sock?*")]:
+            if path.name != "state.json":
+                path.unlink()
+        rig.config.write_text(rig.config.read_text() + "\ntypo = 1\n")
+        rig.launch_daemon()
+        assert rig.daemon.wait(20) == 2
+        rig.daemon = None
+        assert [admits(runner) for runner in pair] == [False, True]
+        assert [gate(rig, name) for name in "ab"] == [1, 0]
+
 
     @pytest.mark.parametrize("how", ["observe", "ignore", "passing fault"])
     def test_otherwise_jobs_run(self, rig, node, pair, how):
