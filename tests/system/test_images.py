@@ -68,6 +68,7 @@ def test_containerd_store_that_was_moved_to_another_disk(rig, node):
     assert machine.status()["verdict"] == "healthy"
 
     ask_for_room(machine, "/nvme/containerd", 100000)
+    wait_until(lambda: machine.images() == ["box", "local"], 40, machine.journal)
     wait_until(lambda: IN_VAIN in str(machine.journal()), 40, machine.journal)
     assert machine.images() == ["box", "local"]
     machine.run("cat /dev/zero >/nvme/filler", check=False)
