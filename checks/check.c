@@ -44,6 +44,17 @@ struct finding *report_mishap(const struct subject *subject, const struct mishap
                   reading_error_text(mishap->error));
 }
 
+void fail_as_unreadable(const struct subject *subject, struct finding *finding) {
+    finding->status = STATUS_FAIL;
+    finding->may_pass = true;
+    finding->confirm_usec = 2 * USEC_PER_SEC;
+    finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
+    finding_reword(finding, "%s, though that used to work", finding->message);
+    finding_advise(
+        finding,
+        "The GPU or its driver may be wedged. If it stays so, reboot. " POWER_CYCLE_ADVICE);
+}
+
 const char *exempt_without_gpus(const struct subject *subject) {
     if (subject->runner && runner_needs_no_gpu(subject->runner))
         return "this runner needs no GPU";

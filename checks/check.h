@@ -3,6 +3,10 @@
 
 #include "probes/facts.h"
 
+#define POWER_CYCLE_ADVICE "If that does not cure it, power-cycle the node."
+/* How long `check` waits for a second sample of a counter. */
+#define SECOND_LOOK_USEC (500 * USEC_PER_MSEC)
+
 /* Shown by `explain` and in the docs. */
 struct manual {
     const char *summary;
@@ -37,6 +41,9 @@ struct finding *report_missing(const struct subject *subject, const struct sampl
                                const char *name, struct findings *findings);
 struct finding *report_mishap(const struct subject *subject, const struct mishap *mishap,
                               struct findings *findings);
+
+/* Turns the finding about a GPU's file that cannot be read, and once could, into a failure. */
+void fail_as_unreadable(const struct subject *subject, struct finding *finding);
 
 /* These exempt the GPU checks where gpu.driver has already said that there is no GPU to look at. */
 const char *exempt_without_gpus(const struct subject *subject);

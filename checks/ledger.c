@@ -83,7 +83,7 @@ uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, ui
         entry->value_changed_usec = sampled_usec;
     entry->value = value;
     entry->has_value = true;
-    return entry->has_moved ? usec_between(entry->value_changed_usec, sampled_usec) : 0;
+    return entry->has_moved ? usec_between(entry->value_changed_usec, sampled_usec) : USEC_NEVER;
 }
 
 const char *ledger_replaced(const struct subject *subject, const char *name, const char *text,
@@ -100,6 +100,10 @@ const char *ledger_replaced(const struct subject *subject, const char *name, con
     return usec_between(entry->text_changed_wall_usec, ledger->now.wall_usec) < window_usec
                ? entry->earlier_text
                : NULL;
+}
+
+const char *ledger_recall(const struct subject *subject, const char *name) {
+    return find_entry(subject, name)->text ?: "";
 }
 
 void ledger_clear(struct ledger *ledger, const char *check) {

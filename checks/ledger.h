@@ -40,13 +40,17 @@ uint64_t ledger_within(const struct subject *subject, const char *name, uint64_t
 /* The highest value since boot, or ever; `clear` forgets both. */
 uint64_t ledger_best(const struct subject *subject, const char *name, uint64_t value);
 uint64_t ledger_best_ever(const struct subject *subject, const char *name, uint64_t value);
-/* For how long, up to the sample's time, a value that has moved since boot has stood still. */
+/* For how long, up to the sample's time, a value has stood still. USEC_NEVER if it has not moved
+ * since boot. */
 uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, uint64_t value,
                              uint64_t sampled_usec);
 /* What a text was before it changed, if that was within the window; else NULL. Outlives a reboot.
  */
 const char *ledger_replaced(const struct subject *subject, const char *name, const char *text,
                             uint64_t window_usec);
+
+/* The text that ledger_replaced() was last given, or "". */
+const char *ledger_recall(const struct subject *subject, const char *name);
 
 /* Forgives what one check, or with NULL every check, has noted so far. */
 void ledger_clear(struct ledger *ledger, const char *check);

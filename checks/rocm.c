@@ -49,6 +49,36 @@ static bool report_headers(const struct subject *subject, struct findings *findi
     return true;
 }
 
+static bool report_damage(const struct subject *subject, struct findings *findings) {
+    const struct rocm_facts *rocm = facts_rocm(subject);
+    const char *path = subject->settings->rocm.path;
+    bool is_there = *rocm->version || rocm->has_runtime;
+    bool has_gone = !is_there && ledger_best(subject, "installed", false);
+    enum status status = *subject->settings->rocm.version ? STATUS_FAIL : STATUS_WARN;
+
+    ledger_best(subject, "installed", is_there);
+    if (*rocm->broken_link)
+        finding_advise(findings_add(findings, status, path,
+                                    "ROCm is broken: the link %s leads nowhere", rocm->broken_link),
+                       "Install the release again, or remove what is left of it.");
+    else if (rocm->is_unlinked)
+        finding_advise(findings_add(findings, STATUS_WARN, path,
+                                    "it is missing, but ROCm %s is at %s", rocm->version,
+                                    rocm->prefix),
+                       "Link it there, or set [rocm] path if jobs name that folder.");
+    else if (rocm->has_runtime && !*rocm->version)
+        finding_advise(findings_add(findings, STATUS_WARN, path,
+                                    "it has ROCm's libraries, but their version cannot be told"),
+                       "Install the release again, with its package rocm-core.");
+    else if (has_gone)
+        finding_advise(
+            findings_add(findings, status, path, "the ROCm that was here has gone"),
+            "Install it again. If it was meant to go, run `runner-health clear rocm.install`.");
+    else
+        return false;
+    return true;
+}
+
 static void judge_driver(const struct subject *subject, struct findings *findings) {
     const char *version = driver_version(facts_pci(subject)),
                *range = subject->settings->rocm.driver;
@@ -77,8 +107,10 @@ static void judge(const struct subject *subject, struct findings *findings) {
     const struct rocm_facts *rocm = facts_rocm(subject);
     const struct settings *settings = subject->settings;
 
-    if (!report_wrong_version(subject, settings->rocm.version, findings) &&
-        !report_headers(subject, findings)) {
+    /* A broken link explains more than the missing version that comes of it. */
+    if (!(*rocm->broken_link && report_damage(subject, findings)) &&
+        !report_wrong_version(subject, settings->rocm.version, findings) &&
+        !report_damage(subject, findings) && !report_headers(subject, findings)) {
         if (*rocm->version)
             findings_add(findings, STATUS_OK, settings->rocm.path, "ROCm %s", rocm->version);
         else
@@ -104,12 +136,14 @@ const struct check check_rocm_install = {
         {
             .summary = "The host's ROCm, if it has one, is the expected release and whole, and the "
                        "driver has not changed unnoticed.",
-            .reads = "`.info/version` below `[rocm] path` or its `core`, else the folder's name; "
-                     "where the headers of hip, hipblas and rocblas are; and the driver's version.",
-            .limits = "Fails outside `[rocm] version` or `[rocm] driver`. Warns of headers left at "
-                      "their places from before 6.0; if the new one is missing and `[rocm] "
-                      "version` is set, that fails. Warns for three days after the driver's "
-                      "version changes. A host without ROCm is normal.",
+            .reads = "`.info/version` below `[rocm] path` or its `core` or newest `core-VERSION`, "
+                     "else the folder's name; the links to the runtime's libraries; where the "
+                     "headers of hip, hipblas and rocblas are; and the driver's version.",
+            .limits =
+                "Fails outside `[rocm] version` or `[rocm] driver`. Warns of a link that leads "
+                "nowhere, of an install that has gone, and of headers left at their places from "
+                "before 6.0; where `[rocm] version` is set and jobs would break, those fail. Warns "
+                "for three days after the driver's version changes. A host without ROCm is normal.",
             .clears = "By itself, once the install is right. `clear` acknowledges a new driver.",
             .action = "Remove the old release's packages, and install the new one whole.",
         },

@@ -23,27 +23,13 @@ static void remove_tree(char **folder) {
     free(*folder);
 }
 
-/* Only amdgpu's own lines, and a last record that gives the log's time. */
-static void record_kernel_log(const struct kernel_history *history) {
-    _cleanup_text_ struct text log = {0};
-    size_t sequence = 0;
+/* Only what concerns amdgpu, and a last record that gives the log's time. */
+static void record_kernel_log(const struct survey *survey) {
+    const struct kernel_history *history = &survey->node->world.kernel;
 
-    if (history->error)
-        return;
-    FOR_EACH(event, history->events, history->count) {
-        /* Of a long run, the last lines, close enough together to be one run again. */
-        uint64_t n_lines = MIN(event->count, 16);
-        uint64_t step_usec =
-            MIN(usec_between(event->first_usec, event->last_usec) / MAX(n_lines - 1, 1),
-                event->kind > KERNEL_RESET_DONE ? USEC_PER_MINUTE : 5 * USEC_PER_SEC);
-
-        while (n_lines-- > 0)
-            text_addf(&log, "6,%zu,%" PRIu64 ",-;amdgpu%s%s: %s\n", sequence++,
-                      event->last_usec - step_usec * n_lines, *event->address ? " " : "",
-                      event->address, event->line);
-    }
-    recording_add_text("/dev/kmsg", "%s6,%zu,%" PRIu64 ",-;captured\n", text_string(&log), sequence,
-                       history->now_usec);
+    if (!history->error)
+        recording_add_text("/dev/kmsg", "%s6,0,%" PRIu64 ",-;captured\n",
+                           text_string(&survey->kernel_transcript), history->now_usec);
 }
 
 /* What was found, and by which limits. Nothing of the runners, and no command, flag or address. */
@@ -119,7 +105,7 @@ int command_capture(const struct arguments *given) {
         return status;
 
     int r = recording_open(recording);
-    record_kernel_log(&survey.node->world.kernel);
+    record_kernel_log(&survey);
     record_verdict(survey.node);
     r = r ?: file_read(recording, GIB, &records, NULL) ?: capture_tree_build(&records, tree);
     status = r < 0 ? complain(EXIT_UNKNOWN, "cannot assemble the capture: %s", error_text(r))

@@ -60,6 +60,18 @@ bool looks_like_runner(const char *folder) {
     return access(listener, F_OK) == 0 || access(registration, F_OK) == 0;
 }
 
+/* The daemon's rounds give it a second sample anyway. Returns whether one is awaited. */
+static bool look_again(struct node *node) {
+    bool is_awaited = false;
+
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding->second_look_usec) {
+            node_recheck(node, finding, finding->sampled_usec + finding->second_look_usec);
+            is_awaited = true;
+        }
+    return is_awaited;
+}
+
 static void on_pass(void *userdata) {
     struct survey *survey = userdata;
     struct node *node = survey->node;
@@ -68,7 +80,7 @@ static void on_pass(void *userdata) {
         !node_measure(node, NULL, DEPTH_BACKGROUND, 0) || sites_are_busy(node))
         return;
     survey->measured_usec = survey->measured_usec ?: node->now.usec;
-    survey->done = !(node->standing.in_doubt || node->standing.awaits_site) ||
+    survey->done = !(look_again(node) || node->standing.in_doubt || node->standing.awaits_site) ||
                    node->now.usec >= survey->measured_usec + CONFIRM_LIMIT_USEC;
     node_wake_at(node, survey->measured_usec + CONFIRM_LIMIT_USEC);
 }
@@ -112,6 +124,7 @@ int survey_run(const struct arguments *arguments, struct survey *survey) {
     options.only_sites = survey->sites;
     options.n_only_sites = survey->n_sites;
     options.recording_path = survey->recording_path;
+    options.kernel_transcript = survey->recording_path ? &survey->kernel_transcript : NULL;
 
     int r = task_event_new(&survey->event);
     if (r >= 0)
@@ -126,6 +139,7 @@ int survey_run(const struct arguments *arguments, struct survey *survey) {
 
 void survey_done(struct survey *survey) {
     node_free(survey->node);
+    text_done(&survey->kernel_transcript);
     sd_event_unref(survey->event);
     FOR_EACH(directory, survey->directories, survey->n_directories)
         free(*directory);

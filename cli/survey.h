@@ -10,6 +10,7 @@ struct survey {
     /* The caller may set these two. */
     const char *recording_path;
     bool needs_whole_config;
+    struct text kernel_transcript; /* filled while it records */
 
     char **directories, **sites;
     size_t n_directories, n_sites;

@@ -27,6 +27,8 @@
     CHECK(runner_env, "runner.env", REACH_ENV)             \
     CHECK(host_clock, "host.clock", REACH_NODE)            \
     CHECK(host_limits, "host.limits", REACH_NODE)          \
+    CHECK(host_tuning, "host.tuning", REACH_NODE)          \
+    CHECK(host_rdma, "host.rdma", REACH_NODE)              \
     CHECK(site, "site", REACH_NODE)
 
 #define CHECK_ENUMERATOR(symbol, name, reach) CHECK_##symbol,

@@ -43,7 +43,7 @@ const struct setting setting_table[] = {
      "The longest that a fault which keeps coming back must stay away before it ends.",
      .max = USEC_PER_DAY},
     {"daemon", "latch_after", VALUE_DURATION, FIELD(daemon.latch_after_usec), "5min", REACH_NODE,
-     "How long an unkillable probe, ownerless VRAM or a GPU that does not start may last before it latches.",
+     "How long a fault that only a reboot may cure, such as ownerless VRAM, may last before it latches.",
      .max = 30 * USEC_PER_DAY},
 
     {"gpu", "count", VALUE_NUMBER, FIELD(gpu.count), "0", REACH_ENV,
@@ -127,9 +127,9 @@ const struct setting setting_table[] = {
      "How long the engine may take over one request.",
      .min = 100 * USEC_PER_MSEC, .max = USEC_PER_MINUTE},
 
-    {"job", "wait", VALUE_DURATION, FIELD(job.wait_usec), "20s", REACH_ENV,
-     "How long the started hook waits for a passing fault before it refuses the job.",
-     .max = 30 * USEC_PER_MINUTE},
+    {"job", "wait", VALUE_DURATION, FIELD(job.wait_usec), "auto", REACH_ENV,
+     "How long the started hook waits for a passing fault before it refuses the job. With auto, 20 s, or 3 min for one that is about to end by itself.",
+     .max = 30 * USEC_PER_MINUTE, .may_be_auto = true},
     {"job", "help_url", VALUE_URL, FIELD(job.help_url), "", REACH_RUNNER,
      "Where the author of a refused job should ask."},
     {"job", "docker_flags", VALUE_TEXT, FIELD(job.docker_flags), "", REACH_RUNNER,

@@ -8,6 +8,9 @@
 #define PATH_SIZE 1024
 #define NAME_SIZE 64
 
+/* The value of a time that may be "auto", and is. */
+#define DURATION_AUTO UINT64_MAX
+
 /* An amount, a share of the total, or both; with both, both must be crossed. */
 struct limit {
     bool has_amount, has_share;
@@ -225,6 +228,7 @@ struct setting {
         SECRET_LOGIN,   /* likewise, since the address may have a password in it */
         SECRET_IN_FILE, /* it names a file that holds one */
     } secret;
+    bool may_be_auto;
     bool adds_up; /* a further line adds to the list, and an empty one starts it over */
 };
 

@@ -287,9 +287,13 @@ static char *assign(const struct setting *setting, const char *value, void *fiel
         *(uint64_t *)field = number;
         return NULL;
     case VALUE_DURATION:
-        if (parse_duration(value, &number) < 0 || number < setting->min || number > setting->max)
-            return xasprintf("a time from %s to %s, such as %s", DURATION(setting->min),
-                             DURATION(setting->max), setting->default_value);
+        if (setting->may_be_auto && strcasecmp(value, "auto") == 0)
+            number = DURATION_AUTO;
+        else if (parse_duration(value, &number) < 0 || number < setting->min ||
+                 number > setting->max)
+            return xasprintf("a time from %s to %s, %s %s", DURATION(setting->min),
+                             DURATION(setting->max), setting->may_be_auto ? "or" : "such as",
+                             setting->default_value);
         *(uint64_t *)field = number;
         return NULL;
     case VALUE_BYTES:

@@ -23,6 +23,7 @@ bool variable_matters(const char *name) {
         "DOCKER_CERT_PATH",
         "HOME",
         "TMPDIR",
+        "XDG_RUNTIME_DIR",
         "GPU_FLAG",
         "RUNNER_ROCM_VERSION",
     };

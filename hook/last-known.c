@@ -40,8 +40,9 @@ json_t *last_known_variables(json_t *runner) {
 void add_own_masks(json_t *container_variables) {
     static const char *const masks[] = {ROCR_VARIABLE, HIP_VARIABLE, CUDA_VARIABLE};
 
-    if (json_object_get(container_variables, ROCR_VARIABLE))
-        return;
+    FOR_EACH(name, masks, ELEMENTSOF(masks))
+        if (json_object_get(container_variables, *name))
+            return;
     FOR_EACH(name, masks, ELEMENTSOF(masks))
         if (getenv(*name))
             json_object_set_new(container_variables, *name, json_text(getenv(*name)));

@@ -89,7 +89,7 @@ static int ask_patiently(const char *socket_path, bool is_start, json_t **ret) {
     const char *route = is_start ? "/v1/jobs/started" : "/v1/jobs/completed";
     _cleanup_json_ json_t *job = describe_job();
     uint64_t started_usec = now_usec(), lost_usec = 0;
-    bool told = false;
+    char told[16] = ""; /* the start of the last reason, which tells one check from another */
 
     for (uint64_t waited_usec = 0; waited_usec < TOTAL_USEC;
          waited_usec = now_usec() - started_usec) {
@@ -111,11 +111,12 @@ static int ask_patiently(const char *socket_path, bool is_start, json_t **ret) {
             *ret = TAKE_PTR(reply);
             return status;
         }
-        if (!told && *json_get_string(reply, "waiting")) {
+        const char *reason = json_get_string(reply, "waiting");
+        if (*reason && strncmp(reason, told, sizeof(told) - 1) != 0) {
             workflow_print("%s %s", is_start ? "waiting for a fault to pass:" : "cleaning up",
-                           json_get_string(reply, "waiting"));
+                           reason);
             fflush(stdout);
-            told = true;
+            COPY_STRING(told, reason);
         }
     }
     return -ETIMEDOUT;

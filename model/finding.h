@@ -26,10 +26,11 @@ enum verdict {
 
 /* What the rest of the daemon must know of a check. Its row says so, and its findings carry it. */
 enum trait {
-    TRAIT_OF_GPUS = 1 << 0,    /* it rests under a hold, and spares a runner that needs no GPU */
-    TRAIT_OF_DISKS = 1 << 1,   /* making room may cure it */
-    TRAIT_OF_VRAM = 1 << 2,    /* it fails while a GPU's memory is in use */
-    TRAIT_KERNEL_LOG = 1 << 3, /* it judges the kernel's log */
+    TRAIT_OF_GPUS = 1 << 0,     /* it rests under a hold, and spares a runner that needs no GPU */
+    TRAIT_OF_DISKS = 1 << 1,    /* making room may cure it */
+    TRAIT_OF_VRAM = 1 << 2,     /* it fails while a GPU's memory is in use */
+    TRAIT_KERNEL_LOG = 1 << 3,  /* it judges the kernel's log */
+    TRAIT_MUST_ANSWER = 1 << 4, /* it fails if what it used to read can be read no more */
 };
 
 struct runner;
@@ -46,17 +47,21 @@ struct finding {
     const struct runner *runner;
 
     char gpu[PCI_ADDRESS_SIZE];
-    uint32_t partitions; /* a mask of that GPU's partitions; 0 for all */
+    uint32_t partitions;         /* a mask of that GPU's partitions; 0 for all */
+    const struct runner *spared; /* one of those users, whose own job is the cause */
 
     /* How a failure behaves. A check sets these. */
-    bool may_pass;      /* it can end by itself, so a job should wait for it */
-    bool provisional;   /* the end of a job should cure it, so it is not confirmed yet */
-    bool our_trouble;   /* it is unknown through no fault of the node's */
-    bool costly;        /* it is not measured again for a hook */
-    bool delays_return; /* though no failure, it keeps a withdrawn runner out */
+    bool may_pass;        /* it can end by itself, so a job should wait for it */
+    bool ends_soon;       /* it is about to, so a job waits longer */
+    bool provisional;     /* the end of a job should cure it, so it is not confirmed yet */
+    bool our_trouble;     /* it is unknown through no fault of the node's */
+    bool needs_no_sample; /* it rests on the kernel's log alone */
+    bool costly;          /* it is not measured again for a hook */
+    bool delays_return;   /* though no failure, it keeps a withdrawn runner out */
     bool is_unclaimed; /* it is about something that a job may have left, and no remedy may touch */
     uint64_t began_ticks;      /* of that thing; 0 if it is not known */
     uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */
+    uint64_t second_look_usec; /* if not 0, a sample this much later may show a fault */
     uint64_t latch_after_usec; /* how long it must last to latch; USEC_NEVER if it cannot */
     uint64_t stuck_since_usec; /* when its probe was sent SIGKILL, if that has not ended it */
 

@@ -54,9 +54,12 @@ struct scope {
     struct selection selected; /* in the live topology */
     struct selection visible;  /* what ROCm shows a job that runs on the host */
     size_t n_before_hip;       /* how many of those ROCR_VISIBLE_DEVICES had left */
-    size_t n_intended;         /* how many it selects in the remembered topology */
-    bool shifted;              /* the two selections differ */
-    const char *bad_source;    /* a list with an entry that names no GPU, or NULL */
+    struct selection intended; /* the same in the remembered topology */
+
+    bool is_numbered;       /* by any index or minor, so that a change of partition mode changes its
+                               meaning */
+    bool shifted;           /* the two selections differ */
+    const char *bad_source; /* a list with an entry that names no GPU, or NULL */
     char bad_entry[48];
     uint32_t touched[GPUS_MAX]; /* for each GPU, the partitions that either selection has */
 };

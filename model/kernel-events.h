@@ -1,22 +1,28 @@
 /* What the kernel has said of the GPUs. */
 #pragma once
 
+#include "common/clock.h"
 #include "model/finding.h"
 
 enum kernel_kind {
     KERNEL_NOTHING,
     /* These tell a story together, so their order counts. */
     KERNEL_HANG,
-    KERNEL_CONTAINED, /* the hang was dealt with, and no reset is needed */
-    KERNEL_RESET_BEGUN,
-    KERNEL_RESET_ASKED, /* begun, by an operator */
+    KERNEL_CONTAINED,   /* the hang was dealt with, and no reset is needed */
+    KERNEL_DOWN,        /* it did not wake or resume, and only a reset brings it back */
+    KERNEL_RESET_BEGUN, /* for a fault that the line names */
+    KERNEL_RESET_ASKED, /* begun by an operator, or for a cause that the line does not give */
     KERNEL_RESET_DONE,
     /* Of these, one for each GPU is enough. */
     KERNEL_JOB_BUG,
+    KERNEL_ERROR, /* that means little unless it keeps repeating */
     KERNEL_WARNING,
+    KERNEL_BLOCKED, /* the kernel's own report of a task that waits inside the driver */
     KERNEL_FIRMWARE_SILENT,
     KERNEL_INIT_FAILED,
     KERNEL_WORN_OUT,
+    KERNEL_CRASH,
+    KERNEL_FATAL_INTERRUPT, /* logged by one GPU of a hive, for an error in any of them */
     KERNEL_FATAL,
     /* The driver has started this GPU afresh. */
     KERNEL_LOADED,
@@ -32,11 +38,20 @@ struct kernel_event {
 };
 
 #define KERNEL_EVENTS_MAX 512
+/* An error that has come this often keeps repeating. */
+#define KERNEL_REPEATS_MIN 5
 
 struct kernel_history {
-    int error;         /* of reading the log */
-    bool reading;      /* its backlog, still */
-    uint64_t now_usec; /* on the log's clock */
+    int error;             /* of reading the log */
+    bool reading;          /* its backlog, still */
+    uint64_t now_usec;     /* on the log's clock */
+    uint64_t now_ticks;    /* the same moment, on the clock of processes' start times */
+    bool task_still_waits; /* one that the kernel reported as blocked */
     size_t count;
     struct kernel_event *events; /* oldest first */
 };
+
+/* A time on the log's clock, as a process's start time. Those have 100 ticks a second. */
+static inline uint64_t kernel_ticks_at(const struct kernel_history *history, uint64_t usec) {
+    return usec_between(usec_between(usec, history->now_usec) / 10000, history->now_ticks);
+}

@@ -20,6 +20,9 @@
     PROBE(secrets, secret_facts)                \
     PROBE(clock, clock_facts)                   \
     PROBE(limits, limit_facts)                  \
+    PROBE(numa, numa_facts)                     \
+    PROBE(rdma, rdma_facts)                     \
+    PROBE(gpu_setup, gpu_setup_facts)           \
     PROBE(gpu_link, gpu_link_facts)             \
     PROBE(gpu_partition, gpu_partition_facts)   \
     PROBE(gpu_tuning, gpu_tuning_facts)         \

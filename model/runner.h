@@ -134,7 +134,7 @@ static inline struct place *runner_image_store(const struct runner *runner) {
 }
 
 static inline bool runner_needs_no_gpu(const struct runner *runner) {
-    return runner->settings.gpu.min_per_runner == 0 && runner->scope.n_intended == 0;
+    return runner->settings.gpu.min_per_runner == 0 && runner->scope.intended.count == 0;
 }
 
 static inline bool runner_is_enforced(const struct runner *runner) {

@@ -12,6 +12,7 @@ struct sample {
     const void *last_facts;     /* the latest result that there was, whatever has failed since */
     int error;                  /* why there is none: -ETIME if the probe was late */
     char reading[READING_SIZE]; /* what the probe was at, when it failed */
+    unsigned n_failures;        /* in a row */
     uint64_t started_usec;      /* 0 until the first attempt has ended */
     uint64_t stuck_since_usec;  /* when a child that is still there was sent SIGKILL */
 };

@@ -31,7 +31,8 @@ struct world {
     const char *sysroot; /* NULL on a real node */
 
     struct topology live, remembered;
-    bool live_known; /* KFD was read whole, or is known to be absent */
+    uint64_t n_mode_changes, n_accepts; /* of partition modes, and of `clear --accept`, ever */
+    bool live_known;                    /* KFD was read whole, or is known to be absent */
     struct gpu gpus[GPUS_MAX];
     size_t n_gpus;
 

@@ -123,6 +123,9 @@ static void learn(struct world *world) {
         bool diminished = is_diminished(world, node);
         append_gpu(merged, diminished ? &world->remembered : &world->live, node->address);
         any_diminished |= diminished;
+        world->n_mode_changes +=
+            !diminished && world->gpus[world_find_gpu(world, node->address)].node->compute_units !=
+                               node->compute_units;
     }
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         if (gpu->node && !gpu->remembered) {
@@ -148,6 +151,7 @@ void inventory_update(struct world *world) {
 }
 
 void inventory_accept(struct world *world) {
+    world->n_accepts++;
     world->remembered = world->live;
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         gpu->excused = !gpu->node;
@@ -166,13 +170,20 @@ json_t *inventory_save(const struct world *world) {
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         if (gpu->excused)
             json_array_append_new(excused, json_text(gpu->address));
-    return must(json_pack("{so so}", "nodes", nodes, "excused", excused));
+    json_t *saved = must(json_pack("{so so}", "nodes", nodes, "excused", excused));
+    if (world->n_mode_changes || world->n_accepts)
+        json_object_update_new(saved,
+                               json_pack("{so so}", "mode_changes", json_u64(world->n_mode_changes),
+                                         "accepts", json_u64(world->n_accepts)));
+    return saved;
 }
 
 void inventory_load(struct world *world, const json_t *saved) {
     const json_t *item;
     size_t i;
 
+    world->n_mode_changes = json_get_u64(saved, "mode_changes");
+    world->n_accepts = json_get_u64(saved, "accepts");
     json_array_foreach(json_object_get(saved, "nodes"), i, item) {
         if (world->remembered.count == KFD_NODES_MAX)
             break;

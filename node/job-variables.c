@@ -41,49 +41,41 @@ static void add_groups(const struct subject *subject, struct text *flag) {
         text_addf(flag, " --group-add=%u", *gid);
 }
 
-enum numbering {
-    AS_ON_HOST,
-    AS_IN_CONTAINER, /* that has only the selected render nodes */
-    AFTER_ROCR,
-};
-
-static char *list_indices(const struct selection *selection, enum numbering numbering) {
-    struct text list = {0};
+/* A container that has only the selected render nodes numbers them from 0. */
+static json_t *list_indices(const struct selection *selection, bool has_only_these) {
+    _cleanup_text_ struct text list = {0};
 
     for (size_t i = 0; i < selection->count; i++) {
         size_t rank = 0;
 
         FOR_EACH(other, selection->nodes, selection->count)
             rank += *other < selection->nodes[i];
-        text_join(&list, ",", "%zu",
-                  numbering == AS_ON_HOST   ? selection->nodes[i]
-                  : numbering == AFTER_ROCR ? i
-                                            : rank);
+        text_join(&list, ",", "%zu", has_only_these ? rank : selection->nodes[i]);
     }
-    return text_take(&list);
+    return json_text(text_string(&list));
 }
 
-/* ROCr's list does the selecting. HIP's is set only to override the runner's own, if forwarded. */
-static json_t *visibility_variables(const struct runner *runner, enum numbering numbering) {
+/* Only variables that the operator has set, and only one kind: Ray raises on ROCr's, and verl on
+ * both together. ROCr's is added where nothing else would keep a container to its own GPUs. */
+static json_t *visibility_variables(const struct runner *runner, bool has_only_own) {
+    static const char *const of_hip[] = {HIP_VARIABLE, CUDA_VARIABLE};
     const struct selection *selected = &runner->scope.selected;
-    _cleanup_free_ char *rocr = list_indices(selected, numbering),
-                        *hip = list_indices(selected, AFTER_ROCR);
+    bool has_rocr = variables_get(&runner->variables, ROCR_VARIABLE);
     json_t *variables = must(json_object());
 
-    if (runner->scope.source == SCOPE_ALL)
-        return variables;
-    json_object_set_new(variables, ROCR_VARIABLE, json_text(rocr));
-    if (variables_get(&runner->variables, HIP_VARIABLE))
-        json_object_set_new(variables, HIP_VARIABLE, json_text(hip));
-    if (variables_get(&runner->variables, CUDA_VARIABLE))
-        json_object_set_new(variables, CUDA_VARIABLE, json_text(hip));
+    FOR_EACH(name, of_hip, ELEMENTSOF(of_hip))
+        if (!has_rocr && variables_get(&runner->variables, *name))
+            json_object_set_new(variables, *name, list_indices(selected, has_only_own));
+    if (has_rocr ||
+        (!has_only_own && json_object_size(variables) == 0 && runner->scope.source != SCOPE_ALL))
+        json_object_set_new(variables, ROCR_VARIABLE, list_indices(selected, has_only_own));
     return variables;
 }
 
 static json_t *gpu_flag(const struct subject *subject, bool with_job) {
     const struct runner *runner = subject->runner;
     const struct selection *selected = &runner->scope.selected;
-    _cleanup_json_ json_t *visibility = visibility_variables(runner, AS_IN_CONTAINER);
+    _cleanup_json_ json_t *visibility = visibility_variables(runner, true);
     _cleanup_text_ struct text flag = {0};
     const char *name;
     const json_t *value;
@@ -172,8 +164,8 @@ json_t *job_container_variables(struct node *node, struct runner *runner) {
     }
 
     /* A pod's containers have only its own render nodes. */
-    _cleanup_json_ json_t *visibility = visibility_variables(
-        runner, runner->scope.source == SCOPE_POD ? AS_IN_CONTAINER : AS_ON_HOST);
+    _cleanup_json_ json_t *visibility =
+        visibility_variables(runner, runner->scope.source == SCOPE_POD);
     json_object_update(variables, visibility);
     return variables;
 }

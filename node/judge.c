@@ -1,11 +1,15 @@
 #include "node/judge.h"
 
+#include "checks/gpu/activity.h"
+#include "checks/ledger.h"
 #include "node/policy/placement.h"
 #include "node/policy/verdict.h"
 #include "node/samples.h"
 #include "node/scope.h"
 
 _Static_assert(CHECK_COUNT <= 64 && PROBE_COUNT <= 64, "checks and probes are kept in masks");
+
+#define LATE_ANSWERS_MAX 3
 
 struct call {
     struct node *node;
@@ -17,6 +21,19 @@ struct call {
 static void note_oldest(const struct sample *sample, uint64_t *oldest_usec) {
     if (sample->error != -ETIME)
         *oldest_usec = MIN(*oldest_usec, sample->started_usec);
+}
+
+/* One late answer may be the fault of a busy host. Until that is ruled out, the verdict is unknown.
+ */
+static void judge_silence(const struct node *node, const struct subject *subject,
+                          const struct sample *sample, struct finding *finding) {
+    bool outlives_kill =
+        sample->stuck_since_usec && usec_between(sample->stuck_since_usec, node->now.usec) >
+                                        subject->settings->daemon.probe_timeout_usec;
+
+    finding->required = true;
+    if (sample->error != -ETIME || sample->n_failures >= LATE_ANSWERS_MAX || outlives_kill)
+        fail_as_unreadable(subject, finding);
 }
 
 static void call_check(const struct node *node, enum check_id check_id,
@@ -32,10 +49,17 @@ static void call_check(const struct node *node, enum check_id check_id,
         const struct sample *sample = subject_sample(subject, id);
 
         if ((check->needs & BIT(id)) && (!sample || !sample->facts)) {
-            report_missing(subject, sample, subject_name(subject), findings);
+            struct finding *finding =
+                report_missing(subject, sample, subject_name(subject), findings);
+
+            if ((check->traits & TRAIT_MUST_ANSWER) && !finding->pending && !finding->our_trouble &&
+                ledger_best(subject, "answered", false))
+                judge_silence(node, subject, sample, finding);
             return;
         }
     }
+    if (check->traits & TRAIT_MUST_ANSWER)
+        ledger_best(subject, "answered", true);
     check->judge(subject, findings);
 }
 
@@ -50,7 +74,20 @@ static void escalate_if_stuck(const struct node *node, struct finding *finding) 
     finding->latch_after_usec = 0;
     finding_reword(finding, "%s; the probe has outlived SIGKILL for over %s", finding->message,
                    DURATION(limit_usec));
-    finding_advise(finding, "It is stuck in the kernel. Reboot.");
+    finding_advise(finding, "It is stuck in the kernel. Reboot. " POWER_CYCLE_ADVICE);
+}
+
+/* While the driver clears a process away, its memory stays in use and its files may hang. */
+static void allow_for_teardown(struct node *node, struct finding *finding) {
+    int index = world_find_gpu(&node->world, finding->gpu);
+    struct subject subject =
+        subject_of_gpu(&node->world, index < 0 ? NULL : &node->world.gpus[index]);
+
+    if (finding->status != STATUS_FAIL || !(finding->traits & TRAIT_OF_GPUS) ||
+        !(finding->may_pass || finding->stuck_since_usec) || !gpu_is_in_teardown(&subject))
+        return;
+    finding->may_pass = true;
+    finding->latch_after_usec = MAX(finding->latch_after_usec, SLOW_TEARDOWN_USEC);
 }
 
 static void overrule(const struct node *node, struct finding *finding, int mode) {
@@ -71,7 +108,7 @@ static void complete_finding(struct node *node, const struct origin *origin,
     const struct subject *subject = &origin->subject;
 
     COPY_STRING(finding->check, subject->site ? subject->site->name : check_name(origin->check));
-    finding->required = check_get(origin->check)->required;
+    finding->required |= check_get(origin->check)->required;
     finding->traits = check_get(origin->check)->traits;
     finding->origin = (size_t)(origin - node->origins);
     if (subject->runner)
@@ -79,6 +116,7 @@ static void complete_finding(struct node *node, const struct origin *origin,
     if (subject->gpu)
         COPY_STRING(finding->gpu, subject->gpu->address);
     escalate_if_stuck(node, finding);
+    allow_for_teardown(node, finding);
     overrule(node, finding, subject->settings->checks[origin->check]);
     finding->measured = finding->status;
     finding->sampled_usec = subject->site ? subject->site->sampled_usec : node->now.usec;

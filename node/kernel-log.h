@@ -6,6 +6,7 @@
 
 #include "common/json.h"
 #include "probes/facts.h"
+#include "probes/gpu/kernel-lines.h"
 
 struct kernel_log {
     struct kernel_history *history;
@@ -24,6 +25,8 @@ struct kernel_log {
     bool is_plain;
     int64_t clock_offset_usec;
     struct text partial;
+    struct kernel_report report;
+    struct text *transcript; /* optional: takes every record that concerns the driver */
 };
 
 void kernel_log_init(struct kernel_log *log, struct world *world, sd_event *event, bool follows,

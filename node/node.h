@@ -13,8 +13,9 @@
 
 struct node_options {
     const char *sysroot;
-    const char *recording_path; /* for `capture` */
-    char *const *directories;   /* if any, these are the only runners */
+    const char *recording_path; /* for `capture`, as is the next */
+    struct text *kernel_transcript;
+    char *const *directories; /* if any, these are the only runners */
     size_t n_directories;
     uint64_t only_checks;    /* a mask of enum check_id; 0 for all */
     char *const *only_sites; /* if any, the only site checks, by name */

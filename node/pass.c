@@ -146,6 +146,7 @@ int node_new(sd_event *event, struct config *config, const struct node_options *
     node->world.sysroot = options->sysroot;
     node->world.ledger = &node->ledger;
     kernel_log_init(&node->kernel_log, &node->world, event, options->periodic, on_news, node);
+    node->kernel_log.transcript = options->kernel_transcript;
     node->must_reshape = true;
     node->run_pass = on_pass;
     node->ready_by_usec = now_usec() + READY_LIMIT_USEC;

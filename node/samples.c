@@ -177,7 +177,7 @@ void node_trace_holders(struct node *node) {
 
 void finding_visit_samples(struct node *node, const struct finding *finding,
                            void (*visit)(const struct sample *, uint64_t *), uint64_t *userdata) {
-    if (finding->origin >= node->n_origins)
+    if (finding->origin >= node->n_origins || finding->needs_no_sample)
         return;
 
     const struct origin *origin = &node->origins[finding->origin];

@@ -37,6 +37,7 @@ static void select_visible(const struct runner *runner, const struct runner_file
     scope->source = in_pod ? SCOPE_POD : rocr || hip ? SCOPE_VARIABLES : SCOPE_ALL;
     scope->by_index = !in_pod && (rocr || hip) && !strcasestr(rocr ? rocr : hip, "GPU-");
     scope->selected = scope->visible;
+    scope->is_numbered = scope->by_index;
 }
 
 static bool same_partition(const struct kfd_node *a, const struct kfd_node *b) {
@@ -60,10 +61,12 @@ static bool refers_to(const struct gpu_reference *reference, const struct topolo
 static void select_configured(const struct gpu_list *list, const struct topology *numbering,
                               const struct topology *topology, struct scope *scope) {
     scope->source = SCOPE_CONFIG;
-    scope->by_index = false;
+    scope->by_index = scope->is_numbered = false;
     scope->selected.count = 0;
     FOR_EACH(reference, list->items, list->count) {
         bool found = false;
+
+        scope->is_numbered |= reference->kind != GPU_BY_ADDRESS;
 
         for (size_t i = 0; i < topology->count; i++) {
             if (!refers_to(reference, numbering, &topology->nodes[i]))
@@ -123,9 +126,9 @@ void scope_update(struct world *world, struct runner *runner) {
         select_configured(&list, remembered, remembered, &intended);
     }
 
-    scope->n_intended = intended.selected.count;
-    scope->shifted = scope->selected.count < scope->n_intended;
-    for (size_t i = 0; i < MIN(scope->selected.count, scope->n_intended); i++)
+    scope->intended = intended.selected;
+    scope->shifted = scope->selected.count < scope->intended.count;
+    for (size_t i = 0; i < MIN(scope->selected.count, scope->intended.count); i++)
         scope->shifted |= !same_partition(&live->nodes[scope->selected.nodes[i]],
                                           &remembered->nodes[intended.selected.nodes[i]]);
 
@@ -138,6 +141,8 @@ bool finding_touches(const struct world *world, const struct finding *finding,
                      const struct runner *runner) {
     if (finding->runner)
         return finding->runner == runner;
+    if (finding->spared == runner)
+        return false;
     if (runner_needs_no_gpu(runner) && (finding->traits & TRAIT_OF_GPUS))
         return false;
 

@@ -7,6 +7,10 @@
 
 struct rocm_facts {
     bool present;
+    char prefix[256];      /* where its lib and include are */
+    char broken_link[256]; /* one that leads nowhere; or empty */
+    bool is_unlinked;      /* [rocm] path is missing, and this is a release beside it */
+    bool has_runtime;
     char version[NAME_SIZE]; /* empty if it cannot be told */
     struct rocm_component {
         char name[16], header[48];
@@ -24,6 +28,21 @@ struct secret_facts {
         char path[PATH_SIZE], setting[NAME_SIZE];
         char runner[RUNNER_NAME_SIZE]; /* whose user can; empty if any user can */
     } secrets[OPEN_SECRETS_MAX];
+};
+
+struct numa_facts {
+    bool is_balancing;
+};
+
+#define RDMA_PORTS_MAX 128
+struct rdma_facts {
+    size_t count;
+    struct rdma_port {
+        char name[80]; /* such as "mlx5_0 port 1" */
+        char state[24];
+        bool is_up;
+        uint64_t deci_gbps;
+    } ports[RDMA_PORTS_MAX];
 };
 
 struct clock_facts {

@@ -1,6 +1,8 @@
 /* The ROCm release installed on the host, if any, and where its headers are. */
+#include "common/file.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
+#include <ctype.h>
 
 static bool read_version(const char *prefix, struct rocm_facts *rocm) {
     static const char *const files[] = {"version", "version-utils", "version-libs"};
@@ -32,26 +34,73 @@ static void find_headers(const char *prefix, const char *include, struct rocm_fa
     }
 }
 
+/* Replaces the path with its newest sibling that is named PATH-VERSION, if it has one. */
+static bool find_newest_release(char path[static READING_SIZE]) {
+    _cleanup_free_ char *folder = path_dirname(path), *stem = xasprintf("%s-", path_basename(path));
+    _cleanup_closedir_ DIR *entries = NULL;
+    char newest[NAME_SIZE] = "";
+
+    if (sysfs_open_directory(&entries, "%s", folder) < 0)
+        return false;
+    for (const char *name; (name = directory_next(entries));) {
+        const char *version = after_prefix(name, stem);
+
+        if (version && isdigit((unsigned char)*version) && strverscmp(name, newest) > 0 &&
+            sysfs_access(F_OK, "%s/%s/.", folder, name) >= 0)
+            COPY_STRING(newest, name);
+    }
+    return *newest && print_string(path, READING_SIZE, "%s/%s", folder, newest);
+}
+
+/* Follows the path's links, and returns whether it exists. Notes a link that leads nowhere. */
+static bool resolve(char path[static READING_SIZE], struct rocm_facts *rocm) {
+    _cleanup_free_ char *named = xstrdup(path);
+
+    sysfs_follow_links(path);
+    if (sysfs_access(F_OK, "%s", path) >= 0)
+        return true;
+    if (!streq(named, path) && !*rocm->broken_link)
+        COPY_STRING(rocm->broken_link, named);
+    copy_string(path, READING_SIZE, named);
+    return false;
+}
+
+static void find_runtime(const char *prefix, struct rocm_facts *rocm) {
+    _cleanup_closedir_ DIR *entries = NULL;
+    char folder[READING_SIZE], path[READING_SIZE];
+
+    PRINT_STRING(folder, "%s/lib", prefix);
+    if (!resolve(folder, rocm) || sysfs_open_directory(&entries, "%s", folder) < 0)
+        return;
+    for (const char *name; (name = directory_next(entries));)
+        if ((after_prefix(name, "libamdhip64.so") || after_prefix(name, "libhsa-runtime64.so")) &&
+            PRINT_STRING(path, "%s/%s", folder, name))
+            rocm->has_runtime |= resolve(path, rocm);
+}
+
 static int observe(const struct subject *subject, void *facts) {
     char prefix[READING_SIZE], core[READING_SIZE], include[READING_SIZE];
     struct rocm_facts *rocm = facts;
 
     COPY_STRING(prefix, subject->settings->rocm.path);
-    sysfs_follow_links(prefix);
+    rocm->is_unlinked = !resolve(prefix, rocm) && find_newest_release(prefix);
     rocm->present = sysfs_access(F_OK, "%s", prefix) >= 0;
     if (!rocm->present)
         return 0;
 
-    /* TheRock's packages keep .info below "core", and link the rest from there. */
+    /* TheRock's packages keep all below "core-VERSION". Only some of them make the links to it. */
     PRINT_STRING(core, "%s/core", prefix);
-    PRINT_STRING(include, "%s/include", prefix);
-    sysfs_follow_links(core);
-    sysfs_follow_links(include);
+    bool has_core = resolve(core, rocm) || find_newest_release(core);
     if (!read_version(prefix, rocm) && !read_version(core, rocm))
         COPY_STRING(rocm->version, after_prefix(path_basename(prefix), "rocm-") ?: after_prefix(path_basename(core), "core-") ?: "");
     /* Up to 6.4 a build number follows: 6.2.0-66. */
     rocm->version[strspn(rocm->version, "0123456789.")] = '\0';
-    find_headers(prefix, include, rocm);
+
+    COPY_STRING(rocm->prefix, has_core && sysfs_access(F_OK, "%s/lib", prefix) < 0 ? core : prefix);
+    find_runtime(rocm->prefix, rocm);
+    PRINT_STRING(include, "%s/include", rocm->prefix);
+    resolve(include, rocm);
+    find_headers(rocm->prefix, include, rocm);
     return 0;
 }
 

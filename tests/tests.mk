@@ -22,6 +22,10 @@ $(BUILD)/tests/hang: tests/sim/hang.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(TEST_CFLAGS) $(WARNINGS) -O2 -o $@ $< $(shell $(PKG_CONFIG) --libs fuse3)
 
+$(BUILD)/tests/classify: tests/sim/classify.c $(CORE)
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -o $@ $^ $(LIBRARY_LIBS)
+
 $(BUILD)/tests/%: tests/unit/%.c $(call objects,$(filter-out %/main.c,$(DAEMON_SOURCES))) $(CORE)
 	@mkdir -p $(@D)
 	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
@@ -35,7 +39,7 @@ $(BUILD)/fuzz/%: $(call objects,tests/fuzz/targets/%.c tests/fuzz/fuzz.c \
 -include $(wildcard $(BUILD)/obj/tests/fuzz/*.d $(BUILD)/obj/tests/fuzz/*/*.d)
 
 simulator: all $(BUILD)/tests/shim.so $(BUILD)/tests/strain.so
-test-programs: simulator $(BUILD)/tests/hang $(UNIT_TESTS)
+test-programs: simulator $(BUILD)/tests/hang $(BUILD)/tests/classify $(UNIT_TESTS)
 
 setup:
 	@$(TOOLS)/setup build
@@ -79,6 +83,10 @@ series:
 	@$(SUBMAKE) simulator
 	@$(RUN) tools.series $(SERIES)
 
+# TREES names folders of kernel source.
+kernel-lines: $(BUILD)/tests/classify
+	@$(RUN) tools.kernel_lines $(TREES)
+
 docs: all
 	@$(RUN) tools.reference
 
@@ -104,4 +112,4 @@ run-linters:
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench soak test test-package test-fresh test-sanitized fuzz run-fuzzers series docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench soak test test-package test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters

@@ -26,8 +26,14 @@ static void report_failure(const struct subject *subject, const struct docker_ou
                        finding->message);
         finding_advise(finding,
                        "Open the socket to the runner's user, or set [docker] required = no.");
-        if (*ping->socket_group && ping->socket_gid != 0 &&
-            !credentials_have_group(&subject->runner->credentials, ping->socket_gid))
+        /* Whoever may use root's engine is root. */
+        if (*ping->rootless_socket)
+            finding_advise(finding,
+                           "Its user has a rootless engine. Put DOCKER_HOST=unix://%s in the "
+                           "runner's .env, and restart the runner.",
+                           ping->rootless_socket);
+        else if (*ping->socket_group && ping->socket_gid != 0 &&
+                 !credentials_have_group(&subject->runner->credentials, ping->socket_gid))
             advise_on_group(subject, finding, ping->socket_gid, ping->socket_group);
     } else {
         finding_reword(finding, "%s does not answer %s: %s", finding->message, request,

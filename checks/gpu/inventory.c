@@ -31,12 +31,15 @@ static struct finding *report_absent(const struct subject *subject, const struct
         REPORT(findings, subject, STATUS_FAIL, "this %s %s; %zu of %zu GPUs are present",
                gpu_product(gpu->device_id).string, where, present, expected);
 
-    finding_advise(finding, "Look for its address in `dmesg`, and reboot. To go on without it, run "
+    finding_advise(finding, "Look for its address in `dmesg`, and reboot. " POWER_CYCLE_ADVICE
+                            " To go on without it, run "
                             "`runner-health clear --accept`.");
     if (present >= expected)
         finding->status = STATUS_WARN;
-    /* The driver starts GPUs one by one, so one that we have not seen yet may be on its way. */
-    finding->may_pass = on_bus && !gpu->seen;
+    /* The driver starts GPUs one by one, so one that we have not seen yet may be on its way. A
+     * change of partition mode takes one out of KFD for a while, and leaves it bound. */
+    finding->ends_soon = on_bus && gpu->seen && streq(on_bus->driver, "amdgpu");
+    finding->may_pass = finding->ends_soon || (on_bus && !gpu->seen);
     finding->latch_after_usec = finding->may_pass ? subject->settings->daemon.latch_after_usec : 0;
     return finding;
 }
@@ -193,7 +196,7 @@ const struct check check_gpu_inventory = {
                       "never shrinks by itself. A GPU that is bound to another driver, such as "
                       "vfio-pci, and was never ours is left out.",
             .clears = "A GPU that has gone is latched. So is one that stays off the bus for two "
-                      "intervals, or fails to start within `[daemon] latch_after`.",
+                      "intervals, or is bound to amdgpu and not in KFD for `[daemon] latch_after`.",
             .action = "Reboot, and look for the GPU's address in the kernel log. To run with fewer "
                       "GPUs, use `runner-health clear --accept`.",
         },

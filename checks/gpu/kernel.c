@@ -1,106 +1,32 @@
 #include <inttypes.h>
 
 #include "checks/check.h"
+#include "checks/gpu/activity.h"
+#include "checks/gpu/story.h"
+#include "checks/ledger.h"
 #include "common/file.h"
 
-/* A reset follows a hang within seconds, and the GPUs of a hive report theirs close together. */
-#define EPISODE_USEC USEC_PER_MINUTE
 /* One unanswered message to the firmware happens. This many, over this long, do not. */
 #define SILENCES_MIN 3
 #define SILENCE_USEC (10 * USEC_PER_SEC)
+/* The kernel looks for blocked tasks every two minutes. */
+#define BLOCKED_SPAN_USEC (100 * USEC_PER_SEC)
+#define BLOCKED_QUIET_USEC (150 * USEC_PER_SEC)
+#define IDLE_PERCENT 50
 
-/* What the log says of one GPU or, with no GPU in the subject, of lines that name none. */
-struct story {
-    const struct kernel_event *latest[KERNEL_KIND_COUNT];
-    const struct kernel_event *open;      /* a hang or reset that has not ended */
-    const struct kernel_event *last_done; /* the end of the last reset */
-    bool open_counts;
-    size_t n_episodes; /* within the window */
-};
-
-static bool is_recent(const struct subject *subject, uint64_t usec, uint64_t window_usec) {
-    return usec_between(usec, subject->world->kernel.now_usec) < window_usec;
-}
-
-/* On bare metal a reset takes in the whole hive, and only one GPU logs its beginning. */
-static bool shares_resets(const struct subject *subject, const char *address) {
-    const struct gpu *gpu = subject->gpu;
-    const struct gpu_model *model = gpu_model_find(gpu->device_id);
-    int index = world_find_gpu(subject->world, address);
-    const struct kfd_node *other = index >= 0 ? subject->world->gpus[index].node : NULL;
-
-    return gpu->node && other && other->hive_id && other->hive_id == gpu->node->hive_id &&
-           !(model && model->kind == MODEL_VIRTUAL);
-}
-
-static bool concerns(const struct subject *subject, const struct kernel_event *event,
-                     const struct story *story) {
-    bool is_reset = event->kind >= KERNEL_RESET_BEGUN && event->kind <= KERNEL_RESET_DONE;
-
-    if (streq(event->address, subject->gpu ? subject->gpu->address : ""))
-        return true;
-    /* A line without an address may be ended by one with, and the other way round. */
-    if (!subject->gpu || !*event->address)
-        return story->open && (event->kind == KERNEL_RESET_DONE || event->kind == KERNEL_CONTAINED);
-    /* The GPU that began a reset must report its own end. */
-    if (story->open && story->open->kind != KERNEL_HANG &&
-        streq(story->open->address, subject->gpu->address))
-        return false;
-    return is_reset && shares_resets(subject, event->address);
-}
-
-static void begin_episode(const struct subject *subject, const struct kernel_event *event,
-                          struct story *story) {
-    story->open_counts =
-        event->kind != KERNEL_RESET_ASKED &&
-        is_recent(subject, event->last_usec, subject->settings->kernel.window_usec);
-    story->n_episodes += story->open_counts;
-}
-
-static void follow(const struct subject *subject, const struct kernel_event *event,
-                   struct story *story) {
-    const struct kernel_event *open = story->open, *done = story->last_done;
-    bool is_resetting = open && open->kind != KERNEL_HANG;
-
-    story->latest[event->kind] = event;
-    switch (event->kind) {
-    case KERNEL_HANG:
-    case KERNEL_RESET_BEGUN:
-    case KERNEL_RESET_ASKED:
-        if (!open ||
-            (!is_resetting && usec_between(open->last_usec, event->first_usec) > EPISODE_USEC))
-            begin_episode(subject, event, story);
-        story->open = is_resetting ? open : event;
-        break;
-    case KERNEL_CONTAINED:
-        if (open && !is_resetting) {
-            story->n_episodes -= story->open_counts;
-            story->open = NULL;
-        }
-        break;
-    case KERNEL_RESET_DONE:
-        /* Without its beginning, it is a new reset unless a neighbour has just reported it. */
-        if (!open && done && usec_between(done->last_usec, event->first_usec) < EPISODE_USEC &&
-            !(streq(done->address, event->address) && after_prefix(event->line, "GPU reset")))
-            break;
-        if (!open)
-            begin_episode(subject, event, story);
-        story->open = NULL;
-        story->last_done = event;
-        break;
-    default:
-        break;
-    }
-}
+#define REBOOT "Keep the output of `dmesg`, and reboot. " POWER_CYCLE_ADVICE
 
 static struct finding *quote(const struct subject *subject, enum status status, const char *meaning,
                              const struct kernel_event *event, struct findings *findings) {
     bool is_neighbours =
         subject->gpu && *event->address && !streq(event->address, subject->gpu->address);
 
-    return REPORT(findings, subject, status, "%s%s%s: \"%s\"", meaning,
-                  is_neighbours ? ", with its hive's " : "", is_neighbours ? event->address : "",
-                  event->line);
+    struct finding *finding = REPORT(findings, subject, status, "%s%s%s: \"%s\"", meaning,
+                                     is_neighbours ? ", with its hive's " : "",
+                                     is_neighbours ? event->address : "", event->line);
+
+    finding->needs_no_sample = true;
+    return finding;
 }
 
 static bool has_gpus_left_out(const struct world *world) {
@@ -112,51 +38,147 @@ static bool has_gpus_left_out(const struct world *world) {
 
 static struct finding *report_lasting(const struct subject *subject, const struct story *story,
                                       struct findings *findings) {
-    const struct kernel_event *const *latest = story->latest;
+    static const struct {
+        enum kernel_kind kind;
+        const char *meaning, *advice;
+    } faults[] = {
+        {KERNEL_WORN_OUT, "its memory is worn out", "Have the GPU replaced."},
+        {KERNEL_FATAL, "the driver reports a hardware fault", REBOOT},
+        {KERNEL_FATAL_INTERRUPT,
+         "the driver reports a fatal error, which may be in any GPU of the hive", REBOOT},
+        {KERNEL_CRASH, "the driver has crashed", "Keep the output of `dmesg`, and reboot."},
+        {KERNEL_INIT_FAILED, "the driver could not start a GPU",
+         "Power-cycle the node once. If it happens again, it needs a person."},
+    };
 
-    if (latest[KERNEL_WORN_OUT])
-        return finding_advise(quote(subject, STATUS_FAIL, "it has too many bad pages",
-                                    latest[KERNEL_WORN_OUT], findings),
-                              "Have the GPU replaced.");
-    if (latest[KERNEL_FATAL])
-        return finding_advise(quote(subject, STATUS_FAIL, "the driver reports a hardware fault",
-                                    latest[KERNEL_FATAL], findings),
-                              "Keep the output of `dmesg`, and reboot.");
-    if (latest[KERNEL_INIT_FAILED] && (subject->gpu || !has_gpus_left_out(subject->world)))
-        return finding_advise(quote(subject, STATUS_FAIL, "the driver could not start a GPU",
-                                    latest[KERNEL_INIT_FAILED], findings),
-                              "Power-cycle the node once. If it happens again, it needs a person.");
+    FOR_EACH(fault, faults, ELEMENTSOF(faults))
+        if (story->latest[fault->kind] && (fault->kind != KERNEL_INIT_FAILED || subject->gpu ||
+                                           !has_gpus_left_out(subject->world)))
+            return finding_advise(
+                quote(subject, STATUS_FAIL, fault->meaning, story->latest[fault->kind], findings),
+                "%s", fault->advice);
     if (story->n_episodes < subject->settings->kernel.resets)
         return NULL;
 
     _cleanup_free_ char *meaning = xasprintf("%zu hangs or resets within %s", story->n_episodes,
                                              DURATION(subject->settings->kernel.window_usec));
-    return finding_advise(
-        quote(subject, STATUS_FAIL, meaning, story->open ?: story->last_done ?: latest[KERNEL_HANG], findings),
-        "Resets that succeed over and over still kill jobs. Reboot.");
+    return finding_advise(quote(subject, STATUS_FAIL, meaning, story->open ?: story->last_done ?: story->latest[KERNEL_HANG], findings),
+                          "Each one kills a job. " REBOOT);
 }
 
-static struct finding *report_passing(const struct subject *subject, const struct story *story,
-                                      struct findings *findings) {
-    const struct kernel_event *silence = story->latest[KERNEL_FIRMWARE_SILENT];
+/* Whether nothing is left of what the GPU was doing at that line. A process that began later, and
+ * has got a queue or memory, shows that the GPU answers. */
+static bool has_come_to_rest(const struct subject *subject, const struct kernel_event *event) {
+    const struct holder_facts *holders = facts_holders(subject);
+    const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
+    uint64_t ticks = kernel_ticks_at(&subject->world->kernel, event->last_usec),
+             busy = gpu_busy_percent(subject);
+    bool has_newcomer = false;
 
-    if (story->open && story->open->kind != KERNEL_HANG)
-        return finding_advise(
-            quote(subject, STATUS_FAIL, "a reset has begun and not ended", story->open, findings),
-            "If it does not end, reboot.");
-    if (story->open && is_recent(subject, story->open->last_usec, EPISODE_USEC))
-        return finding_advise(quote(subject, STATUS_FAIL,
-                                    "the GPU has hung, and a reset may follow", story->open,
-                                    findings),
-                              "Wait for the driver to recover it.");
-    if (silence && silence->count >= SILENCES_MIN &&
-        silence->last_usec - silence->first_usec >= SILENCE_USEC &&
-        is_recent(subject, silence->last_usec, EPISODE_USEC))
-        return finding_advise(quote(subject, STATUS_FAIL,
-                                    "the power firmware keeps failing to answer", silence,
-                                    findings),
-                              "If it stays so, reboot.");
+    if (!holders || !vram || !facts_gpu_sensors(subject))
+        return false;
+    FOR_EACH(holding, holders->holdings, holders->count) {
+        if (!gpu_has_holding(subject, holding))
+            continue;
+        if (holding->exited || holding->process.start_ticks <= ticks)
+            return false;
+        has_newcomer = true;
+    }
+    return has_newcomer || ((busy == METRIC_ABSENT || busy < IDLE_PERCENT) &&
+                            (vram->used_bytes < IDLE_VRAM_BYTES ||
+                             !limit_is_above(&subject->settings->gpu.vram_held_above,
+                                             vram->used_bytes, vram->total_bytes)));
+}
+
+static bool is_measured(const struct subject *subject) {
+    static const enum probe_id probes[] = {PROBE_holders, PROBE_gpu_vram, PROBE_gpu_sensors};
+
+    FOR_EACH(probe, probes, ELEMENTSOF(probes))
+        if (!subject_sample(subject, *probe) || subject_sample(subject, *probe)->started_usec == 0)
+            return false;
+    return true;
+}
+
+/* A hang whose lines have stopped is over once the GPU has been seen at rest. */
+static struct finding *report_unrested(const struct subject *subject,
+                                       const struct kernel_event *hang, struct findings *findings) {
+    if (!hang || !subject->gpu || !subject->gpu->node ||
+        ledger_best(subject, "at rest after",
+                    has_come_to_rest(subject, hang) ? hang->last_usec + 1 : 0) > hang->last_usec)
+        return NULL;
+    if (!is_measured(subject))
+        return report_missing(subject, NULL, subject_name(subject), findings);
+
+    struct finding *finding =
+        quote(subject, STATUS_FAIL, "a GPU has hung, and this one has not come to rest since", hang,
+              findings);
+    finding->needs_no_sample = false;
+    finding->ends_soon = gpu_is_in_teardown(subject);
+    /* A job that goes on working is no sign of a fault, if the line may be of another GPU. */
+    if (!gpu_has_job(subject->world, subject->gpu, job_runs_steps))
+        finding->latch_after_usec =
+            MAX(SLOW_TEARDOWN_USEC, subject->settings->daemon.latch_after_usec);
+    return finding_advise(finding, "It is over once the GPU is idle and holds nothing. If that "
+                                   "never comes, reboot. " POWER_CYCLE_ADVICE);
+}
+
+static bool stays_blocked(const struct subject *subject, const struct kernel_event *blocked) {
+    return subject->world->kernel.task_still_waits
+               ? !event_is_recent(subject, blocked, HANG_QUIET_USEC) ||
+                     blocked->last_usec - blocked->first_usec >= BLOCKED_SPAN_USEC
+               : blocked->last_usec - blocked->first_usec >= BLOCKED_SPAN_USEC &&
+                     event_is_recent(subject, blocked, BLOCKED_QUIET_USEC);
+}
+
+static struct finding *report_going_on(const struct subject *subject, const struct story *story,
+                                       struct findings *findings) {
+    const struct kernel_event *open = story->open, *silence = story->latest[KERNEL_FIRMWARE_SILENT],
+                              *blocked = story->latest[KERNEL_BLOCKED];
+    uint64_t latch_after_usec = subject->settings->daemon.latch_after_usec,
+             slow_usec = MAX(SLOW_TEARDOWN_USEC, latch_after_usec);
+    const struct {
+        bool holds;
+        const struct kernel_event *event;
+        const char *meaning;
+        uint64_t latch_after_usec;
+        bool ends_soon;
+    } faults[] = {
+        {story_is_in_reset(story), open, "a reset has begun and not ended", latch_after_usec, true},
+        {open && open->kind == KERNEL_DOWN, open, "the GPU has failed to wake or resume",
+         latch_after_usec},
+        {open && event_is_recent(subject, open, HANG_QUIET_USEC), open,
+         "the GPU has hung, and a reset may follow", slow_usec, true},
+        {silence && silence->count >= SILENCES_MIN &&
+             silence->last_usec - silence->first_usec >= SILENCE_USEC &&
+             event_is_recent(subject, silence, HANG_QUIET_USEC),
+         silence, "its firmware keeps failing to answer", latch_after_usec, true},
+        {blocked && stays_blocked(subject, blocked), blocked,
+         "tasks stay blocked inside the driver", slow_usec},
+    };
+
+    FOR_EACH(fault, faults, ELEMENTSOF(faults)) {
+        if (!fault->holds)
+            continue;
+        struct finding *finding =
+            quote(subject, STATUS_FAIL, fault->meaning, fault->event, findings);
+        finding->latch_after_usec = fault->latch_after_usec;
+        finding->ends_soon = fault->ends_soon;
+        return finding_advise(finding,
+                              "If the driver does not recover, reboot. " POWER_CYCLE_ADVICE);
+    }
     return NULL;
+}
+
+static const struct kernel_event *find_repeating_error(const struct subject *subject) {
+    const struct kernel_history *history = &subject->world->kernel;
+    const struct kernel_event *found = NULL;
+
+    FOR_EACH(event, history->events, history->count)
+        if (event->kind == KERNEL_ERROR && event->count >= KERNEL_REPEATS_MIN &&
+            streq(event->address, subject->gpu ? subject->gpu->address : "") &&
+            (!found || event->last_usec > found->last_usec))
+            found = event;
+    return found;
 }
 
 static struct finding *report_remark(const struct subject *subject, const struct story *story,
@@ -168,37 +190,37 @@ static struct finding *report_remark(const struct subject *subject, const struct
     } remarks[] = {
         {story->open, STATUS_WARN, "the GPU hung, and no reset followed"},
         {story->last_done, STATUS_WARN, "the GPU was reset, and recovered"},
-        {story->latest[KERNEL_FIRMWARE_SILENT], STATUS_WARN, "the power firmware did not answer"},
+        {story->latest[KERNEL_BLOCKED], STATUS_WARN, "a task was blocked inside the driver"},
+        {story->latest[KERNEL_FIRMWARE_SILENT], STATUS_WARN, "its firmware did not answer"},
         {story->latest[KERNEL_WARNING], STATUS_WARN, "the driver warns"},
+        {find_repeating_error(subject), STATUS_WARN, "the driver keeps repeating an error"},
         {story->latest[KERNEL_CONTAINED], STATUS_OK, "a job hung, and the driver contained it"},
         {story->latest[KERNEL_JOB_BUG], STATUS_OK, "a job's own bug, and no fault of the node"},
     };
 
     FOR_EACH(remark, remarks, ELEMENTSOF(remarks))
         if (remark->event &&
-            is_recent(subject, remark->event->last_usec, subject->settings->kernel.window_usec))
+            event_is_recent(subject, remark->event, subject->settings->kernel.window_usec))
             return quote(subject, remark->status, remark->meaning, remark->event, findings);
     return REPORT(findings, subject, STATUS_OK, "the kernel log has no fault%s",
                   subject->gpu ? "" : " that names no GPU");
 }
 
-static void judge_story(const struct subject *subject, struct findings *findings) {
-    const struct kernel_history *history = &subject->world->kernel;
-    struct story story = {0};
-    struct finding *finding;
+/* `stray_hang` names no GPU, so it may be this one's. */
+static void judge_story(const struct subject *subject, const struct story *story,
+                        const struct kernel_event *stray_hang, struct findings *findings) {
+    const struct kernel_event *hang =
+        story->open && (!stray_hang || story->open->last_usec > stray_hang->last_usec) ? story->open
+                                                                                       : stray_hang;
+    struct finding *finding = report_lasting(subject, story, findings);
 
-    FOR_EACH(event, history->events, history->count)
-        if (concerns(subject, event, &story))
-            follow(subject, event, &story);
-
-    if ((finding = report_lasting(subject, &story, findings))) {
+    if (finding)
         finding->latch_after_usec = 0;
-    } else if ((finding = report_passing(subject, &story, findings))) {
+    else if ((finding = report_going_on(subject, story, findings)
+                            ?: report_unrested(subject, hang, findings)))
         finding->may_pass = true;
-        finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
-    } else {
-        finding = report_remark(subject, &story, findings);
-    }
+    else
+        finding = report_remark(subject, story, findings);
     if (subject->gpu)
         COPY_STRING(finding->gpu, subject->gpu->address);
 }
@@ -214,12 +236,18 @@ static void judge(const struct subject *subject, struct findings *findings) {
         report_missing(subject, NULL, subject_name(subject), findings);
         return;
     }
-    judge_story(subject, findings);
+
+    struct story stray = story_read(subject);
+    bool has_gone_quiet = stray.open && stray.open->kind == KERNEL_HANG &&
+                          !event_is_recent(subject, stray.open, HANG_QUIET_USEC);
+
+    judge_story(subject, &stray, NULL, findings);
     FOR_EACH(gpu, world->gpus, world->n_gpus) {
         struct subject of_gpu = subject_of_gpu(world, gpu);
+        struct story story = story_read(&of_gpu);
 
         if (gpu->node || !(gpu->spare || gpu->excused))
-            judge_story(&of_gpu, findings);
+            judge_story(&of_gpu, &story, has_gone_quiet ? stray.open : NULL, findings);
     }
 }
 
@@ -227,21 +255,29 @@ const struct check check_gpu_kernel = {
     .manual =
         {
             .summary = "The kernel log shows no hang, failed reset or fatal error.",
-            .reads = "`/dev/kmsg`, from the start of the boot and then as lines arrive. Each "
-                     "record counts once, across restarts. A reset counts against every GPU of its "
-                     "hive, and a line that names no GPU against the whole node.",
-            .limits = "Fails on a hardware error, a failed reset or start, and `[kernel] resets` "
-                      "hangs or resets within `[kernel] window`. Fails for the moment during a "
-                      "reset, for a minute after a hang, and while the power firmware keeps "
-                      "silent. One reset that succeeds is a warning. A job's page fault, or a hang "
-                      "that the driver contains, is no fault.",
-            .clears = "What fails for the moment ends by itself, unless it lasts for `[daemon] "
-                      "latch_after`. The rest is latched. `clear` forgets the lines so far.",
-            .action = "Keep the output of `dmesg`, and reboot. A reboot is no proof of health: if "
-                      "the fault returns, have the GPU looked at.",
+            .reads = "`/dev/kmsg`, from the start of the boot: amdgpu's and KFD's lines, and the "
+                     "kernel's own reports that have a frame in amdgpu. Each record counts once, "
+                     "across restarts. On bare metal, a reset or a fatal interrupt counts against "
+                     "every GPU of its hive. A line that names no GPU counts against the node, "
+                     "unless a line beside it names one.",
+            .limits = "Fails on a hardware error, a crash of the driver, a failed reset or start, "
+                      "and `[kernel] resets` hangs within `[kernel] window`; a reset with no fault "
+                      "before it is not counted. Fails for the moment during a hang or a reset, "
+                      "while firmware keeps silent, and while tasks stay blocked. Warns of a reset "
+                      "that succeeded, and of any other error that comes five times. A job's page "
+                      "fault, or a hang that the driver contains, is no fault.",
+            .clears =
+                "A hang ends with a reset that succeeds, or once its lines have stopped for a "
+                "minute and the GPU is idle and holds nothing. It is latched only after an hour, "
+                "since a slow teardown looks the same. A reset or a silence is latched after "
+                "`[daemon] latch_after`, and the rest at once. `clear` forgets the lines so far.",
+            .action = "Keep the output of `dmesg`, and reboot. A GPU may stay wedged through a "
+                      "warm reboot, and then needs a power cycle. If the fault returns, have the "
+                      "GPU looked at.",
         },
     .per = PER_NODE,
     .traits = TRAIT_OF_GPUS | TRAIT_KERNEL_LOG,
+    .uses = PROBE_BIT(holders) | PROBE_BIT(gpu_vram) | PROBE_BIT(gpu_sensors),
     .exemption = exempt_without_hardware,
     .judge = judge,
 };

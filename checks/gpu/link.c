@@ -5,6 +5,7 @@
 
 /* Above this, a Radeon has brought its link up from its idle setting. */
 #define BUSY_PERCENT 50
+#define FIRST_DECI_GTS 25
 
 static const uint64_t *metrics_of(const struct subject *subject) {
     const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject);
@@ -34,7 +35,10 @@ static bool report_xgmi(const struct subject *subject, struct text *summary,
         n_up += metrics[METRIC_XGMI_STATUS + i] == 1;
         n_down += metrics[METRIC_XGMI_STATUS + i] == 0;
     }
-    if (n_up + n_down == 0)
+    /* A guest's driver cannot read the links, and before 2026 called them all down. A part that we
+     * do not know may be a virtual function too. */
+    if (n_up + n_down == 0 || gpu_is_virtual(subject->gpu->device_id) ||
+        (!gpu_model_find(subject->gpu->device_id) && !ledger_best(subject, "XGMI links", n_up)))
         return false;
 
     uint64_t best = ledger_best(subject, "XGMI links", n_up),
@@ -90,7 +94,9 @@ static bool report_errors(const struct subject *subject, struct findings *findin
     } else {
         return false;
     }
-    finding_advise(finding, "Reseat the GPU, or its riser or cable.");
+    finding_advise(finding, gpu_is_virtual(subject->gpu->device_id)
+                                ? "Tell whoever runs the host."
+                                : "Reseat the GPU, or its riser or cable.");
     return true;
 }
 
@@ -111,21 +117,41 @@ static bool report_training(const struct subject *subject, struct text *summary,
         return false;
     }
 
+    /* The firmware knows the slot's link too, whatever bridges a board has. */
+    uint64_t lanes = link->lanes, deci_gts = link->deci_gts;
+    if (metrics && model && model->dies && metrics[METRIC_LINK_LANES] > 0)
+        lanes = MIN(lanes, metrics[METRIC_LINK_LANES]);
+    if (metrics && model && model->dies && metrics[METRIC_LINK_DECI_GTS] >= FIRST_DECI_GTS)
+        deci_gts = MIN(deci_gts, metrics[METRIC_LINK_DECI_GTS]);
+
     /* Radeons lower both when idle, and parts before MI300 may lower the speed. */
     bool busy = link->busy_percent >= BUSY_PERCENT;
     bool narrow =
-        link->lanes < link->max_lanes && (busy || (model && after_prefix(model->product, "MI")));
-    bool slow = link->deci_gts < link->max_deci_gts && (busy || (model && model->dies));
+        lanes < link->max_lanes && (busy || (model && after_prefix(model->product, "MI")));
+    bool slow = deci_gts < link->max_deci_gts && (busy || (model && model->dies));
+
     if (!narrow && !slow) {
         text_join(summary, "; ", "PCIe x%u at %.1f GT/s", link->lanes, link->deci_gts / 10.0);
         return false;
     }
     finding_advise(REPORT(findings, subject, STATUS_WARN,
-                          "its slot has trained at x%u and %.1f GT/s, and can do x%u and %.1f GT/s",
-                          link->lanes, link->deci_gts / 10.0, link->max_lanes,
-                          link->max_deci_gts / 10.0),
+                          "its slot has trained at x%" PRIu64
+                          " and %.1f GT/s, and can do x%u and %.1f GT/s",
+                          lanes, (double)deci_gts / 10, link->max_lanes, link->max_deci_gts / 10.0),
                    "Transfers are slow. Power-cycle the node, and then reseat the GPU.");
     return true;
+}
+
+/* Whether counts that are only old so far would be a fault if they were rising. */
+static bool needs_second_look(const struct subject *subject) {
+    const struct gpu_link_facts *link = facts_gpu_link(subject);
+    const uint64_t *metrics = metrics_of(subject);
+    uint64_t replays = metrics && metrics[METRIC_REPLAYS] != METRIC_ABSENT ? metrics[METRIC_REPLAYS]
+                                                                           : link->replays;
+
+    return !subject_sample(subject, PROBE_gpu_link)->earlier_facts &&
+           (link->nonfatal ||
+            MAX(link->corrected, replays) > subject->settings->link.errors_per_hour);
 }
 
 static void judge(const struct subject *subject, struct findings *findings) {
@@ -138,8 +164,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
         REPORT(findings, subject, STATUS_SKIP,
                "no link of this GPU can be seen from here, or it is asleep");
     else
-        REPORT(findings, subject, STATUS_OK, "%s",
-               summary.length ? summary.data : "no PCIe errors");
+        REPORT(findings, subject, STATUS_OK, "%s", summary.length ? summary.data : "no PCIe errors")
+            ->second_look_usec = needs_second_look(subject) ? SECOND_LOOK_USEC : 0;
 }
 
 const struct check check_gpu_link = {
@@ -154,7 +180,7 @@ const struct check check_gpu_link = {
                       "XGMI link that has been disabled from the start, of older fatal errors, of "
                       "new non-fatal ones, above `[link] errors_per_hour`, "
                       "and of a link below what both ends can do. A Radeon's rate is judged only "
-                      "under load, and a virtual function's not at all.",
+                      "under load. A virtual function's rate and XGMI states are not judged.",
             .clears = "A fatal error is latched, and so is a link that stays down for `[daemon] "
                       "latch_after`. The rest ends by itself.",
             .action = "Power-cycle the node. If the fault returns, reseat the GPU.",

@@ -1,14 +1,17 @@
 #include <inttypes.h>
 
 #include "checks/check.h"
+#include "checks/gpu/activity.h"
 #include "checks/gpu/tally.h"
 #include "checks/ownership.h"
 
 /* A kernel worker frees VRAM some time after its process exits. */
 #define RELEASE_USEC (2 * USEC_PER_SEC)
 
-/* The driver itself uses up to 290 MiB of an Instinct GPU, however low the limit is set. */
-#define IDLE_BYTES (512 * MIB)
+/* A neighbour's job that has taken this share of a GPU has filled it. */
+#define FILLED_SHARE 4
+/* Page tables and queues add at most this share to what KFD lists for a process. */
+#define OVERHEAD_SHARE 32
 
 static char *describe_process(struct world *world, const struct holding *holding) {
     const struct container *container;
@@ -53,6 +56,14 @@ static struct finding *report_held(const struct subject *subject, enum status st
 
     finding->is_unclaimed = claim_holding(subject->world, largest, &container).kind == CLAIM_NONE;
     finding->began_ticks = largest->process.start_ticks;
+    if (holding_is_stuck(largest)) {
+        finding->ends_soon = true;
+        return finding_advise(finding,
+                              "It %s, so no signal helps. The driver may yet free it; if not, "
+                              "reboot. " POWER_CYCLE_ADVICE,
+                              largest->state == 'Z' ? "has exited already"
+                                                    : "is stuck in the kernel");
+    }
     if (tally->largest_owner == OWNER_UNTRACED)
         return finding_advise(finding, "See `docker inspect %s` before you stop it.",
                               largest->container);
@@ -73,30 +84,57 @@ static struct finding *report_ownerless(const struct subject *subject, uint64_t 
                facts_holders(subject) ? "no process holds it" : "its holders could not be read");
 
     finding->is_unclaimed = true;
-    if (facts_holders(subject))
+    finding->ends_soon = gpu_is_in_teardown(subject);
+    /* A job that sees every GPU may have taken it in a way that we cannot trace. */
+    if (facts_holders(subject) && !gpu_has_job(subject->world, subject->gpu, job_runs_steps))
         finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
     return finding_advise(finding, "If it stays, the driver has leaked it: reboot.");
+}
+
+static struct finding *report_intrusion(const struct subject *subject, enum status status,
+                                        const struct tally *tally, struct findings *findings) {
+    _cleanup_free_ char *process = describe_process(subject->world, tally->intrusion);
+    struct finding *finding =
+        REPORT(findings, subject, status,
+               "%s held by %s, of the live job on runner %s, which was not given this GPU",
+               BYTES(tally->intrusion->bytes), process, tally->intruder->name);
+
+    finding->spared = tally->intruder;
+    finding->partitions = tally->intruded;
+    finding->may_pass = true;
+    return finding_advise(finding, tally->intruder->scope.source == SCOPE_ALL
+                                       ? "That runner names no GPUs. Give it its own, or name this "
+                                         "one for both if they are to share it."
+                                       : "That job ignores its visibility variables. $GPU_FLAG "
+                                         "confines a container to the runner's GPUs.");
+}
+
+static bool is_filled_by_intruder(const struct subject *subject, const struct tally *tally,
+                                  uint64_t total_bytes) {
+    const struct world *world = subject->world;
+    uint64_t room_bytes = total_bytes / MAX(subject->gpu->n_partitions, 1) *
+                          (unsigned)__builtin_popcount(tally->intruded);
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (tally->intrusion && *runner != tally->intruder &&
+            runner_uses_gpu(*runner, (size_t)(subject->gpu - world->gpus), tally->intruded))
+            return tally->intruding_bytes > room_bytes / FILLED_SHARE;
+    return false;
 }
 
 static struct finding *report_free(const struct subject *subject, const struct tally *tally,
                                    uint64_t total_bytes, struct findings *findings) {
     const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
 
-    if (tally->intrusion) {
-        _cleanup_free_ char *process = describe_process(subject->world, tally->intrusion);
-
-        return finding_advise(
-            REPORT(findings, subject, STATUS_WARN,
-                   "%s held by %s, of the live job on runner %s, which was not given this GPU",
-                   BYTES(tally->intrusion->bytes), process, tally->intruder->name),
-            "That job ignores its visibility variables. $GPU_FLAG confines a container to the "
-            "runner's GPUs.");
-    }
+    if (tally->intrusion)
+        return report_intrusion(
+            subject, is_filled_by_intruder(subject, tally, total_bytes) ? STATUS_FAIL : STATUS_WARN,
+            tally, findings);
     if (tally->largest)
         return report_held(subject, STATUS_WARN, tally, findings);
     return REPORT(findings, subject, STATUS_OK, "%s of %s in use%s",
                   BYTES(vram->counted ? vram->used_bytes : tally->live_bytes), BYTES(total_bytes),
-                  tally->live ? ", with a job running" : "");
+                  tally->live || tally->live_bytes ? ", with a job running" : "");
 }
 
 /* Those that are over the limit by themselves; 0, for all, if only their sum is. */
@@ -134,15 +172,19 @@ static void judge(const struct subject *subject, struct findings *findings) {
     }
 
     struct tally tally = tally_take(subject, index);
-    tally.live |= gpu_has_job(subject->world, gpu, job_runs_steps);
+    tally.live |= gpu_has_own_job(subject, job_runs_steps);
 
-    /* A live job accounts for what nobody is listed for: page tables, queues, graphics buffers. */
+    /* A job on its own GPU accounts for what nobody is listed for. Any other, only for what it
+     * holds. */
+    uint64_t other_bytes =
+        vram->used_bytes -
+        MIN(vram->used_bytes, tally.live_bytes + tally.live_bytes / OVERHEAD_SHARE);
     uint64_t total_bytes = vram->counted || !gpu->node
                                ? vram->total_bytes
                                : gpu->node->memory_bytes * gpu->n_partitions;
-    uint64_t taken_bytes = tally.live || !vram->counted || vram->used_bytes < IDLE_BYTES
+    uint64_t taken_bytes = tally.live || !vram->counted || other_bytes < IDLE_VRAM_BYTES
                                ? tally.held_bytes
-                               : MAX(vram->used_bytes, tally.held_bytes);
+                               : MAX(other_bytes, tally.held_bytes);
     if (!limit_is_above(limit, taken_bytes, total_bytes)) {
         report_free(subject, &tally, total_bytes, findings);
         return;
@@ -155,9 +197,15 @@ static void judge(const struct subject *subject, struct findings *findings) {
     finding->partitions = by_holders ? partitions_over(&tally, limit, total_bytes) : 0;
     finding->may_pass = true;
     finding->confirm_usec = RELEASE_USEC;
+    bool is_falling = earlier && vram->used_bytes + 64 * MIB < earlier->used_bytes;
+    bool is_rising = earlier && earlier->used_bytes + 64 * MIB < vram->used_bytes &&
+                     gpu_has_job(subject->world, gpu, job_runs_steps);
+
+    finding->ends_soon |= is_falling;
+    /* The total and the holders are read a moment apart, and a job may allocate in between. */
     finding->provisional =
-        (earlier && vram->used_bytes + 64 * MIB < earlier->used_bytes) ||
-        (by_holders ? tally.ending_bytes > 0 : gpu_has_job(subject->world, gpu, job_is_ending));
+        is_falling || (by_holders ? tally.ending_bytes > 0
+                                  : is_rising || gpu_has_job(subject->world, gpu, job_is_ending));
 }
 
 const struct check check_gpu_memory = {
@@ -165,19 +213,25 @@ const struct check check_gpu_memory = {
         {
             .summary = "No VRAM is held outside a live job.",
             .reads = "`mem_info_vram_used`, and KFD's record of each process's VRAM and queues. "
-                     "MI300A has only the latter.",
-            .limits = "Fails above `[gpu] vram_held_above`, naming the holder: a finished job, a "
-                      "stranger or nobody. A smaller holder is a warning. A live job is never a "
-                      "fault, though one on another runner's GPU is a warning; but a container "
-                      "there that bears no mark of its job fails that GPU. On a partitioned "
-                      "GPU, a holder counts only against its own partitions.",
+                     "MI300A has only the latter. If those leave too much unexplained, also each "
+                     "graphics client's `fdinfo`.",
+            .limits =
+                "Fails above `[gpu] vram_held_above`, naming the holder: a finished job, a "
+                "stranger or nobody. A smaller holder is a warning. What appears on a runner's own "
+                "GPUs during its job counts only after that job; a runner that names no GPUs "
+                "excuses only what its job holds. A live job on a GPU that another runner names is "
+                "a warning, and fails that runner once it has a quarter of the memory; a container "
+                "there that bears no mark of its job fails at the usual limit. On a partitioned "
+                "GPU, a holder counts only against its own partitions. Also fails when the count "
+                "used to be readable and is not.",
             .clears = "By itself, when the memory is freed; a job waits for that. VRAM that nobody "
-                      "holds is latched after `[daemon] latch_after`.",
+                      "holds is latched after `[daemon] latch_after`, or after an hour while the "
+                      "driver is still clearing a process away.",
             .action = "End the holder gently, since SIGKILL can leak its VRAM. Memory that nobody "
-                      "holds needs a reboot.",
+                      "holds, or a process that cannot be killed, needs a reboot.",
         },
     .per = PER_GPU,
-    .traits = TRAIT_OF_GPUS | TRAIT_OF_VRAM,
+    .traits = TRAIT_OF_GPUS | TRAIT_OF_VRAM | TRAIT_MUST_ANSWER,
     .needs = PROBE_BIT(gpu_vram),
     .uses = PROBE_BIT(holders) | PROBE_BIT(runner_process),
     .judge = judge,

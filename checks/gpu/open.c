@@ -1,18 +1,32 @@
 #include "checks/check.h"
+#include "checks/gpu/story.h"
 
 /* Group changes help only with EACCES, which is gpu.access's to report. */
-static const char *advice_for(int error) {
-    switch (error) {
-    case -ENOENT:
-        return "udev has not made the device node, or this container was not given it.";
-    case -EINVAL:
-    case -EAGAIN:
-        return "The driver says this during a reset or a partition change. If it stays, reboot.";
-    case -EHWPOISON:
-        return "A fatal hardware error is pending on one of the node's GPUs. Reboot.";
-    default:
-        return "Look for the driver's errors in `dmesg`. If it stays, reboot.";
+static bool is_any_gpu_in_reset(struct world *world) {
+    FOR_EACH(gpu, world->gpus, world->n_gpus) {
+        struct subject subject = subject_of_gpu(world, gpu);
+        struct story story = story_read(&subject);
+
+        if (story_is_in_reset(&story))
+            return true;
     }
+    return false;
+}
+
+/* Group changes help only with EACCES, which is gpu.access's to report. */
+static const char *advice_for(int error, bool is_resetting) {
+    if (error == -ENOENT)
+        return "udev has not made the device node, or this container was not given it.";
+    if (error == -EHWPOISON)
+        return "A fatal hardware error is pending on one of the node's GPUs. "
+               "Reboot. " POWER_CYCLE_ADVICE;
+    if (is_resetting)
+        return "A GPU is being reset. If that does not end, reboot. " POWER_CYCLE_ADVICE;
+    if (error == -EINVAL || error == -EAGAIN)
+        return "The kernel log shows no reset under way. KFD also says this in a suspend or a "
+               "change of partition mode, and after a GPU has failed to resume. If it stays, "
+               "reboot.";
+    return "Look for the driver's errors in `dmesg`. If it stays, reboot.";
 }
 
 /* Returns NULL if the device answered. */
@@ -28,6 +42,9 @@ static struct finding *report_trouble(const struct subject *subject, enum probe_
         return NULL;
     if (device->outcome == OPEN_ASLEEP)
         return findings_add(findings, STATUS_SKIP, name, "asleep, and opening it would wake it");
+    if (device->outcome == OPEN_IN_USE)
+        return findings_add(findings, STATUS_SKIP, name,
+                            "a process has queues, and opening it could pause them");
     if (device->outcome == OPEN_NO_DEVICE)
         return findings_add(findings, STATUS_SKIP, name, "%s is a plain file below this sysroot",
                             device->path);
@@ -35,7 +52,8 @@ static struct finding *report_trouble(const struct subject *subject, enum probe_
     struct finding *finding = findings_add(findings, STATUS_FAIL, name, "%s: %s failed: %s",
                                            device->path, device->step, strerror(-device->error));
     finding->may_pass = true;
-    return finding_advise(finding, "%s", advice_for(device->error));
+    finding->ends_soon = is_any_gpu_in_reset(subject->world);
+    return finding_advise(finding, "%s", advice_for(device->error, finding->ends_soon));
 }
 
 static void judge(const struct subject *subject, struct findings *findings) {
@@ -68,7 +86,9 @@ const struct check check_gpu_open = {
                        "driver, and not that the GPU computes.",
             .reads =
                 "KFD's version, from a child that exits at once, and libdrm's device and memory "
-                "queries on the render nodes that KFD names. A sleeping Radeon is not woken.",
+                "queries on the render nodes that KFD names. A sleeping Radeon is not woken. "
+                "`/dev/kfd` is left alone while any process has a queue, and a render node while "
+                "one has a queue on its GPU.",
             .limits = "Any error fails. A slow open is unknown, since `/dev/kfd` waits for every "
                       "exiting GPU process.",
             .clears = "By itself, when the device answers again.",

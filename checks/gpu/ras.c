@@ -2,6 +2,8 @@
 
 #include "checks/check.h"
 #include "checks/ledger.h"
+#include "common/version.h"
+#include "probes/gpu/models.h"
 
 struct errors {
     uint64_t uncorrectable, deferred, corrected, corrected_lately;
@@ -31,6 +33,37 @@ static void count_block(const struct subject *subject, const struct ras_block *b
         text_join(&errors->deferred_in, ", ", "%s", block->name);
 }
 
+/* Until Linux 6.10, and AMD's own module 6.8, the driver called every retired page unretirable. */
+static size_t count_unretirable(const struct subject *subject) {
+    const struct pci_facts *pci = facts_pci(subject);
+    const char *version = driver_version(pci);
+
+    return version && version_in_range(version, *pci->module_version ? "<6.8" : "<6.10") > 0
+               ? 0
+               : facts_gpu_ras(subject)->n_unretirable;
+}
+
+static bool report_unreadable(const struct subject *subject, struct findings *findings) {
+    const struct gpu_ras_facts *ras = facts_gpu_ras(subject);
+    /* A guest has the counts only while its host allows it. */
+    bool is_withheld = gpu_is_virtual(subject->gpu->device_id) &&
+                       (!ras->mishap.error || is_unsupported(ras->mishap.error));
+    size_t n_read = !ras->mishap.error && ras->n_blocks > 0;
+
+    FOR_EACH(block, ras->blocks, ras->n_blocks)
+        n_read += block->counted;
+    bool used_to_work = n_read < ledger_best(subject, "files read", n_read);
+    if (ras->asleep || is_withheld || !(ras->mishap.error || used_to_work))
+        return false;
+
+    struct finding *finding = ras->mishap.error ? report_mishap(subject, &ras->mishap, findings)
+                                                : REPORT(findings, subject, STATUS_UNKNOWN,
+                                                         "cannot find its error counts");
+    if (used_to_work)
+        fail_as_unreadable(subject, finding);
+    return true;
+}
+
 static bool report_failure(const struct subject *subject, const struct errors *errors,
                            struct findings *findings) {
     const struct gpu_ras_facts *ras = facts_gpu_ras(subject);
@@ -42,15 +75,13 @@ static bool report_failure(const struct subject *subject, const struct errors *e
                        "Reboot, so that the bad memory is retired. If errors come back, have the "
                        "GPU replaced.")
             ->latch_after_usec = 0;
-    else if (ras->n_unretirable)
+    else if (count_unretirable(subject))
         finding_advise(REPORT(findings, subject, STATUS_FAIL,
                               "%zu bad page%s of VRAM could not be retired", ras->n_unretirable,
                               plural(ras->n_unretirable)),
                        "Reboot, so that the driver can set them aside before they are in use.");
-    else if (ras->mishap.error)
-        report_mishap(subject, &ras->mishap, findings);
     else
-        return false;
+        return report_unreadable(subject, findings);
     return true;
 }
 
@@ -65,6 +96,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
     if (report_failure(subject, &errors, findings))
         return;
 
+    size_t n_retired = ras->n_retired + ras->n_unretirable;
+
     errors.corrected_lately =
         ras->n_blocks ? ledger_within(subject, "corrected", errors.corrected, USEC_PER_HOUR) : 0;
     if (errors.deferred)
@@ -78,22 +111,26 @@ static void judge(const struct subject *subject, struct findings *findings) {
                               "%" PRIu64 " corrected errors within an hour, above %" PRIu64,
                               errors.corrected_lately, settings->ras.corrected_per_hour),
                        "The memory may be failing. Plan to have the GPU looked at.");
-    else if (ras->n_retired + ras->n_pending > settings->ras.retired_pages)
+    else if (n_retired + ras->n_pending > settings->ras.retired_pages)
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "%zu pages of VRAM are retired, above %" PRIu64,
-                              ras->n_retired + ras->n_pending, settings->ras.retired_pages),
+                              n_retired + ras->n_pending, settings->ras.retired_pages),
                        "Plan to have the GPU replaced.");
     else if (ras->n_pending)
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "%zu bad page%s of VRAM still await retirement", ras->n_pending,
                               plural(ras->n_pending)),
                        "Reboot when convenient.");
-    else if (ras->n_blocks == 0)
+    else if (ras->n_blocks == 0 || ras->mishap.error)
         REPORT(findings, subject, STATUS_SKIP, "this GPU counts no errors, or is asleep");
     else
         REPORT(findings, subject, STATUS_OK,
                "no new uncorrectable error; %" PRIu64 " corrected, %zu pages retired",
-               errors.corrected, ras->n_retired);
+               errors.corrected, n_retired)
+            ->second_look_usec = errors.corrected > settings->ras.corrected_per_hour &&
+                                         !subject_sample(subject, PROBE_gpu_ras)->earlier_facts
+                                     ? SECOND_LOOK_USEC
+                                     : 0;
 }
 
 const struct check check_gpu_ras = {
@@ -101,10 +138,11 @@ const struct check check_gpu_ras = {
         {
             .summary = "The GPU has had no uncorrectable hardware error.",
             .reads = "`ras/*_err_count` or `ras/aca_*`, and `ras/gpu_vram_bad_pages`. A GPU "
-                     "without ECC is skipped. A count that cannot be read, as during a recovery, "
-                     "is unknown and never zero.",
+                     "without ECC is skipped. A count that cannot be read is never taken for zero.",
             .limits = "Fails on any uncorrectable error since the driver was loaded, even from "
-                      "before the daemon started, and on a bad page that could not be retired. "
+                      "before the daemon started, when counts that used to be readable are not, "
+                      "and on a bad page that could not be retired. A driver older than Linux "
+                      "6.10, or AMD's 6.8, says that of every retired page, and is not believed. "
                       "Warns of deferred errors, pages that await retirement, `[ras] "
                       "corrected_per_hour` and `[ras] retired_pages`.",
             .clears = "An uncorrectable error is latched. After `clear`, only new errors count.",
@@ -112,7 +150,8 @@ const struct check check_gpu_ras = {
                       "replaced.",
         },
     .per = PER_GPU,
-    .traits = TRAIT_OF_GPUS,
+    .traits = TRAIT_OF_GPUS | TRAIT_MUST_ANSWER,
     .needs = PROBE_BIT(gpu_ras),
+    .uses = PROBE_BIT(pci),
     .judge = judge,
 };

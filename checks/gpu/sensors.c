@@ -1,8 +1,10 @@
 #include <inttypes.h>
 
 #include "checks/check.h"
+#include "checks/gpu/activity.h"
 #include "checks/ledger.h"
 #include "common/file.h"
+#include "probes/gpu/models.h"
 
 /* Wild samples happen: 2112 C has been read from a healthy MI350X. */
 #define PLAUSIBLE_CELSIUS 150
@@ -10,7 +12,12 @@
 #define DEFAULT_THROTTLE_CELSIUS 105
 /* A die cools within a second or two of its job's end. */
 #define COOLING_USEC (2 * USEC_PER_SEC)
-#define STALL_USEC (30 * USEC_PER_SEC)
+/* The driver keeps a table for 5 ms at most. */
+#define TABLE_USEC (10 * USEC_PER_MSEC)
+#define STALL_USEC (2 * USEC_PER_SEC)
+#define GUEST_STALL_USEC (10 * USEC_PER_SEC)
+#define WEDGED_PERCENT 95
+#define WEDGED_USEC (5 * USEC_PER_SEC)
 /* Busy parts run above 1000 MHz even at their power cap. */
 #define BUSY_PERCENT 90
 #define CRAWL_MHZ 500
@@ -51,7 +58,9 @@ static void report_dead(const struct subject *subject, struct finding *finding) 
     finding->may_pass = true;
     finding->confirm_usec = COOLING_USEC;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
-    finding_advise(finding, "The GPU's power firmware may be dead. If it stays so, reboot.");
+    finding_advise(
+        finding,
+        "The GPU's power firmware may be dead. If it stays so, reboot. " POWER_CYCLE_ADVICE);
 }
 
 static bool report_silence(const struct subject *subject, struct findings *findings) {
@@ -60,14 +69,14 @@ static bool report_silence(const struct subject *subject, struct findings *findi
     for (size_t source = 0; source < SOURCE_COUNT; source++) {
         int error = source_error(sensors, source);
         bool worked = ledger_best(subject, source_name(source), error == 0);
-        /* The driver says these during a reset, which is gpu.kernel's to judge. */
+        /* The driver says these during a reset, so they prove nothing by themselves. */
         bool resetting = error == -EPERM || error == -EBUSY;
 
         if (error == 0)
             continue;
         /* The second die of an MI250 lacks some of the first one's files. */
-        if (!resetting &&
-            (worked || (!is_unsupported(error) && works_on_a_sibling(subject, source)))) {
+        if (worked ||
+            (!resetting && !is_unsupported(error) && works_on_a_sibling(subject, source))) {
             report_dead(subject,
                         REPORT(findings, subject, STATUS_FAIL,
                                "its %s sensor %s, but gives nothing: %s", source_name(source),
@@ -82,18 +91,67 @@ static bool report_silence(const struct subject *subject, struct findings *findi
         }
     }
 
-    /* The table's other clock is the host's. A Radeon's firmware may rest, so it is spared. */
-    uint64_t time = sensors->metrics.values[METRIC_FIRMWARE_TIME],
-             sampled_usec = subject_sample(subject, PROBE_gpu_sensors)->started_usec;
-    uint64_t limit_usec =
-        MIN(STALL_USEC, MAX(3 * subject->settings->daemon.interval_usec, COOLING_USEC));
-    if (time == METRIC_ABSENT || sensors->metrics.revision <= 3 ||
-        ledger_stalled_usec(subject, "firmware time", time, sampled_usec) < limit_usec)
+    return false;
+}
+
+/* For how long the firmware's clock has stood still; USEC_NEVER if that means nothing. The table's
+ * other clock is the host's. A Radeon's firmware may rest, so it is spared. */
+static uint64_t frozen_usec(const struct subject *subject) {
+    const struct metrics *metrics = &facts_gpu_sensors(subject)->metrics;
+
+    if (metrics->values[METRIC_FIRMWARE_TIME] == METRIC_ABSENT || metrics->revision <= 3)
+        return USEC_NEVER;
+    return ledger_stalled_usec(subject, "firmware time", metrics->values[METRIC_FIRMWARE_TIME],
+                               subject_sample(subject, PROBE_gpu_sensors)->started_usec);
+}
+
+/* A guest's table comes from its host, which renews it less often. */
+static uint64_t frozen_limit_usec(const struct subject *subject) {
+    return gpu_is_virtual(subject->gpu->device_id) ? GUEST_STALL_USEC : STALL_USEC;
+}
+
+static bool report_frozen(const struct subject *subject, struct findings *findings) {
+    uint64_t usec = frozen_usec(subject);
+
+    if (usec == USEC_NEVER || usec < frozen_limit_usec(subject))
         return false;
     report_dead(subject,
                 REPORT(findings, subject, STATUS_FAIL,
                        "its telemetry is frozen: the firmware's clock has stood still for over %s",
-                       DURATION(limit_usec)));
+                       DURATION(frozen_limit_usec(subject))));
+    return true;
+}
+
+static bool is_crawling(const uint64_t *metrics) {
+    return metrics[METRIC_BUSY_PERCENT] != METRIC_ABSENT &&
+           metrics[METRIC_BUSY_PERCENT] >= BUSY_PERCENT && metrics[METRIC_CLOCK_MHZ] > 0 &&
+           metrics[METRIC_CLOCK_MHZ] < CRAWL_MHZ;
+}
+
+/* Work without a process is a wedged engine. A graphics client has no record in KFD, but VRAM. */
+static bool report_busy_for_nobody(const struct subject *subject, struct findings *findings) {
+    const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
+    uint64_t busy = gpu_busy_percent(subject);
+
+    if (busy == METRIC_ABSENT || busy < WEDGED_PERCENT || !facts_holders(subject) ||
+        gpu_find_holder(subject, NULL) || gpu_has_own_job(subject, job_runs_steps) ||
+        gpu_is_under_test(subject->world, subject->gpu) || !vram)
+        return false;
+    /* Only a GPU that can draw has small graphics clients. */
+    if (gpu_can_draw(subject) && (vram->used_bytes >= IDLE_VRAM_BYTES ||
+                                  gpu_has_job(subject->world, subject->gpu, job_runs_steps)))
+        return false;
+
+    struct finding *finding = REPORT(findings, subject, STATUS_FAIL,
+                                     "it is %" PRIu64 "%% busy, and no process uses it", busy);
+    if (is_crawling(facts_gpu_sensors(subject)->metrics.values))
+        finding_reword(finding, "%s; its clock is at only %" PRIu64 " MHz", finding->message,
+                       facts_gpu_sensors(subject)->metrics.values[METRIC_CLOCK_MHZ]);
+    finding->may_pass = true;
+    finding->provisional = gpu_has_job(subject->world, subject->gpu, job_is_ending);
+    finding->confirm_usec = WEDGED_USEC;
+    finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
+    finding_advise(finding, "It is wedged. If it stays so, reboot. " POWER_CYCLE_ADVICE);
     return true;
 }
 
@@ -156,18 +214,13 @@ static uint64_t throttled_percent(const uint64_t *now, const uint64_t *before,
                 ? 0
                 : 100 * (now[metric] - before[metric]) / (now[METRIC_TICKS] - before[METRIC_TICKS]);
 
-        if (percent > worst) {
+        if (percent > worst ||
+            (!worst && now[metric] != METRIC_ABSENT && now[metric] > before[metric])) {
             worst = MIN(percent, 100);
             *ret_cause = causes[i];
         }
     }
     return worst;
-}
-
-static bool is_crawling(const uint64_t *metrics) {
-    return metrics[METRIC_BUSY_PERCENT] != METRIC_ABSENT &&
-           metrics[METRIC_BUSY_PERCENT] >= BUSY_PERCENT && metrics[METRIC_CLOCK_MHZ] > 0 &&
-           metrics[METRIC_CLOCK_MHZ] < CRAWL_MHZ;
 }
 
 /* The cap is enforced on an average, so single readings do pass it. */
@@ -208,6 +261,24 @@ static bool report_slowness(const struct subject *subject, struct findings *find
     return true;
 }
 
+/* When a further sample could show a fault that this one only hints at; else 0. */
+static uint64_t second_look_usec(const struct subject *subject) {
+    const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject),
+                                  *before =
+                                      subject_sample(subject, PROBE_gpu_sensors)->earlier_facts;
+    const uint64_t *values = sensors->metrics.values,
+                   never_throttled[METRIC_COUNT] = {[METRIC_THROTTLE_BITS] = PROCHOT_BITS};
+    uint64_t frozen = frozen_usec(subject);
+    const char *cause = NULL;
+
+    if (before)
+        return frozen > 0 && frozen != USEC_NEVER ? frozen_limit_usec(subject) : 0;
+    throttled_percent(values, never_throttled, &cause);
+    if (cause || is_crawling(values) || is_over_cap(sensors, facts_gpu_tuning(subject)))
+        return SECOND_LOOK_USEC;
+    return frozen == 0 ? TABLE_USEC : 0;
+}
+
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject);
     _cleanup_text_ struct text summary = {0};
@@ -217,6 +288,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
         return;
     }
     if (report_heat(subject, STATUS_FAIL, findings) || report_silence(subject, findings) ||
+        report_frozen(subject, findings) || report_busy_for_nobody(subject, findings) ||
         report_heat(subject, STATUS_WARN, findings) || report_slowness(subject, findings))
         return;
 
@@ -227,7 +299,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
     if (sensors->watts != METRIC_ABSENT)
         text_join(&summary, ", ", "%" PRIu64 " W", sensors->watts);
     REPORT(findings, subject, summary.length ? STATUS_OK : STATUS_SKIP, "%s",
-           summary.length ? summary.data : "this GPU shows no sensors");
+           summary.length ? summary.data : "this GPU shows no sensors")
+        ->second_look_usec = second_look_usec(subject);
 }
 
 const struct check check_gpu_sensors = {
@@ -240,15 +313,18 @@ const struct check check_gpu_sensors = {
             .limits = "Takes the GPU's own limits. Warns at its throttling temperature, and fails "
                       "there while idle or at its shutdown temperature. Fails when a sensor that "
                       "used to work, or works on the same model beside it, gives nothing or "
-                      "freezes. Warns above `[sensors] throttled_percent`, of a busy GPU below 500 "
+                      "freezes, and when it stays fully busy for 5 s with no process on it. Warns "
+                      "above `[sensors] throttled_percent`, of a busy GPU below 500 "
                       "MHz, and of a draw a quarter above its cap.",
-            .clears = "By itself, when it cools; a job waits for that. Dead telemetry is latched "
+            .clears = "By itself, when it cools; a job waits for that. Dead telemetry and a wedged "
+                      "GPU are latched "
                       "after `[daemon] latch_after`.",
-            .action = "Check the cooling. For dead telemetry, reboot.",
+            .action =
+                "Check the cooling. Otherwise reboot, and if that does not cure it, power-cycle.",
         },
     .per = PER_GPU,
-    .traits = TRAIT_OF_GPUS,
+    .traits = TRAIT_OF_GPUS | TRAIT_MUST_ANSWER,
     .needs = PROBE_BIT(gpu_sensors),
-    .uses = PROBE_BIT(gpu_tuning),
+    .uses = PROBE_BIT(gpu_tuning) | PROBE_BIT(holders) | PROBE_BIT(gpu_vram),
     .judge = judge,
 };

@@ -15,6 +15,20 @@ static bool is_of_job(struct world *world, const struct holding *holding, struct
            !job_is_starting(runner_live_job(runner));
 }
 
+static bool is_named(const struct world *world, size_t gpu, uint32_t partition) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->scope.source != SCOPE_ALL && runner_uses_gpu(*runner, gpu, partition))
+            return true;
+    return false;
+}
+
+/* A runner that names no GPUs was given only those that no other names. */
+static bool was_given(const struct world *world, const struct runner *runner, size_t gpu,
+                      uint32_t partition) {
+    return runner_uses_gpu(runner, gpu, partition) &&
+           (runner->scope.source != SCOPE_ALL || !is_named(world, gpu, partition));
+}
+
 /* For a holder that nothing proves to be anyone's. */
 static enum owner guess_owner(struct world *world, const struct holding *holding, size_t gpu,
                               uint32_t partition, const struct runner **ret_runner) {
@@ -26,7 +40,7 @@ static enum owner guess_owner(struct world *world, const struct holding *holding
         return OWNER_NOBODY;
     FOR_EACH(each, world->runners, world->n_runners) {
         const struct runner *runner = *each;
-        bool given = runner_uses_gpu(runner, gpu, partition);
+        bool given = was_given(world, runner, gpu, partition);
 
         if (!runner_live_job(runner))
             continue;
@@ -37,8 +51,9 @@ static enum owner guess_owner(struct world *world, const struct holding *holding
                                                           : OWNER_INTRUDER;
         }
         /* A job's containers and daemons do not descend from its worker. What began on its GPU
-         * during the job gets the benefit of the doubt. */
+         * during the job gets the benefit of the doubt; if it names no GPUs, only a container. */
         if (holding->worker.pid > 0 ||
+            (runner->scope.source == SCOPE_ALL && !*holding->container) ||
             holding->process.start_ticks < runner_worker(runner).start_ticks)
             continue;
         if (!given)
@@ -76,7 +91,7 @@ static enum owner find_owner(struct world *world, const struct holding *holding,
         return OWNER_ENDING_JOB;
     if (claim.kind == CLAIM_FINISHED)
         return OWNER_FINISHED_JOB;
-    return runner_uses_gpu(claim.runner, gpu, partition) ? OWNER_LIVE_JOB : OWNER_INTRUDER;
+    return was_given(world, claim.runner, gpu, partition) ? OWNER_LIVE_JOB : OWNER_INTRUDER;
 }
 
 static void count_holding(struct world *world, const struct holding *holding, size_t gpu,
@@ -87,11 +102,17 @@ static void count_holding(struct world *world, const struct holding *holding, si
     if (owner == OWNER_NOBODY)
         return;
     if (owner == OWNER_INTRUDER) {
+        tally->intruding_bytes += holding->bytes;
+        tally->intruded |= partition;
+    }
+    if (owner == OWNER_INTRUDER &&
+        (!tally->intrusion || holding->bytes > tally->intrusion->bytes)) {
         tally->intrusion = holding;
         tally->intruder = runner;
     }
     if (owner == OWNER_LIVE_JOB || owner == OWNER_INTRUDER) {
-        tally->live = true;
+        tally->live |=
+            owner == OWNER_LIVE_JOB && (is_named(world, gpu, partition) || *holding->pod);
         tally->live_bytes += holding->bytes;
         return;
     }

@@ -1,4 +1,6 @@
 #include "checks/check.h"
+#include "checks/ledger.h"
+#include "probes/gpu/models.h"
 
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct gpu_tuning_facts *tuning = facts_gpu_tuning(subject);
@@ -8,18 +10,27 @@ static void judge(const struct subject *subject, struct findings *findings) {
                                   ? (uint32_t)settings->gpu.power_cap_watts
                                   : tuning->default_cap_watts;
 
+    bool has_odd_level =
+             *tuning->level && strcasecmp(tuning->level, settings->gpu.performance_level) != 0,
+         has_odd_cap = tuning->cap_watts && expected_watts && tuning->cap_watts != expected_watts;
+
+    /* What a guest has had from the start is its host's choice. */
+    if (gpu_is_virtual(gpu->device_id)) {
+        has_odd_level &= ledger_best(subject, "usual level", *tuning->level && !has_odd_level) > 0;
+        has_odd_cap &= ledger_best(subject, "usual cap", tuning->cap_watts && !has_odd_cap) > 0;
+    }
     if (!*tuning->level && !tuning->cap_watts)
         REPORT(findings, subject, STATUS_SKIP, "this GPU shows no tuning, or is asleep");
     else if (gpu_has_job(subject->world, gpu, job_runs_steps))
         REPORT(findings, subject, STATUS_OK, "a job is running, and may tune it");
-    else if (*tuning->level && strcasecmp(tuning->level, settings->gpu.performance_level) != 0)
+    else if (has_odd_level)
         finding_advise(
             REPORT(findings, subject, STATUS_WARN,
                    "its performance level is %s, not %s, and carries into later jobs",
                    tuning->level, settings->gpu.performance_level),
             "Write %s to power_dpm_force_performance_level of %s, or set [gpu] performance_level.",
             settings->gpu.performance_level, gpu->address);
-    else if (tuning->cap_watts && expected_watts && tuning->cap_watts != expected_watts)
+    else if (has_odd_cap)
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "its power cap is %u W, not %u W, and carries into later jobs",
                               tuning->cap_watts, expected_watts),
@@ -34,7 +45,8 @@ const struct check check_gpu_tuning = {
             .summary = "No clock lock or power cap has outlived its job.",
             .reads = "`power_dpm_force_performance_level`, and hwmon's `power1_cap`.",
             .limits = "Between jobs, warns if they differ from `[gpu] performance_level` and "
-                      "`[gpu] power_cap_watts`.",
+                      "`[gpu] power_cap_watts`. On a virtual function, only if they were right "
+                      "earlier in this boot.",
             .clears = "By itself, once they are set back. We never write them.",
             .action = "Set them back, and have the workflow do so in an `always()` step. If the "
                       "tuning is meant, put it in the config.",

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "checks/check.h"
+#include "checks/ledger.h"
 
 static const char *hip_variable(const struct runner *runner) {
     if (variables_get(&runner->variables, HIP_VARIABLE))
@@ -87,6 +88,100 @@ static bool warn_of_clash(const struct subject *subject, struct findings *findin
     return false;
 }
 
+static bool warn_of_contradiction(const struct subject *subject, struct findings *findings) {
+    const struct variables *variables = &subject->runner->variables;
+    const char *hip = variables_get(variables, HIP_VARIABLE),
+               *cuda = variables_get(variables, CUDA_VARIABLE);
+
+    if (!hip || !cuda || streq(hip, cuda))
+        return false;
+    finding_advise(REPORT(findings, subject, STATUS_WARN,
+                          HIP_VARIABLE "=%.200s contradicts " CUDA_VARIABLE "=%.200s", hip, cuda),
+                   "HIP obeys the first, and some frameworks the second. Set only one.");
+    return true;
+}
+
+static bool is_same_gpu(const struct kfd_node *a, const struct kfd_node *b) {
+    return streq(a->address, b->address) &&
+           (a->partition == b->partition || a->compute_units != b->compute_units);
+}
+
+/* NULL if it was nobody's. */
+static const struct runner *find_owner_before(const struct world *world,
+                                              const struct kfd_node *node) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        FOR_EACH(index, (*runner)->scope.intended.nodes, (*runner)->scope.intended.count)
+            if ((*runner)->scope.source != SCOPE_ALL &&
+                is_same_gpu(&world->remembered.nodes[*index], node))
+                return *runner;
+    return NULL;
+}
+
+static void report_shift(const struct subject *subject, const char *choice,
+                         struct findings *findings) {
+    const struct scope *scope = &subject->runner->scope;
+    struct finding *finding =
+        REPORT(findings, subject,
+               scope->selected.count < scope->intended.count ? STATUS_FAIL : STATUS_WARN,
+               "with GPUs missing, %s selects %zu of its %zu GPUs%s", choice, scope->selected.count,
+               scope->intended.count, scope->by_index ? ", and the indices have shifted" : "");
+
+    finding->may_pass = true;
+    /* A GPU that is changing its mode is missing only for a moment. */
+    FOR_EACH(other, findings->items, findings->count)
+        finding->ends_soon |=
+            other->ends_soon && streq(other->check, check_name(CHECK_gpu_inventory));
+    finding_advise(finding,
+                   "See gpu.inventory. A list of UUIDs in " ROCR_VARIABLE " does not shift.");
+    FOR_EACH(index, scope->selected.nodes, scope->selected.count) {
+        const struct kfd_node *node = &subject->world->live.nodes[*index];
+        const struct runner *owner = find_owner_before(subject->world, node);
+
+        if (scope->by_index && owner && owner != subject->runner) {
+            finding->status = STATUS_FAIL;
+            finding_reword(finding, "%s onto %s, which is runner %s's", finding->message,
+                           node->address, owner->name);
+            return;
+        }
+    }
+}
+
+static uint64_t digest_selection(const struct topology *topology,
+                                 const struct selection *selection) {
+    uint64_t digest = DIGEST_START;
+
+    FOR_EACH(index, selection->nodes, selection->count) {
+        const struct kfd_node *node = &topology->nodes[*index];
+
+        digest = digest_string(digest, node->address) * 31 + node->partition * UINT64_C(1000) +
+                 node->compute_units;
+    }
+    return digest;
+}
+
+/* Notes what the runner's list means, and returns whether a change of partition mode has given it
+ * another meaning. A new list, and `clear --accept`, start afresh. */
+static bool has_lost_meaning(const struct subject *subject, const char *choice) {
+    const struct world *world = subject->world;
+    const struct scope *scope = &subject->runner->scope;
+    char list[48], gpus[24], modes[24];
+
+    if (!scope->is_numbered || !subject->runner->is_known || world->remembered.count == 0)
+        return false;
+    PRINT_STRING(list, "%" PRIx64 " %" PRIu64, digest_string(DIGEST_START, choice),
+                 world->n_accepts);
+    PRINT_STRING(gpus, "%" PRIx64, digest_selection(&world->remembered, &scope->intended));
+    PRINT_STRING(modes, "%" PRIu64, world->n_mode_changes);
+    if (streq(ledger_recall(subject, "list"), list) &&
+        !streq(ledger_recall(subject, "gpus"), gpus) &&
+        !streq(ledger_recall(subject, "modes"), modes))
+        return true;
+    ledger_replaced(subject, "list", list, 0);
+    ledger_replaced(subject, "gpus", gpus, 0);
+    ledger_replaced(subject, "modes", modes, 0);
+    return false;
+}
+
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct runner *runner = subject->runner;
     const struct scope *scope = &runner->scope;
@@ -98,14 +193,18 @@ static void judge(const struct subject *subject, struct findings *findings) {
         REPORT(findings, subject, STATUS_UNKNOWN, "KFD's topology could not be read whole");
         return;
     }
+    if (has_lost_meaning(subject, choice)) {
+        finding_advise(
+            REPORT(findings, subject, STATUS_FAIL,
+                   "a partition mode has changed, and %s now means other GPUs, or slices of them",
+                   choice),
+            "Change the mode back, or correct the list. If it is right as it is, run "
+            "`runner-health clear --accept`.")
+            ->may_pass = true;
+        return;
+    }
     if (scope->shifted && scope->source != SCOPE_ALL) {
-        struct finding *finding =
-            REPORT(findings, subject, count < scope->n_intended ? STATUS_FAIL : STATUS_WARN,
-                   "with GPUs missing, %s selects %zu of its %zu GPUs%s", choice, count,
-                   scope->n_intended, scope->by_index ? ", and the indices have shifted" : "");
-
-        finding_advise(finding,
-                       "See gpu.inventory. A list of UUIDs in " ROCR_VARIABLE " does not shift.");
+        report_shift(subject, choice, findings);
         return;
     }
     if (usable < needed) {
@@ -118,7 +217,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
         explain_bad_entry(runner,
                           REPORT(findings, subject, STATUS_WARN, "with %s, jobs see only %zu GPU%s",
                                  choice, usable, plural(usable)));
-    else if (!warn_of_clash(subject, findings))
+    else if (!warn_of_clash(subject, findings) && !warn_of_contradiction(subject, findings))
         REPORT(findings, subject, STATUS_OK, "with %s, it has %zu of the node's %zu logical GPU%s",
                choice, count, subject->world->live.count, plural(subject->world->live.count));
 }
@@ -131,10 +230,13 @@ const struct check check_gpu_visibility = {
             .reads =
                 "`ROCR_VISIBLE_DEVICES`, then `HIP_VISIBLE_DEVICES` or `CUDA_VISIBLE_DEVICES`, by "
                 "ROCm's own rules, and the runner's `gpus` setting.",
-            .limits = "Fails below `[gpu] min_per_runner`, or when a missing GPU leaves it fewer "
-                      "than before. Warns of an entry at which ROCm ends the list, of shifted "
-                      "indices, and of a GPU shared with another runner.",
-            .clears = "By itself, once the runner has been restarted with right variables.",
+            .limits = "Fails below `[gpu] min_per_runner`; when a missing GPU leaves it fewer than "
+                      "before, or shifts its indices onto another runner's; and when a change of "
+                      "partition mode gives its indices another meaning. Warns of an entry at "
+                      "which ROCm ends the list, of variables that contradict each other, of any "
+                      "other shift, and of a GPU shared with another runner.",
+            .clears = "By itself, once the GPUs are as they were, or the runner has been restarted "
+                      "with right variables. `clear --accept` takes today's meaning as right.",
             .action = "Correct the variables in the runner's `.env`. HIP's indices count within "
                       "what ROCr's list leaves, so set only one of the two.",
         },

@@ -122,7 +122,11 @@ static void answer_started(struct api *api, struct request *request, struct runn
 
 static void wait_for_faults(struct api *api, struct request *request,
                             const struct admission_query *query, const struct finding *cause) {
-    _cleanup_free_ char *description = finding_describe(cause);
+    _cleanup_free_ char *description = finding_describe(cause),
+                        *reason =
+                            xasprintf("%s (%sfor up to %s)", description,
+                                      cause->ends_soon ? "it should end by itself; waiting " : "",
+                                      DURATION(admission_wait_usec(query, cause)));
     struct node *node = api->node;
 
     FOR_EACH(finding, node->findings.items, node->findings.count)
@@ -132,7 +136,7 @@ static void wait_for_faults(struct api *api, struct request *request,
                              ? query->since_usec
                              : finding->sampled_usec + POLL_USEC);
     node_wake_at(node, node->now.usec + POLL_USEC);
-    request_keep_waiting(api, request, description);
+    request_keep_waiting(api, request, reason);
 }
 
 /* A fault that can pass gets a sweep first, and its time to pass counts from the end of that. */

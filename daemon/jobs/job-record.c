@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/jobs/container-users.h"
+#include "probes/gpu/models.h"
 
 /* These bound a record. The journal has every leftover. */
 #define LEFTOVERS_MAX 50
@@ -123,6 +124,10 @@ static const char *event_kind(enum kernel_kind kind) {
         [KERNEL_JOB_BUG] = "job_bug",
         [KERNEL_WARNING] = "warning",
         [KERNEL_FATAL] = "fatal",
+        [KERNEL_FATAL_INTERRUPT] = "fatal",
+        [KERNEL_CRASH] = "fatal",
+        [KERNEL_DOWN] = "fatal",
+        [KERNEL_BLOCKED] = "hang",
         [KERNEL_FIRMWARE_SILENT] = "fatal",
         [KERNEL_INIT_FAILED] = "fatal",
         [KERNEL_WORN_OUT] = "fatal",
@@ -131,7 +136,7 @@ static const char *event_kind(enum kernel_kind kind) {
     return names[kind];
 }
 
-/* A reset takes the whole hive. */
+/* A reset, and a fatal interrupt, take the whole hive. */
 static bool event_touches(const struct world *world, const struct kernel_event *event,
                           const struct runner *runner) {
     int index = world_find_gpu(world, event->address);
@@ -140,7 +145,8 @@ static bool event_touches(const struct world *world, const struct kernel_event *
     if (index < 0 || runner_uses_gpu(runner, (size_t)index, 0))
         return true;
     FOR_EACH(own, runner->scope.selected.nodes, runner->scope.selected.count)
-        if (streq(event_kind(event->kind), "reset") && node && node->hive_id &&
+        if ((streq(event_kind(event->kind), "reset") || event->kind == KERNEL_FATAL_INTERRUPT) &&
+            node && node->hive_id && !gpu_is_virtual(node->device_id) &&
             node->hive_id == world->live.nodes[*own].hive_id)
             return true;
     return false;

@@ -12,7 +12,7 @@ enum admission {
 struct admission_query {
     const struct runner *runner;
     uint64_t since_usec; /* when the hook was called; only later samples count */
-    uint64_t wait_usec;  /* how long a passing fault is given */
+    uint64_t wait_usec;  /* how long a passing fault is given; DURATION_AUTO lets the fault say */
     uint64_t now_usec;
 };
 
@@ -20,3 +20,5 @@ struct admission_query {
 enum admission admission_decide(const struct findings *findings,
                                 const struct admission_query *query,
                                 const struct finding **ret_cause);
+
+uint64_t admission_wait_usec(const struct admission_query *query, const struct finding *finding);

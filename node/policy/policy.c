@@ -85,8 +85,9 @@ static void on_failure(struct track *track, struct finding *finding,
     track->last_sample_usec = finding->sampled_usec;
     if (finding->latch_after_usec == USEC_NEVER || finding->provisional)
         track->latchable_usec = 0;
-    else if (!track->latchable_usec)
+    else if (!track->latchable_usec || finding->latch_after_usec < track->latch_after_usec)
         track->latchable_usec = now.usec;
+    track->latch_after_usec = finding->latch_after_usec;
 
     if (track->state == TRACK_CLEAR) {
         track->state = TRACK_SUSPECT;

@@ -29,6 +29,7 @@ struct track {
     uint64_t since_wall_usec;
 
     uint64_t suspected_usec, latchable_usec, good_usec, cleared_usec, last_sample_usec;
+    uint64_t latch_after_usec; /* that latchable_usec counts towards */
     unsigned n_good, n_episodes;
     bool provisional, seen;
     bool is_inherited; /* from the last daemon; its first measurement decides */

@@ -38,7 +38,8 @@ struct docker_outcome {
 struct docker_ping_facts {
     struct docker_outcome outcome;
     uint32_t socket_gid;
-    char socket_group[32]; /* only if access was denied */
+    char socket_group[32];     /* only if access was denied, as is the next */
+    char rootless_socket[108]; /* of the user's own engine, if that is live */
 };
 
 #define GID_RANGES_MAX 32

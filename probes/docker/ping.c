@@ -1,6 +1,27 @@
+#include "common/file.h"
 #include "probes/docker/client.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+static bool is_listening(const char *path) {
+    _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    struct sockaddr_un address = {AF_UNIX};
+
+    return COPY_STRING(address.sun_path, path) &&
+           connect(fd, (struct sockaddr *)&address, sizeof(address)) >= 0;
+}
+
+static void find_rootless_engine(const struct runner *runner, struct docker_ping_facts *ping) {
+    const char *folder = variables_get(&runner->variables, "XDG_RUNTIME_DIR");
+    _cleanup_free_ char *path = is_empty(folder) ? xasprintf("/run/user/%u/docker.sock", geteuid())
+                                                 : xasprintf("%s/docker.sock", folder);
+
+    if (is_listening(path))
+        COPY_STRING(ping->rootless_socket, path);
+}
 
 static int observe(const struct subject *subject, void *facts) {
     struct docker_ping_facts *ping = facts;
@@ -11,6 +32,7 @@ static int observe(const struct subject *subject, void *facts) {
     ping->outcome = client.outcome;
     if (client.outcome.error == -EACCES && stat(client.socket, &status) >= 0) {
         ping->socket_gid = status.st_gid;
+        find_rootless_engine(subject->runner, ping);
         group_name_from_file(status.st_gid, ping->socket_group, sizeof(ping->socket_group));
     }
     return 0;

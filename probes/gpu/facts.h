@@ -59,6 +59,8 @@ struct holder_facts {
         uint64_t bytes;
         struct process_id process;
         bool exited;
+        char state;       /* as `ps` shows it */
+        bool is_graphics; /* it uses the GPU through DRM alone */
         char name[16];
         struct process_id worker; /* the Runner.Worker that it descends from */
         char container[13], pod[POD_UID_SIZE];
@@ -70,6 +72,7 @@ struct open_facts {
     enum {
         OPEN_ANSWERED,
         OPEN_ASLEEP,
+        OPEN_IN_USE,
         OPEN_NO_DEVICE,
         OPEN_FAILED
     } outcome;
@@ -97,6 +100,7 @@ struct gpu_partition_facts {
 };
 
 struct gpu_ras_facts {
+    bool asleep;
     struct mishap mishap;
     size_t n_retired, n_pending, n_unretirable;
     size_t n_blocks;
@@ -143,3 +147,15 @@ struct gpu_tuning_facts {
     char level[32];
     uint32_t cap_watts, default_cap_watts; /* 0 if there is none */
 };
+
+#define FIRMWARE_PARTS 4
+struct gpu_setup_facts {
+    char iommu_mode[16];               /* empty without an IOMMU */
+    char firmware[FIRMWARE_PARTS][40]; /* empty where it is not told */
+};
+
+static inline const char *firmware_file(size_t part) {
+    return (const char *const[FIRMWARE_PARTS]){"vbios_version", "fw_version/smc_fw_version",
+                                               "fw_version/sos_fw_version",
+                                               "fw_version/mec_fw_version"}[part];
+}

@@ -1,6 +1,7 @@
 /* The processes that use a GPU through KFD, and where each came from. Files vanish during the
  * scan as processes exit, so no error on one process is an error of the probe. */
 #include "common/cgroup.h"
+#include "probes/gpu/drm-clients.h"
 #include "probes/job-marks.h"
 #include "probes/probe.h"
 #include "probes/recording.h"
@@ -59,6 +60,7 @@ static void identify(pid_t pid, struct holding *holder) {
     if (holder->exited)
         return;
     holder->process = process.id;
+    holder->state = process.state;
     COPY_STRING(holder->name, process.name);
     if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0) {
         COPY_STRING(holder->container, cgroup_container_id(cgroup, container) ? container : "");
@@ -127,6 +129,11 @@ static int observe(const struct subject *subject, void *facts) {
             *holding = holder;
         }
     }
+
+    size_t n_of_kfd = holders->count;
+    drm_clients_add(subject->world, holders);
+    FOR_EACH(holding, holders->holdings + n_of_kfd, holders->count - n_of_kfd)
+        identify((pid_t)holding->process.pid, holding);
     return 0;
 }
 

@@ -1,114 +1,19 @@
 #include "probes/gpu/kernel-lines.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <syslog.h>
 
-#include "config/gpu-list.h"
+#include "common/clock.h"
+#include "common/macro.h"
+#include "common/text.h"
+#include "probes/gpu/kernel-table.h"
 
-/* Each must match at the start of the message, since a job chooses the process names further on.
- * '*' is one word, '#' a number, and '+' a number above zero. The first match wins. Severity is no
- * guide: uncorrectable errors and failed resets are logged as information. */
-static const struct {
-    const char *pattern;
-    enum kernel_kind kind;
-} families[] = {
-    {"[*] page fault (", KERNEL_JOB_BUG},
-    {"[*] retry page fault (", KERNEL_JOB_BUG},
-    {"[*] no-retry page fault (", KERNEL_JOB_BUG},
-    {"sq_intr: error", KERNEL_JOB_BUG},
-    {"Illegal opcode in command stream", KERNEL_JOB_BUG},
-    {"Illegal instruction in command stream", KERNEL_JOB_BUG},
-    {"Illegal register access in command stream", KERNEL_JOB_BUG},
-
-    {"Queues reset on process ", KERNEL_CONTAINED},
-    {"queue id * at pasid * is reset", KERNEL_CONTAINED},
-    {"ring * timeout, but soft recovered", KERNEL_CONTAINED},
-    {"Ring * reset succeeded", KERNEL_CONTAINED},
-
-    {"ring * timeout, signaled seq=", KERNEL_HANG},
-    {"Ring * reset failed", KERNEL_HANG},
-    {"qcm fence wait loop timeout expired", KERNEL_HANG},
-    {"The cp might be in an unrecoverable state", KERNEL_HANG},
-    {"Queue preemption failed for queue", KERNEL_HANG},
-    {"Queue preemption time out", KERNEL_HANG},
-    {"MES failed to respond to msg=", KERNEL_HANG},
-    {"MES failed to response msg=", KERNEL_HANG},
-    {"MES might be in unrecoverable state", KERNEL_HANG},
-    {"Failed to evict process queues", KERNEL_HANG},
-    {"Failed to quiesce KFD", KERNEL_HANG},
-
-    {"GPU reset begin!. Source:  5", KERNEL_RESET_ASKED},
-    {"GPU reset begin!", KERNEL_RESET_BEGUN},
-    {"PCI error: detected callback", KERNEL_RESET_BEGUN},
-    /* "GPU reset succeeded, trying to resume" is not the end: the resume can still fail. */
-    {"GPU reset(#) succeeded!", KERNEL_RESET_DONE},
-    {"PCIe error recovery succeeded", KERNEL_RESET_DONE},
-    {"PCI error: resume callback", KERNEL_RESET_DONE},
-
-    {"GPU reset(#) failed", KERNEL_FATAL},
-    {"GPU reset end with ret = -", KERNEL_FATAL},
-    {"GPU reset end with ret = +", KERNEL_FATAL},
-    {"ASIC reset failed with error", KERNEL_FATAL},
-    {"GPU Recovery Failed", KERNEL_FATAL},
-    {"PCIe error recovery failed", KERNEL_FATAL},
-    {"GPU recovery disabled.", KERNEL_FATAL},
-    {"GPU jobs stop begin!", KERNEL_FATAL},
-    {"device lost from bus!", KERNEL_FATAL},
-    {"uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT)", KERNEL_FATAL},
-    {"Uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT)", KERNEL_FATAL},
-    {"+ uncorrectable hardware errors detected", KERNEL_FATAL},
-    {"+ new uncorrectable hardware errors detected", KERNEL_FATAL},
-    {"poison is consumed by client", KERNEL_FATAL},
-    {"RAS poison consumption", KERNEL_FATAL},
-    {"ERROR: GPU over temperature range(SW CTF)", KERNEL_FATAL},
-    {"ERROR: GPU HW Critical Temperature Fault", KERNEL_FATAL},
-    {"VF is in an unrecoverable state", KERNEL_FATAL},
-
-    {"Saved bad pages # reaches threshold value", KERNEL_WORN_OUT},
-    {"RAS records:# exceed threshold", KERNEL_WORN_OUT},
-    {"This GPU is in BAD status", KERNEL_WORN_OUT},
-
-    {"Fatal error during GPU init", KERNEL_INIT_FAILED},
-    {"amdgpu_device_ip_init failed", KERNEL_INIT_FAILED},
-    {"hw_init of IP block <*> failed", KERNEL_INIT_FAILED},
-    {"early_init of IP block <*> failed", KERNEL_INIT_FAILED},
-    {"get invalid ip discovery binary signature", KERNEL_INIT_FAILED},
-    {"ib ring test failed", KERNEL_INIT_FAILED},
-    {"device * NOT added due to errors", KERNEL_INIT_FAILED},
-
-    {"SMU: I'm not done with your previous command", KERNEL_FIRMWARE_SILENT},
-    {"SMU: No response", KERNEL_FIRMWARE_SILENT},
-    {"SMU is in hanged state", KERNEL_FIRMWARE_SILENT},
-    {"Failed to export SMU metrics table", KERNEL_FIRMWARE_SILENT},
-
-    /* PPT alone is only the power cap. Corrected errors are gpu.ras's to count. */
-    {"WARN: GPU is throttled, expect performance decrease. PPT.", KERNEL_NOTHING},
-    {"WARN: GPU is throttled", KERNEL_WARNING},
-    {"WARN: GPU thermal throttling temperature reached", KERNEL_WARNING},
-    {"VRAM is lost due to GPU reset!", KERNEL_WARNING},
-    {"+ deferred hardware errors detected", KERNEL_WARNING},
-    {"+ new deferred hardware errors detected", KERNEL_WARNING},
-    {"Poison is created", KERNEL_WARNING},
-    {"RAS records:# exceeds 90% of threshold", KERNEL_WARNING},
-    {"Accelerator Check Architecture events logged", KERNEL_WARNING},
-
-    {"Initialized amdgpu ", KERNEL_LOADED},
-};
-
-/* What follows the match, or NULL. */
-static const char *match(const char *text, const char *pattern) {
-    for (; *pattern; pattern++) {
-        size_t length = *text == *pattern;
-
-        if (*pattern == '*')
-            length = strcspn(text, (char[]){' ', pattern[1], '\0'});
-        else if (*pattern == '#' || *pattern == '+')
-            length = *pattern == '+' && *text == '0' ? 0 : strspn(text, DIGITS);
-        if (length == 0)
-            return NULL;
-        text += length;
-    }
-    return text;
-}
+/* A serial console takes seconds over one trace. */
+#define REPORT_USEC (30 * USEC_PER_SEC)
+#define BLOCKED_WORDS " blocked for more than "
 
 static const char *take_address(const char *text, const char *ending,
                                 char address[static PCI_ADDRESS_SIZE]) {
@@ -123,62 +28,163 @@ static const char *take_address(const char *text, const char *ending,
 
 /* Strips what the driver puts before its messages. NULL if the line is not the driver's. */
 static const char *strip_prefixes(const char *message, char address[static PCI_ADDRESS_SIZE]) {
-    static const char *const origins[] = {"amdgpu: ", "kfd kfd: amdgpu: ", "[drm:* [amdgpu]] ",
-                                          "[drm] "};
+    static const char *const origins[] = {"amdgpu: ", "kfd kfd: ", "[drm:* [amdgpu]] ", "[drm] "};
     static const char *const ornaments[] = {"amdgpu: ",
                                             "[drm] ",
+                                            "[powerplay] ",
                                             "{#} ",
                                             "{#}",
                                             "[drm:* [amdgpu]] ",
                                             "XCC #: ",
                                             "socket: #, die: #, ",
                                             "socket: #, die: # ",
-                                            "[Hardware Error]: "};
+                                            "socket: #, aid: #, ",
+                                            "[Hardware Error]: ",
+                                            " ",
+                                            "\\x09"};
     const char *rest = after_prefix(message, "amdgpu ");
 
     rest = rest ? take_address(rest, ": ", address) : NULL;
     FOR_EACH(origin, origins, ELEMENTSOF(origins))
-        rest = rest ?: match(message, *origin);
-
+        rest = rest ?: kernel_pattern_match(message, *origin);
     for (const char *before = NULL; rest != before;) {
         before = rest;
         rest = after_prefix(rest, "*ERROR* ") ?: rest;
         FOR_EACH(ornament, ornaments, ELEMENTSOF(ornaments))
-            rest = match(rest, *ornament) ?: rest;
+            rest = kernel_pattern_match(rest, *ornament) ?: rest;
     }
     return rest;
 }
 
-static void classify(const char *message, struct kernel_event *event) {
-    const char *rest = strip_prefixes(message, event->address), *name;
+static bool sounds_like_error(const char *message) {
+    static const char *const words[] = {"fail", "error", "timeout", "timed out", " hang", "hung"};
 
-    if (!rest)
-        return;
+    FOR_EACH(word, words, ELEMENTSOF(words))
+        if (strcasestr(message, *word))
+            return true;
+    return false;
+}
+
+/* Newer drivers write MES(0) or MES(0, 0) for MES. */
+static bool look_up(const char *message, enum kernel_kind *ret) {
+    const char *rest = kernel_pattern_match(message, "MES(~)");
+    char plain[128];
+
+    if (rest)
+        PRINT_STRING(plain, "MES%s", rest);
+    return kernel_table_find(rest ? plain : message, ret);
+}
+
+static void classify(const char *message, const char *rest, bool is_error,
+                     struct kernel_record *record) {
+    struct kernel_event *event = &record->event;
+    const char *name;
+
     COPY_STRING(event->line, rest);
-    FOR_EACH(family, families, ELEMENTSOF(families))
-        if (match(rest, family->pattern)) {
-            event->kind = family->kind;
-            break;
-        }
+    record->is_drivers = true;
+    record->is_known = look_up(rest, &event->kind);
+    /* Any graphics driver may have written a line that says only "[drm]". */
+    if (!record->is_known && !after_prefix(message, "[drm] ") &&
+        (is_error || sounds_like_error(message)))
+        event->kind = KERNEL_ERROR;
 
     /* These two name their GPU further on. */
-    if (event->kind == KERNEL_LOADED && (name = strstr(rest, " for ")))
+    if (after_prefix(rest, "Initialized amdgpu ") && (name = strstr(rest, " for "))) {
         take_address(name + strlen(" for "), " on ", event->address);
+        event->kind = KERNEL_LOADED;
+    }
     if ((name = after_prefix(rest, "probe of ")) && take_address(name, " failed", event->address))
         event->kind = KERNEL_INIT_FAILED;
 }
 
-int kernel_record_parse(const char *record, uint64_t *ret_sequence, struct kernel_event *ret) {
-    const char *sequence = match(record, "#,"), *time = sequence ? match(sequence, "#,") : NULL;
-    const char *message = time && isdigit((unsigned char)*time) ? time + strcspn(time, ";\n") : "";
-    char line[512];
+/* Returns whether a report begins here. A kind of KERNEL_NOTHING ends the one before. */
+static bool find_heading(const char *message, enum kernel_kind *ret) {
+    static const struct {
+        const char *pattern;
+        enum kernel_kind kind;
+    } headings[] = {
+        {"INFO: task ~" BLOCKED_WORDS, KERNEL_BLOCKED},
+        {"watchdog: BUG: soft lockup", KERNEL_BLOCKED},
+        {"~Watchdog detected hard LOCKUP", KERNEL_BLOCKED},
+        {"rcu: INFO: * self-detected stall", KERNEL_BLOCKED},
+        {"BUG: kernel NULL pointer dereference", KERNEL_CRASH},
+        {"BUG: unable to handle ", KERNEL_CRASH},
+        {"kernel BUG at ", KERNEL_CRASH},
+        {"general protection fault", KERNEL_CRASH},
+        {"Oops: general protection fault", KERNEL_CRASH},
+        {"divide error: 0000", KERNEL_CRASH},
+        {"Oops: divide error", KERNEL_CRASH},
+        {"WARNING: ", KERNEL_ERROR},
+        {"BUG: ", KERNEL_ERROR},
+        {"---[ end trace", KERNEL_NOTHING},
+        {" </TASK>", KERNEL_NOTHING},
+    };
 
-    if (*message++ != ';')
+    FOR_EACH(heading, headings, ELEMENTSOF(headings))
+        if (kernel_pattern_match(message, heading->pattern)) {
+            *ret = heading->kind;
+            return true;
+        }
+    return false;
+}
+
+/* A frame that starts with "? " is only a stale word on the stack, and matches neither. */
+static bool is_drivers_frame(const char *message) {
+    const char *rest = kernel_pattern_match(message, "RIP: #:") ?: after_prefix(message, " ");
+
+    return rest && kernel_pattern_match(rest, "*/0x* [amdgpu");
+}
+
+static void follow_report(const char *message, struct kernel_report *report,
+                          struct kernel_record *record) {
+    struct kernel_event *heading = &report->heading;
+    enum kernel_kind kind;
+
+    if (find_heading(message, &kind)) {
+        *report = (struct kernel_report){record->event};
+        heading->kind = kind;
+        COPY_STRING(heading->line, message);
+        return;
+    }
+    if (heading->kind == KERNEL_NOTHING ||
+        usec_between(heading->first_usec, record->event.first_usec) > REPORT_USEC ||
+        !is_drivers_frame(message))
+        return;
+
+    record->is_drivers = record->is_known = true;
+    if (!report->is_drivers) {
+        record->event.kind = heading->kind;
+        COPY_STRING(record->event.line, heading->line);
+    }
+    report->is_drivers = true;
+}
+
+int kernel_record_parse(const char *text, struct kernel_report *report, struct kernel_record *ret) {
+    const char *sequence = kernel_pattern_match(text, "#,"),
+               *time = sequence ? kernel_pattern_match(sequence, "#,") : NULL;
+    const char *start = time && isdigit((unsigned char)*time) ? time + strcspn(time, ";\n") : "";
+    char message[512];
+
+    if (*start++ != ';')
         return -EBADMSG;
-    *ret_sequence = strtoull(sequence, NULL, 10);
-    *ret = (struct kernel_event){.count = 1};
-    ret->first_usec = ret->last_usec = MIN(strtoull(time, NULL, 10), BIT(60));
-    copy_string(line, MIN(strcspn(message, "\n") + 1, sizeof(line)), message);
-    classify(line, ret);
+    *ret = (struct kernel_record){strtoull(sequence, NULL, 10), .event.count = 1};
+    ret->event.first_usec = ret->event.last_usec = MIN(strtoull(time, NULL, 10), BIT(60));
+    copy_string(message, MIN(strcspn(start, "\n") + 1, sizeof(message)), start);
+
+    /* This line starts with the name of a process, which a job chooses. */
+    if (strstr(message, "]: segfault at "))
+        return 0;
+    const char *rest = strip_prefixes(message, ret->event.address);
+    if (rest)
+        classify(message, rest, LOG_PRI(strtoul(text, NULL, 10)) <= LOG_ERR, ret);
+    else
+        follow_report(message, report, ret);
     return 0;
+}
+
+int kernel_blocked_pid(const struct kernel_event *event) {
+    const char *end = strstr(event->line, BLOCKED_WORDS);
+    const char *colon = end ? memrchr(event->line, ':', (size_t)(end - event->line)) : NULL;
+
+    return colon ? (int)(strtoul(colon + 1, NULL, 10) & INT32_MAX) : 0;
 }

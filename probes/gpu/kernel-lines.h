@@ -1,7 +1,26 @@
-/* What amdgpu's lines in the kernel log mean. */
+/* Reads the kernel's log: amdgpu's own lines, and the kernel's reports that lead into amdgpu. */
 #pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
 
 #include "model/kernel-events.h"
 
+struct kernel_record {
+    uint64_t sequence;
+    bool is_drivers; /* or part of a report that has a frame in the driver */
+    bool is_known;   /* its wording is in the table */
+    struct kernel_event event;
+};
+
+/* A report takes many lines. Starts as {0}. */
+struct kernel_report {
+    struct kernel_event heading; /* KERNEL_NOTHING outside a report */
+    bool is_drivers;
+};
+
 /* Parses one record of /dev/kmsg: "LEVEL,SEQUENCE,USEC,FLAGS;MESSAGE". */
-int kernel_record_parse(const char *record, uint64_t *ret_sequence, struct kernel_event *ret);
+int kernel_record_parse(const char *text, struct kernel_report *report, struct kernel_record *ret);
+
+/* The pid in a KERNEL_BLOCKED event, or 0. */
+int kernel_blocked_pid(const struct kernel_event *event);

@@ -1,6 +1,7 @@
 /* The PCIe link at the slot. A discrete GPU sits behind a switch of its own, and its own files
  * describe the link to that, which is at full rate however the slot has trained. */
 #include "probes/probe.h"
+#include "probes/recording.h"
 #include "probes/sysfs.h"
 
 static uint32_t read_lanes(const char *device, const char *which) {
@@ -47,6 +48,32 @@ static uint32_t smaller_known(uint32_t a, uint32_t b) {
     return a && b ? MIN(a, b) : 0;
 }
 
+/* The port that faces the slot has the CPU division's vendor id on Vega 10 and on MI300X. A root
+ * port may have that too, but has no device above it. */
+static bool is_on_package(const char *bridge, uint64_t vendor) {
+    _cleanup_free_ char *parent = path_dirname(bridge);
+    uint64_t device = 0;
+
+    sysfs_read_u64(&device, "%s/device", bridge);
+    return vendor == AMD_VENDOR_ID || (vendor == AMD_CPU_VENDOR_ID &&
+                                       (device == 0x1500 || device == 0x1470 || device == 0x1471) &&
+                                       sysfs_read_u64(&vendor, "%s/vendor", parent) >= 0);
+}
+
+/* For a capture, so that one of an unknown board can show where its slot is. */
+static void record_bridges(const char *device) {
+    static const char *const files[] = {
+        "vendor",         "device",        "class", "current_link_width", "current_link_speed",
+        "max_link_width", "max_link_speed"};
+    _cleanup_free_ char *path = xstrdup(device);
+    char value[32];
+
+    for (; sysfs_read(value, sizeof(value), "%s/vendor", path) >= 0;
+         replace_string(&path, path_dirname(path)))
+        FOR_EACH(file, files, ELEMENTSOF(files))
+            sysfs_read(value, sizeof(value), "%s/%s", path, *file);
+}
+
 static int observe(const struct subject *subject, void *facts) {
     const char *address = subject->gpu->address;
     struct gpu_link_facts *link = facts;
@@ -57,6 +84,8 @@ static int observe(const struct subject *subject, void *facts) {
         return 0;
     PRINT_STRING(path, PCI_DEVICES "/%s", address);
     sysfs_follow_links(path);
+    if (recording_is_on())
+        record_bridges(path);
     link->has_replays = sysfs_read_u64(&link->replays, "%s/pcie_replay_count", path) >= 0;
 
     /* The topmost of AMD's own bridges faces the slot, and errors land on the bridges. */
@@ -65,7 +94,7 @@ static int observe(const struct subject *subject, void *facts) {
     for (add_errors(slot, link); (r = sysfs_read_u64(&vendor, "%s/vendor", port)) >= 0;
          replace_string(&port, path_dirname(port))) {
         add_errors(port, link);
-        if (vendor != AMD_VENDOR_ID)
+        if (!is_on_package(port, vendor))
             break;
         replace_string(&slot, xstrdup(port));
     }

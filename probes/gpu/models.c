@@ -44,6 +44,12 @@ const struct gpu_model *gpu_model_find(uint32_t device_id) {
     return NULL;
 }
 
+bool gpu_is_virtual(uint32_t device_id) {
+    const struct gpu_model *model = gpu_model_find(device_id);
+
+    return model && model->kind == MODEL_VIRTUAL;
+}
+
 struct short_text gpu_product(uint32_t device_id) {
     const struct gpu_model *model = gpu_model_find(device_id);
     struct short_text text;

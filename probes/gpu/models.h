@@ -2,8 +2,10 @@
 #pragma once
 
 #include "common/quantity.h"
+#include <stdbool.h>
 
 #define AMD_VENDOR_ID 0x1002
+#define AMD_CPU_VENDOR_ID 0x1022
 
 struct gpu_model {
     uint32_t device_id;
@@ -25,3 +27,5 @@ struct short_text gpu_product(uint32_t device_id);
 struct short_text gpu_arch(uint32_t gfx_version);
 /* Which 8-bit floats the matrix units take: "fnuz", "ocp" or "none". */
 const char *gpu_fp8(uint32_t gfx_version);
+
+bool gpu_is_virtual(uint32_t device_id);

@@ -1,9 +1,10 @@
 /* Opens the devices as ROCm would, and asks each whether the driver is answering. */
-#include <amdgpu.h>
+
 #include <amdgpu_drm.h>
 #include <sys/ioctl.h>
 #include <xf86drm.h>
 
+#include "probes/gpu/queues.h"
 #include "probes/probe.h"
 #include "probes/recording.h"
 #include "probes/sysfs.h"
@@ -18,7 +19,6 @@ struct kfd_version {
 #define AMDKFD_IOC_GET_VERSION _IOR('K', 1, struct kfd_version)
 
 DEFINE_CLEANUP(drmVersionPtr, drmFreeVersion)
-DEFINE_CLEANUP(amdgpu_device_handle, amdgpu_device_deinitialize)
 
 static int failed(struct open_facts *device, const char *step, int error) {
     device->outcome = OPEN_FAILED;
@@ -37,23 +37,30 @@ static int ask_kfd(int fd, struct open_facts *device) {
     return 0;
 }
 
-static int ask_libdrm(int fd, struct open_facts *device) {
-    _cleanup_(amdgpu_device_deinitializep) amdgpu_device_handle handle = NULL;
-    struct drm_amdgpu_memory_info memory = {0};
+static int query(int fd, uint32_t what, void *answer, uint32_t size) {
+    struct drm_amdgpu_info request = {(uintptr_t)answer, size, what};
 
-    /* amdgpu_device_initialize() crashes if this query fails. */
+    return drmCommandWrite(fd, DRM_AMDGPU_INFO, &request, sizeof(request));
+}
+
+/* Not amdgpu_device_initialize(): it waits out a reset, and in libdrm 2.4.114 it takes a minor from
+ * 192 on for no render node. */
+static int ask_libdrm(int fd, struct open_facts *device) {
     _cleanup_(drmFreeVersionp) drmVersionPtr version = drmGetVersion(fd);
+    struct drm_amdgpu_memory_info memory = {0};
+    uint32_t is_working = 0;
+
     if (!version)
         return failed(device, "the version query", negative_errno());
     if (!streq_ptr(version->name, "amdgpu"))
         return failed(device, "the test for the amdgpu driver", -ENODEV);
+    device->version_major = (unsigned)version->version_major;
+    device->version_minor = (unsigned)version->version_minor;
 
-    int r = amdgpu_device_initialize(fd, &device->version_major, &device->version_minor, &handle);
-    if (r != 0) {
-        handle = NULL;
-        return failed(device, "libdrm's initialisation", r < -1 ? r : -EIO);
-    }
-    r = amdgpu_query_info(handle, AMDGPU_INFO_MEMORY, sizeof(memory), &memory);
+    int r = query(fd, AMDGPU_INFO_ACCEL_WORKING, &is_working, sizeof(is_working));
+    if (r < 0 || !is_working)
+        return failed(device, "the test of its initialisation", r < 0 ? r : -ENODEV);
+    r = query(fd, AMDGPU_INFO_MEMORY, &memory, sizeof(memory));
     if (r < 0)
         return failed(device, "the memory query", r);
     device->vram_bytes = memory.vram.total_heap_size;
@@ -112,6 +119,13 @@ static int observe_render_nodes(const struct subject *subject, void *facts) {
         device->outcome = OPEN_ASLEEP;
         return 0;
     }
+    /* An open takes VRAM for page tables, and on a full GPU that evicts a job's buffers and queues.
+     */
+    if (kfd_has_queues(live, subject->gpu->address)) {
+        device->outcome = OPEN_IN_USE;
+        return 0;
+    }
+
     /* Only the minors that KFD names: opening a spare partition's node logs a kernel error. */
     FOR_EACH(node, live->nodes, live->count) {
         if (!streq(node->address, subject->gpu->address))
@@ -129,6 +143,11 @@ static int observe_kfd(const struct subject *subject, void *facts) {
     struct open_facts *device = facts;
 
     COPY_STRING(device->path, "/dev/kfd");
+    /* The exit of any KFD process preempts every queue on every GPU that it could reach. */
+    if (kfd_has_queues(&subject->world->live, NULL)) {
+        device->outcome = OPEN_IN_USE;
+        return 0;
+    }
     return examine(subject, device, ask_kfd);
 }
 

@@ -61,6 +61,14 @@ static int read_bad_pages(const char *address, struct gpu_ras_facts *ras) {
     return 0;
 }
 
+/* Each query of the bad pages then floods the kernel's log. */
+static bool has_bad_eeprom(const struct subject *subject) {
+    FOR_EACH(event, subject->world->kernel.events, subject->world->kernel.count)
+        if (streq(event->address, subject->gpu->address) && strstr(event->line, "EEPROM"))
+            return true;
+    return false;
+}
+
 static int compare_blocks(const void *a, const void *b) {
     return strcmp(((const struct ras_block *)a)->name, ((const struct ras_block *)b)->name);
 }
@@ -69,8 +77,8 @@ static int observe(const struct subject *subject, void *facts) {
     const char *address = subject->gpu->address;
     _cleanup_closedir_ DIR *files = NULL;
     struct gpu_ras_facts *ras = facts;
-    int r = gpu_is_asleep(address) ? -ENOENT
-                                   : sysfs_open_directory(&files, PCI_DEVICES "/%s/ras", address);
+    ras->asleep = gpu_is_asleep(address);
+    int r = ras->asleep ? -ENOENT : sysfs_open_directory(&files, PCI_DEVICES "/%s/ras", address);
 
     if (r < 0)
         return r == -ENOENT ? 0 : r;
@@ -82,7 +90,7 @@ static int observe(const struct subject *subject, void *facts) {
             mishap_record(&ras->mishap, r);
     }
     qsort(ras->blocks, ras->n_blocks, sizeof(ras->blocks[0]), compare_blocks);
-    r = read_bad_pages(address, ras);
+    r = has_bad_eeprom(subject) ? 0 : read_bad_pages(address, ras);
     if (r < 0)
         mishap_record(&ras->mishap, r);
     return 0;

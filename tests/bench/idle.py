@@ -33,7 +33,7 @@ def main():
     with Rig() as rig:
         dials = strain.attach(rig)
         dials.firmware_usec = 2000
-        job = start(rig, "1h").begin_job()
+        job = (runner := start(rig, "1h")).begin_job()
         count(rig, dials, rig.status)
         counts = {"started hook": count(rig, dials, job.admit),
                   "completed hook": count(rig, dials, job.finish)}
@@ -42,5 +42,12 @@ def main():
         time.sleep(1.25)
         # The slowest of these probes runs every sixth round.
         counts["round, on average"] = [n / 12 for n in count(rig, dials, lambda: time.sleep(6))]
+        pid = runner.begin_job().admit().spawn()
+        for gpu in rig.node.gpus:
+            gpu.hold(pid, 100 << 30)
+            gpu.set_metrics(busy=100, gfxclk=2100)
+        time.sleep(1)
+        counts["round, one busy GPU"] = [n / 12 / len(rig.node.gpus)
+                                         for n in count(rig, dials, lambda: time.sleep(6))]
     for name, (reads, opens) in counts.items():
         print(f"{name:20} {reads:6.1f} firmware reads {opens:5.1f} device opens")

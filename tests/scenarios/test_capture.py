@@ -57,3 +57,18 @@ def test_sick_node_replays_and_no_secret_is_kept(rig, node):
         assert [member.name for member in files
                 if member.isfile() and b"hunter2" in files.extractfile(member).read()] == []
     assert "File exists" in rig.cli("capture", archive, "--sysroot", rig.sysroot, expect=2).stderr
+
+
+def test_capture_keeps_every_line_of_the_driver_and_the_bridges(rig, node):
+    gpu = node.gpus[0]
+    kept = ["INFO: task python:99999 blocked for more than 122 seconds.",
+            " amdgpu_vm_fini+0xf1/0x610 [amdgpu]", "kfd kfd: amdgpu: added device 1002:74a1",
+            f"amdgpu {gpu.address}: a wording that we do not know"]
+    for line in "eth0: link up", *kept:
+        node.log(line)
+    capture_and_replay(rig)
+    lines = (rig.sysroot / "dev/kmsg").read_text().splitlines()
+    assert [line.split(";", 1)[1] for line in lines][1:-1] == kept
+    bridges = (rig.sysroot / "sys/bus/pci/devices" / gpu.address).resolve().parents
+    assert [(bridges[n] / "device").read_text() for n in range(3)] == [
+        "0x1501\n", "0x1500\n", "0x14ab\n"]

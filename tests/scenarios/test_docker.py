@@ -102,3 +102,14 @@ def test_connections_are_kept_so_that_none_can_cross_a_stop_of_the_engine(rig, n
     rig.until_finding("docker.engine", "fail")
     engine.start()
     rig.until_finding("docker.engine", "ok")
+
+
+@pytest.mark.root
+def test_group_of_roots_engine_is_not_advised_beside_a_rootless_one(rig, node):
+    roots, own = rig.add_engine("roots.sock"), rig.add_engine("docker.sock")
+    os.chown(rig.folder / "roots.sock", 0, 4300)
+    (rig.folder / "roots.sock").chmod(0o660)
+    rig.add_runner(uid=4200, DOCKER_HOST=roots.host, XDG_RUNTIME_DIR=rig.folder).start()
+    assert f"DOCKER_HOST={own.host}" in rig.check().finding("docker.engine", "fail")["advice"]
+    own.stop()
+    assert "gid 4300" in rig.check().finding("docker.engine", "fail")["advice"]

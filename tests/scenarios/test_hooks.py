@@ -177,7 +177,9 @@ def test_env_file_selects_the_runners_own_gpus_with_or_without_the_daemon(rig, n
     for _ in "alive", "dead":
         job = runner.begin_job()
         for_steps = job.started().variables
-        assert read_variables(job.temp / "runner-health.env")["ROCR_VISIBLE_DEVICES"] == "2,3"
+        in_file = read_variables(job.temp / "runner-health.env")
+        assert {name: value for name, value in in_file.items() if "VISIBLE" in name} == (
+            variables or {"ROCR_VISIBLE_DEVICES": "2,3"})
         given.append(str(for_steps).replace(f"job={job.pid}-{job.start_ticks}", "job=itself"))
         job.finish()
         (job.temp / "runner-health.env").unlink()

@@ -1,10 +1,12 @@
 """gpu.memory: whose VRAM is it?"""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from sim.node import GIB, put
+from support.waiting import wait_until
 
 
 @pytest.fixture
@@ -103,3 +105,55 @@ def test_holders_that_cannot_be_read_are_no_pass(rig, node):
     rig.configure("[daemon]\nprobe_timeout = 1s")
     rig.hang_reads(next(node.kfd.glob("proc/*/vram_1000"))).touch()
     assert "vram_1000" in rig.check().finding("gpu.memory", "unknown", "0000:05:00.0")["message"]
+
+
+@pytest.mark.parametrize("detached", [False, True])
+def test_neighbours_job_that_fills_a_gpu_fails_only_its_owner(rig, node, pair, detached):
+    node.gpus[2].hold(pair[0].begin_job().spawn(detached), 150 * GIB)
+    assert rig.check().verdicts() == {"a": "healthy", "b": "unhealthy"}
+
+
+@pytest.mark.parametrize("a, b, verdict", [
+    ("0", "0", "healthy"), (None, None, "healthy"), (None, "0", "unhealthy")])
+def test_only_runners_that_were_given_a_gpu_to_share_may_fill_it(rig, node, a, b, verdict):
+    job = rig.add_runner("a", ROCR_VISIBLE_DEVICES=a).start().begin_job()
+    rig.add_runner("b", ROCR_VISIBLE_DEVICES=b)
+    node.gpus[0].hold(job.spawn(), 150 * GIB)
+    assert rig.check().verdicts() == {"a": "healthy", "b": verdict}
+
+
+def test_runner_that_names_no_gpus_excuses_only_what_its_job_holds(rig, node):
+    job = rig.add_runner().start().begin_job()
+    for gpu in node.gpus[:2]:
+        gpu.hold(job.spawn(), 100 * GIB)
+    node.gpus[0].leak(3 * GIB)
+    node.gpus[1].leak(50 * GIB)
+    node.gpus[2].leak(50 * GIB)
+    node.gpus[3].hold(rig.spawn("sleep", "60").pid, 50 * GIB)
+    assert [f["subject"] for f in rig.check().troubles()] == [g.address for g in node.gpus[1:4]]
+
+
+def test_graphics_client_is_a_holder_too(rig, node):
+    gpu, job = node.gpus[0], rig.add_runner().start().begin_job()
+    pid = job.spawn(command=f"sleep 600 7<{gpu.render_node()}")
+    # As amdgpu_show_fdinfo() prints it.
+    put(node.root / f"proc/{pid}/fdinfo/7",
+        f"drm-driver:\tamdgpu\ndrm-pdev:\t{gpu.address}\ndrm-memory-vram:\t{20 << 20} KiB")
+    gpu.leak(20 * GIB)
+    assert rig.check().troubles() == []
+    job.end()
+    assert f"20 GiB held by pid {pid}" in rig.check().finding("gpu.memory", "fail")["message"]
+
+
+@pytest.mark.parametrize("state", ["zombie", pytest.param("stuck", marks=pytest.mark.root)])
+def test_no_signal_is_advised_where_none_can_work(rig, node, state):
+    if state == "zombie":
+        holder = rig.spawn("true")
+        wait_until(lambda: ") Z " in Path(f"/proc/{holder.pid}/stat").read_text())
+    else:
+        (path := rig.folder / "stuck").write_text("1")
+        rig.hang_reads(path)
+        holder = rig.spawn_stuck(path)
+    node.gpus[0].hold(holder.pid, 50 * GIB)
+    advice = rig.check().finding("gpu.memory", "fail")["advice"]
+    assert "kill" not in advice and "power-cycle" in advice

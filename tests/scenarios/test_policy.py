@@ -68,7 +68,8 @@ def test_reboot_with_clean_probes_ends_a_latch_once(rig, gpu):
 
 def test_ownerless_vram_latches_only_once_all_sharers_are_idle(rig, node):
     rig.configure("[daemon]\nlatch_after = 0")
-    job = rig.add_runner().start().begin_job()
+    job = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start().begin_job()
+    rig.add_runner("b", ROCR_VISIBLE_DEVICES="0")
     rig.start_daemon()
     node.gpus[0].leak(30 * GIB)
     assert not rig.until(lambda report: report["gpus"][0]["vram_used_bytes"] > GIB).troubles()

@@ -23,7 +23,8 @@ UID, RENDER = 4200, 4300
     ({"HIP_VISIBLE_DEVICES": "01"}, [], "fail"),
     ({"HIP_VISIBLE_DEVICES": "GPU-e3a"}, [0], "ok"),
     ({"CUDA_VISIBLE_DEVICES": "3"}, [3], "ok"),
-    ({"CUDA_VISIBLE_DEVICES": "3", "HIP_VISIBLE_DEVICES": "2"}, [2], "ok"),
+    ({"CUDA_VISIBLE_DEVICES": "3", "HIP_VISIBLE_DEVICES": "2"}, [2], "warn"),
+    ({"CUDA_VISIBLE_DEVICES": "2", "HIP_VISIBLE_DEVICES": "2"}, [2], "ok"),
     ({"ROCR_VISIBLE_DEVICES": "4,5", "HIP_VISIBLE_DEVICES": "1"}, [5], "ok"),
     ({"ROCR_VISIBLE_DEVICES": "4,5", "HIP_VISIBLE_DEVICES": "4,5"}, [], "fail"),
     ({"ROCR_VISIBLE_DEVICES": "4", "RUNNER_HEALTH_GPU_MIN_PER_RUNNER": "2"}, [4], "fail"),
@@ -75,8 +76,45 @@ def test_container_numbers_its_gpus_from_zero(rig, node):
     assert rig.check().runner("a")["env"]["GPU_FLAG"].split() == [
         "--device=/dev/kfd", "--device=/dev/dri/renderD176", "--device=/dev/dri/renderD144",
         *([f"--group-add={os.getgid()}"] if os.getgid() else []),
-        "--env=ROCR_VISIBLE_DEVICES=1,0", "--env=HIP_VISIBLE_DEVICES=0,1",
-        "--label=runner-health.runner=a", "--ipc=host"]
+        "--env=ROCR_VISIBLE_DEVICES=1,0", "--label=runner-health.runner=a", "--ipc=host"]
+
+
+@pytest.mark.parametrize("how, flags", [
+    ({}, []), ({"section": "gpus = 2,3"}, []),
+    ({"HIP_VISIBLE_DEVICES": "3,2"}, ["--env=HIP_VISIBLE_DEVICES=1,0"]),
+    ({"CUDA_VISIBLE_DEVICES": "2,3"}, ["--env=CUDA_VISIBLE_DEVICES=0,1"])])
+def test_container_gets_only_the_variables_that_the_operator_set(rig, node, how, flags):
+    rig.add_runner(**how)
+    words = rig.check().runner("a")["env"]["GPU_FLAG"].split()
+    assert [word for word in words if "VISIBLE" in word] == flags
+
+
+def test_indices_that_shift_onto_a_neighbours_gpu_fail(rig, node):
+    for index, name in enumerate("abc"):
+        rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(index))
+    rig.start_daemon()
+    node.gpus[0].unplug()
+    assert "runner c's" in rig.until_finding("gpu.visibility", "fail", "b")["message"]
+    assert rig.status().verdicts() == {"a": "unhealthy", "b": "unhealthy", "c": "healthy"}
+
+
+@pytest.mark.parametrize("way_out", ["mode", "list", "accept"])
+def test_partition_mode_that_changes_the_meaning_of_a_list(rig, node, way_out):
+    rig.add_runner("before", ROCR_VISIBLE_DEVICES="0")
+    after = rig.add_runner("after", ROCR_VISIBLE_DEVICES="2")
+    rig.add_runner("by-address", section=f"gpus = {node.gpus[1].address}")
+    rig.start_daemon()
+    rig.until_verdict("healthy")
+    node.gpus[1].set_mode("CPX", 8)
+    assert not rig.until_finding("gpu.visibility", "fail", "after")["latched"]
+    rig.cli("clear", expect=0)
+    rig.restart_daemon()
+    assert rig.until_verdict("unhealthy").verdicts() == {
+        "before": "healthy", "after": "unhealthy", "by-address": "healthy"}
+    {"mode": lambda: node.gpus[1].set_mode("SPX", 1),
+     "list": lambda: after.set_env(ROCR_VISIBLE_DEVICES="9"),
+     "accept": lambda: rig.cli("clear", "--accept", expect=0)}[way_out]()
+    rig.until_verdict("healthy")
 
 
 @pytest.mark.root

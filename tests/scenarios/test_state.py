@@ -247,7 +247,6 @@ class TestWithoutTheDaemon:
         assert [admits(runner) for runner in pair] == [False, True]
         assert [gate(rig, name) for name in "ab"] == [1, 0]
 
-
     @pytest.mark.parametrize("how", ["observe", "ignore", "passing fault"])
     def test_otherwise_jobs_run(self, rig, node, pair, how):
         rig.configure("[daemon]\nmode = observe" * (how == "observe"))

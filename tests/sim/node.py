@@ -1,4 +1,7 @@
-"""A simulated GPU node: a folder with the /sys, /dev and /opt that amdgpu and ROCm would make."""
+"""A simulated GPU node: a folder with the /sys, /dev and /opt that amdgpu and ROCm would make.
+
+Each value that a probe depends on names its source: a function of Linux 6.12, unless another
+version is given, or a public output. "A KFD dump" is a published copy of a real node's sysfs."""
 
 import os
 import shutil
@@ -8,30 +11,30 @@ from pathlib import Path
 from sim import metrics
 
 MIB, GIB = 1 << 20, 1 << 30
-# KFD's order is not the bus's, on real nodes as here.
+# KFD's order is not the bus's, as in a KFD dump of 8 x MI210.
 BUSES = (0x05, 0x26, 0x46, 0x65, 0xA6, 0x85, 0xC6, 0xE5)
 CPU_NODES = 2
 
 
 @dataclass(frozen=True)
 class Kind:
-    device_id: int
-    gfx: int
-    compute_units: int
-    vram: int
+    device_id: int  # libdrm's amdgpu.ids
+    gfx: int  # kgd2kfd_probe()
+    compute_units: int  # KFD dumps; for MI100, MI308X and the Radeon, AMD's data sheets
+    vram: int  # KFD dumps, and rocm-smi's output in ROCm issue 4750
     count: int = 8
-    dies: int = 8
-    partitions: int = 1
-    minors: int = 8  # DRM nodes for each GPU, whatever the mode
-    wavefront: int = 64
-    pci_class: int = 0x120000
-    idle_vram: int = 297771008
-    shared_memory: bool = False
+    dies: int = 8  # num_xcc in KFD dumps
+    partitions: int = 1  # aqua_vanjaram_switch_partition_mode()
+    minors: int = 8  # DRM nodes for each GPU, whatever the mode: amdgpu_xcp_dev_alloc()
+    wavefront: int = 64  # wave_front_size in KFD dumps
+    pci_class: int = 0x120000  # pciidlist in amdgpu_drv.c
+    idle_vram: int = 297771008  # ROCm issue 4750
+    shared_memory: bool = False  # amdgpu_vram_attrs_is_visible() hides an APU's counts
     virtual: bool = False
-    metrics: int = 5  # the revision of gpu_metrics
-    ras: str = "{}_err_count"
-    sensors: tuple = ("junction", "mem")
-    link: str = "32.0"
+    metrics: int = 5  # the revision of gpu_metrics: smu_v13_0_6_get_gpu_metrics() and its like
+    ras: str = "{}_err_count"  # amdgpu_ras_sysfs_create(); in 7.2, add_aca_sysfs()
+    sensors: tuple = ("junction", "mem")  # hwmon_attributes_visible()
+    link: str = "32.0"  # lspci in ROCm issue 4454
 
 
 MI300X = Kind(0x74A1, 90402, 304, 206141652992)
@@ -116,17 +119,24 @@ class Gpu:
 
     def plug_in(self):
         kind = self.kind
-        for bridge, vendor in (self.port, 0x1022), (self.slot, 0x1002), (self.pci.parent, 0x1002):
-            self.node.add_pci(bridge, vendor, 0x1500, 0x060400)
+        # MI300X's are from lspci in ROCm issue 4454, and the rest from pci.ids.
+        own = [(0x1022, 0x1500), (0x1002, 0x1501)] if kind.dies > 1 else [
+            (0x1002, 0x1478), (0x1002, 0x1479)]
+        for bridge, ids in zip((self.port, self.slot, self.pci.parent), [(0x1022, 0x14AB), *own]):
+            self.node.add_pci(bridge, *ids, 0x060400)
         self.node.add_pci(self.pci, 0x1002, kind.device_id, kind.pci_class, "amdgpu")
+        # amdgpu_get_unique_id(), amdgpu_get_gpu_busy_percent(), amdgpu_atombios_get_vbios_version()
         put_all(self.pci, unique_id=f"{self.unique_id:016x}", gpu_busy_percent=0, numa_node=0,
                 vbios_version="113-M3000100-102")
+        put(self.pci / "iommu_group/type", "identity")  # iommu_group_show_type()
+        # runtime_status_show() and amdgpu_mem_info_vram_total_show()
         put(self.pci / "power/runtime_status", "active")
         if not kind.shared_memory:
             put(self.pci / "mem_info_vram_total", kind.vram)
         self.update_vram()
 
         hwmon = self.hwmon
+        # amdgpu_hwmon_show_power_input() and its like, in microwatts
         put_all(hwmon, name="amdgpu", in0_label="vddgfx", power1_input=140000000,
                 power1_cap=750000000, power1_cap_default=750000000)
         self.add_health_files()
@@ -137,23 +147,28 @@ class Gpu:
 
     def add_health_files(self):
         kind = self.kind
+        # amdgpu_hwmon_show_temp(), with the limits of AMD's sample output of amd-smi. A virtual
+        # function has none: smu_v13_0_6_get_thermal_temperature_range().
         for label in kind.sensors:
             put(self.sensor(label, "label"), label)
             put(self.sensor(label), 45000)
             for name, celsius in ("crit", 100), ("emergency", 110):
                 put(self.sensor(label, name), 0 if kind.virtual else 1000 * celsius)
         self.set_metrics()
-        # The last two must never be read.
+        # amdgpu_get_power_dpm_force_performance_level(). The last two must never be read.
         put_all(self.pci, power_dpm_force_performance_level="auto", pcie_replay_count=0,
                 xgmi_error=0, pcie_bw="0 0 256")
         if kind.dies > 1:
+            # current_memory_partition_show() and amdgpu_gfx_get_current_compute_partition()
             put_all(self.pci, current_memory_partition="NPS1",
                     current_compute_partition="CPX" if kind.partitions > 1 else "SPX")
         if kind.ras:
+            # amdgpu_ras_sysfs_features_read() and amdgpu_ras_sysfs_badpages_read()
             put_all(self.pci / "ras", features="feature mask: 0x7", gpu_vram_bad_pages=b"")
             for block in "umc", "gfx", "xgmi_wafl":
                 self.set_ras(block)
-        for device in self.port, self.slot, self.pci:
+        # current_link_speed_show() and its like
+        for device in self.port, self.slot, self.pci.parent, self.pci:
             put_all(device, max_link_width=16, max_link_speed=f"{kind.link} GT/s PCIe",
                     current_link_width=16, current_link_speed=f"{kind.link} GT/s PCIe")
             self.set_aer(device)
@@ -162,6 +177,7 @@ class Gpu:
         return self.hwmon / f"temp{('edge', 'junction', 'mem').index(label) + 1}_{name}"
 
     def set_metrics(self, **values):
+        """The links' states are those of amdgpu_get_xgmi_link_status() in 7.2."""
         peers = len(self.node.gpus) - 1
         links = [2] * 8 if self.kind.virtual else [1] * peers + [0xFFFF] * (8 - peers)
         put(self.pci / "gpu_metrics", metrics.build(self.kind.metrics, **{
@@ -169,18 +185,21 @@ class Gpu:
             "firmware_time": 1, "replays": 0, **values}))
 
     def set_ras(self, block="umc", ue=0, ce=0, de=0):
+        """As amdgpu_ras_sysfs_read() prints them."""
         has_deferred = block == "umc" or self.kind.ras.startswith("aca")
         put(self.pci / "ras" / self.kind.ras.format(block),
             f"ue: {ue}\nce: {ce}" + f"\nde: {de}" * has_deferred)
 
     def set_aer(self, device, correctable=0, nonfatal=0, fatal=0):
+        """As aer_stats_dev_attr() prints them."""
         put_all(device, aer_dev_correctable=f"RxErr {correctable}\nTOTAL_ERR_COR {correctable}",
                 aer_dev_nonfatal=f"DLP {nonfatal}\nTOTAL_ERR_NONFATAL {nonfatal}",
                 aer_dev_fatal=f"DLP {fatal}\nTOTAL_ERR_FATAL {fatal}")
 
-    def log(self, *messages, after=0):
+    def log(self, *messages, after=0, level=6):
+        """With the prefix of dev_fmt in amdgpu.h."""
         for message in messages:
-            self.node.log(f"amdgpu {self.address}: amdgpu: {message}", after)
+            self.node.log(f"amdgpu {self.address}: amdgpu: {message}", after, level)
 
     def add_drm_nodes(self, offset):
         sys, card = self.node.sys, self.index * self.kind.minors + offset
@@ -190,7 +209,7 @@ class Gpu:
             link(device / "drm" / name / "device", device)
             link(sys / "class/drm" / name, device / "drm" / name)
             link(sys / f"dev/char/226:{minor}", device / "drm" / name)
-        # A spare node exists, but does not open.
+        # A spare node exists, but does not open: amdgpu_xcp_open_device().
         self.set_device(offset, **({} if offset < self.partitions else {"open_error": 2}))
 
     def set_device(self, partition=0, vram=None, **faults):
@@ -200,6 +219,7 @@ class Gpu:
                              device=self.kind.device_id, vram=vram or self.kind.vram, **faults)
 
     def write_kfd_node(self, folder, partition):
+        """As node_show() prints it, with the values of KFD dumps."""
         kind, parts = self.kind, self.kind.partitions
         put_all(folder, gpu_id=self.gpu_id(partition), name="ip discovery")
         put(folder / "properties", properties(
@@ -227,7 +247,8 @@ class Gpu:
         self.update_vram()
 
     def hold(self, pid, size, partition=0):
-        """Makes `pid` a KFD process with `size` bytes here."""
+        """Makes `pid` a KFD process with `size` bytes here. The files are those of
+        kfd_procfs_add_sysfs_files() and kfd_procfs_add_queue()."""
         folder = self.node.kfd / f"proc/{pid}"
         for gpu in self.node.gpus:
             for each in range(gpu.partitions):
@@ -240,7 +261,15 @@ class Gpu:
         self.holders[pid, partition] = size
         self.update_vram()
 
+    def set_mode(self, name, partitions):
+        self.partitions, self.kind = partitions, replace(self.kind, partitions=partitions)
+        for offset in range(self.kind.minors):
+            self.add_drm_nodes(offset)
+        put(self.pci / "current_compute_partition", name)
+        self.node.write_topology()
+
     def set_on_bus(self, answers):
+        """All ones are what amdgpu_device_bus_status_check() looks for, in 7.2."""
         put(self.pci / "config", b"\x02\x10\xa1\x74\x07\x04\x10\x00" if answers else b"\xff" * 64)
 
     def unbind(self):
@@ -276,14 +305,15 @@ class Node:
         self.install_rocm("6.4.1-83")
         self.log("[drm] amdgpu kernel modesetting enabled.")
         put(self.root / "clock", "synchronised")
+        put(self.root / "proc/sys/kernel/numa_balancing", 0)  # sysctl_numa_balancing()
 
-    def log(self, message, after=0):
-        """Appends a kernel record, this many seconds after the last."""
+    def log(self, message, after=0, level=6):
+        """Appends a record as info_print_ext_header() does, this many seconds after the last."""
         self.records += 1
         self.log_seconds += after
         with open(self.root / "dev/kmsg", "a") as file:
-            file.write(f"6,{self.records},{self.log_seconds * 10**6 + self.records},-;{message}\n"
-                       " SUBSYSTEM=pci\n")
+            file.write(f"{level},{self.records},{self.log_seconds * 10**6 + self.records},-;"
+                       f"{message}\n SUBSYSTEM=pci\n")
 
     def add_pci(self, folder, vendor, device, pci_class, driver=None):
         put_all(folder, vendor=f"0x{vendor:04x}", device=f"0x{device:04x}",
@@ -312,6 +342,7 @@ class Node:
             path.chmod(0o660)
 
     def load_driver(self, version="6.12.12"):
+        """Only AMD's own module has a version: ROCm/k8s-device-plugin issue 157."""
         put_all(self.sys / "module/amdgpu", initstate="live", version=version)
         (self.kfd / "proc").mkdir(parents=True, exist_ok=True)
         self.write_topology()
@@ -338,6 +369,10 @@ class Node:
         link(self.kfd / ".next", topology)
         (self.kfd / ".next").replace(self.kfd / "topology")
 
+    def set_rdma_port(self, adapter, state="4: ACTIVE", rate="400 Gb/sec (4X NDR)"):
+        """As state_show() and rate_show() of the InfiniBand core print them."""
+        put_all(self.sys / f"class/infiniband/{adapter}/ports/1", state=state, rate=rate)
+
     def release(self, pid, leaking=False):
         """The process has exited, and the driver has freed its memory, or not yet."""
         for gpu in self.gpus:
@@ -347,6 +382,7 @@ class Node:
         shutil.rmtree(self.kfd / f"proc/{pid}")
 
     def install_rocm(self, version):
+        """As the CMakeLists.txt of ROCm/rocm-core lays it out."""
         prefix = self.root / f"opt/rocm-{version.split('-')[0]}"
         put(prefix / ".info/version", version)
         for header in "hip/hip_runtime.h", "hipblas/hipblas.h", "rocblas/rocblas.h":

@@ -225,6 +225,15 @@ class Rig(Client):
         self.cleanups.callback(flag.unlink, missing_ok=True)
         return flag
 
+    def spawn_stuck(self, path):
+        """A process that SIGKILL has not ended, in a read of a file given to hang_reads()."""
+        (self.folder / f"hang-{path.name}").touch()
+        process = subprocess.Popen(["cat", path], stdout=subprocess.DEVNULL)
+        wait_until(lambda: "request_wait" in Path(f"/proc/{process.pid}/wchan").read_text())
+        process.kill()
+        wait_until(lambda: ") D " in Path(f"/proc/{process.pid}/stat").read_text())
+        return process
+
     def replace_files(self, **replacements):
         """Our programs see files of ours in place of the machine's: PATH="content"."""
         script = "mount -t overlay test /etc -o lowerdir={0}/etc-top:/etc".format(self.folder)

@@ -70,7 +70,7 @@ static void test_random_lists_on_nodes_that_lose_gpus(void **state) {
         /* A fault counts on what it was meant to have and on what it has now, and on nothing else.
          */
         assert_int_equal(faults_that_count(world, runner), meant | selected);
-        assert_int_equal(runner->scope.n_intended, __builtin_popcount(meant));
+        assert_int_equal(runner->scope.intended.count, __builtin_popcount(meant));
         assert_int_equal(runner->scope.shifted, selected != meant);
         /* ROCm's indices shift past a gap. Root's choice does not, so it gets no neighbour's GPU.
          */
