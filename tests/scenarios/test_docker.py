@@ -1,5 +1,6 @@
 """Finding a runner's engine, and its client's config. system/test_docker.py has a real engine."""
 
+import os
 import hashlib
 import json
 

@@ -72,7 +72,8 @@ def test_ownerless_vram_latches_only_once_all_sharers_are_idle(rig, node):
     rig.add_runner("b", ROCR_VISIBLE_DEVICES="0")
     rig.start_daemon()
     node.gpus[0].leak(30 * GIB)
-    assert not rig.until(lambda report: report["gpus"][0]["vram_used_bytes"] > GIB).troubles()
+    report = rig.until(lambda report: report["gpus"][0]["vram_used_bytes"] > GIB)
+    assert len(report.findings("gpu.memory", "ok")) == 8
     job.end()
     rig.until(latched)
 
