@@ -43,6 +43,7 @@ def test_every_query_of_the_dashboard_has_data(rig, node, address):
     runners = [rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(number)).start()
                for number, name in enumerate("abcd")]
     (node.sys / "module/amdgpu/version").write_bytes(b'6"\\\t\xff\n')
+    rig.leave_listeners_running()
     rig.start_daemon()
     port = services.free_port()
     services.serve(rig, "node-exporter", port, PROMETHEUS / "prometheus-node-exporter",
