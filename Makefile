@@ -24,10 +24,12 @@ CORE_SOURCES := $(call sources,common config clients model probes checks node)
 DAEMON_SOURCES := $(call sources,daemon)
 HOOK_SOURCES := $(wildcard hook/*.c)
 CLI_SOURCES := $(wildcard cli/*.c) $(filter-out hook/main.c,$(HOOK_SOURCES))
-SOURCES := $(sort $(CORE_SOURCES) $(DAEMON_SOURCES) $(HOOK_SOURCES) $(CLI_SOURCES))
+GPU_TEST_SOURCES := $(wildcard gpu-test/*.c)
+SOURCES := $(sort $(CORE_SOURCES) $(DAEMON_SOURCES) $(HOOK_SOURCES) $(CLI_SOURCES) $(GPU_TEST_SOURCES))
 CORE := $(BUILD)/obj/core.a
 
-all: $(addprefix $(BUILD)/,runner-healthd runner-health runner-health-hook job-started.sh job-completed.sh)
+all: $(addprefix $(BUILD)/,runner-healthd runner-health runner-health-hook runner-health-gpu-test \
+	job-started.sh job-completed.sh)
 
 $(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -63,6 +65,7 @@ $(BUILD)/job-%.sh: hook/job-%.sh.in hook/common.sh.in
 clean:
 	$(RM) -r $(BUILD) $(BUILD)-*
 
+include gpu-test/gpu-test.mk
 include packaging/packaging.mk
 include tests/tests.mk
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))

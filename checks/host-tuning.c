@@ -1,7 +1,6 @@
 #include "checks/check.h"
 #include "checks/gpu/activity.h"
 #include "common/file.h"
-#include "probes/gpu/models.h"
 
 /* AMD's advice is for Instinct GPUs. Display cards of one model differ from maker to maker. */
 static const struct gpu_setup_facts *setup_of(struct world *world, struct gpu *gpu) {

@@ -28,8 +28,7 @@ static struct short_text age_of(const char *date) {
 
     if (parse_date(date, &wall_usec) < 0)
         return (struct short_text){"-"};
-    return format_duration(
-        MAX(usec_between(wall_usec, clock_usec(CLOCK_REALTIME)) / USEC_PER_SEC, 1) * USEC_PER_SEC);
+    return format_age(wall_usec);
 }
 
 static void print_hold(const char *whose, const json_t *hold) {
@@ -141,12 +140,13 @@ static char *list_users(const json_t *report, const char *address, const char *o
 
 static void print_gpus(const json_t *report, const char *only) {
     struct table table =
-        TABLE("GPU", "STATUS", "PRODUCT", "ARCH", "PARTS", "VRAM IN USE", "RUNNERS");
+        TABLE("GPU", "STATUS", "PRODUCT", "ARCH", "PARTS", "VRAM IN USE", "LAST TEST", "RUNNERS");
     const json_t *gpu;
     size_t i;
 
     json_array_foreach(json_object_get(report, "gpus"), i, gpu) {
         const char *address = json_get_string(gpu, "address");
+        const json_t *test = json_object_get(gpu, "test");
         bool shown;
         _cleanup_free_ char *users = list_users(report, address, only, &shown);
 
@@ -161,6 +161,11 @@ static void print_gpus(const json_t *report, const char *only) {
         if (json_get_u64(gpu, "vram_total_bytes"))
             table_add(&table, "%s of %s", BYTES(json_get_u64(gpu, "vram_used_bytes")),
                       BYTES(json_get_u64(gpu, "vram_total_bytes")));
+        else
+            table_add(&table, "-");
+        if (json_is_object(test))
+            table_add(&table, "%s %s ago", json_get_string(test, "result"),
+                      age_of(json_get_string(test, "time")).string);
         else
             table_add(&table, "-");
         table_add(&table, "%s", or_dash(users));

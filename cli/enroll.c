@@ -5,33 +5,25 @@
 #include "common/cgroup.h"
 #include "common/file.h"
 
-/* Beside this program in a build, and below libexec once installed. */
 static int find_hooks(struct enrolment *enrolment) {
-    static const char *const places[] = {".", "../libexec/runner-health"};
-    _cleanup_free_ char *program = realpath("/proc/self/exe", NULL),
-                        *folder = path_dirname(program ? program : "");
+    _cleanup_free_ char *script = path_find_helper(HOOK_STARTED_SCRIPT);
 
-    FOR_EACH(place, places, ELEMENTSOF(places)) {
-        _cleanup_free_ char *guess = xasprintf("%s/%s/" HOOK_STARTED_SCRIPT, folder, *place),
-                            *script = realpath(guess, NULL);
-        if (!script)
-            continue;
-        if (strpbrk(script, " \t\n\"'\\$%"))
-            return complain(
-                EXIT_USAGE,
-                "the runner cannot run a hook from a path with spaces or quotes in it: %s", script);
+    if (!script)
+        return complain(EXIT_USAGE, "cannot find " HOOK_STARTED_SCRIPT
+                                    " beside this program or in ../libexec/runner-health");
+    if (strpbrk(script, " \t\n\"'\\$%"))
+        return complain(EXIT_USAGE,
+                        "the runner cannot run a hook from a path with spaces or quotes in it: %s",
+                        script);
 
-        /* A hook that the runner cannot read would fail every job. */
-        _cleanup_(credentials_return) int borrowed =
-            credentials_borrow(&enrolment->runner->credentials);
-        if (borrowed >= 0 && faccessat(AT_FDCWD, script, R_OK, AT_EACCESS) < 0)
-            return complain(EXIT_USAGE, "%s cannot read %s; install runner-health where it can",
-                            enrolment->account->user, script);
-        enrolment->hook_folder = path_dirname(script);
-        return 0;
-    }
-    return complain(EXIT_USAGE, "cannot find " HOOK_STARTED_SCRIPT
-                                " beside this program or in ../libexec/runner-health");
+    /* A hook that the runner cannot read would fail every job. */
+    _cleanup_(credentials_return) int borrowed =
+        credentials_borrow(&enrolment->runner->credentials);
+    if (borrowed >= 0 && faccessat(AT_FDCWD, script, R_OK, AT_EACCESS) < 0)
+        return complain(EXIT_USAGE, "%s cannot read %s; install runner-health where it can",
+                        enrolment->account->user, script);
+    enrolment->hook_folder = path_dirname(script);
+    return 0;
 }
 
 /* Stopping the wrong unit would end another runner's job. */

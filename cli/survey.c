@@ -80,7 +80,7 @@ static void on_pass(void *userdata) {
         !node_measure(node, NULL, DEPTH_BACKGROUND, 0) || sites_are_busy(node))
         return;
     survey->measured_usec = survey->measured_usec ?: node->now.usec;
-    survey->done = !(look_again(node) || node->standing.in_doubt || node->standing.awaits_site) ||
+    survey->done = !(look_again(node) || node->standing.in_doubt || node->standing.awaits_test) ||
                    node->now.usec >= survey->measured_usec + CONFIRM_LIMIT_USEC;
     node_wake_at(node, survey->measured_usec + CONFIRM_LIMIT_USEC);
 }
@@ -92,18 +92,22 @@ static void load_memory(const struct arguments *arguments, struct node *node) {
     _cleanup_json_ json_t *state = NULL;
     char boot_id[BOOT_ID_SIZE];
 
-    if (arguments->sysroot && !arguments->state_dir)
+    if (!node->options.state_dir)
         return;
     if (state_read(path, &state) == -EACCES)
         state = published_read(arguments->socket_path);
     boot_id_read(boot_id);
-    if (state)
-        node_load_hardware(node, state, streq(json_get_string(state, "boot_id"), boot_id));
+    node_load_hardware(node, state, streq(json_get_string(state, "boot_id"), boot_id));
 }
 
 int survey_run(const struct arguments *arguments, struct survey *survey) {
-    struct node_options options = {
-        .sysroot = arguments->sysroot, .on_pass = on_pass, .userdata = survey};
+    struct node_options options = {.sysroot = arguments->sysroot,
+                                   .state_dir = arguments->state_dir
+                                                    ?: arguments->sysroot ? NULL
+                                                                          : DEFAULT_STATE_DIR,
+                                   .on_pass = survey->on_pass ?: on_pass,
+                                   .is_saved = survey->is_saved,
+                                   .userdata = survey};
     _cleanup_(config_freep) struct config *config = NULL;
     _cleanup_free_ char *sysroot = NULL;
     int status = survey->needs_whole_config ? load_config(arguments->config_path, &config)

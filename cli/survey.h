@@ -7,9 +7,12 @@
 struct survey {
     sd_event *event;
     struct node *node;
-    /* The caller may set these two. */
+    /* The caller may set these. */
     const char *recording_path;
     bool needs_whole_config;
+    /* In place of the usual end: called on each pass, until it sets `done`. */
+    void (*on_pass)(void *survey);
+    bool (*is_saved)(void *survey, uint64_t *mark);
     struct text kernel_transcript; /* filled while it records */
 
     char **directories, **sites;

@@ -1,5 +1,6 @@
 #include "common/file.h"
 
+#include <limits.h>
 #include <stdio.h>
 
 static int shortage;
@@ -168,6 +169,25 @@ char *path_dirname(const char *path) {
     const char *slash = strrchr(path, '/');
 
     return slash ? xstrndup(path, MAX((size_t)(slash - path), 1)) : xstrdup(".");
+}
+
+char *path_find_helper(const char *name) {
+    static const char *const places[] = {".", "../libexec/runner-health"};
+    char program[PATH_MAX];
+
+    /* After an upgrade the link leads nowhere, but still names the folder. */
+    if (file_read_link(AT_FDCWD, "/proc/self/exe", program, sizeof(program)) < 0)
+        return NULL;
+
+    _cleanup_free_ char *folder = path_dirname(program);
+    FOR_EACH(place, places, ELEMENTSOF(places)) {
+        _cleanup_free_ char *guess = xasprintf("%s/%s/%s", folder, *place, name);
+        char *path = realpath(guess, NULL);
+
+        if (path)
+            return path;
+    }
+    return NULL;
 }
 
 bool path_is_within(const char *path, const char *folder) {

@@ -68,6 +68,8 @@ const char *directory_next(DIR *directory);
 
 const char *path_basename(const char *path);
 char *path_dirname(const char *path);
+/* A file of ours that is beside this program, or in libexec. NULL if it is missing. */
+char *path_find_helper(const char *name);
 /* Whether `path` is `folder` or lies below it, by spelling alone. */
 bool path_is_within(const char *path, const char *folder);
 

@@ -1,6 +1,7 @@
 #include "common/quantity.h"
 
 #include <ctype.h>
+#include <sys/param.h>
 
 #include "common/text.h"
 
@@ -148,4 +149,10 @@ struct short_text format_date(uint64_t wall_usec) {
     if (gmtime_r(&seconds, &parts))
         strftime(text.string, sizeof(text.string), "%Y-%m-%dT%H:%M:%SZ", &parts);
     return text;
+}
+
+struct short_text format_age(uint64_t wall_usec) {
+    uint64_t seconds = usec_between(wall_usec, clock_usec(CLOCK_REALTIME)) / USEC_PER_SEC;
+
+    return format_duration(MAX(seconds, 1) * USEC_PER_SEC);
 }

@@ -26,6 +26,8 @@ struct short_text {
 struct short_text format_bytes(uint64_t bytes);
 struct short_text format_duration(uint64_t usec);
 struct short_text format_date(uint64_t wall_usec);
+/* The time since then, in whole seconds. */
+struct short_text format_age(uint64_t wall_usec);
 
 #define BYTES(bytes) (format_bytes(bytes).string)
 #define DURATION(usec) (format_duration(usec).string)

@@ -7,6 +7,7 @@
     CHECK(gpu_inventory, "gpu.inventory", REACH_NODE)      \
     CHECK(gpu_partition, "gpu.partition", REACH_NODE)      \
     CHECK(gpu_open, "gpu.open", REACH_NODE)                \
+    CHECK(gpu_compute, "gpu.compute", REACH_NODE)          \
     CHECK(gpu_access, "gpu.access", REACH_ENV)             \
     CHECK(gpu_visibility, "gpu.visibility", REACH_ENV)     \
     CHECK(gpu_memory, "gpu.memory", REACH_NODE)            \

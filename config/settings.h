@@ -35,6 +35,16 @@ enum docker_use {
     DOCKER_YES,
     DOCKER_NO
 };
+enum compute_use {
+    COMPUTE_AUTO,
+    COMPUTE_YES,
+    COMPUTE_NO
+};
+enum idle_extent {
+    IDLE_NODE,
+    IDLE_HIVE,
+    IDLE_GPU
+};
 enum site_when {
     SITE_ALWAYS,
     SITE_IDLE
@@ -87,6 +97,12 @@ struct settings {
         uint64_t min_per_runner;
         struct limit vram_held_above;
     } gpu;
+    struct {
+        int enabled, needs_idle;
+        char library[256];
+        bool after_job, needs_hooks;
+        uint64_t interval_usec, timeout_usec, parallel;
+    } compute;
     struct {
         uint64_t corrected_per_hour, retired_pages;
     } ras;

@@ -106,6 +106,13 @@ static void on_pass(void *userdata) {
     daemon->has_announced = node->is_ready;
 }
 
+static bool is_saved(void *userdata, uint64_t *mark) {
+    const struct store *store = ((struct daemon *)userdata)->parts.store;
+
+    *mark = *mark ?: store_mark(store);
+    return store_is_durable(store, *mark);
+}
+
 static void on_request(void *node) {
     node_wake_for_request(node);
 }
@@ -124,13 +131,16 @@ static void on_leftover(void *reports, const char *remedy, const char *action) {
 
 int daemon_assemble(struct daemon *daemon, struct config *config, char *config_problem) {
     struct api *parts = &daemon->parts;
-    int r = node_new(daemon->event, config,
-                     &(struct node_options){.sysroot = daemon->options.sysroot,
-                                            .periodic = true,
-                                            .more_probes = cleanup_probes,
-                                            .on_pass = on_pass,
-                                            .userdata = daemon},
-                     &parts->node);
+    int r =
+        node_new(daemon->event, config,
+                 &(struct node_options){.sysroot = daemon->options.sysroot,
+                                        .state_dir = daemon->options.state_dir ?: DEFAULT_STATE_DIR,
+                                        .periodic = true,
+                                        .more_probes = cleanup_probes,
+                                        .on_pass = on_pass,
+                                        .is_saved = is_saved,
+                                        .userdata = daemon},
+                 &parts->node);
     if (r < 0) {
         free(config_problem);
         return r;

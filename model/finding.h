@@ -57,10 +57,13 @@ struct finding {
     bool our_trouble;     /* it is unknown through no fault of the node's */
     bool needs_no_sample; /* it rests on the kernel's log alone */
     bool costly;          /* it is not measured again for a hook */
+    bool is_confirmed;    /* it needs no second sample */
+    bool invites_test;    /* a pass of the built-in test would end it */
     bool delays_return;   /* though no failure, it keeps a withdrawn runner out */
     bool is_unclaimed; /* it is about something that a job may have left, and no remedy may touch */
     uint64_t began_ticks;      /* of that thing; 0 if it is not known */
     uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */
+    uint64_t tested_usec;      /* when the test that it rests on began; 0 if none */
     uint64_t second_look_usec; /* if not 0, a sample this much later may show a fault */
     uint64_t latch_after_usec; /* how long it must last to latch; USEC_NEVER if it cannot */
     uint64_t stuck_since_usec; /* when its probe was sent SIGKILL, if that has not ended it */

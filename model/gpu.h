@@ -36,6 +36,10 @@ struct gpu {
     struct sample *samples[PROBE_COUNT];
 };
 
+static inline bool gpus_share_hive(const struct gpu *a, const struct gpu *b) {
+    return a->node && b->node && a->node->hive_id && a->node->hive_id == b->node->hive_id;
+}
+
 /* Logical GPUs, as indices into a topology, in the order in which a job numbers them. */
 struct selection {
     size_t count;

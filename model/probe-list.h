@@ -17,6 +17,7 @@
     PROBE(account, account_facts)               \
     PROBE(containerd, containerd_facts)         \
     PROBE(rocm, rocm_facts)                     \
+    PROBE(rocr, rocr_facts)                     \
     PROBE(secrets, secret_facts)                \
     PROBE(clock, clock_facts)                   \
     PROBE(limits, limit_facts)                  \

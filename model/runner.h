@@ -87,7 +87,8 @@ struct runner {
 
     struct job *jobs; /* the newest first */
     size_t n_jobs;
-    uint64_t gpus_freed_usec; /* when a site command last left one of its GPUs */
+    uint64_t gpus_freed_usec; /* when a test last left one of its GPUs */
+    bool awaits_test;         /* it was out for a GPU's fault, and the deep test is yet to run */
 
     /* Private to daemon/service/ and daemon/cleanup/, which tell the rest what follows. */
     struct service *service;
@@ -95,7 +96,7 @@ struct runner {
     bool cleaning; /* what a job left is being cleared away */
     bool stopped_by_us;
     uint64_t out_for_usec;
-    uint64_t fit_since_usec; /* since when only site commands keep it out; else 0 */
+    uint64_t fit_since_usec; /* since when only tests keep it out; else 0 */
 };
 
 /* Its folder, or its pod. Empty if an earlier release saved only its name. */

@@ -18,7 +18,7 @@ struct standing {
     const struct finding *cause; /* that best explains it; NULL if it is healthy */
     bool in_doubt;               /* a failure awaits its second sample, or a probe its first */
     bool blind;                  /* if it is unknown, then only through our own troubles */
-    bool awaits_site;            /* it seems well, but a site command must pass first */
+    bool awaits_test;            /* it seems well, but a test or a site command must pass first */
     uint64_t since_usec, since_wall_usec;
 };
 
@@ -41,7 +41,7 @@ struct placement {
         REASON_UNKNOWN,
         REASON_RECOVERY,
         REASON_DOUBT,
-        REASON_SITE,
+        REASON_TEST,
     } reason;
     const struct hold *hold; /* its own, or else the node's; or NULL */
     uint64_t review_usec;    /* when the time alone will change it; or USEC_NEVER */

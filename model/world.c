@@ -130,6 +130,10 @@ bool gpu_has_job(const struct world *world, const struct gpu *gpu,
 }
 
 enum lease gpu_lease(const struct world *world, const struct gpu *gpu) {
+    const struct gpu_record *record = compute_find(&world->compute, gpu->address);
+
+    if (record && record->lease != LEASE_FREE)
+        return record->lease;
     FOR_EACH(site, world->sites, world->n_sites)
         if ((*site)->state != SITE_RESTING && streq((*site)->gpu, gpu->address))
             return (*site)->state == SITE_RUNNING ? LEASE_TEST : LEASE_DRAINING;

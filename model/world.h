@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/command.h"
+#include "model/compute.h"
 #include "model/kernel-events.h"
 #include "model/runner.h"
 
@@ -44,6 +45,7 @@ struct world {
     struct site **sites;
     size_t n_sites;
     struct kernel_history kernel;
+    struct compute compute;
     struct ledger *ledger;
     struct places places; /* used only while no runner is on the host */
     struct sample *samples[PROBE_COUNT];
@@ -79,15 +81,6 @@ struct runner *world_recall_runner(const struct world *world, const char *name);
 struct runner *world_add_runner(struct world *world, const char *id, const char *name);
 /* For what was saved under a name: the runner that has it, or a new one that is not present. */
 struct runner *world_expect_runner(struct world *world, const char *name);
-
-/* Who may use a GPU. Whatever would disturb it starts only while it is free, and no job is admitted
- * while a test has it. */
-enum lease {
-    LEASE_FREE,
-    LEASE_JOB,      /* a runner that was given it has a job */
-    LEASE_TEST,     /* a site command runs on it */
-    LEASE_DRAINING, /* that command is being ended */
-};
 
 enum lease gpu_lease(const struct world *world, const struct gpu *gpu);
 /* Whether a runner that was given this GPU has a job that passes the test. */

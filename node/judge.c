@@ -119,7 +119,7 @@ static void complete_finding(struct node *node, const struct origin *origin,
     allow_for_teardown(node, finding);
     overrule(node, finding, subject->settings->checks[origin->check]);
     finding->measured = finding->status;
-    finding->sampled_usec = subject->site ? subject->site->sampled_usec : node->now.usec;
+    finding->sampled_usec = subject->site ? subject->site->sampled_usec : finding->tested_usec ?: node->now.usec;
     finding_visit_samples(node, finding, note_oldest, &finding->sampled_usec);
 }
 

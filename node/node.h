@@ -5,6 +5,7 @@
 
 #include "checks/ledger.h"
 #include "checks/table.h"
+#include "node/compute/tester.h"
 #include "node/kernel-log.h"
 #include "node/policy/policy.h"
 #include "node/sampling/sampler.h"
@@ -13,6 +14,7 @@
 
 struct node_options {
     const char *sysroot;
+    const char *state_dir;      /* NULL if it has none */
     const char *recording_path; /* for `capture`, as is the next */
     struct text *kernel_transcript;
     char *const *directories; /* if any, these are the only runners */
@@ -23,6 +25,8 @@ struct node_options {
     bool periodic;
     uint64_t (*more_probes)(const struct subject *subject); /* optional: beyond the checks' own */
     void (*on_pass)(void *userdata);
+    /* For tests of GPUs: whether what was true when *mark was 0 is saved, and outlives a reboot. */
+    bool (*is_saved)(void *userdata, uint64_t *mark);
     void *userdata;
 };
 
@@ -40,8 +44,10 @@ struct node {
     struct policy policy;
     struct ledger ledger;
     struct kernel_log kernel_log;
+    struct tester tester;
     json_t *saved; /* see saved.h */
     uint64_t saved_reshape;
+    uint64_t saved_compute;
 
     struct findings findings;
     struct origin *origins;

@@ -2,6 +2,7 @@
 
 #include "common/decode.h"
 #include "common/timer.h"
+#include "node/compute/schedule.h"
 #include "node/discovery.h"
 #include "node/inventory.h"
 #include "node/judge.h"
@@ -13,8 +14,10 @@
 #define READY_LIMIT_USEC USEC_PER_SEC
 #define RUNNERS_PER_TURN 8
 
+/* An operator may test the GPUs of a node that is held. */
 static bool must_pause(const struct node *node) {
-    return node->world.hold.is_set || node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE;
+    return (node->world.hold.is_set && !node->tester.order && node->tester.n_runs == 0) ||
+           node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE;
 }
 
 static void reshape(struct node *node) {
@@ -85,6 +88,7 @@ static void judge(struct node *node) {
         node_recheck(node, finding, finding->recheck_usec);
     node_trace_holders(node);
     sites_run(node);
+    tester_run(node);
     node->judge_usec = node->wake_usec;
 }
 
@@ -167,6 +171,7 @@ void node_free(struct node *node) {
         return;
     sampler_free(node->sampler);
     sites_done(node);
+    tester_done(node);
     kernel_log_done(&node->kernel_log);
     ledger_done(&node->ledger);
     json_decref(node->saved);

@@ -6,6 +6,14 @@
 
 #define REPORT_VERSION 1
 
+static json_t *report_test(const struct gpu_record *record) {
+    if (!record || record->last.outcome == TEST_PENDING)
+        return json_null();
+    return json_pack("{ss ss so}", "result", test_outcome_name(record->last.outcome), "kind",
+                     test_kind_name(record->last.kind), "time",
+                     json_date(record->last.began.wall_usec));
+}
+
 static json_t *report_gpu(struct world *world, struct gpu *gpu) {
     struct subject subject = subject_of_gpu(world, gpu);
     const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
@@ -16,7 +24,7 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
         if (streq(node->address, gpu->address))
             json_array_append_new(minors, json_integer(node->render_minor));
     return json_pack(
-        "{ss so ss so so so so si sI so so}", "address", gpu->address, "arch",
+        "{ss so ss so so so so si sI so so so}", "address", gpu->address, "arch",
         json_text_or_null(gpu_arch(first->gfx_version).string), "product",
         gpu_product(gpu->device_id).string, "render_minors", minors, "device_id",
         json_textf("%04x", gpu->device_id), "uuid",
@@ -24,7 +32,8 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
         first->hive_id ? json_textf("%" PRIu64, first->hive_id) : json_null(), "compute_units",
         (int)first->compute_units, "memory_bytes", (json_int_t)first->memory_bytes,
         "vram_total_bytes", vram && vram->counted ? json_u64(vram->total_bytes) : json_null(),
-        "vram_used_bytes", vram && vram->counted ? json_u64(vram->used_bytes) : json_null());
+        "vram_used_bytes", vram && vram->counted ? json_u64(vram->used_bytes) : json_null(), "test",
+        report_test(compute_find(&world->compute, gpu->address)));
 }
 
 static json_t *report_hold(const struct world *world, const struct hold *hold) {

@@ -15,7 +15,7 @@ struct update {
 
 static uint64_t wanted_probes(const struct node *node, const struct subject *subject) {
     bool uses_docker = settings_use_docker(subject->settings);
-    uint64_t probes = ALWAYS_PROBED;
+    uint64_t probes = ALWAYS_PROBED | node->tester.probes;
 
     if (node->world.n_secrets > 0)
         probes |= PROBE_BIT(secrets);

@@ -1,5 +1,7 @@
 #include "node/saved.h"
 
+#include "node/compute/results.h"
+#include "node/compute/saved.h"
 #include "node/inventory.h"
 #include "node/policy/policy-state.h"
 
@@ -13,6 +15,9 @@ void node_save_hardware(struct node *node, json_t *state) {
         json_object_set_new(node->saved, "ledger", ledger_save(&node->ledger));
     if (is_first || node->kernel_log.changed)
         json_object_set_new(node->saved, "kernel_log", kernel_log_save(&node->kernel_log));
+    if (node->saved_compute != node->world.compute.serial)
+        json_object_set_new(node->saved, "compute", compute_save(&node->world.compute));
+    node->saved_compute = node->world.compute.serial;
     node->saved_reshape = node->n_reshapes;
     node->ledger.changed = node->kernel_log.changed = false;
     json_object_update(state, node->saved);
@@ -21,6 +26,7 @@ void node_save_hardware(struct node *node, json_t *state) {
 void node_load_hardware(struct node *node, const json_t *state, bool same_boot) {
     inventory_load(&node->world, json_object_get(state, "inventory"));
     ledger_load(&node->ledger, json_object_get(state, "ledger"), same_boot);
+    compute_load(&node->world.compute, json_object_get(state, "compute"), node->options.state_dir);
     if (same_boot)
         kernel_log_load(&node->kernel_log, json_object_get(state, "kernel_log"));
 }
@@ -30,9 +36,10 @@ void node_save(struct node *node, json_t *state) {
 
     FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
         json_array_append_new(
-            runners, must(json_pack("{ss so sb sb}", "name", (*runner)->name, "directory",
+            runners, must(json_pack("{ss so sb sb so*}", "name", (*runner)->name, "directory",
                                     json_text(runner_id(*runner)), "docker_seen",
-                                    (*runner)->docker_seen, "latched", (*runner)->is_latched)));
+                                    (*runner)->docker_seen, "latched", (*runner)->is_latched,
+                                    "awaits_test", (*runner)->awaits_test ? json_true() : NULL)));
     json_object_update_new(state,
                            must(json_pack("{so so so}", "runners", runners, "policy",
                                           policy_save(&node->policy, &node->world), "stuck_probes",
@@ -50,6 +57,7 @@ void node_load(struct node *node, const json_t *state, bool same_boot) {
 
         runner->docker_seen = json_get_bool(saved, "docker_seen");
         runner->is_latched = json_get_bool(saved, "latched");
+        runner->awaits_test = json_get_bool(saved, "awaits_test");
     }
     policy_load(&node->policy, &node->world, json_object_get(state, "policy"));
     node_load_hardware(node, state, same_boot);
@@ -63,6 +71,8 @@ size_t node_clear(struct node *node, const char *check) {
     int id = check ? check_find(check) : -1;
 
     ledger_clear(&node->ledger, check);
+    if (!check || id == CHECK_gpu_compute)
+        results_forgive(&node->world.compute);
     if (!check || (id >= 0 && (check_get((enum check_id)id)->traits & TRAIT_KERNEL_LOG)))
         kernel_log_forget(&node->kernel_log);
     return policy_clear(&node->policy, check);

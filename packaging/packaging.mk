@@ -28,7 +28,7 @@ endef
 install-programs: all
 	$(call replace,$(BUILD)/runner-health,$(ROOT)/bin)
 	$(call replace,$(BUILD)/runner-healthd,$(ROOT)/sbin)
-	$(foreach file,runner-health-hook job-started.sh job-completed.sh,$(call replace,$(BUILD)/$(file),$(HOOK_DIR)))
+	$(foreach file,runner-health-hook runner-health-gpu-test job-started.sh job-completed.sh,$(call replace,$(BUILD)/$(file),$(HOOK_DIR)))
 	$(RM) $(HOOK_DIR)/REMOVED
 
 install: install-programs
@@ -47,7 +47,7 @@ ifeq ($(DESTDIR),)
 	[ ! -e $(ROOT)/bin/runner-health ] || packaging/before-removal $(ROOT)/bin/runner-health
 	-[ ! -d /run/systemd/system ] || systemctl disable $(UNITS)
 	[ ! -d $(HOOK_DIR) ] || install -m 644 packaging/REMOVED $(HOOK_DIR)
-	$(RM) $(HOOK_DIR)/runner-health-hook
+	$(RM) $(HOOK_DIR)/runner-health-hook $(HOOK_DIR)/runner-health-gpu-test
 else
 	$(RM) -r $(HOOK_DIR)
 endif
@@ -57,7 +57,7 @@ endif
 
 # From the files as they are, so that it works in an unpacked archive too.
 SOURCE_FILES := .ci .clang-format .clang-tidy .dockerignore .gitignore CHANGELOG.md LICENSE Makefile README.md \
-	checks cli clients common config daemon docs examples hook model node packaging probes systemd tests
+	checks cli clients common config daemon docs examples gpu-test hook model node packaging probes systemd tests
 
 dist:
 	@mkdir -p $(BUILD)

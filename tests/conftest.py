@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support import machine, real_runner, services
+from support import machine, real_runner, rocr, services
 from support.rig import SOURCE, Rig
 
 NEEDS = {
@@ -12,6 +12,7 @@ NEEDS = {
     "runner": (real_runner.is_available(), "needs micromamba or ACTIONS_RUNNER_DIR for the runner"),
     "machine": (machine.is_available(), "needs root on Debian, to build a tree with systemd"),
     "prism": (services.has("prism"), "needs npm, for Prism"),
+    "rocr": (rocr.is_available(), "needs root, and micromamba for ROCr"),
     "kubernetes": (services.has("kubernetes"), "needs micromamba, for kube-apiserver"),
     "prometheus": (services.has("prometheus"), "needs Debian's packages of Prometheus"),
 }

@@ -5,8 +5,10 @@ TOOLS := tests/tools
 QUICK_SUITES := tests/unit tests/scenarios
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
 FUZZERS := $(patsubst tests/fuzz/targets/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/targets/*.c))
-TEST_SOURCES := $(wildcard tests/unit/*.c tests/sim/*.c tests/fuzz/*.c tests/fuzz/*/*.c)
+TEST_SOURCES := $(wildcard tests/unit/*.c tests/sim/*.c tests/sim/*/*.c tests/fuzz/*.c tests/fuzz/*/*.c)
 TEST_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags cmocka fuse3))
+ROCR := $(shell $(TOOLS)/setup cache-path)/rocr
+ROCR_CFLAGS := -isystem $(ROCR)/include -isystem tests/sim/kfd
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SUBMAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 RUN = BUILD=$(BUILD) PYTHON=$(PYTHON) $(TOOLS)/isolate
@@ -17,6 +19,11 @@ PYTEST = pytest -c tests/pytest.ini $$($(PYTHON) -m pytest --help | grep -q load
 $(BUILD)/tests/%.so: tests/sim/%.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(if $(findstring sanitize,$(CFLAGS)),-DWITHOUT_ALLOCATION) -O2 -U_FORTIFY_SOURCE -shared -fPIC -o $@ $< -ldl
+
+$(BUILD)/tests/kfd.so: $(wildcard tests/sim/kfd/*.[ch] gpu-test/kernel/*)
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(ROCR_CFLAGS) $(WARNINGS) -O3 -U_FORTIFY_SOURCE -ftls-model=initial-exec -shared -fPIC \
+		-o $@ $(filter tests/%.c,$^) -ldl -lm
 
 $(BUILD)/tests/hang: tests/sim/hang.c
 	@mkdir -p $(@D)
@@ -38,7 +45,7 @@ $(BUILD)/fuzz/%: $(call objects,tests/fuzz/targets/%.c tests/fuzz/fuzz.c \
 .SECONDARY:
 -include $(wildcard $(BUILD)/obj/tests/fuzz/*.d $(BUILD)/obj/tests/fuzz/*/*.d)
 
-simulator: all $(BUILD)/tests/shim.so $(BUILD)/tests/strain.so
+simulator: all $(BUILD)/tests/shim.so $(BUILD)/tests/strain.so $(if $(wildcard $(ROCR).ready),$(BUILD)/tests/kfd.so)
 test-programs: simulator $(BUILD)/tests/hang $(BUILD)/tests/classify $(UNIT_TESTS)
 
 setup:
@@ -90,7 +97,7 @@ kernel-lines: $(BUILD)/tests/classify
 docs: all
 	@$(RUN) tools.reference
 
-C_FILES := $(SOURCES) $(TEST_SOURCES) $(wildcard */*.h */*/*.h */*/*/*.h)
+C_FILES := $(SOURCES) $(TEST_SOURCES) gpu-test/kernel/kernel.c $(wildcard */*.h */*/*.h */*/*/*.h)
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
 	packaging/before-removal \
 	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate \
@@ -106,10 +113,11 @@ lint:
 run-linters:
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m flake8 --max-line-length 100 tests
-	$(MAKE) BUILD=$(BUILD)-lint WARNINGS='$(WARNINGS) -Werror' test-programs
+	$(MAKE) BUILD=$(BUILD)-lint WARNINGS='$(WARNINGS) -Werror' test-programs gpu-code
+	$(PYTHON) $(TOOLS)/gpu_code.py $(BUILD)-lint/gpu-code $(ROCR)/include
 	$(PYTHON) $(TOOLS)/include_rule.py $(BUILD)-lint/obj
 	shellcheck $(SHELL_FILES)
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
-		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) -fno-caret-diagnostics
+		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) $(ROCR_CFLAGS) -fno-caret-diagnostics
 
 .PHONY: simulator test-programs setup demo bench soak test test-package test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters

@@ -1,7 +1,5 @@
 #include "checks/gpu/activity.h"
 
-#include "probes/gpu/models.h"
-
 bool gpu_has_holding(const struct subject *subject, const struct holding *holding) {
     FOR_EACH(node, subject->world->live.nodes, subject->world->live.count)
         if (node->gpu_id == holding->gpu_id)

@@ -66,6 +66,14 @@ static struct finding *report_lasting(const struct subject *subject, const struc
                           "Each one kills a job. " REBOOT);
 }
 
+static bool has_passed_since(const struct subject *subject, const struct kernel_event *event) {
+    const struct gpu_record *record =
+        subject->gpu ? compute_find(&subject->world->compute, subject->gpu->address) : NULL;
+
+    return record && record->last.outcome == TEST_PASSED &&
+           record->last.began_ticks > kernel_ticks_at(&subject->world->kernel, event->last_usec);
+}
+
 /* Whether nothing is left of what the GPU was doing at that line. A process that began later, and
  * has got a queue or memory, shows that the GPU answers. */
 static bool has_come_to_rest(const struct subject *subject, const struct kernel_event *event) {
@@ -82,7 +90,7 @@ static bool has_come_to_rest(const struct subject *subject, const struct kernel_
             continue;
         if (holding->exited || holding->process.start_ticks <= ticks)
             return false;
-        has_newcomer = true;
+        has_newcomer |= !holding->is_our_test;
     }
     return has_newcomer || ((busy == METRIC_ABSENT || busy < IDLE_PERCENT) &&
                             (vram->used_bytes < IDLE_VRAM_BYTES ||
@@ -104,7 +112,9 @@ static struct finding *report_unrested(const struct subject *subject,
                                        const struct kernel_event *hang, struct findings *findings) {
     if (!hang || !subject->gpu || !subject->gpu->node ||
         ledger_best(subject, "at rest after",
-                    has_come_to_rest(subject, hang) ? hang->last_usec + 1 : 0) > hang->last_usec)
+                    has_passed_since(subject, hang) || has_come_to_rest(subject, hang)
+                        ? hang->last_usec + 1
+                        : 0) > hang->last_usec)
         return NULL;
     if (!is_measured(subject))
         return report_missing(subject, NULL, subject_name(subject), findings);
@@ -113,6 +123,7 @@ static struct finding *report_unrested(const struct subject *subject,
         quote(subject, STATUS_FAIL, "a GPU has hung, and this one has not come to rest since", hang,
               findings);
     finding->needs_no_sample = false;
+    finding->invites_test = true;
     finding->ends_soon = gpu_is_in_teardown(subject);
     /* A job that goes on working is no sign of a fault, if the line may be of another GPU. */
     if (!gpu_has_job(subject->world, subject->gpu, job_runs_steps))
@@ -146,8 +157,9 @@ static struct finding *report_going_on(const struct subject *subject, const stru
         {story_is_in_reset(story), open, "a reset has begun and not ended", latch_after_usec, true},
         {open && open->kind == KERNEL_DOWN, open, "the GPU has failed to wake or resume",
          latch_after_usec},
-        {open && event_is_recent(subject, open, HANG_QUIET_USEC), open,
-         "the GPU has hung, and a reset may follow", slow_usec, true},
+        {open && event_is_recent(subject, open, HANG_QUIET_USEC) &&
+             !has_passed_since(subject, open),
+         open, "the GPU has hung, and a reset may follow", slow_usec, true},
         {silence && silence->count >= SILENCES_MIN &&
              silence->last_usec - silence->first_usec >= SILENCE_USEC &&
              event_is_recent(subject, silence, HANG_QUIET_USEC),
@@ -267,7 +279,8 @@ const struct check check_gpu_kernel = {
                       "that succeeded, and of any other error that comes five times. A job's page "
                       "fault, or a hang that the driver contains, is no fault.",
             .clears =
-                "A hang ends with a reset that succeeds, or once its lines have stopped for a "
+                "A hang ends with a reset that succeeds, with a pass of the built-in test, or once "
+                "its lines have stopped for a "
                 "minute and the GPU is idle and holds nothing. It is latched only after an hour, "
                 "since a slow teardown looks the same. A reset or a silence is latched after "
                 "`[daemon] latch_after`, and the rest at once. `clear` forgets the lines so far.",

@@ -148,6 +148,19 @@ static uint32_t partitions_over(const struct tally *tally, const struct limit *l
     return mask;
 }
 
+static bool is_live_test(const struct holding *holding) {
+    return holding->is_our_test && !holding_is_stuck(holding);
+}
+
+/* `check` has no leases, and knows the daemon's test by its process. */
+static bool is_being_tested(const struct subject *subject) {
+    const struct gpu_record *record = compute_find(&subject->world->compute, subject->gpu->address);
+
+    return (record && record->lease != LEASE_FREE) || gpu_find_holder(subject, is_live_test) ||
+           (gpu_is_under_test(subject->world, subject->gpu) &&
+            gpu_is_idle(subject->world, subject->gpu));
+}
+
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct gpu_vram_facts *vram = facts_gpu_vram(subject),
                                 *earlier = subject_sample(subject, PROBE_gpu_vram)->earlier_facts;
@@ -165,9 +178,9 @@ static void judge(const struct subject *subject, struct findings *findings) {
         return;
     }
 
-    /* A job that arrives ends the test, and then waits for its memory like any other. */
-    if (gpu_is_under_test(subject->world, gpu) && gpu_is_idle(subject->world, gpu)) {
-        REPORT(findings, subject, STATUS_SKIP, "a site command is testing it");
+    /* A job that arrives ends the test, and its hook waits until the memory is back. */
+    if (is_being_tested(subject)) {
+        REPORT(findings, subject, STATUS_SKIP, "it is being tested")->costly = true;
         return;
     }
 

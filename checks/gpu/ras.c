@@ -3,7 +3,6 @@
 #include "checks/check.h"
 #include "checks/ledger.h"
 #include "common/version.h"
-#include "probes/gpu/models.h"
 
 struct errors {
     uint64_t uncorrectable, deferred, corrected, corrected_lately;

@@ -4,7 +4,6 @@
 #include "checks/gpu/activity.h"
 #include "checks/ledger.h"
 #include "common/file.h"
-#include "probes/gpu/models.h"
 
 /* Wild samples happen: 2112 C has been read from a healthy MI350X. */
 #define PLAUSIBLE_CELSIUS 150

@@ -1,7 +1,6 @@
 #include "checks/gpu/story.h"
 
 #include "checks/gpu/activity.h"
-#include "probes/gpu/models.h"
 
 /* On bare metal a reset takes in the whole hive, and only one GPU logs its beginning. */
 static bool shares_hive(const struct subject *subject, const char *address) {

@@ -1,6 +1,5 @@
 #include "checks/check.h"
 #include "checks/ledger.h"
-#include "probes/gpu/models.h"
 
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct gpu_tuning_facts *tuning = facts_gpu_tuning(subject);

@@ -6,6 +6,7 @@
 #include "daemon/jobs/job-log.h"
 #include "daemon/jobs/job-record.h"
 #include "daemon/service/service.h"
+#include "node/compute/schedule.h"
 #include "node/job-variables.h"
 #include "node/policy/admission.h"
 #include "node/samples.h"
@@ -161,13 +162,6 @@ static bool is_cleaned_up(struct api *api, struct runner *runner, struct admissi
     return node_measure(node, runner, DEPTH_QUICK, query->since_usec);
 }
 
-static bool has_gpu_under_test(const struct world *world, const struct runner *runner) {
-    for (size_t i = 0; i < world->n_gpus; i++)
-        if (runner_uses_gpu(runner, i, 0) && gpu_is_under_test(world, &world->gpus[i]))
-            return true;
-    return false;
-}
-
 static void decide_on_start(struct api *api, struct request *request, struct runner *runner) {
     struct node *node = api->node;
     struct job *job = find_job(api, request, runner);
@@ -179,7 +173,7 @@ static void decide_on_start(struct api *api, struct request *request, struct run
         job_note_event(node, job, JOB_ASKS_TO_START);
     bool is_new = !job || job_is_starting(job);
 
-    if (job_is_starting(job) && has_gpu_under_test(&node->world, runner)) {
+    if (job_is_starting(job) && tester_is_in_way(node, runner)) {
         request_keep_waiting(api, request, NULL);
         return;
     }

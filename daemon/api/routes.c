@@ -21,6 +21,7 @@ static const struct route {
     {"POST", "/v1/release", handle_release, true},
     {"POST", "/v1/restart", handle_restart, true},
     {"POST", "/v1/clean", handle_clean, true},
+    {"POST", "/v1/test", handle_test, true},
     {"POST", "/v1/clear", handle_clear, true},
     {"POST", "/v1/ignore", handle_ignore, true},
     {"POST", "/v1/reload", handle_reload, true},

@@ -24,22 +24,26 @@ void job_log_annotate(json_t *reply, const char *level, const char *title, const
         json_pack("{ss ss so}", "level", level, "title", title, "text", json_text(text)));
 }
 
-#define ROW "  %-12s  %-8s %-8s %-19s %s"
+#define ROW "  %-12s  %-8s %-8s %-19s %-20s %s"
 
 static void log_gpu(json_t *reply, struct world *world, struct gpu *gpu,
                     const struct selection *selected) {
     struct subject subject = subject_of_gpu(world, gpu);
     const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
     _cleanup_text_ struct text minors = {0};
-    char memory[72] = "-";
+    const struct gpu_record *record = compute_find(&world->compute, gpu->address);
+    char memory[72] = "-", test[72] = "-";
 
     FOR_EACH(index, selected->nodes, selected->count)
         if (streq(world->live.nodes[*index].address, gpu->address))
             text_join(&minors, ",", "%u", world->live.nodes[*index].render_minor);
     if (vram && vram->counted)
         PRINT_STRING(memory, "%s of %s", BYTES(vram->used_bytes), BYTES(vram->total_bytes));
+    if (record && record->last.outcome != TEST_PENDING)
+        PRINT_STRING(test, "%s %s ago", test_outcome_name(record->last.outcome),
+                     format_age(record->last.began.wall_usec).string);
     job_log_line(reply, ROW, gpu->address, gpu_product(gpu->device_id).string,
-                 gpu_arch(gpu->node->gfx_version).string, memory, text_string(&minors));
+                 gpu_arch(gpu->node->gfx_version).string, memory, test, text_string(&minors));
 }
 
 void job_log_gpus(json_t *reply, struct node *node, const struct runner *runner) {
@@ -48,7 +52,8 @@ void job_log_gpus(json_t *reply, struct node *node, const struct runner *runner)
     uint64_t shown = 0;
 
     if (selected->count > 0)
-        job_log_line(reply, ROW, "GPU", "Product", "Arch", "VRAM in use", "Render nodes");
+        job_log_line(reply, ROW, "GPU", "Product", "Arch", "VRAM in use", "Last test",
+                     "Render nodes");
     FOR_EACH(index, selected->nodes, selected->count) {
         int gpu = world_find_gpu(world, world->live.nodes[*index].address);
 

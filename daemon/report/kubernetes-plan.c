@@ -63,7 +63,7 @@ json_t *kubernetes_plan(struct reports *reports, const json_t *receipt) {
                          : cause->status == STATUS_FAIL ? "Unhealthy"
                                                         : "NotMeasured";
     /* After a restart or a hold, a fault that is still there takes two samples to show again. */
-    if ((own.in_doubt || own.awaits_site) &&
+    if ((own.in_doubt || own.awaits_test) &&
         (taint < json_get_bool(receipt, "tainted") ||
          (streq(reason, "Healthy") && json_get_bool(receipt, "sick"))))
         return json_null();

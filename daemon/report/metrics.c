@@ -97,6 +97,7 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
     struct subject subject = subject_of_gpu(&node->world, gpu);
     const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
     const struct gpu_sensor_facts *sensors = facts_gpu_sensors(&subject);
+    const struct gpu_record *record = compute_find(&node->world.compute, gpu->address);
     const char *const *labels = LABELS("gpu", gpu->address);
     uint32_t celsius = 0;
     bool fails = false;
@@ -106,6 +107,11 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
                  (*finding->gpu ? streq(finding->gpu, gpu->address)
                                 : !finding->runner && (finding->traits & TRAIT_OF_GPUS));
     add(families, "gpu_healthy", labels, !fails);
+    if (record && record->last.outcome != TEST_PENDING) {
+        add(families, "gpu_test_passed", labels, record->last.outcome == TEST_PASSED);
+        add(families, "gpu_test_timestamp_seconds", labels,
+            (double)record->last.began.wall_usec / USEC_PER_SEC);
+    }
     if (vram && vram->counted) {
         add(families, "gpu_vram_used_bytes", labels, (double)vram->used_bytes);
         add(families, "gpu_vram_size_bytes", labels, (double)vram->total_bytes);
@@ -189,6 +195,8 @@ static const struct {
     {"gpu_vram_used_bytes", "gauge", "VRAM in use."},
     {"gpu_vram_size_bytes", "gauge", "VRAM in all."},
     {"gpu_temperature_celsius", "gauge", "The hottest of its sensors."},
+    {"gpu_test_passed", "gauge", "Whether it passed its latest built-in test."},
+    {"gpu_test_timestamp_seconds", "gauge", "When that test began."},
     {"runners", "gauge", "Runners: 1 for each name, and more under (pods) and (others)."},
     {"runners_healthy", "gauge", "Those whose verdict is healthy."},
     {"runners_busy", "gauge", "Those that have a job."},

@@ -25,8 +25,8 @@ static struct placement find_deserved(const struct placement_query *query) {
                                   .review_usec = standing->blind ? 0 : limit_usec};
     if (!query->is_known)
         return (struct placement){.deserved = SIDE_AS_IS, REASON_UNSEEN};
-    if (standing->awaits_site)
-        return (struct placement){.deserved = SIDE_AS_IS, REASON_SITE};
+    if (standing->awaits_test)
+        return (struct placement){.deserved = SIDE_AS_IS, REASON_TEST};
     return (struct placement){.deserved = SIDE_IN, REASON_HEALTHY};
 }
 
@@ -47,6 +47,6 @@ char *placement_explain(const struct placement *placement, const struct standing
     if (standing->cause)
         return finding_describe(standing->cause);
     return xstrdup(placement->reason == REASON_RECOVERY ? "the node is being recovered"
-                   : placement->reason == REASON_SITE   ? "a site command must pass first"
+                   : placement->reason == REASON_TEST   ? "a test must pass first"
                                                         : "it is being measured");
 }

@@ -70,15 +70,11 @@ static void end_fault(struct track *track, struct moment now) {
     track->latchable_usec = 0;
 }
 
-static bool is_locked(const struct track *track) {
-    return track->latch == LATCH_SET || track->latch == LATCH_PERMANENT;
-}
-
 static void on_failure(struct track *track, struct finding *finding,
                        const struct settings *settings, struct moment now) {
     uint64_t confirm_usec = finding->confirm_usec ?: CONFIRM_USEC;
 
-    if (is_locked(track))
+    if (track_is_locked(track))
         return;
     take_cause(track, finding);
     track->n_good = 0;
@@ -100,7 +96,7 @@ static void on_failure(struct track *track, struct finding *finding,
         track->provisional = finding->provisional;
         finding->recheck_usec =
             (finding->provisional ? finding->sampled_usec : track->suspected_usec) + confirm_usec;
-        if (finding->sampled_usec < finding->recheck_usec)
+        if (!finding->is_confirmed && finding->sampled_usec < finding->recheck_usec)
             return;
         track->state = TRACK_FAILED;
         replace_string(&track->first_message, xstrdup(track->message));
@@ -132,7 +128,7 @@ static void on_good_sample(struct track *track, struct finding *finding,
                            const struct settings *settings, struct moment now) {
     uint64_t pace_usec = MIN(settings->daemon.interval_usec, RECOVERY_PACE_USEC);
 
-    if (is_locked(track))
+    if (track_is_locked(track))
         return;
     if (track->state != TRACK_FAILED || track->is_inherited ||
         (finding->overruled && !track->latch)) {
@@ -155,7 +151,7 @@ static void on_good_sample(struct track *track, struct finding *finding,
         end_fault(track, now);
 }
 
-/* A site command that has not run yet has not ended what it last found. */
+/* What has not been measured again has not ended what it last found. */
 static bool lacks_measurement(const struct finding *finding) {
     return finding->measured == STATUS_UNKNOWN ||
            (finding->measured == STATUS_SKIP && finding->costly);

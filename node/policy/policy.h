@@ -39,6 +39,11 @@ static inline const char *track_subject(const struct track *track) {
     return *track->subject || !track->runner ? track->subject : track->runner->name;
 }
 
+/* No sample can end it. */
+static inline bool track_is_locked(const struct track *track) {
+    return track->latch == LATCH_SET || track->latch == LATCH_PERMANENT;
+}
+
 struct ignore {
     char *check, *reason;
     uint64_t until_wall_usec;

@@ -38,7 +38,7 @@ struct standing verdict_decide(const struct findings *findings, const struct run
         }
         standing.blind &= verdict == VERDICT_HEALTHY || finding->our_trouble;
         standing.in_doubt |= finding->pending || (finding_is_suspect(finding) && !finding->costly);
-        standing.awaits_site |= (finding->delays_return && !finding->overruled) ||
+        standing.awaits_test |= (finding->delays_return && !finding->overruled) ||
                                 (finding_is_suspect(finding) && finding->costly);
     }
     return standing;

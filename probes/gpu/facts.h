@@ -61,11 +61,19 @@ struct holder_facts {
         bool exited;
         char state;       /* as `ps` shows it */
         bool is_graphics; /* it uses the GPU through DRM alone */
+        bool has_queue;
+        bool is_our_test;
         char name[16];
         struct process_id worker; /* the Runner.Worker that it descends from */
         char container[13], pod[POD_UID_SIZE];
         struct job_marks marks;
     } holdings[HOLDINGS_MAX];
+};
+
+/* What the built-in test needs. */
+struct rocr_facts {
+    char helper[PATH_SIZE], library[PATH_SIZE]; /* each empty if there is none */
+    uint64_t identity;                          /* changes with either file */
 };
 
 struct open_facts {

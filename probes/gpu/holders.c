@@ -43,11 +43,29 @@ static int read_usage(const char *pid, struct holder_facts *holders) {
 
     if (sysfs_open_directory(&queues, PROCESSES "/%s/queues", pid) < 0)
         return 0;
-    for (const char *queue; (queue = directory_next(queues));)
-        if (sysfs_read_u64(&gpu_id, PROCESSES "/%s/queues/%s/gpuid", pid, queue) >= 0 &&
-            !find_or_add(holders, first, gpu_id))
+    for (const char *queue; (queue = directory_next(queues));) {
+        if (sysfs_read_u64(&gpu_id, PROCESSES "/%s/queues/%s/gpuid", pid, queue) < 0)
+            continue;
+
+        struct holding *holding = find_or_add(holders, first, gpu_id);
+        if (!holding)
             return -E2BIG;
+        holding->has_queue = true;
+    }
     return 0;
+}
+
+/* A job can take the helper's name, but cannot give it a parent of that name which is root's. */
+static bool is_our_test(const struct process *process) {
+    struct credentials credentials;
+    struct process parent;
+
+    return strlen(process->name) == sizeof(process->name) - 1 &&
+           after_prefix(GPU_TEST_PROGRAM, process->name) &&
+           process_read(process->parent, &parent) >= 0 &&
+           (streq(parent.name, "runner-healthd") || streq(parent.name, "runner-health")) &&
+           process_read_credentials(process->parent, &credentials) >= 0 &&
+           (credentials.uid == 0 || credentials.uid == geteuid());
 }
 
 static void identify(pid_t pid, struct holding *holder) {
@@ -62,6 +80,7 @@ static void identify(pid_t pid, struct holding *holder) {
     holder->process = process.id;
     holder->state = process.state;
     COPY_STRING(holder->name, process.name);
+    holder->is_our_test = is_our_test(&process);
     if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0) {
         COPY_STRING(holder->container, cgroup_container_id(cgroup, container) ? container : "");
         cgroup_pod_uid(cgroup, holder->pod);
@@ -126,6 +145,7 @@ static int observe(const struct subject *subject, void *facts) {
         FOR_EACH(holding, holders->holdings + first, holders->count - first) {
             holder.gpu_id = holding->gpu_id;
             holder.bytes = holding->bytes;
+            holder.has_queue = holding->has_queue;
             *holding = holder;
         }
     }

@@ -246,7 +246,7 @@ class Gpu:
         self.leaked = size
         self.update_vram()
 
-    def hold(self, pid, size, partition=0):
+    def hold(self, pid, size, partition=0, has_queue=True):
         """Makes `pid` a KFD process with `size` bytes here. The files are those of
         kfd_procfs_add_sysfs_files() and kfd_procfs_add_queue()."""
         folder = self.node.kfd / f"proc/{pid}"
@@ -256,7 +256,7 @@ class Gpu:
                     for name in "vram_{}", "sdma_{}", "stats_{}/cu_occupancy":
                         put(folder / name.format(gpu.gpu_id(each)), 0)
         put_all(folder, pasid=32768, **{f"vram_{self.gpu_id(partition)}": size})
-        if size:
+        if size and has_queue:
             put(folder / f"queues/{self.gpu_id(partition)}/gpuid", b"%d" % self.gpu_id(partition))
         self.holders[pid, partition] = size
         self.update_vram()
@@ -296,6 +296,7 @@ class Node:
         self.gpus = [Gpu(self, index) for index in range(count or self.kind.count)]
         self.in_kfd = list(self.gpus)
         self.generation = self.records = self.log_seconds = 0
+        self.extend_topology = None
 
         self.load_driver()
         self.add_pci(self.sys / "devices/pci0000:f0/0000:f0:00.0", 0x1A03, 0x2000, 0x030000, "ast")
@@ -366,6 +367,9 @@ class Node:
         logical = [(gpu, partition) for gpu in self.in_kfd for partition in range(gpu.partitions)]
         for number, (gpu, partition) in enumerate(logical, CPU_NODES):
             gpu.write_kfd_node(topology / f"nodes/{number}", partition)
+        if self.extend_topology:
+            folders = [topology / f"nodes/{number}" for number in range(CPU_NODES + len(logical))]
+            self.extend_topology(topology, folders[:CPU_NODES], folders[CPU_NODES:])
         link(self.kfd / ".next", topology)
         (self.kfd / ".next").replace(self.kfd / "topology")
 

@@ -20,7 +20,7 @@ from support.waiting import wait_until
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / os.environ.get("BUILD", "build")
 PROGRAMS = ("runner-health", "runner-healthd", "runner-health-hook", "job-started.sh",
-            "job-completed.sh", "tests/shim.so", "tests/strain.so")
+            "job-completed.sh", "runner-health-gpu-test", "tests/shim.so", "tests/strain.so")
 
 # The shipped defaults, with shorter times.
 BASE_CONFIG = """
@@ -78,6 +78,12 @@ class Client:
         code, report = self.request("GET", "/v1/status")
         assert code == 200
         return Report(report)
+
+    def metrics(self):
+        with contextlib.closing(UnixConnection("localhost", timeout=30)) as connection:
+            connection.path = str(self.socket)
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
 
     def answers(self):
         try:

@@ -13,13 +13,15 @@ CORE = ["common/", "config/", "model/", "probes/", "checks/",
         "node/sampling/", "node/policy/", "node/storage/", "node/"]
 DAEMON = ["daemon/state/", "daemon/jobs/", "daemon/cleanup/remedies/", "daemon/cleanup/",
           "daemon/service/", "daemon/report/", "daemon/api/", "daemon/"]
-ORDERS = [[*CORE, "clients/", *DAEMON], [*CORE, "clients/", "hook/", "cli/"]]
+ORDERS = [[*CORE, "clients/", *DAEMON], [*CORE, "clients/", "hook/", "cli/"],
+          [*CORE, "gpu-test/"]]
 # These may include less than their place in the order allows.
 NARROWER = {
     "checks/": ("common/", "config/settings.h", "probes/facts.h", "checks/"),
     "node/policy/": ("common/", "config/settings.h", "model/", "node/policy/"),
     "clients/": ("common/", "config/", "clients/"),
     "hook/": ("common/", "config/variables.h", "model/actions.h", "hook/"),
+    "gpu-test/": ("common/", "model/gpu-test.h", "gpu-test/"),
 }
 PURE = ("checks/", "node/policy/")
 IMPURE = re.compile(r"\b(now_usec|moment_now|clock_usec|open|fopen|stat|file_read\w*|process_read"
@@ -75,7 +77,8 @@ def check_uses(sources, objects):
 
 def violations(objects):
     folders = {layer.split("/")[0] for order in ORDERS for layer in order}
-    files = sorted(path for folder in folders for path in Path(folder).rglob("*.[ch]"))
+    files = sorted(path for folder in folders for path in Path(folder).rglob("*.[ch]")
+                   if not path.match("gpu-test/kernel/*"))
     for path in files:
         yield from check_source(path)
     yield from check_uses([path for path in files if path.suffix == ".c"], objects)

@@ -16,7 +16,7 @@ struct situation {
 static void make_situation(struct situation *situation, unsigned number) {
     situation->standing =
         (struct standing){(enum verdict)(number >> 11), .in_doubt = number & 1, .blind = number & 2,
-                          .awaits_site = number & 4, .since_usec = number & 8 ? 1 : NOW_USEC - 1};
+                          .awaits_test = number & 4, .since_usec = number & 8 ? 1 : NOW_USEC - 1};
     situation->own_hold.is_set = number & 16;
     situation->node_hold.is_set = number & 32;
     situation->settings.daemon.mode = number & 64 ? MODE_OBSERVE : MODE_ENFORCE;
@@ -52,7 +52,7 @@ static void test_placement_in_every_situation(void **state) {
         /* Nothing comes back without evidence. */
         assert_int_equal(placement.deserved == SIDE_IN,
                          !must_be_out && !minds_unknown && query->is_known && !standing->in_doubt &&
-                             !standing->awaits_site);
+                             !standing->awaits_test);
 
         /* The time alone changes it only when it says so. */
         situation->query.now_usec = MIN(placement.review_usec, 100 * NOW_USEC) - 1;

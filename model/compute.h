@@ -1,0 +1,110 @@
+/* What the built-in GPU test has found. node/compute/ runs it and keeps this current. */
+#pragma once
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "model/gpu-test.h"
+
+/* Who may use a GPU. Whatever would disturb it starts only while it is free, and no job is admitted
+ * while a test has it. */
+enum lease {
+    LEASE_FREE,
+    LEASE_JOB,      /* a runner that was given it has a job */
+    LEASE_TEST,     /* the built-in test or a site command runs on it */
+    LEASE_DRAINING, /* that is being ended, or its memory is on the way back */
+};
+
+struct test_result {
+    enum test_outcome outcome;
+    enum test_kind kind;
+    enum test_stage stage;
+    uint32_t partition;
+    char detail[TEST_DETAIL_SIZE];
+    uint64_t setup;      /* a digest of the helper, ROCr, the driver, the model and its mode */
+    struct moment began; /* after a reboot only its wall time is left, and the ticks are 0 */
+    uint64_t began_ticks, took_usec, tested_bytes;
+};
+
+struct gpu_record {
+    char address[PCI_ADDRESS_SIZE];
+    struct test_result last;    /* the latest pass or failure, of a quick or a deep test */
+    unsigned n_failures;        /* in a row */
+    enum test_kind failed_kind; /* the least that reaches what failed, and so can end the failure */
+    bool is_sick;               /* its finding fails, so a further failure needs no proof */
+    char not_tested[TEST_DETAIL_SIZE]; /* why the latest attempt gave no result; or empty */
+    uint64_t fluke_wall_usec;          /* when it lately gave a wrong result, and then passed */
+    /* Of its latest deep test, and the best of the earlier ones, with one setup. */
+    uint64_t speeds_setup, speeds[SPEED_COUNT], best_speeds[SPEED_COUNT];
+
+    /* The rest is not saved. */
+    enum lease lease;
+    uint64_t stuck_since_usec;
+    /* Of the latest attempts that were not cut short. */
+    uint64_t began_usec[TEST_KIND_COUNT], ended_usec, tried_setup;
+    bool had_job;        /* and has not been tested since */
+    uint64_t owed_usec;  /* a runner's return needs a deep test that begins after this */
+    bool is_overdue;     /* and the runner has returned without */
+    const char *waiting; /* why a test that is due does not begin; or NULL */
+};
+
+/* One GPU has failed to write and read another's memory. */
+struct link_record {
+    char reader[PCI_ADDRESS_SIZE], peer[PCI_ADDRESS_SIZE];
+    struct test_result last;
+    unsigned n_failures;
+};
+
+#define PROOFS_MAX 32
+
+struct compute {
+    struct gpu_record *gpus;
+    struct link_record *links;
+    size_t n_gpus, n_links;
+    /* The setups with which some GPU has passed, the newest first. */
+    struct proof {
+        uint64_t setup;
+        enum test_kind kind;
+    } proofs[PROOFS_MAX];
+    bool is_armed;  /* an operator's test has passed */
+    bool is_halted; /* a reset or a reboot has interrupted a first run */
+    /* A run with a setup that has never passed. It is saved before it begins. */
+    struct first_run {
+        bool is_set;
+        uint64_t began_ticks;
+    } first_run;
+    uint64_t serial; /* counts the changes in what is saved */
+};
+
+/* NULL if it has none. */
+struct gpu_record *compute_find(const struct compute *compute, const char *address);
+/* Whether a GPU has passed such a test with that setup, so that the test itself is not in doubt. */
+bool compute_is_proven(const struct compute *compute, uint64_t setup, enum test_kind kind);
+
+/* The least test that goes as far as this one came. */
+static inline enum test_kind result_reach(const struct test_result *result) {
+    return result->stage == STAGE_PEERS    ? TEST_PEERS
+           : result->stage >= STAGE_MEMORY ? TEST_DEEP
+                                           : TEST_QUICK;
+}
+
+static inline bool result_is_proven(const struct compute *compute,
+                                    const struct test_result *result) {
+    return compute_is_proven(compute, result->setup, result_reach(result));
+}
+
+/* A failure is tried once more, in a new process and with a new seed. A hang is not, since ending
+ * it may cost a reset. */
+static inline bool result_needs_repeat(const struct test_result *result, unsigned n_failures) {
+    return n_failures == 1 && result->outcome != TEST_HUNG;
+}
+
+static inline bool link_has_end(const struct link_record *link, const char *address) {
+    return streq(link->reader, address) || streq(link->peer, address);
+}
+
+const char *test_kind_name(enum test_kind kind);
+const char *test_stage_name(enum test_stage stage);
+const char *test_outcome_name(enum test_outcome outcome);
+const char *test_speed_name(enum test_speed speed);
+/* Such as "it hung while computing". */
+char *result_describe(const struct test_result *result, size_t n_partitions);

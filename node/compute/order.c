@@ -1,0 +1,205 @@
+#include "node/compute/order.h"
+
+#include "checks/gpu/compute-links.h"
+#include "checks/gpu/compute-remarks.h"
+#include "common/alloc.h"
+#include "node/compute/results.h"
+#include "node/samples.h"
+
+#define LAPSE_USEC (5 * USEC_PER_SEC)
+
+/* "05:00.0" will do for "0000:05:00.0". */
+static bool is_named(const struct gpu *gpu, const char *address) {
+    return !*address || strcasecmp(gpu->address, address) == 0 ||
+           strcasecmp(after_prefix(gpu->address, "0000:") ?: "", address) == 0;
+}
+
+char *order_place(struct node *node, const char *address, bool is_deep) {
+    _cleanup_free_ struct order *order = xcalloc(1, sizeof(*order));
+    _cleanup_text_ struct text known = {0};
+
+    FOR_EACH(gpu, node->world.gpus, node->world.n_gpus) {
+        if (!gpu->node && !gpu->remembered)
+            continue;
+        text_join(&known, ", ", "%s", gpu->address);
+        if (is_named(gpu, address) && (!gpu->excused || *address))
+            COPY_STRING(order->rows[order->n_rows++].address, gpu->address);
+    }
+    if (order->n_rows == 0 && known.length > 0 && *address)
+        return xasprintf("there is no GPU \"%.40s\"; this node has %s", address, known.data);
+
+    order->id = ++node->tester.n_orders;
+    order->asked_usec = now_usec();
+    order->is_deep = is_deep;
+    node->tester.order = TAKE_PTR(order);
+    node_reshape(node);
+    return NULL;
+}
+
+static void end_order(struct node *node) {
+    free(TAKE_PTR(node->tester.order));
+    node_reshape(node);
+}
+
+struct order_row *order_find_row(const struct tester *tester, const char *address) {
+    for (size_t i = 0; tester->order && i < tester->order->n_rows; i++)
+        if (streq(tester->order->rows[i].address, address) &&
+            tester->order->rows[i].step != ROW_DONE)
+            return &tester->order->rows[i];
+    return NULL;
+}
+
+static bool has_link_to_repeat(const struct compute *compute, const char *reader) {
+    FOR_EACH(link, compute->links, compute->n_links)
+        if (streq(link->reader, reader) && result_needs_repeat(&link->last, link->n_failures))
+            return true;
+    return false;
+}
+
+void order_take_result(struct node *node, const struct test_run *run) {
+    struct order_row *row = order_find_row(&node->tester, run->gpus[0].address);
+    struct compute *compute = &node->world.compute;
+    const struct test_result *result = &run->result;
+
+    if (!row || run->plan.order != node->tester.order->id || result->outcome == TEST_PENDING)
+        return;
+    if (row->step == ROW_ITSELF)
+        row->result = *result;
+    compute->is_armed |= result->outcome == TEST_PASSED;
+    compute->serial++;
+
+    const struct gpu_record *record = results_record(compute, row->address);
+    row->is_repeat = !row->is_repeat && !compute->is_halted &&
+                     (row->step == ROW_PEERS ? has_link_to_repeat(compute, row->address)
+                                             : test_has_failed(result->outcome) &&
+                                                   result_needs_repeat(result, record->n_failures));
+    if (!row->is_repeat)
+        row->step =
+            result->kind == TEST_DEEP && result->outcome == TEST_PASSED ? ROW_PEERS : ROW_DONE;
+}
+
+static const char *find_dead_end(const struct node *node, const struct order_row *row) {
+    int index = world_find_gpu(&node->world, row->address);
+
+    if (index < 0 || !node->world.gpus[index].node)
+        return "KFD does not list it";
+    if (node->world.compute.is_halted && node->tester.order->has_begun)
+        return "a reset interrupted the first run; --gpu tries another GPU";
+    FOR_EACH(run, node->tester.runs, node->tester.n_runs)
+        if ((*run)->state == RUN_STUCK)
+            return "an earlier test is stuck in the driver";
+    return NULL;
+}
+
+void order_follow(struct node *node) {
+    struct order *order = node->tester.order;
+
+    if (!order)
+        return;
+    /* Under a hold, the GPUs were not read until the order came. */
+    bool is_measured = node_measure(node, NULL, DEPTH_QUICK, 0);
+    FOR_EACH(row, order->rows, order->n_rows) {
+        const char *dead_end =
+            row->step == ROW_DONE || !is_measured ? NULL : find_dead_end(node, row);
+
+        if (dead_end && row->result.outcome == TEST_PENDING) {
+            row->result.outcome = TEST_NOT_TESTED;
+            COPY_STRING(row->result.detail, dead_end);
+        }
+        if (dead_end)
+            row->step = ROW_DONE;
+    }
+    if (node_has_reached(node, order->asked_usec + LAPSE_USEC))
+        end_order(node);
+}
+
+/* What is wrong with its links, or else NULL. */
+static char *describe_links(const struct world *world, const char *address) {
+    _cleanup_text_ struct text partners = {0}, others = {0};
+
+    if (links_blame_gpu(world, address, &partners))
+        return xasprintf(SEVERAL_PEERS_FORMAT, partners.data);
+    FOR_EACH(link, world->compute.links, world->compute.n_links)
+        if (link_has_end(link, address) && link_is_to_blame(world, link))
+            text_join(&others, ", ", "%s",
+                      streq(link->reader, address) ? link->peer : link->reader);
+    return others.length > 0 ? xasprintf("its link to %s is bad", others.data) : NULL;
+}
+
+static json_t *report_speeds(const struct order_row *row, const struct gpu_record *record) {
+    json_t *speeds = json_object();
+
+    for (enum test_speed speed = 0; speed < SPEED_COUNT; speed++)
+        if (row->result.kind == TEST_DEEP && row->result.outcome == TEST_PASSED &&
+            record->speeds[speed])
+            json_object_set_new(speeds, test_speed_name(speed),
+                                json_u64(record->speeds[speed] * 1000000));
+    return speeds;
+}
+
+static json_t *report_row(struct node *node, const struct order_row *row) {
+    struct world *world = &node->world;
+    const struct gpu_record *record = results_record(&world->compute, row->address);
+    const struct test_run *run = run_find(&node->tester, row->address);
+    int index = world_find_gpu(world, row->address);
+    bool has_passed = row->result.outcome == TEST_PASSED,
+         is_running = run && run->state == RUN_WORKING;
+    _cleanup_free_ char *links =
+        has_passed && node->tester.order->is_deep ? describe_links(world, row->address) : NULL;
+    _cleanup_free_ char *own =
+        result_describe(&row->result, index < 0 ? 1 : world->gpus[index].n_partitions);
+    _cleanup_free_ char *remarks = compute_remarks(&world->compute, record);
+    bool is_in_doubt = test_has_failed(row->result.outcome) && !record->is_sick &&
+                       !result_is_proven(&world->compute, &row->result);
+
+    return json_pack(
+        "{ss ss so so so so so so sf so}", "address", row->address, "state",
+        row->step == ROW_DONE ? "done"
+        : is_running          ? "running"
+                              : "waiting",
+        "waiting", json_text(row->step == ROW_DONE || is_running ? NULL : record->waiting), "stage",
+        json_text(is_running ? test_stage_name(helper_read(&run->helper).stage)
+                  : links    ? test_stage_name(STAGE_PEERS)
+                  : test_has_failed(row->result.outcome) ? test_stage_name(row->result.stage)
+                                                         : NULL),
+        "result", json_text(links ? "peers" : test_outcome_name(row->result.outcome)), "message",
+        json_text(links ?: own), "warning",
+        json_text_or_null(is_in_doubt
+                              ? "the test itself is in doubt, since no GPU here has passed it"
+                          : has_passed ? remarks
+                                       : ""),
+        "bytes_per_second", report_speeds(row, record), "seconds",
+        (double)(row->result.took_usec / USEC_PER_MSEC) / 1000, "failed",
+        json_boolean(links || test_has_failed(row->result.outcome)));
+}
+
+json_t *order_take_progress(struct node *node) {
+    struct order *order = node->tester.order;
+    json_t *gpus = json_array();
+    bool is_done = true, has_failed = false, has_passed = order->n_rows > 0;
+
+    order->asked_usec = node->now.usec;
+    FOR_EACH(row, order->rows, order->n_rows) {
+        const struct test_run *run = run_find(&node->tester, row->address);
+        json_t *entry = must(report_row(node, row));
+
+        is_done &= row->step == ROW_DONE && !(run && run->state < RUN_STUCK);
+        has_failed |= json_get_bool(entry, "failed");
+        has_passed &= row->result.outcome == TEST_PASSED;
+        json_array_append_new(gpus, entry);
+    }
+
+    /* Whoever asks may exit now, and must not leave the note of a first run behind. */
+    is_done &= !node->world.compute.first_run.is_set;
+
+    json_t *progress = must(json_pack("{so sb sb ss so}", "id", json_u64(order->id), "deep",
+                                      order->is_deep, "done", is_done, "result",
+                                      !is_done     ? "pending"
+                                      : has_failed ? "failed"
+                                      : has_passed ? "passed"
+                                                   : "not tested",
+                                      "gpus", gpus));
+    if (is_done)
+        end_order(node);
+    return progress;
+}

@@ -1,0 +1,245 @@
+#include "node/compute/run.h"
+
+#include "common/alloc.h"
+#include "common/file.h"
+#include "common/product.h"
+#include "common/quantity.h"
+#include "node/compute/results.h"
+#include "node/sampling/sampler.h"
+#include "probes/facts.h"
+
+/* For a helper that keeps announcing steps. */
+#define RUN_LIMIT_USEC USEC_PER_HOUR
+/* How often we look for a job that calls no hook, and for the memory's return. */
+#define WATCH_USEC (500 * USEC_PER_MSEC)
+#define DRAIN_POLL_USEC (20 * USEC_PER_MSEC)
+/* After this long, gpu.memory judges what is left. */
+#define DRAIN_LIMIT_USEC (10 * USEC_PER_SEC)
+#define DRAIN_SLACK_BYTES (16 * MIB)
+/* A kill takes this long at least before the helper counts as stuck, however short the timeout. */
+#define EXIT_LIMIT_USEC (5 * USEC_PER_SEC)
+
+static struct gpu_record *record_of(const struct test_run *run, size_t index) {
+    return results_record(&run->node->world.compute, run->gpus[index].address);
+}
+
+static void go_to(struct test_run *run, unsigned state) {
+    run->state = state;
+    run->state_usec = run->sampled_usec = now_usec();
+    for (size_t i = 0; i < run->n_gpus; i++)
+        record_of(run, i)->lease = state == RUN_WORKING ? LEASE_TEST
+                                   : state < RUN_STUCK  ? LEASE_DRAINING
+                                                        : LEASE_FREE;
+    record_of(run, 0)->stuck_since_usec = state == RUN_STUCK ? run->state_usec : 0;
+    node_wake(run->node);
+}
+
+static void take_links(struct test_run *run, const struct test_answer *answer) {
+    for (size_t i = 0; i + 1 < run->n_gpus; i++) {
+        struct test_result link = run->result;
+
+        link.stage = STAGE_PEERS;
+        if ((answer->right_peers | answer->wrong_peers) & BIT(i)) {
+            link.outcome = answer->right_peers & BIT(i) ? TEST_PASSED : TEST_WRONG;
+            *link.detail = '\0';
+        } else if (!test_has_failed(link.outcome) || answer->stage != STAGE_PEERS ||
+                   answer->peer != i) {
+            continue;
+        }
+        results_take_link(&run->node->world.compute, run->gpus[0].address, run->gpus[i + 1].address,
+                          &link);
+    }
+}
+
+_printf_(4, 5) static void conclude(struct test_run *run, const struct test_answer *answer,
+                                    enum test_outcome outcome, const char *format, ...) {
+    _cleanup_free_ char *detail = XFORMAT(format);
+    struct gpu_record *record = record_of(run, 0);
+    struct test_result *result = &run->result;
+
+    /* Until then the GPU has had no part in it. */
+    result->outcome = answer->stage == STAGE_LIBRARY ? TEST_NOT_TESTED : outcome;
+    COPY_STRING(result->detail, result->outcome == outcome ? detail : "ROCr crashed when loaded");
+    result->stage = answer->stage;
+    result->partition = answer->partition;
+    result->tested_bytes = answer->tested_bytes;
+    record->ended_usec = now_usec();
+    result->took_usec = record->ended_usec - result->began.usec;
+    record->began_usec[result->kind] = result->began.usec;
+    record->tried_setup = result->setup;
+    record->had_job = false;
+    if (result->kind == TEST_PEERS)
+        take_links(run, answer);
+    else
+        results_take(&run->node->world.compute, record, result);
+    if (outcome == TEST_PASSED && result->kind != TEST_QUICK)
+        results_take_speeds(record, result->setup, answer->speeds);
+}
+
+static void conclude_at_exit(struct test_run *run, int error) {
+    struct test_answer answer = helper_read(&run->helper);
+
+    if (answer.outcome != TEST_PENDING)
+        conclude(run, &answer, answer.outcome, "%s", answer.detail);
+    else if (error == -ECANCELED)
+        conclude(run, &answer, TEST_NOT_TESTED,
+                 "the helper was killed, perhaps for lack of memory");
+    else
+        conclude(run, &answer, TEST_NOT_TESTED, "%s could not run, or is of another version: %s",
+                 GPU_TEST_PROGRAM, error_text(error));
+}
+
+static void on_done(void *shared, int error, void *userdata) {
+    struct test_run *run = userdata;
+    struct test_answer answer = helper_read(&run->helper);
+    bool is_stuck = run->helper.task;
+
+    if (is_stuck && !test_has_failed(run->result.outcome) && answer.stage >= STAGE_LOAD)
+        conclude(run, &answer, TEST_HUNG, "the helper does not end");
+    else if (run->state == RUN_WORKING)
+        conclude_at_exit(run, error);
+    run->has_news = true;
+    go_to(run, is_stuck ? RUN_STUCK : RUN_DRAINING);
+}
+
+static void on_gone(void *userdata) {
+    go_to(userdata, RUN_OVER);
+}
+
+static void lease_gpu(struct test_run *run, struct gpu *gpu) {
+    struct subject subject = subject_of_gpu(&run->node->world, gpu);
+    const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
+    struct leased_gpu *leased = &run->gpus[run->n_gpus++];
+
+    COPY_STRING(leased->address, gpu->address);
+    leased->used_bytes = vram ? vram->used_bytes : 0;
+}
+
+void run_start(const struct subject *subject, struct node *node, struct run_plan plan) {
+    struct test_run *run = xcalloc(1, sizeof(*run));
+    _cleanup_free_ char *lack = helper_find_lack(subject);
+
+    *ARRAY_APPEND(node->tester.runs, node->tester.n_runs) = run;
+    run->node = node;
+    run->plan = plan;
+    run->helper.fd = -1;
+    run->result = (struct test_result){.kind = plan.kind,
+                                       .setup = helper_setup(subject),
+                                       .began = moment_now(),
+                                       .began_ticks = ticks_now()};
+    lease_gpu(run, subject->gpu);
+    if (plan.is_void) {
+        conclude(run, &(struct test_answer){0}, TEST_NOT_TESTED, "%s", lack ?: "it has no peer");
+        run->has_news = true;
+        go_to(run, RUN_OVER);
+        return;
+    }
+
+    for (size_t i = 0; i < node->world.n_gpus; i++)
+        if (plan.peers & BIT(i))
+            lease_gpu(run, &node->world.gpus[i]);
+    go_to(run, RUN_WORKING);
+    helper_start(node->event, subject, plan.kind, plan.peers,
+                 (struct task_spec){.timeout_usec = RUN_LIMIT_USEC,
+                                    .on_done = on_done,
+                                    .on_gone = on_gone,
+                                    .userdata = run},
+                 &run->helper);
+    run->pid = run->helper.task ? task_pid(run->helper.task) : 0;
+}
+
+void run_cancel(struct test_run *run) {
+    if (run->state != RUN_WORKING)
+        return;
+    /* It may have answered already, and be slow to exit. */
+    if (helper_read(&run->helper).outcome != TEST_PENDING)
+        conclude_at_exit(run, 0);
+    task_cancel(run->helper.task);
+    task_set_deadline(run->helper.task,
+                      now_usec() +
+                          MAX(run->node->world.settings->compute.timeout_usec, EXIT_LIMIT_USEC));
+    go_to(run, RUN_ENDING);
+}
+
+static void keep_deadline(struct test_run *run) {
+    uint64_t timeout_usec = run->node->world.settings->compute.timeout_usec;
+    struct test_answer answer = helper_read(&run->helper);
+
+    if (!node_has_reached(run->node, answer.step_usec + timeout_usec))
+        return;
+    /* ROCr's start waits for every exiting GPU process, which says nothing of this GPU. */
+    if (answer.outcome == TEST_PENDING && answer.stage <= STAGE_START)
+        conclude(run, &answer, TEST_NOT_TESTED, "ROCr did not start within %s",
+                 DURATION(timeout_usec));
+    else if (answer.outcome == TEST_PENDING)
+        conclude(run, &answer, TEST_HUNG, "no answer within %s", DURATION(timeout_usec));
+    run_cancel(run);
+}
+
+static void watch_for_work(struct test_run *run) {
+    struct world *world = &run->node->world;
+
+    if (node_has_reached(run->node, run->sampled_usec + WATCH_USEC)) {
+        run->sampled_usec = run->node->now.usec;
+        node_wake_at(run->node, run->sampled_usec + WATCH_USEC);
+        sample_refresh(world->samples[PROBE_holders], run->sampled_usec);
+        FOR_EACH(runner, world->runners, world->n_runners)
+            sample_refresh((*runner)->samples[PROBE_runner_process], run->sampled_usec);
+    }
+}
+
+/* Returns whether the samples are there, and sets *ret to whether they show the memory back. */
+static bool measure_return(struct test_run *run, bool *ret) {
+    struct world *world = &run->node->world;
+    struct subject subject = subject_of_node(world);
+    bool is_measured = sample_refresh(world->samples[PROBE_holders], run->sampled_usec);
+    const struct holder_facts *holders = facts_holders(&subject);
+
+    *ret = true;
+    for (size_t i = 0; holders && i < holders->count; i++)
+        *ret &= holders->holdings[i].process.pid != run->pid;
+    FOR_EACH(leased, run->gpus, run->n_gpus) {
+        int index = world_find_gpu(world, leased->address);
+        if (index < 0)
+            continue;
+
+        subject.gpu = &world->gpus[index];
+        is_measured &= sample_refresh(subject.gpu->samples[PROBE_gpu_vram], run->sampled_usec);
+        const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
+        *ret &= !vram || vram->used_bytes <= leased->used_bytes + DRAIN_SLACK_BYTES;
+    }
+    return is_measured;
+}
+
+static void drain(struct test_run *run) {
+    bool is_back = false, is_measured = measure_return(run, &is_back);
+
+    if ((is_measured && is_back) ||
+        node_has_reached(run->node, run->state_usec + DRAIN_LIMIT_USEC)) {
+        go_to(run, RUN_OVER);
+    } else if (is_measured && node_has_reached(run->node, run->sampled_usec + DRAIN_POLL_USEC)) {
+        run->sampled_usec = run->node->now.usec;
+        measure_return(run, &is_back);
+    }
+}
+
+void run_follow(struct test_run *run) {
+    if (run->state == RUN_WORKING) {
+        watch_for_work(run);
+        keep_deadline(run);
+    } else if (run->state == RUN_DRAINING) {
+        drain(run);
+    }
+}
+
+void run_free(struct test_run *run) {
+    helper_done(&run->helper);
+    free(run);
+}
+
+struct test_run *run_find(const struct tester *tester, const char *address) {
+    FOR_EACH(run, tester->runs, tester->n_runs)
+        if (streq((*run)->gpus[0].address, address))
+            return *run;
+    return NULL;
+}

@@ -1,0 +1,236 @@
+#include "node/compute/schedule.h"
+
+#include "common/alloc.h"
+#include "node/compute/first-run.h"
+#include "node/compute/obstacles.h"
+#include "node/compute/order.h"
+#include "node/compute/results.h"
+#include "node/compute/returns.h"
+#include "node/compute/wants.h"
+#include "node/samples.h"
+#include "node/sampling/sampler.h"
+
+#define FLUKE_SHOWN_USEC USEC_PER_DAY
+
+static const char its_turn[] = "another test comes first";
+
+static uint64_t find_probes(const struct node *node) {
+    return testing_is_in_use(node) || node->tester.order || node->tester.n_runs > 0
+               ? PROBE_BIT(rocr) | PROBE_BIT(holders) | PROBE_BIT(gpu_vram)
+               : 0;
+}
+
+static const char *find_work(struct node *node, const struct gpu *gpu, enum idle_extent extent) {
+    pid_t pids[GPUS_MAX];
+    size_t count = MIN(node->tester.n_runs, GPUS_MAX);
+
+    if (node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE)
+        return "the recovery command is at work";
+    for (size_t i = 0; i < count; i++)
+        pids[i] = node->tester.runs[i]->pid;
+    return obstacle_of_work(&node->world, gpu, extent, pids, count);
+}
+
+static bool is_wanted_still(struct node *node, const struct test_run *run) {
+    int index = world_find_gpu(&node->world, run->gpus[0].address);
+
+    if (index < 0 || find_work(node, &node->world.gpus[index], run->plan.extent))
+        return false;
+    if (run->plan.order)
+        return node->tester.order && node->tester.order->id == run->plan.order;
+    return testing_is_in_use(node) && !node->world.hold.is_set &&
+           node->recovery_needs == RECOVERY_NEEDS_NOTHING;
+}
+
+static void follow_runs(struct node *node) {
+    struct tester *tester = &node->tester;
+
+    for (size_t i = tester->n_runs; i-- > 0;) {
+        struct test_run *run = tester->runs[i];
+
+        if (run->state == RUN_WORKING && !is_wanted_still(node, run))
+            run_cancel(run);
+        run_follow(run);
+        if (run->has_news) {
+            first_run_take_result(node, run);
+            order_take_result(node, run);
+            run->has_news = false;
+        }
+        if (run->state == RUN_OVER) {
+            ARRAY_REMOVE(tester->runs, tester->n_runs, i);
+            run_free(run);
+        }
+    }
+}
+
+static void update_record(struct node *node, const struct gpu *gpu, struct gpu_record *record) {
+    bool is_sick = false,
+         has_fluke_aged = record->fluke_wall_usec &&
+                          node->now.wall_usec > record->fluke_wall_usec + FLUKE_SHOWN_USEC;
+
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        is_sick |= finding->tested_usec && finding->status == STATUS_FAIL &&
+                   streq(finding->gpu, gpu->address);
+    node->world.compute.serial += is_sick != record->is_sick || has_fluke_aged;
+    record->is_sick = is_sick;
+    record->fluke_wall_usec = has_fluke_aged ? 0 : record->fluke_wall_usec;
+    record->had_job |= !gpu_is_idle(&node->world, gpu);
+}
+
+static uint64_t choose_peers(struct node *node, const struct gpu *gpu, bool is_ordered) {
+    struct world *world = &node->world;
+    uint64_t peers = 0;
+
+    FOR_EACH(peer, world->gpus, world->n_gpus)
+        if (peer != gpu && gpus_share_hive(gpu, peer) && gpu_lease(world, peer) == LEASE_FREE &&
+            compute_find(&world->compute, peer->address)->n_failures == 0 &&
+            (is_ordered ||
+             !(obstacle_unattended(node, peer) || gpu_is_latched(node, peer->address))))
+            peers |= BIT(peer - world->gpus);
+    return peers;
+}
+
+static struct run_plan make_plan(struct node *node, const struct subject *subject,
+                                 struct want want) {
+    _cleanup_free_ char *lack = helper_find_lack(subject);
+    struct run_plan plan = {want.kind, (enum idle_extent)subject->settings->compute.needs_idle,
+                            .order = want.is_ordered ? node->tester.order->id : 0};
+
+    plan.peers = want.kind == TEST_PEERS ? choose_peers(node, subject->gpu, want.is_ordered) : 0;
+    plan.is_void = lack || (want.kind == TEST_PEERS && !plan.peers && node->tester.n_runs == 0);
+    plan.is_first =
+        !plan.is_void && !compute_is_proven(&node->world.compute, helper_setup(subject), want.kind);
+    plan.is_alone = plan.is_first || want.is_risky;
+    plan.extent = plan.is_first   ? IDLE_NODE
+                  : plan.is_alone ? MIN(plan.extent, IDLE_HIVE)
+                                  : plan.extent;
+    return plan;
+}
+
+static const char *find_obstacle(struct node *node, const struct gpu *gpu, struct run_plan plan) {
+    const struct tester *tester = &node->tester;
+    const char *obstacle = find_work(node, gpu, plan.extent)
+                               ?: plan.order ? NULL
+                                             : obstacle_unattended(node, gpu);
+
+    if (obstacle)
+        return obstacle;
+    if (!node_has_reached(node, tester->quiet_until_usec))
+        return "a first run has hung, and a reset may follow";
+    FOR_EACH(run, tester->runs, tester->n_runs)
+        if ((*run)->state == RUN_STUCK)
+            return "an earlier test is stuck in the driver";
+        else if ((*run)->plan.is_alone || plan.is_alone)
+            return its_turn;
+    return tester->n_runs >= node->world.settings->compute.parallel ||
+                   gpu_lease(&node->world, gpu) != LEASE_FREE
+               ? its_turn
+               : NULL;
+}
+
+/* A job may have begun, or ROCr been replaced, since the last round. */
+static bool has_looked_afresh(struct node *node) {
+    struct tester *tester = &node->tester;
+
+    tester->look_usec = tester->look_usec ?: node->now.usec;
+    bool has_rocr = sample_refresh(node->world.samples[PROBE_rocr], tester->look_usec);
+    return node_measure(node, NULL, DEPTH_QUICK, tester->look_usec) && has_rocr;
+}
+
+/* Returns whether it waits only for a fresh look or for its note. */
+static bool try_to_start(struct node *node, const struct subject *subject,
+                         struct gpu_record *record, struct want want) {
+    struct run_plan plan = make_plan(node, subject, want);
+
+    record->waiting = plan.is_void ? NULL : find_obstacle(node, subject->gpu, plan);
+    if (record->waiting)
+        return false;
+    if (!has_looked_afresh(node))
+        return true;
+    if (plan.is_first && !first_run_is_noted(node, want.is_ordered)) {
+        record->waiting = "the state is being saved";
+        return true;
+    }
+    if (want.is_ordered && !node->tester.order->has_begun) {
+        node->tester.order->has_begun = true;
+        node->world.compute.is_halted = false;
+    }
+    run_start(subject, node, plan);
+    return false;
+}
+
+/* What must run alone goes first, or the others would keep it waiting. Peers go last. */
+static int rank_of(struct want want) {
+    return want.kind == TEST_PEERS ? 2 : !want.is_risky;
+}
+
+static void start_runs(struct node *node) {
+    struct world *world = &node->world;
+    bool is_looking = false;
+
+    for (int rank = 0; rank <= 2 && !is_looking; rank++)
+        FOR_EACH(gpu, world->gpus, world->n_gpus) {
+            if (!gpu->node || run_find(&node->tester, gpu->address) || is_looking)
+                continue;
+
+            struct subject subject = subject_of_gpu(world, gpu);
+            struct gpu_record *record = compute_find(&world->compute, gpu->address);
+            struct want want = want_find(node, &subject, record);
+            if (!node_has_reached(node, want.due_usec))
+                record->waiting = NULL;
+            else if (rank_of(want) == rank)
+                is_looking = try_to_start(node, &subject, record, want);
+        }
+    node->tester.look_usec = is_looking ? node->tester.look_usec : 0;
+}
+
+void tester_run(struct node *node) {
+    struct world *world = &node->world;
+
+    if (!node->is_ready)
+        return;
+    follow_runs(node);
+    order_follow(node);
+    first_run_follow(node);
+    returns_update(node);
+    if (find_probes(node) != node->tester.probes) {
+        node->tester.probes = find_probes(node);
+        node_reshape(node);
+    }
+    if (!node->tester.probes || node->must_reshape) {
+        node->tester.look_usec = node->tester.probes ? node->tester.look_usec : 0;
+        return;
+    }
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        if (gpu->node)
+            update_record(node, gpu, results_record(&world->compute, gpu->address));
+    start_runs(node);
+}
+
+bool tester_is_in_way(const struct node *node, const struct runner *runner) {
+    const struct world *world = &node->world;
+
+    FOR_EACH(own, world->gpus, world->n_gpus) {
+        if (!runner_uses_gpu(runner, (size_t)(own - world->gpus), 0))
+            continue;
+        if (gpu_is_under_test(world, own))
+            return true;
+        FOR_EACH(run, node->tester.runs, node->tester.n_runs) {
+            int index = world_find_gpu(world, (*run)->gpus[0].address);
+
+            if ((*run)->state <= RUN_ENDING && index >= 0 &&
+                gpus_share_hive(own, &world->gpus[index]) &&
+                ((*run)->state == RUN_ENDING || (*run)->plan.extent != IDLE_GPU))
+                return true;
+        }
+    }
+    return false;
+}
+
+void tester_done(struct node *node) {
+    FOR_EACH(run, node->tester.runs, node->tester.n_runs)
+        run_free(*run);
+    free(node->tester.runs);
+    free(node->tester.order);
+    results_done(&node->world.compute);
+}
