@@ -70,6 +70,10 @@ static bool report_damage(const struct subject *subject, struct findings *findin
         finding_advise(findings_add(findings, STATUS_WARN, path,
                                     "it has ROCm's libraries, but their version cannot be told"),
                        "Install the release again, with its package rocm-core.");
+    else if (rocm->is_hollow)
+        finding_advise(
+            findings_add(findings, status, path, "ROCm is broken: %s has no runtime", rocm->prefix),
+            "Install the release again, or remove what is left of it.");
     else if (has_gone)
         finding_advise(
             findings_add(findings, status, path, "the ROCm that was here has gone"),

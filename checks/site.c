@@ -72,8 +72,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
 const struct check check_site = {
     .manual =
         {
-            .summary = "`site.NAME` is a command of the operator's own. It is the only check that "
-                       "can show that a GPU computes.",
+            .summary = "`site.NAME` is a command of the operator's own.",
             .reads = "The exit status and first line of `[site NAME] command`, run by `/bin/sh` as "
                      "`user`. With `when = idle` it runs for each GPU that has no job, with "
                      "`ROCR_VISIBLE_DEVICES` and `RUNNER_GPU_ADDRESS` set, and is ended if a job "

@@ -29,12 +29,16 @@ enum kernel_kind {
     KERNEL_KIND_COUNT,
 };
 
+/* The kernel reports no more in a boot, unless it is told to. */
+#define BLOCKED_PIDS_MAX 10
+
 struct kernel_event {
     enum kernel_kind kind;
     char address[PCI_ADDRESS_SIZE]; /* older drivers leave it out of some lines */
     uint64_t first_usec, last_usec; /* on the log's clock */
     uint64_t count;
     char line[200];
+    int earlier_pids[BLOCKED_PIDS_MAX]; /* of a blocked task's report: those that it repeats */
 };
 
 #define KERNEL_EVENTS_MAX 512

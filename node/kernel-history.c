@@ -8,6 +8,7 @@
 #include "common/json.h"
 #include "common/macro.h"
 #include "common/text.h"
+#include "probes/gpu/kernel-lines.h"
 
 /* Lines of one kind that lie further apart than this are separate matters. The kernel looks for
  * blocked tasks only every two minutes. */
@@ -140,8 +141,10 @@ static bool count_repeat(struct kernel_event *earlier, const struct kernel_event
 
     earlier->last_usec = MAX(earlier->last_usec, event->last_usec);
     earlier->count++;
-    if (event->kind == KERNEL_BLOCKED)
+    if (event->kind == KERNEL_BLOCKED) {
+        earlier->earlier_pids[earlier->count % BLOCKED_PIDS_MAX] = kernel_blocked_pid(earlier);
         COPY_STRING(earlier->line, event->line);
+    }
     return earlier->count <= KERNEL_REPEATS_MIN ||
            (is_new_second &&
             (event->kind == KERNEL_FIRMWARE_SILENT || event->kind == KERNEL_BLOCKED));
@@ -171,15 +174,24 @@ bool kernel_history_add(struct kernel_history *history, struct kernel_event even
     return event.kind != KERNEL_ERROR;
 }
 
+static json_t *save_pids(const struct kernel_event *event) {
+    json_t *pids = event->kind == KERNEL_BLOCKED ? json_array() : NULL;
+
+    for (size_t i = 0; pids && i < BLOCKED_PIDS_MAX; i++)
+        json_array_append_new(pids, json_integer(event->earlier_pids[i]));
+    return pids;
+}
+
 json_t *kernel_history_save(const struct kernel_history *history) {
     json_t *events = must(json_array());
 
     FOR_EACH(event, history->events, history->count)
-        json_array_append_new(
-            events, json_pack("{ss ss sI sI sI so}", "kind", kind_names[event->kind], "address",
-                              event->address, "first_usec", (json_int_t)event->first_usec,
-                              "last_usec", (json_int_t)event->last_usec, "count",
-                              (json_int_t)event->count, "line", json_text(event->line)));
+        json_array_append_new(events, json_pack("{ss ss sI sI sI so so*}", "kind",
+                                                kind_names[event->kind], "address", event->address,
+                                                "first_usec", (json_int_t)event->first_usec,
+                                                "last_usec", (json_int_t)event->last_usec, "count",
+                                                (json_int_t)event->count, "line",
+                                                json_text(event->line), "pids", save_pids(event)));
     return events;
 }
 
@@ -196,6 +208,10 @@ void kernel_history_load(struct kernel_history *history, const json_t *saved) {
             event.kind--;
         COPY_STRING(event.address, json_get_string(item, "address"));
         COPY_STRING(event.line, json_get_string(item, "line"));
+        for (size_t at = 0; at < BLOCKED_PIDS_MAX; at++)
+            event.earlier_pids[at] =
+                (int)(json_integer_value(json_array_get(json_object_get(item, "pids"), at)) &
+                      INT32_MAX);
         if (event.kind != KERNEL_NOTHING && history->count < KERNEL_EVENTS_MAX)
             *ARRAY_APPEND(history->events, history->count) = event;
     }

@@ -137,14 +137,24 @@ static bool was_replaced(const struct kernel_log *log) {
            (ours.st_ino != named.st_ino || named.st_size < lseek(log->fd, 0, SEEK_CUR));
 }
 
+static bool is_blocked(int pid, uint64_t reported_ticks) {
+    struct process task;
+
+    return pid > 0 && process_read(pid, &task) >= 0 && task.state == 'D' &&
+           task.id.start_ticks <= reported_ticks;
+}
+
 /* The kernel reports only ten blocked tasks in a boot, so its silence proves nothing. */
 static bool does_task_still_wait(const struct kernel_history *history) {
     FOR_EACH(event, history->events, history->count) {
-        int pid = event->kind == KERNEL_BLOCKED ? kernel_blocked_pid(event) : 0;
-        struct process task;
+        if (event->kind != KERNEL_BLOCKED)
+            continue;
 
-        if (pid > 0 && process_read(pid, &task) >= 0 && task.state == 'D' &&
-            task.id.start_ticks <= kernel_ticks_at(history, event->last_usec))
+        uint64_t ticks = kernel_ticks_at(history, event->last_usec);
+        FOR_EACH(pid, event->earlier_pids, BLOCKED_PIDS_MAX)
+            if (is_blocked(*pid, ticks))
+                return true;
+        if (is_blocked(kernel_blocked_pid(event), ticks))
             return true;
     }
     return false;

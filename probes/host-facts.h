@@ -11,6 +11,8 @@ struct rocm_facts {
     char broken_link[256]; /* one that leads nowhere; or empty */
     bool is_unlinked;      /* [rocm] path is missing, and this is a release beside it */
     bool has_runtime;
+    bool is_hollow; /* it has a release's name or compiler, and neither its version file nor its
+                       runtime */
     char version[NAME_SIZE]; /* empty if it cannot be told */
     struct rocm_component {
         char name[16], header[48];

@@ -91,13 +91,16 @@ static int observe(const struct subject *subject, void *facts) {
     /* TheRock's packages keep all below "core-VERSION". Only some of them make the links to it. */
     PRINT_STRING(core, "%s/core", prefix);
     bool has_core = resolve(core, rocm) || find_newest_release(core);
-    if (!read_version(prefix, rocm) && !read_version(core, rocm))
+    bool has_version_file = read_version(prefix, rocm) || read_version(core, rocm);
+    if (!has_version_file)
         COPY_STRING(rocm->version, after_prefix(path_basename(prefix), "rocm-") ?: after_prefix(path_basename(core), "core-") ?: "");
     /* Up to 6.4 a build number follows: 6.2.0-66. */
     rocm->version[strspn(rocm->version, "0123456789.")] = '\0';
 
     COPY_STRING(rocm->prefix, has_core && sysfs_access(F_OK, "%s/lib", prefix) < 0 ? core : prefix);
     find_runtime(rocm->prefix, rocm);
+    rocm->is_hollow = !has_version_file && !rocm->has_runtime &&
+                      (*rocm->version || sysfs_access(F_OK, "%s/bin/hipcc", prefix) >= 0);
     PRINT_STRING(include, "%s/include", rocm->prefix);
     resolve(include, rocm);
     find_headers(rocm->prefix, include, rocm);

@@ -22,6 +22,10 @@ bool holding_is_stuck(const struct holding *holding) {
     return holding->exited || holding->state == 'Z' || holding->state == 'D';
 }
 
+bool holding_can_work(const struct holding *holding) {
+    return holding->has_queue || holding->is_graphics || holding_is_stuck(holding);
+}
+
 bool gpu_is_in_teardown(const struct subject *subject) {
     const struct kernel_history *history = &subject->world->kernel;
 

@@ -17,6 +17,8 @@ const struct holding *gpu_find_holder(const struct subject *subject,
 
 /* The process has ended or cannot be woken, and the driver has not let go of it yet. */
 bool holding_is_stuck(const struct holding *holding);
+/* Memory alone keeps no GPU busy. */
+bool holding_can_work(const struct holding *holding);
 /* Whether the driver may still be clearing a process away. With no GPU in the subject, on any. */
 bool gpu_is_in_teardown(const struct subject *subject);
 

@@ -41,6 +41,9 @@ static struct finding *report_absent(const struct subject *subject, const struct
     finding->ends_soon = on_bus && gpu->seen && streq(on_bus->driver, "amdgpu");
     finding->may_pass = finding->ends_soon || (on_bus && !gpu->seen);
     finding->latch_after_usec = finding->may_pass ? subject->settings->daemon.latch_after_usec : 0;
+    if (finding->ends_soon)
+        finding_advise(finding, "A change of partition mode ends by itself. If it stays so, look "
+                                "for its address in `dmesg`, and reboot.");
     return finding;
 }
 

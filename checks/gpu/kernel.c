@@ -74,28 +74,30 @@ static bool has_passed_since(const struct subject *subject, const struct kernel_
            record->last.began_ticks > kernel_ticks_at(&subject->world->kernel, event->last_usec);
 }
 
-/* Whether nothing is left of what the GPU was doing at that line. A process that began later, and
- * has got a queue or memory, shows that the GPU answers. */
+/* Whether nothing is left of what the GPU was doing at that line. A job that began later, and has
+ * got a queue, shows that the GPU answers. A line that names no GPU is not of one that is idle. */
 static bool has_come_to_rest(const struct subject *subject, const struct kernel_event *event) {
     const struct holder_facts *holders = facts_holders(subject);
     const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
     uint64_t ticks = kernel_ticks_at(&subject->world->kernel, event->last_usec),
              busy = gpu_busy_percent(subject);
-    bool has_newcomer = false;
+    bool is_idle = busy == METRIC_ABSENT || busy < IDLE_PERCENT, has_newcomer = false;
 
     if (!holders || !vram || !facts_gpu_sensors(subject))
         return false;
     FOR_EACH(holding, holders->holdings, holders->count) {
-        if (!gpu_has_holding(subject, holding))
+        if (!gpu_has_holding(subject, holding) || !holding_can_work(holding) ||
+            holding->is_our_test)
             continue;
-        if (holding->exited || holding->process.start_ticks <= ticks)
+        if (holding->exited ||
+            (holding->process.start_ticks <= ticks &&
+             (*event->address || busy >= IDLE_PERCENT || holding_is_stuck(holding))))
             return false;
-        has_newcomer |= !holding->is_our_test;
+        has_newcomer |= is_idle || holding->worker.pid > 0 || *holding->container;
     }
-    return has_newcomer || ((busy == METRIC_ABSENT || busy < IDLE_PERCENT) &&
-                            (vram->used_bytes < IDLE_VRAM_BYTES ||
-                             !limit_is_above(&subject->settings->gpu.vram_held_above,
-                                             vram->used_bytes, vram->total_bytes)));
+    return has_newcomer || (is_idle && (vram->used_bytes < IDLE_VRAM_BYTES ||
+                                        !limit_is_above(&subject->settings->gpu.vram_held_above,
+                                                        vram->used_bytes, vram->total_bytes)));
 }
 
 static bool is_measured(const struct subject *subject) {

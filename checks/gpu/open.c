@@ -1,7 +1,6 @@
 #include "checks/check.h"
 #include "checks/gpu/story.h"
 
-/* Group changes help only with EACCES, which is gpu.access's to report. */
 static bool is_any_gpu_in_reset(struct world *world) {
     FOR_EACH(gpu, world->gpus, world->n_gpus) {
         struct subject subject = subject_of_gpu(world, gpu);
@@ -44,7 +43,7 @@ static struct finding *report_trouble(const struct subject *subject, enum probe_
         return findings_add(findings, STATUS_SKIP, name, "asleep, and opening it would wake it");
     if (device->outcome == OPEN_IN_USE)
         return findings_add(findings, STATUS_SKIP, name,
-                            "a process has queues, and opening it could pause them");
+                            "it is in use, and opening it could pause that work");
     if (device->outcome == OPEN_NO_DEVICE)
         return findings_add(findings, STATUS_SKIP, name, "%s is a plain file below this sysroot",
                             device->path);
@@ -88,7 +87,7 @@ const struct check check_gpu_open = {
                 "KFD's version, from a child that exits at once, and libdrm's device and memory "
                 "queries on the render nodes that KFD names. A sleeping Radeon is not woken. "
                 "`/dev/kfd` is left alone while any process has a queue, and a render node while "
-                "one has a queue on its GPU.",
+                "one has a queue or 1 GiB on its GPU.",
             .limits = "Any error fails. A slow open is unknown, since `/dev/kfd` waits for every "
                       "exiting GPU process.",
             .clears = "By itself, when the device answers again.",

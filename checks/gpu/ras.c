@@ -120,6 +120,11 @@ static void judge(const struct subject *subject, struct findings *findings) {
                               "%zu bad page%s of VRAM still await retirement", ras->n_pending,
                               plural(ras->n_pending)),
                        "Reboot when convenient.");
+    else if (ras->pages_unread)
+        finding_advise(
+            REPORT(findings, subject, STATUS_WARN,
+                   "its bad pages are not read, since the driver keeps failing at their EEPROM"),
+            "Plan to have the GPU looked at.");
     else if (ras->n_blocks == 0 || ras->mishap.error)
         REPORT(findings, subject, STATUS_SKIP, "this GPU counts no errors, or is asleep");
     else

@@ -133,7 +133,7 @@ static bool report_busy_for_nobody(const struct subject *subject, struct finding
     uint64_t busy = gpu_busy_percent(subject);
 
     if (busy == METRIC_ABSENT || busy < WEDGED_PERCENT || !facts_holders(subject) ||
-        gpu_find_holder(subject, NULL) || gpu_has_own_job(subject, job_runs_steps) ||
+        gpu_find_holder(subject, holding_can_work) || gpu_has_own_job(subject, job_runs_steps) ||
         gpu_is_under_test(subject->world, subject->gpu) || !vram)
         return false;
     /* Only a GPU that can draw has small graphics clients. */

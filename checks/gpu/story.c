@@ -2,6 +2,26 @@
 
 #include "checks/gpu/activity.h"
 
+/* Lines of a hang that lie closer than this, with no reset between, are one episode. A slow
+ * teardown logs one for each queue that it gives up on. */
+#define EPISODE_GAP_USEC (100 * USEC_PER_SEC)
+
+static bool is_of_guest(const struct world *world, const char *address) {
+    int index = world_find_gpu(world, address);
+
+    return index >= 0 && gpu_is_virtual(world->gpus[index].device_id);
+}
+
+/* A line without an address may be ended by one with, and the other way round. Much later, only a
+ * reset that takes the whole hive can do that. */
+static bool may_end(const struct subject *subject, const struct kernel_event *open,
+                    const struct kernel_event *event) {
+    if (!open || (event->kind != KERNEL_RESET_DONE && event->kind != KERNEL_CONTAINED))
+        return false;
+    return usec_between(open->last_usec, event->first_usec) <= EPISODE_GAP_USEC ||
+           (event->kind == KERNEL_RESET_DONE && !is_of_guest(subject->world, event->address));
+}
+
 /* On bare metal a reset takes in the whole hive, and only one GPU logs its beginning. */
 static bool shares_hive(const struct subject *subject, const char *address) {
     const struct gpu *gpu = subject->gpu;
@@ -18,9 +38,8 @@ static bool concerns(const struct subject *subject, const struct kernel_event *e
 
     if (streq(event->address, subject->gpu ? subject->gpu->address : ""))
         return true;
-    /* A line without an address may be ended by one with, and the other way round. */
     if (!subject->gpu || !*event->address)
-        return story->open && (event->kind == KERNEL_RESET_DONE || event->kind == KERNEL_CONTAINED);
+        return may_end(subject, story->open, event);
     if (event->kind == KERNEL_FATAL_INTERRUPT)
         return shares_hive(subject, event->address);
     /* The GPU that began a reset, or failed in one, must report its own end. */
@@ -28,6 +47,14 @@ static bool concerns(const struct subject *subject, const struct kernel_event *e
         streq(story->open->address, subject->gpu->address))
         return false;
     return is_reset && shares_hive(subject, event->address);
+}
+
+/* A guest's GPU is stalled by other guests' hangs too. */
+static bool may_be_neighbours(const struct subject *subject, const struct kernel_event *event) {
+    const struct world *world = subject->world;
+
+    return event->kind == KERNEL_HANG && !*event->address && world->n_gpus > 0 &&
+           gpu_is_virtual(world->gpus[0].device_id);
 }
 
 static void open_episode(const struct subject *subject, const struct kernel_event *event,
@@ -38,8 +65,10 @@ static void open_episode(const struct subject *subject, const struct kernel_even
         (open && open->kind == KERNEL_DOWN && event->kind == KERNEL_HANG))
         return;
     /* Only a sign of a fault counts. An operator's reset has none before it. */
-    if (!open || usec_between(open->last_usec, event->first_usec) > HANG_QUIET_USEC) {
+    if (!open || usec_between(open->last_usec, event->first_usec) >
+                     (event->kind == KERNEL_HANG ? EPISODE_GAP_USEC : HANG_QUIET_USEC)) {
         story->open_counts = event->kind != KERNEL_RESET_ASKED &&
+                             !may_be_neighbours(subject, event) &&
                              event_is_recent(subject, event, subject->settings->kernel.window_usec);
         story->n_episodes += story->open_counts;
     }

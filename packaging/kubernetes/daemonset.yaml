@@ -63,7 +63,8 @@ spec:
           # No CPU limit: every job's start waits for it.
           resources:
             requests: {cpu: 20m, memory: 64Mi}
-            limits: {memory: 512Mi}
+            # Each GPU test takes up to 600 MB, and two may run at once.
+            limits: {memory: 2Gi}
           # Not /healthz, which tells of the node: a restart would not mend that.
           livenessProbe:
             httpGet: {path: /metrics, port: metrics}

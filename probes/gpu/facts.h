@@ -110,6 +110,7 @@ struct gpu_partition_facts {
 struct gpu_ras_facts {
     bool asleep;
     struct mishap mishap;
+    bool pages_unread;
     size_t n_retired, n_pending, n_unretirable;
     size_t n_blocks;
     struct ras_block {

@@ -153,7 +153,7 @@ static const char *const failed_starts[] = {
     "failed to read ip discovery binary from", "Failed to add ~ ip block(",
     "early_init of IP block <*> failed", "sw_init of IP block <*> failed",
     "hw_init of IP block <*> failed", "late_init of IP block <*> failed", "hw_init # failed",
-    "Unable to locate a BIOS ROM", "no vBIOS found", "gpu post error!",
+    "gpu post error!",
     "amdgpu_atombios_init failed", "amdgpu requires firmware installed", "Unsupported A0 hardware",
     "fw_status: *, ~ failed", "fw_status: *, Boot Controller Generic Error",
     "fw_status: *, unknown boot time errors", "hbm: #, fw_status: *, memory training failed",

@@ -121,7 +121,7 @@ static int observe_render_nodes(const struct subject *subject, void *facts) {
     }
     /* An open takes VRAM for page tables, and on a full GPU that evicts a job's buffers and queues.
      */
-    if (kfd_has_queues(live, subject->gpu->address)) {
+    if (kfd_is_in_use(live, subject->gpu->address)) {
         device->outcome = OPEN_IN_USE;
         return 0;
     }
@@ -144,7 +144,7 @@ static int observe_kfd(const struct subject *subject, void *facts) {
 
     COPY_STRING(device->path, "/dev/kfd");
     /* The exit of any KFD process preempts every queue on every GPU that it could reach. */
-    if (kfd_has_queues(&subject->world->live, NULL)) {
+    if (kfd_is_in_use(&subject->world->live, NULL)) {
         device->outcome = OPEN_IN_USE;
         return 0;
     }

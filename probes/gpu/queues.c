@@ -2,6 +2,7 @@
 
 #include "common/file.h"
 #include "common/macro.h"
+#include "common/quantity.h"
 #include "common/text.h"
 #include "probes/sysfs.h"
 
@@ -23,13 +24,24 @@ static bool has_queue_on(const char *pid, const struct topology *live, const cha
     return false;
 }
 
-bool kfd_has_queues(const struct topology *live, const char *address) {
+static bool has_much_on(const char *pid, const struct topology *live, const char *address) {
+    uint64_t bytes;
+
+    FOR_EACH(node, live->nodes, live->count)
+        if (streq(node->address, address) &&
+            sysfs_read_u64(&bytes, KFD_ROOT "/proc/%s/vram_%u", pid, node->gpu_id) >= 0 &&
+            bytes >= GIB)
+            return true;
+    return false;
+}
+
+bool kfd_is_in_use(const struct topology *live, const char *address) {
     _cleanup_closedir_ DIR *processes = NULL;
 
     if (sysfs_open_directory(&processes, KFD_ROOT "/proc") < 0)
         return false;
     for (const char *pid; (pid = directory_next(processes));)
-        if (has_queue_on(pid, live, address))
+        if (has_queue_on(pid, live, address) || (address && has_much_on(pid, live, address)))
             return true;
     return false;
 }

@@ -5,5 +5,6 @@
 
 #include "model/gpu.h"
 
-/* Whether any process has a queue on the GPU at this address or, with NULL, on any. */
-bool kfd_has_queues(const struct topology *live, const char *address);
+/* Whether any process has a queue or much memory on the GPU at this address or, with NULL, a queue
+ * on any. */
+bool kfd_is_in_use(const struct topology *live, const char *address);

@@ -64,7 +64,8 @@ static int read_bad_pages(const char *address, struct gpu_ras_facts *ras) {
 /* Each query of the bad pages then floods the kernel's log. */
 static bool has_bad_eeprom(const struct subject *subject) {
     FOR_EACH(event, subject->world->kernel.events, subject->world->kernel.count)
-        if (streq(event->address, subject->gpu->address) && strstr(event->line, "EEPROM"))
+        if (streq(event->address, subject->gpu->address) && event->count >= KERNEL_REPEATS_MIN &&
+            strstr(event->line, "EEPROM"))
             return true;
     return false;
 }
@@ -90,7 +91,8 @@ static int observe(const struct subject *subject, void *facts) {
             mishap_record(&ras->mishap, r);
     }
     qsort(ras->blocks, ras->n_blocks, sizeof(ras->blocks[0]), compare_blocks);
-    r = has_bad_eeprom(subject) ? 0 : read_bad_pages(address, ras);
+    ras->pages_unread = has_bad_eeprom(subject);
+    r = ras->pages_unread ? 0 : read_bad_pages(address, ras);
     if (r < 0)
         mishap_record(&ras->mishap, r);
     return 0;

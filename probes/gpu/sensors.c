@@ -53,13 +53,17 @@ static int observe(const struct subject *subject, void *facts) {
     const char *address = subject->gpu->address;
     struct gpu_sensor_facts *sensors = facts;
     char hwmon[HWMON_PATH_SIZE];
-    uint64_t microwatts;
+    uint64_t microwatts, percent;
 
     sensors->asleep = gpu_is_asleep(address);
     if (sensors->asleep)
         return 0;
     read_metrics(address, sensors);
     sensors->watts = sensors->metrics.values[METRIC_WATTS];
+    /* A new part may bring a new table, and a wedged GPU shows only by being busy. */
+    if (sensors->metrics_error == -EPROTONOSUPPORT &&
+        sysfs_read_u64(&percent, PCI_DEVICES "/%s/gpu_busy_percent", address) >= 0)
+        sensors->metrics.values[METRIC_BUSY_PERCENT] = percent;
     FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
         temperature->error = -ENOENT;
     if (hwmon_find(address, hwmon) < 0 ||

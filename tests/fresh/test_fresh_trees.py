@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from sim.runner import Runner
+from support import rocr
 from support.machine import Machine
 from support.real_runner import CACHE
 from support.rig import SOURCE
@@ -82,7 +83,7 @@ def test_image_is_built_from_a_local_base_and_runs(rig, node):
     buildah = ["buildah", "--root", rig.folder / "images", "--runroot", rig.folder / "run",
                "--storage-driver", "overlay"]
     base = run(*buildah, "from", "scratch").strip()
-    run(*buildah, "add", base, fresh_tree("bookworm"), "/")
+    run(*buildah, "add", base, fresh_tree("trixie"), "/")
     run(*buildah, "commit", "--rm", base, "localhost/base")
     run(*buildah, "bud", "--isolation", "chroot", "--pull-never",
         "--build-arg", "BASE=localhost/base",
@@ -106,3 +107,17 @@ def test_image_is_built_from_a_local_base_and_runs(rig, node):
         kill $!; wait""")
     assert "8 GPUs" in output and "gave up waiting: it is held" in output
     assert os.access(rig.folder / "shared/job-started.sh", os.X_OK)
+
+    # With the image's own helper and ROCr.
+    driver, helper = rocr.install(rig), f"/usr/libexec/runner-health/{rocr.HELPER}"
+    library = rig.sysroot / "opt/rocm/lib" / rocr.LIBRARY.name
+    library.unlink()
+    (rig.sysroot / "usr/lib/x86_64-linux-gnu").mkdir(parents=True)
+    (rig.sysroot / "usr/lib/x86_64-linux-gnu" / library.name).symlink_to(
+        f"/usr/lib/x86_64-linux-gnu/{library.name}")
+    output = run(*inside[:-1], *(word for name in ("bin", "real", "node", "helper.log") for word in
+                                 ("-v", f"{rig.folder / name}:{rig.folder / name}")),
+                 container, "sh", "-ec", f"""
+        cp {helper} {rig.folder}/real; cp {rig.bin / rocr.HELPER} {helper}
+        runner-health test --deep --gpu {node.gpus[0].address} --sysroot {rig.sysroot}""")
+    assert "passed the deep test" in output and driver.sessions[0].copies

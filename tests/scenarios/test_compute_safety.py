@@ -162,7 +162,7 @@ def test_gpu_of_a_runner_without_our_hook_is_left_alone(rig, node, driver):
 
 def test_arriving_job_ends_the_test_and_starts_once_the_memory_is_back(rig, node, driver):
     runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
-    rig.configure("[gpu]\nvram_held_above = 1MiB")
+    driver.queue_bytes = 50 * GIB  # so that it holds as much as in a real deep test
     rig.start_daemon()
     driver.may_dispatch.clear()
     driver.may_free.clear()
@@ -170,7 +170,7 @@ def test_arriving_job_ends_the_test_and_starts_once_the_memory_is_back(rig, node
     session = until_dispatching(driver, 0)
 
     # Neither the daemon nor `check` takes the helper for a leak, alive or just gone.
-    rig.until(lambda report: report["gpus"][0]["vram_used_bytes"] > node.kind.idle_vram + (1 << 20))
+    rig.until(lambda report: report["gpus"][0]["vram_used_bytes"] > 50 * GIB)
     assert not rig.status().troubles() and not rig.check().troubles()
     job = runner.begin_job()
     started = job.begin_started()

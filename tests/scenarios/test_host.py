@@ -20,7 +20,7 @@ def rocm(report):
     ({"rocm/.info/version": "7.2.4"}, {}, "7.2.4"),
     ({"rocm/core-7.14/.info/version": "7.14.0"}, {"rocm/core": "core-7.14"}, "7.14.0"),
     ({"rocm/.info/version-libs": "5.7.1-98"}, {}, "5.7.1"),
-    ({"rocm-6.1.2/bin/hipcc": ""}, {"rocm": "rocm-6.1.2"}, "6.1.2")])
+    ({"rocm-6.1.2/lib/libamdhip64.so.6": ""}, {"rocm": "rocm-6.1.2"}, "6.1.2")])
 def test_version_in_each_layout(rig, node, files, links, version):
     shutil.rmtree(node.root / "opt")
     assert rocm(rig.check())["status"] == "skip"

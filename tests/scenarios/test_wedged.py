@@ -147,3 +147,95 @@ def test_check_takes_the_second_sample_that_a_fault_needs(rig, change, words):
     rig.cleanups.callback(driver.join)
     rig.cleanups.callback(stop.set)
     assert words in rig.check().finding(status="warn")["message"]
+
+
+HANG = "qcm fence wait loop timeout expired"
+
+
+@pytest.mark.parametrize("has_queue", [False, True])
+def test_stranger_that_opens_a_wedged_gpu_does_not_make_it_healthy(rig, node, has_queue):
+    gpu = node.gpus[2]
+    gpu.set_metrics(busy=100, gfxclk=2100)
+    gpu.log(HANG)
+    node.log("later", after=600)
+    gpu.hold(rig.spawn("sleep", "60").pid, 2 << 20, has_queue=has_queue)
+    failing = {finding["check"] for finding in rig.check().findings(None, "fail", gpu.address)}
+    assert failing == ({"gpu.kernel"} if has_queue else {"gpu.kernel", "gpu.sensors"})
+
+
+def test_wedged_gpu_shows_with_a_table_that_we_cannot_read(rig, node):
+    for gpu in node.gpus:
+        table = (gpu.pci / "gpu_metrics").read_bytes()
+        put(gpu.pci / "gpu_metrics", table[:3] + b"\x0a" + table[4:])
+    put(node.gpus[2].pci / "gpu_busy_percent", 100)
+    assert rig.check().finding(status="fail")["subject"] == node.gpus[2].address
+
+
+@pytest.mark.parametrize("hang, recovery", [
+    (f"amdgpu: {HANG}", "amdgpu 0000:85:00.0: amdgpu: Queues reset on process python"),
+    (f"amdgpu: {HANG}", "amdgpu 0000:85:00.0: amdgpu: GPU reset(1) succeeded!"),
+    (f"amdgpu 0000:46:00.0: amdgpu: {HANG}", "[drm] ring gfx timeout, but soft recovered")])
+def test_unrelated_recovery_much_later_does_not_end_a_hang(rig, hang, recovery):
+    node = rig.simulate("mi300x-vf")
+    node.gpus[2].set_metrics(busy=80)
+    node.gpus[2].hold(999999, 1 << 20)
+    node.log(hang)
+    node.log(recovery, after=1200)
+    assert rig.check().finding("gpu.kernel", "fail")["subject"] == node.gpus[2].address
+
+
+def test_guests_hangs_that_name_no_gpu_neither_latch_nor_stop_an_idle_one(rig):
+    node = rig.simulate("mi300x-vf")
+    node.gpus[2].hold(1, 2 << 20)
+    for _ in range(3):
+        node.log("amdgpu: Failed to evict process queues", after=300)
+    node.log("later", after=61)
+    assert rig.check()["verdict"] == "healthy"
+
+
+def test_teardown_that_logs_now_and_then_is_one_episode(rig, node):
+    node.gpus[1].log(*["MES(0) failed to respond to msg=REMOVE_QUEUE"] * 4, after=70)
+    node.log("later", after=120)
+    assert rig.check()["verdict"] == "healthy"
+
+
+def test_gpu_that_starts_without_a_vbios_is_healthy(rig, node):
+    node.gpus[0].log("Unable to locate a BIOS ROM", level=3)
+    node.gpus[0].log("VBIOS image optional, proceeding without VBIOS image")
+    assert rig.check().troubles() == []
+
+
+@pytest.mark.parametrize("count, status", [(1, "fail"), (5, "warn")])
+def test_bad_pages_are_read_unless_that_floods_the_log(rig, node, count, status):
+    put(node.gpus[0].pci / "ras/gpu_vram_bad_pages", "0x00c41a20 : 0x00001000 : F")
+    node.gpus[0].log(*["Failed to save EEPROM table data!"] * count, level=3)
+    rig.start_daemon()
+    rig.until_finding("gpu.ras", status, node.gpus[0].address)
+
+
+@pytest.mark.root
+def test_every_blocked_task_is_followed(rig, node):
+    (path := rig.folder / "stuck").write_text("1")
+    rig.hang_reads(path)
+    for pid, after in (task := rig.spawn_stuck(path).pid, 0), (task, 123), (99999, 0):
+        node.log(f"INFO: task kworker/3:1:{pid} blocked for more than 122 seconds.", after)
+        node.log(" amdgpu_vm_fini+0xf1/0x610 [amdgpu]")
+    node.log("later", after=0)
+    rig.start_daemon()
+    rig.until_finding("gpu.kernel", "fail")
+    node.log("later", after=200)
+    assert rig.restart_daemon().findings("gpu.kernel", "fail")
+
+
+def test_render_node_of_a_gpu_that_is_full_but_has_no_queue_is_left_alone(rig, node):
+    node.gpus[0].hold(rig.spawn("sleep", "60").pid, 190 * GIB, has_queue=False)
+    opens = OpenCounter(rig, node.gpus[0].render_node())
+    assert rig.check().finding("gpu.open", subject=node.gpus[0].address)["status"] == "skip"
+    assert opens.total() == 0
+
+
+@pytest.mark.parametrize("left", ["core-7.14/.keep", "bin/hipcc"])
+def test_what_is_left_of_a_rocm_is_broken(rig, node, left):
+    (node.root / "opt/rocm").unlink()
+    put(node.root / "opt/rocm" / left, "")
+    assert "has no runtime" in rig.check().finding("rocm.install", "warn")["message"]

@@ -21,6 +21,7 @@ class Session:
     pid: int
     uid: int
     company: int  # how many others were alive when it began
+    own_pid: str = ""  # as it sees itself, and as the daemon does
     attached: list = field(default_factory=list)
     seeds: dict = field(default_factory=lambda: collections.defaultdict(list))
     copies: int = 0
@@ -40,6 +41,7 @@ class Driver:
 
     def __init__(self, node, lock):
         self.node, self.lock = node, lock
+        self.queue_bytes = 2 * MIB
         self.faults, self.sessions, self.violations, self.threads = {}, [], [], []
         self.may_dispatch, self.may_free = threading.Event(), threading.Event()
         self.may_dispatch.set()
@@ -82,13 +84,13 @@ class Driver:
     def serve(self, line, session):
         with line, contextlib.suppress(OSError):
             while message := line.recv(128).decode():
-                what, gpu_id, amount = message.split()
+                session.own_pid, what, gpu_id, amount = message.split()
                 line.send(self.answer(session, what, int(gpu_id), int(amount)).encode())
         self.may_free.wait()
         session.is_over = True
         if session.held:
             with self.lock:
-                self.node.release(session.pid)
+                self.node.release(session.own_pid)
 
     def answer(self, session, what, gpu_id, amount):
         if what.startswith("violation"):
@@ -105,9 +107,9 @@ class Driver:
         fault = self.faults.get(index, "")
         fault = fault(partition) if callable(fault) else fault
         if what in ("allocate", "free", "queue") and fault != "full":
-            session.held[gpu_id] += {"allocate": amount, "free": -amount, "queue": 4096}[what]
+            session.held[gpu_id] += {"allocate": amount, "free": -amount}.get(what, self.queue_bytes)
             with self.lock:
-                self.node.gpus[index].hold(session.pid, session.held[gpu_id], partition)
+                self.node.gpus[index].hold(session.own_pid, session.held[gpu_id], partition)
         return f"{0 if fault == 'full' else FREE_BYTES} {fault}"
 
 

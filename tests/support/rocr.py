@@ -22,8 +22,8 @@ def install(rig):
     leaves what it was given in helper.log. Returns the driver."""
     real = rig.folder / "real"
     real.mkdir()
-    for program in HELPER, "tests/kfd.so":
-        shutil.copy(BUILD / program, real)
+    for program in BUILD / HELPER, BUILD / "tests/kfd.so":
+        shutil.copy(program, real)
     log = rig.folder / "helper.log"
     log.touch()
     log.chmod(0o666)

@@ -25,7 +25,7 @@ struct reply driver_tell(const char *what, const struct gpu *gpu, uint64_t amoun
         if (connect(line, (struct sockaddr *)&address, sizeof(address)) < 0)
             _exit(99);
     }
-    dprintf(line, "%s %u %ju", what, gpu ? gpu->id : 0, (uintmax_t)amount);
+    dprintf(line, "%d %s %u %ju", getpid(), what, gpu ? gpu->id : 0, (uintmax_t)amount);
     if (read(line, text, sizeof(text) - 1) <= 0)
         _exit(99);
     pthread_mutex_unlock(&lock);
