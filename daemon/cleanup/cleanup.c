@@ -266,6 +266,9 @@ static void advance(struct sweep *sweep) {
     sweep->n_cleaned = n_cleaned;
     while (take_step(sweep))
         continue;
+    /* A GPU test may have waited for this. */
+    if (sweep->runner->cleaning && sweep->step == SWEEP_IDLE && sweep->cleanup->node->tester.probes)
+        node_wake(sweep->cleanup->node);
     sweep->runner->cleaning = sweep->step != SWEEP_IDLE;
 }
 

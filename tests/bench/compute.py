@@ -38,7 +38,7 @@ def time_tests(title, kind):
 def start(rig, enabled):
     rig.simulate()
     driver = rocr.install(rig)
-    rig.configure(f"[daemon]\ninterval = 10s\n[compute]\nenabled = {enabled}")
+    rig.configure(f"[daemon]\ninterval = 10s\ndiscover = no\n[compute]\nenabled = {enabled}")
     runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
     rig.start_daemon()
     rocr.run_test(rig, expect=0)

@@ -72,7 +72,8 @@ def test_full_memory_is_not_tested_and_takes_nobody_out(rig):
     rig.start_daemon()
     assert results(run_test(rig, expect=3)) == ["passed", "not tested"]
     report = rig.status()
-    assert "memory is full" in report.finding("gpu.compute", "skip", node.gpus[1].address)["message"]
+    finding = report.finding("gpu.compute", "skip", node.gpus[1].address)
+    assert "memory is full" in finding["message"]
     assert not report.troubles()
 
 

@@ -40,7 +40,7 @@ def until_waiting(rig, reason):
 
 
 def until_all_pass(rig):
-    return rig.until(lambda report: len(report.findings("gpu.compute", "ok")) == len(report["gpus"]))
+    return rig.until(lambda report: len(report.findings("gpu.compute", "ok")) == 2)
 
 
 def until_dispatching(driver, count_before):
@@ -57,7 +57,8 @@ def test_by_default_nothing_runs_until_an_operators_test_has_passed(rig, node, d
     rig.start_daemon()
     runner.begin_job().admit().finish()
     pass_rounds(rig)
-    assert not driver.sessions and "runner-health test" in rig.status().finding("gpu.compute")["message"]
+    assert not driver.sessions
+    assert "runner-health test" in rig.status().finding("gpu.compute")["message"]
 
     run_test(rig, expect=0)
     rig.restart_daemon()

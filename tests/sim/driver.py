@@ -107,7 +107,8 @@ class Driver:
         fault = self.faults.get(index, "")
         fault = fault(partition) if callable(fault) else fault
         if what in ("allocate", "free", "queue") and fault != "full":
-            session.held[gpu_id] += {"allocate": amount, "free": -amount}.get(what, self.queue_bytes)
+            change = {"allocate": amount, "free": -amount, "queue": self.queue_bytes}[what]
+            session.held[gpu_id] += change
             with self.lock:
                 self.node.gpus[index].hold(session.own_pid, session.held[gpu_id], partition)
         return f"{0 if fault == 'full' else FREE_BYTES} {fault}"
