@@ -20,7 +20,7 @@ NARROWER = {
     "checks/": ("common/", "config/settings.h", "probes/facts.h", "checks/"),
     "node/policy/": ("common/", "config/settings.h", "model/", "node/policy/"),
     "clients/": ("common/", "config/", "clients/"),
-    "hook/": ("common/", "config/variables.h", "model/actions.h", "hook/"),
+    "hook/": ("common/", "config/variables.h", "model/actions.h", "node/storage/state.h", "hook/"),
     "gpu-test/": ("common/", "model/gpu-test.h", "gpu-test/"),
 }
 PURE = ("checks/", "node/policy/")
