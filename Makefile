@@ -4,7 +4,8 @@ BUILD ?= build
 PKG_CONFIG ?= pkg-config
 PYTHON ?= /usr/bin/python3
 
-LIBRARIES := libsystemd libdrm libdrm_amdgpu libcurl inih jansson libmicrohttpd libcrypto
+LIBRARIES := libsystemd libdrm libdrm_amdgpu libcurl inih jansson libmicrohttpd libcrypto libnghttp2 \
+	libprotobuf-c
 # Deferred, so that `make demo` and `make test` can install the libraries first.
 LIBRARY_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES)))
 LIBRARY_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
@@ -13,7 +14,7 @@ CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 LDFLAGS ?= -Wl,-z,relro,-z,now
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes \
 	-Wmissing-prototypes -Wwrite-strings -Wvla -Wno-unused-parameter -Wno-missing-field-initializers
-LANGUAGE = -std=gnu11 -pthread -D_GNU_SOURCE -I. $(LIBRARY_CFLAGS)
+LANGUAGE = -std=gnu11 -pthread -D_GNU_SOURCE -I. -isystem $(BUILD)/generated $(LIBRARY_CFLAGS)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed
 
@@ -31,11 +32,21 @@ CORE := $(BUILD)/obj/core.a
 all: $(addprefix $(BUILD)/,runner-healthd runner-health runner-health-hook runner-health-gpu-test \
 	job-started.sh job-completed.sh)
 
-$(BUILD)/obj/%.o: %.c Makefile
+# The messages of the two gRPC calls.
+MESSAGES := $(patsubst common/%.proto,$(BUILD)/generated/%.pb-c,$(wildcard common/*.proto))
+
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: common/%.proto
+	@mkdir -p $(@D)
+	protoc --proto_path=common --c_out=$(@D) $<
+
+$(BUILD)/generated/%.o: $(BUILD)/generated/%.c
+	$(CC) $(LANGUAGE) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+
+$(BUILD)/obj/%.o: %.c Makefile | $(MESSAGES:=.h)
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP -c -o $@ $<
 
-$(CORE): $(call objects,$(CORE_SOURCES))
+$(CORE): $(call objects,$(CORE_SOURCES)) $(MESSAGES:=.o)
 	$(RM) $@
 	$(AR) qcs $@ $^
 
@@ -49,12 +60,13 @@ $(BUILD)/runner-health: $(call objects,$(CLI_SOURCES)) $(CORE)
 $(BUILD)/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
 	$(LINK) -o $@ $^ $(shell $(PKG_CONFIG) --libs jansson)
 
-# For a runner pod, whose image may have any libc, or none that suits.
+# For a runner pod, whose image may have any libc, or none that suits. Its copy is the jobs' command.
 $(BUILD)/static/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
 	@mkdir -p $(@D)
 	$(LINK) -static -o $@ $^ $(shell $(PKG_CONFIG) --static --libs jansson)
 
 static-hook: $(BUILD)/static/runner-health-hook
+	cp $< $(<D)/runner-health
 
 $(BUILD)/job-%.sh: hook/job-%.sh.in hook/common.sh.in
 	@mkdir -p $(@D)

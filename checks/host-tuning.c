@@ -38,9 +38,12 @@ static const char *usual_firmware(struct world *world, const struct gpu *like, s
 
         if (!setup || !*setup->firmware[part] || streq(setup->firmware[part], usual))
             continue;
-        FOR_EACH(other, world->gpus, world->n_gpus)
-            count += other->device_id == like->device_id && setup_of(world, other) &&
-                     streq(setup_of(world, other)->firmware[part], setup->firmware[part]);
+        FOR_EACH(other, world->gpus, world->n_gpus) {
+            const struct gpu_setup_facts *others = setup_of(world, other);
+
+            count += other->device_id == like->device_id && others &&
+                     streq(others->firmware[part], setup->firmware[part]);
+        }
         usual = count > most ? setup->firmware[part] : usual;
         most = MAX(most, count);
     }

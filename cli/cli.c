@@ -13,18 +13,6 @@
 #define READ_TIMEOUT_USEC (10 * USEC_PER_SEC)
 #define CHANGE_TIMEOUT_USEC (40 * USEC_PER_SEC)
 
-int complain(int status, const char *format, ...) {
-    _cleanup_free_ char *message = unicode_clean(XFORMAT(format));
-    fflush(stdout);
-    fprintf(stderr, "runner-health: %s\n", message);
-    return status;
-}
-
-void print_json(const json_t *value) {
-    json_dumpf(value, stdout, JSON_INDENT(2));
-    putchar('\n');
-}
-
 int exit_status_of(const char *verdict) {
     if (streq(verdict, "healthy"))
         return EXIT_HEALTHY;

@@ -4,6 +4,7 @@
 #include "common/json.h"
 #include "common/product.h"
 #include "config/config.h"
+#include "hook/output.h"
 
 struct arguments {
     const char *operand; /* the one word after the command, or NULL */
@@ -27,9 +28,6 @@ command_function command_hold, command_release, command_restart, command_wait, c
     command_ignore, command_clean, command_reload;
 command_function command_enroll, command_unenroll, command_retire;
 
-/* Prints the message, and returns `status`. */
-int complain(int status, const char *format, ...) _printf_(2, 3);
-void print_json(const json_t *value);
 int exit_status_of(const char *verdict);
 /* Both complain on failure, and return an exit status. The second is for commands that any user
  * may run: where the config is closed to that user, it takes what the daemon has published of it.

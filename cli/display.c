@@ -73,7 +73,8 @@ static void print_summary(const json_t *report, bool from_daemon) {
     if (*json_get_string(item, "obstacle"))
         printf("The recovery command does not run: %s.\n", json_get_string(item, "obstacle"));
     else if (json_is_object(item) && !streq(json_get_string(item, "state"), "idle"))
-        printf("Recovery is under way: %s.\n", json_get_string(item, "state"));
+        printf("Recovery is under way: %s%s%s.\n", json_get_string(item, "state"),
+               *json_get_string(item, "waiting") ? "; " : "", json_get_string(item, "waiting"));
     json_array_foreach(json_object_get(report, "notices"), i, item)
         printf("Note: %s\n", json_string_value(item) ?: "");
     json_array_foreach(json_object_get(report, "problems"), i, item)
@@ -153,8 +154,9 @@ static void print_gpus(const json_t *report, const char *only) {
         if (!shown)
             continue;
         table_add(&table, "%s", address);
-        table_add(&table, "%s",
-                  or_dash(json_get_string(find_worst(report, NULL, address), "status")));
+        table_add(&table, "%s%s",
+                  or_dash(json_get_string(find_worst(report, NULL, address), "status")),
+                  json_get_bool(gpu, "withheld") ? ", withheld" : "");
         table_add(&table, "%s", json_get_string(gpu, "product"));
         table_add(&table, "%s", or_dash(json_get_string(gpu, "arch")));
         table_add(&table, "%zu", json_array_size(json_object_get(gpu, "render_minors")));
@@ -168,7 +170,7 @@ static void print_gpus(const json_t *report, const char *only) {
                       age_of(json_get_string(test, "time")).string);
         else
             table_add(&table, "-");
-        table_add(&table, "%s", or_dash(users));
+        table_add(&table, "%s", *users ? users : json_string_value(json_array_get(json_object_get(gpu, "pods"), 0)) ?: "-");
     }
     table_finish(&table);
 }

@@ -73,12 +73,12 @@ int fleet_from_github(const struct settings *settings, json_t **ret, struct trou
     return 0;
 }
 
-static json_t *index_by_name(const json_t *items) {
+static json_t *index_by(const char *key, const json_t *items) {
     json_t *index = must(json_object()), *item;
     size_t i;
 
     json_array_foreach(items, i, item)
-        json_object_set(index, object_string(item, "metadata.name"), item);
+        json_object_set(index, object_string(item, key), item);
     return index;
 }
 
@@ -105,7 +105,14 @@ static void add_pod(const json_t *pod, const json_t *nodes, const json_t *runner
     else if (ready && !streq(json_get_string(ready, "status"), "True"))
         cause = "its node is not ready";
     else if (streq(phase, "Running"))
-        state = *object_string(json_object_get(runners, name), "status.jobId") ? "busy" : "online";
+        state = *object_string(
+                    json_object_get(
+                        runners,
+                        json_get_string(
+                            json_array_get(object_get(pod, "metadata.ownerReferences"), 0), "uid")),
+                    "status.jobId")
+                    ? "busy"
+                    : "online";
     else if (streq(phase, "Pending"))
         state = "starting";
     add_row(rows, name, state,
@@ -133,30 +140,26 @@ static void add_node(const json_t *node, json_t *rows) {
 
 int fleet_from_kubernetes(const struct settings *settings, json_t **ret, struct trouble *trouble) {
     const struct kubernetes api = {settings, trouble};
-    _cleanup_free_ char *namespace = http_escape(settings->kubernetes.runner_namespace),
-                        *pods_path = xasprintf(
-                            "/api/v1/namespaces/%s/pods?labelSelector=actions-ephemeral-runner",
-                            namespace),
-                        *runners_path = xasprintf(EPHEMERAL_RUNNERS "?", namespace);
     _cleanup_json_ json_t *nodes = NULL, *pods = NULL, *runners = NULL;
-    int r =
-        kubernetes_list(&api, "/api/v1/nodes?", &nodes) ?: kubernetes_list(&api, pods_path, &pods);
+    int r = kubernetes_list(&api, "/api/v1/nodes?", &nodes)
+                ?: kubernetes_list_in_namespaces(
+                       &api, "/api/v1", "pods?labelSelector=actions-ephemeral-runner", &pods);
     const json_t *item;
     size_t i;
 
     if (r < 0)
         return r;
     /* A cluster without ARC has no such kind. */
-    r = kubernetes_list(&api, runners_path, &runners);
+    r = kubernetes_list_in_namespaces(&api, ARC_GROUP, "ephemeralrunners?", &runners);
     if (r < 0 && r != -ENOENT)
         return r;
 
-    _cleanup_json_ json_t *nodes_by_name = index_by_name(nodes),
-                          *runners_by_name = index_by_name(runners);
+    _cleanup_json_ json_t *nodes_by_name = index_by("metadata.name", nodes),
+                          *runners_by_uid = index_by("metadata.uid", runners);
     *ret = must(json_array());
     json_array_foreach(nodes, i, item)
         add_node(item, *ret);
     json_array_foreach(pods, i, item)
-        add_pod(item, nodes_by_name, runners_by_name, *ret);
+        add_pod(item, nodes_by_name, runners_by_uid, *ret);
     return 0;
 }

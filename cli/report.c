@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "cli/display.h"
-#include "cli/require.h"
 #include "cli/survey.h"
 #include "common/file.h"
+#include "hook/require.h"
 
 #define WATCH_USEC USEC_PER_SEC
 

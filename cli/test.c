@@ -12,6 +12,8 @@
 
 #define POLL_USEC (100 * USEC_PER_MSEC)
 #define LOOK_USEC USEC_PER_SEC
+/* Not worth a line. */
+#define SHORT_WAIT_USEC (500 * USEC_PER_MSEC)
 
 /* One test, as it is followed. */
 struct progress {
@@ -19,7 +21,7 @@ struct progress {
     const struct arguments *arguments;
     json_t *latest;
     json_t *told; /* the last line on each GPU */
-    uint64_t started_usec, sampled_usec, saved_serial;
+    uint64_t started_usec, ran_usec, sampled_usec, saved_serial;
     int status;
 };
 
@@ -49,7 +51,9 @@ static bool take_progress(struct progress *progress, json_t *latest) {
         if (*json_get_string(gpu, "waiting"))
             waiting = waiting ?: json_get_string(gpu, "waiting");
     }
-    if (waiting && !is_running) {
+    if (is_running)
+        progress->ran_usec = now_usec();
+    if (waiting && now_usec() > MAX(progress->ran_usec, progress->started_usec) + SHORT_WAIT_USEC) {
         _cleanup_free_ char *line = xasprintf("Waiting, since %s.", waiting);
 
         tell(progress, "", line);

@@ -105,6 +105,25 @@ int kubernetes_list(const struct kubernetes *api, const char *path, json_t **ret
     return trouble_set(api->trouble, -E2BIG, "the API server's list does not end");
 }
 
+int kubernetes_list_in_namespaces(const struct kubernetes *api, const char *group, const char *kind,
+                                  json_t **ret) {
+    _cleanup_free_ char *namespaces = xstrdup(api->settings->kubernetes.namespaces);
+    _cleanup_json_ json_t *all = json_array();
+
+    for (char *rest = namespaces, *name; (name = strsep(&rest, ","));) {
+        _cleanup_free_ char *path =
+            xasprintf("%s%s%s/%s", group, *name ? "/namespaces/" : "", name, kind);
+        _cleanup_json_ json_t *items = NULL;
+        int r = kubernetes_list(api, path, &items);
+
+        if (r < 0)
+            return r;
+        json_array_extend(all, items);
+    }
+    *ret = TAKE_PTR(all);
+    return 0;
+}
+
 json_t *object_get(const json_t *object, const char *path) {
     _cleanup_free_ char *copy = xstrdup(path);
 

@@ -7,9 +7,11 @@
 /* What the daemon writes on its Node, and `fleet` reads. */
 #define NODE_CONDITION "RunnerHealthProblem"
 #define NODE_TAINT "runner-health/unhealthy"
+#define REASON_BRAKED "Braked"
 #define NODE_ANNOTATION "runner-health/runners-out"
 
-#define EPHEMERAL_RUNNERS "/apis/actions.github.com/v1alpha1/namespaces/%s/ephemeralrunners"
+#define ARC_GROUP "/apis/actions.github.com/v1alpha1"
+#define EPHEMERAL_RUNNERS ARC_GROUP "/namespaces/%s/ephemeralrunners"
 
 struct kubernetes {
     const struct settings *settings;
@@ -27,6 +29,11 @@ int kubernetes_call(const struct kubernetes *api, struct kubernetes_call call, j
                     const char *format, ...) _printf_(4, 5);
 /* The items of a list, from every page. `path` ends in a query, to which more can be added. */
 int kubernetes_list(const struct kubernetes *api, const char *path, json_t **ret);
+
+/* The same from each of `[kubernetes] namespace`. `group` is such as "/api/v1", and `kind` ends in
+ * a query. */
+int kubernetes_list_in_namespaces(const struct kubernetes *api, const char *group, const char *kind,
+                                  json_t **ret);
 
 /* A member by its path, such as "metadata.uid"; NULL or "" if it is missing. */
 json_t *object_get(const json_t *object, const char *path);

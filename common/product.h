@@ -16,6 +16,12 @@
 #define PUBLIC_FILE "public.json"
 #define HOOK_STARTED_SCRIPT "job-started.sh"
 #define HOOK_COMPLETED_SCRIPT "job-completed.sh"
+/* What fleets' workflows read in a runner pod: --device arguments, and a Docker env file. */
+#define POD_DEVICES_FILE "gha-render-devices"
+#define POD_ISOLATION_FILE "gha-gpu-isolation-settings"
+#define POD_INFO_DIR "/etc/podinfo"
+#define POD_DEVICES_PATH POD_INFO_DIR "/" POD_DEVICES_FILE
+
 #define RUNNER_LABEL "runner-health.runner"
 #define JOB_LABEL "runner-health.job"
 #define SOCKET_VARIABLE "RUNNER_HEALTH_SOCKET"

@@ -171,8 +171,10 @@ struct settings {
     } github;
     struct {
         bool pods, enabled, taint, remove_idle;
-        char node[256], url[256], token_file[256], ca_file[256], runner_namespace[NAME_SIZE];
-        uint64_t taint_gpus;
+        char node[256], url[256], token_file[256], ca_file[256], namespaces[1024];
+        char health_socket[108], kubelet_socket[108], pod_logs[256], lease_namespace[NAME_SIZE];
+        struct limit max_out;
+        uint64_t taint_gpus, max_recovering;
     } kubernetes;
     struct {
         char listen[NAME_SIZE], textfile[256];
@@ -220,6 +222,7 @@ enum value_type {
     VALUE_IMAGES,
     VALUE_PROCESSES,
     VALUE_PATHS,
+    VALUE_NAMESPACES,
 };
 
 /* Where a setting may be overridden. Each reach includes those before it. */

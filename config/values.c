@@ -130,7 +130,7 @@ bool setting_is_list(const struct setting *setting) {
 
     return type == VALUE_ARCH || type == VALUE_GPUS || type == VALUE_TEMPLATES ||
            type == VALUE_LABELS || type == VALUE_IMAGES || type == VALUE_PROCESSES ||
-           type == VALUE_PATHS;
+           type == VALUE_PATHS || type == VALUE_NAMESPACES;
 }
 
 static bool normalise_path(char *path) {
@@ -178,6 +178,10 @@ static const char *check_string(enum value_type type, char *value) {
         return are_absolute(value) ? NULL
                                    : "a list of absolute paths without variables, such as "
                                      "/dev/shm/data, /tmp/cache-*";
+    case VALUE_NAMESPACES:
+        return value[strspn(value, "abcdefghijklmnopqrstuvwxyz-," DIGITS)]
+                   ? "a list of namespaces, such as arc-runners, buildkite"
+                   : NULL;
     case VALUE_URL:
         return (after_prefix(value, "https://") || after_prefix(value, "http://")) &&
                        !strchr(value, ' ')

@@ -89,6 +89,7 @@ static void on_pass(void *userdata) {
     cleanup_update(parts->cleanup);
     jobs_record(parts->jobs);
     services_update(node, parts->store);
+    health_socket_update(&daemon->health, node);
     server_dispatch(daemon->server, routes_handle, parts);
     /* Another pass follows at once. */
     if (node->hurried && node->must_reshape)
@@ -160,6 +161,7 @@ int daemon_assemble(struct daemon *daemon, struct config *config, char *config_p
     parts->repairs = repairs_new(node, parts->recorder);
     parts->recovery = recovery_new(node, parts->store, parts->recorder);
     parts->exporter = &daemon->exporter;
+    parts->health = &daemon->health;
     return 0;
 }
 
@@ -168,6 +170,7 @@ void daemon_done(struct daemon *daemon) {
 
     server_free(daemon->server);
     exporter_done(&daemon->exporter);
+    health_socket_done(&daemon->health);
     publisher_free(daemon->publisher);
     if (parts->node)
         services_done(parts->node);

@@ -17,6 +17,7 @@ struct daemon {
     struct store *config_store;
     struct publisher *publisher;
     struct exporter exporter;
+    struct health_socket health;
     struct server *server;
     bool has_announced;    /* to systemd, that it is ready */
     uint64_t stop_by_usec; /* 0 until it is asked to stop */

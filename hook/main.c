@@ -6,7 +6,9 @@
 #include "common/product.h"
 #include "common/quantity.h"
 #include "hook/ask.h"
+#include "hook/env.h"
 #include "hook/last-known.h"
+#include "hook/pod.h"
 #include "hook/published.h"
 #include "hook/wait.h"
 #include "hook/workflow.h"
@@ -25,12 +27,15 @@
 static const char usage[] =
     "Usage: runner-health-hook started|completed [OPTION]...\n"
     "       runner-health-hook wait [OPTION]... [RUNNER]\n"
+    "       runner-health-hook env [--require NEEDS]\n"
     "Ask runner-healthd for a verdict. Without one, it warns and exits 0,\n"
     "unless the runner was last out for a hold or a latch.\n"
     "\n"
     "  --socket PATH       default: $" SOCKET_VARIABLE ", or " DEFAULT_SOCKET_PATH "\n"
     "  --timeout TIME      wait: give up after this long\n"
     "  --gate              wait: answer at once, for a unit's ExecCondition=\n"
+    "  --pod-info DIR      wait: then write the files of /etc/podinfo there\n"
+    "  --require NEEDS     env: exit 1 unless they are met, as in arch=gfx942,gpus>=2\n"
     "  --refusal-status N  exit with N, not 1, when the answer is no\n"
     "  --help              show this text\n"
     "  --version           show the version\n";
@@ -125,7 +130,9 @@ static int ask_patiently(const char *socket_path, bool is_start, json_t **ret) {
 static void export_variables(const json_t *reply) {
     _cleanup_json_ json_t *for_container = json_copy_object(reply, "container_env");
 
+    pod_add_isolation(for_container);
     add_own_masks(for_container);
+    pod_offer_command();
     _cleanup_free_ char *env_file = workflow_write_env_file(for_container);
     json_t *variables = json_object_get(reply, "env");
 
@@ -195,12 +202,15 @@ int main(int argc, char **argv) {
         {"timeout", required_argument, NULL, 't'},
         {"gate", no_argument, NULL, 'g'},
         {"refusal-status", required_argument, NULL, 'r'},
+        {"pod-info", required_argument, NULL, 'p'},
+        {"require", required_argument, NULL, 'q'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},
         {0},
     };
     struct wait_options options = {.timeout_usec = USEC_NEVER};
     uint64_t refusal_status = EXIT_UNHEALTHY;
+    const char *needs = NULL;
 
     for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) >= 0;)
         switch (option) {
@@ -210,6 +220,12 @@ int main(int argc, char **argv) {
         case 't':
             if (parse_duration(optarg, &options.timeout_usec) < 0)
                 return misuse("--timeout needs a time such as 30s");
+            break;
+        case 'p':
+            options.pod_info = optarg;
+            break;
+        case 'q':
+            needs = optarg;
             break;
         case 'g':
             options.is_gate = true;
@@ -230,12 +246,15 @@ int main(int argc, char **argv) {
 
     const char *command = optind < argc ? argv[optind++] : "";
     bool is_wait = streq(command, "wait");
-    if ((!is_wait && !streq(command, "started") && !streq(command, "completed")) ||
+    if ((!is_wait && !streq(command, "started") && !streq(command, "completed") &&
+         !streq(command, "env")) ||
         argc - optind > is_wait)
-        return misuse("expected started, completed or wait");
+        return misuse("expected started, completed, wait or env");
 
     options.socket_path = socket_path_or_default(options.socket_path);
     options.runner = argv[optind];
+    if (streq(command, "env"))
+        return env_command(options.socket_path, needs);
     int status = is_wait ? wait_until_runnable(&options)
                          : run_hook(options.socket_path, streq(command, "started"));
     return status == EXIT_UNHEALTHY ? (int)refusal_status : status;

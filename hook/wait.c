@@ -6,6 +6,7 @@
 #include "common/file.h"
 #include "common/product.h"
 #include "hook/ask.h"
+#include "hook/pod.h"
 #include "hook/published.h"
 
 #define PATIENCE_USEC (5 * USEC_PER_SEC)
@@ -22,9 +23,11 @@ static int pass_unchecked(const struct wait_options *options, const char *cause)
     return EXIT_HEALTHY;
 }
 
-static int refuse(const char *cause) {
-    fprintf(stderr,
-            "runner-health: the runner may not start now, and will be started when it may: %s\n",
+static int refuse(const struct wait_options *options, const char *cause) {
+    fprintf(stderr, "runner-health: %s: %s\n",
+            options->is_gate
+                ? "the runner may not start now, and will be started when it may"
+                : "this pod was given a GPU that is withheld, so it gives way to a new one",
             cause);
     return EXIT_UNHEALTHY;
 }
@@ -45,10 +48,18 @@ static int conclude(const struct wait_options *options, int status, const json_t
         fprintf(stderr, "runner-health: %s\n", json_get_string(reply, "error"));
         return EXIT_USAGE;
     }
+    if (options->pod_info && (status != REPLY_DONE || json_get_bool(reply, "proceed"))) {
+        int r = pod_write_files(options->pod_info, json_object_get(reply, "files"));
+
+        if (r < 0)
+            fprintf(stderr, "runner-health: cannot write in %s: %s\n", options->pod_info,
+                    error_text(r));
+    }
     if (status != REPLY_DONE)
         return pass_unchecked(options,
                               status < 0 ? error_text(status) : json_get_string(reply, "error"));
-    return json_get_bool(reply, "proceed") ? EXIT_HEALTHY : refuse(json_get_string(reply, "cause"));
+    return json_get_bool(reply, "proceed") ? EXIT_HEALTHY
+                                           : refuse(options, json_get_string(reply, "cause"));
 }
 
 int wait_until_runnable(const struct wait_options *options) {
@@ -80,7 +91,7 @@ int wait_until_runnable(const struct wait_options *options) {
             is_answered || is_restarting ? NULL : find_last_obstacle(options);
 
         if (last_obstacle && options->is_gate)
-            return refuse(last_obstacle);
+            return refuse(options, last_obstacle);
         if (status != REPLY_WAITING && !is_restarting && !last_obstacle)
             return conclude(options, status, reply);
         if (status == REPLY_WAITING)

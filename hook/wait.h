@@ -8,6 +8,7 @@ struct wait_options {
     const char *runner;    /* NULL for the node, or its only runner */
     uint64_t timeout_usec; /* USEC_NEVER for none */
     bool is_gate;          /* do not wait; the daemon will start the caller's unit later */
+    const char *pod_info;  /* optional: the folder for a pod's files */
 };
 
 /* Returns an exit status. A missing daemon lets the runner start, unless that was last out for a

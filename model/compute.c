@@ -16,6 +16,13 @@ bool compute_is_proven(const struct compute *compute, uint64_t setup, enum test_
     return false;
 }
 
+bool testing_holds_fit_gpu(const struct compute *compute) {
+    FOR_EACH(record, compute->gpus, compute->n_gpus)
+        if (record->awaits_test && record->fit_since_usec)
+            return true;
+    return false;
+}
+
 const char *test_kind_name(enum test_kind kind) {
     return (const char *const[TEST_KIND_COUNT]){"quick", "deep", "peers"}[kind];
 }

@@ -31,6 +31,7 @@ struct gpu_record {
     unsigned n_failures;        /* in a row */
     enum test_kind failed_kind; /* the least that reaches what failed, and so can end the failure */
     bool is_sick;               /* its finding fails, so a further failure needs no proof */
+    bool awaits_test;           /* it was kept from pods, and stays so until the deep test */
     char not_tested[TEST_DETAIL_SIZE]; /* why the latest attempt gave no result; or empty */
     uint64_t fluke_wall_usec;          /* when it lately gave a wrong result, and then passed */
     /* Of its latest deep test, and the best of the earlier ones, with one setup. */
@@ -39,12 +40,14 @@ struct gpu_record {
     /* The rest is not saved. */
     enum lease lease;
     uint64_t stuck_since_usec;
+    uint64_t stalled_usec; /* in all, of runs that jobs have ended since the last result */
     /* Of the latest attempts that were not cut short. */
     uint64_t began_usec[TEST_KIND_COUNT], ended_usec, tried_setup;
-    bool had_job;        /* and has not been tested since */
-    uint64_t owed_usec;  /* a runner's return needs a deep test that begins after this */
-    bool is_overdue;     /* and the runner has returned without */
-    const char *waiting; /* why a test that is due does not begin; or NULL */
+    bool had_job;            /* and has not been tested since */
+    uint64_t owed_usec;      /* a runner's return needs a deep test that begins after this */
+    uint64_t fit_since_usec; /* since when it awaits only that; else 0 */
+    bool is_overdue;         /* and the runner has returned without */
+    const char *waiting;     /* why a test that is due does not begin; or NULL */
 };
 
 /* One GPU has failed to write and read another's memory. */
@@ -80,6 +83,9 @@ struct gpu_record *compute_find(const struct compute *compute, const char *addre
 /* Whether a GPU has passed such a test with that setup, so that the test itself is not in doubt. */
 bool compute_is_proven(const struct compute *compute, uint64_t setup, enum test_kind kind);
 
+/* Whether a GPU is kept from pods only until its deep test. */
+bool testing_holds_fit_gpu(const struct compute *compute);
+
 /* The least test that goes as far as this one came. */
 static inline enum test_kind result_reach(const struct test_result *result) {
     return result->stage == STAGE_PEERS    ? TEST_PEERS
@@ -87,9 +93,19 @@ static inline enum test_kind result_reach(const struct test_result *result) {
                                            : TEST_QUICK;
 }
 
+/* The deep test of memory runs the same code as the quick one's pattern. */
 static inline bool result_is_proven(const struct compute *compute,
                                     const struct test_result *result) {
-    return compute_is_proven(compute, result->setup, result_reach(result));
+    bool is_bad_memory = result->outcome == TEST_WRONG && result->stage == STAGE_MEMORY;
+
+    return compute_is_proven(compute, result->setup,
+                             is_bad_memory ? TEST_QUICK : result_reach(result));
+}
+
+/* A run for the peers loads its kernel before it touches any of them. */
+static inline bool result_is_of_gpu_alone(const struct test_result *result) {
+    return result->kind != TEST_PEERS ||
+           (test_has_failed(result->outcome) && result->stage == STAGE_LOAD);
 }
 
 /* A failure is tried once more, in a new process and with a new seed. A hang is not, since ending

@@ -74,6 +74,7 @@ struct finding {
     bool required;  /* no verdict without it */
     bool pending;   /* the first sample is on its way */
     bool overruled; /* the operator has capped it at a warning */
+    bool is_braked; /* it would fail, but too many other nodes are out */
     bool latched;
     size_t origin;         /* which call of a check made it */
     uint64_t sampled_usec; /* when its oldest sample began */
@@ -95,6 +96,12 @@ void finding_reword(struct finding *finding, const char *format, ...) _printf_(2
 /* "CHECK: SUBJECT: MESSAGE" */
 char *finding_describe(const struct finding *finding);
 void findings_done(struct findings *findings);
+
+/* Whether it is about this GPU, or about them all. */
+static inline bool finding_is_of_gpu(const struct finding *finding, const char *address) {
+    return !finding->runner &&
+           (*finding->gpu ? streq(finding->gpu, address) : finding->traits & TRAIT_OF_GPUS);
+}
 
 /* It failed its latest sample, which policy has yet to confirm. */
 static inline bool finding_is_suspect(const struct finding *finding) {

@@ -7,10 +7,12 @@
 #define GPUS_MAX 64
 #define KFD_NODES_MAX 256
 #define PARTITIONS_MAX 32
+#define DEVICE_ID_SIZE 24
 
 /* A logical GPU: a whole device or one partition of it. */
 struct kfd_node {
     char address[PCI_ADDRESS_SIZE];
+    char device[DEVICE_ID_SIZE]; /* the device plugin's name for it; empty if that is not known */
     uint32_t partition;
     uint32_t render_minor, gpu_id, device_id;
     uint32_t gfx_version, wavefront, compute_units, compute_dies;
@@ -33,6 +35,7 @@ struct gpu {
     bool seen;    /* KFD has listed it since the driver was loaded */
     bool excused; /* the operator has accepted the node without it */
     bool spare;   /* given to another driver, or a display card that never computed */
+    bool is_out;  /* it has a fault or a hold, or awaits a test; in enforce mode it is withheld */
     struct sample *samples[PROBE_COUNT];
 };
 
@@ -55,6 +58,7 @@ struct scope {
         SCOPE_VARIABLES
     } source;
     bool by_index;             /* so that any missing GPU changes its meaning */
+    bool sees_others;          /* it is a privileged pod, which has every render node */
     struct selection selected; /* in the live topology */
     struct selection visible;  /* what ROCm shows a job that runs on the host */
     size_t n_before_hip;       /* how many of those ROCR_VISIBLE_DEVICES had left */

@@ -13,6 +13,7 @@
     PROBE(holders, holder_facts)                \
     PROBE(listeners, listener_facts)            \
     PROBE(strays, stray_facts)                  \
+    PROBE(pods, pod_facts)                      \
     PROBE(units, unit_facts)                    \
     PROBE(account, account_facts)               \
     PROBE(containerd, containerd_facts)         \

@@ -25,6 +25,14 @@ struct site {
     struct command_result result;
 };
 
+/* How things stand with Kubernetes. */
+struct cluster {
+    bool is_polled;              /* the device plugin asks us for the GPUs' health */
+    bool is_tainted;             /* the API server has confirmed our taint */
+    bool wants_lease, has_lease; /* for the recovery command */
+    bool is_braked;              /* too many other nodes are out */
+};
+
 struct world {
     const struct settings *settings;
     const struct secret *secrets;
@@ -46,6 +54,7 @@ struct world {
     size_t n_sites;
     struct kernel_history kernel;
     struct compute compute;
+    struct cluster cluster;
     struct ledger *ledger;
     struct places places; /* used only while no runner is on the host */
     struct sample *samples[PROBE_COUNT];
@@ -69,6 +78,14 @@ struct subject subject_of_runner(struct world *world, struct runner *runner);
 
 void world_visit(struct world *world, enum per per,
                  void (*visit)(const struct subject *subject, void *userdata), void *userdata);
+/* Whether pods, and not only our runners, may be given this node's GPUs. */
+static inline bool world_has_pods(const struct world *world) {
+    const struct settings *settings = world->settings;
+
+    return settings->kubernetes.pods || settings->kubernetes.enabled ||
+           *settings->kubernetes.health_socket;
+}
+
 /* An index into world->gpus, or -ENODEV. */
 int world_find_gpu(const struct world *world, const char *address);
 size_t world_count_live_gpus(const struct world *world);

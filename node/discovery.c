@@ -190,6 +190,14 @@ static void give_free_name(const struct world *world, struct runner *runner, con
     COPY_STRING(runner->name, name);
 }
 
+/* By its UID if its name is not known or too long, or if another namespace has one of that name. */
+static void name_pod(const struct world *world, struct runner *runner) {
+    const struct pod *pod = pods_find(last_pods(world), runner->pod);
+
+    if (!pod || is_taken(world, runner, pod->name) || !COPY_STRING(runner->name, pod->name))
+        PRINT_STRING(runner->name, POD_NAME_PREFIX "%s", runner->pod);
+}
+
 /* No two have one name. Root's choice comes first, and then the name that GitHub has. */
 static void give_names(struct world *world) {
     FOR_EACH(runner, world->runners, world->n_runners)
@@ -200,7 +208,7 @@ static void give_names(struct world *world) {
         const struct runner_file_facts *files = last_runner_files(&subject);
 
         if (runner->home == &home_pod)
-            PRINT_STRING(runner->name, POD_NAME_PREFIX "%s", runner->pod);
+            name_pod(world, runner);
         else if (!runner->section)
             give_free_name(world, runner,
                            files && *files->agent_name ? files->agent_name

@@ -52,7 +52,15 @@ static json_t *list_indices(const struct selection *selection, bool has_only_the
             rank += *other < selection->nodes[i];
         text_join(&list, ",", "%zu", has_only_these ? rank : selection->nodes[i]);
     }
-    return json_text(text_string(&list));
+    return json_text(list.length > 0 ? list.data : "-1");
+}
+
+/* A privileged pod's steps could use every GPU. */
+static bool must_be_confined(const struct runner *runner) {
+    const struct variables *own = &runner->variables;
+
+    return runner->scope.sees_others && !variables_get(own, ROCR_VARIABLE) &&
+           !variables_get(own, HIP_VARIABLE) && !variables_get(own, CUDA_VARIABLE);
 }
 
 /* Only variables that the operator has set, and only one kind: Ray raises on ROCr's, and verl on
@@ -60,7 +68,7 @@ static json_t *list_indices(const struct selection *selection, bool has_only_the
 static json_t *visibility_variables(const struct runner *runner, bool has_only_own) {
     static const char *const of_hip[] = {HIP_VARIABLE, CUDA_VARIABLE};
     const struct selection *selected = &runner->scope.selected;
-    bool has_rocr = variables_get(&runner->variables, ROCR_VARIABLE);
+    bool has_rocr = variables_get(&runner->variables, ROCR_VARIABLE) || must_be_confined(runner);
     json_t *variables = must(json_object());
 
     FOR_EACH(name, of_hip, ELEMENTSOF(of_hip))
@@ -141,6 +149,8 @@ json_t *job_variables(struct node *node, struct runner *runner, bool with_job) {
     if (node->world.live_known)
         json_object_set_new(variables, "GPU_FLAG", gpu_flag(&subject, with_job));
     json_object_update_new(variables, job_hardware_variables(node, runner));
+    if (node->world.live_known && must_be_confined(runner))
+        json_object_set_new(variables, ROCR_VARIABLE, list_indices(&runner->scope.selected, false));
     set_text(variables, "RUNNER_GPU_DRIVER", node_driver_version(node));
     set_text(variables, "RUNNER_ROCM_VERSION", node_rocm_version(node));
 
@@ -163,9 +173,27 @@ json_t *job_container_variables(struct node *node, struct runner *runner) {
         return variables;
     }
 
-    /* A pod's containers have only its own render nodes. */
+    /* A pod's Docker sidecar is privileged, and so has them all. Only where we run inside the pod
+     * ourselves are its own all that there are. */
     _cleanup_json_ json_t *visibility =
-        visibility_variables(runner, runner->scope.source == SCOPE_POD);
+        visibility_variables(runner, runner->scope.source == SCOPE_POD && runner->home->is_host);
     json_object_update(variables, visibility);
     return variables;
+}
+
+json_t *job_pod_files(struct node *node, struct runner *runner) {
+    _cleanup_json_ json_t *visibility = visibility_variables(runner, false);
+    _cleanup_text_ struct text devices = {0}, isolation = {0};
+    const json_t *value;
+    const char *name;
+
+    if (runner->home->is_host || !node->world.live_known)
+        return NULL;
+    FOR_EACH(index, runner->scope.selected.nodes, runner->scope.selected.count)
+        text_join(&devices, " ", "--device /dev/dri/renderD%u",
+                  node->world.live.nodes[*index].render_minor);
+    json_object_foreach(visibility, name, value)
+        text_addf(&isolation, "%s=%s\n", name, json_string_value(value));
+    return json_pack("{ss+ ss}", POD_DEVICES_FILE, text_string(&devices), "\n", POD_ISOLATION_FILE,
+                     text_string(&isolation));
 }

@@ -10,6 +10,9 @@ json_t *job_variables(struct node *node, struct runner *runner, bool with_job);
  * act on the runner, it has only what selects its GPUs. */
 json_t *job_container_variables(struct node *node, struct runner *runner);
 
+/* The files of /etc/podinfo, by name. NULL outside a pod. */
+json_t *job_pod_files(struct node *node, struct runner *runner);
+
 /* Each may be NULL. */
 const char *node_driver_version(struct node *node);
 const char *node_rocm_version(struct node *node);

@@ -231,6 +231,25 @@ static void mark_failing_places(struct node *node) {
     }
 }
 
+/* After policy, so that what would latch still does. */
+static void apply_brake(struct finding *finding) {
+    if (MAX(finding->status, finding->measured) < STATUS_FAIL || finding->latched ||
+        finding->latch_after_usec == 0)
+        return;
+    finding->is_braked = true;
+    finding->status = finding->measured = STATUS_WARN;
+    finding_reword(finding, "%s (only a warning, since [kubernetes] max_out other nodes are out)",
+                   finding->message);
+}
+
+static bool is_gpu_out(const struct node *node, const struct gpu *gpu) {
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding_is_of_gpu(finding, gpu->address) &&
+            (finding->status == STATUS_FAIL || (finding->delays_return && !finding->overruled)))
+            return true;
+    return node->world.hold.is_set || node->recovery_needs != RECOVERY_NEEDS_NOTHING;
+}
+
 static void decide_for(struct node *node, struct runner *runner) {
     standing_update(&runner->standing, &node->findings, runner, node->now);
     runner->placement = place(node, runner);
@@ -257,6 +276,8 @@ void node_judge(struct node *node) {
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         if (finding->status == STATUS_FAIL && finding->measured != STATUS_FAIL)
             overrule_latch(node, finding);
+        if (world->cluster.is_braked)
+            apply_brake(finding);
         FOR_EACH(runner, world->runners, world->n_runners)
             if (counts_against(world, finding, *runner))
                 bitset_add(&finding->runners, (*runner)->index);
@@ -264,6 +285,8 @@ void node_judge(struct node *node) {
 
     standing_update(&node->standing, &node->findings, NULL, node->now);
     node->placement = place(node, NULL);
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        gpu->is_out = is_gpu_out(node, gpu);
     FOR_EACH(runner, world->runners, world->n_runners)
         decide_for(node, *runner);
     FOR_EACH(ignore, node->policy.ignores, node->policy.n_ignores)

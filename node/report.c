@@ -14,6 +14,19 @@ static json_t *report_test(const struct gpu_record *record) {
                      json_date(record->last.began.wall_usec));
 }
 
+static json_t *report_pods(const struct world *world, const struct gpu *gpu) {
+    json_t *names = json_array();
+
+    FOR_EACH(node, world->live.nodes, world->live.count) {
+        const struct pod *pod = pods_find_owner(last_pods(world), node);
+        _cleanup_free_ char *name = pod ? xasprintf("%s/%s", pod->namespace, pod->name) : NULL;
+
+        if (name && streq(node->address, gpu->address) && !json_array_has_string(names, name))
+            json_array_append_new(names, json_text(name));
+    }
+    return names;
+}
+
 static json_t *report_gpu(struct world *world, struct gpu *gpu) {
     struct subject subject = subject_of_gpu(world, gpu);
     const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
@@ -24,7 +37,7 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
         if (streq(node->address, gpu->address))
             json_array_append_new(minors, json_integer(node->render_minor));
     return json_pack(
-        "{ss so ss so so so so si sI so so so}", "address", gpu->address, "arch",
+        "{ss so ss so so so so si sI so so so sb sb so}", "address", gpu->address, "arch",
         json_text_or_null(gpu_arch(first->gfx_version).string), "product",
         gpu_product(gpu->device_id).string, "render_minors", minors, "device_id",
         json_textf("%04x", gpu->device_id), "uuid",
@@ -33,7 +46,8 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
         (int)first->compute_units, "memory_bytes", (json_int_t)first->memory_bytes,
         "vram_total_bytes", vram && vram->counted ? json_u64(vram->total_bytes) : json_null(),
         "vram_used_bytes", vram && vram->counted ? json_u64(vram->used_bytes) : json_null(), "test",
-        report_test(compute_find(&world->compute, gpu->address)));
+        report_test(compute_find(&world->compute, gpu->address)), "out", gpu->is_out, "withheld",
+        gpu_is_withheld(world, gpu), "pods", report_pods(world, gpu));
 }
 
 static json_t *report_hold(const struct world *world, const struct hold *hold) {
@@ -45,6 +59,7 @@ static json_t *report_hold(const struct world *world, const struct hold *hold) {
 
 static json_t *report_runner(struct node *node, struct runner *runner) {
     const struct standing *standing = node_standing(node, runner);
+    const struct pod *pod = pods_find(last_pods(&node->world), runner->pod);
     json_t *gpus = json_array(), *minors = json_array();
 
     FOR_EACH(index, runner->scope.selected.nodes, runner->scope.selected.count) {
@@ -55,14 +70,15 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
         json_array_append_new(minors, json_integer(logical->render_minor));
     }
     return json_pack(
-        "{ss ss so sb so so so so so sb sb so so sb so}", "name", runner->name, "verdict",
+        "{ss ss so sb so so so so so sb sb so so sb so so}", "name", runner->name, "verdict",
         verdict_name(standing->verdict), "since", json_date(standing->since_wall_usec), "held",
         runner->placement.hold != NULL, "hold", report_hold(&node->world, runner->placement.hold),
         "gpus", gpus, "render_minors", minors, "env", job_variables(node, runner, true),
         "directory", json_text(runner->directory), "enrolled", runner->settings.runner.enrolled,
         "ephemeral", runner->ephemeral, "unit", json_text_or_null(runner->unit.name),
         "listener_pid", runner->listener.pid ? json_integer(runner->listener.pid) : json_null(),
-        "busy", runner_live_job(runner) != NULL, "pod", json_text_or_null(runner->pod));
+        "busy", runner_live_job(runner) != NULL, "pod", json_text_or_null(runner->pod), "namespace",
+        json_text(pod ? pod->namespace : NULL));
 }
 
 static void add_runners(const struct world *world, const struct finding *finding, json_t *names) {

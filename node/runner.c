@@ -10,14 +10,13 @@ const char *runner_real_directory(struct world *world, struct runner *runner) {
     return account && runner->home->is_host ? account->real_directory : runner->directory;
 }
 
-static void adapt_to_pod(struct runner *runner, const struct runner_file_facts *files) {
+static void adapt_to_pod(struct runner *runner) {
     struct settings *settings = &runner->settings;
 
     settings->runner.enrolled = settings->runner.ephemeral = true;
     settings->local.enabled = false;
     settings->checks[CHECK_workspace_owner] = settings->checks[CHECK_docker_leftovers] = CHECK_OFF;
-    if (!files || files->n_pod_minors == 0)
-        settings->gpu.min_per_runner = 0;
+
     /* While its init container waits, neither its runner nor its engine is there. */
     if (!*runner->directory) {
         settings->docker.required = DOCKER_NO;
@@ -31,7 +30,7 @@ static void update_settings(const struct node *node, struct runner *runner,
     if (runner->section)
         section_apply(runner->section, &runner->settings);
     if (!runner->home->is_host)
-        adapt_to_pod(runner, files);
+        adapt_to_pod(runner);
     if (!files)
         return;
 
@@ -220,6 +219,9 @@ void runner_update(struct node *node, struct runner *runner) {
     update_variables(&subject, runner);
     update_docker(&subject, runner);
     scope_update(&node->world, runner);
+    /* With containerMode: kubernetes, it is the job's own pod that has the GPUs. */
+    if (!runner->home->is_host && runner->scope.intended.count == 0 && !runner->scope.bad_source)
+        runner->settings.gpu.min_per_runner = 0;
     places_update(node, runner);
     runner->is_known = runner->is_known || has_been_seen(&subject);
 }

@@ -17,6 +17,8 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
     bool uses_docker = settings_use_docker(subject->settings);
     uint64_t probes = ALWAYS_PROBED | node->tester.probes;
 
+    if (world_has_pods(&node->world))
+        probes |= PROBE_BIT(pods) | PROBE_BIT(holders);
     if (node->world.n_secrets > 0)
         probes |= PROBE_BIT(secrets);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
@@ -29,7 +31,7 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
 
         if (!check_is_selected(node, id, subject->settings) || check_exemption(node, id, subject))
             continue;
-        probes |= check->needs | check->uses;
+        probes |= check->needs | (check->uses & ~PROBE_BIT(pods));
         /* Only the engine knows where its data is. */
         if (check->per == PER_PLACE && uses_docker)
             probes |= PROBE_BIT(docker_info);

@@ -3,17 +3,49 @@
 #include "config/gpu-list.h"
 #include "node/visibility.h"
 
-static bool pod_has(const struct runner_file_facts *files, uint32_t render_minor) {
-    if (!files)
-        return false;
-    FOR_EACH(minor, files->pod_minors, files->n_pod_minors)
+static bool has_minor(const struct minors *minors, uint32_t render_minor) {
+    FOR_EACH(minor, minors->items, minors->count)
         if (*minor == render_minor)
             return true;
     return false;
 }
 
-static void select_visible(const struct runner *runner, const struct runner_file_facts *files,
-                           const struct topology *topology, struct scope *scope) {
+static bool is_allotted(const struct world *world, const struct runner *runner,
+                        const struct kfd_node *node) {
+    const struct pod *owner = pods_find_owner(last_pods(world), node);
+
+    return owner && *runner->pod && streq(owner->uid, runner->pod);
+}
+
+/* The kubelet knows best. Where it has given the pod none, a privileged one that sees all has none.
+ */
+static void select_for_pod(const struct world *world, const struct runner *runner,
+                           const struct runner_file_facts *files, const struct topology *topology,
+                           struct selection *selection) {
+    for (size_t i = 0; i < topology->count; i++)
+        if (is_allotted(world, runner, &topology->nodes[i]))
+            selection->nodes[selection->count++] = (uint8_t)i;
+    if (selection->count > 0 || !files)
+        return;
+    for (size_t i = 0; i < topology->count; i++)
+        if (has_minor(files->named.count ? &files->named : &files->seen,
+                      topology->nodes[i].render_minor))
+            selection->nodes[selection->count++] = (uint8_t)i;
+    if (!files->named.count && files->seen.count >= world->live.count && pods_have_plugin(world))
+        selection->count = 0;
+}
+
+static bool sees_others(const struct runner_file_facts *files, const struct topology *topology,
+                        const struct selection *own) {
+    for (size_t i = 0; files && i < topology->count; i++)
+        if (!selection_has(own, i) && has_minor(&files->seen, topology->nodes[i].render_minor))
+            return true;
+    return false;
+}
+
+static void select_visible(const struct world *world, const struct runner *runner,
+                           const struct runner_file_facts *files, const struct topology *topology,
+                           struct scope *scope) {
     const char *hip_name =
         variables_get(&runner->variables, HIP_VARIABLE) ? HIP_VARIABLE : CUDA_VARIABLE;
     const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
@@ -22,8 +54,15 @@ static void select_visible(const struct runner *runner, const struct runner_file
     bool in_pod = !runner->home->is_host || (files && files->in_pod);
     char ignored[ENTRY_SIZE];
 
+    struct selection own = {0};
+
+    if (in_pod)
+        select_for_pod(world, runner, files, topology, &own);
+    scope->sees_others = sees_others(files, topology, &own);
+    /* ROCm counts all that it can open, and so do the variables. */
+    bool counts_all = !in_pod || (scope->sees_others && (rocr || hip));
     for (size_t i = 0; i < topology->count; i++)
-        if (!in_pod || pod_has(files, topology->nodes[i].render_minor))
+        if (counts_all || selection_has(&own, i))
             scope->visible.nodes[scope->visible.count++] = (uint8_t)i;
     if (rocr && !visibility_apply_rocr(rocr, topology, &scope->visible, scope->bad_entry))
         scope->bad_source = ROCR_VARIABLE;
@@ -36,7 +75,7 @@ static void select_visible(const struct runner *runner, const struct runner_file
 
     scope->source = in_pod ? SCOPE_POD : rocr || hip ? SCOPE_VARIABLES : SCOPE_ALL;
     scope->by_index = !in_pod && (rocr || hip) && !strcasestr(rocr ? rocr : hip, "GPU-");
-    scope->selected = scope->visible;
+    scope->selected = scope->sees_others && own.count > 0 ? own : scope->visible;
     scope->is_numbered = scope->by_index;
 }
 
@@ -119,8 +158,8 @@ void scope_update(struct world *world, struct runner *runner) {
     struct gpu_list list;
 
     *scope = (struct scope){0};
-    select_visible(runner, last_runner_files(&subject), live, scope);
-    select_visible(runner, last_runner_files(&subject), remembered, &intended);
+    select_visible(world, runner, last_runner_files(&subject), live, scope);
+    select_visible(world, runner, last_runner_files(&subject), remembered, &intended);
     if (gpu_list_parse(runner->settings.runner.gpus, &list) >= 0) {
         select_configured(&list, remembered, live, scope);
         select_configured(&list, remembered, remembered, &intended);

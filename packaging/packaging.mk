@@ -15,7 +15,8 @@ MANUALS := runner-health.1 runner-health.conf.5 runner-healthd.8
 manual_path = $(ROOT)/share/man/man$(subst .,,$(suffix $(1)))/$(1)
 # At the same paths as here, so that the manual's links hold.
 DOCUMENTS := README.md CHANGELOG.md config/runner-health.conf \
-	$(wildcard docs/*.md examples/* packaging/kubernetes/* packaging/prometheus/*)
+	$(wildcard docs/*.md examples/* packaging/kubernetes/* packaging/prometheus/*) \
+	$(shell find packaging/helm ! -type d)
 COMPLETION = $(ROOT)/share/bash-completion/completions/runner-health
 NEEDRESTART = $(DESTDIR)$(SYSCONF_DIR)/needrestart/conf.d/runner-health.conf
 
@@ -74,4 +75,15 @@ deb: dist
 		env -u MAKEFLAGS -u MAKELEVEL -u BUILD -u CFLAGS dpkg-buildpackage --build=binary --no-sign
 	cp $(BUILD)/deb/runner-health_*.deb .
 
-.PHONY: install-programs install uninstall dist deb
+# The plain manifests are the chart with its defaults. MANIFESTS names another folder for them.
+HELM ?= $(shell tests/tools/setup cache-path)/kubernetes/bin/helm
+MANIFESTS ?= packaging/kubernetes
+
+manifests:
+	for name in rbac daemonset; do \
+		$(HELM) template runner-health packaging/helm/runner-health --namespace runner-health \
+			--set createNamespace=true --show-only templates/$$name.yaml >$(MANIFESTS)/$$name.yaml || exit; \
+		sed -i -e '1c# Made by `make manifests`, from packaging/helm.' -e '/^# Source:/d' $(MANIFESTS)/$$name.yaml; \
+	done
+
+.PHONY: install-programs install uninstall dist deb manifests

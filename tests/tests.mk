@@ -7,8 +7,8 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*
 FUZZERS := $(patsubst tests/fuzz/targets/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/targets/*.c))
 TEST_SOURCES := $(wildcard tests/unit/*.c tests/sim/*.c tests/sim/*/*.c tests/fuzz/*.c tests/fuzz/*/*.c)
 TEST_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags cmocka fuse3))
-ROCR := $(shell $(TOOLS)/setup cache-path)/rocr
-ROCR_CFLAGS := -isystem $(ROCR)/include -isystem tests/sim/kfd
+ROCR = $(shell $(TOOLS)/setup cache-path)/rocr
+ROCR_CFLAGS = -isystem $(ROCR)/include -isystem tests/sim/kfd
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SUBMAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 RUN = BUILD=$(BUILD) PYTHON=$(PYTHON) $(TOOLS)/isolate
@@ -67,6 +67,13 @@ test-package: deb
 	@$(SUBMAKE) simulator
 	@$(RUN) $(PYTEST) -n 2 tests/packaging
 
+# The images are built first, since that needs the network.
+test-cluster:
+	@$(TOOLS)/setup cluster
+	@$(SUBMAKE) simulator
+	@TEST_NETWORK=1 $(RUN) tools.images
+	@$(RUN) $(PYTEST) $(or $(TESTS),tests/cluster)
+
 # These download whole Debian trees and build in them.
 test-fresh:
 	@$(TOOLS)/setup package
@@ -101,7 +108,7 @@ C_FILES := $(SOURCES) $(TEST_SOURCES) gpu-test/kernel/kernel.c $(wildcard */*.h 
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
 	packaging/before-removal \
 	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate \
-	$(TOOLS)/worker .ci/run
+	$(TOOLS)/worker $(TOOLS)/kubelet-bed .ci/run
 
 format:
 	clang-format -i $(C_FILES)
@@ -118,6 +125,6 @@ run-linters:
 	$(PYTHON) $(TOOLS)/include_rule.py $(BUILD)-lint/obj
 	shellcheck $(SHELL_FILES)
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
-		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) $(TEST_CFLAGS) $(ROCR_CFLAGS) -fno-caret-diagnostics
+		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) -isystem $(BUILD)-lint/generated $(TEST_CFLAGS) $(ROCR_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench soak test test-package test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench soak test test-package test-cluster test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters

@@ -10,8 +10,9 @@ static void rest_on(struct finding *finding, const struct test_result *result) {
 
 static void make_failure(const struct subject *subject, struct finding *finding, bool counts) {
     if (!counts) {
-        finding_advise(finding, "No GPU here has passed with this ROCr, driver and mode, so the "
-                                "test itself is in doubt, and no runner is taken out for it.");
+        finding_advise(finding,
+                       "No GPU here has passed that step with this ROCr, driver and mode, so the "
+                       "test itself is in doubt, and no runner is taken out for it.");
         return;
     }
     finding->status = STATUS_FAIL;
@@ -43,11 +44,20 @@ static struct finding *report_no_failure(const struct subject *subject,
     _cleanup_free_ char *pass = result_describe(&record->last, subject->gpu->n_partitions),
                         *remarks = compute_remarks(&subject->world->compute, record);
 
+    if (record->stuck_since_usec) {
+        struct finding *finding = REPORT(findings, subject, STATUS_WARN,
+                                         "its test is stuck in the driver, and no other is begun");
+
+        finding->stuck_since_usec = record->stuck_since_usec;
+        return finding;
+    }
     if (record->is_overdue)
         return finding_advise(
             REPORT(findings, subject, STATUS_WARN,
-                   "its runner has returned without the deep test, which could not begin: %s",
-                   record->waiting ?: "it had to wait its turn"),
+                   "it is back in service without the deep test, which could not begin: %s",
+                   record->waiting
+                       ?: *record->not_tested ? record->not_tested
+                                              : "it had to wait its turn"),
             "It runs once it can.");
     if (*record->not_tested)
         return REPORT(findings, subject, STATUS_SKIP, "not tested: %s", record->not_tested);
@@ -104,7 +114,18 @@ static void judge_link(const struct subject *subject, const struct link_record *
                        "No runner has both GPUs. " RETEST);
 }
 
-static void hold_back_runners(const struct world *world, struct findings *findings) {
+static void hold_back(const struct world *world, struct findings *findings) {
+    FOR_EACH(record, world->compute.gpus, world->compute.n_gpus) {
+        _cleanup_free_ char *name = xasprintf("%s for pods", record->address);
+
+        if (!record->awaits_test)
+            continue;
+
+        struct finding *finding =
+            findings_add(findings, STATUS_WARN, name, "it returns only after the deep test");
+        COPY_STRING(finding->gpu, record->address);
+        finding->delays_return = true;
+    }
     FOR_EACH(runner, world->runners, world->n_runners) {
         if (!(*runner)->awaits_test || !(*runner)->stopped_by_us)
             continue;
@@ -136,7 +157,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
     FOR_EACH(link, compute->links, compute->n_links)
         if (link_is_to_blame(world, link))
             judge_link(subject, link, findings);
-    hold_back_runners(world, findings);
+    hold_back(world, findings);
     if (findings->count == first)
         REPORT(findings, subject, STATUS_SKIP,
                "not tested: the daemon begins once `runner-health test` has passed");

@@ -14,8 +14,12 @@
 #define OVERHEAD_SHARE 32
 
 static char *describe_process(struct world *world, const struct holding *holding) {
+    const struct pod *pod = pods_find(last_pods(world), holding->pod);
     const struct container *container;
 
+    if (pod)
+        return xasprintf("pid %" PRId64 " (%s, pod %s/%s)", holding->process.pid, holding->name,
+                         pod->namespace, pod->name);
     claim_holding(world, holding, &container);
     container = container ?: find_container_of(world, holding);
     return xasprintf("pid %" PRId64 " (%s%s%s)", holding->process.pid, holding->name,
@@ -64,6 +68,10 @@ static struct finding *report_held(const struct subject *subject, enum status st
                               largest->state == 'Z' ? "has exited already"
                                                     : "is stuck in the kernel");
     }
+    if (*largest->pod)
+        return finding_advise(
+            finding,
+            "Its pod was not given this GPU. If that does not end by itself, delete the pod.");
     if (tally->largest_owner == OWNER_UNTRACED)
         return finding_advise(finding, "See `docker inspect %s` before you stop it.",
                               largest->container);
@@ -246,6 +254,6 @@ const struct check check_gpu_memory = {
     .per = PER_GPU,
     .traits = TRAIT_OF_GPUS | TRAIT_OF_VRAM | TRAIT_MUST_ANSWER,
     .needs = PROBE_BIT(gpu_vram),
-    .uses = PROBE_BIT(holders) | PROBE_BIT(runner_process),
+    .uses = PROBE_BIT(pods) | PROBE_BIT(holders) | PROBE_BIT(runner_process),
     .judge = judge,
 };

@@ -66,13 +66,23 @@ static enum owner guess_owner(struct world *world, const struct holding *holding
     return guess;
 }
 
-/* A GPU that no runner has may have been given to any other pod. */
-static bool is_pods_own(const struct world *world, const struct holding *holding, size_t gpu,
-                        uint32_t partition) {
+/* On cgroup v2, the containers of a pod's Docker sidecar lie outside the pod's cgroup. Without the
+ * kubelet's word, a GPU that no runner has may have been given to any other pod. */
+static bool is_pods_own(const struct world *world, const struct holding *holding,
+                        const struct kfd_node *node, size_t gpu) {
+    const struct pod *owner = pods_find_owner(last_pods(world), node);
+
+    if (owner && *holding->pod)
+        return !*owner->uid || streq(owner->uid, holding->pod);
+    if (owner)
+        return *holding->container && holding->start_wall_usec >= owner->made_wall_usec;
+    if (!*holding->pod || !world_has_pods(world))
+        return false;
     FOR_EACH(runner, world->runners, world->n_runners)
-        if (runner_uses_gpu(*runner, gpu, partition) && !(*runner)->home->is_host)
+        if (runner_uses_gpu(*runner, gpu, UINT32_C(1) << node->partition) &&
+            !(*runner)->home->is_host)
             return streq((*runner)->pod, holding->pod);
-    return true;
+    return !pods_have_plugin(world);
 }
 
 static enum owner find_owner(struct world *world, const struct holding *holding, size_t gpu,
@@ -81,9 +91,6 @@ static enum owner find_owner(struct world *world, const struct holding *holding,
     struct claim claim =
         holding->worker.pid > 0 ? (struct claim){0} : claim_holding(world, holding, &container);
 
-    if (world->settings->kubernetes.pods && *holding->pod &&
-        is_pods_own(world, holding, gpu, partition))
-        return OWNER_LIVE_JOB;
     if (claim.kind == CLAIM_NONE)
         return guess_owner(world, holding, gpu, partition, ret_runner);
     *ret_runner = claim.runner;
@@ -94,10 +101,13 @@ static enum owner find_owner(struct world *world, const struct holding *holding,
     return was_given(world, claim.runner, gpu, partition) ? OWNER_LIVE_JOB : OWNER_INTRUDER;
 }
 
-static void count_holding(struct world *world, const struct holding *holding, size_t gpu,
-                          uint32_t partition, struct tally *tally) {
+static void count_holding(struct world *world, const struct holding *holding,
+                          const struct kfd_node *node, size_t gpu, struct tally *tally) {
+    uint32_t partition = UINT32_C(1) << node->partition;
     const struct runner *runner = NULL;
-    enum owner owner = find_owner(world, holding, gpu, partition, &runner);
+    bool is_of_pod = is_pods_own(world, holding, node, gpu);
+    enum owner owner =
+        is_of_pod ? OWNER_LIVE_JOB : find_owner(world, holding, gpu, partition, &runner);
 
     if (owner == OWNER_NOBODY)
         return;
@@ -111,8 +121,7 @@ static void count_holding(struct world *world, const struct holding *holding, si
         tally->intruder = runner;
     }
     if (owner == OWNER_LIVE_JOB || owner == OWNER_INTRUDER) {
-        tally->live |=
-            owner == OWNER_LIVE_JOB && (is_named(world, gpu, partition) || *holding->pod);
+        tally->live |= owner == OWNER_LIVE_JOB && (is_named(world, gpu, partition) || is_of_pod);
         tally->live_bytes += holding->bytes;
         return;
     }
@@ -138,7 +147,7 @@ struct tally tally_take(const struct subject *subject, size_t gpu) {
             continue;
         FOR_EACH(holding, holders->holdings, holders->count)
             if (holding->gpu_id == node->gpu_id)
-                count_holding(world, holding, gpu, UINT32_C(1) << node->partition, &tally);
+                count_holding(world, holding, node, gpu, &tally);
     }
     return tally;
 }

@@ -1,6 +1,7 @@
 /* The socket's routes, and the parts of the daemon that they reach. */
 #pragma once
 
+#include "daemon/api/health-socket.h"
 #include "daemon/api/server.h"
 #include "daemon/cleanup/cleanup.h"
 #include "daemon/cleanup/repair.h"
@@ -19,6 +20,7 @@ struct api {
     struct recovery *recovery;
     struct reports *reports;
     struct exporter *exporter;
+    struct health_socket *health;
 };
 
 /* It is called on each pass until it has answered. Each thing that it waits for is a question that

@@ -60,17 +60,18 @@ static struct runner *find_by_hints(struct node *node, const struct request *req
 
 int caller_find_pod(struct api *api, struct request *request, struct runner **ret) {
     struct node *node = api->node;
-    char pod[POD_UID_SIZE], own_pod[POD_UID_SIZE] = "", name[RUNNER_NAME_SIZE];
+    char pod[POD_UID_SIZE], own_pod[POD_UID_SIZE] = "";
     struct process caller;
 
     if (!node->world.settings->kubernetes.pods || !process_read_pod_uid(request->peer.pid, pod) ||
         (process_read_pod_uid(getpid(), own_pod) && streq(pod, own_pod)) ||
         process_read(request->peer.pid, &caller) < 0)
         return 0;
-    PRINT_STRING(name, POD_NAME_PREFIX "%s", pod);
-    *ret = world_find_runner(&node->world, name);
-    if (*ret)
-        return 1;
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        if (streq((*runner)->pod, pod)) {
+            *ret = *runner;
+            return 1;
+        }
     if (request->ticket++ > 0 && !node->must_reshape) {
         request_refuse(request, HTTP_UNAVAILABLE, "there are too many runners");
         return -EAGAIN;

@@ -2,11 +2,13 @@
 
 #include "daemon/api/caller.h"
 #include "daemon/service/service.h"
+#include "node/job-variables.h"
 #include "node/policy/placement.h"
 #include "node/samples.h"
 
 /* So that a caller that has hung up, which cannot be seen here, does not stay for ever. */
 #define PATIENCE_MAX_MSEC 60000
+#define POD_WAIT_ROUNDS 6
 
 static bool runs_in_unit(const struct request *request, struct unit_id *ret) {
     char cgroup[PATH_SIZE];
@@ -95,6 +97,14 @@ static bool may_start(const struct placement *placement, const struct runner *ru
             !(runner && runner->stopped_by_us));
 }
 
+/* A pod that ARC has not removed by now fails, so that its owner makes one on a good GPU. */
+static bool must_give_up(const struct node *node, const struct request *request,
+                         const struct runner *runner) {
+    return pod_waits_in_vain(&node->world, runner) &&
+           node->now.usec >= request_since_usec(request) +
+                                 POD_WAIT_ROUNDS * node->world.settings->daemon.interval_usec;
+}
+
 static void decide(struct api *api, struct request *request, struct runner *runner, bool is_gate) {
     const struct standing *standing = node_standing(api->node, runner);
     const struct placement *placement = node_placement(api->node, runner);
@@ -105,11 +115,14 @@ static void decide(struct api *api, struct request *request, struct runner *runn
     if (measured && may_start(placement, runner)) {
         if (runner)
             service_expect_listener(runner);
-        request_reply(
-            request, HTTP_OK,
-            json_pack("{sb ss}", "proceed", true, "verdict", verdict_name(standing->verdict)));
-    } else if (is_gate && runner && measured && decided) {
-        note_turned_away(api, request, runner);
+        request_reply(request, HTTP_OK,
+                      json_pack("{sb ss so*}", "proceed", true, "verdict",
+                                verdict_name(standing->verdict), "files",
+                                runner ? job_pod_files(api->node, runner) : NULL));
+    } else if (runner && measured && decided &&
+               (is_gate || must_give_up(api->node, request, runner))) {
+        if (is_gate)
+            note_turned_away(api, request, runner);
         request->result =
             must(json_pack("{sb ss so}", "proceed", false, "verdict",
                            verdict_name(standing->verdict), "cause", json_text(obstacle)));

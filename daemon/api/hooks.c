@@ -314,3 +314,15 @@ void handle_job_completed(struct api *api, struct request *request) {
         return;
     answer_completed(api, request, runner, job);
 }
+
+void handle_env(struct api *api, struct request *request) {
+    struct runner *runner;
+
+    if (!caller_find_runner(api, request, &runner))
+        return;
+    if (!runner)
+        request_refuse(request, HTTP_NOT_FOUND, "the caller is of no runner");
+    else if (node_measure(api->node, runner, DEPTH_QUICK, 0))
+        request_reply(request, HTTP_OK,
+                      json_pack("{so}", "env", job_variables(api->node, runner, true)));
+}

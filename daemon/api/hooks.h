@@ -3,4 +3,4 @@
 
 #include "daemon/api/request.h"
 
-route_handler handle_job_started, handle_job_completed;
+route_handler handle_job_started, handle_job_completed, handle_env;

@@ -33,6 +33,15 @@ static struct viewer find_viewer(const struct request *request) {
     return viewer;
 }
 
+static void add_kubelet_problem(const struct world *world, json_t *problems) {
+    const struct sample *sample = world->samples[PROBE_pods];
+
+    if (sample && sample->n_failures > 1)
+        json_array_append_new(problems,
+                              json_textf("the kubelet does not say which pod has which GPU: %s: %s",
+                                         sample->reading, error_text(sample->error)));
+}
+
 void handle_status(struct api *api, struct request *request) {
     if (!is_worth_reading(api, request))
         return;
@@ -48,6 +57,8 @@ void handle_status(struct api *api, struct request *request) {
     secrets_add_problems(api->node, problems);
     recorder_add_problems(api->recorder, problems);
     exporter_add_problems(api->exporter, problems);
+    health_socket_add_problems(api->health, api->node, problems);
+    add_kubelet_problem(&api->node->world, problems);
     json_object_set_new(report, "orchestrators", reports_describe_orchestrators(api->reports));
     reports_add_problems(api->reports, problems);
     if (loader_problem(api->loader))

@@ -17,6 +17,7 @@ static const struct route {
     {"POST", "/v1/jobs/started", handle_job_started},
     {"POST", "/v1/jobs/completed", handle_job_completed},
     {"POST", "/v1/wait", handle_wait},
+    {"POST", "/v1/env", handle_env},
     {"POST", "/v1/hold", handle_hold, true},
     {"POST", "/v1/release", handle_release, true},
     {"POST", "/v1/restart", handle_restart, true},

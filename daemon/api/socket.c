@@ -21,16 +21,9 @@ static int remove_stale(const struct sockaddr_un *address) {
     return unlink(address->sun_path) < 0 ? negative_errno() : 0;
 }
 
-int socket_listen(const char *path, bool *ret_made) {
+int socket_listen_unix(const char *path, mode_t mode) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-    *ret_made = false;
-    if (sd_listen_fds(true) > 0) {
-        if (sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_STREAM, 1, NULL, 0) <= 0)
-            return -ENOTSOCK;
-        return fcntl(SD_LISTEN_FDS_START, F_SETFL, O_NONBLOCK) < 0 ? negative_errno()
-                                                                   : SD_LISTEN_FDS_START;
-    }
     if (!COPY_STRING(address.sun_path, path))
         return -ENAMETOOLONG;
 
@@ -43,10 +36,19 @@ int socket_listen(const char *path, bool *ret_made) {
 
     _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        chmod(path, 0666) < 0 || listen(fd, SOMAXCONN) < 0)
+        chmod(path, mode) < 0 || listen(fd, SOMAXCONN) < 0)
         return negative_errno();
-    *ret_made = true;
     return TAKE_FD(fd);
+}
+
+int socket_listen(const char *path, bool *ret_made) {
+    *ret_made = sd_listen_fds(true) <= 0;
+    if (*ret_made)
+        return socket_listen_unix(path, 0666);
+    if (sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_STREAM, 1, NULL, 0) <= 0)
+        return -ENOTSOCK;
+    return fcntl(SD_LISTEN_FDS_START, F_SETFL, O_NONBLOCK) < 0 ? negative_errno()
+                                                               : SD_LISTEN_FDS_START;
 }
 
 int socket_listen_tcp(const char *address) {

@@ -10,7 +10,8 @@ struct reports {
     const struct store *store;
     struct recorder *recorder;
     const struct loader *loader;
-    bool leaving; /* we are to be removed; until the next reload */
+    bool leaving;      /* we are to be removed; until the next reload */
+    bool awaits_brake; /* so Kubernetes is not told of a fault yet */
 
     json_t *counters; /* see metrics.c */
     uint64_t outages_counted_usec;

@@ -1,5 +1,6 @@
 #include "daemon/report/kubernetes-plan.h"
 
+#include "clients/kubernetes.h"
 #include "node/policy/verdict.h"
 
 /* The GPUs that fail, as a mask. All of its bits stand for a fault of the whole node. */
@@ -24,7 +25,16 @@ static bool deserves_taint(const struct node *node, uint64_t failed_gpus) {
         return false;
     return node->placement.hold || node->recovery_needs != RECOVERY_NEEDS_NOTHING ||
            (n_failed > 0 &&
-            n_failed >= MIN(settings->kubernetes.taint_gpus, world_count_live_gpus(&node->world)));
+            n_failed >=
+                MIN(node->world.cluster.is_polled ? GPUS_MAX : settings->kubernetes.taint_gpus,
+                    world_count_live_gpus(&node->world)));
+}
+
+static bool is_confirming_site(const struct node *node) {
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (!finding->runner && finding->costly && finding_is_suspect(finding))
+            return true;
+    return false;
 }
 
 /* A message's figures move all the time, so an order names only what it is about. */
@@ -39,34 +49,48 @@ static json_t *plan_runners(const struct reports *reports, json_t *idle) {
         if (runner->placement.side != SIDE_OUT)
             continue;
         json_object_set_new(out, runner->name, json_text(cause ? cause->check : "hold"));
-        if (runner->home == &home_pod && runner->listener.pid > 0 && !runner_live_job(runner) &&
-            node->world.settings->kubernetes.remove_idle)
+        if (pod_waits_in_vain(&node->world, runner) ||
+            (runner->home == &home_pod && runner->listener.pid > 0 && !runner_live_job(runner) &&
+             node->world.settings->kubernetes.remove_idle))
             json_array_append_new(idle, json_text(runner->pod));
     }
     return out;
 }
 
 json_t *kubernetes_plan(struct reports *reports, const json_t *receipt) {
-    const struct node *node = reports->node;
+    struct node *node = reports->node;
+
+    if (node->world.cluster.is_tainted != json_get_bool(receipt, "confirmed")) {
+        node->world.cluster.is_tainted = json_get_bool(receipt, "confirmed");
+        node_wake(node);
+    }
 
     if (!node->world.settings->kubernetes.enabled && !json_get_bool(receipt, "present"))
         return NULL;
     if (!node->world.settings->kubernetes.enabled || reports->leaving)
         return json_get_bool(receipt, "present") ? json_pack("{sb}", "leave", true) : json_null();
 
+    if (reports->awaits_brake)
+        return json_null();
+
     struct standing own = verdict_decide(&node->findings, NULL, VIEW_NODE_ONLY);
     const struct finding *cause = own.cause;
     uint64_t failed_gpus = find_failed_gpus(node);
     bool taint = deserves_taint(node, failed_gpus);
-    const char *reason = node->placement.hold           ? "Held"
-                         : !cause                       ? "Healthy"
-                         : cause->status == STATUS_FAIL ? "Unhealthy"
-                                                        : "NotMeasured";
+    const char *reason = node->placement.hold                      ? "Held"
+                         : !cause && node->world.cluster.is_braked ? REASON_BRAKED
+                         : !cause                                  ? "Healthy"
+                         : cause->status == STATUS_FAIL            ? "Unhealthy"
+                                                                   : "NotMeasured";
     /* After a restart or a hold, a fault that is still there takes two samples to show again. */
-    if ((own.in_doubt || own.awaits_test) &&
+    if ((own.in_doubt || is_confirming_site(node)) &&
         (taint < json_get_bool(receipt, "tainted") ||
          (streq(reason, "Healthy") && json_get_bool(receipt, "sick"))))
         return json_null();
+    /* The taint keeps pods off while the GPUs are tested. */
+    taint |= json_get_bool(receipt, "tainted") && node->world.settings->kubernetes.taint &&
+             node->world.settings->daemon.mode == MODE_ENFORCE &&
+             testing_holds_fit_gpu(&node->world.compute);
 
     json_t *idle = json_array(), *out = plan_runners(reports, idle);
     return must(json_pack("{ss ss ss sI sb so so}", "reason", reason, "check",
@@ -82,5 +106,10 @@ char *kubernetes_explain(const struct node *node, const struct runner *runner) {
 
     if (hold)
         return xasprintf("held%s%s", *hold->reason ? ": " : "", hold->reason);
-    return cause ? finding_describe(cause) : xstrdup("no check fails");
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        cause = cause ?: finding->is_braked ? finding : NULL;
+    return cause ? finding_describe(cause)
+                 : xstrdup(node->recovery_needs == RECOVERY_NEEDS_NOTHING
+                               ? "no check fails"
+                               : "the node is being recovered");
 }

@@ -48,9 +48,9 @@ static void post_event(const struct visit *visit, bool is_good, const char *reas
 
 static int set_condition(struct visit *visit) {
     const char *reason = json_get_string(visit->delivery->order, "reason"),
-               *status = streq(reason, "Healthy")       ? "False"
-                         : streq(reason, "NotMeasured") ? "Unknown"
-                                                        : "True";
+               *status = streq(reason, "Healthy") || streq(reason, REASON_BRAKED) ? "False"
+                         : streq(reason, "NotMeasured")                           ? "Unknown"
+                                                                                  : "True";
     const json_t *old =
         json_array_find(object_get(visit->object, "status.conditions"), "type", NODE_CONDITION);
     json_t *now = json_date(clock_usec(CLOCK_REALTIME)),
@@ -84,10 +84,13 @@ static json_t *make_annotation(const struct visit *visit) {
     const char *name;
 
     json_object_foreach(json_object_get(visit->delivery->order, "out"), name, check) {
-        _cleanup_free_ char *cause =
-            kubernetes_explain(node, world_find_runner(&node->world, name));
+        const struct runner *runner = world_find_runner(&node->world, name);
+        _cleanup_free_ char *cause = kubernetes_explain(node, runner),
+                            *key = runner && *runner->pod
+                                       ? xasprintf(POD_NAME_PREFIX "%s", runner->pod)
+                                       : xstrdup(name);
 
-        json_object_set_new(causes, name, json_textf("%.300s", cause));
+        json_object_set_new(causes, key, json_textf("%.300s", cause));
     }
 
     _cleanup_free_ char *text =
@@ -133,7 +136,8 @@ static int set_taint(struct visit *visit) {
 
 /* ARC unregisters an EphemeralRunner before it ends the pod, and waits if a job has just come.
  * Deleting the pod itself could lose that job. */
-static int remove_pod(struct visit *visit, const char *namespace, const json_t *pod) {
+static int remove_pod(struct visit *visit, const json_t *pod) {
+    const char *namespace = object_string(pod, "metadata.namespace");
     const json_t *owner =
         json_array_find(object_get(pod, "metadata.ownerReferences"), "kind", "EphemeralRunner");
     _cleanup_free_ char *name = http_escape(json_get_string(owner, "name"));
@@ -152,7 +156,7 @@ static int remove_pod(struct visit *visit, const char *namespace, const json_t *
         NULL, EPHEMERAL_RUNNERS "/%s", namespace, name);
     if (r >= 0) {
         _cleanup_free_ char *message =
-            xasprintf("the idle runner %s is out of service, and was removed", name);
+            xasprintf("the runner %s is out of service and has no job, and was removed", name);
 
         post_event(visit, false, "RunnerPodRemoved", message);
     }
@@ -161,17 +165,17 @@ static int remove_pod(struct visit *visit, const char *namespace, const json_t *
 
 static int remove_idle_pods(struct visit *visit) {
     const json_t *idle = json_object_get(visit->delivery->order, "idle"), *pod;
-    _cleanup_free_ char *namespace = http_escape(visit->api.settings->kubernetes.runner_namespace),
-                        *path = xasprintf(
-                            "/api/v1/namespaces/%s/pods?fieldSelector=spec.nodeName%%3D%s",
-                            namespace, object_string(visit->object, "metadata.name"));
+    _cleanup_free_ char *kind = xasprintf("pods?fieldSelector=spec.nodeName%%3D%s",
+                                          object_string(visit->object, "metadata.name"));
     _cleanup_json_ json_t *pods = NULL;
-    int r = json_array_size(idle) > 0 ? kubernetes_list(&visit->api, path, &pods) : 0;
+    int r = json_array_size(idle) > 0
+                ? kubernetes_list_in_namespaces(&visit->api, "/api/v1", kind, &pods)
+                : 0;
     size_t i;
 
     json_array_foreach(pods, i, pod)
         if (json_array_has_string(idle, object_string(pod, "metadata.uid")))
-            r = remove_pod(visit, namespace, pod) ?: r;
+            r = remove_pod(visit, pod) ?: r;
     return r;
 }
 
@@ -200,6 +204,9 @@ static int apply(struct delivery *delivery) {
                             visit.path)
                 ?: set_taint(&visit);
     }
+    if (r >= 0)
+        json_object_set_new(delivery->receipt, "confirmed",
+                            json_boolean(json_get_bool(delivery->order, "taint")));
     /* An identity such as the kubelet's may set conditions and no taints. */
     if (visit.object)
         r = set_condition(&visit) ?: remove_idle_pods(&visit) ?: r;

@@ -93,6 +93,18 @@ static void measure_findings(const struct node *node, json_t *families) {
             (double)(json_integer_value(status) - STATUS_OK));
 }
 
+/* Pods come and go, so only the runners of the host say anything of a GPU. */
+static bool is_in_service(const struct world *world, const struct gpu *gpu) {
+    size_t n_users = 0, n_out = 0;
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->home->is_host && runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0)) {
+            n_users++;
+            n_out += *(*runner)->outage.check != '\0';
+        }
+    return !gpu->is_out && !world->cluster.is_tainted && (n_users == 0 || n_out < n_users);
+}
+
 static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
     struct subject subject = subject_of_gpu(&node->world, gpu);
     const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
@@ -103,10 +115,9 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
     bool fails = false;
 
     FOR_EACH(finding, node->findings.items, node->findings.count)
-        fails |= finding->status == STATUS_FAIL &&
-                 (*finding->gpu ? streq(finding->gpu, gpu->address)
-                                : !finding->runner && (finding->traits & TRAIT_OF_GPUS));
+        fails |= finding->status == STATUS_FAIL && finding_is_of_gpu(finding, gpu->address);
     add(families, "gpu_healthy", labels, !fails);
+    add(families, "gpu_in_service", labels, is_in_service(&node->world, gpu));
     if (record && record->last.outcome != TEST_PENDING) {
         add(families, "gpu_test_passed", labels, record->last.outcome == TEST_PASSED);
         add(families, "gpu_test_timestamp_seconds", labels,
@@ -159,6 +170,10 @@ static json_t *measure(struct reports *reports) {
     add(families, "config_ok", NULL, !loader_problem(reports->loader));
     add(families, "node_healthy", NULL, node->standing.verdict == VERDICT_HEALTHY);
     add(families, "node_held", NULL, node->placement.hold != NULL);
+    if (*node->world.settings->kubernetes.health_socket)
+        add(families, "health_socket_polled", NULL, node->world.cluster.is_polled);
+    if (node->world.settings->kubernetes.enabled)
+        add(families, "brake_engaged", NULL, node->world.cluster.is_braked);
     if (node->standing.verdict == VERDICT_UNHEALTHY)
         add(families, "node_unhealthy_since_timestamp_seconds",
             LABELS("check", node_standing(node, NULL)->cause->check),
@@ -189,9 +204,12 @@ static const struct {
     {"node_unhealthy_since_timestamp_seconds", "gauge",
      "Since when it is unhealthy, and for which check."},
     {"node_held", "gauge", "Whether an operator holds the whole node."},
+    {"health_socket_polled", "gauge", "Whether the device plugin asks us which GPUs to withhold."},
+    {"brake_engaged", "gauge", "Whether its fault only warns, since too many other nodes are out."},
     {"check_status", "gauge", "A check's worst finding: 0 ok, 1 warn, 2 unknown, 3 fail."},
     {"findings", "gauge", "Findings that are not ok."},
     {"gpu_healthy", "gauge", "Whether no finding on this GPU, or on all, fails."},
+    {"gpu_in_service", "gauge", "Whether it can be given a job, or in observe mode could be."},
     {"gpu_vram_used_bytes", "gauge", "VRAM in use."},
     {"gpu_vram_size_bytes", "gauge", "VRAM in all."},
     {"gpu_temperature_celsius", "gauge", "The hottest of its sensors."},

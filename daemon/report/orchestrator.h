@@ -34,6 +34,8 @@ struct orchestrator {
 #define ORCHESTRATOR_LIST(ORCHESTRATOR) \
     ORCHESTRATOR(webhook)               \
     ORCHESTRATOR(github)                \
+    ORCHESTRATOR(brake)                 \
+    ORCHESTRATOR(lease)                 \
     ORCHESTRATOR(kubernetes)            \
     ORCHESTRATOR(textfile)
 

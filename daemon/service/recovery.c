@@ -1,10 +1,12 @@
 #include "daemon/service/recovery.h"
 
+#include "checks/gpu/activity.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/task.h"
 #include "daemon/service/service.h"
 #include "node/samples.h"
+#include "node/sampling/sampler.h"
 
 #define RECOVERY_MESSAGE_ID "47d9b0c2a85e4f13b6c1e93f5a20d784"
 /* A node that has been well for this long gets its attempts back. */
@@ -25,6 +27,7 @@ struct recovery {
     struct recorder *recorder;
     enum step {
         RECOVERY_IDLE,
+        RECOVERY_QUEUED, /* for the cluster's Lease */
         RECOVERY_DRAINING,
         RECOVERY_SAVING,
         RECOVERY_RUNNING,
@@ -36,6 +39,7 @@ struct recovery {
     bool succeeded;
     struct fault fault;
     const char *obstacle; /* why it does not run, or NULL */
+    const char *delay;    /* what it waits for, beyond the runners; or NULL */
 };
 
 struct recovery *recovery_new(struct node *node, const struct store *store,
@@ -107,7 +111,10 @@ static const char *find_lasting_obstacle(const struct recovery *recovery) {
 
     FOR_EACH(each, node->world.runners, node->world.n_runners) {
         const struct runner *runner = *each;
-        bool can_withdraw = runner->settings.runner.enrolled && runner->settings.local.enabled;
+        bool can_withdraw =
+            runner->home->is_host
+                ? runner->settings.runner.enrolled && runner->settings.local.enabled
+                : runner->settings.kubernetes.enabled && runner->settings.kubernetes.remove_idle;
 
         if (!can_withdraw && (runner->listener.pid > 0 || runner_live_job(runner)))
             return "a runner that we may not stop is running";
@@ -118,22 +125,44 @@ static const char *find_lasting_obstacle(const struct recovery *recovery) {
     return node->world.settings->daemon.mode == MODE_OBSERVE ? only_observing : NULL;
 }
 
+static bool needs_lease(const struct settings *settings) {
+    return settings->kubernetes.enabled && settings->kubernetes.max_recovering > 0;
+}
+
+/* Any pod may be using a GPU. A process that is stuck in the driver is what the command is for. */
+static const char *find_cluster_obstacle(struct world *world) {
+    struct subject subject = subject_of_node(world);
+    const struct holder_facts *holders = facts_holders(&subject);
+
+    if (world->settings->kubernetes.enabled && world->settings->kubernetes.taint &&
+        !world->cluster.is_tainted)
+        return "the taint is not confirmed yet";
+    for (size_t i = 0; holders && i < holders->count; i++)
+        if (!holding_is_stuck(&holders->holdings[i]))
+            return "a process still uses a GPU";
+    return !holders && world->live.count > 0 ? "it is not known whether a process uses a GPU"
+                                             : NULL;
+}
+
 static bool is_drained(struct recovery *recovery) {
-    const struct node *node = recovery->node;
+    struct node *node = recovery->node;
 
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         if (!service_is_at_rest(*runner) || (*runner)->cleaning)
             return false;
-    return !node->must_reshape;
+    recovery->delay = world_has_pods(&node->world) ? find_cluster_obstacle(&node->world) : NULL;
+    return !recovery->delay && !node->must_reshape;
 }
 
 static void go_to(struct recovery *recovery, enum step step) {
     recovery->step = step;
     recovery->step_usec = now_usec();
     recovery->step_mark = store_mark(recovery->store);
-    recovery->node->recovery_needs = step >= RECOVERY_RUNNING ? RECOVERY_NEEDS_GPUS_LEFT_ALONE
-                                     : step != RECOVERY_IDLE  ? RECOVERY_NEEDS_RUNNERS_OUT
-                                                              : RECOVERY_NEEDS_NOTHING;
+    recovery->node->world.cluster.wants_lease =
+        step != RECOVERY_IDLE && needs_lease(recovery->node->world.settings);
+    recovery->node->recovery_needs = step >= RECOVERY_RUNNING    ? RECOVERY_NEEDS_GPUS_LEFT_ALONE
+                                     : step >= RECOVERY_DRAINING ? RECOVERY_NEEDS_RUNNERS_OUT
+                                                                 : RECOVERY_NEEDS_NOTHING;
     node_wake(recovery->node);
 }
 
@@ -219,16 +248,23 @@ static void prepare(struct recovery *recovery) {
     else if (obstacle && obstacle != recovery->obstacle)
         log_warning("the recovery command does not run: %s", obstacle);
     recovery->obstacle = obstacle;
+    recovery->delay = NULL;
 
     if (!*recovery->fault.check || obstacle) {
         recovery->n_attempts -= recovery->step == RECOVERY_SAVING && recovery->n_attempts > 0;
         if (recovery->step != RECOVERY_IDLE)
             go_to(recovery, RECOVERY_IDLE);
-    } else if (recovery->step == RECOVERY_IDLE) {
+    } else if (needs_lease(node->world.settings) && !node->world.cluster.has_lease) {
+        recovery->delay = "it does not have the cluster's Lease yet";
+        recovery->n_attempts -= recovery->step == RECOVERY_SAVING;
+        if (recovery->step != RECOVERY_QUEUED)
+            go_to(recovery, RECOVERY_QUEUED);
+    } else if (recovery->step < RECOVERY_DRAINING) {
         go_to(recovery, RECOVERY_DRAINING);
     } else if (!is_drained(recovery)) {
         recovery->step_usec = now_usec();
-    } else if (node_discover(node, recovery->step_usec)) {
+    } else if (node_discover(node, recovery->step_usec) &&
+               sample_refresh(node->world.samples[PROBE_holders], recovery->step_usec)) {
         /* Afresh, since a listener may have started since the last round. */
         begin_attempt(recovery);
     }
@@ -257,12 +293,13 @@ void recovery_update(struct recovery *recovery) {
 }
 
 json_t *recovery_report(const struct recovery *recovery) {
-    static const char *const names[] = {"idle", "draining", "saving", "running", "settling"};
+    static const char *const names[] = {"idle",   "queued",  "draining",
+                                        "saving", "running", "settling"};
     if (!*recovery->node->world.settings->recovery.command)
         return json_null();
-    return must(json_pack("{ss sI so}", "state", names[recovery->step], "attempts",
+    return must(json_pack("{ss sI so so}", "state", names[recovery->step], "attempts",
                           (json_int_t)recovery->n_attempts, "obstacle",
-                          json_text(recovery->obstacle)));
+                          json_text(recovery->obstacle), "waiting", json_text(recovery->delay)));
 }
 
 json_t *recovery_save(const struct recovery *recovery) {

@@ -8,6 +8,7 @@ static SHARED u32 exchange[GROUP_SIZE];
 
 KERNEL void rh_test(u64 answers, u64 buffer, u32 operation, u32 seed, u32 n_rounds, u32 n_items) {
     u32 lane = LANE, item = GROUP * GROUP_SIZE + lane, answer = 0;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     GLOBAL u32x4 *cells = (GLOBAL u32x4 *)buffer;
 
     if (operation == OP_COMPUTE) {
@@ -39,5 +40,6 @@ KERNEL void rh_test(u64 answers, u64 buffer, u32 operation, u32 seed, u32 n_roun
         }
     }
     /* Never a constant, so that a work item which did not run cannot look right. */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     ((GLOBAL u32 *)answers)[item] = answer ^ mix(item + seed);
 }

@@ -104,14 +104,14 @@ static int join_groups(void *userdata) {
 
 /* The environment is empty, since ROCr's variables can load code and hide compute units. */
 static int become_helper(void *shared, void *userdata) {
-    const struct subject *subject = launching->subject;
+    const struct rocr_facts *rocr = facts_rocr(launching->subject);
     sigset_t none;
 
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    if (dup2(launching->fd, STDIN_FILENO) >= 0 && chdir("/") >= 0 &&
+    if (rocr && dup2(launching->fd, STDIN_FILENO) >= 0 && chdir("/") >= 0 &&
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) >= 0)
-        execle(facts_rocr(subject)->helper, GPU_TEST_PROGRAM, subject->gpu->address, NULL,
+        execle(rocr->helper, GPU_TEST_PROGRAM, launching->subject->gpu->address, NULL,
                (char *[]){NULL});
     return negative_errno();
 }

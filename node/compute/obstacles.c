@@ -1,7 +1,6 @@
 #include "node/compute/obstacles.h"
 
 #include "checks/gpu/activity.h"
-#include "common/file.h"
 
 bool testing_is_in_use(const struct node *node) {
     const struct settings *settings = node->world.settings;
@@ -43,13 +42,13 @@ const char *obstacle_of_work(struct world *world, const struct gpu *gpu, enum id
 }
 
 /* Its hook would end the test, or it can take no job. */
-static bool is_guarded(const struct runner *runner) {
-    const char *hook = variables_get(&runner->variables, HOOK_STARTED_VARIABLE);
+static bool is_guarded(struct world *world, struct runner *runner) {
+    struct subject subject = subject_of_runner(world, runner);
+    const struct runner_file_facts *files = facts_runner_files(&subject);
 
     if (runner->stopped_by_us && runner->listener.pid == 0)
         return true;
-    return runner->is_known && runner->settings.runner.enrolled && hook &&
-           streq(path_basename(hook), HOOK_STARTED_SCRIPT);
+    return runner->is_known && runner->settings.runner.enrolled && files && files->calls_our_hook;
 }
 
 static const char *obstacle_of_users(struct world *world, const struct gpu *gpu) {
@@ -64,13 +63,18 @@ static const char *obstacle_of_users(struct world *world, const struct gpu *gpu)
             return "its runner is held";
         if ((*runner)->cleaning)
             return "what a job left is being cleaned up";
-        if (needs_hooks && !is_guarded(*runner))
+        if (needs_hooks && !is_guarded(world, *runner))
             return "a runner that may use it does not call our hook";
     }
     if (needs_hooks && (!listeners || listeners->n_hidden > 0))
         return "there may be runners that we cannot see";
-    if (needs_hooks && (world->settings->kubernetes.pods || world->settings->kubernetes.enabled))
+    if (needs_hooks && world_has_pods(world) && !gpu_is_withheld(world, gpu) &&
+        !world->cluster.is_tainted)
         return "any pod may be given it";
+    FOR_EACH(logical, world->live.nodes, world->live.count)
+        if (needs_hooks && streq(logical->address, gpu->address) &&
+            pods_find_owner(last_pods(world), logical))
+            return "a pod has it";
     return NULL;
 }
 

@@ -23,7 +23,7 @@ char *order_place(struct node *node, const char *address, bool is_deep) {
             continue;
         text_join(&known, ", ", "%s", gpu->address);
         if (is_named(gpu, address) && (!gpu->excused || *address))
-            COPY_STRING(order->rows[order->n_rows++].address, gpu->address);
+            copy_string(order->rows[order->n_rows++].address, PCI_ADDRESS_SIZE, gpu->address);
     }
     if (order->n_rows == 0 && known.length > 0 && *address)
         return xasprintf("there is no GPU \"%.40s\"; this node has %s", address, known.data);
@@ -63,8 +63,10 @@ void order_take_result(struct node *node, const struct test_run *run) {
 
     if (!row || run->plan.order != node->tester.order->id || result->outcome == TEST_PENDING)
         return;
-    if (row->step == ROW_ITSELF)
+    if (result_is_of_gpu_alone(result))
         row->result = *result;
+    else
+        row->has_missed_peers = !run->plan.is_void && result->stage < STAGE_PEERS;
     compute->is_armed |= result->outcome == TEST_PASSED;
     compute->serial++;
 
@@ -126,6 +128,20 @@ static char *describe_links(const struct world *world, const char *address) {
     return others.length > 0 ? xasprintf("its link to %s is bad", others.data) : NULL;
 }
 
+static char *find_warning(const struct compute *compute, const struct order_row *row,
+                          const struct gpu_record *record) {
+    if (test_has_failed(row->result.outcome) && !record->is_sick &&
+        !result_is_proven(compute, &row->result))
+        return xstrdup("the test itself is in doubt, since no GPU here has passed it");
+    if (row->result.outcome != TEST_PASSED)
+        return xstrdup("");
+    if (record->n_failures > 0)
+        return xstrdup("it still has a failure that only --deep can end");
+    return row->has_missed_peers
+               ? xstrdup("its links were not tested, since ROCr did not start with its peers")
+               : compute_remarks(compute, record);
+}
+
 static json_t *report_speeds(const struct order_row *row, const struct gpu_record *record) {
     json_t *speeds = json_object();
 
@@ -148,9 +164,7 @@ static json_t *report_row(struct node *node, const struct order_row *row) {
         has_passed && node->tester.order->is_deep ? describe_links(world, row->address) : NULL;
     _cleanup_free_ char *own =
         result_describe(&row->result, index < 0 ? 1 : world->gpus[index].n_partitions);
-    _cleanup_free_ char *remarks = compute_remarks(&world->compute, record);
-    bool is_in_doubt = test_has_failed(row->result.outcome) && !record->is_sick &&
-                       !result_is_proven(&world->compute, &row->result);
+    _cleanup_free_ char *warning = find_warning(&world->compute, row, record);
 
     return json_pack(
         "{ss ss so so so so so so sf so}", "address", row->address, "state",
@@ -163,14 +177,9 @@ static json_t *report_row(struct node *node, const struct order_row *row) {
                   : test_has_failed(row->result.outcome) ? test_stage_name(row->result.stage)
                                                          : NULL),
         "result", json_text(links ? "peers" : test_outcome_name(row->result.outcome)), "message",
-        json_text(links ?: own), "warning",
-        json_text_or_null(is_in_doubt
-                              ? "the test itself is in doubt, since no GPU here has passed it"
-                          : has_passed ? remarks
-                                       : ""),
-        "bytes_per_second", report_speeds(row, record), "seconds",
-        (double)(row->result.took_usec / USEC_PER_MSEC) / 1000, "failed",
-        json_boolean(links || test_has_failed(row->result.outcome)));
+        json_text(links ?: own), "warning", json_text_or_null(warning), "bytes_per_second",
+        report_speeds(row, record), "seconds", (double)row->result.took_usec / USEC_PER_SEC,
+        "failed", json_boolean(links || test_has_failed(row->result.outcome)));
 }
 
 json_t *order_take_progress(struct node *node) {

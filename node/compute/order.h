@@ -13,6 +13,7 @@ struct order_row {
         ROW_DONE
     } step;
     bool is_repeat;
+    bool has_missed_peers;     /* it has some, and the run for them came to nothing */
     struct test_result result; /* of its own test */
 };
 

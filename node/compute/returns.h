@@ -1,4 +1,5 @@
-/* Keeps a runner that was out for a GPU's fault out until the deep test has run on its GPUs. */
+/* Keeps a runner that was out for a GPU's fault out until the deep test has run on its GPUs. Under
+ * Kubernetes, it does the same for the GPU itself. */
 #pragma once
 
 #include "node/node.h"

@@ -65,10 +65,14 @@ _printf_(4, 5) static void conclude(struct test_run *run, const struct test_answ
     result->tested_bytes = answer->tested_bytes;
     record->ended_usec = now_usec();
     result->took_usec = record->ended_usec - result->began.usec;
-    record->began_usec[result->kind] = result->began.usec;
+    /* Where tests have worked, one that could not begin is still owed. */
+    if (result->outcome != TEST_NOT_TESTED || result->kind == TEST_PEERS || run->plan.is_void ||
+        !compute_is_proven(&run->node->world.compute, result->setup, TEST_QUICK))
+        record->began_usec[result->kind] = result->began.usec;
+    record->stalled_usec = 0;
     record->tried_setup = result->setup;
     record->had_job = false;
-    if (result->kind == TEST_PEERS)
+    if (!result_is_of_gpu_alone(result))
         take_links(run, answer);
     else
         results_take(&run->node->world.compute, record, result);
@@ -148,12 +152,29 @@ void run_start(const struct subject *subject, struct node *node, struct run_plan
     run->pid = run->helper.task ? task_pid(run->helper.task) : 0;
 }
 
+/* Or a GPU whose jobs follow each other closely could hang every time, and never be caught. These
+ * two stages take milliseconds. */
+static void count_stall(struct test_run *run, const struct test_answer *answer) {
+    uint64_t usec = usec_between(answer->step_usec, now_usec()),
+             *sum_usec = &record_of(run, 0)->stalled_usec;
+
+    if ((answer->stage != STAGE_COMPUTE && answer->stage != STAGE_PATTERN) || usec < USEC_PER_SEC)
+        return;
+    *sum_usec += usec;
+    if (*sum_usec >= run->node->world.settings->compute.timeout_usec)
+        conclude(run, answer, TEST_HUNG, "no answer in several tests, within %s in all",
+                 DURATION(*sum_usec));
+}
+
 void run_cancel(struct test_run *run) {
     if (run->state != RUN_WORKING)
         return;
     /* It may have answered already, and be slow to exit. */
-    if (helper_read(&run->helper).outcome != TEST_PENDING)
+    struct test_answer answer = helper_read(&run->helper);
+    if (answer.outcome != TEST_PENDING)
         conclude_at_exit(run, 0);
+    else if (run->result.outcome == TEST_PENDING)
+        count_stall(run, &answer);
     task_cancel(run->helper.task);
     task_set_deadline(run->helper.task,
                       now_usec() +

@@ -67,13 +67,13 @@ static json_t *save_speeds(const uint64_t *speeds) {
 }
 
 static json_t *save_gpu(const struct gpu_record *record) {
-    return json_pack("{ss so so ss sb so so so so so}", "address", record->address, "last",
+    return json_pack("{ss so so ss sb sb so so so so so}", "address", record->address, "last",
                      save_result(&record->last), "failures", json_u64(record->n_failures),
                      "failed_kind", test_kind_name(record->failed_kind), "sick", record->is_sick,
-                     "not_tested", json_text(record->not_tested), "fluke_usec",
-                     json_u64(record->fluke_wall_usec), "speeds_setup",
-                     save_digest(record->speeds_setup), "speeds", save_speeds(record->speeds),
-                     "best_speeds", save_speeds(record->best_speeds));
+                     "awaits_test", record->awaits_test, "not_tested",
+                     json_text(record->not_tested), "fluke_usec", json_u64(record->fluke_wall_usec),
+                     "speeds_setup", save_digest(record->speeds_setup), "speeds",
+                     save_speeds(record->speeds), "best_speeds", save_speeds(record->best_speeds));
 }
 
 static unsigned load_failures(const json_t *saved, const struct test_result *last) {
@@ -88,6 +88,7 @@ static void load_gpu(struct compute *compute, const json_t *saved, bool same_boo
     record->n_failures = load_failures(saved, &record->last);
     record->failed_kind = MIN(load_kind(saved, "failed_kind"), TEST_DEEP);
     record->is_sick = json_get_bool(saved, "sick");
+    record->awaits_test = json_get_bool(saved, "awaits_test");
     COPY_STRING(record->not_tested, json_get_string(saved, "not_tested"));
     record->fluke_wall_usec = json_get_u64(saved, "fluke_usec");
     record->speeds_setup = load_digest(saved, "speeds_setup");

@@ -107,6 +107,16 @@ static struct run_plan make_plan(struct node *node, const struct subject *subjec
     return plan;
 }
 
+/* One may be the GPU's fault. Two are most likely the test's. */
+static bool has_hung_twice(const struct compute *compute, uint64_t setup) {
+    size_t count = 0;
+
+    FOR_EACH(record, compute->gpus, compute->n_gpus)
+        count += record->last.outcome == TEST_HUNG && record->last.setup == setup &&
+                 !result_is_proven(compute, &record->last);
+    return count >= 2;
+}
+
 static const char *find_obstacle(struct node *node, const struct gpu *gpu, struct run_plan plan) {
     const struct tester *tester = &node->tester;
     const char *obstacle = find_work(node, gpu, plan.extent)
@@ -143,6 +153,10 @@ static bool try_to_start(struct node *node, const struct subject *subject,
     struct run_plan plan = make_plan(node, subject, want);
 
     record->waiting = plan.is_void ? NULL : find_obstacle(node, subject->gpu, plan);
+    if (plan.is_first && !want.is_ordered &&
+        has_hung_twice(&node->world.compute, helper_setup(subject)))
+        record->waiting =
+            "the test has hung on two GPUs, and passed on none; run `runner-health test`";
     if (record->waiting)
         return false;
     if (!has_looked_afresh(node))

@@ -21,6 +21,10 @@ static struct want want_of_order(const struct order *order, const struct order_r
     return (struct want){0, TEST_PEERS, true, true};
 }
 
+static uint64_t rested_usec(const struct settings *settings, const struct gpu_record *record) {
+    return record->ended_usec + RETRY_ROUNDS * settings->daemon.interval_usec;
+}
+
 static uint64_t retry_usec(const struct settings *settings, const struct gpu_record *record,
                            const struct test_result *last, unsigned n_failures) {
     bool has_been_tried_since = record->ended_usec > last->began.usec + last->took_usec;
@@ -57,18 +61,17 @@ static void add_links(const struct node *node, const struct subject *subject,
 /* Policy wants further passes before it ends a fault, and one pass ends a hang of the past. */
 static void add_findings(const struct node *node, const struct gpu_record *record,
                          struct want *want) {
-    uint64_t rested_usec =
-        record->ended_usec + RETRY_ROUNDS * node->world.settings->daemon.interval_usec;
+    uint64_t later_usec = rested_usec(node->world.settings, record);
 
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         if (finding->status != STATUS_FAIL || !streq(finding->gpu, record->address))
             continue;
         if (finding->invites_test && !finding->latched)
-            take_sooner(want, (struct want){rested_usec, TEST_QUICK, true});
+            take_sooner(want, (struct want){later_usec, TEST_QUICK, true});
         else if (finding->tested_usec && finding->measured != STATUS_FAIL)
             take_sooner(want,
-                        (struct want){*record->not_tested ? rested_usec
-                                                          : MIN(finding->recheck_usec, rested_usec),
+                        (struct want){*record->not_tested ? later_usec
+                                                          : MIN(finding->recheck_usec, later_usec),
                                       record->failed_kind, true});
     }
 }
@@ -84,13 +87,19 @@ struct want want_find(struct node *node, const struct subject *subject,
         return want_of_order(node->tester.order, row, record);
     if (node->tester.order || !testing_is_in_use(node) || gpu_is_latched(node, record->address))
         return nothing;
-    if (record->n_failures > 0 && !may_retry(subject, &record->last))
-        return nothing;
-    if (returns_need_test(record, &kind))
-        return (struct want){0, kind, kind == TEST_PEERS || record->n_failures > 0};
-    if (record->n_failures > 0)
-        return (struct want){retry_usec(settings, record, &record->last, record->n_failures),
+    if (record->n_failures > 0 && !may_retry(subject, &record->last)) {
+        if (record->failed_kind == TEST_QUICK)
+            return nothing;
+    } else if (returns_need_test(record, &kind)) {
+        return (struct want){*record->not_tested ? rested_usec(settings, record) : 0, kind,
+                             kind == TEST_PEERS || record->n_failures > 0};
+    } else if (record->n_failures > 0) {
+        want = (struct want){retry_usec(settings, record, &record->last, record->n_failures),
                              record->failed_kind, true};
+        /* What has failed only in the deep test, and is in doubt, must not stop the quick one. */
+        if (record->is_sick || record->failed_kind == TEST_QUICK)
+            return want;
+    }
 
     add_links(node, subject, record, &want);
     add_findings(node, record, &want);

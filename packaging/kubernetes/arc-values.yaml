@@ -1,45 +1,53 @@
-# Values for ARC's gha-runner-scale-set chart: runners with two GPUs and a Docker sidecar.
-# Set the three images to those in your registry.
-githubConfigUrl: https://github.com/example
-githubConfigSecret: arc-github-credentials
-runnerScaleSetName: mi300-2gpu
-# So that no job waits for a pod that was given a failed GPU.
-minRunners: 1
-maxRunners: 16
+# An overlay for ARC's gha-runner-scale-set chart: runners with GPUs and a Docker sidecar.
+#
+#     helm install NAME CHART -f YOUR-VALUES.yaml -f arc-values.yaml
+#
+# Helm replaces a list whole, so your own containers, variables and volumes belong in this file.
+# Set these first:
+runnerHealth:
+  image: &runner-health runner-health:0.1.0
+  runnerImage: &runner actions-runner:latest
+  dockerImage: &docker docker:dind
+  gpus: &gpus {amd.com/gpu: 2}
+  renderGid: &render 110 # the host's
+
+# With dind, the chart would add a second sidecar.
+containerMode:
+  type: ""
 
 template:
   spec:
     nodeSelector:
       runner-health/enabled: "true"
-    # The gid of the host's render group.
     securityContext:
-      supplementalGroups: [110]
+      supplementalGroups: [*render]
     initContainers:
-      # Brings the hooks, and keeps the runner from registering while its GPUs are sick.
+      # Brings the hooks, and keeps the runner from registering while its node or its GPUs are sick.
       - name: runner-health
-        image: runner-health:0.1.0
+        image: *runner-health
         command:
           - sh
           - -c
           - cp /usr/libexec/runner-health/static/* /opt/runner-health &&
-            exec /opt/runner-health/runner-health-hook wait
+            exec /opt/runner-health/runner-health-hook wait --pod-info /etc/podinfo
         env:
           - {name: RUNNER_HEALTH_SOCKET, value: /opt/runner-health-socket/api.sock}
         securityContext:
           runAsUser: 1001
-        # The same number as the runner's, so that the kubelet gives both the same GPUs.
+        # The kubelet gives it the runner's own, by which it writes those files if the daemon is away.
         resources:
-          limits: {amd.com/gpu: 2}
+          limits: *gpus
         volumeMounts:
           - {name: runner-health, mountPath: /opt/runner-health}
           - {name: runner-health-socket, mountPath: /opt/runner-health-socket, readOnly: true}
+          - {name: podinfo, mountPath: /etc/podinfo}
       - name: externals
-        image: actions-runner:latest
+        image: *runner
         command: [cp, -r, /home/runner/externals/., /externals]
         volumeMounts:
           - {name: externals, mountPath: /externals}
       - name: docker
-        image: docker:dind
+        image: *docker
         args: [dockerd, "--host=unix:///run/docker/docker.sock", --group=123]
         restartPolicy: Always
         securityContext:
@@ -55,7 +63,7 @@ template:
           - {name: docker-socket, mountPath: /run/docker}
     containers:
       - name: runner
-        image: actions-runner:latest
+        image: *runner
         command: [/home/runner/run.sh]
         env:
           - {name: DOCKER_HOST, value: "unix:///run/docker/docker.sock"}
@@ -63,16 +71,18 @@ template:
           - {name: ACTIONS_RUNNER_HOOK_JOB_STARTED, value: /opt/runner-health/job-started.sh}
           - {name: ACTIONS_RUNNER_HOOK_JOB_COMPLETED, value: /opt/runner-health/job-completed.sh}
         resources:
-          limits: {amd.com/gpu: 2}
+          limits: *gpus
         volumeMounts:
           - {name: work, mountPath: /home/runner/_work}
           - {name: docker-socket, mountPath: /run/docker}
+          - {name: podinfo, mountPath: /etc/podinfo, readOnly: true}
           - {name: runner-health, mountPath: /opt/runner-health, readOnly: true}
           - {name: runner-health-socket, mountPath: /opt/runner-health-socket, readOnly: true}
     volumes:
       - {name: work, emptyDir: {}}
       - {name: externals, emptyDir: {}}
       - {name: docker-socket, emptyDir: {}}
+      - {name: podinfo, emptyDir: {}}
       - {name: runner-health, emptyDir: {}}
       # The folder, since a restart of the daemon makes a new socket.
       - name: runner-health-socket

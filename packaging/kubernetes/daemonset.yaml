@@ -1,3 +1,4 @@
+# Made by `make manifests`, from packaging/helm.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -6,7 +7,6 @@ metadata:
 data:
   runner-health.conf: |
     [daemon]
-    # Remove this line once the conditions agree with what you know of the nodes.
     mode = observe
     discover = no
 
@@ -14,6 +14,9 @@ data:
     enabled = yes
     pods = yes
     namespace = arc-runners
+    lease_namespace = runner-health
+    max_recovering = 1
+    health_socket = /var/lib/amd-metrics-exporter/amdgpu_device_metrics_exporter_grpc.socket
 
     [metrics]
     listen = :9835
@@ -31,6 +34,9 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: runner-health
+      annotations:
+        # So that a change of the config restarts the daemon. Jobs carry on.
+        runner-health/config: "f4cb0c8f9853b348"
     spec:
       serviceAccountName: runner-health
       priorityClassName: system-node-critical
@@ -62,9 +68,11 @@ spec:
             readOnlyRootFilesystem: true
           # No CPU limit: every job's start waits for it.
           resources:
-            requests: {cpu: 20m, memory: 64Mi}
-            # Each GPU test takes up to 600 MB, and two may run at once.
-            limits: {memory: 2Gi}
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 20m
+              memory: 64Mi
           # Not /healthz, which tells of the node: a restart would not mend that.
           livenessProbe:
             httpGet: {path: /metrics, port: metrics}
@@ -76,6 +84,11 @@ spec:
             - {name: state, mountPath: /var/lib/runner-health}
             - {name: dev, mountPath: /dev}
             - {name: tmp, mountPath: /tmp}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            - {name: health, mountPath: /var/lib/amd-metrics-exporter}
+            - {name: opt, mountPath: /opt, readOnly: true}
+            - {name: alternatives, mountPath: /etc/alternatives, readOnly: true}
       volumes:
         - name: config
           configMap: {name: runner-health}
@@ -88,3 +101,16 @@ spec:
           hostPath: {path: /dev, type: Directory}
         - name: tmp
           emptyDir: {}
+        - name: pod-resources
+          hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}
+        # The names of its folders tell which pod has which UID.
+        - name: pod-logs
+          hostPath: {path: /var/log/pods, type: Directory}
+        - name: health
+          hostPath: {path: /var/lib/amd-metrics-exporter, type: DirectoryOrCreate}
+        - name: opt
+          hostPath: {path: /opt, type: DirectoryOrCreate}
+        # /opt/rocm is a link through this.
+        - name: alternatives
+          hostPath: {path: /etc/alternatives, type: DirectoryOrCreate}
+

@@ -1,3 +1,4 @@
+# Made by `make manifests`, from packaging/helm.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -25,6 +26,32 @@ rules:
     resources: [nodes/status]
     verbs: [patch]
 ---
+# For [kubernetes] remove_idle. It is bound only where the runner pods are.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: runner-health-pods
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [actions.github.com]
+    resources: [ephemeralrunners]
+    verbs: [get, delete]
+---
+# For whoever runs `runner-health fleet`. Nobody is bound to it here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: runner-health-fleet
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list]
+  - apiGroups: [actions.github.com]
+    resources: [ephemeralrunners]
+    verbs: [list]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -43,6 +70,17 @@ rules:
     resources: [events]
     verbs: [create]
 ---
+# For the recovery command.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: runner-health-leases
+  namespace: runner-health
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -51,37 +89,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health}
 subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
 ---
-# Only for [kubernetes] remove_idle. The namespace is that of the runner pods.
 apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
+kind: RoleBinding
 metadata:
-  name: runner-health
-  namespace: arc-runners
-rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
-  - apiGroups: [actions.github.com]
-    resources: [ephemeralrunners]
-    verbs: [get, delete]
+  name: runner-health-leases
+  namespace: runner-health
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health-leases}
+subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: runner-health
+  name: runner-health-pods
   namespace: arc-runners
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: runner-health-pods}
 subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
----
-# For whoever runs `runner-health fleet`. Nobody is bound to it here.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: runner-health-fleet
-rules:
-  - apiGroups: [""]
-    resources: [nodes, pods]
-    verbs: [list]
-  - apiGroups: [actions.github.com]
-    resources: [ephemeralrunners]
-    verbs: [list]

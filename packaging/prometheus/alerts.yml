@@ -1,12 +1,13 @@
 groups:
   - name: runner-health
     rules:
+      # By GPUs, since under Kubernetes a sick node has no runner left to count.
       - alert: RunnerPoolShrunk
-        expr: sum(runner_health_runners_out) / sum(runner_health_runners) > 0.25
+        expr: 1 - avg(runner_health_gpu_in_service) > 0.25
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: '{{ $value | humanizePercentage }} of the runners are out of service'
+          summary: '{{ $value | humanizePercentage }} of the GPUs are out of service'
 
       # Most faults pass within minutes, and need nobody.
       - alert: RunnerOut
@@ -48,6 +49,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.runner }} on {{ $labels.instance }} keeps refusing jobs'
+
+      - alert: RunnerBrakeEngaged
+        expr: sum(runner_health_brake_engaged) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $value }} faulty nodes stay in service, since [kubernetes] max_out others are out.
+            Look for a cause that they share
+
+      - alert: RunnerGpusNotWithheld
+        expr: runner_health_health_socket_polled == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The device plugin on {{ $labels.instance }} does not ask which GPUs are sick'
 
       - alert: RunnerOrchestratorFailing
         expr: runner_health_orchestrator_up == 0

@@ -65,6 +65,7 @@ struct holder_facts {
         bool is_our_test;
         char name[16];
         struct process_id worker; /* the Runner.Worker that it descends from */
+        uint64_t start_wall_usec; /* only of one in a container */
         char container[13], pod[POD_UID_SIZE];
         struct job_marks marks;
     } holdings[HOLDINGS_MAX];

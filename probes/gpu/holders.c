@@ -84,6 +84,7 @@ static void identify(pid_t pid, struct holding *holder) {
     if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0) {
         COPY_STRING(holder->container, cgroup_container_id(cgroup, container) ? container : "");
         cgroup_pod_uid(cgroup, holder->pod);
+        holder->start_wall_usec = *holder->container ? process_start_wall_usec(process.id) : 0;
     }
 
     /* Reading the environment waits for the process's memory lock, so it is the last resort. */

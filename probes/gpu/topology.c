@@ -118,11 +118,24 @@ static uint64_t read_generation(void) {
     return generation;
 }
 
+/* AMD's device plugin calls a GPU by its address, and each further partition by the platform device
+ * that has its render node. */
+static void name_devices(const struct world *world, struct topology *topology) {
+    FOR_EACH(node, topology->nodes, topology->count)
+        if (node->partition == 0)
+            COPY_STRING(node->device, node->address);
+        else if (world_has_pods(world))
+            sysfs_read_link(node->device, sizeof(node->device), "/sys/class/drm/renderD%u/device",
+                            node->render_minor);
+}
+
 static int observe(const struct subject *subject, void *facts) {
     /* Removing a node renumbers the rest, so a scan counts only if nothing moved meanwhile. */
     for (int attempt = 0; attempt < SCAN_ATTEMPTS; attempt++) {
         uint64_t generation = read_generation();
         int r = scan(facts);
+
+        name_devices(subject->world, &((struct topology_facts *)facts)->topology);
         if (r < 0 || generation == read_generation())
             return r;
     }

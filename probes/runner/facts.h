@@ -112,6 +112,7 @@ struct runner_file_facts {
         char name[NAME_SIZE];
     } remarks[ENV_REMARKS_MAX];
     int hook_errors[2]; /* started, completed */
+    bool calls_our_hook;
 
     char agent_name[NAME_SIZE];
     char work_folder[PATH_SIZE];
@@ -119,8 +120,11 @@ struct runner_file_facts {
     char docker_label[DOCKER_LABEL_SIZE]; /* that the runner gives its containers and networks */
 
     bool in_pod;
-    size_t n_pod_minors;
-    uint16_t pod_minors[KFD_NODES_MAX];
+    /* The render nodes that /etc/podinfo names, and those that a pod has in its /dev. */
+    struct minors {
+        size_t count;
+        uint16_t items[KFD_NODES_MAX];
+    } named, seen;
 
     struct variables env;
 };

@@ -6,7 +6,6 @@
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
-#define POD_DEVICES_PATH "/etc/podinfo/gha-render-devices"
 /* A process's start is known to a clock tick, and a listener reads .env well after that. */
 #define START_SLACK_USEC (20 * USEC_PER_MSEC)
 
@@ -106,11 +105,11 @@ static void read_pod_devices(struct runner_file_facts *files) {
     if (file_read(POD_DEVICES_PATH, 64 * KIB, &content, NULL) < 0)
         return;
     for (const char *at = content.data;
-         (at = strstr(at, "renderD")) && files->n_pod_minors < KFD_NODES_MAX;) {
+         (at = strstr(at, "renderD")) && files->named.count < KFD_NODES_MAX;) {
         at += strlen("renderD");
-        files->pod_minors[files->n_pod_minors++] = (uint16_t)strtoul(at, NULL, 10);
+        files->named.items[files->named.count++] = (uint16_t)strtoul(at, NULL, 10);
     }
-    files->in_pod = files->n_pod_minors > 0;
+    files->in_pod = files->named.count > 0;
 }
 
 /* The device plugin gives a pod its render nodes under the host's names. */
@@ -119,9 +118,9 @@ static void list_own_devices(struct runner_file_facts *files) {
 
     files->in_pod = true;
     for (const char *name;
-         folder && files->n_pod_minors < KFD_NODES_MAX && (name = directory_next(folder));)
+         folder && files->seen.count < KFD_NODES_MAX && (name = directory_next(folder));)
         if (after_prefix(name, "renderD"))
-            files->pod_minors[files->n_pod_minors++] =
+            files->seen.items[files->seen.count++] =
                 (uint16_t)strtoul(name + strlen("renderD"), NULL, 10);
 }
 
@@ -140,6 +139,14 @@ static int test_hook(const struct runner *runner, const char *variable) {
     return S_ISDIR(status.st_mode) ? -EISDIR : 0;
 }
 
+/* Others use the same name for their script. */
+static bool is_our_hook(const char *hook) {
+    _cleanup_free_ char *folder = path_dirname(hook),
+                        *program = xasprintf("%s/runner-health-hook", folder);
+
+    return streq(path_basename(hook), HOOK_STARTED_SCRIPT) && access(program, X_OK) == 0;
+}
+
 static int observe(const struct subject *subject, void *facts) {
     struct runner_file_facts *files = facts;
 
@@ -148,11 +155,13 @@ static int observe(const struct subject *subject, void *facts) {
         read_registration(subject->runner, files);
     }
     read_pod_devices(files);
-    if (!subject->runner->home->is_host && !files->in_pod)
+    if (!subject->runner->home->is_host)
         list_own_devices(files);
     /* An init container has neither the runner's folder nor its hooks. */
     if (!*subject->runner->directory)
         return 0;
+    files->calls_our_hook =
+        is_our_hook(variables_get(&subject->runner->variables, HOOK_STARTED_VARIABLE) ?: "");
     files->hook_errors[0] = test_hook(subject->runner, HOOK_STARTED_VARIABLE);
     files->hook_errors[1] = test_hook(subject->runner, HOOK_COMPLETED_VARIABLE);
     return 0;

@@ -5,8 +5,12 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
-      - {series: 'runner_health_runners{instance="a", runner="r"}', values: 1x60}
-      - {series: 'runner_health_runners{instance="c", runner="(pods)"}', values: 2x60}
+      - {series: 'runner_health_gpu_in_service{instance="a", gpu="0"}', values: 1x60}
+      - {series: 'runner_health_gpu_in_service{instance="c", gpu="0"}', values: 1x60}
+      - {series: 'runner_health_gpu_in_service{instance="d", gpu="0"}', values: 1x4 0x55}
+      - {series: 'runner_health_brake_engaged{instance="a"}', values: 0x60}
+      - {series: 'runner_health_brake_engaged{instance="c"}', values: 0x34 1x25}
+      - {series: 'runner_health_health_socket_polled{instance="d"}', values: 0x60}
       - {series: 'runner_health_runners_out{instance="a", runner="r"}', values: 0x4 1x55}
       - series: 'runner_health_out_since_timestamp_seconds{instance="a", runner="r", check="gpu.ras"}'
         values: _x5 300x55
@@ -44,7 +48,7 @@ tests:
         alertname: RunnerPoolShrunk
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: 33.33% of the runners are out of service}
+            exp_annotations: {summary: 33.33% of the GPUs are out of service}
       - eval_time: 40m
         alertname: RunnerOut
         exp_alerts:
@@ -80,3 +84,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: runner-health on a runs on older settings than its config}
+      - {eval_time: 30m, alertname: RunnerBrakeEngaged}
+      - eval_time: 40m
+        alertname: RunnerBrakeEngaged
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: >-
+                1 faulty nodes stay in service, since [kubernetes] max_out others are out.
+                Look for a cause that they share
+      - eval_time: 40m
+        alertname: RunnerGpusNotWithheld
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: d}
+            exp_annotations: {summary: The device plugin on d does not ask which GPUs are sick}

@@ -56,6 +56,10 @@ SEEDS = {
     "state": state(),
     "history": (DATA / "history-1.jsonl").read_text().splitlines(keepends=True),
     "request": requests(),
+    # The preface, empty settings, the headers of List, and an empty message.
+    "health": [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+               b"\0\0\x26\1\4\0\0\0\1\x83\x86\1\1x\4\x1f/metricssvc.MetricsService/List"
+               b"\0\0\5\0\1\0\0\0\1\0\0\0\0\0"],
     "reply": [f"HTTP/1.1 200 OK\r\n\r\n{json.dumps(REPLY)}\n",
               "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}",
               "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"],

@@ -104,6 +104,13 @@ def test_two_bad_gpus_do_not_condemn_the_rest(rig):
     assert results(run_test(rig, "--deep", expect=1)) == ["peers", "passed", "passed", "peers"]
 
 
+def test_crash_in_the_run_for_the_peers_is_no_pass(rig):
+    rig.simulate(count=2)
+    driver = rocr.install(rig)
+    driver.faults[1] = lambda _: "crash" * (len(driver.sessions) == 4)
+    assert results(run_test(rig, "--deep", expect=1)) == ["passed", "crashed"]
+
+
 def test_slow_gpu_only_warns(rig):
     node = rig.simulate(count=3)
     rocr.install(rig).faults[2] = "slow"

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -339,3 +340,58 @@ def test_failing_gpu_is_tried_again_and_recovers_or_latches(rig, node, driver):
     assert len(driver.sessions) == count and rig.status()["verdict"] == "unhealthy"
     rig.cli("clear", expect=0)
     until_all_pass(rig)
+
+
+def test_deep_failure_before_a_return_is_settled_on_a_sibling(rig, node, driver):
+    withdraw_for_a_leak(rig, node)
+    driver.faults[0] = "sdma"
+    node.gpus[0].leak(0)
+    wait_until(lambda: may_start(rig) or rig.status().findings("gpu.compute", "fail"), 40)
+    assert "copy engine" in rig.status().finding("gpu.compute", "fail")["message"]
+
+
+def test_runner_does_not_return_on_a_deep_test_that_could_not_begin(rig, node, driver):
+    withdraw_for_a_leak(rig, node)
+    driver.faults[0] = "full"
+    node.gpus[0].leak(0)
+    wait_until(lambda: len(driver.sessions) > 3)
+    assert not may_start(rig)
+    driver.faults.clear()
+    wait_until(lambda: may_start(rig))
+
+
+def test_hang_that_is_in_doubt_is_risked_on_two_gpus_at_most(rig):
+    rig.simulate(count=4)
+    driver = rocr.install(rig)
+    driver.faults.update(dict.fromkeys(range(4), "hang"))
+    rig.configure("[compute]\nenabled = yes\ntimeout = 2s")
+    rig.start_daemon()
+    rig.until(lambda report: "hung on two GPUs" in str(report["findings"]), 60)
+    assert len([session for session in driver.sessions if session.seeds]) == 2
+    assert rig.status()["verdict"] == "healthy"
+
+
+def test_another_script_of_our_hooks_name_guards_nothing(rig, node, driver):
+    (script := rig.folder / "job-started.sh").touch()
+    rig.add_runner(ACTIONS_RUNNER_HOOK_JOB_STARTED=script).start()
+    rig.configure("[compute]\nenabled = yes")
+    rig.start_daemon()
+    until_waiting(rig, "does not call our hook")
+    assert not driver.sessions
+
+
+def test_hang_is_caught_though_jobs_cut_each_test_short(rig, node, driver):
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    rig.leave_listeners_running()
+    rig.configure("[compute]\ntimeout = 4s")
+    rig.start_daemon()
+    run_test(rig, expect=0)
+    driver.faults[0] = "hang"
+    for _ in range(5):
+        count, job = len(driver.sessions), runner.begin_job()
+        if (result := job.started()).status:
+            break
+        job.finish()
+        until_dispatching(driver, count)
+        time.sleep(1.2)  # The gap between jobs.
+    assert "it hung while computing" in result.output

@@ -27,7 +27,9 @@ def install(rig):
     log = rig.folder / "helper.log"
     log.touch()
     log.chmod(0o666)
-    variables = {**rig.environment, "LD_PRELOAD": f"{real}/kfd.so:{rig.bin}/shim.so"}
+    # UBSan would otherwise bring in this machine's libstdc++, which is too old for this ROCr.
+    newer = f":{PREFIX}/lib/libstdc++.so.6" * ("sanitized" in BUILD.name)
+    variables = {**rig.environment, "LD_PRELOAD": f"{real}/kfd.so:{rig.bin}/shim.so{newer}"}
     (rig.bin / HELPER).write_text(f"""#!/bin/sh
 read -r given </proc/$$/environ
 echo "$1 [$given]" >>{log}

@@ -1,5 +1,6 @@
 """Real programs on loopback: Prism, the Kubernetes API server, and Prometheus."""
 
+import base64
 import json
 import socket
 import subprocess
@@ -32,15 +33,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def is_listening(port):
+def is_listening(port, address="127.0.0.1"):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((address, port)) == 0
 
 
-def serve(rig, name, port, *command):
+def serve(rig, name, port, *command, address="127.0.0.1"):
     with open(rig.folder / f"{name}.log", "w") as log:
         rig.spawn(*command, stdout=log, stderr=log)
-    wait_until(lambda: is_listening(port), 90, (rig.folder / f"{name}.log").read_text, 0.1)
+    wait_until(lambda: is_listening(port, address), 90, (rig.folder / f"{name}.log").read_text, 0.1)
     return f"http://127.0.0.1:{port}"
 
 
@@ -73,12 +74,12 @@ class Prometheus:
 
 
 class Cluster:
-    """An API server with the shipped manifests. It has no kubelet and no controllers."""
+    """An API server. It has no kubelet and no controllers."""
 
-    def __init__(self, rig):
-        self.folder, port, store = rig.folder / "kube", free_port(), free_port()
+    def __init__(self, rig, address="127.0.0.1", port=None):
+        self.folder, port, store = rig.folder / "kube", port or free_port(), free_port()
         self.folder.mkdir()
-        self.url, self.ca = f"https://127.0.0.1:{port}", self.folder / "apiserver.crt"
+        self.url, self.ca = f"https://{address}:{port}", self.folder / "apiserver.crt"
         key, tokens = self.folder / "accounts.key", self.folder / "tokens"
         subprocess.run(["openssl", "genrsa", "-out", key], check=True, capture_output=True)
         tokens.write_text("admin,admin,1,system:masters\n")
@@ -87,23 +88,35 @@ class Cluster:
               "--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--listen-peer-urls",
               f"http://127.0.0.1:{free_port()}")
         serve(rig, "apiserver", port, KUBE / "kube-apiserver", f"--etcd-servers={etcd}",
-              "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", f"--secure-port={port}",
+              f"--bind-address={address}", f"--advertise-address={address}",
+              f"--secure-port={port}", "--kubelet-preferred-address-types=InternalIP",
               "--endpoint-reconciler-type=none", f"--cert-dir={self.folder}", "--allow-privileged",
               f"--token-auth-file={tokens}", "--authorization-mode=RBAC",
               "--service-account-issuer=test", f"--service-account-key-file={key}",
               f"--service-account-signing-key-file={key}",
-              "--service-cluster-ip-range=10.96.0.0/24")
+              "--service-cluster-ip-range=10.96.0.0/24", address=address)
+        self.config = self.folder / "config"
+        self.config.touch(0o600)
+        self.config.write_text(json.dumps({
+            "apiVersion": "v1", "kind": "Config", "current-context": "it",
+            "clusters": [{"name": "it", "cluster": {
+                "server": self.url,
+                "certificate-authority-data": base64.b64encode(self.ca.read_bytes()).decode()}}],
+            "users": [{"name": "it", "user": {"token": "admin"}}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}]}))
         wait_until(lambda: self.run("get --raw /readyz", check=False) == "ok", 90, pace=0.3)
         self.run("create namespace arc-runners")
         self.run("create serviceaccount default -n arc-runners")
         self.create(EPHEMERAL_RUNNER)
+
+    def apply_manifests(self):
         for name in "rbac", "daemonset":
             self.run(f"apply --warnings-as-errors -f {SOURCE}/packaging/kubernetes/{name}.yaml")
 
     def run(self, words, *more, check=True, stdin=None):
         result = subprocess.run(
-            [KUBE / "kubectl", "-s", self.url, "--certificate-authority", self.ca, "--token=admin",
-             f"--cache-dir={self.folder}/cache", *words.split(), *more],
+            [KUBE / "kubectl", "--kubeconfig", self.config, f"--cache-dir={self.folder}/cache",
+             *words.split(), *more],
             capture_output=True, text=True, input=stdin, env={})
         assert not check or result.returncode == 0, result.stderr
         return result.stdout

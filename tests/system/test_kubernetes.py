@@ -25,7 +25,8 @@ OURS, THEIRS = "runner-health/unhealthy", {"key": "theirs", "value": "x", "effec
 @pytest.fixture(scope="module")
 def cluster():
     with Rig() as rig:
-        yield Cluster(rig)
+        (cluster := Cluster(rig)).apply_manifests()
+        yield cluster
 
 
 class KubeNode:
@@ -40,6 +41,7 @@ class KubeNode:
         self.token.write_text(cluster.token())
         rig.configure(shipped["data"]["runner-health.conf"] +
                       f"listen =\n[daemon]\nmode = enforce\nrecover_samples = 1\n[kubernetes]\n"
+                      f"health_socket =\nkubelet_socket = {rig.folder}/none\n"
                       f"node = {self.name}\nurl = {cluster.url}\nca_file = {cluster.ca}\n"
                       f"token_file = {self.token}")
 

@@ -69,7 +69,7 @@ def test_every_query_of_the_dashboard_has_data(rig, node, address):
         expression = panel["targets"][0]["expr"]
         wait_until(lambda: any(number > 0 or "cleanups" in expression
                                for number in value(expression)), explain=lambda: expression)
-    assert value(panels[0]["targets"][0]["expr"]) == [0.25]
+    assert value(panels[0]["targets"][0]["expr"]) == [0.125]
     wait_until(lambda: value('runner_health_jobs_total{outcome="refused",runner="a"}') == [1, 1])
     assert value("node_textfile_scrape_error") == [0]
     promtool("check", "metrics", text=scrape(address))

@@ -1,11 +1,13 @@
 /* A job's own needs. What is not met is the job's mismatch, and never counts against the node. */
-#include "cli/require.h"
+#include "hook/require.h"
 
 #include <stdio.h>
 
-#include "cli/cli.h"
+#include "common/alloc.h"
+#include "common/product.h"
 #include "common/quantity.h"
 #include "common/version.h"
+#include "hook/output.h"
 #include "hook/workflow.h"
 
 #define UNMET_TITLE "Job requirement not met"

@@ -1,0 +1,31 @@
+{{- define "runner-health.config" -}}
+[daemon]
+mode = {{ .Values.mode }}
+discover = no
+
+[kubernetes]
+enabled = yes
+pods = yes
+namespace = {{ join ", " .Values.runnerNamespaces }}
+lease_namespace = {{ .Release.Namespace }}
+max_recovering = {{ .Values.recovery.maxAtOnce }}
+{{- with .Values.healthSocket }}
+health_socket = {{ . }}
+{{- end }}
+{{- with toString .Values.maxOut }}
+max_out = {{ . }}
+{{- end }}
+{{- with .Values.recovery.command }}
+
+[recovery]
+command = /bin/sh /etc/runner-health/recover.sh
+drain = {{ $.Values.recovery.drain }}
+{{- end }}
+
+[metrics]
+listen = :{{ .Values.metrics.port }}
+{{- with .Values.config }}
+
+{{ . }}
+{{- end }}
+{{- end }}

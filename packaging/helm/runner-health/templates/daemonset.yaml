@@ -1,0 +1,120 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: runner-health
+  namespace: {{ .Release.Namespace }}
+data:
+  runner-health.conf: |
+{{ include "runner-health.config" . | indent 4 | replace "\n    \n" "\n\n" }}
+  {{- with .Values.recovery.command }}
+  recover.sh: {{ toJson . }}
+  {{- end }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: runner-health
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: runner-health
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: runner-health
+      annotations:
+        # So that a change of the config restarts the daemon. Jobs carry on.
+        runner-health/config: {{ include "runner-health.config" . | sha256sum | trunc 16 | quote }}
+    spec:
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      serviceAccountName: runner-health
+      priorityClassName: system-node-critical
+      # A node without a GPU would be unhealthy, and be tainted.
+      nodeSelector:
+        {{- toYaml .Values.nodeSelector | nindent 8 }}
+      # It must run where its own taint is.
+      tolerations:
+        - operator: Exists
+      # KFD and the socket name processes by the host's pids.
+      hostPID: true
+      terminationGracePeriodSeconds: 5
+      containers:
+        - name: runner-health
+          image: {{ .Values.image }}
+          # So that the socket's folder, which runner pods mount, holds nothing else.
+          args: [--state-dir, /var/lib/runner-health{{ range .Values.extra.args }}, {{ toJson . }}{{ end }}]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- range .Values.extra.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+          # It opens every GPU and the kernel log, and enters the runner pods' mounts.
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          # No CPU limit: every job's start waits for it.
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          # Not /healthz, which tells of the node: a restart would not mend that.
+          livenessProbe:
+            httpGet: {path: /metrics, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          volumeMounts:
+            - {name: config, mountPath: /etc/runner-health, readOnly: true}
+            - {name: socket, mountPath: /run/runner-health}
+            - {name: state, mountPath: /var/lib/runner-health}
+            - {name: dev, mountPath: /dev}
+            - {name: tmp, mountPath: /tmp}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            {{- with .Values.healthSocket }}
+            - {name: health, mountPath: {{ dir . }}}
+            {{- end }}
+            {{- if .Values.hostRocm }}
+            - {name: opt, mountPath: /opt, readOnly: true}
+            - {name: alternatives, mountPath: /etc/alternatives, readOnly: true}
+            {{- end }}
+            {{- range .Values.extra.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: runner-health}
+        - name: socket
+          hostPath: {path: /run/runner-health, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /var/lib/runner-health, type: DirectoryOrCreate}
+        # A privileged container's own /dev is a copy, which misses a reloaded driver's devices.
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        - name: tmp
+          emptyDir: {}
+        - name: pod-resources
+          hostPath: {path: {{ .Values.kubeletFolder }}/pod-resources, type: Directory}
+        # The names of its folders tell which pod has which UID.
+        - name: pod-logs
+          hostPath: {path: /var/log/pods, type: Directory}
+        {{- with .Values.healthSocket }}
+        - name: health
+          hostPath: {path: {{ dir . }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if .Values.hostRocm }}
+        - name: opt
+          hostPath: {path: /opt, type: DirectoryOrCreate}
+        # /opt/rocm is a link through this.
+        - name: alternatives
+          hostPath: {path: /etc/alternatives, type: DirectoryOrCreate}
+        {{- end }}
+        {{- range .Values.extra.volumes }}
+        - {{ toJson . }}
+        {{- end }}

@@ -1,0 +1,117 @@
+{{- if .Values.createNamespace }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ .Release.Namespace }}
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: runner-health
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: runner-health
+rules:
+  # The taint and the annotation.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  {{- if toString .Values.maxOut }}
+  # The brake.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  {{- end }}
+  # The condition.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: runner-health
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: runner-health}
+subjects: [{kind: ServiceAccount, name: runner-health, namespace: {{ .Release.Namespace }}}]
+---
+# A Node's Events live in the default namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: runner-health
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: runner-health
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health}
+subjects: [{kind: ServiceAccount, name: runner-health, namespace: {{ .Release.Namespace }}}]
+---
+# For the recovery command.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: runner-health-leases
+  namespace: {{ .Release.Namespace }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: runner-health-leases
+  namespace: {{ .Release.Namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health-leases}
+subjects: [{kind: ServiceAccount, name: runner-health, namespace: {{ $.Release.Namespace }}}]
+---
+# For [kubernetes] remove_idle. It is bound only where the runner pods are.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: runner-health-pods
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [actions.github.com]
+    resources: [ephemeralrunners]
+    verbs: [get, delete]
+{{- range .Values.runnerNamespaces | default (list "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if not . }}Cluster{{ end }}RoleBinding
+metadata:
+  name: runner-health-pods
+  {{- with . }}
+  namespace: {{ . }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: runner-health-pods}
+subjects: [{kind: ServiceAccount, name: runner-health, namespace: {{ $.Release.Namespace }}}]
+{{- end }}
+---
+# For whoever runs `runner-health fleet`. Nobody is bound to it here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: runner-health-fleet
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list]
+  - apiGroups: [actions.github.com]
+    resources: [ephemeralrunners]
+    verbs: [list]

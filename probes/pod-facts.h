@@ -1,0 +1,85 @@
+/* What the kubelet says of its pods and their GPUs. */
+#pragma once
+
+#include "model/world.h"
+
+#define PODS_MAX 1024
+
+struct pod {
+    char uid[POD_UID_SIZE]; /* empty until it has a sandbox */
+    char namespace[64], name[254];
+    uint64_t made_wall_usec;
+};
+
+struct pod_facts {
+    bool has_kubelet;
+    size_t n_offered, n_allotted, count;
+    char offered[KFD_NODES_MAX][DEVICE_ID_SIZE]; /* the GPUs that it takes for healthy */
+    struct allotment {
+        char device[DEVICE_ID_SIZE];
+        size_t pod;
+    } allotted[KFD_NODES_MAX];
+    struct pod pods[PODS_MAX];
+};
+
+/* The latest that there were, since pods keep their GPUs while the kubelet restarts. All that take
+ * these also take NULL. */
+static inline const struct pod_facts *last_pods(const struct world *world) {
+    return world->samples[PROBE_pods] ? world->samples[PROBE_pods]->last_facts : NULL;
+}
+
+static inline const struct pod *pods_find(const struct pod_facts *facts, const char *uid) {
+    for (size_t i = 0; facts && *uid && i < facts->count; i++)
+        if (streq(facts->pods[i].uid, uid))
+            return &facts->pods[i];
+    return NULL;
+}
+
+static inline const struct pod *pods_find_owner(const struct pod_facts *facts,
+                                                const struct kfd_node *node) {
+    for (size_t i = 0; facts && i < facts->n_allotted; i++)
+        if (streq(facts->allotted[i].device, node->device))
+            return &facts->pods[facts->allotted[i].pod];
+    return NULL;
+}
+
+/* Whether a device plugin hands the GPUs out. */
+static inline bool pods_have_plugin(const struct world *world) {
+    const struct pod_facts *facts = last_pods(world);
+
+    return facts && facts->has_kubelet &&
+           (facts->n_offered + facts->n_allotted > 0 || world->cluster.is_polled);
+}
+
+/* Whether the kubelet confirms that it gives no part of this GPU to a new pod. */
+static inline bool gpu_is_withheld(const struct world *world, const struct gpu *gpu) {
+    const struct pod_facts *facts = last_pods(world);
+
+    if (!gpu->is_out || !pods_have_plugin(world) || !world->samples[PROBE_pods]->facts)
+        return false;
+    FOR_EACH(offered, facts->offered, facts->n_offered) {
+        if (streq(*offered, gpu->address))
+            return false;
+        FOR_EACH(node, world->live.nodes, world->live.count)
+            if (streq(*offered, node->device) && streq(node->address, gpu->address))
+                return false;
+    }
+    return true;
+}
+
+/* Whether the pod is at the gate for a GPU's fault, and a new pod would get none that has one. */
+static inline bool pod_waits_in_vain(const struct world *world, const struct runner *runner) {
+    bool has_withheld = false;
+
+    if (runner->home->is_host || runner->listener.pid > 0 || runner->placement.side != SIDE_OUT ||
+        !world->settings->kubernetes.remove_idle)
+        return false;
+    FOR_EACH(gpu, world->gpus, world->n_gpus) {
+        if (!gpu->is_out || !runner_uses_gpu(runner, (size_t)(gpu - world->gpus), 0))
+            continue;
+        if (!gpu_is_withheld(world, gpu))
+            return false;
+        has_withheld = true;
+    }
+    return has_withheld;
+}

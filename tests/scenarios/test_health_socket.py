@@ -1,0 +1,128 @@
+"""The socket that AMD's device plugin polls. tests/cluster has it under a real kubelet."""
+
+import contextlib
+import json
+import random
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from sim.node import GIB
+from support.waiting import wait_until
+
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
+
+@pytest.fixture
+def path(rig):
+    rig.configure(f"[kubernetes]\nhealth_socket = {rig.folder}/exporter/health.sock")
+    return rig.folder / "exporter/health.sock"
+
+
+def call(path, *method):
+    return subprocess.run([sys.executable, "-m", "sim.device_plugin", "poll", path, *method],
+                          capture_output=True, text=True)
+
+
+def withheld(path):
+    result = call(path)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def connect(path):
+    (line := socket.socket(socket.AF_UNIX)).settimeout(10)
+    line.connect(str(path))
+    return line
+
+
+def until_closed(line):
+    with line, contextlib.suppress(ConnectionError):
+        while line.recv(4096):
+            pass
+
+
+def frame(kind, flags, stream, payload=b""):
+    return b"".join((len(payload).to_bytes(3, "big"), bytes([kind, flags]),
+                     stream.to_bytes(4, "big"), payload))
+
+
+def test_failed_gpu_is_listed_with_all_its_partitions_until_it_is_well(rig, path):
+    gpu = rig.simulate("mi300x-cpx", 2).gpus[1]
+    rig.start_daemon()
+    assert withheld(path) == []
+    gpu.hold(rig.spawn("sleep", "600").pid, 20 * GIB, partition=2)
+    rig.until_verdict("unhealthy")
+    names = [gpu.address, *(f"amdgpu_xcp_{number}" for number in range(9, 16))]
+    assert withheld(path) == names
+    rig.restart_daemon()
+    assert withheld(path) == names
+
+    gpu.unplug()
+    rig.until_finding("gpu.inventory", "fail", gpu.address)
+    assert withheld(path) == names
+    rig.configure("[daemon]\nmode = observe")
+    rig.reload()
+    assert withheld(path) == []
+
+
+def test_hold_on_the_node_withholds_every_gpu(rig, node, path):
+    rig.start_daemon()
+    rig.cli("hold", expect=0)
+    assert withheld(path) == sorted(gpu.address for gpu in node.gpus)
+    rig.cli("release", expect=0)
+    assert withheld(path) == []
+
+
+def test_status_says_when_nobody_polls(rig, node, path):
+    rig.start_daemon()
+    rig.until(lambda report: "nobody polls" in str(report["problems"]))
+    withheld(path)
+    assert rig.status()["problems"] == []
+    rig.stop_daemon()
+    assert not path.exists()
+
+
+def test_socket_is_never_taken_from_a_live_exporter(rig, node, path):
+    def start_exporter():
+        path.parent.mkdir(exist_ok=True)
+        path.unlink(missing_ok=True)
+        (exporter := socket.socket(socket.AF_UNIX)).bind(str(path))
+        exporter.listen()
+        return exporter, path.stat().st_ino
+
+    for _ in range(2):
+        exporter, inode = start_exporter()
+        with exporter:
+            rig.daemon or rig.start_daemon()
+            rig.until(lambda report: "another program serves" in str(report["problems"]))
+            assert path.stat().st_ino == inode
+        wait_until(lambda: call(path).returncode == 0)
+
+    exporter, inode = start_exporter()
+    with exporter:
+        rig.stop_daemon()
+        assert path.stat().st_ino == inode
+
+
+def test_malformed_oversized_and_stalled_calls_are_dropped_and_delay_nobody(rig, node, path):
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    start = PREFACE + frame(4, 0, 0)
+    for data in (b"GET / HTTP/1.1\r\nHost: x\r\n\r\n" * 2, PREFACE + random.Random(1).randbytes(999),
+                 start + frame(0, 0, 0, b"data"), start + frame(1, 4, 1, b"\xff" * 50),
+                 start + b"\xff\xff\xff\x00\x00\x00\x00\x00\x01" + bytes(1 << 20),
+                 start + frame(6, 0, 0, bytes(8)) * 100000):
+        with contextlib.suppress(ConnectionError):
+            (line := connect(path)).sendall(data)
+        until_closed(line)
+    assert "UNIMPLEMENTED" in call(path, "/metricssvc.MetricsService/SetError").stderr
+
+    stalled = [connect(path) for _ in range(200)]
+    stalled[-1].sendall(start + frame(1, 0, 1, b"\x83")[:5])
+    runner.begin_job().admit()
+    assert withheld(path) == []
+    for line in stalled:
+        until_closed(line)
