@@ -206,7 +206,8 @@ class Gpu:
         device = sys / f"devices/platform/amdgpu_xcp_{card}" if offset else self.pci
         for name, minor in (f"card{card}", card), (f"renderD{128 + card}", 128 + card):
             put(device / "drm" / name / "dev", f"226:{minor}")
-            link(device / "drm" / name / "device", device)
+            (device / "drm" / name / "device").unlink(missing_ok=True)
+            (device / "drm" / name / "device").symlink_to(f"../../../{device.name}")
             link(sys / "class/drm" / name, device / "drm" / name)
             link(sys / f"dev/char/226:{minor}", device / "drm" / name)
         # A spare node exists, but does not open: amdgpu_xcp_open_device().
