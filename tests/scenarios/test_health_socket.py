@@ -111,7 +111,8 @@ def test_malformed_oversized_and_stalled_calls_are_dropped_and_delay_nobody(rig,
     runner = rig.add_runner().start()
     rig.start_daemon()
     start = PREFACE + frame(4, 0, 0)
-    for data in (b"GET / HTTP/1.1\r\nHost: x\r\n\r\n" * 2, PREFACE + random.Random(1).randbytes(999),
+    for data in (b"GET / HTTP/1.1\r\nHost: x\r\n\r\n" * 2,
+                 PREFACE + random.Random(1).randbytes(999),
                  start + frame(0, 0, 0, b"data"), start + frame(1, 4, 1, b"\xff" * 50),
                  start + b"\xff\xff\xff\x00\x00\x00\x00\x00\x01" + bytes(1 << 20),
                  start + frame(6, 0, 0, bytes(8)) * 100000):

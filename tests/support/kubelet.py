@@ -23,7 +23,8 @@ cni = {bin_dir = "/usr/lib/cni"}
 """
 NETWORK = {"cniVersion": "0.4.0", "name": "bed", "plugins": [{
     "type": "ptp", "ipMasq": False,
-    "ipam": {"type": "host-local", "subnet": "10.88.0.0/24", "routes": [{"dst": f"{ADDRESS}/32"}]}}]}
+    "ipam": {"type": "host-local", "subnet": "10.88.0.0/24",
+             "routes": [{"dst": f"{ADDRESS}/32"}]}}]}
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
     "address": ADDRESS, "authorization": {"mode": "AlwaysAllow"},
