@@ -106,11 +106,11 @@ const char *ledger_recall(const struct subject *subject, const char *name) {
     return find_entry(subject, name)->text ?: "";
 }
 
-void ledger_clear(struct ledger *ledger, const char *check) {
+void ledger_clear(struct ledger *ledger, const char *check, const char *gpu) {
     FOR_EACH(entry, ledger->entries, ledger->count) {
         const char *rest = after_prefix(entry->key, check ? check : "");
 
-        if (!rest || (check && *rest != ' '))
+        if (!rest || (check && *rest != ' ') || !strstr(rest, gpu))
             continue;
         entry->baseline = entry->count;
         entry->best = entry->n_marks = 0;

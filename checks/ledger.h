@@ -53,7 +53,7 @@ const char *ledger_replaced(const struct subject *subject, const char *name, con
 const char *ledger_recall(const struct subject *subject, const char *name);
 
 /* Forgives what one check, or with NULL every check, has noted so far. */
-void ledger_clear(struct ledger *ledger, const char *check);
+void ledger_clear(struct ledger *ledger, const char *check, const char *gpu);
 json_t *ledger_save(const struct ledger *ledger);
 void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot);
 void ledger_done(struct ledger *ledger);

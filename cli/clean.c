@@ -41,6 +41,11 @@ int command_clean(const struct arguments *arguments) {
 
     if (arguments->json)
         print_json(reply);
+    else
+        json_array_foreach(json_object_get(reply, "leftovers"), i, repair)
+            printf("%s: %s %s\n", json_get_string(repair, "runner"),
+                   arguments->dry_run ? "would clear away" : "clearing away",
+                   json_get_string(repair, "what"));
     json_array_foreach(json_object_get(reply, "runners"), i, repair) {
         if (!arguments->json)
             show(repair, arguments->dry_run);

@@ -1,6 +1,7 @@
 /* The config command. */
 #include <stdio.h>
 
+#include "cli/preview.h"
 #include "cli/survey.h"
 #include "cli/table.h"
 #include "common/unicode.h"
@@ -160,12 +161,15 @@ static int check_file(const struct arguments *arguments) {
     if (config && config->n_secrets > 0)
         error = find_open_secrets(arguments);
 
-    result =
-        json_pack("{sb so sO}", "valid", !error, "error", json_text(error), "notices", notices);
+    _cleanup_json_ json_t *preview = error ? NULL : preview_ask(arguments, config, NULL);
+    result = json_pack("{sb so sO sO?}", "valid", !error, "error", json_text(error), "notices",
+                       notices, "preview", preview);
     if (arguments->json)
         print_json(result);
     else if (!error)
         puts("The configuration is valid.");
+    if (preview && !arguments->json)
+        preview_print(preview);
     return error ? complain(EXIT_USAGE, "%s", error) : EXIT_HEALTHY;
 }
 

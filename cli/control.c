@@ -41,8 +41,9 @@ static char *describe_verdict(const json_t *reply) {
                      json_get_bool(reply, "held") ? " and held" : "", *cause ? ": " : "", cause);
 }
 
-static const char *whose(const struct arguments *arguments) {
-    return arguments->operand ? arguments->operand : "The node";
+static char *name_subject(const struct arguments *arguments) {
+    return arguments->gpu ? xasprintf("GPU %s", arguments->gpu)
+                          : xstrdup(arguments->operand ?: "The node");
 }
 
 /* One look at a runner: 0 if it is there, KEEP_WAITING, or an exit status. */
@@ -107,20 +108,24 @@ static int warn_if_still_running(const json_t *runner, uint64_t idle_usec) {
 }
 
 int command_hold(const struct arguments *arguments) {
-    _cleanup_json_ json_t *reply = NULL,
-                          *names = arguments->operand
-                                       ? json_pack("[o]", json_text(arguments->operand))
-                                       : NULL;
+    _cleanup_free_ char *subject = name_subject(arguments);
+    _cleanup_json_ json_t *reply = NULL;
     int status = post(arguments, "/v1/hold",
-                      json_pack("{so so}", "runner", json_text(arguments->operand), "reason",
-                                json_text(arguments->reason)),
+                      json_pack("{so so so}", "runner", json_text(arguments->operand), "gpu",
+                                json_text(arguments->gpu), "reason", json_text(arguments->reason)),
                       &reply);
+    const json_t *names =
+        arguments->operand || arguments->gpu ? json_object_get(reply, "runners") : NULL;
 
     if (status == 0)
         status = await_runners(arguments, names, test_drained, "the hold");
     if (status == 0)
         status = await_runners(arguments, names, warn_if_still_running, "the hold");
-    return status ?: conclude(arguments, reply, EXIT_HEALTHY, "%s is held.", whose(arguments));
+    for (size_t i = 0;
+         status == 0 && arguments->gpu && !arguments->json && i < json_array_size(names); i++)
+        printf("Runner %s has that GPU, and is held with it.\n",
+               json_string_value(json_array_get(names, i)));
+    return status ?: conclude(arguments, reply, EXIT_HEALTHY, "%s is held.", subject);
 }
 
 int command_release(const struct arguments *arguments) {
@@ -130,16 +135,18 @@ int command_release(const struct arguments *arguments) {
     if (status >= 0)
         return status;
     status = post(arguments, "/v1/release",
-                  json_pack("{so}", "runner", json_text(arguments->operand)), &reply);
+                  json_pack("{so so}", "runner", json_text(arguments->operand), "gpu",
+                            json_text(arguments->gpu)),
+                  &reply);
 
     if (status != 0)
         return status;
 
-    _cleanup_free_ char *verdict = describe_verdict(reply);
+    _cleanup_free_ char *verdict = describe_verdict(reply), *subject = name_subject(arguments);
     return conclude(arguments, reply, exit_status_of(json_get_string(reply, "verdict")),
-                    "%s %s, and is %s", whose(arguments),
+                    "%s %s, and %sis %s", subject,
                     json_get_bool(reply, "released") ? "is released" : "had no hold of its own",
-                    verdict);
+                    arguments->gpu ? "the node " : "", verdict);
 }
 
 static int test_restarted(const json_t *runner, uint64_t idle_usec) {
@@ -184,22 +191,62 @@ int command_wait(const struct arguments *arguments) {
     return status;
 }
 
+static bool is_trouble(const json_t *finding) {
+    return streq(json_get_string(finding, "status"), "warn") ||
+           streq(json_get_string(finding, "status"), "fail");
+}
+
+static bool is_still_there(const json_t *finding, const json_t *report) {
+    const json_t *other;
+    size_t i;
+
+    json_array_foreach(json_object_get(report, "findings"), i, other)
+        if (is_trouble(other) &&
+            streq(json_get_string(other, "check"), json_get_string(finding, "check")) &&
+            streq(json_get_string(other, "subject"), json_get_string(finding, "subject")))
+            return true;
+    return false;
+}
+
+/* The warnings and failures that have gone with it. */
+static json_t *list_forgiven(const struct arguments *arguments, const json_t *before) {
+    _cleanup_json_ json_t *after = NULL;
+    json_t *forgiven = must(json_array());
+    const json_t *finding;
+    size_t i;
+
+    if (try_daemon(arguments, "/v1/status", NULL, &after) != 200)
+        return forgiven;
+    json_array_foreach(json_object_get(before, "findings"), i, finding)
+        if (is_trouble(finding) && !is_still_there(finding, after))
+            json_array_append_new(forgiven,
+                                  json_textf("%s: %s: %s", json_get_string(finding, "check"),
+                                             json_get_string(finding, "subject"),
+                                             json_get_string(finding, "message")));
+    return forgiven;
+}
+
 int command_clear(const struct arguments *arguments) {
-    _cleanup_json_ json_t *reply = NULL;
+    _cleanup_json_ json_t *reply = NULL, *before = NULL;
     int status = arguments->accept ? -1 : lift_without_daemon(arguments, "latch");
 
     if (status >= 0)
         return status;
-    status = post(
-        arguments, "/v1/clear",
-        json_pack("{so sb}", "check", json_text(arguments->operand), "accept", arguments->accept),
-        &reply);
-
+    status = call_daemon(arguments, "/v1/status", NULL, &before)
+                 ?: post(arguments, "/v1/clear",
+                         json_pack("{so so sb}", "check", json_text(arguments->operand), "gpu",
+                                   json_text(arguments->gpu), "accept", arguments->accept),
+                         &reply);
     if (status != 0)
         return status;
 
     _cleanup_free_ char *verdict = describe_verdict(reply);
+    json_t *forgiven = list_forgiven(arguments, before);
     size_t count = json_get_u64(reply, "cleared");
+
+    json_object_set_new(reply, "forgiven", forgiven);
+    for (size_t i = 0; !arguments->json && i < json_array_size(forgiven); i++)
+        printf("Forgiven: %s\n", json_string_value(json_array_get(forgiven, i)));
     return conclude(arguments, reply, EXIT_HEALTHY, "Cleared %zu latch%s. The node is %s", count,
                     count == 1 ? "" : "es", verdict);
 }
@@ -212,18 +259,20 @@ int command_ignore(const struct arguments *arguments) {
         return complain(EXIT_USAGE, "ignore needs --for and a time such as 4h. To overrule a check "
                                     "for good, set it under [checks].");
 
-    int status =
-        post(arguments, "/v1/ignore",
-             json_pack("{so so so}", "check", json_text(arguments->operand), "for",
-                       json_text(arguments->duration), "reason", json_text(arguments->reason)),
-             &reply);
+    int status = post(arguments, "/v1/ignore",
+                      json_pack("{so so so so}", "check", json_text(arguments->operand), "gpu",
+                                json_text(arguments->gpu), "for", json_text(arguments->duration),
+                                "reason", json_text(arguments->reason)),
+                      &reply);
     if (status != 0)
         return status;
+
+    _cleanup_free_ char *ignored = xasprintf("%s%s%s", json_get_string(reply, "check"),
+                                             arguments->gpu ? " on " : "", arguments->gpu ?: "");
     if (usec == 0)
-        return conclude(arguments, reply, EXIT_HEALTHY, "%s is no longer ignored.",
-                        json_get_string(reply, "check"));
-    return conclude(arguments, reply, EXIT_HEALTHY, "%s is ignored until %s.",
-                    json_get_string(reply, "check"), json_get_string(reply, "until"));
+        return conclude(arguments, reply, EXIT_HEALTHY, "%s is no longer ignored.", ignored);
+    return conclude(arguments, reply, EXIT_HEALTHY, "%s is ignored until %s.", ignored,
+                    json_get_string(reply, "until"));
 }
 
 int command_reload(const struct arguments *arguments) {

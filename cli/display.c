@@ -55,11 +55,15 @@ static void print_summary(const json_t *report, bool from_daemon) {
 
     if (streq(json_get_string(report, "mode"), "observe"))
         puts("Observe mode: no runner is acted on.");
+    if (streq(json_get_string(report, "mode"), "warn"))
+        puts("Warn mode: no fault refuses a job, or takes a runner out.");
     if (json_get_bool(report, "held"))
         print_hold("The node", json_object_get(report, "hold"));
     json_array_foreach(json_object_get(report, "runners"), i, item)
         if (streq(json_get_string(json_object_get(item, "hold"), "of"), "runner"))
             print_hold(json_get_string(item, "name"), json_object_get(item, "hold"));
+    json_array_foreach(json_object_get(report, "held_gpus"), i, item)
+        print_hold(json_get_string(item, "gpu"), item);
     json_array_foreach(json_object_get(report, "removed_runners"), i, item) {
         _cleanup_free_ char *whose =
             xasprintf("%s, which is no longer a runner here,", json_get_string(item, "name"));
@@ -67,7 +71,8 @@ static void print_summary(const json_t *report, bool from_daemon) {
         print_hold(whose, json_object_get(item, "hold"));
     }
     json_array_foreach(json_object_get(report, "ignores"), i, item)
-        printf("%s is ignored until %s: %s\n", json_get_string(item, "check"),
+        printf("%s%s%s is ignored until %s: %s\n", json_get_string(item, "check"),
+               *json_get_string(item, "gpu") ? " on " : "", json_get_string(item, "gpu"),
                json_get_string(item, "until"), or_dash(json_get_string(item, "reason")));
     item = json_object_get(report, "recovery");
     if (*json_get_string(item, "obstacle"))
@@ -154,9 +159,10 @@ static void print_gpus(const json_t *report, const char *only) {
         if (!shown)
             continue;
         table_add(&table, "%s", address);
-        table_add(&table, "%s%s",
-                  or_dash(json_get_string(find_worst(report, NULL, address), "status")),
-                  json_get_bool(gpu, "withheld") ? ", withheld" : "");
+        table_add(
+            &table, "%s%s%s", or_dash(json_get_string(find_worst(report, NULL, address), "status")),
+            json_array_find(json_object_get(report, "held_gpus"), "gpu", address) ? ", held" : "",
+            json_get_bool(gpu, "withheld") ? ", withheld" : "");
         table_add(&table, "%s", json_get_string(gpu, "product"));
         table_add(&table, "%s", or_dash(json_get_string(gpu, "arch")));
         table_add(&table, "%zu", json_array_size(json_object_get(gpu, "render_minors")));

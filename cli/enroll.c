@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "cli/enrolment.h"
+#include "cli/mode.h"
 #include "common/cgroup.h"
 #include "common/file.h"
 
@@ -99,13 +100,36 @@ static int take_options(struct enrolment *enrolment) {
                : 0;
 }
 
+int enrolment_carry_out(struct enrolment *enrolment) {
+    int status = enrolment_find_runner(enrolment) ?: take_options(enrolment);
+
+    status = status ?: find_hooks(enrolment) ?: enrolment_check_container(enrolment);
+    if (status != 0)
+        return status;
+    enrolment_find_limits(enrolment);
+    if (!unit_id_equal(&enrolment->unit, &enrolment->runner->unit))
+        status = enrolment_edit_gate(enrolment, &enrolment->runner->unit, false);
+    status = status ?: enrolment_edit_env(enrolment, true);
+    return status ?: enrolment_write_section(enrolment) ?: enrolment_edit_gate(enrolment, &enrolment->unit, true);
+}
+
 int command_enroll(const struct arguments *arguments) {
     _cleanup_(enrolment_done) struct enrolment enrolment = {arguments, .changes = json_array()};
-    int status = enrolment_find_runner(&enrolment) ?: take_options(&enrolment) ?: find_hooks(&enrolment);
+    int status = 0;
 
-    if (status == 0 && !unit_id_equal(&enrolment.unit, &enrolment.runner->unit))
-        status = enrolment_edit_gate(&enrolment, &enrolment.runner->unit, false);
-    status = status ?: enrolment_edit_env(&enrolment, true) ?: enrolment_write_section(&enrolment) ?: enrolment_edit_gate(&enrolment, &enrolment.unit, true);
+    if (arguments->all == (arguments->operand != NULL))
+        return complain(EXIT_USAGE, "enroll takes a runner's folder, or --all");
+    if (arguments->all && (arguments->name || arguments->unit || arguments->user_unit))
+        return complain(EXIT_USAGE,
+                        "a name or a unit is one runner's; give its folder in place of --all");
+
+    /* First, so that no runner is acted on in another mode, however briefly. */
+    if (arguments->mode)
+        status = mode_check(arguments->mode)
+                     ?: mode_write(arguments, arguments->mode, enrolment.changes);
+    if (arguments->all)
+        return status ?: enroll_all(arguments);
+    status = status ?: enrolment_carry_out(&enrolment);
     return status
                ?: enrolment_summarise(&enrolment, true,
                                       enrolment_tell_daemon(&enrolment, "/v1/reload"));

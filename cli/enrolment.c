@@ -10,6 +10,7 @@ void enrolment_done(struct enrolment *enrolment) {
     free(enrolment->hook_folder);
     free(enrolment->socket_path);
     json_decref(enrolment->changes);
+    json_decref(enrolment->limits);
 }
 
 int enrolment_find_runner(struct enrolment *enrolment) {
@@ -72,35 +73,44 @@ bool enrolment_tell_daemon(const struct enrolment *enrolment, const char *route)
     return status > 0;
 }
 
-int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool has_daemon) {
+bool enrolment_needs_restart(const struct enrolment *enrolment) {
     const struct runner *runner = enrolment->runner;
-    bool restart_due =
-        runner && runner->listener.pid > 0 && (enrolment->env_changed || runner->env_changed);
-    bool changed = json_array_size(enrolment->changes) > 0;
-    _cleanup_json_ json_t *result =
-        json_pack("{ss sb sb sO sb so}", "runner", enrolment->name, "enrolled", enrolled, "changed",
-                  changed, "changes", enrolment->changes, "restart_due", restart_due, "unit",
-                  json_text(*enrolment->unit.name ? enrolment->unit.name : NULL));
-    const json_t *change;
-    size_t i;
+
+    return runner && runner->listener.pid > 0 && (enrolment->env_changed || runner->env_changed);
+}
+
+json_t *enrolment_describe(const struct enrolment *enrolment, bool enrolled) {
+    return must(json_pack("{ss sb sb sO sb so sO*}", "runner", enrolment->name, "enrolled",
+                          enrolled, "changed", json_array_size(enrolment->changes) > 0, "changes",
+                          enrolment->changes, "restart_due", enrolment_needs_restart(enrolment),
+                          "unit", json_text_or_null(enrolment->unit.name), "limits",
+                          enrolment->limits));
+}
+
+void print_lines(const char *indent, const json_t *lines) {
+    for (size_t i = 0; i < json_array_size(lines); i++)
+        printf("%s%s\n", indent, json_string_value(json_array_get(lines, i)));
+}
+
+int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool has_daemon) {
+    _cleanup_json_ json_t *result = enrolment_describe(enrolment, enrolled);
+    bool restart_due = enrolment_needs_restart(enrolment);
 
     if (enrolment->arguments->json) {
         print_json(result);
         return EXIT_HEALTHY;
     }
-    json_array_foreach(enrolment->changes, i, change)
-        puts(json_string_value(change));
+    print_lines("", enrolment->changes);
     printf("Runner %s is %s%s.\n", enrolment->name, enrolled ? "enrolled" : "not enrolled",
-           changed ? "" : "; nothing was changed");
-    if (enrolled && !*enrolment->unit.name)
-        printf("It has no unit, so only a loop can bring it back after a fault:\n  while "
-               "runner-health wait %s; do ./run.sh; done\n",
-               enrolment->name);
+           json_get_bool(result, "changed") ? "" : "; nothing was changed");
+    print_lines("", enrolment->limits);
     if (enrolled && !has_daemon)
         puts("The daemon is not running. Start it with `systemctl enable --now runner-health`.");
     if (restart_due && enrolled && !*enrolment->unit.name)
         puts("A restart is due before the hooks run. Stop the runner between jobs, and start it in "
              "that loop.");
+    else if (restart_due && enrolled && !(has_daemon && enrolment->runner->settings.local.enabled))
+        puts("A restart is due before the hooks run. Restart it between jobs.");
     else if (restart_due && enrolled)
         printf("A restart is due before the hooks run. `runner-health restart %s` does it between "
                "jobs.\n",

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
+#include "cli/ranking.h"
 #include "cli/table.h"
 #include "common/file.h"
 #include "common/http.h"
@@ -48,6 +49,10 @@ static int fetch(const struct arguments *arguments, const json_t *query, json_t 
 
     /* The files say all but what is going on now. */
     const char *folder = arguments->state_dir ?: DEFAULT_STATE_DIR;
+    _cleanup_(config_freep) struct config *config = NULL;
+    if (config_load(arguments->config_path, &config, &error) >= 0)
+        COPY_STRING(filter.node, node_name(&config->settings));
+
     int r = access(folder, F_OK) < 0 ? negative_errno() : history_read(folder, &filter, NULL, ret);
     if (r < 0)
         return complain(EXIT_UNKNOWN, "%s%scannot read the history in %s: %s",
@@ -80,9 +85,14 @@ static void show_records(const json_t *history) {
 static void show_summary(const json_t *summary) {
     const json_t *jobs = json_object_get(summary, "jobs"), *item;
     struct table outages = TABLE("OUT OF SERVICE FOR", "MINUTES", "TIMES"),
-                 leaks = TABLE("LEAKS MOST", "WORKFLOW", "JOBS", "LEFTOVERS");
+                 leaks = TABLE("LEAKS MOST", "WORKFLOW", "JOBS", "LEFTOVERS"),
+                 runners = TABLE("RUNNER", "AVAILABLE", "MINUTES OUT");
+    _cleanup_json_ json_t *node = json_text(json_get_string(summary, "node"));
+    uint64_t n_caught = json_get_u64(summary, "faults_caught");
     size_t i;
 
+    if (json_string_length(node) > 0)
+        printf("Node %s\n", json_string_value(node));
     printf("%" PRIu64 " job%s%s%s: %" PRIu64 " clean, %" PRIu64 " left something, %" PRIu64
            " hit by a fault, %" PRIu64 " refused",
            json_get_u64(jobs, "total"), plural(json_get_u64(jobs, "total")),
@@ -92,6 +102,16 @@ static void show_summary(const json_t *summary) {
     if (json_get_u64(jobs, "would_refuse"))
         printf(", %" PRIu64 " would have been refused", json_get_u64(jobs, "would_refuse"));
     puts(".");
+    printf("%" PRIu64 " fault%s caught with no job lost.\n", n_caught,
+           n_caught == 1 ? " was" : "s were");
+
+    json_array_foreach(json_object_get(summary, "runners"), i, item) {
+        table_add(&runners, "%s", json_get_string(item, "name"));
+        table_add(&runners, "%.2f%%",
+                  100 * json_number_value(json_object_get(item, "availability")));
+        table_add(&runners, "%.1f", (double)json_get_u64(item, "seconds_out") / 60);
+    }
+    table_finish(&runners);
 
     json_array_foreach(json_object_get(summary, "out_of_service"), i, item) {
         table_add(&outages, "%s%s", json_get_string(item, "check"),
@@ -113,8 +133,14 @@ static void show_summary(const json_t *summary) {
 
 int command_history(const struct arguments *arguments) {
     _cleanup_json_ json_t *query = make_query(arguments), *history = NULL;
-    int status = fetch(arguments, query, &history);
 
+    if (arguments->nodes)
+        return json_object_size(query) > (arguments->operand != NULL)
+                   ? complain(EXIT_USAGE,
+                              "--nodes takes no filter; give that to `history --json` on each node")
+                   : rank_nodes(arguments);
+
+    int status = fetch(arguments, query, &history);
     if (status != 0)
         return status;
     if (arguments->json) {

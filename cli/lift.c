@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/file.h"
+#include "config/gpu-list.h"
 #include "hook/published.h"
 #include "node/storage/state.h"
 
@@ -61,8 +62,13 @@ int lift_runner_without_daemon(const struct arguments *arguments, const char *na
 }
 
 int lift_without_daemon(const struct arguments *arguments, const char *kind) {
-    int r = lift(arguments, kind, arguments->operand ?: "");
+    char gpu[PCI_ADDRESS_SIZE] = "";
 
+    /* What is published does not say which latch is which GPU's. */
+    if (arguments->gpu && (streq(kind, "latch") || pci_address_parse(arguments->gpu, gpu) < 0))
+        return -1;
+
+    int r = lift(arguments, kind, arguments->operand ?: gpu);
     if (r == 0)
         return -1;
     if (r < 0)

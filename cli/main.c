@@ -3,6 +3,7 @@
 
 #include "cli/cli.h"
 #include "common/quantity.h"
+#include "config/gpu-list.h"
 
 #define COMMON_OPTIONS "json config socket help"
 
@@ -22,11 +23,11 @@ static const struct flag {
      "the daemon's state folder; default: " DEFAULT_STATE_DIR},
     {{"all", no_argument, NULL, 'a'},
      NULL,
-     "list every finding, not only those that need attention"},
+     "every finding, not only those that need attention; for enroll, every runner"},
     {{"watch", no_argument, NULL, 'w'}, NULL, "keep the display current"},
     {{"check", no_argument, NULL, 'k'},
      NULL,
-     "only say whether FILE, or the configuration, is valid"},
+     "only say whether FILE, or the configuration, is valid, and what it would do"},
     {{"sample", no_argument, NULL, 'm'}, NULL, "print a commented configuration with the defaults"},
     {{"reason", required_argument, NULL, 'e'}, "TEXT", "why, for `status` and the journal"},
     {{"timeout", required_argument, NULL, 't'}, "TIME", "stop waiting after this long"},
@@ -43,6 +44,10 @@ static const struct flag {
     {{"unit", required_argument, NULL, 'u'}, "UNIT", "its system unit, if that cannot be found"},
     {{"user-unit", required_argument, NULL, 'U'}, "UNIT", "its unit in its user's service manager"},
     {{"ephemeral", no_argument, NULL, 'E'}, NULL, "it takes one job and exits"},
+    {{"mode", required_argument, NULL, 'M'},
+     "MODE",
+     "first set the mode: observe, warn or enforce"},
+    {{"nodes", no_argument, NULL, 'H'}, NULL, "rank the nodes whose `history --json` files follow"},
     {{"require", required_argument, NULL, 'q'},
      "NEEDS",
      "exit 1 unless they are met: for env, arch=gfx942,gpus>=2; for fleet, runners' names"},
@@ -92,8 +97,9 @@ static const struct command {
      "Show the daemon's verdicts and their causes."},
     {"test", "", "gpu deep timeout sysroot state-dir", command_test,
      "Run a kernel on each GPU, once that disturbs no job."},
-    {"history", "[RUNNER]", "since until repository workflow run type outcome limit state-dir",
-     command_history, "Show past jobs and outages, and sum them up."},
+    {"history", "[RUNNER]",
+     "since until repository workflow run type outcome limit state-dir nodes", command_history,
+     "Show past jobs and outages, and sum them up."},
     {"fleet", "", "github kubernetes require label count", command_fleet,
      "List every runner that GitHub or Kubernetes knows."},
     {"env", "[RUNNER]", "runner sysroot require", command_env,
@@ -101,25 +107,27 @@ static const struct command {
     {"explain", "[CHECK]", "", command_explain, "Describe a check, or list them all."},
     {"config", "[FILE]", "check sample runner", command_config,
      "Show the settings, and where each came from."},
+    {"mode", "[MODE]", "dry-run", command_mode,
+     "Show the mode, or set it to observe, warn or enforce."},
     {"reload", "", "", command_reload,
      "Have the daemon read its config again; fail if it is wrong."},
     {"capture", "[FILE]", "sysroot", command_capture,
      "Archive what the GPU probes read, for a bug report."},
-    {"enroll", "DIR", "name unit user-unit ephemeral", command_enroll,
-     "Give a runner our hooks, its gate and its config section."},
+    {"enroll", "[DIR]", "all mode name unit user-unit ephemeral", command_enroll,
+     "Give a runner, or with --all each, our hooks, its gate and its config section."},
     {"unenroll", "DIR", "", command_unenroll, "Undo enroll."},
     {"retire", "", "", command_retire,
      "Unenroll every runner, and undo our stops, labels and taints."},
-    {"hold", "[RUNNER]", "reason timeout", command_hold,
-     "Take a runner, or the node, out of service after its job."},
-    {"release", "[RUNNER]", "", command_release, "Lift a hold, and exit with the verdict."},
+    {"hold", "[RUNNER]", "gpu reason timeout", command_hold,
+     "Take a runner, a GPU or the node out of service after its job."},
+    {"release", "[RUNNER]", "gpu", command_release, "Lift a hold, and exit with the verdict."},
     {"restart", "[RUNNER]", "timeout", command_restart,
      "Restart a runner, or all of them, between jobs."},
     {"wait", "[RUNNER]", "timeout", command_wait, "Wait until a runner may start."},
     {"clean", "[RUNNER]", "dry-run", command_clean,
-     "Give a runner, or each, the files that earlier jobs left in its checkouts."},
-    {"clear", "[CHECK]", "accept", command_clear, "End latched faults, and measure again."},
-    {"ignore", "CHECK", "for reason", command_ignore,
+     "Clear away what jobs left before enrolment, or in observe mode."},
+    {"clear", "[CHECK]", "gpu accept", command_clear, "End latched faults, and measure again."},
+    {"ignore", "CHECK", "for gpu reason", command_ignore,
      "Make a check no worse than a warning for a time."},
 };
 
@@ -172,6 +180,8 @@ static int take_option(int letter, struct arguments *arguments) {
         {'L', &arguments->limit},
         {'y', &arguments->sysroot},
         {'g', &arguments->gpu},
+        {'M', &arguments->mode},
+        {'H', .set = &arguments->nodes},
         {'P', .set = &arguments->deep},
         {'d', &arguments->state_dir},
         {'e', &arguments->reason},
@@ -212,7 +222,11 @@ static const struct command *find_command(const char *name) {
             return command;
         nearest_offer(&nearest, command->name);
     }
-    complain(0, "there is no command \"%s\"; did you mean \"%s\"?", name, nearest.best);
+    nearest_offer(&nearest, "--version");
+
+    _cleanup_free_ char *refusal =
+        nearest_explain(&nearest, "command", "see `runner-health --help`");
+    complain(0, "%s", refusal);
     return NULL;
 }
 
@@ -246,7 +260,7 @@ static int run(int argc, char **argv, struct arguments *arguments) {
             return complain(EXIT_USAGE, "%s does not take --%s", command->name, flag->option.name);
 
     int n_operands = argc - optind, n_allowed = *command->operand != '\0';
-    if (n_operands > n_allowed)
+    if (n_operands > n_allowed && !arguments->nodes)
         return complain(EXIT_USAGE, "unexpected argument \"%s\"; see `runner-health %s --help`",
                         argv[optind + n_allowed], command->name);
     /* An unset shell variable must not turn one runner into the whole node. */
@@ -254,7 +268,15 @@ static int run(int argc, char **argv, struct arguments *arguments) {
         return complain(EXIT_USAGE, "%s: %s must not be missing or empty", command->name,
                         command->operand);
 
+    char address[PCI_ADDRESS_SIZE];
+    if (arguments->gpu && pci_address_parse(arguments->gpu, address) < 0)
+        return complain(
+            EXIT_USAGE,
+            "--gpu needs a PCI address as `status` shows it, such as 0000:05:00.0, not \"%s\"",
+            arguments->gpu);
+
     arguments->operand = argv[optind];
+    arguments->operands = argv + optind;
     arguments->socket_path = socket_path_or_default(arguments->socket_path);
     return command->run(arguments);
 }

@@ -106,31 +106,42 @@ int parse_u64(const char *string, int base, uint64_t *ret) {
     return 0;
 }
 
-/* Levenshtein distance over the first 127 bytes, ignoring case. */
+/* How many letters must be added, dropped, changed or swapped, in the first 127, ignoring case. */
 static size_t edit_distance(const char *a, const char *b) {
-    size_t row[128], a_length = strnlen(a, 127), b_length = strnlen(b, 127);
+    size_t a_length = strnlen(a, 127), b_length = strnlen(b, 127);
+    uint8_t table[128][128];
 
-    for (size_t j = 0; j <= b_length; j++)
-        row[j] = j;
-    for (size_t i = 1; i <= a_length; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= b_length; j++) {
-            bool differs = tolower((unsigned char)a[i - 1]) != tolower((unsigned char)b[j - 1]);
-            size_t by_swap = diagonal + differs, by_gap = MIN(row[j], row[j - 1]) + 1;
-            diagonal = row[j];
-            row[j] = MIN(by_swap, by_gap);
+    for (size_t i = 0; i <= a_length; i++)
+        for (size_t j = 0; j <= b_length; j++) {
+            int distance = (int)(i + j);
+
+            if (i > 0 && j > 0)
+                distance = MIN(
+                    table[i - 1][j - 1] + (strncasecmp(a + i - 1, b + j - 1, 1) != 0),
+                    1 + (table[i - 1][j] < table[i][j - 1] ? table[i - 1][j] : table[i][j - 1]));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                distance = MIN(distance, table[i - 2][j - 2] + 1);
+            table[i][j] = (uint8_t)distance;
         }
-    }
-    return row[b_length];
+    return table[a_length][b_length];
 }
 
 void nearest_offer(struct nearest *nearest, const char *candidate) {
-    size_t distance = edit_distance(nearest->word, candidate);
+    size_t distance = edit_distance(nearest->word, candidate), length = strlen(nearest->word);
+    bool is_near = distance <= (length > 6 ? 2 : 1) ||
+                   (length > 2 && strncasecmp(nearest->word, candidate, length) == 0);
 
-    if (nearest->best[0] && distance >= nearest->distance)
+    if (!is_near || (nearest->best[0] && distance >= nearest->distance))
         return;
     nearest->distance = distance;
     COPY_STRING(nearest->best, candidate);
+}
+
+char *nearest_explain(const struct nearest *nearest, const char *kind, const char *fallback) {
+    return *nearest->best
+               ? xasprintf("there is no %s \"%.80s\"; did you mean \"%s\"?", kind, nearest->word,
+                           nearest->best)
+               : xasprintf("there is no %s \"%.80s\"; %s", kind, nearest->word, fallback);
 }
 
 uint64_t digest_bytes(uint64_t digest, const void *data, size_t size) {

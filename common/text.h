@@ -57,13 +57,16 @@ bool print_string(char *target, size_t size, const char *format, ...) _printf_(3
 /* The whole string must be the number: no sign, no space, not empty. */
 int parse_u64(const char *string, int base, uint64_t *ret);
 
-/* Tracks which candidate is closest to a mistyped word. Starts as {.word = word}. */
+/* Tracks which candidate a mistyped word stands for. Starts as {.word = word}. `best` stays empty
+ * unless one is a slip away, or begins with the word: a far one would mean something else. */
 struct nearest {
     const char *word;
     size_t distance;
     char best[128];
 };
 void nearest_offer(struct nearest *nearest, const char *candidate);
+/* Says that there is no such `kind` of thing, and then what was meant, or else `fallback`. */
+char *nearest_explain(const struct nearest *nearest, const char *kind, const char *fallback);
 
 /* FNV-1a, to notice changes. Not for anything that must resist an attacker. */
 #define DIGEST_START UINT64_C(0xcbf29ce484222325)

@@ -61,6 +61,9 @@ static char *on_section(void *userdata, const char *kind, const char *label, con
 
     FOR_EACH(setting, setting_table, setting_count)
         nearest_offer(&nearest, setting->section);
+    if (!*nearest.best)
+        return xasprintf("unknown section [%.80s]; `runner-health config --sample` lists them",
+                         kind);
     if (nearest.distance > 0)
         return xasprintf("unknown section [%.80s]; did you mean [%s]?", kind, nearest.best);
     COPY_STRING(loader->kind, nearest.best);

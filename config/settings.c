@@ -20,8 +20,10 @@
 /* clang-format off */
 const struct setting setting_table[] = {
     {"daemon", "mode", VALUE_CHOICE, FIELD(daemon.mode), "enforce", REACH_NODE,
-     "With observe, no runner is acted on: hooks pass and export nothing.",
-     .choices = "enforce|observe"},
+     "With observe, hooks pass and export nothing, and nothing is cleaned or stopped. With warn, "
+     "jobs get their variables and are cleaned up after, but no fault refuses a job or takes a "
+     "runner out.",
+     .choices = "enforce|observe|warn"},
     {"daemon", "interval", VALUE_DURATION, FIELD(daemon.interval_usec), "10s", REACH_NODE,
      "The time between rounds of probes. Slow probes run every third or sixth round.",
      .min = 50 * USEC_PER_MSEC, .max = USEC_PER_DAY},
@@ -409,7 +411,8 @@ char *setting_suggest(const char *section, const char *key) {
         else if (!*section || same_name(setting->section, section))
             nearest_offer(&nearest, setting->key);
     }
-    return xasprintf("did you mean \"%s\"?", nearest.best);
+    return *nearest.best ? xasprintf("did you mean \"%s\"?", nearest.best)
+                         : xstrdup("`runner-health config --sample` lists them all");
 }
 
 void settings_init(struct settings *settings) {
@@ -468,5 +471,5 @@ char *check_suggest(const char *name) {
 
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         nearest_offer(&nearest, check_name(id));
-    return xasprintf("there is no check \"%s\"; did you mean \"%s\"?", name, nearest.best);
+    return nearest_explain(&nearest, "check", "`runner-health explain` lists them");
 }

@@ -24,8 +24,14 @@ bool limit_is_above(const struct limit *limit, uint64_t value, uint64_t total);
 /* Each enum is in the order of its setting's choices. */
 enum mode {
     MODE_ENFORCE,
-    MODE_OBSERVE
+    MODE_OBSERVE,
+    MODE_WARN
 };
+
+static inline const char *mode_name(int mode) {
+    return mode == MODE_OBSERVE ? "observe" : mode == MODE_WARN ? "warn" : "enforce";
+}
+
 enum on_unknown {
     ON_UNKNOWN_WITHDRAW,
     ON_UNKNOWN_IGNORE

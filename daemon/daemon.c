@@ -9,6 +9,7 @@
 #include "common/log.h"
 #include "common/task.h"
 #include "daemon/api/caller.h"
+#include "daemon/api/preview.h"
 #include "daemon/api/routes.h"
 #include "daemon/api/socket.h"
 #include "daemon/jobs/jobs-state.h"
@@ -159,6 +160,7 @@ int daemon_assemble(struct daemon *daemon, struct config *config, char *config_p
     parts->jobs = jobs_new(node, parts->recorder, on_job_recorded, parts->reports);
     parts->cleanup = cleanup_new(node, parts->recorder, on_leftover, parts->reports);
     parts->repairs = repairs_new(node, parts->recorder);
+    parts->preview = preview_new(node, parts->cleanup);
     parts->recovery = recovery_new(node, parts->store, parts->recorder);
     parts->exporter = &daemon->exporter;
     parts->health = &daemon->health;
@@ -175,6 +177,7 @@ void daemon_done(struct daemon *daemon) {
     if (parts->node)
         services_done(parts->node);
     recovery_free(parts->recovery);
+    preview_free(parts->preview);
     repairs_free(parts->repairs);
     cleanup_free(parts->cleanup);
     jobs_free(parts->jobs);
@@ -299,7 +302,9 @@ int daemon_run(const struct daemon_options *options) {
     }
     http_init();
     boot_id_read(daemon.boot_id);
-    r = daemon_assemble(&daemon, config, TAKE_PTR(config_problem));
+    /* Without the boot's id, this start would pass for a reboot, which ends latches. */
+    int shortage = file_take_shortage();
+    r = daemon_assemble(&daemon, config, TAKE_PTR(config_problem)) ?: shortage;
     if (r < 0)
         return fail("cannot start", "", r);
     if (take_socket_and_files(&daemon) != 0)

@@ -10,8 +10,9 @@ jobs:
     timeout-minutes: 120
     container:
       image: rocm/pytorch
+      # An image's own user may neither open the devices nor write the workspace.
       options: >-
-        --init --device /dev/kfd --device /dev/dri --shm-size 16g
+        --user 0 --init --device /dev/kfd --device /dev/dri --shm-size 16g
         --env-file ../../_temp/runner-health.env
     steps:
       - uses: actions/checkout@v4

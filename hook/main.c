@@ -130,6 +130,7 @@ static int ask_patiently(const char *socket_path, bool is_start, json_t **ret) {
 static void export_variables(const json_t *reply) {
     _cleanup_json_ json_t *for_container = json_copy_object(reply, "container_env");
 
+    pod_refresh_files(json_object_get(reply, "files"));
     pod_add_isolation(for_container);
     add_own_masks(for_container);
     pod_offer_command();

@@ -8,6 +8,8 @@
 
 #define KFD_NODES "/sys/class/kfd/kfd/topology/nodes"
 #define MINOR_KEY "\ndrm_render_minor "
+/* Tells our files from those of a fleet's own making. */
+#define MARK_FILE ".runner-health"
 
 /* KFD refuses the files of a GPU that is not ours, but still has a folder for it. So we can count
  * as the privileged Docker sidecar does. */
@@ -36,7 +38,7 @@ static json_t *make_own_files(void) {
 }
 
 int pod_write_files(const char *folder, const json_t *files) {
-    static const char *const names[] = {POD_DEVICES_FILE, POD_ISOLATION_FILE};
+    static const char *const names[] = {POD_DEVICES_FILE, POD_ISOLATION_FILE, MARK_FILE};
     _cleanup_json_ json_t *own = files ? NULL : make_own_files();
     int r = 0;
 
@@ -47,6 +49,11 @@ int pod_write_files(const char *folder, const json_t *files) {
         r = r ?: file_replace(path, content, strlen(content), 0644);
     }
     return r;
+}
+
+void pod_refresh_files(const json_t *files) {
+    if (files && access(POD_INFO_DIR "/" MARK_FILE, F_OK) == 0)
+        pod_write_files(POD_INFO_DIR, files);
 }
 
 void pod_add_isolation(json_t *container_variables) {

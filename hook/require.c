@@ -124,9 +124,11 @@ static int test_one(const char *requirement, const json_t *variables, json_t *un
     _cleanup_free_ char *name = xstrndup(requirement, length), *reason = NULL;
     const char *condition = requirement + length + strspn(requirement + length, " ");
     struct nearest nearest = {.word = name};
+    _cleanup_text_ struct text known = {0};
 
     FOR_EACH(key, keys, ELEMENTSOF(keys)) {
         nearest_offer(&nearest, key->name);
+        text_join(&known, ", ", "%s", key->name);
         if (strcasecmp(key->name, name) != 0)
             continue;
         if (!*condition || !strchr("<>=!", *condition) ||
@@ -139,6 +141,9 @@ static int test_one(const char *requirement, const json_t *variables, json_t *un
             json_array_append_new(unmet, json_text(reason));
         return 0;
     }
+    if (!*nearest.best)
+        return complain(EXIT_USAGE, "--require: there is no \"%s\"; there are %s", name,
+                        known.data);
     return complain(EXIT_USAGE, "--require: there is no \"%s\"; did you mean \"%s\"?", name,
                     nearest.best);
 }

@@ -71,10 +71,11 @@ struct finding {
     /* The node sets the rest. */
     enum status measured; /* the status before confirmation, recovery and latches */
     unsigned traits;
-    bool required;  /* no verdict without it */
-    bool pending;   /* the first sample is on its way */
-    bool overruled; /* the operator has capped it at a warning */
-    bool is_braked; /* it would fail, but too many other nodes are out */
+    bool required;       /* no verdict without it */
+    bool pending;        /* the first sample is on its way */
+    bool overruled;      /* the operator has capped it at a warning */
+    bool is_braked;      /* it would fail, but too many other nodes are out */
+    bool is_of_held_gpu; /* so it is known and dealt with, and says nothing of the node */
     bool latched;
     size_t origin;         /* which call of a check made it */
     uint64_t sampled_usec; /* when its oldest sample began */

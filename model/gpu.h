@@ -32,10 +32,11 @@ struct gpu {
     const struct kfd_node *node; /* its first; NULL if KFD does not list it */
     size_t n_partitions;
     bool remembered;
-    bool seen;    /* KFD has listed it since the driver was loaded */
-    bool excused; /* the operator has accepted the node without it */
-    bool spare;   /* given to another driver, or a display card that never computed */
-    bool is_out;  /* it has a fault or a hold, or awaits a test; in enforce mode it is withheld */
+    bool seen;              /* KFD has listed it since the driver was loaded */
+    bool excused;           /* the operator has accepted the node without it */
+    bool spare;             /* given to another driver, or a display card that never computed */
+    bool is_out;            /* it has a fault or a hold, or awaits a test */
+    bool is_kept_from_pods; /* it is out or excused, and the mode lets us act on that */
     struct sample *samples[PROBE_COUNT];
 };
 

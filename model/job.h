@@ -71,6 +71,7 @@ struct job {
     char docker_label[DOCKER_LABEL_SIZE];
     char checkout[CHECKOUT_NAME_SIZE]; /* its folder in the workspace, if a hook has told it */
     struct container_users container_users;
+    bool was_observed; /* it ended in observe mode, so only `clean` repairs its files */
 
     /* These are the daemon's, until it is recorded. */
     uint64_t seen_ticks, seen_wall_usec; /* when it was last saved as alive */

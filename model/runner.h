@@ -30,6 +30,7 @@ struct outage {
     char check[CHECK_NAME_SIZE]; /* or "hold" or "recovery"; empty while there is no outage */
     char *cause;
     bool is_enforced;
+    bool cost_job; /* one was refused or hit by a fault, as it began or since */
     uint64_t start_wall_usec;
 };
 
@@ -84,6 +85,7 @@ struct runner {
     struct standing standing;
     struct placement placement;
     struct outage outage;
+    uint64_t lost_job_wall_usec; /* when it last had one refused, or hit by a fault */
 
     struct job *jobs; /* the newest first */
     size_t n_jobs;
@@ -138,6 +140,16 @@ static inline bool runner_needs_no_gpu(const struct runner *runner) {
     return runner->settings.gpu.min_per_runner == 0 && runner->scope.intended.count == 0;
 }
 
+static inline bool runner_may_be_stopped(const struct runner *runner) {
+    return runner->settings.runner.enrolled && runner->settings.local.enabled;
+}
+
+/* Whether its jobs get their variables and are cleaned up after, and a hold stops it. */
+static inline bool runner_is_tended(const struct runner *runner) {
+    return runner->settings.runner.enrolled && runner->settings.daemon.mode != MODE_OBSERVE;
+}
+
+/* Whether a fault also refuses its jobs, and takes it out. */
 static inline bool runner_is_enforced(const struct runner *runner) {
     return runner->settings.runner.enrolled && runner->settings.daemon.mode == MODE_ENFORCE;
 }

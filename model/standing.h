@@ -10,6 +10,7 @@ struct hold {
     bool is_set;
     char reason[HOLD_REASON_SIZE];
     uint64_t since_wall_usec;
+    char gpu[PCI_ADDRESS_SIZE]; /* empty unless it is on one GPU */
 };
 
 /* What findings add up to. */
@@ -20,6 +21,7 @@ struct standing {
     bool blind;                  /* if it is unknown, then only through our own troubles */
     bool awaits_test;            /* it seems well, but a test or a site command must pass first */
     uint64_t since_usec, since_wall_usec;
+    const struct finding *latch; /* a failure that needs a person; or NULL */
 };
 
 enum side {
@@ -43,6 +45,6 @@ struct placement {
         REASON_DOUBT,
         REASON_TEST,
     } reason;
-    const struct hold *hold; /* its own, or else the node's; or NULL */
+    const struct hold *hold; /* its own, its GPU's, or else the node's; or NULL */
     uint64_t review_usec;    /* when the time alone will change it; or USEC_NEVER */
 };

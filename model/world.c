@@ -146,3 +146,27 @@ bool site_guards(const struct world *world, const struct site *site, const struc
     return site->settings->site.before_return && runner->stopped_by_us &&
            (gpu < 0 || runner_uses_gpu(runner, (size_t)gpu, 0));
 }
+
+struct hold *world_find_gpu_hold(const struct world *world, const char *address) {
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        if ((*hold)->is_set && streq((*hold)->gpu, address))
+            return *hold;
+    return NULL;
+}
+
+struct hold *world_expect_gpu_hold(struct world *world, const char *address) {
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        if (streq((*hold)->gpu, address))
+            return *hold;
+
+    struct hold *added = xcalloc(1, sizeof(*added));
+    COPY_STRING(added->gpu, address);
+    return *ARRAY_APPEND(world->gpu_holds, world->n_gpu_holds) = added;
+}
+
+bool gpu_hold_touches(const struct world *world, const struct hold *hold,
+                      const struct runner *runner) {
+    int gpu = hold->is_set ? world_find_gpu(world, hold->gpu) : -ENODEV;
+
+    return gpu >= 0 && runner->is_known && runner_uses_gpu(runner, (size_t)gpu, 0);
+}

@@ -49,7 +49,9 @@ struct world {
     size_t n_runners;
     struct runner **all_runners; /* and those that are not; this owns them */
     size_t n_all_runners;
-    struct hold hold; /* on the whole node */
+    struct hold hold;        /* on the whole node */
+    struct hold **gpu_holds; /* not all are set */
+    size_t n_gpu_holds;
     struct site **sites;
     size_t n_sites;
     struct kernel_history kernel;
@@ -89,6 +91,14 @@ static inline bool world_has_pods(const struct world *world) {
 /* An index into world->gpus, or -ENODEV. */
 int world_find_gpu(const struct world *world, const char *address);
 size_t world_count_live_gpus(const struct world *world);
+/* NULL if that GPU is not held. */
+struct hold *world_find_gpu_hold(const struct world *world, const char *address);
+/* The GPU's place for a hold, set or not. Pointers to other GPUs' holds stay valid. */
+struct hold *world_expect_gpu_hold(struct world *world, const char *address);
+/* Whether this hold is on one of the runner's GPUs. Until a runner is known, it seems to have all.
+ */
+bool gpu_hold_touches(const struct world *world, const struct hold *hold,
+                      const struct runner *runner);
 
 /* Of those that are present. */
 struct runner *world_find_runner(const struct world *world, const char *name);

@@ -162,12 +162,12 @@ json_t *inventory_save(const struct world *world) {
 
     /* The id is text because jansson has no integers above INT64_MAX. */
     FOR_EACH(node, world->remembered.nodes, world->remembered.count)
-        json_array_append_new(nodes, json_pack("{ss so si si si si so}", "address", node->address,
-                                               "device", json_text(node->device), "partition",
-                                               node->partition, "render_minor", node->render_minor,
-                                               "device_id", node->device_id, "compute_units",
-                                               node->compute_units, "unique_id",
-                                               json_textf("%016" PRIx64, node->unique_id)));
+        json_array_append_new(
+            nodes, json_pack("{ss so* si si si si so}", "address", node->address, "device",
+                             node->partition > 0 && *node->device ? json_text(node->device) : NULL,
+                             "partition", node->partition, "render_minor", node->render_minor,
+                             "device_id", node->device_id, "compute_units", node->compute_units,
+                             "unique_id", json_textf("%016" PRIx64, node->unique_id)));
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         if (gpu->excused)
             json_array_append_new(excused, json_text(gpu->address));
@@ -191,7 +191,9 @@ void inventory_load(struct world *world, const json_t *saved) {
 
         struct kfd_node *node = &world->remembered.nodes[world->remembered.count++];
         COPY_STRING(node->address, json_get_string(item, "address"));
-        COPY_STRING(node->device, json_get_string(item, "device"));
+        COPY_STRING(node->device, json_get_u64(item, "partition") > 0
+                                      ? json_get_string(item, "device")
+                                      : json_get_string(item, "address"));
         node->partition = (uint32_t)json_get_u64(item, "partition") % PARTITIONS_MAX;
         node->render_minor = (uint32_t)json_get_u64(item, "render_minor");
         node->device_id = (uint32_t)json_get_u64(item, "device_id");

@@ -29,6 +29,11 @@ static void add_groups(const struct subject *subject, struct text *flag) {
     const struct access_facts *access = facts_gpu_access(subject);
     struct credentials added = {0};
 
+    /* There a number names a group of its own namespace, and the host's can only be kept. */
+    if (engine->podman && engine->rootless) {
+        text_addf(flag, " --group-add=keep-groups");
+        return;
+    }
     for (size_t i = 0; access && i < access->count; i++) {
         const struct device_access *device = &access->devices[i];
         int64_t gid = engine->rootless ? docker_translate_gid(engine, device->gid) : device->gid;
@@ -162,7 +167,7 @@ json_t *job_variables(struct node *node, struct runner *runner, bool with_job) {
 
 json_t *job_container_variables(struct node *node, struct runner *runner) {
     json_t *variables =
-        runner_is_enforced(runner) ? job_variables(node, runner, false) : must(json_object());
+        runner_is_tended(runner) ? job_variables(node, runner, false) : must(json_object());
 
     json_object_del(variables, "GPU_FLAG");
     /* Without the numbering, the hook passes on the runner's own variables. If those do not say

@@ -92,7 +92,7 @@ static void allow_for_teardown(struct node *node, struct finding *finding) {
 
 static void overrule(const struct node *node, struct finding *finding, int mode) {
     const struct ignore *ignore =
-        policy_find_ignore(&node->policy, finding->check, node->now.wall_usec);
+        policy_find_ignore(&node->policy, finding->check, finding->gpu, node->now.wall_usec);
 
     finding->overruled = ignore || mode == CHECK_WARN;
     if (!finding->overruled || finding->status <= STATUS_WARN)
@@ -200,10 +200,17 @@ static bool counts_against(const struct world *world, const struct finding *find
             (finding->latched && runner->is_latched));
 }
 
+static const struct hold *find_own_hold(const struct world *world, const struct runner *runner) {
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        if (!runner->hold.is_set && gpu_hold_touches(world, *hold, runner))
+            return *hold;
+    return &runner->hold;
+}
+
 static struct placement place(struct node *node, const struct runner *runner) {
     struct placement placement = placement_decide(&(struct placement_query){
         .standing = node_standing(node, runner),
-        .own_hold = runner ? &runner->hold : &node->world.hold,
+        .own_hold = runner ? find_own_hold(&node->world, runner) : &node->world.hold,
         .node_hold = &node->world.hold,
         .settings = runner ? &runner->settings : node->world.settings,
         .is_enrolled = !runner || runner->settings.runner.enrolled,
@@ -242,12 +249,21 @@ static void apply_brake(struct finding *finding) {
                    finding->message);
 }
 
-static bool is_gpu_out(const struct node *node, const struct gpu *gpu) {
+static bool is_gpu_unfit(const struct node *node, const struct gpu *gpu) {
     FOR_EACH(finding, node->findings.items, node->findings.count)
         if (finding_is_of_gpu(finding, gpu->address) &&
             (finding->status == STATUS_FAIL || (finding->delays_return && !finding->overruled)))
             return true;
-    return node->world.hold.is_set || node->recovery_needs != RECOVERY_NEEDS_NOTHING;
+    return node->recovery_needs != RECOVERY_NEEDS_NOTHING;
+}
+
+static void place_gpu(const struct node *node, struct gpu *gpu) {
+    bool is_held = node->world.hold.is_set || world_find_gpu_hold(&node->world, gpu->address);
+    int mode = node->world.settings->daemon.mode;
+
+    gpu->is_out = is_held || is_gpu_unfit(node, gpu);
+    gpu->is_kept_from_pods =
+        mode == MODE_ENFORCE ? gpu->is_out || gpu->excused : mode == MODE_WARN && is_held;
 }
 
 static void decide_for(struct node *node, struct runner *runner) {
@@ -276,6 +292,7 @@ void node_judge(struct node *node) {
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         if (finding->status == STATUS_FAIL && finding->measured != STATUS_FAIL)
             overrule_latch(node, finding);
+        finding->is_of_held_gpu = *finding->gpu && world_find_gpu_hold(world, finding->gpu);
         if (world->cluster.is_braked)
             apply_brake(finding);
         FOR_EACH(runner, world->runners, world->n_runners)
@@ -286,7 +303,7 @@ void node_judge(struct node *node) {
     standing_update(&node->standing, &node->findings, NULL, node->now);
     node->placement = place(node, NULL);
     FOR_EACH(gpu, world->gpus, world->n_gpus)
-        gpu->is_out = is_gpu_out(node, gpu);
+        place_gpu(node, gpu);
     FOR_EACH(runner, world->runners, world->n_runners)
         decide_for(node, *runner);
     FOR_EACH(ignore, node->policy.ignores, node->policy.n_ignores)

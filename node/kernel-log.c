@@ -189,8 +189,13 @@ void kernel_log_done(struct kernel_log *log) {
     free(log->path);
 }
 
-void kernel_log_forget(struct kernel_log *log) {
-    log->history->count = 0;
+void kernel_log_forget(struct kernel_log *log, const char *gpu) {
+    size_t count = 0;
+
+    FOR_EACH(event, log->history->events, log->history->count)
+        if (*gpu && !streq(event->address, gpu))
+            log->history->events[count++] = *event;
+    log->history->count = count;
     log->changed = true;
 }
 

@@ -35,7 +35,8 @@ void kernel_log_done(struct kernel_log *log);
 
 /* Takes in what has arrived, opening the log if need be. */
 void kernel_log_update(struct kernel_log *log);
-void kernel_log_forget(struct kernel_log *log);
+/* What it said of one GPU, or all of it if that is empty. */
+void kernel_log_forget(struct kernel_log *log, const char *gpu);
 
 /* The saved form holds only within one boot. */
 json_t *kernel_log_save(const struct kernel_log *log);

@@ -180,6 +180,9 @@ void node_free(struct node *node) {
     FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
         runner_free(*runner);
     free(node->world.all_runners);
+    FOR_EACH(hold, node->world.gpu_holds, node->world.n_gpu_holds)
+        free(*hold);
+    free(node->world.gpu_holds);
     free(node->world.places.items);
     findings_done(&node->findings);
     free(node->origins);
@@ -204,4 +207,14 @@ void node_set_config(struct node *node, struct config *config) {
     node->next_round_usec = 0;
     node_refresh(node);
     node_measure(node, NULL, DEPTH_FULL, node->now.usec);
+}
+
+/* Site commands are left as they are, since a change to them would end their processes. */
+void node_suppose_config(struct node *node, struct config *config) {
+    take_config(node, config);
+    inventory_update(&node->world);
+    runners_update(node);
+    places_update(node, NULL);
+    samples_update(node);
+    node_judge(node);
 }

@@ -53,7 +53,11 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
 static json_t *report_hold(const struct world *world, const struct hold *hold) {
     if (!hold)
         return json_null();
-    return json_pack("{ss so so}", "of", hold == &world->hold ? "node" : "runner", "reason",
+    return json_pack("{ss so* so so}", "of",
+                     hold == &world->hold ? "node"
+                     : *hold->gpu         ? "gpu"
+                                          : "runner",
+                     "gpu", *hold->gpu ? json_text(hold->gpu) : NULL, "reason",
                      json_text(hold->reason), "since", json_date(hold->since_wall_usec));
 }
 
@@ -136,7 +140,7 @@ static json_t *report_removed(const struct world *world) {
 
 json_t *node_report(struct node *node, const struct viewer *viewer) {
     json_t *gpus = json_array(), *runners = json_array(), *ignores = json_array(),
-           *notices = json_array();
+           *notices = json_array(), *held_gpus = json_array();
     struct world *world = &node->world;
 
     FOR_EACH(gpu, world->gpus, world->n_gpus)
@@ -146,19 +150,23 @@ json_t *node_report(struct node *node, const struct viewer *viewer) {
         json_array_append_new(runners, report_runner(node, *runner));
     FOR_EACH(ignore, node->policy.ignores, node->policy.n_ignores)
         if (ignore->until_wall_usec > node->now.wall_usec)
-            json_array_append_new(ignores, json_pack("{ss so so}", "check", ignore->check, "reason",
+            json_array_append_new(ignores, json_pack("{ss so so so}", "check", ignore->check, "gpu",
+                                                     json_text_or_null(ignore->gpu), "reason",
                                                      json_text(ignore->reason), "until",
                                                      json_date(ignore->until_wall_usec)));
 
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        if ((*hold)->is_set)
+            json_array_append_new(held_gpus, report_hold(world, *hold));
     FOR_EACH(notice, node->config->notices, node->config->n_notices)
         json_array_append_new(notices, json_text(*notice));
 
     return must(json_pack(
-        "{si ss so ss sb so so so so so so so so so}", "version", REPORT_VERSION, "verdict",
+        "{si ss so ss sb so so so so so so so so so so}", "version", REPORT_VERSION, "verdict",
         verdict_name(node->standing.verdict), "since", json_date(node->standing.since_wall_usec),
-        "mode", world->settings->daemon.mode == MODE_OBSERVE ? "observe" : "enforce", "held",
-        node->placement.hold != NULL, "hold", report_hold(world, node->placement.hold), "driver",
+        "mode", mode_name(world->settings->daemon.mode), "held", node->placement.hold != NULL,
+        "hold", report_hold(world, node->placement.hold), "driver",
         json_text(node_driver_version(node)), "rocm", json_text(node_rocm_version(node)), "ignores",
-        ignores, "notices", notices, "gpus", gpus, "runners", runners, "removed_runners",
-        report_removed(world), "findings", report_findings(node, viewer)));
+        ignores, "notices", notices, "gpus", gpus, "held_gpus", held_gpus, "runners", runners,
+        "removed_runners", report_removed(world), "findings", report_findings(node, viewer)));
 }

@@ -67,13 +67,13 @@ void node_load(struct node *node, const json_t *state, bool same_boot) {
         policy_note_reboot(&node->policy);
 }
 
-size_t node_clear(struct node *node, const char *check) {
+size_t node_clear(struct node *node, const char *check, const char *gpu) {
     int id = check ? check_find(check) : -1;
 
-    ledger_clear(&node->ledger, check);
+    ledger_clear(&node->ledger, check, gpu);
     if (!check || id == CHECK_gpu_compute)
-        results_forgive(&node->world.compute);
+        results_forgive(&node->world.compute, gpu);
     if (!check || (id >= 0 && (check_get((enum check_id)id)->traits & TRAIT_KERNEL_LOG)))
-        kernel_log_forget(&node->kernel_log);
-    return policy_clear(&node->policy, check);
+        kernel_log_forget(&node->kernel_log, gpu);
+    return policy_clear(&node->policy, check, gpu);
 }

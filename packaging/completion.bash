@@ -8,6 +8,8 @@ _runner_health_words() {
         "$program" --help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p'
     elif [[ $current == -* ]]; then
         "$program" "$command" --help | sed -n 's/^  \(--[a-z-]*\) .*/\1/p'
+    elif [[ $command == mode || ${COMP_WORDS[COMP_CWORD - 1]} == --mode ]]; then
+        echo observe warn enforce
     elif [[ $command =~ ^(explain|clear|ignore)$ || ${COMP_WORDS[COMP_CWORD - 1]} == --only ]]; then
         "$program" explain | cut -d ' ' -f 1
     elif [[ $command =~ ^(status|history|env|hold|release|restart|wait|clean)$ &&

@@ -104,7 +104,8 @@ kernel-lines: $(BUILD)/tests/classify
 docs: all
 	@$(RUN) tools.reference
 
-C_FILES := $(SOURCES) $(TEST_SOURCES) gpu-test/kernel/kernel.c $(wildcard */*.h */*/*.h */*/*/*.h)
+C_FILES := $(SOURCES) $(TEST_SOURCES) gpu-test/kernel/kernel.c \
+	$(filter-out $(BUILD)% build%,$(wildcard */*.h */*/*.h */*/*/*.h))
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
 	packaging/before-removal \
 	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate \

@@ -65,7 +65,7 @@ static bool warn_of_jobs_at_risk(const struct subject *subject, const char *user
                            "with $GPU_FLAG.");
             return true;
         }
-        if (own && engine && engine->rootless && (device->mode & 06) != 06 &&
+        if (own && engine && engine->rootless && !engine->podman && (device->mode & 06) != 06 &&
             docker_translate_gid(engine, device->gid) < 0) {
             finding_advise(
                 REPORT(

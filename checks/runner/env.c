@@ -79,7 +79,11 @@ static void judge_hook(const struct subject *subject, const char *variable, int 
     const char *problem = NULL;
 
     if (is_empty(hook)) {
-        if (subject->settings->runner.enrolled)
+        /* Then only the restart is missing, which has a finding of its own. */
+        bool is_in_file = variables_get(&facts_runner_files(subject)->env, variable) &&
+                          subject->runner->env_changed;
+
+        if (subject->settings->runner.enrolled && !is_in_file)
             finding_advise(
                 findings_add(findings, STATUS_WARN, variable,
                              "%s is not set for this enrolled runner, so that hook does not run",
@@ -115,10 +119,15 @@ static void judge(const struct subject *subject, struct findings *findings) {
                            : runner->env_changed   ? ".env and its user's groups have"
                                                    : "its user's groups have";
 
-        finding_advise(REPORT(findings, subject, STATUS_WARN,
-                              "%s changed since the runner started, and it has not been restarted",
-                              what),
-                       "`runner-health restart %s` does that between jobs.", runner->name);
+        struct finding *finding =
+            REPORT(findings, subject, STATUS_WARN,
+                   "%s changed since the runner started, and it has not been restarted", what);
+
+        if (runner_may_be_stopped(runner) && *runner->unit.name)
+            finding_advise(finding, "`runner-health restart %s` does that between jobs.",
+                           runner->name);
+        else
+            finding_advise(finding, "Restart it between jobs.");
     }
     if (findings->count == count_before)
         REPORT(findings, subject, STATUS_OK, "nothing is amiss in %s", path);

@@ -34,7 +34,9 @@ static void judge_running(const struct subject *subject, struct findings *findin
                               "two listeners run on its folder (pids %" PRId64 " and %" PRId64
                               "), and only one can have its session",
                               runner->listener.pid, runner->twin.pid),
-                       "`runner-health hold %s` ends both between jobs; then release it.",
+                       runner_may_be_stopped(runner) && runner_is_tended(runner)
+                           ? "`runner-health hold %s` ends both between jobs; then release it."
+                           : "End one listener of %s between jobs.",
                        runner->name);
     else if (runner_lacks_session(subject))
         finding_advise(

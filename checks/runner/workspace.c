@@ -12,8 +12,9 @@ static void report_obstacles(const struct subject *subject, struct findings *fin
     finding_reword(finding, "%s, such as %s of uid %u", finding->message, workspace->example,
                    workspace->example_uid);
     finding_advise(finding,
-                   "A checkout there will fail. `runner-health clean %s` gives back what the "
+                   "A checkout there will fail. %s`runner-health clean %s` gives back what the "
                    "runner could already read.",
+                   subject->settings->runner.enrolled ? "" : "Once it is enrolled, ",
                    subject->runner->name);
 }
 

@@ -17,6 +17,7 @@ struct api {
     struct jobs *jobs;
     struct cleanup *cleanup;
     struct repairs *repairs;
+    struct preview *preview;
     struct recovery *recovery;
     struct reports *reports;
     struct exporter *exporter;

@@ -75,29 +75,50 @@ static bool find_check(const struct api *api, struct request *request, const cha
     return false;
 }
 
+/* "the node", "runner NAME" or "GPU ADDRESS". */
+static char *name_held(const struct runner *runner, const char *gpu) {
+    return xasprintf("%s%s",
+                     *gpu     ? "GPU "
+                     : runner ? "runner "
+                              : "the node",
+                     runner ? runner->name : gpu);
+}
+
+static struct hold *find_hold(struct world *world, struct runner *runner, const char *gpu) {
+    return *gpu ? world_expect_gpu_hold(world, gpu) : runner ? &runner->hold : &world->hold;
+}
+
 void handle_hold(struct api *api, struct request *request) {
+    struct world *world = &api->node->world;
+    char gpu[PCI_ADDRESS_SIZE];
     struct runner *runner;
 
-    if (continue_answer(api, request, false) || !request_find_runner(api, request, &runner))
+    if (continue_answer(api, request, false) || !request_find_gpu(api, request, gpu) ||
+        !request_find_runner(api, request, &runner))
         return;
 
-    _cleanup_free_ char *reason = read_reason(request);
-    struct hold *hold = runner ? &runner->hold : &api->node->world.hold;
+    _cleanup_free_ char *reason = read_reason(request), *held = name_held(runner, gpu);
+    struct hold *hold = find_hold(world, runner, gpu);
+    json_t *stopped = json_array();
 
     if (!hold->is_set)
-        *hold = (struct hold){true, .since_wall_usec = api->node->now.wall_usec};
-    if (*reason)
+        hold->since_wall_usec = api->node->now.wall_usec;
+    if (!hold->is_set || *reason)
         COPY_STRING(hold->reason, reason);
-    log_info("%s%s is held%s%s", runner ? "runner " : "the node", runner ? runner->name : "",
-             *reason ? ": " : "", reason);
-    begin_answer(api, request, json_object());
+    hold->is_set = true;
+    FOR_EACH(each, world->runners, world->n_runners)
+        if (*gpu ? gpu_hold_touches(world, hold, *each) : !runner || runner == *each)
+            json_array_append_new(stopped, json_text((*each)->name));
+    log_info("%s is held%s%s", held, *reason ? ": " : "", reason);
+    begin_answer(api, request, json_pack("{so}", "runners", stopped));
 }
 
 void handle_release(struct api *api, struct request *request) {
     const char *name = json_get_string(request->body, "runner");
+    char gpu[PCI_ADDRESS_SIZE];
     struct runner *runner;
 
-    if (continue_answer(api, request, true))
+    if (continue_answer(api, request, true) || !request_find_gpu(api, request, gpu))
         return;
 
     /* A hold may have outlived its runner. */
@@ -105,12 +126,13 @@ void handle_release(struct api *api, struct request *request) {
     if (!(runner && runner->hold.is_set) && !request_find_runner(api, request, &runner))
         return;
 
-    struct hold *hold = runner ? &runner->hold : &api->node->world.hold;
+    _cleanup_free_ char *held = name_held(runner, gpu);
+    struct hold *hold = find_hold(&api->node->world, runner, gpu);
     bool released = hold->is_set;
 
     hold->is_set = false;
     if (released)
-        log_info("the hold on %s%s is lifted", *name ? "runner " : "the node", name);
+        log_info("the hold on %s is lifted", held);
     begin_answer(api, request, json_pack("{sb}", "released", released));
 }
 
@@ -145,10 +167,17 @@ void handle_restart(struct api *api, struct request *request) {
 void handle_clear(struct api *api, struct request *request) {
     struct node *node = api->node;
     bool accept = json_get_bool(request->body, "accept");
+    char gpu[PCI_ADDRESS_SIZE];
     const char *check;
 
-    if (continue_answer(api, request, true) || !find_check(api, request, &check))
+    if (continue_answer(api, request, true) || !find_check(api, request, &check) ||
+        !request_find_gpu(api, request, gpu))
         return;
+    if (accept && *gpu) {
+        request_refuse(request, HTTP_BAD_REQUEST,
+                       "today's GPUs are accepted all together, not one by one");
+        return;
+    }
     if (accept && !node_measure(node, NULL, DEPTH_QUICK, request->arrived_usec))
         return;
     if (accept && (node->paused || !node->world.live_known || node->world.live.count == 0)) {
@@ -165,20 +194,23 @@ void handle_clear(struct api *api, struct request *request) {
         node_reshape(node);
     }
 
-    size_t count = node_clear(node, check);
+    size_t count = node_clear(node, check, gpu);
     if (count > 0)
         recovery_give_attempts_back(api->recovery);
-    log_info("cleared %zu latch%s of %s%s", count, count == 1 ? "" : "es",
-             check ? check : "any check", accept ? ", and accepted today's GPUs" : "");
+    log_info("cleared %zu latch%s of %s%s%s%s", count, count == 1 ? "" : "es",
+             check ? check : "any check", *gpu ? " on " : "", gpu,
+             accept ? ", and accepted today's GPUs" : "");
     begin_answer(api, request, json_pack("{sI}", "cleared", (json_int_t)count));
 }
 
 void handle_ignore(struct api *api, struct request *request) {
     struct node *node = api->node;
     const char *check;
+    char gpu[PCI_ADDRESS_SIZE];
     uint64_t usec;
 
-    if (continue_answer(api, request, false) || !find_check(api, request, &check))
+    if (continue_answer(api, request, false) || !find_check(api, request, &check) ||
+        !request_find_gpu(api, request, gpu))
         return;
     if (!check || parse_duration(json_get_string(request->body, "for"), &usec) < 0 ||
         usec > IGNORE_MAX_USEC) {
@@ -190,9 +222,9 @@ void handle_ignore(struct api *api, struct request *request) {
 
     _cleanup_free_ char *reason = read_reason(request);
     uint64_t until_wall_usec = node->now.wall_usec + usec;
-    policy_ignore(&node->policy, check, reason, until_wall_usec);
-    log_info("%s is ignored until %s%s%s", check, DATE(until_wall_usec), *reason ? ": " : "",
-             reason);
+    policy_ignore(&node->policy, check, gpu, reason, until_wall_usec);
+    log_info("%s%s%s is ignored until %s%s%s", check, *gpu ? " on " : "", gpu,
+             DATE(until_wall_usec), *reason ? ": " : "", reason);
     begin_answer(api, request,
                  json_pack("{ss so}", "check", check, "until", json_date(until_wall_usec)));
 }
@@ -203,6 +235,8 @@ void handle_retire(struct api *api, struct request *request) {
         log_info("retiring: all that was done to runners, labels and taints is undone");
         api->node->config->settings.daemon.mode = MODE_OBSERVE;
         api->node->world.hold.is_set = false;
+        FOR_EACH(hold, api->node->world.gpu_holds, api->node->world.n_gpu_holds)
+            (*hold)->is_set = false;
         FOR_EACH(runner, api->node->world.all_runners, api->node->world.n_all_runners)
             (*runner)->hold.is_set = false;
         reports_reset(api->reports, true);
@@ -230,28 +264,6 @@ void handle_reload(struct api *api, struct request *request) {
         request_refuse(request, HTTP_CONFLICT, "%s", loader_problem(api->loader));
     else
         begin_answer(api, request, json_object());
-}
-
-void handle_clean(struct api *api, struct request *request) {
-    struct runner *named;
-    json_t *answer;
-
-    /* A fresh look shows a job that has begun since the last round. */
-    if (!request->ticket && api->node->is_ready && request_find_runner(api, request, &named) &&
-        node_measure(api->node, named, DEPTH_QUICK, request->arrived_usec)) {
-        const char *obstacle = repairs_begin(
-            api->repairs, named, json_get_bool(request->body, "dry_run"), &request->ticket);
-
-        if (obstacle)
-            request_refuse(request, HTTP_CONFLICT, "%s", obstacle);
-    }
-    int r = request->ticket ? repairs_take_answer(api->repairs, request->ticket, &answer)
-                            : -EINPROGRESS;
-
-    if (r == 0)
-        request_reply(request, HTTP_OK, answer);
-    else if (r != -EINPROGRESS)
-        request_refuse(request, HTTP_UNAVAILABLE, "the answer was lost; see the history");
 }
 
 /* The first request places the order, and each later one names it and gets its progress. */

@@ -29,7 +29,7 @@ static void write_reply(const struct world *world, struct text *ret) {
     Health__Devices list = HEALTH__DEVICES__INIT;
 
     FOR_EACH(gpu, world->gpus, world->n_gpus) {
-        if (!(gpu->is_out || gpu->excused) || world->settings->daemon.mode != MODE_ENFORCE)
+        if (!gpu->is_kept_from_pods)
             continue;
         add_device(&list, gpu->address);
         FOR_EACH(topology, topologies, ELEMENTSOF(topologies))

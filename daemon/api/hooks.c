@@ -99,19 +99,20 @@ static void answer_started(struct api *api, struct request *request, struct runn
     job_log_line(reply, "runner %s is %s", runner->name, verdict_name(latest.verdict));
     job_log_gpus(reply, node, runner);
     json_object_set_new(reply, "container_env", job_container_variables(node, runner));
+    json_object_update_new(reply, json_pack("{so*}", "files", job_pod_files(node, runner)));
     job_log_findings(reply, node, runner);
     if (refusal)
         add_refusal(reply, runner, cause);
-    else if (!runner_is_enforced(runner))
+    else if (!runner_is_tended(runner))
         job_log_line(reply, "%s, so the job runs whatever the verdict, and is given no variables",
                      runner->settings.runner.enrolled ? "runner-health is in observe mode"
                                                       : "the runner is not enrolled");
     else
         json_object_set_new(reply, "env", job_variables(node, runner, true));
-    if (!refusal && latest.verdict == VERDICT_UNKNOWN && runner_is_enforced(runner))
-        job_log_annotate(reply, "warning", WARNING_TITLE,
-                         "The node's health is unknown, and the job runs anyway. Cause: %s.",
-                         cause);
+    if (!refusal && latest.verdict != VERDICT_HEALTHY && runner_is_tended(runner))
+        job_log_annotate(
+            reply, "warning", WARNING_TITLE, "The node%s, and the job runs anyway. Cause: %s.",
+            latest.verdict == VERDICT_UNKNOWN ? "'s health is unknown" : " has a fault", cause);
 
     if (job_is_starting(job) &&
         note_answer(api, request, runner, job,
@@ -189,7 +190,7 @@ static void decide_on_start(struct api *api, struct request *request, struct run
                        xasprintf("it is held for maintenance%s%s", *reason ? ": " : "", reason));
         return;
     }
-    if (is_new && runner_is_enforced(runner) && !is_cleaned_up(api, runner, &query)) {
+    if (is_new && runner_is_tended(runner) && !is_cleaned_up(api, runner, &query)) {
         request_keep_waiting(api, request, "what an earlier job left is being cleaned up");
         return;
     }
@@ -240,7 +241,7 @@ static void answer_completed(struct api *api, struct request *request, struct ru
     }
     if (runner->cleaning)
         job_log_line(reply, "cleaning up goes on in the background");
-    if (fault && runner_is_enforced(runner) && !(job && job_was_refused(job)))
+    if (fault && runner_is_tended(runner) && !(job && job_was_refused(job)))
         job_log_annotate(
             reply, "warning", WARNING_TITLE,
             "The node had a fault during this job. If the job failed, that may be why. Cause: %s.",

@@ -40,6 +40,11 @@ static void add_kubelet_problem(const struct world *world, json_t *problems) {
         json_array_append_new(problems,
                               json_textf("the kubelet does not say which pod has which GPU: %s: %s",
                                          sample->reading, error_text(sample->error)));
+    else if (sample && sample->facts && !last_pods(world)->has_kubelet &&
+             world->settings->kubernetes.pods && *world->settings->kubernetes.health_socket)
+        json_array_append_new(problems,
+                              json_textf("there is no kubelet at %s to say which pod has which GPU",
+                                         world->settings->kubernetes.kubelet_socket));
 }
 
 void handle_status(struct api *api, struct request *request) {
@@ -130,6 +135,7 @@ void handle_history(struct api *api, struct request *request) {
 
         filter.may_see = reader.viewer.is_restricted ? may_see_record : NULL;
         filter.userdata = &reader;
+        COPY_STRING(filter.node, node_name(api->node->world.settings));
         request->ticket = recorder_ask(api->recorder, &filter, ongoing);
         node_wake_at(api->node, api->node->now.usec + USEC_PER_SEC);
     }

@@ -21,9 +21,36 @@ bool request_find_runner(struct api *api, struct request *request, struct runner
 
     FOR_EACH(runner, api->node->world.runners, api->node->world.n_runners)
         nearest_offer(&nearest, (*runner)->name);
-    request_refuse(request, HTTP_NOT_FOUND, "there is no runner \"%.80s\"%s%s%s", name,
-                   *nearest.best ? "; did you mean \"" : "", nearest.best,
-                   *nearest.best ? "\"?" : "");
+    _cleanup_free_ char *refusal =
+        nearest_explain(&nearest, "runner", "`runner-health status` lists them");
+
+    request_refuse(request, HTTP_NOT_FOUND, "%s", refusal);
+    return false;
+}
+
+bool request_find_gpu(struct api *api, struct request *request, char ret[static PCI_ADDRESS_SIZE]) {
+    const json_t *given = json_object_get(request->body, "gpu");
+    const struct world *world = &api->node->world;
+    _cleanup_text_ struct text known = {0};
+
+    *ret = '\0';
+    if (!given || json_is_null(given))
+        return true;
+    if (*json_get_string(request->body, "runner")) {
+        request_refuse(request, HTTP_BAD_REQUEST, "name a runner or a GPU, not both");
+        return false;
+    }
+    /* A hold may have outlived its GPU. */
+    if (pci_address_parse(json_get_string(request->body, "gpu"), ret) >= 0 &&
+        (world_find_gpu(world, ret) >= 0 || world_find_gpu_hold(world, ret)))
+        return true;
+    if (!api->node->is_ready)
+        return false;
+
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        text_join(&known, ", ", "%s", gpu->address);
+    request_refuse(request, HTTP_NOT_FOUND, "there is no GPU \"%.40s\"; this node has %s",
+                   json_get_string(request->body, "gpu"), known.length > 0 ? known.data : "none");
     return false;
 }
 

@@ -6,6 +6,8 @@
 /* The runner that the request names, or NULL for none. Returns false, having answered, if there
  * is no such runner. */
 bool request_find_runner(struct api *api, struct request *request, struct runner **ret);
+/* Likewise for "gpu". The address is empty if it names none. */
+bool request_find_gpu(struct api *api, struct request *request, char ret[static PCI_ADDRESS_SIZE]);
 
 /* A caller may wait in several short requests, so that it can tell a slow answer from a dead
  * daemon. It sends "patience_ms", gets 202 with the reason, and asks again with "waited_ms". */

@@ -1,8 +1,10 @@
 #include "daemon/api/routes.h"
 
+#include "daemon/api/clean.h"
 #include "daemon/api/commands.h"
 #include "daemon/api/gate.h"
 #include "daemon/api/hooks.h"
+#include "daemon/api/preview.h"
 #include "daemon/api/queries.h"
 
 static const struct route {
@@ -26,6 +28,7 @@ static const struct route {
     {"POST", "/v1/clear", handle_clear, true},
     {"POST", "/v1/ignore", handle_ignore, true},
     {"POST", "/v1/reload", handle_reload, true},
+    {"POST", "/v1/preview", handle_preview, true},
     {"POST", "/v1/retire", handle_retire, true},
 };
 

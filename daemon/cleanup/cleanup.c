@@ -323,7 +323,7 @@ static void update_sweep(struct sweep *sweep) {
     FOR_EACH(run, sweep->runs, REMEDY_COUNT) {
         /* A switch to observe mode ends what is under way. */
         if (run->task &&
-            (!runner_is_enforced(runner) || !run->remedy->is_on(&runner->settings) ||
+            (!runner_is_tended(runner) || !run->remedy->is_on(&runner->settings) ||
              (run->remedy->holds_jobs && has_let_job_in(&node->world, run->started_usec))))
             task_cancel(run->task);
         if (run->remedy->stage != STAGE_BACKGROUND && sweep->step == SWEEP_IDLE && node->is_ready &&
@@ -353,10 +353,38 @@ void cleanup_update(struct cleanup *cleanup) {
             drop_sweep(*runner);
         else
             update_sweep(sweep_of(cleanup, *runner));
-        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs) {
+            if (job->state <= JOB_EXITED)
+                job->was_observed = node->world.settings->daemon.mode == MODE_OBSERVE;
             if (job->state == JOB_EXITED && node->is_ready && has_tidied(cleanup, *runner, job))
                 job_note_event(node, job, JOB_IS_TIDIED);
+        }
     }
+}
+
+static json_t *list(struct cleanup *cleanup, const struct runner *only, bool set_aside) {
+    json_t *leftovers = must(json_array());
+
+    FOR_EACH(runner, cleanup->node->world.runners, cleanup->node->world.n_runners)
+        if (runner_is_swept(*runner) && (!only || only == *runner))
+            FOR_EACH(run, sweep_of(cleanup, *runner)->runs, REMEDY_COUNT)
+                remedy_run_list(run, set_aside, leftovers);
+    return leftovers;
+}
+
+json_t *cleanup_list_set_aside(struct cleanup *cleanup, const struct runner *only) {
+    return list(cleanup, only, true);
+}
+
+json_t *cleanup_list_due(struct cleanup *cleanup) {
+    return list(cleanup, NULL, false);
+}
+
+void cleanup_take_up(struct cleanup *cleanup, const struct runner *only) {
+    FOR_EACH(runner, cleanup->node->world.runners, cleanup->node->world.n_runners)
+        if ((*runner)->sweep && (!only || only == *runner))
+            FOR_EACH(run, (*runner)->sweep->runs, REMEDY_COUNT)
+                remedy_run_take_up(run);
 }
 
 void cleanup_save(const struct cleanup *cleanup, json_t *state) {

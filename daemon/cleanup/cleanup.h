@@ -23,6 +23,12 @@ bool cleanup_request(struct cleanup *cleanup, struct runner *runner, uint64_t si
 uint64_t cleanup_quiet_since_usec(struct cleanup *cleanup, struct runner *runner,
                                   bool in_background);
 
+/* What jobs left in observe mode is set aside, until an operator has it taken up. NULL stands for
+ * every runner. The lists have each leftover's runner, kind and description. */
+json_t *cleanup_list_set_aside(struct cleanup *cleanup, const struct runner *only);
+json_t *cleanup_list_due(struct cleanup *cleanup);
+void cleanup_take_up(struct cleanup *cleanup, const struct runner *only);
+
 /* After node_save() and node_load(). */
 void cleanup_save(const struct cleanup *cleanup, json_t *state);
 void cleanup_load(struct cleanup *cleanup, const json_t *state);

@@ -13,7 +13,8 @@ struct known_target {
     uint64_t digest;
     enum {
         KNOWN_DONE,
-        KNOWN_NOTED, /* we could not act then */
+        KNOWN_NOTED,     /* we could not act then */
+        KNOWN_SET_ASIDE, /* it is from observe mode, and waits for `clean` */
         KNOWN_SPARED,
         KNOWN_FAILED,
     } state;
@@ -37,7 +38,7 @@ static struct known_target *find_known(const struct remedy_run *run, const struc
 
 static struct remedy_input input_of(const struct remedy_run *run) {
     struct remedy_input input = {subject_of_runner(&run->cleanup->node->world, run->runner),
-                                 runner_is_enforced(run->runner) &&
+                                 runner_is_tended(run->runner) &&
                                      run->remedy->is_on(&run->runner->settings)};
 
     input.image_uses = image_book_page(run->cleanup->images.uses, &input.subject);
@@ -99,7 +100,7 @@ static uint64_t digest_inputs(const struct remedy_run *run) {
 static bool is_due(const struct remedy_run *run, const struct known_target *known, bool may_act) {
     if (!known)
         return true;
-    return may_act && known->state != KNOWN_DONE &&
+    return may_act && known->state != KNOWN_DONE && known->state != KNOWN_SET_ASIDE &&
            (known->state == KNOWN_NOTED || run->cleanup->node->now.usec >= run->backoff.due_usec);
 }
 
@@ -191,7 +192,9 @@ static void note_only(struct remedy_run *run) {
 
     PRINT_STRING(outcome, "left, since [cleanup] %s is no", run->remedy->name);
     FOR_EACH(target, run->due.items, run->due.count) {
-        remember(run, target, KNOWN_NOTED);
+        /* Room is made when a disk needs it, whenever that was filled. */
+        remember(run, target,
+                 is_on && run->remedy->stage != STAGE_BACKGROUND ? KNOWN_SET_ASIDE : KNOWN_NOTED);
         /* Images are nobody's leftovers, so there is nothing to say of them if pruning is off. */
         if (is_on || run->remedy->stage != STAGE_BACKGROUND)
             tell(run, run->runner->name, target, is_on ? "would_clean" : "left",
@@ -320,14 +323,40 @@ bool remedy_run_is_pressing(const struct remedy_run *run) {
            !((const struct work *)task_shared(run->task))->unhurried;
 }
 
+void remedy_run_list(const struct remedy_run *run, bool set_aside, json_t *list) {
+    struct remedy_input input = input_of(run);
+    struct targets targets = {0};
+
+    if (input.may_act)
+        run->remedy->plan(&input, &targets);
+    FOR_EACH(target, targets.items, targets.count) {
+        const struct known_target *known = find_known(run, target);
+
+        if (!target->spared &&
+            (set_aside ? known && known->state == KNOWN_SET_ASIDE : is_due(run, known, true)))
+            json_array_append_new(list,
+                                  json_pack("{ss ss so}", "runner", run->runner->name, "kind",
+                                            run->remedy->name, "what", json_text(target->what)));
+    }
+    free(targets.items);
+}
+
+void remedy_run_take_up(struct remedy_run *run) {
+    FOR_EACH(known, run->known, run->n_known)
+        if (known->state == KNOWN_SET_ASIDE && runner_is_tended(run->runner))
+            known->state = KNOWN_NOTED;
+    json_decref(TAKE_PTR(run->saved));
+}
+
 json_t *remedy_run_save(struct remedy_run *run) {
     if (run->saved)
         return json_incref(run->saved);
     run->saved = must(json_array());
     FOR_EACH(known, run->known, run->n_known)
-        if (known->state == KNOWN_NOTED || known->state == KNOWN_FAILED)
-            json_array_append_new(run->saved, json_pack("[Ib]", (json_int_t)known->digest,
-                                                        known->state == KNOWN_FAILED));
+        if (known->state != KNOWN_DONE && known->state != KNOWN_SPARED)
+            json_array_append_new(run->saved, json_pack("[Ibb]", (json_int_t)known->digest,
+                                                        known->state == KNOWN_FAILED,
+                                                        known->state == KNOWN_SET_ASIDE));
     return json_incref(run->saved);
 }
 
@@ -336,9 +365,11 @@ void remedy_run_load(struct remedy_run *run, const json_t *saved) {
     size_t i;
 
     json_array_foreach(saved, i, item)
-        *ARRAY_APPEND(run->known, run->n_known) = (struct known_target){
-            (uint64_t)json_integer_value(json_array_get(item, 0)),
-            json_is_true(json_array_get(item, 1)) ? KNOWN_FAILED : KNOWN_NOTED};
+        *ARRAY_APPEND(run->known, run->n_known) =
+            (struct known_target){(uint64_t)json_integer_value(json_array_get(item, 0)),
+                                  json_is_true(json_array_get(item, 1))   ? KNOWN_FAILED
+                                  : json_is_true(json_array_get(item, 2)) ? KNOWN_SET_ASIDE
+                                                                          : KNOWN_NOTED};
 }
 
 void remedy_run_done(struct remedy_run *run) {

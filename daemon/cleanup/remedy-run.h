@@ -43,6 +43,11 @@ void remedy_run_start(struct remedy_run *run);
 /* Whether its child is running, and a hook should wait for that. */
 bool remedy_run_is_pressing(const struct remedy_run *run);
 
+/* Adds to `list` what it would act on now, or else what is set aside for `clean`. */
+void remedy_run_list(const struct remedy_run *run, bool set_aside, json_t *list);
+/* Makes what was set aside due. */
+void remedy_run_take_up(struct remedy_run *run);
+
 /* What has been reported and is still there, so that the next daemon does not count it again. */
 json_t *remedy_run_save(struct remedy_run *run);
 void remedy_run_load(struct remedy_run *run, const json_t *saved);

@@ -5,14 +5,14 @@
 
 static json_t *save_span(const struct job *job) {
     return must(json_pack(
-        "{sI sI sI sI sI sI sI ss ss so so sI}", "admitted_usec",
+        "{sI sI sI sI sI sI sI ss ss so so sI sb}", "admitted_usec",
         (json_int_t)job->admitted_wall_usec, "over_ticks", (json_int_t)job->over.ticks,
         "start_usec", (json_int_t)job->start_wall_usec, "over_usec",
         (json_int_t)job->over.moment.wall_usec, "end_ticks", (json_int_t)job->end_ticks, "end_usec",
         (json_int_t)job->end_wall_usec, "tracking", (json_int_t)job->tracking_digest, "run_id",
         job->run_id, "docker_label", job->docker_label, "checkout", json_text(job->checkout),
         "container_users", container_users_to_json(&job->container_users), "tidied_usec",
-        (json_int_t)job->tidied_wall_usec));
+        (json_int_t)job->tidied_wall_usec, "observed", job->was_observed));
 }
 
 static void load_span(struct job *job, const json_t *saved) {
@@ -29,6 +29,7 @@ static void load_span(struct job *job, const json_t *saved) {
     COPY_STRING(job->checkout, json_get_string(saved, "checkout"));
     job->container_users = container_users_from_json(json_object_get(saved, "container_users"));
     job->tidied_wall_usec = json_get_u64(saved, "tidied_usec");
+    job->was_observed = json_get_bool(saved, "observed");
 }
 
 static json_t *save_job(const struct runner *runner, struct job *job) {

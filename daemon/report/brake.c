@@ -11,7 +11,7 @@ static bool has_fault_to_brake(const struct node *node) {
     bool has_passing = false;
 
     FOR_EACH(finding, node->findings.items, node->findings.count) {
-        if (finding->runner)
+        if (finding->runner || finding->is_of_held_gpu)
             continue;
         if (finding->status == STATUS_FAIL && finding->latched)
             return false;
@@ -25,7 +25,7 @@ static json_t *plan(struct reports *reports, const json_t *receipt) {
     const struct settings *settings = node->world.settings;
     const struct limit *limit = &settings->kubernetes.max_out;
     bool is_on = settings->kubernetes.enabled && settings->daemon.mode == MODE_ENFORCE &&
-                 (limit->has_amount || limit->has_share),
+                 (limit->amount > 0 || limit->permyriad > 0),
          asks = is_on && has_fault_to_brake(node),
          is_braked = asks && json_get_bool(receipt, "braked");
 

@@ -4,12 +4,15 @@ const char *event_subject(const json_t *event) {
     return json_get_string(event, "runner");
 }
 
-static const char *state_name(const char *verdict, bool held) {
-    return !held ? verdict : streq(verdict, "unhealthy") ? "held and unhealthy" : "held";
+static const char *state_name(const char *verdict, bool held, bool latched) {
+    if (held)
+        return streq(verdict, "unhealthy") ? "held and unhealthy" : "held";
+    return latched ? "latched" : verdict;
 }
 
 const char *event_state(const json_t *event) {
-    return state_name(json_get_string(event, "verdict"), json_get_bool(event, "held"));
+    return state_name(json_get_string(event, "verdict"), json_get_bool(event, "held"),
+                      json_get_bool(event, "latched"));
 }
 
 static bool is_verdict(const json_t *event) {
@@ -39,15 +42,17 @@ static void add(struct reports *reports, const char *name, const struct runner *
     const struct runner *judged = runner && runner->is_present ? runner : NULL;
     const struct standing *standing = node_standing(node, judged);
     const struct hold *hold = node_placement(node, judged)->hold;
-    _cleanup_free_ char *cause = standing->cause ? finding_describe(standing->cause) : NULL;
+    const struct finding *worst = standing->latch ?: standing->cause;
+    _cleanup_free_ char *cause = worst ? finding_describe(worst) : NULL;
     json_t *event = must(json_pack(
-        "{si ss so so so ss sb so so so ss}", "version", 1, "event", name, "time",
+        "{si ss so so so ss sb so so so sb so ss}", "version", 1, "event", name, "time",
         json_date(node->now.wall_usec), "node", json_text(node_name(node->world.settings)),
         "runner", json_text(runner ? runner->name : NULL), "verdict",
         verdict_name(standing->verdict), "held", hold != NULL, "hold_reason",
-        json_text(hold ? hold->reason : NULL), "check",
-        json_text(standing->cause ? standing->cause->check : NULL), "cause", json_text(cause),
-        "mode", node->world.settings->daemon.mode == MODE_OBSERVE ? "observe" : "enforce"));
+        json_text(hold ? hold->reason : NULL), "check", json_text(worst ? worst->check : NULL),
+        "cause", json_text(cause), "latched", standing->latch != NULL, "advice",
+        json_text(worst ? worst->advice : NULL), "mode",
+        mode_name(node->world.settings->daemon.mode)));
 
     json_object_update_new(event, details);
     while (backlog_is_full(&reports->events) && backlog_count(&reports->events) > 1)
@@ -71,7 +76,7 @@ static void add_verdict(struct reports *reports, const struct runner *runner, co
     const struct standing *standing = node_standing(reports->node, runner);
     bool is_held = node_placement(reports->node, runner)->hold;
     const char *key = runner ? runner->name : "", *old = json_get_string(before, key),
-               *state = state_name(verdict_name(standing->verdict), is_held);
+               *state = state_name(verdict_name(standing->verdict), is_held, standing->latch);
 
     if (standing->in_doubt && is_held == (after_prefix(old, "held") != NULL) &&
         standing->verdict != VERDICT_UNHEALTHY)
@@ -81,7 +86,9 @@ static void add_verdict(struct reports *reports, const struct runner *runner, co
                     ((runner && runner->home->is_short_lived) ||
                      reports->node->world.settings->webhook.format == WEBHOOK_SLACK);
     if (!streq(state, old) && !is_quiet)
-        add(reports, "verdict", runner, json_pack("{so}", "previous", json_text_or_null(old)));
+        add(reports, "verdict", runner,
+            json_pack("{so}", "previous",
+                      json_text_or_null(streq(old, "latched") ? "unhealthy" : old)));
     json_object_set_new(now, key, json_string(state));
 }
 

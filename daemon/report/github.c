@@ -5,7 +5,7 @@
 #include "node/job-variables.h"
 
 static bool is_managed(const struct runner *runner) {
-    return runner && runner_is_enforced(runner) && runner->section &&
+    return runner && runner_is_tended(runner) && runner->section &&
            !runner->settings.runner.ephemeral && *runner->settings.github.url &&
            (*runner->settings.github.labels || *runner->settings.github.hardware_labels);
 }

@@ -10,7 +10,7 @@ static uint64_t find_failed_gpus(const struct node *node) {
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         int gpu = world_find_gpu(&node->world, finding->gpu);
 
-        if (!finding->runner && finding->status == STATUS_FAIL)
+        if (!finding->runner && finding->status == STATUS_FAIL && !finding->is_of_held_gpu)
             failed |= gpu >= 0 ? BIT(gpu) : UINT64_MAX;
     }
     return failed;

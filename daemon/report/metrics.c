@@ -55,6 +55,10 @@ void metrics_count_outage(struct reports *reports, const struct runner *runner, 
         LABELS("runner", series_name(runner), "check", check), (double)usec / USEC_PER_SEC);
 }
 
+void metrics_count_caught_fault(struct reports *reports) {
+    add(reports->counters, "faults_caught_total", NULL, 1);
+}
+
 static void add_to_histogram(json_t *families, const char *hook, uint64_t usec, double count) {
     FOR_EACH(limit_msec, buckets_msec, ELEMENTSOF(buckets_msec)) {
         char limit[16];
@@ -118,6 +122,8 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
         fails |= finding->status == STATUS_FAIL && finding_is_of_gpu(finding, gpu->address);
     add(families, "gpu_healthy", labels, !fails);
     add(families, "gpu_in_service", labels, is_in_service(&node->world, gpu));
+    if (world_find_gpu_hold(&node->world, gpu->address))
+        add(families, "gpu_held", labels, 1);
     if (record && record->last.outcome != TEST_PENDING) {
         add(families, "gpu_test_passed", labels, record->last.outcome == TEST_PASSED);
         add(families, "gpu_test_timestamp_seconds", labels,
@@ -162,14 +168,14 @@ static json_t *measure(struct reports *reports) {
     const char *name;
 
     add(families, "info",
-        LABELS("version", PRODUCT_VERSION, "mode",
-               node->world.settings->daemon.mode == MODE_OBSERVE ? "observe" : "enforce", "driver",
-               node_driver_version(node), "rocm", node_rocm_version(node)),
+        LABELS("version", PRODUCT_VERSION, "mode", mode_name(node->world.settings->daemon.mode),
+               "driver", node_driver_version(node), "rocm", node_rocm_version(node)),
         1);
     add(families, "last_check_timestamp_seconds", NULL, (double)node->now.wall_usec / USEC_PER_SEC);
     add(families, "config_ok", NULL, !loader_problem(reports->loader));
     add(families, "node_healthy", NULL, node->standing.verdict == VERDICT_HEALTHY);
     add(families, "node_held", NULL, node->placement.hold != NULL);
+    add(families, "latched", NULL, node->standing.latch != NULL);
     if (*node->world.settings->kubernetes.health_socket)
         add(families, "health_socket_polled", NULL, node->world.cluster.is_polled);
     if (node->world.settings->kubernetes.enabled)
@@ -186,6 +192,7 @@ static json_t *measure(struct reports *reports) {
         measure_runner(reports, *runner, families);
     json_object_foreach(reports->troubles, name, problem)
         add(families, "orchestrator_up", LABELS("orchestrator", name), json_is_null(problem));
+    add(reports->counters, "faults_caught_total", NULL, 0);
     add_to_histogram(reports->counters, "started", 0, 0);
     add_to_histogram(reports->counters, "completed", 0, 0);
     json_object_update(families, reports->counters);
@@ -204,12 +211,14 @@ static const struct {
     {"node_unhealthy_since_timestamp_seconds", "gauge",
      "Since when it is unhealthy, and for which check."},
     {"node_held", "gauge", "Whether an operator holds the whole node."},
+    {"latched", "gauge", "Whether it has a fault that will not pass without a person or a reboot."},
     {"health_socket_polled", "gauge", "Whether the device plugin asks us which GPUs to withhold."},
     {"brake_engaged", "gauge", "Whether its fault only warns, since too many other nodes are out."},
     {"check_status", "gauge", "A check's worst finding: 0 ok, 1 warn, 2 unknown, 3 fail."},
     {"findings", "gauge", "Findings that are not ok."},
     {"gpu_healthy", "gauge", "Whether no finding on this GPU, or on all, fails."},
     {"gpu_in_service", "gauge", "Whether it can be given a job, or in observe mode could be."},
+    {"gpu_held", "gauge", "1 for each GPU that an operator holds."},
     {"gpu_vram_used_bytes", "gauge", "VRAM in use."},
     {"gpu_vram_size_bytes", "gauge", "VRAM in all."},
     {"gpu_temperature_celsius", "gauge", "The hottest of its sensors."},
@@ -224,6 +233,7 @@ static const struct {
     {"jobs_total", "counter", "Jobs that have ended, by outcome. Refusals are among them."},
     {"cleanups_total", "counter", "Leftovers, by remedy and by what was done."},
     {"out_of_service_seconds_total", "counter", "The time for which runners were out, by cause."},
+    {"faults_caught_total", "counter", "Times that a fault took a runner out, and cost no job."},
     {"hook_duration_seconds", "histogram", "From a hook's call to our answer."},
     {"hook_duration_seconds_bucket"},
     {"hook_duration_seconds_sum"},

@@ -1,14 +1,19 @@
 #include "daemon/report/outages.h"
 
+#include "daemon/jobs/job-record.h"
 #include "daemon/report/metrics.h"
+#include "node/storage/history-summary.h"
+
+/* A job that ended this shortly before its runner went out met the same fault. */
+#define SAME_FAULT_USEC (10 * USEC_PER_SEC)
 
 static json_t *describe(const struct runner *runner) {
     const struct outage *outage = &runner->outage;
 
-    return must(json_pack("{ss ss sb so ss so}", "type", "outage", "runner", runner->name,
+    return must(json_pack("{ss ss sb so ss so sb}", "type", "outage", "runner", runner->name,
                           "enforced", outage->is_enforced, "started",
                           json_date(outage->start_wall_usec), "check", outage->check, "cause",
-                          json_text(outage->cause)));
+                          json_text(outage->cause), "cost_job", outage->cost_job));
 }
 
 static json_t *describe_until(const struct runner *runner, uint64_t wall_usec) {
@@ -39,29 +44,50 @@ static char *find_cause(const struct runner *runner) {
                                   : finding_describe(runner->standing.cause);
 }
 
+static bool has_unrecorded_loss(const struct runner *runner) {
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        if (job->record && (job->fault || job_was_refused(job)))
+            return true;
+    return false;
+}
+
 static void update(struct reports *reports, struct runner *runner) {
     struct outage *outage = &runner->outage;
     struct moment now = reports->node->now;
     const char *check = find_check(runner);
     bool is_undecided = runner->is_present && runner->settings.runner.enrolled &&
-                        runner->placement.deserved == SIDE_AS_IS;
+                        runner->placement.deserved == SIDE_AS_IS,
+         is_enforced = runner->placement.side == SIDE_OUT;
 
+    outage->cost_job |=
+        *outage->check && (has_unrecorded_loss(runner) ||
+                           runner->lost_job_wall_usec + SAME_FAULT_USEC > outage->start_wall_usec);
     if (*outage->check && reports->outages_counted_usec)
         metrics_count_outage(reports, runner, outage->check,
                              now.usec - reports->outages_counted_usec);
     /* While its job runs, a runner is not yet missed. */
     if (is_undecided || (!*outage->check && job_runs_steps(runner_live_job(runner))) ||
-        (streq(check, outage->check) &&
-         (!*check || outage->is_enforced == runner_is_enforced(runner))))
+        (streq(check, outage->check) && (!*check || outage->is_enforced == is_enforced)))
         return;
 
-    if (*outage->check)
-        recorder_add(reports->recorder, describe_until(runner, now.wall_usec));
+    if (*outage->check) {
+        json_t *record = describe_until(runner, now.wall_usec);
+
+        if (outage_is_caught_fault(record))
+            metrics_count_caught_fault(reports);
+        recorder_add(reports->recorder, record);
+    }
     free(outage->cause);
     *outage = (struct outage){.cause = *check ? find_cause(runner) : NULL,
-                              .is_enforced = runner_is_enforced(runner),
+                              .is_enforced = is_enforced,
                               .start_wall_usec = now.wall_usec};
     COPY_STRING(outage->check, check);
+}
+
+void outages_note_lost_job(struct reports *reports, const struct runner *runner) {
+    FOR_EACH(each, reports->node->world.all_runners, reports->node->world.n_all_runners)
+        if (*each == runner)
+            (*each)->lost_job_wall_usec = reports->node->now.wall_usec;
 }
 
 void outages_update(struct reports *reports) {
@@ -104,6 +130,7 @@ void outages_load(struct world *world, const json_t *saved) {
         COPY_STRING(outage->check, json_get_string(item, "check"));
         replace_string(&outage->cause, xstrdup(json_get_string(item, "cause")));
         outage->is_enforced = json_get_bool(item, "enforced");
+        outage->cost_job = json_get_bool(item, "cost_job");
         outage->start_wall_usec = json_get_date(item, "started");
     }
 }

@@ -25,13 +25,15 @@ static bool has_later_latch(const struct policy *policy, const char *check, uint
 static void carry_out_lift(struct node *node, const json_t *lift) {
     const char *kind = json_get_string(lift, "kind"), *name = json_get_string(lift, "of");
     struct runner *runner = world_recall_runner(&node->world, name);
-    struct hold *hold = !*name ? &node->world.hold : runner ? &runner->hold : NULL;
+    struct hold *hold = !*name   ? &node->world.hold
+                        : runner ? &runner->hold
+                                 : world_find_gpu_hold(&node->world, name);
     uint64_t wall_usec = json_get_u64(lift, "usec");
 
     if (streq(kind, "latch") && !has_later_latch(&node->policy, name, wall_usec))
-        node_clear(node, *name ? name : NULL);
+        node_clear(node, *name ? name : NULL, "");
     else if (streq(kind, "hold") && hold && hold->since_wall_usec <= wall_usec)
-        *hold = (struct hold){0};
+        hold->is_set = false;
     else
         return;
     log_info("root lifted the %s%s%s while there was no daemon", kind, *name ? " of " : "", name);
@@ -69,8 +71,8 @@ static json_t *describe_runner(struct node *node, struct runner *runner) {
         json_object_set_new(json_object_get(entry, "masks"), *name,
                             json_text(variables_get(&runner->variables, *name) ?: ""));
     json_object_set_new(entry, "env",
-                        runner_is_enforced(runner) ? job_variables(node, runner, false)
-                                                   : json_object());
+                        runner_is_tended(runner) ? job_variables(node, runner, false)
+                                                 : json_object());
     json_object_set_new(entry, "container_env", job_container_variables(node, runner));
     return entry;
 }
@@ -115,9 +117,13 @@ static void add_obstacles(json_t *obstacles, const struct node *node, const stru
             add_obstacle(obstacles, runner, "hold",
                          runner && *hold == &runner->hold ? runner->name : "",
                          placement_explain(&(struct placement){.hold = *hold}, NULL));
+    FOR_EACH(hold, node->world.gpu_holds, node->world.n_gpu_holds)
+        if (runner && gpu_hold_touches(&node->world, *hold, runner))
+            add_obstacle(obstacles, runner, "hold", (*hold)->gpu,
+                         placement_explain(&(struct placement){.hold = *hold}, NULL));
     FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (runner && finding->latched && finding->status == STATUS_FAIL &&
-            finding_counts_against(finding, runner))
+        if (runner && runner_is_enforced(runner) && finding->latched &&
+            finding->status == STATUS_FAIL && finding_counts_against(finding, runner))
             add_obstacle(obstacles, runner, "latch", finding->check, finding_describe(finding));
 }
 

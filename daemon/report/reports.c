@@ -88,7 +88,11 @@ bool reports_note_job_start(struct reports *reports, const struct runner *runner
 
 void reports_note_job_end(struct reports *reports, const struct runner *runner,
                           const json_t *record) {
-    metrics_count_job(reports, runner, json_get_string(record, "outcome"));
+    const char *outcome = json_get_string(record, "outcome");
+
+    if (streq(outcome, "refused") || streq(outcome, "fault"))
+        outages_note_lost_job(reports, runner);
+    metrics_count_job(reports, runner, outcome);
     events_add_job(reports, "job_completed", runner, record);
 }
 

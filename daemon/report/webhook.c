@@ -29,11 +29,16 @@ static json_t *make_slack_message(const json_t *event) {
     const char *runner = event_subject(event),
                *cause = json_get_string(event, streq(event_state(event), "held") ? "hold_reason"
                                                                                  : "cause");
-    _cleanup_free_ char *line =
-        xasprintf("%s%s%s %s is %s%s%s%s", *runner ? "Runner " : "Node", runner,
-                  *runner ? " on" : "", json_get_string(event, "node"), event_state(event),
-                  streq(json_get_string(event, "mode"), "observe") ? " (observed only)" : "",
-                  *cause ? ": " : ".", cause);
+    const char *state = event_state(event), *mode = json_get_string(event, "mode");
+    bool is_latched = streq(state, "latched");
+    _cleanup_free_ char *line = xasprintf(
+        "%s%s%s %s is %s%s%s%s%s%s", *runner ? "Runner " : "Node", runner, *runner ? " on" : "",
+        json_get_string(event, "node"), is_latched ? "unhealthy, and needs a person" : state,
+        streq(mode, "observe")                                 ? " (observed only)"
+        : streq(mode, "warn") && !json_get_bool(event, "held") ? " (warn mode)"
+                                                               : "",
+        *cause ? ": " : ".", cause, is_latched ? ". " : "",
+        is_latched ? json_get_string(event, "advice") : "");
     _cleanup_text_ struct text text = {0};
 
     add_for_slack(&text, line);

@@ -52,7 +52,7 @@ static bool should_restore(const struct desired *desired, const struct receipt *
     /* Without a unit, it is its loop that starts it. */
     if (receipt->withdrawn)
         return *receipt->unit.name;
-    if (!runner || !runner_is_enforced(runner) || runner->ephemeral ||
+    if (!runner || !runner_is_tended(runner) || runner->ephemeral ||
         runner_live_job(runner) != NULL || desired->unit_state != SERVICE_ENDED)
         return false;
     return runner->settings.local.restart_dead || desired->now_usec < receipt->watch_until_usec;

@@ -4,6 +4,7 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/task.h"
+#include "daemon/service/pod-work.h"
 #include "daemon/service/service.h"
 #include "node/samples.h"
 #include "node/sampling/sampler.h"
@@ -12,7 +13,7 @@
 /* A node that has been well for this long gets its attempts back. */
 #define FORGIVE_USEC USEC_PER_DAY
 
-static const char only_observing[] = "runner-health is in observe mode";
+static const char only_observing[] = "runner-health is in observe mode or warn mode";
 
 /* What the command is to cure. */
 struct fault {
@@ -59,7 +60,7 @@ void recovery_give_attempts_back(struct recovery *recovery) {
 
 /* One that came back after a reboot is beyond this. */
 static bool is_recoverable(const struct node *node, const struct finding *finding) {
-    if (!finding->latched || finding->status != STATUS_FAIL)
+    if (!finding->latched || finding->status != STATUS_FAIL || finding->is_of_held_gpu)
         return false;
     FOR_EACH(track, node->policy.tracks, node->policy.n_tracks)
         if (track->latch == LATCH_SET && streq(track->check, finding->check) &&
@@ -122,26 +123,13 @@ static const char *find_lasting_obstacle(const struct recovery *recovery) {
             (runner->placement.deserved != SIDE_OUT || runner->placement.reason == REASON_RECOVERY))
             return "a runner is still in service, and [recovery] drain is no";
     }
-    return node->world.settings->daemon.mode == MODE_OBSERVE ? only_observing : NULL;
+    if (!node->world.settings->recovery.drain && pods_have_sound_gpu(node))
+        return "a pod has a GPU that works, and [recovery] drain is no";
+    return node->world.settings->daemon.mode != MODE_ENFORCE ? only_observing : NULL;
 }
 
 static bool needs_lease(const struct settings *settings) {
     return settings->kubernetes.enabled && settings->kubernetes.max_recovering > 0;
-}
-
-/* Any pod may be using a GPU. A process that is stuck in the driver is what the command is for. */
-static const char *find_cluster_obstacle(struct world *world) {
-    struct subject subject = subject_of_node(world);
-    const struct holder_facts *holders = facts_holders(&subject);
-
-    if (world->settings->kubernetes.enabled && world->settings->kubernetes.taint &&
-        !world->cluster.is_tainted)
-        return "the taint is not confirmed yet";
-    for (size_t i = 0; holders && i < holders->count; i++)
-        if (!holding_is_stuck(&holders->holdings[i]))
-            return "a process still uses a GPU";
-    return !holders && world->live.count > 0 ? "it is not known whether a process uses a GPU"
-                                             : NULL;
 }
 
 static bool is_drained(struct recovery *recovery) {
@@ -150,7 +138,7 @@ static bool is_drained(struct recovery *recovery) {
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         if (!service_is_at_rest(*runner) || (*runner)->cleaning)
             return false;
-    recovery->delay = world_has_pods(&node->world) ? find_cluster_obstacle(&node->world) : NULL;
+    recovery->delay = world_has_pods(&node->world) ? pods_find_obstacle(&node->world) : NULL;
     return !recovery->delay && !node->must_reshape;
 }
 
@@ -173,7 +161,7 @@ static void record(struct recovery *recovery, const char *event, const char *det
     log_fields(streq(event, "failed") ? LOG_ERR : LOG_WARNING,
                LOG_FIELDS("MESSAGE_ID", RECOVERY_MESSAGE_ID, "ACTION", event),
                "the recovery command %s: %s",
-               streq(event, "would_run") ? "would run, but for observe mode" : event, detail);
+               streq(event, "would_run") ? "would run in enforce mode" : event, detail);
     if (*recovery->fault.check)
         json_object_update_new(record, json_pack("{ss so ss}", "check", recovery->fault.check,
                                                  "cause", json_text(recovery->fault.cause), "gpus",
@@ -215,7 +203,7 @@ static void on_done(void *shared, int error, void *userdata) {
  * may touch the GPUs until then, however long that is. */
 static void start(struct recovery *recovery) {
     go_to(recovery, RECOVERY_RUNNING);
-    kernel_log_forget(&recovery->node->kernel_log);
+    kernel_log_forget(&recovery->node->kernel_log, "");
     task_start(recovery->node->event,
                &(struct task_spec){.shared_size = sizeof(struct command_result),
                                    .timeout_usec = 365 * USEC_PER_DAY,

@@ -29,8 +29,6 @@ static struct service *service_new(struct node *node, const struct store *store,
 static const char *restart_obstacle(const struct service *service, const struct runner *runner) {
     if (!runner->settings.runner.enrolled)
         return "it is not enrolled";
-    if (!runner_is_enforced(runner))
-        return "runner-health is in observe mode";
     if (!runner->settings.local.enabled)
         return "[local] enabled is no";
     if (runner->listener.pid == 0 && !runner->stopped_by_us)
@@ -60,8 +58,8 @@ static void restart_if_changed(struct service *service, const struct runner *run
     bool helps = runner->env_changed ||
                  (runner->groups_changed && *runner->unit.name && !runner->unit.of_user);
     bool comes_back = files && files->env_error == 0;
-    if (!runner->settings.local.restart_on_change || !helps || !comes_back ||
-        process_id_equal(service->restart_of, runner->listener))
+    if (!runner->settings.local.restart_on_change || !runner_is_tended(runner) || !helps ||
+        !comes_back || process_id_equal(service->restart_of, runner->listener))
         return;
     /* Once for each content, or a .env dated in the future would restart it for ever. */
     uint64_t change =
@@ -110,7 +108,7 @@ static void update_desired(struct service *service, struct runner *runner) {
         service_note_turned_away(runner, &unit->id);
     restart_if_changed(service, runner);
     if (service->restart_of.pid > 0 &&
-        (!process_is_alive(service->restart_of) || !runner_is_enforced(runner))) {
+        (!process_is_alive(service->restart_of) || !runner->settings.runner.enrolled)) {
         service->restart_of = (struct process_id){0};
         /* Or a report could show the old listener as if it were the new one. */
         node_reshape(node);
@@ -323,7 +321,7 @@ void service_report(const struct runner *runner, json_t *entry, json_t *problems
             problems, json_textf("%s runner %s fails: %s", state, runner->name, strerror(-error)));
     json_object_update_new(entry,
                            json_pack("{ss sb sb so}", "state", state, "enforced",
-                                     runner_is_enforced(runner) && runner->settings.local.enabled,
+                                     runner_is_tended(runner) && runner->settings.local.enabled,
                                      "restart_pending", service->restart_of.pid > 0, "out_since",
                                      json_date(service->out_since_wall_usec)));
 }

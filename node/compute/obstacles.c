@@ -83,6 +83,8 @@ const char *obstacle_unattended(struct node *node, const struct gpu *gpu) {
 
     if (node->world.hold.is_set || node->recovery_needs != RECOVERY_NEEDS_NOTHING)
         return "the node is held, or is being recovered";
+    if (world_find_gpu_hold(&node->world, gpu->address))
+        return "it is held";
     if (gpu_find_holder(&subject, holding_is_stuck))
         return "the driver is clearing a process away";
     FOR_EACH(finding, node->findings.items, node->findings.count)

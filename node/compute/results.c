@@ -83,8 +83,10 @@ void results_take_speeds(struct gpu_record *record, uint64_t setup,
         }
 }
 
-void results_forgive(struct compute *compute) {
+void results_forgive(struct compute *compute, const char *gpu) {
     FOR_EACH(record, compute->gpus, compute->n_gpus) {
+        if (*gpu && !streq(record->address, gpu))
+            continue;
         if (record->n_failures > 0) {
             record->last = (struct test_result){0};
             record->ended_usec = 0;
@@ -94,7 +96,9 @@ void results_forgive(struct compute *compute) {
         record->is_sick = false;
         memset(record->best_speeds, 0, sizeof(record->best_speeds));
     }
-    compute->n_links = 0;
+    for (size_t i = compute->n_links; i-- > 0;)
+        if (!*gpu || link_has_end(&compute->links[i], gpu))
+            ARRAY_REMOVE(compute->links, compute->n_links, i);
     compute->serial++;
 }
 

@@ -16,5 +16,5 @@ void results_take_speeds(struct gpu_record *record, uint64_t setup,
                          const uint64_t speeds[static SPEED_COUNT]);
 
 /* For `clear`: forgets every failure. */
-void results_forgive(struct compute *compute);
+void results_forgive(struct compute *compute, const char *gpu);
 void results_done(struct compute *compute);

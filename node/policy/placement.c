@@ -32,7 +32,9 @@ static struct placement find_deserved(const struct placement_query *query) {
 
 struct placement placement_decide(const struct placement_query *query) {
     struct placement placement = find_deserved(query);
-    bool is_enforced = query->is_enrolled && query->settings->daemon.mode == MODE_ENFORCE;
+    int mode = query->settings->daemon.mode;
+    bool is_enforced =
+        query->is_enrolled && (mode == MODE_ENFORCE || (mode == MODE_WARN && placement.hold));
 
     placement.side = is_enforced ? placement.deserved : SIDE_IN;
     placement.review_usec = placement.review_usec ?: USEC_NEVER;
@@ -43,7 +45,8 @@ char *placement_explain(const struct placement *placement, const struct standing
     const struct hold *hold = placement->hold;
 
     if (hold)
-        return xasprintf("it is held%s%s", *hold->reason ? ": " : "", hold->reason);
+        return xasprintf("%s%s is held%s%s", *hold->gpu ? "its GPU " : "it", hold->gpu,
+                         *hold->reason ? ": " : "", hold->reason);
     if (standing->cause)
         return finding_describe(standing->cause);
     return xstrdup(placement->reason == REASON_RECOVERY ? "the node is being recovered"

@@ -7,7 +7,8 @@
 
 struct placement_query {
     const struct standing *standing;
-    const struct hold *own_hold, *node_hold;
+    const struct hold *own_hold; /* or that of one of its GPUs */
+    const struct hold *node_hold;
     const struct settings *settings;
     bool is_enrolled, is_known;
     bool is_recovering; /* the recovery command wants every runner out */

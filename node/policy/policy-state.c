@@ -21,9 +21,10 @@ static json_t *save_track(const struct track *track) {
 
 static void save_hold(json_t *holds, const struct hold *hold, const char *runner) {
     if (hold->is_set)
-        json_array_append_new(
-            holds, must(json_pack("{ss so sI}", "runner", runner, "reason", json_text(hold->reason),
-                                  "since_usec", (json_int_t)hold->since_wall_usec)));
+        json_array_append_new(holds, must(json_pack("{ss so* so sI}", "runner", runner, "gpu",
+                                                    *hold->gpu ? json_text(hold->gpu) : NULL,
+                                                    "reason", json_text(hold->reason), "since_usec",
+                                                    (json_int_t)hold->since_wall_usec)));
 }
 
 json_t *policy_save(const struct policy *policy, const struct world *world) {
@@ -36,11 +37,14 @@ json_t *policy_save(const struct policy *policy, const struct world *world) {
         else if (track->latch || track->reprieved_wall_usec)
             json_array_append_new(latches, save_track(track));
     save_hold(holds, &world->hold, "");
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        save_hold(holds, *hold, "");
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
         save_hold(holds, &(*runner)->hold, (*runner)->name);
     FOR_EACH(ignore, policy->ignores, policy->n_ignores)
         json_array_append_new(ignores,
-                              must(json_pack("{ss so sI}", "check", ignore->check, "reason",
+                              must(json_pack("{ss so* so sI}", "check", ignore->check, "gpu",
+                                             *ignore->gpu ? json_text(ignore->gpu) : NULL, "reason",
                                              json_text(ignore->reason), "until_usec",
                                              (json_int_t)ignore->until_wall_usec)));
     return must(json_pack("{so so so so}", "latches", latches, "faults", faults, "holds", holds,
@@ -73,10 +77,13 @@ static struct track *load_track(struct policy *policy, struct world *world, cons
 }
 
 static void load_hold(struct world *world, const json_t *saved) {
-    const char *runner = json_get_string(saved, "runner");
-    struct hold *hold = *runner ? &world_expect_runner(world, runner)->hold : &world->hold;
+    const char *runner = json_get_string(saved, "runner"), *gpu = json_get_string(saved, "gpu");
+    struct hold *hold = *gpu      ? world_expect_gpu_hold(world, gpu)
+                        : *runner ? &world_expect_runner(world, runner)->hold
+                                  : &world->hold;
 
-    *hold = (struct hold){true, .since_wall_usec = json_get_u64(saved, "since_usec")};
+    hold->is_set = true;
+    hold->since_wall_usec = json_get_u64(saved, "since_usec");
     COPY_STRING(hold->reason, json_get_string(saved, "reason"));
 }
 
@@ -96,6 +103,6 @@ void policy_load(struct policy *policy, struct world *world, const json_t *saved
     json_array_foreach(json_object_get(saved, "holds"), i, item)
         load_hold(world, item);
     json_array_foreach(json_object_get(saved, "ignores"), i, item)
-        policy_ignore(policy, json_get_string(item, "check"), json_get_string(item, "reason"),
-                      json_get_u64(item, "until_usec"));
+        policy_ignore(policy, json_get_string(item, "check"), json_get_string(item, "gpu"),
+                      json_get_string(item, "reason"), json_get_u64(item, "until_usec"));
 }

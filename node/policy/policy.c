@@ -282,11 +282,12 @@ void policy_note_reboot(struct policy *policy) {
             track->latch = LATCH_REBOOTED;
 }
 
-size_t policy_clear(struct policy *policy, const char *check) {
+size_t policy_clear(struct policy *policy, const char *check, const char *gpu) {
     size_t n_latched = 0;
 
     for (size_t i = policy->n_tracks; i-- > 0;) {
-        if (check && !streq(policy->tracks[i].check, check))
+        if ((check && !streq(policy->tracks[i].check, check)) ||
+            (*gpu && !streq(policy->tracks[i].gpu, gpu)))
             continue;
         n_latched += policy->tracks[i].latch != LATCH_NONE;
         remove_track(policy, i);
@@ -307,22 +308,27 @@ void policy_forget_runner(struct policy *policy, const struct runner *runner) {
             remove_track(policy, i);
 }
 
-void policy_ignore(struct policy *policy, const char *check, const char *reason,
+void policy_ignore(struct policy *policy, const char *check, const char *gpu, const char *reason,
                    uint64_t until_wall_usec) {
-    struct ignore *ignore = (struct ignore *)policy_find_ignore(policy, check, 0);
+    struct ignore *ignore = NULL;
 
+    FOR_EACH(each, policy->ignores, policy->n_ignores)
+        if (streq(each->check, check) && streq(each->gpu, gpu))
+            ignore = each;
     if (!ignore) {
         ignore = ARRAY_APPEND(policy->ignores, policy->n_ignores);
         ignore->check = xstrdup(check);
+        COPY_STRING(ignore->gpu, gpu);
     }
     replace_string(&ignore->reason, xstrdup(reason));
     ignore->until_wall_usec = MAX(until_wall_usec, 1);
 }
 
 const struct ignore *policy_find_ignore(const struct policy *policy, const char *check,
-                                        uint64_t wall_usec) {
+                                        const char *gpu, uint64_t wall_usec) {
     FOR_EACH(ignore, policy->ignores, policy->n_ignores)
-        if (streq(ignore->check, check) && wall_usec < ignore->until_wall_usec)
+        if (streq(ignore->check, check) && (!*ignore->gpu || streq(ignore->gpu, gpu)) &&
+            wall_usec < ignore->until_wall_usec)
             return ignore;
     return NULL;
 }

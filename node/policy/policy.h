@@ -46,6 +46,7 @@ static inline bool track_is_locked(const struct track *track) {
 
 struct ignore {
     char *check, *reason;
+    char gpu[PCI_ADDRESS_SIZE]; /* empty for every subject */
     uint64_t until_wall_usec;
 };
 
@@ -64,14 +65,15 @@ void policy_done(struct policy *policy);
 void policy_apply(struct policy *policy, const struct settings *settings, struct findings *findings,
                   struct moment now, bool is_partial);
 void policy_note_reboot(struct policy *policy);
-/* Ends the faults of one check, or of all if it is NULL. Returns how many were latched. */
-size_t policy_clear(struct policy *policy, const char *check);
+/* Ends the faults of one check, or of all if it is NULL, on one GPU, or on every subject if that is
+ * empty. Returns how many were latched. */
+size_t policy_clear(struct policy *policy, const char *check, const char *gpu);
 
 bool policy_has_latch_of(const struct policy *policy, const struct runner *runner);
 void policy_forget_runner(struct policy *policy, const struct runner *runner);
 
 /* A time that has passed ends the ignore. */
-void policy_ignore(struct policy *policy, const char *check, const char *reason,
+void policy_ignore(struct policy *policy, const char *check, const char *gpu, const char *reason,
                    uint64_t until_wall_usec);
 const struct ignore *policy_find_ignore(const struct policy *policy, const char *check,
-                                        uint64_t wall_usec);
+                                        const char *gpu, uint64_t wall_usec);

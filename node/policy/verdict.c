@@ -28,7 +28,7 @@ struct standing verdict_decide(const struct findings *findings, const struct run
 
     FOR_EACH(finding, findings->items, findings->count) {
         if (runner ? !finding_counts_against(finding, runner)
-                   : view == VIEW_NODE_ONLY && finding->runner)
+                   : finding->is_of_held_gpu || (view == VIEW_NODE_ONLY && finding->runner))
             continue;
         enum verdict verdict = verdict_of(finding, runner, view);
 
@@ -36,6 +36,8 @@ struct standing verdict_decide(const struct findings *findings, const struct run
             standing.verdict = verdict;
             standing.cause = finding;
         }
+        if (!standing.latch && finding->latched && verdict == VERDICT_UNHEALTHY)
+            standing.latch = finding;
         standing.blind &= verdict == VERDICT_HEALTHY || finding->our_trouble;
         standing.in_doubt |= finding->pending || (finding_is_suspect(finding) && !finding->costly);
         standing.awaits_test |= (finding->delays_return && !finding->overruled) ||

@@ -145,6 +145,7 @@ static void take_record(struct reading *reading, json_t *record) {
 
     if (filter->may_see && !filter->may_see(record, filter->userdata))
         hide_names(record);
+    history_summary_note(&reading->summary, record, has_text(record, "runner", filter->runner));
     if (time_usec + USEC_PER_SEC <= filter->since_wall_usec ||
         (json_get_date(record, "started") ?: time_usec) > filter->until_wall_usec ||
         !has_text(record, "runner", filter->runner) || !has_text(record, "type", filter->type) ||
@@ -209,6 +210,7 @@ int history_read(const char *folder, const struct history_filter *filter, const 
         json_array_append_new(records, newest[n % filter->limit]);
     *ret = must(json_pack("{si sI sI so so}", "version", HISTORY_VERSION, "matched",
                           (json_int_t)reading.n_matched, "damaged", (json_int_t)reading.n_damaged,
-                          "summary", history_summary_finish(&reading.summary), "records", records));
+                          "summary", history_summary_finish(&reading.summary, filter->node),
+                          "records", records));
     return 0;
 }

@@ -3,11 +3,12 @@
 #     helm install NAME CHART -f YOUR-VALUES.yaml -f arc-values-kubernetes.yaml
 #
 # Helm replaces a list whole, so your own containers, variables and volumes belong in this file.
-# Set these first:
+# Edit these first, in a copy. They are YAML anchors, so --set does not reach them:
 runnerHealth:
   image: &runner-health runner-health:0.1.0
   runnerImage: &runner actions-runner:latest
-# Then the job's pod, below. Your own values must give containerMode.kubernetesModeWorkVolumeClaim.
+# Then the job's pod, below, which names our image again. Your own values must give
+# containerMode.kubernetesModeWorkVolumeClaim.
 
 containerMode:
   type: kubernetes

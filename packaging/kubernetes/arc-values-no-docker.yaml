@@ -3,7 +3,7 @@
 #     helm install NAME CHART -f YOUR-VALUES.yaml -f arc-values-no-docker.yaml
 #
 # Helm replaces a list whole, so your own containers, variables and volumes belong in this file.
-# Set these first:
+# Edit these first, in a copy. They are YAML anchors, so --set does not reach them:
 runnerHealth:
   image: &runner-health runner-health:0.1.0
   runnerImage: &runner actions-runner:latest
@@ -51,7 +51,7 @@ template:
         resources:
           limits: *gpus
         volumeMounts:
-          - {name: podinfo, mountPath: /etc/podinfo, readOnly: true}
+          - {name: podinfo, mountPath: /etc/podinfo}
           - {name: runner-health, mountPath: /opt/runner-health, readOnly: true}
           - {name: runner-health-socket, mountPath: /opt/runner-health-socket, readOnly: true}
     volumes:

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: '{{ $value | humanizePercentage }} of the GPUs are out of service'
 
+      # Waiting will not end it.
+      - alert: RunnerNodeNeedsPerson
+        expr: runner_health_latched == 1
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} has a latched fault. `runner-health status` there has the next step'
+
       # Most faults pass within minutes, and need nobody.
       - alert: RunnerOut
         expr: time() - runner_health_out_since_timestamp_seconds{check!="hold"} > 30 * 60
@@ -37,7 +44,7 @@ groups:
             {{ $labels.check }}
 
       - alert: RunnerGpuFailed
-        expr: runner_health_gpu_healthy == 0
+        expr: runner_health_gpu_healthy == 0 unless runner_health_gpu_held
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -55,9 +55,24 @@ def test_recovery_waits_for_its_turn_the_taint_and_a_working_pod(site):
 
     sick.set_ras(ue=0)
     node.release(pid)
+    until_waiting(site, "a pod still has a GPU")
+    assert not ran.exists()
+    site.cluster.run("delete pod -n default training")
     wait_until(lambda: ran.exists() and ran.read_text() == f"{sick.address}\n")
     site.until_allocatable(8)
     wait_until(lambda: not site.is_tainted() and not site.cluster.get(LEASE)["spec"], 60)
+
+
+def test_by_default_nothing_is_drained_for_a_recovery_or_braked(site):
+    node = site.install(count=2, maxOut="0%", recovery={"command": "true"})
+    neighbour, _ = site.add_neighbour("training", 1)
+    sick = next(gpu for gpu in node.gpus if gpu not in site.gpus_of(neighbour))
+    sick.leak(50 * GIB)
+    site.until_allocatable(1)
+    sick.set_ras(ue=1)
+    site.until(lambda report: "drain is no" in (report["recovery"]["obstacle"] or ""))
+    site.until_allocatable(1)
+    assert not site.is_tainted()
 
 
 def test_brake_holds_a_passing_fault_and_no_latched_one_and_lifts(site, other):

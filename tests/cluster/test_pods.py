@@ -49,6 +49,17 @@ def test_container_jobs_of_two_pods_each_see_their_own_gpus(site, rig):
         assert f"gpus=[{indices(gpus)}] of 64" in pod.job_log("job")
 
 
+def test_files_of_a_pod_follow_the_numbering_when_another_gpu_is_lost(site):
+    gpus = site.install(count=3).gpus
+    gpus[0].leak(50 * GIB)
+    site.until_allocatable(2)
+    runner = site.add_runner("runner").connect()
+    gpus[0].unplug()
+    site.until(lambda report: len(report["gpus"]) == 2)
+    assert runner.run("job", "cat /etc/podinfo/*")["result"] == "succeeded"
+    assert "ROCR_VISIBLE_DEVICES=0,1" in runner.job_log("job")
+
+
 def test_privileged_runner_a_neighbour_and_an_escaped_container_raise_no_alarm(site):
     site.install()
     neighbour, pid = site.add_neighbour("training", 4)

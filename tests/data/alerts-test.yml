@@ -30,7 +30,17 @@ tests:
         values: _x5 300x55
       - series: 'runner_health_node_unhealthy_since_timestamp_seconds{instance="d", check="gpu.driver"}'
         values: _x5 300x55
+      - {series: 'runner_health_latched{instance="a"}', values: 0x4 1x55}
+      - {series: 'runner_health_gpu_healthy{instance="b", gpu="0000:05:00.0"}', values: 0x60}
+      - {series: 'runner_health_gpu_held{instance="b", gpu="0000:05:00.0"}', values: 1x60}
     alert_rule_test:
+      - {eval_time: 4m, alertname: RunnerNodeNeedsPerson}
+      - eval_time: 5m
+        alertname: RunnerNodeNeedsPerson
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: 'a has a latched fault. `runner-health status` there has the next step'
       - {eval_time: 30m, alertname: RunnerNodeUnhealthy}
       - eval_time: 40m
         alertname: RunnerNodeUnhealthy

@@ -5,7 +5,9 @@ import re
 import sys
 
 WANTED = re.compile(r".*/actions/runners(/\{runner_id\}/labels(/\{name\})?)?"
-                    r"|/(orgs|repos)/.*/installation|/app/installations/.*/access_tokens")
+                    r"|/(orgs|repos)/.*/installation|/app/installations/.*/access_tokens"
+                    r"|/repos/.*/(runs/\{run_id\}/(jobs|rerun-failed-jobs)|jobs/\{job_id\}/rerun"
+                    r"|check-runs/.*/annotations)")
 
 with open(sys.argv[1]) as file:
     whole = json.load(file)

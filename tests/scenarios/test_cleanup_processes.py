@@ -205,6 +205,8 @@ def test_remedy_that_may_not_act_says_so_once_and_acts_when_it_may(rig, pair, se
     assert is_alive(pid)
 
     reconfigure(rig, "[daemon]\nmode = enforce\n[cleanup]\nprocesses = yes")
+    if action == "would_clean":
+        rig.cli("clean", expect=0)
     wait_until(lambda: not is_alive(pid))
 
 

@@ -118,3 +118,29 @@ def test_runner_whose_folder_is_gone_can_be_unenrolled(rig, runner):
 def test_unit_of_another_runner_is_refused(rig, runner):
     rig.add_runner("b", section="unit = b.service")
     assert "runner b" in rig.cli("enroll", runner.directory, "--unit", "b.service", expect=2).stderr
+
+
+def test_all_enrolls_what_it_finds_in_the_mode_and_says_what_it_cannot_protect(rig, runner):
+    other = rig.add_runner("other", section=None)
+    (other.directory / ".runner").write_text(json.dumps(
+        {"agentName": "other", "workFolder": str(rig.folder / "scratch")}))
+    assert "no runner was found" in rig.cli("enroll", "--all", expect=1).stderr
+    for each in runner, other:
+        each.start()
+    rig.start_daemon()
+    said = rig.cli("enroll", "--all", "--mode", "warn", expect=0).stdout
+    assert said.count("It has no unit") == 2 and "you must restart it between jobs" in said
+    assert said.count(f"set workspace = {rig.folder}/scratch") == 1
+    report = rig.status()
+    assert report["mode"] == "warn" and [each["enrolled"] for each in report["runners"]] == [1, 1]
+    assert not [finding for finding in report.troubles() if "runner-health" in finding["advice"]]
+
+
+@pytest.mark.root
+def test_runner_whose_container_lacks_our_hooks_is_left_as_it_is(rig, runner):
+    runner.start(prefix=["unshare", "-m", "sh", "-c",
+                         f'mount -t tmpfs empty {rig.bin} && exec "$@"', "sh"])
+    before = snapshot(rig)
+    assert rig.cli("enroll", runner.directory, expect=2).stderr.endswith(
+        f": -v {rig.bin}:{rig.bin}:ro\n")
+    assert snapshot(rig) == before

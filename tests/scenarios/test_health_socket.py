@@ -56,13 +56,13 @@ def test_failed_gpu_is_listed_with_all_its_partitions_until_it_is_well(rig, path
     gpu.hold(rig.spawn("sleep", "600").pid, 20 * GIB, partition=2)
     rig.until_verdict("unhealthy")
     names = [gpu.address, *(f"amdgpu_xcp_{number}" for number in range(9, 16))]
-    assert withheld(path) == names
+    assert sorted(withheld(path)) == sorted(names)
     rig.restart_daemon()
-    assert withheld(path) == names
+    assert sorted(withheld(path)) == sorted(names)
 
     gpu.unplug()
     rig.until_finding("gpu.inventory", "fail", gpu.address)
-    assert withheld(path) == names
+    assert sorted(withheld(path)) == sorted(names)
     rig.configure("[daemon]\nmode = observe")
     rig.reload()
     assert withheld(path) == []
@@ -127,3 +127,20 @@ def test_malformed_oversized_and_stalled_calls_are_dropped_and_delay_nobody(rig,
     assert withheld(path) == []
     for line in stalled:
         until_closed(line)
+
+
+@pytest.mark.parametrize("mode, of_fault, of_hold", [("enforce", 1, 1), ("warn", 0, 1),
+                                                     ("observe", 0, 0)])
+def test_held_gpu_is_withheld_as_the_mode_allows(rig, node, path, mode, of_fault, of_hold):
+    rig.configure(f"[daemon]\nmode = {mode}")
+    node.gpus[0].leak(50 * GIB)
+    rig.start_daemon()
+    rig.until_verdict("unhealthy")
+    rig.cli("hold", "--gpu", node.gpus[5].address, expect=0)
+    assert sorted(withheld(path)) == ([node.gpus[0].address] * of_fault +
+                                      [node.gpus[5].address] * of_hold)
+
+
+def test_missing_kubelet_is_a_problem(rig, node, path):
+    rig.configure(f"[kubernetes]\npods = yes\nkubelet_socket = {rig.folder}/none")
+    assert "there is no kubelet at" in str(rig.start_daemon()["problems"])

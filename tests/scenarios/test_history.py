@@ -208,3 +208,53 @@ def test_full_disk_delays_a_record_and_no_hook(rig, node):
     rig.until(lambda report: any("history cannot be written" in p for p in report["problems"]))
     (rig.state_dir / "filler").unlink()
     assert len(rig.until_records()) == 1
+
+
+def test_summary_counts_a_fault_as_caught_only_if_it_cost_no_job(rig, node):
+    rig.leave_listeners_running()
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    for number in 1, 2:
+        node.gpus[0].set_device(open_error=5)
+        rig.until_records("--type", "outage", count=number)
+        if number == 2:
+            assert (job := runner.begin_job()).started().status == 1
+            job.finish()
+        node.gpus[0].set_device()
+        rig.until_verdict("healthy")
+    wait_until(lambda: [(record["cost_job"], "ongoing" in record) for record in rig.history(
+        "--type", "outage")["records"]] == [(False, False), (True, False)])
+    assert "1 fault was caught with no job lost" in rig.cli("history", expect=0).stdout
+    assert "runner_health_faults_caught_total 1" in rig.metrics()
+
+
+def save_summary(rig, name, hours_out, outcome="clean"):
+    """Of ten hours, in which one of two runners was out for a time."""
+    def at(hour):
+        return f"2025-06-01T{hour:02}:00:00Z"
+    (folder := rig.folder / name).mkdir()
+    (folder / "history.jsonl").write_text("".join(json.dumps(record) + "\n" for record in (
+        {"type": "job", "runner": "a", "outcome": outcome, "started": at(0), "time": at(1)},
+        {"type": "outage", "runner": "a", "check": "disk.free", "enforced": False,
+         "started": at(1), "time": at(9)},
+        {"type": "outage", "runner": "b", "check": "gpu.ras", "enforced": True,
+         "started": at(2), "time": at(2 + hours_out)})))
+    rig.configure(f"[kubernetes]\nnode = {name}")
+    (path := rig.folder / f"{name}.json").write_text(json.dumps(rig.history(
+        "--state-dir", folder, "--since", "2025-01-01", "--until", at(10))))
+    return path
+
+
+def test_nodes_are_ranked_by_jobs_lost_and_then_by_availability(rig):
+    files = [save_summary(rig, "fine", 1), save_summary(rig, "slow", 5),
+             save_summary(rig, "lossy", 1, "refused")]
+    assert {runner["name"]: runner["availability"] for runner in json.loads(
+        files[1].read_text())["summary"]["runners"]} == {"a": 1, "b": 0.5}
+    files[0].write_text(files[0].read_text(), encoding="utf-16")
+    rows = [line.split()[:3] for line in
+            rig.cli("history", "--nodes", *files, expect=0).stdout.splitlines()[3:]]
+    assert rows == [["lossy", "1", "95.00%"], ["slow", "0", "75.00%"], ["fine", "0", "95.00%"]]
+
+    for content, words in ("", "is not JSON"), ("{}", "is not what"):
+        files[1].write_text(content)
+        assert words in rig.cli("history", "--nodes", *files, expect=2).stderr

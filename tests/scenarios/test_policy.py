@@ -176,7 +176,7 @@ def test_state_of_format_1_opens_whole(rig, node):
     assert report.runner("b")["hold"] == {
         "of": "runner", "reason": "new fan", "since": "2026-01-01T00:00:00Z"}
     assert report["ignores"] == [
-        {"check": "disk.inodes", "reason": "known", "until": "2126-01-01T00:00:00Z"}]
+        {"check": "disk.inodes", "gpu": None, "reason": "known", "until": "2126-01-01T00:00:00Z"}]
     assert report.runner("a")["state"] == "withdrawn"
     assert "GitHub deletes a runner" in report.finding("runner.service", "warn", "a")["message"]
     assert "from 6.10.5 to 6.12.12" in report.finding("rocm.install", "warn")["message"]

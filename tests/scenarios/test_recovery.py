@@ -84,7 +84,7 @@ def test_passing_fault_does_not_call_for_it(rig, node, runs):
     rig.start_daemon()
     node.gpus[0].render_node().unlink()
     assert rig.until_state("a", "withdrawn")["recovery"] == {
-        "state": "idle", "attempts": 0, "obstacle": None}
+        "state": "idle", "attempts": 0, "obstacle": None, "waiting": None}
 
 
 @pytest.mark.parametrize("words", ["observe mode", "a hold", "a runner that we may not stop"])

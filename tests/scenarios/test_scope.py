@@ -178,3 +178,14 @@ class TestAccess:
         report = rig.check()
         assert report.finding("gpu.access")["status"] == "ok"
         assert "--group-add=65537" in report.runner("a")["env"]["GPU_FLAG"]
+
+    def test_rootless_podman_keeps_the_groups_of_the_host(self, rig, runner):
+        engine = rig.add_engine()
+        engine.info = {"SecurityOptions": ["name=rootless"]}
+        engine.version["Components"] = [{"Name": "Podman Engine"}]
+        runner.set_env(DOCKER_HOST=engine.host)
+        runner.start(groups=[RENDER], prefix=rig.prefix)
+        report = rig.check()
+        assert report.finding("gpu.access")["status"] == "ok"
+        assert [flag for flag in report.runner("a")["env"]["GPU_FLAG"].split()
+                if "group" in flag] == ["--group-add=keep-groups"]

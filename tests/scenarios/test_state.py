@@ -1,11 +1,13 @@
 """Holds, latches, records and events, through renames, bad files, kills and a missing daemon."""
 
+import contextlib
 import collections
 import json
 import random
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -132,8 +134,11 @@ def test_config_that_hangs_keeps_no_hook_waiting(rig, pair):
     flag = rig.hang_reads(rig.config)
     flag.touch()
     reload = rig.spawn(*rig.command("reload"), env=rig.environment)
-    wait_until(lambda: any("\nState:\t" + state in open(f"/proc/{pid}/status").read()
-                           for pid in rig.daemon_children()[:1] for state in "DS"))
+
+    def is_reading(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return "request_wait" in Path(f"/proc/{pid}/wchan").read_text()
+    wait_until(lambda: any(map(is_reading, rig.daemon_children())))
     assert "::" not in pair[0].begin_job().started().output and reload.poll() is None
     flag.unlink()
     assert reload.wait(20) == 0

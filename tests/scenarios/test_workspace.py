@@ -242,3 +242,20 @@ def test_workspace_is_only_reported_where_we_may_not_act(rig, runner, setting):
     rig.until_finding("workspace.owner", "warn")
     assert rig.until_records("--type", "cleanup")[0]["leftovers"][0]["kind"] == "workspace"
     assert path.stat().st_uid == 0
+
+
+def test_files_from_observe_mode_wait_for_clean(rig, runner):
+    rig.configure("[daemon]\nmode = observe")
+    rig.start_daemon()
+    job = runner.begin_job().admit()
+    old = make(runner.checkout / "old/file")
+    job.finish()
+    rig.until_records("--type", "job")
+    rig.cli("mode", "enforce", expect=0)
+    job = runner.begin_job().admit()
+    new = make(runner.checkout / "new/file")
+    job.finish()
+    wait_until(lambda: new.stat().st_uid != 0)
+    assert old.stat().st_uid == 0
+    rig.cli("clean", expect=0)
+    assert old.stat().st_uid != 0

@@ -50,6 +50,7 @@ class Engine:
     def __init__(self, path, tcp=False):
         self.path, self.requests, self.hangs, self.raw = path, [], set(), {}
         self.api, self.status, self.info, self.tcp = "1.45", 200, {}, tcp
+        self.version = {"Version": "26.1.5"}
         self.containers, self.networks, self.images, self.events = {}, {}, {}, []
         self.build_cache = []
         self.removed, self.before_removal, self.server = [], lambda name: None, None
@@ -130,7 +131,7 @@ class Engine:
                        else each["State"]}
                       for each in list(self.containers.values())]
         listings = {
-            "/_ping": "OK", "/version": {"Version": "26.1.5"}, "/info": self.info,
+            "/_ping": "OK", "/version": self.version, "/info": self.info,
             "/containers/json": containers, "/networks": list(self.networks.values()),
             "/images/json": list(self.images.values()), "/build/prune": {"SpaceReclaimed": 0},
             "/system/df": {"BuildCache": self.build_cache},

@@ -15,11 +15,13 @@ struct situation {
 /* Each bit of `number` decides one input. */
 static void make_situation(struct situation *situation, unsigned number) {
     situation->standing =
-        (struct standing){(enum verdict)(number >> 11), .in_doubt = number & 1, .blind = number & 2,
+        (struct standing){(enum verdict)(number >> 12), .in_doubt = number & 1, .blind = number & 2,
                           .awaits_test = number & 4, .since_usec = number & 8 ? 1 : NOW_USEC - 1};
     situation->own_hold.is_set = number & 16;
     situation->node_hold.is_set = number & 32;
-    situation->settings.daemon.mode = number & 64 ? MODE_OBSERVE : MODE_ENFORCE;
+    situation->settings.daemon.mode = number & 64     ? MODE_OBSERVE
+                                      : number & 2048 ? MODE_WARN
+                                                      : MODE_ENFORCE;
     situation->settings.daemon.on_unknown = number & 128 ? ON_UNKNOWN_IGNORE : ON_UNKNOWN_WITHDRAW;
     situation->query = (struct placement_query){
         &situation->standing,           &situation->own_hold,        &situation->node_hold,
@@ -33,7 +35,7 @@ static void test_placement_in_every_situation(void **state) {
     const struct placement_query *query = &situation->query;
 
     settings_init(&situation->settings);
-    for (unsigned number = 0; number < 3 << 11; number++) {
+    for (unsigned number = 0; number < 3 << 12; number++) {
         make_situation(situation, number);
         struct placement placement = placement_decide(query);
         bool is_held = situation->own_hold.is_set || situation->node_hold.is_set,
@@ -41,7 +43,9 @@ static void test_placement_in_every_situation(void **state) {
                  is_held || standing->verdict == VERDICT_UNHEALTHY || query->is_recovering,
              minds_unknown = standing->verdict == VERDICT_UNKNOWN &&
                              situation->settings.daemon.on_unknown == ON_UNKNOWN_WITHDRAW,
-             may_act = query->is_enrolled && situation->settings.daemon.mode == MODE_ENFORCE;
+             may_act =
+                 query->is_enrolled && (situation->settings.daemon.mode == MODE_ENFORCE ||
+                                        (situation->settings.daemon.mode == MODE_WARN && is_held));
 
         assert_int_equal(placement.side, may_act ? placement.deserved : SIDE_IN);
         assert_int_equal(placement.hold != NULL, is_held);

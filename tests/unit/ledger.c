@@ -27,10 +27,10 @@ static void test_counters_through_clears_restarts_and_reboots(void **state) {
             counter += event;
             unforgiven += event;
         } else if (event == 10) {
-            ledger_clear(&ledger, roll_dice(&seed, 2) ? "gpu.ras" : NULL);
+            ledger_clear(&ledger, roll_dice(&seed, 2) ? "gpu.ras" : NULL, "");
             unforgiven = best = best_ever = 0;
         } else if (event == 11) {
-            ledger_clear(&ledger, "gpu.link");
+            ledger_clear(&ledger, "gpu.link", "");
         } else if (event == 12) {
             restart(&ledger, true);
         } else if (event == 13) {

@@ -162,7 +162,7 @@ static void test_life_of_a_latch(void **state) {
     run_until(bench, STATUS_FAIL, SIDE_OUT);
     restart(bench, true);
     assert_int_equal(run_until(bench, STATUS_OK, SIDE_IN), USEC_NEVER);
-    assert_int_equal(policy_clear(&bench->policy, NULL), 1);
+    assert_int_equal(policy_clear(&bench->policy, NULL, ""), 1);
     assert_int_equal(run_until(bench, STATUS_OK, SIDE_IN), 0);
 }
 
@@ -190,7 +190,7 @@ static void disturb(struct bench *bench, struct model *model) {
     } else if (event < 22) {
         runner->hold.is_set = bench->world.hold.is_set = false;
     } else if (event < 24) {
-        policy_clear(&bench->policy, NULL);
+        policy_clear(&bench->policy, NULL, "");
         model->must_stay_latched = false;
     } else if (event < 27) {
         restart(bench, event == 24);

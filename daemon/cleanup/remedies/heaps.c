@@ -72,8 +72,7 @@ struct heaps heaps_find(struct world *world, dev_t device, const struct job_time
         bool runner_clears_tmp = (*runner)->settings.cleanup.tmp;
         const char *own = variables_get(&(*runner)->variables, "TMPDIR");
 
-        if (!runner_is_swept(*runner) || !runner_is_enforced(*runner) ||
-            !(*runner)->has_credentials)
+        if (!runner_is_swept(*runner) || !runner_is_tended(*runner) || !(*runner)->has_credentials)
             continue;
         if (runner_clears_tmp)
             add(&search, (struct heap){GROUND_TMP}, "/tmp",

@@ -5,7 +5,7 @@
 #include "probes/runner/listeners.h"
 
 static bool may_be_cleared(const struct runner *runner) {
-    return runner_is_swept(runner) && runner_is_enforced(runner) && runner->has_credentials;
+    return runner_is_swept(runner) && runner_is_tended(runner) && runner->has_credentials;
 }
 
 static void add_recent(struct job_times *times, const struct runner *runner) {

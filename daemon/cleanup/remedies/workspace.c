@@ -17,7 +17,8 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
 
     FOR_EACH(job, runner->jobs, runner->n_jobs)
         claim.job = claim.job || !job_is_over(job) ? claim.job : job;
-    if (!claim.job || !runner->has_credentials || runner->credentials.uid == 0)
+    if (!claim.job || (input->may_act && claim.job->was_observed) || !runner->has_credentials ||
+        runner->credentials.uid == 0)
         return;
 
     PRINT_STRING(id, "after %" PRIu64, claim.job->over.moment.wall_usec);
@@ -55,7 +56,8 @@ int workspace_repair(const struct subject *subject, bool on_request, bool dry_ru
 
     kept_paths_load(&kept, subject->world);
     FOR_EACH(job, runner->jobs, runner->n_jobs)
-        if (job_is_over(job) && handback.n_periods < RECORDED_JOBS_KEPT)
+        if (job_is_over(job) && (on_request || !job->was_observed) &&
+            handback.n_periods < RECORDED_JOBS_KEPT)
             handback.periods[handback.n_periods++] = (struct period){
                 job->start_wall_usec, MIN(job->tidied_wall_usec ?: cutoff, cutoff), true};
     if (on_request)

@@ -3,7 +3,7 @@ image: runner-health:0.1.0
 imagePullSecrets: []
 
 # With observe, only the Nodes' conditions and Events are written. Set enforce once those agree with
-# what you know of the nodes.
+# what you know of the nodes. Between them, warn gives jobs their variables and acts only on holds.
 mode: observe
 
 # The namespaces that have runner pods. They must exist. An empty list means all.
@@ -15,7 +15,7 @@ kubeletFolder: /var/lib/kubelet
 # Mount the host's /opt and /etc/alternatives, for the version of its ROCm and for its ROCr.
 hostRocm: true
 
-# The brake: a count of nodes, or a share such as 25%. Empty for none.
+# The brake: a count of nodes, or a share such as 25%. Empty or 0 for none.
 maxOut: ""
 recovery:
   # For /bin/sh in the daemon's pod, such as: nsenter -t 1 -m systemctl reboot

@@ -12,7 +12,7 @@ max_recovering = {{ .Values.recovery.maxAtOnce }}
 {{- with .Values.healthSocket }}
 health_socket = {{ . }}
 {{- end }}
-{{- with toString .Values.maxOut }}
+{{- with .Values.maxOut }}
 max_out = {{ . }}
 {{- end }}
 {{- with .Values.recovery.command }}

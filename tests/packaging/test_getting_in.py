@@ -1,0 +1,83 @@
+"""The README's two commands, and the playbook, on a node whose runners are already at work."""
+
+import shutil
+
+import pytest
+
+from support.machine import RENDER_GID, Machine
+from support.rig import SOURCE
+from support.waiting import wait_until
+
+pytestmark = [pytest.mark.root, pytest.mark.machine, pytest.mark.runner]
+
+
+@pytest.fixture
+def machine(rig, node):
+    machine = Machine(rig, installed=False)
+    shutil.rmtree(machine.root / "etc/runner-health")
+    for path in next(SOURCE.glob("runner-health_*.deb")), SOURCE / "examples/playbook.yml":
+        shutil.copy(path, rig.folder)
+    machine.boot().run("mkdir /dev/dri; mknod -m 660 /dev/kfd c 1 3; for n in $(seq 128 8 184); do "
+                       "mknod -m 660 /dev/dri/renderD$n c 1 3; done; "
+                       f"chgrp {RENDER_GID} /dev/kfd /dev/dri/*")
+    return machine
+
+
+def start_runners(machine, names):
+    runners = [machine.add_runner(name, ROCR_VISIBLE_DEVICES=f"{2 * n},{2 * n + 1}")
+               for n, name in enumerate(names)]
+    machine.run("systemctl daemon-reload; systemctl -q enable --now " +
+                " ".join(runner.unit for runner in runners))
+    for runner in runners:
+        runner.until_event("poll")
+    return runners
+
+
+def test_two_commands_protect_four_runners_and_harm_none(rig, node, machine):
+    runners = start_runners(machine, "abcd")
+    end = runners[0].begin_long_job("long")
+    machine.run(f"apt-get install -y {rig.folder}/runner-health_*.deb")
+    said = machine.run("runner-health enroll --all").stdout
+    assert "Runner a is enrolled, and will be restarted after its job" in said
+    assert said.count("and was restarted") == 3, said
+    assert "enroll" not in machine.run("runner-health status").stdout
+
+    end()
+    assert runners[0].result("long")["result"] == "succeeded"
+    wait_until(lambda: all(len(runner.events("session")) == 2 for runner in runners), 60)
+    for runner in runners:
+        runner.queue("next", 'echo "count=$RUNNER_GPU_COUNT"')
+    for runner in runners:
+        assert runner.result("next")["result"] == "succeeded"
+        assert "count=2" in runner.job_log("next")
+    node.gpus[7].set_device(open_error=5)
+    machine.until_state("d", "withdrawn", timeout=120)
+
+
+def test_playbook_rolls_out_and_a_wrong_arch_stops_it(rig, machine):
+    def play(mode, arch, *options):
+        (rig.folder / "variables.yml").write_text(
+            f'{{runner_health_mode: {mode}, runner_health_settings: "[gpu]\\narch = {arch}"}}')
+        return machine.run(f"cd {rig.folder}; LC_ALL=C.UTF-8 ansible-playbook -i inventory "
+                           f"-e @variables.yml playbook.yml {' '.join(options)} </dev/null",
+                           check=False, timeout=240)
+    (rig.folder / "inventory").write_text("[gpu_runners]\n" + "".join(
+        f"{name} ansible_connection=local ansible_become=false\n" for name in ("first", "second")))
+    runner, = start_runners(machine, "a")
+    result = play("observe", "gfx942", "--check", "--limit first")
+    assert result.returncode == 0, result.stdout
+    assert not (machine.root / "usr/bin/runner-health").exists()
+
+    result = play("observe", "gfx90a")
+    assert result.returncode != 0 and "The node is unhealthy" in result.stdout, result.stdout
+    assert "[second]" not in result.stdout
+
+    result = play("enforce", "gfx942", "--limit first")
+    assert result.returncode == 0, result.stdout
+    for options in ["--check"], []:
+        result = play("enforce", "gfx90a", *options)
+        assert result.returncode != 0 and "gfx90a" in result.stdout, result.stdout
+        assert "[second]" not in result.stdout
+    report = machine.status()
+    assert (report["mode"], report.runner("a")["state"]) == ("enforce", "idle")
+    assert len(runner.events("session")) == 2
