@@ -53,5 +53,8 @@ int command_clean(const struct arguments *arguments) {
             status = complain(EXIT_UNHEALTHY, "the workspace of %s is not wholly repaired: %s",
                               json_get_string(repair, "name"), json_get_string(repair, "error"));
     }
+    if (!arguments->json && streq(json_get_string(reply, "mode"), "observe"))
+        puts("In observe mode no process or container is touched. For those, run `runner-health "
+             "mode warn` first.");
     return status;
 }

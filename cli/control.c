@@ -1,7 +1,7 @@
 /* The commands that steer the daemon. */
 #include <stdio.h>
 
-#include "cli/cli.h"
+#include "cli/change.h"
 #include "cli/lift.h"
 #include "common/quantity.h"
 #include "hook/wait.h"
@@ -10,36 +10,6 @@
 /* How long the daemon may be away, and how long a restarted runner has to show a listener. */
 #define RECONNECT_USEC (30 * USEC_PER_SEC)
 #define START_LIMIT_USEC USEC_PER_MINUTE
-
-/* Takes over `body`. */
-static int post(const struct arguments *arguments, const char *route, json_t *body, json_t **ret) {
-    int status = call_daemon(arguments, route, must(body), ret);
-    const json_t *problem;
-    size_t i;
-
-    json_decref(body);
-    json_array_foreach(status == 0 ? json_object_get(*ret, "problems") : NULL, i, problem)
-        complain(0, "%s", json_string_value(problem) ?: "");
-    return status;
-}
-
-/* Prints the reply as JSON, or else the text, and returns `status`. */
-_printf_(4, 5) static int conclude(const struct arguments *arguments, const json_t *reply,
-                                   int status, const char *format, ...) {
-    _cleanup_free_ char *text = XFORMAT(format);
-    if (arguments->json)
-        print_json(reply);
-    else
-        puts(text);
-    return status;
-}
-
-static char *describe_verdict(const json_t *reply) {
-    const char *cause = json_get_string(reply, "cause");
-
-    return xasprintf("%s%s%s%s", json_get_string(reply, "verdict"),
-                     json_get_bool(reply, "held") ? " and held" : "", *cause ? ": " : "", cause);
-}
 
 static char *name_subject(const struct arguments *arguments) {
     return arguments->gpu ? xasprintf("GPU %s", arguments->gpu)
@@ -110,10 +80,11 @@ static int warn_if_still_running(const json_t *runner, uint64_t idle_usec) {
 int command_hold(const struct arguments *arguments) {
     _cleanup_free_ char *subject = name_subject(arguments);
     _cleanup_json_ json_t *reply = NULL;
-    int status = post(arguments, "/v1/hold",
-                      json_pack("{so so so}", "runner", json_text(arguments->operand), "gpu",
-                                json_text(arguments->gpu), "reason", json_text(arguments->reason)),
-                      &reply);
+    int status =
+        post_change(arguments, "/v1/hold",
+                    json_pack("{so so so}", "runner", json_text(arguments->operand), "gpu",
+                              json_text(arguments->gpu), "reason", json_text(arguments->reason)),
+                    &reply);
     const json_t *names =
         arguments->operand || arguments->gpu ? json_object_get(reply, "runners") : NULL;
 
@@ -134,10 +105,10 @@ int command_release(const struct arguments *arguments) {
 
     if (status >= 0)
         return status;
-    status = post(arguments, "/v1/release",
-                  json_pack("{so so}", "runner", json_text(arguments->operand), "gpu",
-                            json_text(arguments->gpu)),
-                  &reply);
+    status = post_change(arguments, "/v1/release",
+                         json_pack("{so so}", "runner", json_text(arguments->operand), "gpu",
+                                   json_text(arguments->gpu)),
+                         &reply);
 
     if (status != 0)
         return status;
@@ -170,8 +141,8 @@ static int test_restarted(const json_t *runner, uint64_t idle_usec) {
 
 int command_restart(const struct arguments *arguments) {
     _cleanup_json_ json_t *reply = NULL;
-    int status = post(arguments, "/v1/restart",
-                      json_pack("{so}", "runner", json_text(arguments->operand)), &reply);
+    int status = post_change(arguments, "/v1/restart",
+                             json_pack("{so}", "runner", json_text(arguments->operand)), &reply);
     const json_t *names = json_object_get(reply, "runners");
 
     if (status == 0)
@@ -191,66 +162,6 @@ int command_wait(const struct arguments *arguments) {
     return status;
 }
 
-static bool is_trouble(const json_t *finding) {
-    return streq(json_get_string(finding, "status"), "warn") ||
-           streq(json_get_string(finding, "status"), "fail");
-}
-
-static bool is_still_there(const json_t *finding, const json_t *report) {
-    const json_t *other;
-    size_t i;
-
-    json_array_foreach(json_object_get(report, "findings"), i, other)
-        if (is_trouble(other) &&
-            streq(json_get_string(other, "check"), json_get_string(finding, "check")) &&
-            streq(json_get_string(other, "subject"), json_get_string(finding, "subject")))
-            return true;
-    return false;
-}
-
-/* The warnings and failures that have gone with it. */
-static json_t *list_forgiven(const struct arguments *arguments, const json_t *before) {
-    _cleanup_json_ json_t *after = NULL;
-    json_t *forgiven = must(json_array());
-    const json_t *finding;
-    size_t i;
-
-    if (try_daemon(arguments, "/v1/status", NULL, &after) != 200)
-        return forgiven;
-    json_array_foreach(json_object_get(before, "findings"), i, finding)
-        if (is_trouble(finding) && !is_still_there(finding, after))
-            json_array_append_new(forgiven,
-                                  json_textf("%s: %s: %s", json_get_string(finding, "check"),
-                                             json_get_string(finding, "subject"),
-                                             json_get_string(finding, "message")));
-    return forgiven;
-}
-
-int command_clear(const struct arguments *arguments) {
-    _cleanup_json_ json_t *reply = NULL, *before = NULL;
-    int status = arguments->accept ? -1 : lift_without_daemon(arguments, "latch");
-
-    if (status >= 0)
-        return status;
-    status = call_daemon(arguments, "/v1/status", NULL, &before)
-                 ?: post(arguments, "/v1/clear",
-                         json_pack("{so so sb}", "check", json_text(arguments->operand), "gpu",
-                                   json_text(arguments->gpu), "accept", arguments->accept),
-                         &reply);
-    if (status != 0)
-        return status;
-
-    _cleanup_free_ char *verdict = describe_verdict(reply);
-    json_t *forgiven = list_forgiven(arguments, before);
-    size_t count = json_get_u64(reply, "cleared");
-
-    json_object_set_new(reply, "forgiven", forgiven);
-    for (size_t i = 0; !arguments->json && i < json_array_size(forgiven); i++)
-        printf("Forgiven: %s\n", json_string_value(json_array_get(forgiven, i)));
-    return conclude(arguments, reply, EXIT_HEALTHY, "Cleared %zu latch%s. The node is %s", count,
-                    count == 1 ? "" : "es", verdict);
-}
-
 int command_ignore(const struct arguments *arguments) {
     _cleanup_json_ json_t *reply = NULL;
     uint64_t usec;
@@ -259,11 +170,12 @@ int command_ignore(const struct arguments *arguments) {
         return complain(EXIT_USAGE, "ignore needs --for and a time such as 4h. To overrule a check "
                                     "for good, set it under [checks].");
 
-    int status = post(arguments, "/v1/ignore",
-                      json_pack("{so so so so}", "check", json_text(arguments->operand), "gpu",
-                                json_text(arguments->gpu), "for", json_text(arguments->duration),
-                                "reason", json_text(arguments->reason)),
-                      &reply);
+    int status =
+        post_change(arguments, "/v1/ignore",
+                    json_pack("{so so so so}", "check", json_text(arguments->operand), "gpu",
+                              json_text(arguments->gpu), "for", json_text(arguments->duration),
+                              "reason", json_text(arguments->reason)),
+                    &reply);
     if (status != 0)
         return status;
 
@@ -277,7 +189,7 @@ int command_ignore(const struct arguments *arguments) {
 
 int command_reload(const struct arguments *arguments) {
     _cleanup_json_ json_t *reply = NULL;
-    int status = post(arguments, "/v1/reload", json_object(), &reply);
+    int status = post_change(arguments, "/v1/reload", json_object(), &reply);
 
     return status ?: conclude(arguments, reply, EXIT_HEALTHY, "The configuration is reloaded.");
 }

@@ -112,12 +112,11 @@ static void print_result(const json_t *result) {
     print_lines("  ", json_object_get(result, "limits"));
 }
 
-int enroll_all(const struct arguments *arguments) {
+int enroll_all(const struct arguments *arguments, bool changed) {
     _cleanup_json_ json_t *folders = json_array(), *results = json_array(),
                           *nothing = json_object(), *reply = NULL;
     _cleanup_(config_freep) struct config *config = NULL;
     int status = find_folders(arguments, folders);
-    bool changed = false;
     const json_t *item;
     size_t i;
 

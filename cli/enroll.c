@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "cli/enrolment.h"
-#include "cli/mode.h"
 #include "common/cgroup.h"
 #include "common/file.h"
 
@@ -111,26 +110,4 @@ int enrolment_carry_out(struct enrolment *enrolment) {
         status = enrolment_edit_gate(enrolment, &enrolment->runner->unit, false);
     status = status ?: enrolment_edit_env(enrolment, true);
     return status ?: enrolment_write_section(enrolment) ?: enrolment_edit_gate(enrolment, &enrolment->unit, true);
-}
-
-int command_enroll(const struct arguments *arguments) {
-    _cleanup_(enrolment_done) struct enrolment enrolment = {arguments, .changes = json_array()};
-    int status = 0;
-
-    if (arguments->all == (arguments->operand != NULL))
-        return complain(EXIT_USAGE, "enroll takes a runner's folder, or --all");
-    if (arguments->all && (arguments->name || arguments->unit || arguments->user_unit))
-        return complain(EXIT_USAGE,
-                        "a name or a unit is one runner's; give its folder in place of --all");
-
-    /* First, so that no runner is acted on in another mode, however briefly. */
-    if (arguments->mode)
-        status = mode_check(arguments->mode)
-                     ?: mode_write(arguments, arguments->mode, enrolment.changes);
-    if (arguments->all)
-        return status ?: enroll_all(arguments);
-    status = status ?: enrolment_carry_out(&enrolment);
-    return status
-               ?: enrolment_summarise(&enrolment, true,
-                                      enrolment_tell_daemon(&enrolment, "/v1/reload"));
 }

@@ -41,4 +41,5 @@ int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool h
 int enrolment_write_section(struct enrolment *enrolment);
 int enrolment_remove_section(struct enrolment *enrolment);
 int enrolment_edit_gate(struct enrolment *enrolment, const struct unit_id *unit, bool adding);
-int enroll_all(const struct arguments *arguments);
+/* `changed` says whether something was changed already. */
+int enroll_all(const struct arguments *arguments, bool changed);

@@ -38,7 +38,8 @@ int mode_write(const struct arguments *arguments, const char *mode, json_t *chan
     status =
         edit_file(path, &content, NULL, changes) ?: load_config(arguments->config_path, &after);
     if (status == 0 && !streq(mode_name(after->settings.daemon.mode), mode))
-        return complain(EXIT_USAGE, "%s sets the mode after %s does; remove that line",
+        return complain(EXIT_USAGE,
+                        "the mode is saved, but %s overrules %s. Remove that line, and reload",
                         origin_of_mode(after), path);
     return status;
 }

@@ -57,11 +57,14 @@ void preview_print(const json_t *preview) {
         bool would_be_out = json_get_bool(runner, "would_be_out"),
              is_out = json_get_bool(runner, "is_out");
 
-        takes_out |= would_be_out;
+        bool is_enrolled = json_get_bool(runner, "enrolled");
+
+        takes_out |= would_be_out || !is_enrolled;
         printf("Runner %s would %s: %s\n", json_get_string(runner, "name"),
-               would_be_out ? is_out ? "stay out" : "go out"
-               : is_out     ? "come back, despite"
-                            : "stay in service, despite",
+               !is_enrolled   ? "be unfit, though this config does not enroll it"
+               : would_be_out ? is_out ? "stay out" : "go out"
+               : is_out       ? "come back, despite"
+                              : "stay in service, despite",
                json_get_string(runner, "cause"));
     }
     if (!takes_out)

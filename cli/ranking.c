@@ -10,28 +10,27 @@
 
 #define FILE_MAX_BYTES (64 * MIB)
 
+static bool is_known(const json_t *row) {
+    return json_is_number(json_object_get(row, "availability"));
+}
+
 static double availability_of(const json_t *row) {
     return json_number_value(json_object_get(row, "availability"));
 }
 
-/* An earlier release wrote neither the node's name nor its runners. */
+/* An earlier release wrote neither the node's name nor its availability. */
 static json_t *make_row(const json_t *summary, const char *path) {
-    const json_t *jobs = json_object_get(summary, "jobs"),
-                 *runners = json_object_get(summary, "runners"), *runner;
+    const json_t *jobs = json_object_get(summary, "jobs");
     const char *node = json_get_string(summary, "node");
-    double sum = 0;
-    size_t i;
 
-    json_array_foreach(runners, i, runner)
-        sum += availability_of(runner);
-    return must(json_pack(
-        "{so so so so so so}", "node", json_text(*node ? node : path), "availability",
-        json_array_size(runners) ? json_real(sum / (double)json_array_size(runners)) : json_null(),
-        "jobs", json_u64(json_get_u64(jobs, "total")), "jobs_lost",
-        json_u64(json_get_u64(jobs, "refused") + json_get_u64(jobs, "fault")), "faults_caught",
-        json_u64(json_get_u64(summary, "faults_caught")), "main_cause",
-        json_text_or_null(json_get_string(
-            json_array_get(json_object_get(summary, "out_of_service"), 0), "check"))));
+    return must(
+        json_pack("{so so so so so so}", "node", json_text(*node ? node : path), "availability",
+                  is_known(summary) ? json_real(availability_of(summary)) : json_null(), "jobs",
+                  json_u64(json_get_u64(jobs, "total")), "jobs_lost",
+                  json_u64(json_get_u64(jobs, "refused") + json_get_u64(jobs, "fault")),
+                  "faults_caught", json_u64(json_get_u64(summary, "faults_caught")), "main_cause",
+                  json_text_or_null(json_get_string(
+                      json_array_get(json_object_get(summary, "out_of_service"), 0), "check"))));
 }
 
 static int read_row(const char *path, json_t **ret) {
@@ -53,10 +52,6 @@ static int read_row(const char *path, json_t **ret) {
         return complain(EXIT_USAGE, "%s is not what `runner-health history --json` prints", path);
     *ret = make_row(json_object_get(history, "summary"), path);
     return 0;
-}
-
-static bool is_known(const json_t *row) {
-    return json_is_number(json_object_get(row, "availability"));
 }
 
 static bool is_worse(const json_t *a, const json_t *b) {

@@ -59,10 +59,10 @@
         - name: Stop if they would take a runner out
           vars:
             preview: "{{ (checked.stdout | from_json).preview or {'unfit': []} }}"
-            going: "{{ preview.unfit | selectattr('would_be_out') | rejectattr('is_out') | list }}"
+            going: "{{ preview.unfit | rejectattr('is_out') | list }}"
           ansible.builtin.assert:
-            that: going | length == 0
-            fail_msg: "{{ going }}"
+            that: runner_health_mode != 'enforce' or going | length == 0
+            fail_msg: "These would go out: {{ going }}"
 
         - name: Make the folder for them
           ansible.builtin.file:

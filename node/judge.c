@@ -207,6 +207,17 @@ static const struct hold *find_own_hold(const struct world *world, const struct 
     return &runner->hold;
 }
 
+/* This includes what its runner finds amiss with its GPUs, such as that one is missing. */
+static bool is_of_held_gpu(const struct world *world, const struct finding *finding) {
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        if ((*hold)->is_set &&
+            (*finding->gpu ? streq(finding->gpu, (*hold)->gpu)
+                           : finding->runner && (finding->traits & TRAIT_OF_GPUS) &&
+                                 gpu_hold_touches(world, *hold, finding->runner)))
+            return true;
+    return false;
+}
+
 static struct placement place(struct node *node, const struct runner *runner) {
     struct placement placement = placement_decide(&(struct placement_query){
         .standing = node_standing(node, runner),
@@ -292,7 +303,7 @@ void node_judge(struct node *node) {
     FOR_EACH(finding, node->findings.items, node->findings.count) {
         if (finding->status == STATUS_FAIL && finding->measured != STATUS_FAIL)
             overrule_latch(node, finding);
-        finding->is_of_held_gpu = *finding->gpu && world_find_gpu_hold(world, finding->gpu);
+        finding->is_of_held_gpu = is_of_held_gpu(world, finding);
         if (world->cluster.is_braked)
             apply_brake(finding);
         FOR_EACH(runner, world->runners, world->n_runners)

@@ -81,7 +81,7 @@ MANIFESTS ?= packaging/kubernetes
 
 manifests:
 	for name in rbac daemonset; do \
-		$(HELM) template runner-health packaging/helm/runner-health --namespace runner-health \
+		$(HELM) template runner-health packaging/helm --namespace runner-health \
 			--set createNamespace=true --show-only templates/$$name.yaml >$(MANIFESTS)/$$name.yaml || exit; \
 		sed -i -e '1c# Made by `make manifests`, from packaging/helm.' -e '/^# Source:/d' $(MANIFESTS)/$$name.yaml; \
 	done

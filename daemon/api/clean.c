@@ -25,6 +25,8 @@ static void answer(struct api *api, struct request *request) {
 
     if (r == 0) {
         json_object_set_new(repaired, "leftovers", TAKE_PTR(request->result));
+        json_object_set_new(repaired, "mode",
+                            json_string(mode_name(api->node->world.settings->daemon.mode)));
         request_reply(request, HTTP_OK, repaired);
     } else if (r != -EINPROGRESS) {
         request_refuse(request, HTTP_UNAVAILABLE, "the answer was lost; see the history");

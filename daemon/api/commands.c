@@ -220,9 +220,14 @@ void handle_ignore(struct api *api, struct request *request) {
         return;
     }
 
+    if (*gpu && !after_prefix(check, "gpu.") && !after_prefix(check, SITE_CHECK_PREFIX)) {
+        request_refuse(request, HTTP_BAD_REQUEST, "%s is not about a GPU", check);
+        return;
+    }
+
     _cleanup_free_ char *reason = read_reason(request);
     uint64_t until_wall_usec = node->now.wall_usec + usec;
-    policy_ignore(&node->policy, check, gpu, reason, until_wall_usec);
+    policy_ignore(&node->policy, check, gpu, reason, usec > 0 ? until_wall_usec : 0);
     log_info("%s%s%s is ignored until %s%s%s", check, *gpu ? " on " : "", gpu,
              DATE(until_wall_usec), *reason ? ": " : "", reason);
     begin_answer(api, request,

@@ -36,12 +36,13 @@ static json_t *list_unfit(const struct node *node, const json_t *out_before) {
         const struct runner *runner = *each;
         _cleanup_free_ char *cause = find_cause(node, runner);
 
-        if (cause && runner->settings.runner.enrolled)
+        if (cause)
             json_array_append_new(
-                unfit, json_pack("{ss so sb sb}", "name", runner->name, "cause", json_text(cause),
-                                 "would_be_out",
-                                 runner->placement.side == SIDE_OUT || runner_is_enforced(runner),
-                                 "is_out", json_array_has_string(out_before, runner_id(runner))));
+                unfit,
+                json_pack("{ss so sb sb sb}", "name", runner->name, "cause", json_text(cause),
+                          "enrolled", runner->settings.runner.enrolled, "would_be_out",
+                          runner->placement.side == SIDE_OUT || runner_is_enforced(runner),
+                          "is_out", json_array_has_string(out_before, runner_id(runner))));
     }
     return unfit;
 }

@@ -129,12 +129,16 @@ void handle_history(struct api *api, struct request *request) {
         !request_has_waited(api, request, FIRST_RESULT_USEC))
         return;
     if (!request->ticket) {
-        _cleanup_json_ json_t *ongoing = outages_ongoing(api->node);
+        _cleanup_json_ json_t *ongoing = outages_ongoing(api->node), *enrolled = json_array();
 
         struct history_reader reader = {api->node, find_viewer(request)};
 
         filter.may_see = reader.viewer.is_restricted ? may_see_record : NULL;
         filter.userdata = &reader;
+        filter.runners = enrolled;
+        FOR_EACH(runner, api->node->world.runners, api->node->world.n_runners)
+            if (runner_is_swept(*runner))
+                json_array_append_new(enrolled, json_text((*runner)->name));
         COPY_STRING(filter.node, node_name(api->node->world.settings));
         request->ticket = recorder_ask(api->recorder, &filter, ongoing);
         node_wake_at(api->node, api->node->now.usec + USEC_PER_SEC);

@@ -312,9 +312,14 @@ void policy_ignore(struct policy *policy, const char *check, const char *gpu, co
                    uint64_t until_wall_usec) {
     struct ignore *ignore = NULL;
 
-    FOR_EACH(each, policy->ignores, policy->n_ignores)
-        if (streq(each->check, check) && streq(each->gpu, gpu))
+    FOR_EACH(each, policy->ignores, policy->n_ignores) {
+        if (!streq(each->check, check))
+            continue;
+        if (streq(each->gpu, gpu))
             ignore = each;
+        else if (!*gpu && until_wall_usec == 0)
+            each->until_wall_usec = 1;
+    }
     if (!ignore) {
         ignore = ARRAY_APPEND(policy->ignores, policy->n_ignores);
         ignore->check = xstrdup(check);

@@ -72,7 +72,8 @@ size_t policy_clear(struct policy *policy, const char *check, const char *gpu);
 bool policy_has_latch_of(const struct policy *policy, const struct runner *runner);
 void policy_forget_runner(struct policy *policy, const struct runner *runner);
 
-/* A time that has passed ends the ignore. */
+/* A time that has passed ends the ignore. With no GPU, a time of 0 also ends those of single GPUs.
+ */
 void policy_ignore(struct policy *policy, const char *check, const char *gpu, const char *reason,
                    uint64_t until_wall_usec);
 const struct ignore *policy_find_ignore(const struct policy *policy, const char *check,

@@ -63,6 +63,12 @@ bool outage_is_caught_fault(const json_t *record) {
            !streq(check, "recovery");
 }
 
+void history_summary_add_runner(struct history_summary *summary, const char *name) {
+    if (!json_object_get(summary->runners, name))
+        json_object_set_new(summary->runners, name,
+                            json_pack("{ss si}", "name", name, "seconds_out", 0));
+}
+
 void history_summary_note(struct history_summary *summary, const json_t *record,
                           bool is_of_runner) {
     const char *name = json_get_string(record, "runner");
@@ -73,9 +79,7 @@ void history_summary_note(struct history_summary *summary, const json_t *record,
     if (!*name || !is_of_runner || end_usec + USEC_PER_SEC <= summary->since_wall_usec ||
         start_usec > summary->until_wall_usec)
         return;
-    if (!json_object_get(summary->runners, name))
-        json_object_set_new(summary->runners, name,
-                            json_pack("{ss si}", "name", name, "seconds_out", 0));
+    history_summary_add_runner(summary, name);
     if (!streq(json_get_string(record, "type"), "outage") || !json_get_bool(record, "enforced"))
         return;
     json_add_u64(json_object_get(summary->runners, name), "seconds_out",
@@ -110,33 +114,40 @@ static json_t *take_largest(json_t *object, const char *measure, size_t count) {
 }
 
 /* The period reaches neither before the first record, nor into the future. */
-static json_t *rate_runners(struct history_summary *summary) {
+static json_t *rate_runners(struct history_summary *summary, json_t **ret_mean) {
     uint64_t seconds = usec_between(MAX(summary->since_wall_usec, summary->first_wall_usec),
                                     MIN(summary->until_wall_usec, clock_usec(CLOCK_REALTIME))) /
                        USEC_PER_SEC;
-    json_t *runners = take_largest(summary->runners, "seconds_out", RUNNERS_SHOWN), *runner;
-    size_t i;
+    size_t count = json_object_size(summary->runners);
+    const char *name;
+    double sum = 0;
+    json_t *runner;
 
-    json_array_foreach(runners, i, runner)
-        json_object_set_new(
-            runner, "availability",
-            json_real(seconds ? 1 - (double)MIN(json_get_u64(runner, "seconds_out"), seconds) /
-                                        (double)seconds
-                              : 1));
-    return runners;
+    json_object_foreach(summary->runners, name, runner) {
+        double share = seconds ? 1 - (double)MIN(json_get_u64(runner, "seconds_out"), seconds) /
+                                         (double)seconds
+                               : 1;
+
+        json_object_set_new(runner, "availability", json_real(share));
+        sum += share;
+    }
+    *ret_mean = count > 0 ? json_real(sum / (double)count) : json_null();
+    return take_largest(summary->runners, "seconds_out", RUNNERS_SHOWN);
 }
 
 json_t *history_summary_finish(struct history_summary *summary, const char *node) {
-    json_t *outages = take_largest(summary->outages, "seconds", SIZE_MAX), *outage;
+    json_t *outages = take_largest(summary->outages, "seconds", SIZE_MAX), *outage, *mean,
+           *runners = rate_runners(summary, &mean);
     size_t i;
 
     json_array_foreach(outages, i, outage)
         json_object_set_new(outage, "minutes",
                             json_u64((json_get_u64(outage, "seconds") + 30) / 60));
-    return must(json_pack(
-        "{so so so so so so so so}", "node", json_text(node), "runners", rate_runners(summary),
-        "faults_caught", json_u64(summary->n_caught), "since", json_date(summary->since_wall_usec),
-        "until", json_date(summary->until_wall_usec == UINT64_MAX ? 0 : summary->until_wall_usec),
-        "jobs", summary->jobs, "out_of_service", outages, "leaks",
-        take_largest(summary->leaks, "jobs", LEAKS_SHOWN)));
+    return must(
+        json_pack("{so so so so so so so so so}", "node", json_text(node), "availability", mean,
+                  "runners", runners, "faults_caught", json_u64(summary->n_caught), "since",
+                  json_date(summary->since_wall_usec), "until",
+                  json_date(summary->until_wall_usec == UINT64_MAX ? 0 : summary->until_wall_usec),
+                  "jobs", summary->jobs, "out_of_service", outages, "leaks",
+                  take_largest(summary->leaks, "jobs", LEAKS_SHOWN)));
 }

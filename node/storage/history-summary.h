@@ -12,6 +12,7 @@ struct history_summary {
 };
 
 struct history_summary history_summary_new(uint64_t since_wall_usec, uint64_t until_wall_usec);
+void history_summary_add_runner(struct history_summary *summary, const char *name);
 /* For every record, whatever the filter: availability is of time, and not of some kind of job. */
 void history_summary_note(struct history_summary *summary, const json_t *record, bool is_of_runner);
 /* For those that the filter lets through. */

@@ -199,6 +199,8 @@ int history_read(const char *folder, const struct history_filter *filter, const 
 
     struct reading reading = {
         filter, history_summary_new(filter->since_wall_usec, filter->until_wall_usec), newest};
+    json_array_foreach(*filter->runner ? NULL : filter->runners, i, record)
+        history_summary_add_runner(&reading.summary, json_string_value(record));
     read_file(&reading, earlier);
     read_file(&reading, current);
     json_array_foreach(ongoing, i, record)

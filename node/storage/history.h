@@ -11,8 +11,9 @@
 struct history_filter {
     uint64_t since_wall_usec, until_wall_usec;
     char runner[64], repository[256], workflow[256], run_id[24], type[16], outcome[16];
-    char node[256]; /* its name, for the summary */
-    uint64_t limit; /* on the records returned, which are the newest; not on the summary */
+    char node[256];        /* its name, for the summary */
+    const json_t *runners; /* optional: the names of those that count even with no record */
+    uint64_t limit;        /* on the records returned, which are the newest; not on the summary */
     /* Optional: whether the reader may see the names in a record. They are taken out of the others
      * before the filter sees them. */
     bool (*may_see)(const json_t *record, const void *userdata);

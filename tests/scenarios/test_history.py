@@ -213,6 +213,7 @@ def test_full_disk_delays_a_record_and_no_hook(rig, node):
 def test_summary_counts_a_fault_as_caught_only_if_it_cost_no_job(rig, node):
     rig.leave_listeners_running()
     runner = rig.add_runner().start()
+    rig.add_runner("idle", ROCR_VISIBLE_DEVICES="1")
     rig.start_daemon()
     for number in 1, 2:
         node.gpus[0].set_device(open_error=5)
@@ -224,6 +225,8 @@ def test_summary_counts_a_fault_as_caught_only_if_it_cost_no_job(rig, node):
         rig.until_verdict("healthy")
     wait_until(lambda: [(record["cost_job"], "ongoing" in record) for record in rig.history(
         "--type", "outage")["records"]] == [(False, False), (True, False)])
+    assert rig.history()["summary"]["runners"][1] == {
+        "name": "idle", "seconds_out": 0, "availability": 1}
     assert "1 fault was caught with no job lost" in rig.cli("history", expect=0).stdout
     assert "runner_health_faults_caught_total 1" in rig.metrics()
 

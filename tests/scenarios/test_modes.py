@@ -48,6 +48,7 @@ def test_change_of_mode_says_first_who_goes_out_and_leaves_old_leftovers_to_clea
     rig.until_verdict("unhealthy")
     rig.until_records("--type", "job")
 
+    assert "`runner-health mode warn` first" in rig.cli("clean", expect=0).stdout
     said = rig.cli("mode", "enforce", "--dry-run", expect=0).stdout
     assert "Runner a would go out: gpu.memory" in said and "Runner b" not in said
     assert "`runner-health clean`" in said and str(old) in said
@@ -87,6 +88,13 @@ def test_check_of_a_config_names_the_runners_that_it_would_take_out(rig, pair, l
     said = rig.cli("config", "--check", candidate, expect=0).stdout
     assert said.count("would go out") == len(names)
     assert rig.status().troubles() == []
+
+
+def test_check_of_a_file_that_enrolls_nobody_gives_no_all_clear(rig, pair):
+    rig.start_daemon()
+    (candidate := rig.folder / "new.conf").write_text("[gpu]\narch = gfx90a\n")
+    said = rig.cli("config", "--check", candidate, expect=0).stdout
+    assert said.count("would be unfit") == 2 and "No runner" not in said
 
 
 @pytest.mark.parametrize("typed, hint", [

@@ -37,6 +37,20 @@ def test_node_works_on_the_rest_while_one_gpu_waits_for_a_part(rig, gpus):
         "release", "--gpu", gpus[0].address, expect=1).stdout
 
 
+def test_held_gpu_may_be_pulled_and_the_rest_accepted(rig, node):
+    for name, indices in ("a", "0,1"), ("b", "6,7"):
+        rig.add_runner(name, ROCR_VISIBLE_DEVICES=indices).start()
+    rig.start_daemon()
+    pulled = node.gpus[7]
+    rig.cli("hold", "--gpu", pulled.address, expect=0)
+    pulled.unplug()
+    until_latched(rig, pulled)
+    assert rig.until_finding("gpu.visibility", "fail") and rig.status()["verdict"] == "healthy"
+    assert f"{pulled.address} still fails" in rig.cli("clear", "--gpu", pulled.address).stdout
+    rig.cli("clear", "--accept", expect=0)
+    assert not rig.status().runner("a")["held"]
+
+
 def test_hold_on_a_gpu_outlasts_the_daemon_and_root_can_lift_it(rig, gpus):
     rig.cli("hold", "--gpu", gpus[1].address, expect=0)
     rig.kill_daemon()
@@ -63,13 +77,14 @@ def test_ignore_covers_one_gpu(rig, gpus):
         gpu.leak(50 * GIB)
     rig.until(lambda report: report.verdicts() == {"a": "healthy", "b": "unhealthy"})
     assert "runner_health_latched 0" in rig.metrics()
-    rig.cli("ignore", "gpu.memory", "--for", "0", "--gpu", gpus[0].address, expect=0)
+    rig.cli("ignore", "gpu.memory", "--for", "0", expect=0)
     rig.until(lambda report: report.verdicts()["a"] == "unhealthy")
 
 
 @pytest.mark.parametrize("arguments, words", [
     (["hold", "--gpu", ""], "PCI address"), (["clear", "--gpu", "3"], "PCI address"),
     (["release", "--gpu", "ff:00.0"], "this node has 0000:05:00.0"),
+    (["ignore", "disk.space", "--for", "1h", "--gpu", "05:00.0"], "not about a GPU"),
     (["hold", "a", "--gpu", "05:00.0"], "not both"),
     (["clear", "--accept", "--gpu", "05:00.0"], "all together")])
 def test_wrong_gpu_changes_nothing(rig, gpus, arguments, words):

@@ -107,7 +107,7 @@ class Site(Client):
                         {"name": "SIM_SYSROOT", "value": "/sim"}],
                 "volumeMounts": [{"name": "sim", "mountPath": "/sim"}],
                 "volumes": [{"name": "sim", "hostPath": {"path": str(self.sysroot)}}]}}))
-        self.helm("install", "runner-health", SOURCE / "packaging/helm/runner-health",
+        self.helm("install", "runner-health", SOURCE / "packaging/helm",
                   "--create-namespace", "-f", path)
         self.plugin = self.start_plugin()
         wait_until(self.answers, 90, lambda: self.cluster.run("describe pods -n runner-health"))

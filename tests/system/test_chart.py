@@ -14,7 +14,7 @@ pytestmark = pytest.mark.kubernetes
 
 def render(rig, **values):
     (path := rig.folder / "values.json").write_text(json.dumps(values))
-    return subprocess.run([KUBE / "helm", "template", "rh", SOURCE / "packaging/helm/runner-health",
+    return subprocess.run([KUBE / "helm", "template", "rh", SOURCE / "packaging/helm",
                            "-n", "ops", "-f", path], capture_output=True, text=True)
 
 
