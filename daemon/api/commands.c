@@ -20,6 +20,14 @@ static void begin_answer(struct api *api, struct request *request, json_t *resul
     request_next_stage(api, request);
 }
 
+/* The node's standing leaves those out. */
+static bool doubts_held_gpu(const struct node *node) {
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding->is_of_held_gpu && finding_is_suspect(finding) && !finding->costly)
+            return true;
+    return false;
+}
+
 /* Returns whether the request has already made its change. */
 static bool continue_answer(struct api *api, struct request *request, bool remeasure) {
     struct node *node = api->node;
@@ -33,7 +41,8 @@ static bool continue_answer(struct api *api, struct request *request, bool remea
     if (node->now.usec < request->stage_usec)
         return true;
     if (remeasure &&
-        !(node_measure(node, runner, DEPTH_FULL, request->stage_usec) && !standing->in_doubt) &&
+        !(node_measure(node, runner, DEPTH_FULL, request->stage_usec) && !standing->in_doubt &&
+          !doubts_held_gpu(node)) &&
         !request_has_waited(api, request, MEASURE_LIMIT_USEC))
         return true;
     if (!request_is_saved(api, request, true))
