@@ -3,7 +3,6 @@
 
 #include "cli/cli.h"
 #include "common/quantity.h"
-#include "config/gpu-list.h"
 
 #define COMMON_OPTIONS "json config socket help"
 
@@ -268,12 +267,8 @@ static int run(int argc, char **argv, struct arguments *arguments) {
         return complain(EXIT_USAGE, "%s: %s must not be missing or empty", command->name,
                         command->operand);
 
-    char address[PCI_ADDRESS_SIZE];
-    if (arguments->gpu && pci_address_parse(arguments->gpu, address) < 0)
-        return complain(
-            EXIT_USAGE,
-            "--gpu needs a PCI address as `status` shows it, such as 0000:05:00.0, not \"%s\"",
-            arguments->gpu);
+    if (arguments->gpu && !*arguments->gpu)
+        return complain(EXIT_USAGE, "--gpu must not be empty");
 
     arguments->operand = argv[optind];
     arguments->operands = argv + optind;

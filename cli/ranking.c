@@ -48,7 +48,8 @@ static int read_row(const char *path, json_t **ret) {
     _cleanup_json_ json_t *history = json_loadb(text_string(&content), content.length, 0, &error);
     if (!history)
         return complain(EXIT_USAGE, "%s:%d: it is not JSON: %s", path, error.line, error.text);
-    if (!json_is_object(json_object_get(json_object_get(history, "summary"), "jobs")))
+    if (json_unpack_ex(history, NULL, JSON_VALIDATE_ONLY, "{s{s{si}}}", "summary", "jobs",
+                       "total") < 0)
         return complain(EXIT_USAGE, "%s is not what `runner-health history --json` prints", path);
     *ret = make_row(json_object_get(history, "summary"), path);
     return 0;

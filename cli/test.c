@@ -182,9 +182,6 @@ static int conclude(const struct arguments *arguments, const json_t *latest) {
 }
 
 int command_test(const struct arguments *arguments) {
-    if (arguments->gpu && !*arguments->gpu)
-        return complain(EXIT_USAGE, "--gpu must not be empty");
-
     struct progress progress = {
         .arguments = arguments, .told = json_object(), .started_usec = now_usec()};
     _cleanup_json_ json_t *reply = NULL;

@@ -77,6 +77,8 @@ def test_neighbours_many_files_do_not_hide_a_jobs_own(rig, shm):
 
 def test_one_jobs_folder_takes_no_runner_out_and_no_more_goes_than_is_needed(rig, shm):
     plant(shm / "older", 10, CI)
+    # A round that saw the full disk in mid-job would make the outcome "fault".
+    rig.configure("[daemon]\ninterval = 1h")
     runners = start(rig, 8)
     job = runners[0].begin_job().admit()
     write(job, shm, small=1, medium=12, joblib__deep__x=75)

@@ -258,6 +258,7 @@ def test_nodes_are_ranked_by_jobs_lost_and_then_by_availability(rig):
             rig.cli("history", "--nodes", *files, expect=0).stdout.splitlines()[3:]]
     assert rows == [["lossy", "1", "95.00%"], ["slow", "0", "75.00%"], ["fine", "0", "95.00%"]]
 
-    for content, words in ("", "is not JSON"), ("{}", "is not what"):
+    for content, words in (("", "is not JSON"), ("{}", "is not what"),
+                           ('{"summary": {"jobs": {"total": "3"}}}', "is not what")):
         files[1].write_text(content)
         assert words in rig.cli("history", "--nodes", *files, expect=2).stderr

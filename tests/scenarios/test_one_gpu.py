@@ -82,7 +82,7 @@ def test_ignore_covers_one_gpu(rig, gpus):
 
 
 @pytest.mark.parametrize("arguments, words", [
-    (["hold", "--gpu", ""], "PCI address"), (["clear", "--gpu", "3"], "PCI address"),
+    (["hold", "--gpu", ""], "must not be empty"), (["clear", "--gpu", "3"], "no GPU"),
     (["release", "--gpu", "ff:00.0"], "this node has 0000:05:00.0"),
     (["ignore", "disk.space", "--for", "1h", "--gpu", "05:00.0"], "not about a GPU"),
     (["hold", "a", "--gpu", "05:00.0"], "not both"),
