@@ -92,3 +92,8 @@
             argv: [runner-health, status]
           check_mode: false
           changed_when: false
+          # A fault that the new settings cure takes a few samples to end.
+          register: health
+          until: health.rc == 0
+          retries: 4
+          delay: 2

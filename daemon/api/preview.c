@@ -19,9 +19,10 @@ struct preview {
     char *answer;
 };
 
-/* NULL if it would work. A new failure has had no second sample, and counts all the same. */
+/* NULL if it would work. A new failure counts before its second sample, and one that the config
+ * cures does not, though it takes a few samples to end. */
 static char *find_cause(const struct node *node, const struct runner *runner) {
-    if (runner->placement.deserved == SIDE_OUT)
+    if (runner->placement.deserved == SIDE_OUT && runner->placement.reason != REASON_FAULT)
         return placement_explain(&runner->placement, &runner->standing);
     FOR_EACH(finding, node->findings.items, node->findings.count)
         if (finding_blocks(finding, runner) && !finding->provisional)

@@ -63,7 +63,7 @@ def test_playbook_rolls_out_and_a_wrong_arch_stops_it(rig, machine):
                            check=False, timeout=240)
     (rig.folder / "inventory").write_text("[gpu_runners]\n" + "".join(
         f"{name} ansible_connection=local ansible_become=false\n" for name in ("first", "second")))
-    runner, = start_runners(machine, "a")
+    start_runners(machine, "a")
     result = play("observe", "gfx942", "--check", "--limit first")
     assert result.returncode == 0, result.stdout
     assert not (machine.root / "usr/bin/runner-health").exists()
@@ -74,10 +74,11 @@ def test_playbook_rolls_out_and_a_wrong_arch_stops_it(rig, machine):
 
     result = play("enforce", "gfx942", "--limit first")
     assert result.returncode == 0, result.stdout
+    listener = machine.until_state("a", "idle").runner("a")["listener_pid"]
     for options in ["--check"], []:
         result = play("enforce", "gfx90a", *options)
         assert result.returncode != 0 and "gfx90a" in result.stdout, result.stdout
         assert "[second]" not in result.stdout
     report = machine.status()
     assert (report["mode"], report.runner("a")["state"]) == ("enforce", "idle")
-    assert len(runner.events("session")) == 2
+    assert report.runner("a")["listener_pid"] == listener

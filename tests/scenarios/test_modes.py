@@ -90,6 +90,14 @@ def test_check_of_a_config_names_the_runners_that_it_would_take_out(rig, pair, l
     assert rig.status().troubles() == []
 
 
+def test_check_of_a_config_that_cures_a_fault_names_nobody(rig, pair):
+    (candidate := rig.config.with_name("new.conf")).write_text(rig.config.read_text())
+    rig.configure("[gpu]\narch = gfx90a")
+    start_in(rig, "observe")
+    rig.until_verdict("unhealthy")
+    assert "No runner would be out" in rig.cli("config", "--check", candidate, expect=0).stdout
+
+
 def test_check_of_a_file_that_enrolls_nobody_gives_no_all_clear(rig, pair):
     rig.start_daemon()
     (candidate := rig.folder / "new.conf").write_text("[gpu]\narch = gfx90a\n")
