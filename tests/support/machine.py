@@ -164,8 +164,12 @@ class Machine(Client):
         return (self.root / f"{name}.tar").read_bytes()
 
     def images(self):
-        return sorted(name.split("/")[-1] for name in
-                      self.run("docker images --format {{.Repository}}").stdout.split())
+        def listing():
+            """With the containerd store it fails if an image goes while it is being made."""
+            result = self.run("docker images --format {{.Repository}}", check=False)
+            return result.returncode == 0 and result
+
+        return sorted(name.split("/")[-1] for name in wait_until(listing).stdout.split())
 
     def is_alive(self, pid):
         return self.run(f"ps -o state= -p {pid}", False).stdout.strip() not in ("", "Z")
