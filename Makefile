@@ -56,17 +56,10 @@ $(BUILD)/runner-healthd: $(call objects,$(DAEMON_SOURCES)) $(CORE)
 $(BUILD)/runner-health: $(call objects,$(CLI_SOURCES)) $(CORE)
 	$(LINK) -o $@ $^ $(LIBRARY_LIBS)
 
-# Only libc and jansson: loading libraries is most of a hook's time.
+# Static, since it also runs in runners' containers, which may have any libraries. A sanitizer cannot
+# be linked so.
 $(BUILD)/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
-	$(LINK) -o $@ $^ $(shell $(PKG_CONFIG) --libs jansson)
-
-# For a runner pod, whose image may have any libc, or none that suits. Its copy is the jobs' command.
-$(BUILD)/static/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
-	@mkdir -p $(@D)
-	$(LINK) -static -o $@ $^ $(shell $(PKG_CONFIG) --static --libs jansson)
-
-static-hook: $(BUILD)/static/runner-health-hook
-	cp $< $(<D)/runner-health
+	$(LINK) $(if $(findstring sanitize,$(CFLAGS)),,-static-pie) -o $@ $^ $(shell $(PKG_CONFIG) --static --libs jansson)
 
 $(BUILD)/job-%.sh: hook/job-%.sh.in hook/common.sh.in
 	@mkdir -p $(@D)
@@ -82,5 +75,5 @@ include packaging/packaging.mk
 include tests/tests.mk
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))
 
-.PHONY: all static-hook clean
+.PHONY: all clean
 .DELETE_ON_ERROR:

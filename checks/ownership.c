@@ -87,6 +87,10 @@ static bool has_runners_temp(const struct subject *subject, const struct stray *
     _cleanup_free_ char *workspace = runner_workspace(subject),
                         *temp = xasprintf("%s/_temp", workspace);
 
+    /* Containers of one image have the same user and paths. */
+    if (subject->runner->home->is_container &&
+        stray->container_digest != container_digest(subject->runner->container.id))
+        return false;
     return stray->uid == subject->runner->credentials.uid &&
            stray->marks.temp_digest == digest_string(DIGEST_START, temp);
 }

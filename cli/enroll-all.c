@@ -16,8 +16,8 @@ static int find_folders(const struct arguments *given, json_t *folders) {
         return status;
 
     FOR_EACH(runner, survey.node->world.runners, survey.node->world.n_runners)
-        if ((*runner)->home->is_host)
-            json_array_append_new(folders, json_string_nocheck((*runner)->directory));
+        if (!*(*runner)->pod)
+            json_array_append_new(folders, json_string_nocheck((*runner)->id));
     return json_array_size(folders) > 0
                ? 0
                : complain(EXIT_UNHEALTHY, "no runner was found, running or with a unit. Name its "

@@ -25,7 +25,7 @@ int command_enroll(const struct arguments *arguments) {
     int status = 0;
 
     if (arguments->all == (arguments->operand != NULL))
-        return complain(EXIT_USAGE, "enroll takes a runner's folder, or --all");
+        return complain(EXIT_USAGE, "enroll takes a runner's folder or container, or --all");
     if (arguments->all && (arguments->name || arguments->unit || arguments->user_unit))
         return complain(EXIT_USAGE,
                         "a name or a unit is one runner's; give its folder in place of --all");

@@ -8,6 +8,10 @@ static char *section_path(const struct enrolment *enrolment) {
     return xasprintf("%s/runner-%s.conf", folder, enrolment->name);
 }
 
+static void add_address(struct text *lines, const struct runner *runner) {
+    text_addf(lines, "%s = \"%s\"\n", runner->home->is_host ? "directory" : "container",
+              runner_address(runner));
+}
 /* A file that is there already only gains lines, since the operator may have added some. */
 int enrolment_write_section(struct enrolment *enrolment) {
     const struct settings *settings = &enrolment->runner->settings;
@@ -19,7 +23,7 @@ int enrolment_write_section(struct enrolment *enrolment) {
     int status = edit_read(path, NULL, &content);
 
     if (!enrolment->runner->section)
-        text_addf(&lines, "directory = \"%s\"\n", enrolment->runner->directory);
+        add_address(&lines, enrolment->runner);
     if (!settings->runner.enrolled)
         text_addf(&lines, "enrolled = yes\n");
     if (!streq(unit->name, configured_unit))
@@ -56,7 +60,7 @@ int enrolment_remove_section(struct enrolment *enrolment) {
             continue;
         section_apply(&(struct section){.assignments = assignment, .n_assignments = 1}, &scratch);
         others_mention = true;
-        others_locate |= *scratch.runner.directory != '\0';
+        others_locate |= *runner_settings_home(&scratch) != '\0';
         others_enroll =
             streq(assignment->setting->key, "enrolled") ? scratch.runner.enrolled : others_enroll;
     }
@@ -69,7 +73,8 @@ int enrolment_remove_section(struct enrolment *enrolment) {
         return edit_file(path, NULL, NULL, enrolment->changes);
 
     text_done(&content);
-    text_addf(&content, OUR_MARK "[runner %s]\ndirectory = \"%s\"\nenrolled = no\n",
-              enrolment->name, enrolment->runner->directory);
+    text_addf(&content, OUR_MARK "[runner %s]\n", enrolment->name);
+    add_address(&content, enrolment->runner);
+    text_addf(&content, "enrolled = no\n");
     return edit_file(path, &content, NULL, enrolment->changes);
 }

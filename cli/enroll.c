@@ -1,6 +1,7 @@
 /* enroll: a runner's hooks, its unit's gate and its config section. */
 #include <stdio.h>
 
+#include "cli/enroll-container.h"
 #include "cli/enrolment.h"
 #include "common/cgroup.h"
 #include "common/file.h"
@@ -58,7 +59,7 @@ static int take_options(struct enrolment *enrolment) {
     _cleanup_free_ char *error = NULL;
     struct settings scratch;
 
-    if (!looks_like_runner(enrolment->runner->directory))
+    if (enrolment->runner->home->is_host && !looks_like_runner(enrolment->runner->directory))
         return complain(EXIT_USAGE,
                         "%s is not a runner's folder: it has neither bin/" LISTENER_NAME
                         " nor .runner",

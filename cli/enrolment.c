@@ -1,6 +1,7 @@
 /* The steps that enroll and unenroll share. */
 #include <stdio.h>
 
+#include "cli/enroll-container.h"
 #include "cli/enroll-env.h"
 #include "cli/enrolment.h"
 #include "common/file.h"
@@ -13,16 +14,30 @@ void enrolment_done(struct enrolment *enrolment) {
     json_decref(enrolment->limits);
 }
 
-int enrolment_find_runner(struct enrolment *enrolment) {
+static int survey_one(struct enrolment *enrolment, const char *id) {
     struct arguments arguments = *enrolment->arguments;
-    char *directory = (char *)arguments.operand;
+    char *runners[] = {(char *)id};
 
-    arguments.runners = &directory;
+    arguments.runners = runners;
     arguments.n_runners = 1;
     arguments.only = check_name(CHECK_runner_env);
+    survey_done(&enrolment->survey);
+    enrolment->survey = (struct survey){.needs_whole_config = true};
+    return survey_run(&arguments, &enrolment->survey);
+}
 
-    enrolment->survey.needs_whole_config = true;
-    int status = survey_run(&arguments, &enrolment->survey);
+int enrolment_find_runner(struct enrolment *enrolment) {
+    const char *operand = enrolment->arguments->operand;
+    bool is_container = !strpbrk(operand, "/:") && access(operand, F_OK) < 0;
+    _cleanup_free_ char *id = xasprintf("%s%s", is_container ? CONTAINER_PREFIX : "", operand);
+    int status = survey_one(enrolment, id);
+
+    /* A folder may be run from a container, and a container may run a folder of the host. */
+    if (status == 0) {
+        _cleanup_free_ char *other = enrolment_find_other_id(&enrolment->survey.node->world);
+
+        status = other ? survey_one(enrolment, other) : 0;
+    }
     if (status != 0)
         return status;
 
@@ -32,12 +47,15 @@ int enrolment_find_runner(struct enrolment *enrolment) {
     enrolment->account = facts_account(&subject);
     enrolment->unit = subject.runner->unit;
     COPY_STRING(enrolment->name, subject.runner->name);
+    if (runner_is_out_of_sight(subject.runner) && !subject.runner->section)
+        return complain(EXIT_USAGE, "%s is neither a folder nor a container with a running runner",
+                        operand);
     return enrolment->account
                ? 0
-               : complain(EXIT_UNKNOWN, "cannot find out whose runner %s is", directory);
+               : complain(EXIT_UNKNOWN, "cannot find out whose runner %s is", operand);
 }
 
-int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
+static int edit_env(struct enrolment *enrolment, bool adding) {
     const struct runner *runner = enrolment->runner;
     const struct variables *inherited = &runner->clues.inherited;
     _cleanup_free_ char *path = xasprintf("%s/.env", runner->directory);
@@ -64,6 +82,16 @@ int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
                                   : 0;
 }
 
+int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
+    const struct runner *runner = enrolment->runner;
+
+    if (runner->home == &home_container && runner->listener.pid == 0)
+        return complain(0, "%s has no listener now, so its .env is left as it is", enrolment->name);
+    if (runner->home == &home_container && adding && enrolment_has_hooks_from_container(enrolment))
+        return 0;
+    return runner->home->is_container ? enrolment_run_in_container(enrolment, edit_env, adding)
+                                      : edit_env(enrolment, adding);
+}
 bool enrolment_tell_daemon(const struct enrolment *enrolment, const char *route) {
     _cleanup_json_ json_t *body = json_pack("{ss}", "runner", enrolment->name), *reply = NULL;
     int status = try_daemon(enrolment->arguments, route, body, &reply);
@@ -106,10 +134,12 @@ int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool h
     print_lines("", enrolment->limits);
     if (enrolled && !has_daemon)
         puts("The daemon is not running. Start it with `systemctl enable --now runner-health`.");
-    if (restart_due && enrolled && !*enrolment->unit.name)
+    if (restart_due && enrolled && !*enrolment->unit.name && !enrolment->runner->home->is_container)
         puts("A restart is due before the hooks run. Stop the runner between jobs, and start it in "
              "that loop.");
-    else if (restart_due && enrolled && !(has_daemon && enrolment->runner->settings.local.enabled))
+    else if (restart_due && enrolled &&
+             !(has_daemon && enrolment->runner->settings.local.enabled &&
+               (*enrolment->unit.name || runner_container_comes_back(enrolment->runner))))
         puts("A restart is due before the hooks run. Restart it between jobs.");
     else if (restart_due && enrolled)
         printf("A restart is due before the hooks run. `runner-health restart %s` does it between "

@@ -35,8 +35,6 @@ int enrolment_find_runner(struct enrolment *enrolment);
 int enrolment_edit_env(struct enrolment *enrolment, bool adding);
 /* All of enroll but the reload and the report. */
 int enrolment_carry_out(struct enrolment *enrolment);
-/* Refuses a runner in a container that could not run our hooks. */
-int enrolment_check_container(const struct enrolment *enrolment);
 int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool has_daemon);
 int enrolment_write_section(struct enrolment *enrolment);
 int enrolment_remove_section(struct enrolment *enrolment);

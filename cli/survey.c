@@ -118,7 +118,9 @@ int survey_run(const struct arguments *arguments, struct survey *survey) {
     if (status == 0 && arguments->sysroot)
         status = find_folder("--sysroot", arguments->sysroot, &sysroot);
     FOR_EACH(runner, arguments->runners, arguments->n_runners)
-        if (status == 0)
+        if (after_prefix(*runner, CONTAINER_PREFIX))
+            *ARRAY_APPEND(survey->directories, survey->n_directories) = xstrdup(*runner);
+        else if (status == 0)
             status = find_folder("runner folder", *runner,
                                  ARRAY_APPEND(survey->directories, survey->n_directories));
     if (status != 0)

@@ -31,7 +31,8 @@ static int find_deleted_runner(struct enrolment *enrolment) {
 }
 
 static int undo_files(struct enrolment *enrolment) {
-    bool is_deleted = access(enrolment->arguments->operand, F_OK) < 0 && errno == ENOENT;
+    bool is_deleted = strchr(enrolment->arguments->operand, '/') &&
+                      access(enrolment->arguments->operand, F_OK) < 0 && errno == ENOENT;
     int status = is_deleted ? find_deleted_runner(enrolment) : enrolment_find_runner(enrolment) ?: enrolment_edit_env(enrolment, false);
 
     if (status != 0 || !enrolment->runner)
@@ -62,7 +63,10 @@ static int undo_all_files(const struct arguments *arguments, json_t *changes) {
         struct arguments own = *arguments;
 
         section_apply(&config->runners[i], &settings);
-        own.operand = settings.runner.directory;
+        _cleanup_free_ char *container =
+            xasprintf(CONTAINER_PREFIX "%s", settings.runner.container);
+
+        own.operand = *settings.runner.container ? container : settings.runner.directory;
 
         _cleanup_(enrolment_done) struct enrolment enrolment = {&own,
                                                                 .changes = json_incref(changes)};

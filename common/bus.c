@@ -8,6 +8,8 @@
 
 #define CALL_TIMEOUT_USEC (2 * USEC_PER_SEC)
 
+static sd_bus *kept_bus;
+
 /* The manager's own socket, as systemctl uses: a user need not have a session bus. */
 static int open_user_manager(uid_t uid, sd_bus **ret) {
     _cleanup_bus_ sd_bus *bus = NULL;
@@ -29,7 +31,15 @@ static int open_user_manager(uid_t uid, sd_bus **ret) {
     return 0;
 }
 
+void bus_keep_for_later(void) {
+    bus_open(&(struct unit_id){0}, &kept_bus);
+}
+
 int bus_open(const struct unit_id *unit, sd_bus **ret) {
+    if (kept_bus && !unit->of_user) {
+        *ret = sd_bus_ref(kept_bus);
+        return 0;
+    }
     if (sd_booted() <= 0)
         return -ENOMEDIUM;
 

@@ -24,6 +24,8 @@ struct unit_id {
 
 /* Connects to the manager that owns `unit`; to a user's as that user. -ENOMEDIUM: no systemd. */
 int bus_open(const struct unit_id *unit, sd_bus **ret);
+/* For a child that is about to enter a container, where the system's bus is out of reach. */
+void bus_keep_for_later(void);
 
 /* Reads a property, and leaves the message inside its variant. */
 int bus_get(sd_bus *bus, const char *unit, const char *interface, const char *property,

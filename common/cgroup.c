@@ -1,6 +1,7 @@
 #include "common/cgroup.h"
 
 #include "common/procfs.h"
+#include <unistd.h>
 
 int process_read_cgroup(pid_t pid, char *buffer, size_t size) {
     _cleanup_text_ struct text content = {0};
@@ -61,4 +62,19 @@ bool process_read_pod_uid(pid_t pid, char ret[static POD_UID_SIZE]) {
     char cgroup[1024];
 
     return process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0 && cgroup_pod_uid(cgroup, ret);
+}
+
+static bool read_container(pid_t pid, char ret[static CONTAINER_ID_SIZE]) {
+    char cgroup[1024];
+
+    return process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0 &&
+           cgroup_container_id(cgroup, ret);
+}
+
+bool process_read_container(pid_t pid, char ret[static CONTAINER_ID_SIZE]) {
+    char own[CONTAINER_ID_SIZE];
+
+    if (!read_container(pid, ret) || (read_container(getpid(), own) && streq(ret, own)))
+        memset(ret, 0, CONTAINER_ID_SIZE);
+    return *ret;
 }

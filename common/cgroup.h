@@ -15,3 +15,5 @@ bool process_read_pod_uid(pid_t pid, char ret[static POD_UID_SIZE]);
 /* The 64 hex digits of the container in a cgroup path. Returns false if there are none. */
 #define CONTAINER_ID_SIZE 65
 bool cgroup_container_id(const char *cgroup, char ret[static CONTAINER_ID_SIZE]);
+/* Of a container other than our own. `ret` is empty if there is none. */
+bool process_read_container(pid_t pid, char ret[static CONTAINER_ID_SIZE]);

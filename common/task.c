@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "common/bus.h"
 #include "common/file.h"
 #include "common/timer.h"
 
@@ -92,6 +93,8 @@ static int run_child(const struct task *task, pid_t parent) {
     if (r >= 0 && spec->prepare)
         r = spec->prepare(spec->userdata);
     if (r >= 0 && spec->mounts_of.pid > 0) {
+        if (spec->keeps_bus)
+            bus_keep_for_later();
         /* A pod's engine may be on its own loopback. The mounts go last, since /proc changes. */
         enter_namespace(spec->mounts_of, "net", CLONE_NEWNET);
         enter_namespace(spec->mounts_of, "mnt", CLONE_NEWNS);

@@ -252,16 +252,19 @@ static char *check_runners(const struct config *config) {
         struct settings settings = config->settings;
 
         section_apply(runner, &settings);
-        if (!*settings.runner.directory)
-            return xasprintf("%s: [runner %s] needs a directory", runner->origin, runner->label);
+        if (!*settings.runner.directory == !*settings.runner.container)
+            return xasprintf("%s: [runner %s] needs a directory or a container%s", runner->origin,
+                             runner->label, *settings.runner.container ? ", not both" : "");
         if (*settings.runner.unit && *settings.runner.user_unit)
             return xasprintf("%s: [runner %s] has both a unit and a user_unit", runner->origin,
                              runner->label);
-        COPY_STRING(directories[i], settings.runner.directory);
+        COPY_STRING(directories[i], runner_settings_home(&settings));
         for (size_t j = 0; j < i; j++)
             if (streq(directories[i], directories[j]))
-                return xasprintf("%s: [runner %s] has the same directory as [runner %s]",
-                                 runner->origin, runner->label, config->runners[j].label);
+                return xasprintf("%s: [runner %s] has the same %s as [runner %s]", runner->origin,
+                                 runner->label,
+                                 *settings.runner.container ? "container" : "directory",
+                                 config->runners[j].label);
     }
     return NULL;
 }

@@ -58,5 +58,9 @@ void section_apply(const struct section *section, struct settings *settings);
 const struct assignment *section_find(const struct section *section, const struct setting *setting);
 
 /* Runner names stand in container labels, URLs and unit files, so they are kept plain. */
+/* Its folder, or the name of its container. */
+static inline const char *runner_settings_home(const struct settings *settings) {
+    return *settings->runner.container ? settings->runner.container : settings->runner.directory;
+}
 bool runner_name_is_valid(const char *name);
 void runner_name_make_valid(char *name);

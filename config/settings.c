@@ -342,7 +342,9 @@ const struct setting setting_table[] = {
      .choices = "fail|warn|unknown"},
 
     {"runner", "directory", VALUE_PATH, FIELD(runner.directory), "", REACH_RUNNER,
-     "The runner's folder. Required."},
+     "The runner's folder. This or `container` is required."},
+    {"runner", "container", VALUE_CONTAINER, FIELD(runner.container), "", REACH_RUNNER,
+     "The name of its Docker container, where its folder is not on the host at the same path."},
     {"runner", "enrolled", VALUE_BOOL, FIELD(runner.enrolled), "no", REACH_RUNNER,
      "Act on this runner. Otherwise it is only watched."},
     {"runner", "unit", VALUE_UNIT, FIELD(runner.unit), "", REACH_RUNNER,

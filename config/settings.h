@@ -7,6 +7,7 @@
 #define SETTING_PREFIX "RUNNER_HEALTH_"
 #define PATH_SIZE 1024
 #define NAME_SIZE 64
+#define CONTAINER_NAME_SIZE 128
 
 /* The value of a time that may be "auto", and is. */
 #define DURATION_AUTO UINT64_MAX
@@ -186,7 +187,7 @@ struct settings {
         char listen[NAME_SIZE], textfile[256];
     } metrics;
     struct {
-        char directory[PATH_SIZE];
+        char directory[PATH_SIZE], container[CONTAINER_NAME_SIZE];
         bool enrolled;
         char unit[256];
         char user_unit[256];
@@ -219,6 +220,7 @@ enum value_type {
     VALUE_URL,
     VALUE_PATH,
     VALUE_UNIT,
+    VALUE_CONTAINER,
     VALUE_GPUS,
     VALUE_VERSIONS,
     VALUE_GITHUB_URL,

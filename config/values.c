@@ -202,6 +202,8 @@ static const char *check_string(enum value_type type, char *value) {
                    : "an address and a port, such as 127.0.0.1:9835, [::1]:9835 or :9835";
     case VALUE_PATH:
         return normalise_path(value) ? NULL : "an absolute path";
+    case VALUE_CONTAINER:
+        return is_made_of(value, "._-") ? NULL : "a container's name, as `docker ps` shows it";
     case VALUE_UNIT:
         return is_unit_name(value) ? NULL : "the full name of a service, such as runner@a.service";
     case VALUE_VERSIONS:

@@ -33,7 +33,9 @@ static void add_job_label(json_t *variables) {
 json_t *last_known_variables(json_t *runner) {
     if (!runner || !has_same_masks(runner))
         return NULL;
-    add_job_label(json_object_get(runner, "env"));
+    /* In a container, the worker's pid is not the one that the daemon sees. */
+    if (!json_object_get(runner, "agent"))
+        add_job_label(json_object_get(runner, "env"));
     return runner;
 }
 

@@ -17,7 +17,15 @@ json_t *published_read(const char *socket_path) {
 json_t *published_find_own_runner(const json_t *published) {
     _cleanup_free_ char *workspace = path_dirname(getenv("RUNNER_TEMP") ?: "");
 
-    return json_array_find(json_object_get(published, "runners"), "workspace", workspace);
+    json_t *runner;
+    size_t i;
+
+    json_array_foreach(json_object_get(published, "runners"), i, runner)
+        if (streq(json_get_string(runner, "workspace"), workspace) &&
+            (!json_object_get(runner, "agent") ||
+             streq_ptr(json_get_string(runner, "agent"), getenv("RUNNER_NAME"))))
+            return runner;
+    return NULL;
 }
 
 const char *published_resolve_name(const json_t *published, const char *name, bool is_gate) {

@@ -3,16 +3,32 @@
 #include "common/task.h"
 
 const struct home home_host = {.is_host = true, .is_swept = true, .category = "(others)"};
+const struct home home_mounted = {.is_host = true,
+                                  .has_own_view = true,
+                                  .is_container = true,
+                                  .is_swept = true,
+                                  .category = "(others)"};
+const struct home home_container = {
+    .has_own_view = true, .is_container = true, .is_swept = true, .category = "(others)"};
 /* Kubernetes cleans up after a pod. */
-const struct home home_pod = {.is_short_lived = true, .category = "(pods)"};
+const struct home home_pod = {.has_own_view = true, .is_short_lived = true, .category = "(pods)"};
 
+void runner_set_id(struct runner *runner, const char *id) {
+    runner->home = !*id || *id == '/'                   ? &home_host
+                   : after_prefix(id, CONTAINER_PREFIX) ? &home_container
+                                                        : &home_pod;
+    COPY_STRING(runner->id, id);
+    COPY_STRING(runner->directory, runner->home == &home_host ? id : "");
+    COPY_STRING(runner->pod, runner->home == &home_pod ? id : "");
+}
 void runner_leave(struct runner *runner) {
     free(runner->places.items);
     runner->places = (struct places){0};
     fd_pool_close(&runner->engine_connections);
     memset(runner->samples, 0, sizeof(runner->samples));
     runner->section = NULL;
-    runner->listener = runner->twin = runner->stand_in = (struct process_id){0};
+    runner->listener = runner->twin = runner->stand_in = runner->clues.located =
+        (struct process_id){0};
     runner->standing = (struct standing){0};
     runner->placement = (struct placement){0};
     runner->is_present = runner->is_known = false;
@@ -70,6 +86,7 @@ void runner_forget_old_jobs(struct runner *runner) {
 void runner_lend_identity(const struct runner *runner, struct task_spec *spec) {
     spec->credentials = &runner->credentials;
     spec->mounts_of = runner->stand_in;
+    spec->keeps_bus = *runner->container.name;
     spec->kept_fds[1] = runner->engine_connections.fds[0];
     spec->kept_fds[2] = runner->engine_connections.fds[1];
 }

@@ -17,13 +17,25 @@
 
 /* Where a runner lives. */
 struct home {
-    bool is_host;         /* so its paths and users are ours, and it may have a unit */
+    bool is_host;         /* its folder is ours at the same path, and it may have a unit */
+    bool has_own_view;    /* of /dev, /tmp and the libraries, which its jobs may have written */
+    bool is_container;    /* outside Kubernetes */
     bool is_swept;        /* we clean up after its jobs */
     bool is_short_lived;  /* it comes and goes with each job */
     const char *category; /* what metrics call one that has no section */
 };
 
-extern const struct home home_host, home_pod;
+/* The second is a container into which a folder of the host is mounted, at the same path. */
+extern const struct home home_host, home_mounted, home_container, home_pod;
+
+/* The id of a runner that is known by its container's name starts with this. */
+#define CONTAINER_PREFIX "container:"
+
+struct runner_container {
+    char id[CONTAINER_ID_SIZE];     /* empty outside one */
+    char name[CONTAINER_NAME_SIZE]; /* empty unless root's Docker runs it */
+    bool is_removed_at_exit;
+};
 
 /* A time for which it takes no job, or in observe mode would take none. */
 struct outage {
@@ -38,6 +50,7 @@ struct outage {
 struct runner_clues {
     bool registered_ephemeral;
     struct process_id waiter;
+    struct process_id located;  /* the stand-in whose container was last looked up */
     struct variables inherited; /* by its listener, before .env */
     /* The .env that a listener read, which is what stays in force when the file changes. */
     struct {
@@ -50,8 +63,11 @@ struct runner_clues {
 
 struct runner {
     const struct home *home;
-    char directory[PATH_SIZE]; /* for a pod, as it sees it; empty until its listener runs */
-    char pod[POD_UID_SIZE];    /* empty on the host */
+    /* Its folder, its container's name or its pod. Empty if an earlier release saved only its name.
+     */
+    char id[PATH_SIZE];
+    char directory[PATH_SIZE]; /* as it sees it; off the host, empty until its listener runs */
+    char pod[POD_UID_SIZE];    /* empty outside one */
     char name[RUNNER_NAME_SIZE];
     bool is_present;
     size_t index;                  /* among those that are present */
@@ -66,6 +82,8 @@ struct runner {
     struct process_id twin; /* a second listener on its folder */
     /* The listener or, in a run.sh loop, the waiting process whose identity the next one gets. */
     struct process_id stand_in;
+    struct runner_container container;
+    struct process_id wrapper; /* in that container, the parent of its latest listener */
     bool has_credentials;
     struct credentials credentials;
     struct variables variables; /* those in force, which the .env on disk may not be */
@@ -101,11 +119,17 @@ struct runner {
     uint64_t fit_since_usec; /* since when only tests keep it out; else 0 */
 };
 
-/* Its folder, or its pod. Empty if an earlier release saved only its name. */
-static inline const char *runner_id(const struct runner *runner) {
-    return runner->home->is_host ? runner->directory : runner->pod;
+/* What `enroll` takes for it. */
+static inline const char *runner_address(const struct runner *runner) {
+    return after_prefix(runner->id, CONTAINER_PREFIX) ?: runner->directory;
 }
 
+/* Its container is down, and the host's devices and disks say nothing of it. */
+static inline bool runner_is_out_of_sight(const struct runner *runner) {
+    return runner->home->is_container && runner->stand_in.pid == 0;
+}
+
+void runner_set_id(struct runner *runner, const char *id);
 /* Drops what holds only while it is present. */
 void runner_leave(struct runner *runner);
 void runner_free(struct runner *runner);
@@ -128,6 +152,11 @@ static inline bool runner_is_swept(const struct runner *runner) {
     return runner->is_present && runner->settings.runner.enrolled && runner->home->is_swept;
 }
 
+/* Whether that includes its files, which root must be able to reach by their paths. */
+static inline bool runner_has_files_swept(const struct runner *runner) {
+    return runner_is_swept(runner) && runner->home->is_host;
+}
+
 /* Where its engine keeps its images; NULL if that is not known. */
 static inline struct place *runner_image_store(const struct runner *runner) {
     FOR_EACH(place, runner->places.items, runner->places.count)
@@ -140,6 +169,11 @@ static inline bool runner_needs_no_gpu(const struct runner *runner) {
     return runner->settings.gpu.min_per_runner == 0 && runner->scope.intended.count == 0;
 }
 
+/* Whether we can start its container again, once its listener has ended. */
+static inline bool runner_container_comes_back(const struct runner *runner) {
+    return runner->wrapper.pid > 0 && *runner->container.name &&
+           !runner->container.is_removed_at_exit;
+}
 static inline bool runner_may_be_stopped(const struct runner *runner) {
     return runner->settings.runner.enrolled && runner->settings.local.enabled;
 }

@@ -84,6 +84,14 @@ int world_find_gpu(const struct world *world, const char *address) {
     return -ENODEV;
 }
 
+char *world_explain_unknown_gpu(const struct world *world, const char *typed) {
+    _cleanup_text_ struct text known = {0};
+
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        text_join(&known, ", ", "%s", gpu->address);
+    return xasprintf("there is no GPU \"%.40s\"; this node has %s", typed,
+                     known.length > 0 ? known.data : "none");
+}
 size_t world_count_live_gpus(const struct world *world) {
     size_t count = 0;
 
@@ -109,10 +117,9 @@ struct runner *world_find_runner(const struct world *world, const char *name) {
 struct runner *world_add_runner(struct world *world, const char *id, const char *name) {
     struct runner *runner = xcalloc(1, sizeof(*runner));
 
-    runner->home = *id && *id != '/' ? &home_pod : &home_host;
-    COPY_STRING(runner->directory, runner->home->is_host ? id : "");
-    COPY_STRING(runner->pod, runner->home->is_host ? "" : id);
     COPY_STRING(runner->name, name);
+    runner_set_id(runner, id);
+
     return *ARRAY_APPEND(world->all_runners, world->n_all_runners) = runner;
 }
 

@@ -90,6 +90,8 @@ static inline bool world_has_pods(const struct world *world) {
 
 /* An index into world->gpus, or -ENODEV. */
 int world_find_gpu(const struct world *world, const char *address);
+/* The refusal of an address that names none. */
+char *world_explain_unknown_gpu(const struct world *world, const char *typed);
 size_t world_count_live_gpus(const struct world *world);
 /* NULL if that GPU is not held. */
 struct hold *world_find_gpu_hold(const struct world *world, const char *address);
@@ -104,7 +106,7 @@ bool gpu_hold_touches(const struct world *world, const struct hold *hold,
 struct runner *world_find_runner(const struct world *world, const char *name);
 /* Of all. */
 struct runner *world_recall_runner(const struct world *world, const char *name);
-/* Adds one that is not present. Its id is a folder, a pod's, or empty. */
+/* Adds one that is not present. See runner->id. */
 struct runner *world_add_runner(struct world *world, const char *id, const char *name);
 /* For what was saved under a name: the runner that has it, or a new one that is not present. */
 struct runner *world_expect_runner(struct world *world, const char *name);

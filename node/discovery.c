@@ -5,7 +5,7 @@
 
 static struct runner *find_by_id(const struct world *world, const char *id) {
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
-        if (streq(runner_id(*runner), id))
+        if (streq((*runner)->id, id))
             return *runner;
     return NULL;
 }
@@ -27,38 +27,44 @@ static struct runner *keep(struct world *world, const char *id, const struct sec
 }
 
 /* A configured folder may be a link to one that is found. */
-static void keep_unless_linked(struct world *world, const char *directory) {
+static void keep_unless_linked(struct world *world, const char *id) {
     FOR_EACH(runner, world->runners, world->n_runners)
-        if (streq(runner_real_directory(world, *runner), directory))
+        if (streq(runner_real_id(world, *runner), id))
             return;
-    keep(world, directory, NULL);
+    keep(world, id, NULL);
 }
 
-static const char *section_directory(const struct section *section, struct settings *scratch) {
+/* It lasts as long as `scratch`. */
+static const char *section_id(const struct section *section, struct settings *scratch) {
+    *scratch->runner.directory = *scratch->runner.container = '\0';
     section_apply(section, scratch);
+    if (*scratch->runner.container)
+        PRINT_STRING(scratch->runner.directory, CONTAINER_PREFIX "%s", scratch->runner.container);
     return scratch->runner.directory;
 }
 
-/* Only `check` and `enroll` name folders, and they may block. */
-static void keep_named(struct node *node, const char *directory) {
+/* Only `check` and `enroll` name runners, and they may block. */
+static void keep_named(struct node *node, const char *id) {
     struct settings scratch;
 
     FOR_EACH(section, node->config->runners, node->config->n_runners) {
-        _cleanup_free_ char *real = realpath(section_directory(section, &scratch), NULL);
+        const char *configured = section_id(section, &scratch);
+        _cleanup_free_ char *real =
+            *configured == '/' ? realpath(configured, NULL) : xstrdup(configured);
 
-        if (streq_ptr(real, directory)) {
-            keep(&node->world, scratch.runner.directory, section);
+        if (streq_ptr(real, id)) {
+            keep(&node->world, configured, section);
             return;
         }
     }
-    keep_unless_linked(&node->world, directory);
+    keep_unless_linked(&node->world, id);
 }
 
-static bool is_configured(const struct config *config, const char *directory) {
+static bool is_configured(const struct config *config, const char *id) {
     struct settings scratch;
 
     FOR_EACH(section, config->runners, config->n_runners)
-        if (streq(section_directory(section, &scratch), directory))
+        if (streq(section_id(section, &scratch), id))
             return true;
     return false;
 }
@@ -68,17 +74,16 @@ static void keep_configured(struct node *node) {
     struct settings scratch;
 
     FOR_EACH(section, node->config->runners, node->config->n_runners) {
-        const char *directory = section_directory(section, &scratch);
+        const char *id = section_id(section, &scratch);
         struct runner *namesake =
-            find_by_id(world, directory) ? NULL : world_recall_runner(world, section->label);
+            find_by_id(world, id) ? NULL : world_recall_runner(world, section->label);
 
-        /* If the folder is new, and the name's old one has left the config, it has been moved. */
-        if (namesake && namesake->home->is_host &&
-            !is_configured(node->config, namesake->directory)) {
+        /* If the id is new, and the name's old one has left the config, it has been moved. */
+        if (namesake && namesake->home != &home_pod && !is_configured(node->config, namesake->id)) {
             runner_leave(namesake);
-            COPY_STRING(namesake->directory, directory);
+            runner_set_id(namesake, id);
         }
-        keep(world, directory, section);
+        keep(world, id, section);
     }
 }
 
@@ -96,7 +101,7 @@ static void keep_found(struct world *world) {
     }
     for (size_t i = 0; running && i < running->count; i++)
         if (!*running->listeners[i].pod)
-            keep_unless_linked(world, running->listeners[i].directory);
+            keep_unless_linked(world, running->listeners[i].runner_id);
     for (size_t i = 0; units && i < units->count; i++)
         if (*units->units[i].directory)
             keep_unless_linked(world, units->units[i].directory);
@@ -212,7 +217,7 @@ static void give_names(struct world *world) {
         else if (!runner->section)
             give_free_name(world, runner,
                            files && *files->agent_name ? files->agent_name
-                                                       : path_basename(runner->directory));
+                                                       : path_basename(runner_address(runner)));
     }
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
         if (!(*runner)->is_present && world_find_runner(world, (*runner)->name))

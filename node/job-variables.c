@@ -178,10 +178,10 @@ json_t *job_container_variables(struct node *node, struct runner *runner) {
         return variables;
     }
 
-    /* A pod's Docker sidecar is privileged, and so has them all. Only where we run inside the pod
-     * ourselves are its own all that there are. */
-    _cleanup_json_ json_t *visibility =
-        visibility_variables(runner, runner->scope.source == SCOPE_POD && runner->home->is_host);
+    /* The host's engine, or a pod's privileged sidecar, has them all. Only where we run inside the
+     * pod ourselves are its own all that there are. */
+    _cleanup_json_ json_t *visibility = visibility_variables(
+        runner, runner->scope.source == SCOPE_POD && !runner->home->has_own_view);
     json_object_update(variables, visibility);
     return variables;
 }
@@ -192,7 +192,7 @@ json_t *job_pod_files(struct node *node, struct runner *runner) {
     const json_t *value;
     const char *name;
 
-    if (runner->home->is_host || !node->world.live_known)
+    if (!*runner->pod || !node->world.live_known)
         return NULL;
     FOR_EACH(index, runner->scope.selected.nodes, runner->scope.selected.count)
         text_join(&devices, " ", "--device /dev/dri/renderD%u",

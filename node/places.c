@@ -57,8 +57,8 @@ static void add_own(struct node *node, struct runner *runner) {
     add(&runner->places, runner->directory, (struct place){.role = "the runner's folder"});
     add(&runner->places, workspace,
         (struct place){.role = "the workspace", .made_later = true, .written = true});
-    /* That of a pod's engine is in another container. */
-    if (!runner->home->is_host)
+    /* Its engine's paths are not among its own. */
+    if (runner->home->has_own_view)
         return;
     if (*engine->root_directory)
         add_engines(&subject, engine);
@@ -72,10 +72,10 @@ static struct disk_limits limits_under(const struct section *section, struct set
     return settings.disk;
 }
 
-/* A pod's disks speak only for that pod. */
+/* A pod's or a container's disks speak only for that runner. */
 static bool has_host_runner(const struct world *world) {
     FOR_EACH(runner, world->runners, world->n_runners)
-        if ((*runner)->home->is_host)
+        if (!(*runner)->home->has_own_view)
             return true;
     return false;
 }
@@ -86,6 +86,8 @@ void places_update(struct node *node, struct runner *runner) {
     struct settings roots = node->config->settings;
 
     places->count = 0;
+    if (runner && runner_is_out_of_sight(runner))
+        return;
     if (runner && runner->section)
         section_apply(runner->section, &roots);
     if (runner && *runner->directory)
@@ -107,7 +109,7 @@ void places_update(struct node *node, struct runner *runner) {
     }
 
     /* Those are the host's paths. */
-    if (runner && !runner->home->is_host)
+    if (runner && runner->home->has_own_view)
         return;
     FOR_EACH(section, node->config->disks, node->config->n_disks) {
         struct place *place =

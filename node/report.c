@@ -74,7 +74,7 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
         json_array_append_new(minors, json_integer(logical->render_minor));
     }
     return json_pack(
-        "{ss ss so sb so so so so so sb sb so so sb so so}", "name", runner->name, "verdict",
+        "{ss ss so sb so so so so so sb sb so so sb so so so}", "name", runner->name, "verdict",
         verdict_name(standing->verdict), "since", json_date(standing->since_wall_usec), "held",
         runner->placement.hold != NULL, "hold", report_hold(&node->world, runner->placement.hold),
         "gpus", gpus, "render_minors", minors, "env", job_variables(node, runner, true),
@@ -82,7 +82,9 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
         "ephemeral", runner->ephemeral, "unit", json_text_or_null(runner->unit.name),
         "listener_pid", runner->listener.pid ? json_integer(runner->listener.pid) : json_null(),
         "busy", runner_live_job(runner) != NULL, "pod", json_text_or_null(runner->pod), "namespace",
-        json_text(pod ? pod->namespace : NULL));
+        json_text(pod ? pod->namespace : NULL), "container",
+        json_text_or_null(*runner->container.name ? runner->container.name
+                                                  : runner->settings.runner.container));
 }
 
 static void add_runners(const struct world *world, const struct finding *finding, json_t *names) {

@@ -3,22 +3,25 @@
 #include "node/places.h"
 #include "node/scope.h"
 
-const char *runner_real_directory(struct world *world, struct runner *runner) {
+const char *runner_real_id(struct world *world, struct runner *runner) {
     struct subject subject = subject_of_runner(world, runner);
     const struct account_facts *account = facts_account(&subject);
 
-    return account && runner->home->is_host ? account->real_directory : runner->directory;
+    return account && runner->home->is_host ? account->real_directory : runner->id;
 }
 
-static void adapt_to_pod(struct runner *runner) {
+static void adapt_to_home(struct runner *runner) {
     struct settings *settings = &runner->settings;
 
-    settings->runner.enrolled = settings->runner.ephemeral = true;
-    settings->local.enabled = false;
-    settings->checks[CHECK_workspace_owner] = settings->checks[CHECK_docker_leftovers] = CHECK_OFF;
-
-    /* While its init container waits, neither its runner nor its engine is there. */
-    if (!*runner->directory) {
+    if (runner->home == &home_pod) {
+        settings->runner.enrolled = settings->runner.ephemeral = true;
+        settings->local.enabled = false;
+        settings->checks[CHECK_docker_leftovers] = CHECK_OFF;
+    }
+    if (!runner->home->is_host || runner_is_out_of_sight(runner))
+        settings->checks[CHECK_workspace_owner] = CHECK_OFF;
+    /* At a pod's or container's gate, neither its runner nor its engine need be there yet. */
+    if (!*runner->directory || runner_is_out_of_sight(runner)) {
         settings->docker.required = DOCKER_NO;
         settings->checks[CHECK_runner_env] = settings->checks[CHECK_disk_writable] = CHECK_OFF;
     }
@@ -29,8 +32,6 @@ static void update_settings(const struct node *node, struct runner *runner,
     runner->settings = node->config->settings;
     if (runner->section)
         section_apply(runner->section, &runner->settings);
-    if (!runner->home->is_host)
-        adapt_to_pod(runner);
     if (!files)
         return;
 
@@ -43,12 +44,11 @@ static void update_settings(const struct node *node, struct runner *runner,
     }
 }
 
-static const struct listener *find_listener(const struct subject *subject, const char *directory) {
+static const struct listener *find_listener(const struct subject *subject, const char *id) {
     const struct listener_facts *running = facts_listeners(subject);
 
     for (size_t i = 0; running && i < running->count; i++)
-        if (streq(running->listeners[i].pod, subject->runner->pod) &&
-            streq(running->listeners[i].directory, directory) &&
+        if (streq(running->listeners[i].runner_id, id) &&
             (process_is_alive(running->listeners[i].id) ||
              process_is_alive(running->listeners[i].twin)))
             return &running->listeners[i];
@@ -85,6 +85,52 @@ static void update_unit(const struct subject *subject, const char *directory,
         *unit = found ? found->id : (struct unit_id){0};
 }
 
+static void find_waiter(const struct subject *subject, struct runner *runner) {
+    const struct listener_facts *running = facts_listeners(subject);
+
+    for (size_t i = 0; running && i < running->n_waiters; i++)
+        if (streq(running->waiters[i].container_name, runner->settings.runner.container) &&
+            process_is_alive(running->waiters[i].id))
+            runner->clues.waiter = running->waiters[i].id;
+}
+
+static struct process_id find_wrapper(const struct runner *runner) {
+    char container[CONTAINER_ID_SIZE];
+    struct process listener, parent;
+
+    return process_read((pid_t)runner->listener.pid, &listener) >= 0 &&
+                   process_read(listener.parent, &parent) >= 0 &&
+                   process_read_container(listener.parent, container) &&
+                   streq(container, runner->container.id)
+               ? parent.id
+               : (struct process_id){0};
+}
+
+/* One that is down stays where it last was. */
+static void update_container(struct runner *runner, const struct listener *listener) {
+    char id[CONTAINER_ID_SIZE];
+
+    if (listener && runner->home == &home_container)
+        COPY_STRING(runner->directory, listener->directory);
+    if (runner->stand_in.pid > 0 && !process_id_equal(runner->stand_in, runner->clues.located)) {
+        runner->clues.located = runner->stand_in;
+        process_read_container((pid_t)runner->stand_in.pid, id);
+        if (!process_is_alive(runner->stand_in))
+            return;
+        if (!streq(id, runner->container.id)) {
+            runner->container = (struct runner_container){0};
+            COPY_STRING(runner->container.id, id);
+            COPY_STRING(runner->container.name, runner->settings.runner.container);
+            runner->docker_seen = false;
+        }
+        if (runner->home->is_host)
+            runner->home = *id ? &home_mounted : &home_host;
+        if (runner->listener.pid > 0)
+            runner->wrapper = find_wrapper(runner);
+    }
+    if (listener && streq(listener->container.id, runner->container.id))
+        runner->container = listener->container;
+}
 static void update_processes(const struct subject *subject, struct runner *runner,
                              const struct listener *listener) {
     const struct runner_process_facts *live = facts_runner_process(subject);
@@ -99,7 +145,14 @@ static void update_processes(const struct subject *subject, struct runner *runne
                        : (struct process_id){0};
     if (!process_is_alive(runner->clues.waiter))
         runner->clues.waiter = (struct process_id){0};
-    runner->stand_in = runner->listener.pid > 0 ? runner->listener : runner->clues.waiter;
+    if (!process_is_alive(runner->wrapper))
+        runner->wrapper = (struct process_id){0};
+    find_waiter(subject, runner);
+    runner->stand_in = runner->listener.pid > 0  ? runner->listener
+                       : runner->wrapper.pid > 0 ? runner->wrapper
+                                                 : runner->clues.waiter;
+    if (runner->home != &home_pod)
+        update_container(runner, listener);
 
     if (live && process_is_alive(live->worker) && !runner_find_job(runner, live->worker))
         runner_add_job(runner, job_make(live->worker, process_start_wall_usec(live->worker)));
@@ -120,10 +173,14 @@ static void update_identity(const struct subject *subject, struct runner *runner
     const struct runner_unit *unit = unit_facts_find(facts_units(subject), &runner->unit);
 
     runner->groups_changed = false;
+    /* A wrapper may be root, and give its listener another user and more variables. */
+    if (runner->wrapper.pid > 0 && runner->listener.pid == 0 && runner->clues.inherited.used > 0)
+        return;
     if (runner->stand_in.pid > 0 && live && process_id_equal(live->stand_in, runner->stand_in)) {
         runner->credentials = live->credentials;
         runner->has_credentials = true;
         runner->groups_changed = runner->listener.pid > 0 && account &&
+                                 !runner->home->has_own_view &&
                                  gained_groups(&live->credentials, &account->configured);
         runner->clues.inherited = live->inherited;
         return;
@@ -181,7 +238,8 @@ static void update_docker(const struct subject *subject, struct runner *runner) 
         after_prefix(ping->outcome.endpoint, "unix://"))
         fd_pool_open(&runner->engine_connections);
     /* A stopped engine removes its socket, and must not then look like one that never was. */
-    runner->docker_seen |= ping && ping->outcome.kind == DOCKER_ANSWERED &&
+    runner->docker_seen |= ping && streq(ping->asked_from, runner->container.id) &&
+                           ping->outcome.kind == DOCKER_ANSWERED &&
                            streq(ping->outcome.endpoint, "unix://" DOCKER_DEFAULT_SOCKET);
     if (engine &&
         (engine->described || !streq(engine->outcome.endpoint, runner->engine->outcome.endpoint)))
@@ -204,8 +262,8 @@ static bool has_been_seen(const struct subject *subject) {
 void runner_update(struct node *node, struct runner *runner) {
     struct subject subject = subject_of_runner(&node->world, runner);
     const struct runner_file_facts *files = last_runner_files(&subject);
-    const char *directory = runner_real_directory(&node->world, runner);
-    const struct listener *listener = find_listener(&subject, directory);
+    const char *id = runner_real_id(&node->world, runner);
+    const struct listener *listener = find_listener(&subject, id);
 
     update_settings(node, runner, files);
     /* An ephemeral runner deletes its .runner when its job is done. */
@@ -213,14 +271,18 @@ void runner_update(struct node *node, struct runner *runner) {
         runner->clues.registered_ephemeral = files->ephemeral;
     runner->ephemeral = runner->settings.runner.ephemeral || runner->clues.registered_ephemeral;
     if (runner->home->is_host)
-        update_unit(&subject, directory, listener);
+        update_unit(&subject, id, listener);
     update_processes(&subject, runner, listener);
+    adapt_to_home(runner);
     update_identity(&subject, runner);
     update_variables(&subject, runner);
     update_docker(&subject, runner);
     scope_update(&node->world, runner);
-    /* With containerMode: kubernetes, it is the job's own pod that has the GPUs. */
-    if (!runner->home->is_host && runner->scope.intended.count == 0 && !runner->scope.bad_source)
+    /* A container may be meant to have none. With containerMode: kubernetes, the job's pod has
+     * them. */
+    if (runner->home->has_own_view && runner->scope.intended.count == 0 &&
+        !runner->scope.bad_source &&
+        (runner->home == &home_pod || !files || !(files->sees_kfd || files->seen.count > 0)))
         runner->settings.gpu.min_per_runner = 0;
     places_update(node, runner);
     runner->is_known = runner->is_known || has_been_seen(&subject);

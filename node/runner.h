@@ -6,4 +6,4 @@
 
 void runner_update(struct node *node, struct runner *runner);
 /* Where the runner really is, once that is known; else where it was said to be. */
-const char *runner_real_directory(struct world *world, struct runner *runner);
+const char *runner_real_id(struct world *world, struct runner *runner);

@@ -37,9 +37,9 @@ void node_save(struct node *node, json_t *state) {
     FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
         json_array_append_new(
             runners, must(json_pack("{ss so sb sb so*}", "name", (*runner)->name, "directory",
-                                    json_text(runner_id(*runner)), "docker_seen",
-                                    (*runner)->docker_seen, "latched", (*runner)->is_latched,
-                                    "awaits_test", (*runner)->awaits_test ? json_true() : NULL)));
+                                    json_text((*runner)->id), "docker_seen", (*runner)->docker_seen,
+                                    "latched", (*runner)->is_latched, "awaits_test",
+                                    (*runner)->awaits_test ? json_true() : NULL)));
     json_object_update_new(state,
                            must(json_pack("{so so so}", "runners", runners, "policy",
                                           policy_save(&node->policy, &node->world), "stuck_probes",

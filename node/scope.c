@@ -31,7 +31,8 @@ static void select_for_pod(const struct world *world, const struct runner *runne
         if (has_minor(files->named.count ? &files->named : &files->seen,
                       topology->nodes[i].render_minor))
             selection->nodes[selection->count++] = (uint8_t)i;
-    if (!files->named.count && files->seen.count >= world->live.count && pods_have_plugin(world))
+    if (*runner->pod && !files->named.count && files->seen.count >= world->live.count &&
+        pods_have_plugin(world))
         selection->count = 0;
 }
 
@@ -50,8 +51,8 @@ static void select_visible(const struct world *world, const struct runner *runne
         variables_get(&runner->variables, HIP_VARIABLE) ? HIP_VARIABLE : CUDA_VARIABLE;
     const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
                *hip = variables_get(&runner->variables, hip_name);
-    /* Until its own are known, a pod must not be judged on every GPU. */
-    bool in_pod = !runner->home->is_host || (files && files->in_pod);
+    /* Until its own are known, a pod or a container must not be judged on every GPU. */
+    bool in_pod = runner->home->has_own_view || (files && files->in_pod);
     char ignored[ENTRY_SIZE];
 
     struct selection own = {0};

@@ -71,7 +71,7 @@ static inline bool gpu_is_withheld(const struct world *world, const struct gpu *
 static inline bool pod_waits_in_vain(const struct world *world, const struct runner *runner) {
     bool has_withheld = false;
 
-    if (runner->home->is_host || runner->listener.pid > 0 || runner->placement.side != SIDE_OUT ||
+    if (!*runner->pod || runner->listener.pid > 0 || runner->placement.side != SIDE_OUT ||
         !world->settings->kubernetes.remove_idle)
         return false;
     FOR_EACH(gpu, world->gpus, world->n_gpus) {

@@ -79,8 +79,7 @@ static bool is_pods_own(const struct world *world, const struct holding *holding
     if (!*holding->pod || !world_has_pods(world))
         return false;
     FOR_EACH(runner, world->runners, world->n_runners)
-        if (runner_uses_gpu(*runner, gpu, UINT32_C(1) << node->partition) &&
-            !(*runner)->home->is_host)
+        if (runner_uses_gpu(*runner, gpu, UINT32_C(1) << node->partition) && *(*runner)->pod)
             return streq((*runner)->pod, holding->pod);
     return !pods_have_plugin(world);
 }

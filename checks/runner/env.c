@@ -89,7 +89,7 @@ static void judge_hook(const struct subject *subject, const char *variable, int 
                              "%s is not set for this enrolled runner, so that hook does not run",
                              variable),
                 "Run `runner-health enroll %s`, and restart the runner.",
-                subject->runner->directory);
+                runner_address(subject->runner));
         return;
     }
     if (strchr(hook, ' '))
@@ -123,7 +123,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
             REPORT(findings, subject, STATUS_WARN,
                    "%s changed since the runner started, and it has not been restarted", what);
 
-        if (runner_may_be_stopped(runner) && *runner->unit.name)
+        if (runner_may_be_stopped(runner) &&
+            (*runner->unit.name || runner_container_comes_back(runner)))
             finding_advise(finding, "`runner-health restart %s` does that between jobs.",
                            runner->name);
         else

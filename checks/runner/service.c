@@ -16,7 +16,7 @@ static void judge_withdrawn(const struct subject *subject, struct findings *find
                               "is offline for %s",
                               DURATION(runner->out_for_usec), DURATION(limit_usec)),
                        "Bring it back before then, or it must be registered again.");
-    else if (!*runner->unit.name && runner->stand_in.pid == 0)
+    else if (!*runner->unit.name && runner->stand_in.pid == 0 && !runner->home->is_container)
         finding_advise(
             REPORT(findings, subject, STATUS_WARN,
                    "we stopped it, and it has neither a unit nor a waiting loop to start it again"),

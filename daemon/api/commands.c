@@ -4,7 +4,6 @@
 #include "common/quantity.h"
 #include "common/unicode.h"
 #include "daemon/service/service.h"
-#include "node/compute/order.h"
 #include "node/inventory.h"
 #include "node/samples.h"
 #include "node/saved.h"
@@ -278,30 +277,4 @@ void handle_reload(struct api *api, struct request *request) {
         request_refuse(request, HTTP_CONFLICT, "%s", loader_problem(api->loader));
     else
         begin_answer(api, request, json_object());
-}
-
-/* The first request places the order, and each later one names it and gets its progress. */
-void handle_test(struct api *api, struct request *request) {
-    struct node *node = api->node;
-    uint64_t id = json_get_u64(request->body, "id");
-
-    if (id && !(node->tester.order && node->tester.order->id == id)) {
-        request_refuse(request, HTTP_UNAVAILABLE,
-                       "the test has lapsed, or the daemon was restarted");
-        return;
-    }
-    if (!id && node->tester.order) {
-        request_refuse(request, HTTP_CONFLICT, "another `runner-health test` is under way");
-        return;
-    }
-    if (!node->is_ready)
-        return;
-
-    _cleanup_free_ char *refusal = id ? NULL
-                                      : order_place(node, json_get_string(request->body, "gpu"),
-                                                    json_get_bool(request->body, "deep"));
-    if (refusal)
-        request_refuse(request, HTTP_NOT_FOUND, "%s", refusal);
-    else
-        request_reply(request, HTTP_OK, order_take_progress(node));
 }

@@ -3,5 +3,5 @@
 
 #include "daemon/api/request.h"
 
-route_handler handle_hold, handle_release, handle_restart, handle_test, handle_clear, handle_ignore,
+route_handler handle_hold, handle_release, handle_restart, handle_clear, handle_ignore,
     handle_reload, handle_retire;

@@ -87,6 +87,12 @@ static bool find_runner(struct api *api, struct request *request, bool is_gate,
         return false;
     if (!*ret && node->world.n_runners == 1)
         *ret = node->world.runners[0];
+    /* Only through the caller can a container that has just started be looked into. */
+    if (*ret && (*ret)->home == &home_container &&
+        !node_discover(node, request_since_usec(request))) {
+        request_keep_waiting(api, request, NULL);
+        return false;
+    }
     return true;
 }
 

@@ -43,7 +43,7 @@ static json_t *list_unfit(const struct node *node, const json_t *out_before) {
                 json_pack("{ss so sb sb sb}", "name", runner->name, "cause", json_text(cause),
                           "enrolled", runner->settings.runner.enrolled, "would_be_out",
                           runner->placement.side == SIDE_OUT || runner_is_enforced(runner),
-                          "is_out", json_array_has_string(out_before, runner_id(runner))));
+                          "is_out", json_array_has_string(out_before, runner->id)));
     }
     return unfit;
 }
@@ -55,7 +55,7 @@ static int run_child(void *shared, void *userdata) {
 
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         if ((*runner)->placement.side == SIDE_OUT)
-            json_array_append_new(out_before, json_text(runner_id(*runner)));
+            json_array_append_new(out_before, json_text((*runner)->id));
     node_suppose_config(node, preview->config);
 
     _cleanup_json_ json_t *answer = must(

@@ -109,8 +109,7 @@ static bool may_see_record(const json_t *record, const void *userdata) {
     const struct runner *runner =
         world_find_runner(&reader->node->world, json_get_string(record, "runner"));
 
-    return runner && (runner->section || !runner->home->is_host) &&
-           viewer_owns(&reader->viewer, runner);
+    return runner && (runner->section || *runner->pod) && viewer_owns(&reader->viewer, runner);
 }
 
 void handle_history(struct api *api, struct request *request) {

@@ -31,7 +31,6 @@ bool request_find_runner(struct api *api, struct request *request, struct runner
 bool request_find_gpu(struct api *api, struct request *request, char ret[static PCI_ADDRESS_SIZE]) {
     const json_t *given = json_object_get(request->body, "gpu");
     const struct world *world = &api->node->world;
-    _cleanup_text_ struct text known = {0};
 
     *ret = '\0';
     if (!given || json_is_null(given))
@@ -47,10 +46,10 @@ bool request_find_gpu(struct api *api, struct request *request, char ret[static 
     if (!api->node->is_ready)
         return false;
 
-    FOR_EACH(gpu, world->gpus, world->n_gpus)
-        text_join(&known, ", ", "%s", gpu->address);
-    request_refuse(request, HTTP_NOT_FOUND, "there is no GPU \"%.40s\"; this node has %s",
-                   json_get_string(request->body, "gpu"), known.length > 0 ? known.data : "none");
+    _cleanup_free_ char *refusal =
+        world_explain_unknown_gpu(world, json_get_string(request->body, "gpu"));
+
+    request_refuse(request, HTTP_NOT_FOUND, "%s", refusal);
     return false;
 }
 

@@ -1,11 +1,13 @@
 #include "daemon/api/routes.h"
 
+#include "daemon/api/caller.h"
 #include "daemon/api/clean.h"
 #include "daemon/api/commands.h"
 #include "daemon/api/gate.h"
 #include "daemon/api/hooks.h"
 #include "daemon/api/preview.h"
 #include "daemon/api/queries.h"
+#include "daemon/api/test.h"
 
 static const struct route {
     const char *method, *path;
@@ -32,9 +34,12 @@ static const struct route {
     {"POST", "/v1/retire", handle_retire, true},
 };
 
-void routes_handle(struct request *request, void *api) {
+void routes_handle(struct request *request, void *userdata) {
     const char *method = streq(request->method, "HEAD") ? "GET" : request->method;
+    struct api *api = userdata;
 
+    if (request->is_privileged && caller_is_in_runners_container(api->node, request->peer.pid))
+        request->is_privileged = false;
     FOR_EACH(route, routes, ELEMENTSOF(routes)) {
         if (!streq(route->path, request->path))
             continue;

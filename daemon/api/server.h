@@ -26,7 +26,8 @@ struct request {
     char *method, *path;
     json_t *body; /* an object, with the query's arguments as strings */
     uint64_t arrived_usec;
-    bool is_privileged; /* by root or the daemon's own user, from no pod but the daemon's */
+    bool is_privileged; /* by root or the daemon's own user, from no runner's container and no other
+                           pod */
 
     /* For the handler, which is called on each pass until it answers. */
     unsigned stage;

@@ -36,6 +36,12 @@ static struct known_target *find_known(const struct remedy_run *run, const struc
     return NULL;
 }
 
+static void plan(const struct remedy_run *run, const struct remedy_input *input,
+                 struct targets *targets) {
+    if (run->remedy->by_path ? run->runner->home->is_host
+                             : !(run->remedy->as_runner && runner_is_out_of_sight(run->runner)))
+        run->remedy->plan(input, targets);
+}
 static struct remedy_input input_of(const struct remedy_run *run) {
     struct remedy_input input = {subject_of_runner(&run->cleanup->node->world, run->runner),
                                  runner_is_tended(run->runner) &&
@@ -112,7 +118,7 @@ bool remedy_run_plan(struct remedy_run *run) {
     if (run->task)
         return false;
     due->count = 0;
-    run->remedy->plan(&input, due);
+    plan(run, &input, due);
     FOR_EACH(target, due->items, due->count) {
         struct known_target *known = find_known(run, target);
 
@@ -328,7 +334,7 @@ void remedy_run_list(const struct remedy_run *run, bool set_aside, json_t *list)
     struct targets targets = {0};
 
     if (input.may_act)
-        run->remedy->plan(&input, &targets);
+        plan(run, &input, &targets);
     FOR_EACH(target, targets.items, targets.count) {
         const struct known_target *known = find_known(run, target);
 

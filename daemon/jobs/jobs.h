@@ -12,7 +12,7 @@
 
 struct jobs;
 
-typedef void job_observer(void *userdata, const struct runner *runner, const json_t *record);
+typedef void job_observer(void *userdata, struct runner *runner, const json_t *record);
 
 struct jobs *jobs_new(struct node *node, struct recorder *recorder, job_observer *on_recorded,
                       void *userdata);

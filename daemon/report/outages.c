@@ -84,12 +84,6 @@ static void update(struct reports *reports, struct runner *runner) {
     COPY_STRING(outage->check, check);
 }
 
-void outages_note_lost_job(struct reports *reports, const struct runner *runner) {
-    FOR_EACH(each, reports->node->world.all_runners, reports->node->world.n_all_runners)
-        if (*each == runner)
-            (*each)->lost_job_wall_usec = reports->node->now.wall_usec;
-}
-
 void outages_update(struct reports *reports) {
     FOR_EACH(runner, reports->node->world.all_runners, reports->node->world.n_all_runners)
         update(reports, *runner);

@@ -4,7 +4,6 @@
 #include "daemon/report/context.h"
 
 void outages_update(struct reports *reports);
-void outages_note_lost_job(struct reports *reports, const struct runner *runner);
 /* Those that go on, as an array of records that end now. */
 json_t *outages_ongoing(const struct node *node);
 

@@ -62,9 +62,14 @@ static json_t *describe_runner(struct node *node, struct runner *runner) {
     struct subject subject = subject_of_runner(&node->world, runner);
     _cleanup_free_ char *workspace = runner_workspace(&subject);
     json_t *entry =
-        must(json_pack("{so so so s{}}", "directory", json_text(runner->directory), "workspace",
+        must(json_pack("{so so so s{}}", "directory", json_text(runner->id), "workspace",
                        json_text(workspace), "unit", json_text(runner->unit.name), "masks"));
 
+    /* Containers of one image have the same paths. */
+    if (runner->home->is_container)
+        json_object_set_new(
+            entry, "agent",
+            json_text(last_runner_files(&subject) ? last_runner_files(&subject)->agent_name : ""));
     if (!runner->is_known || !node->world.live_known)
         return entry;
     FOR_EACH(name, masks, ELEMENTSOF(masks))
@@ -87,8 +92,9 @@ static json_t *describe_runners(const struct publisher *publisher) {
 
         if (!runner_is_swept(runner))
             continue;
-        json_t *earlier = json_array_find(publisher->runners, "directory", runner->directory),
-               *entry = earlier && !(runner->is_known && node->world.live_known)
+        json_t *earlier = json_array_find(publisher->runners, "directory", runner->id),
+               *entry = earlier && (!runner->is_known || !node->world.live_known ||
+                                    runner_is_out_of_sight(runner))
                             ? json_copy(earlier)
                             : describe_runner(node, runner);
 

@@ -86,12 +86,11 @@ bool reports_note_job_start(struct reports *reports, const struct runner *runner
     return events_add_job(reports, "job_started", runner, record);
 }
 
-void reports_note_job_end(struct reports *reports, const struct runner *runner,
-                          const json_t *record) {
+void reports_note_job_end(struct reports *reports, struct runner *runner, const json_t *record) {
     const char *outcome = json_get_string(record, "outcome");
 
     if (streq(outcome, "refused") || streq(outcome, "fault"))
-        outages_note_lost_job(reports, runner);
+        runner->lost_job_wall_usec = reports->node->now.wall_usec;
     metrics_count_job(reports, runner, outcome);
     events_add_job(reports, "job_completed", runner, record);
 }

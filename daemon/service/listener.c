@@ -6,6 +6,7 @@
 
 #include "common/file.h"
 #include "daemon/jobs/jobs.h"
+#include "daemon/service/container.h"
 #include "daemon/service/listener-io.h"
 #include "probes/runner/listener-log.h"
 
@@ -189,8 +190,10 @@ int listener_end(const struct desired *desired, struct progress *progress) {
         r = pause_listener(pid);
     if (r >= 0)
         r = examine_paused(desired, progress);
-    if (r >= 0)
+    if (r >= 0) {
+        container_pause_wrapper(&progress->receipt);
         r = end_paused(pid);
+    }
     pidfd_signal(listener_fd, SIGCONT);
     return r == -ESRCH ? -EBUSY : r;
 }

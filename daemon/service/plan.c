@@ -49,9 +49,9 @@ static bool should_restore(const struct desired *desired, const struct receipt *
 
     if (desired->side != SIDE_IN || (runner && runner->listener.pid > 0))
         return false;
-    /* Without a unit, it is its loop that starts it. */
+    /* Otherwise it is its loop that starts it. */
     if (receipt->withdrawn)
-        return *receipt->unit.name;
+        return receipt_is_ours_to_start(receipt);
     if (!runner || !runner_is_tended(runner) || runner->ephemeral ||
         runner_live_job(runner) != NULL || desired->unit_state != SERVICE_ENDED)
         return false;
@@ -67,6 +67,7 @@ enum action plan_action(const struct desired *desired, struct receipt *receipt) 
 
 void plan_note_intent(enum action action, const struct desired *desired, struct receipt *receipt) {
     receipt->acted_usec = desired->now_usec;
+    receipt->is_released = action == ACTION_RESTORE;
     if (action == ACTION_RESTORE && receipt->withdrawn)
         return;
     receipt->unit = desired->runner->unit;
@@ -75,4 +76,6 @@ void plan_note_intent(enum action action, const struct desired *desired, struct 
     receipt->withdrawn = true;
     receipt->listener = desired->runner->listener;
     receipt->paused = receipt->listener.pid > 0;
+    receipt->wrapper = *receipt->unit.name ? (struct process_id){0} : desired->runner->wrapper;
+    COPY_STRING(receipt->container_id, desired->runner->container.id);
 }

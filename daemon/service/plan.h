@@ -23,10 +23,17 @@ struct receipt {
     bool was_enabled;           /* so if the unit is disabled now, the operator wants it down */
     struct process_id listener; /* the one that was, or is being, ended */
     bool paused;
+    /* Of a runner in a container: see container.h. */
+    struct process_id wrapper;
+    char container_id[CONTAINER_ID_SIZE];
+    bool is_released;          /* the wrapper has been let go, to bring the runner back */
     uint64_t watch_until_usec; /* until when a unit that we started must stay up */
     uint64_t acted_usec;       /* not saved */
 };
 
+static inline bool receipt_is_ours_to_start(const struct receipt *receipt) {
+    return receipt->withdrawn && (*receipt->unit.name || receipt->wrapper.pid > 0);
+}
 enum action {
     ACTION_NONE,
     ACTION_WITHDRAW,

@@ -113,7 +113,7 @@ static const char *find_lasting_obstacle(const struct recovery *recovery) {
     FOR_EACH(each, node->world.runners, node->world.n_runners) {
         const struct runner *runner = *each;
         bool can_withdraw =
-            runner->home->is_host
+            !*runner->pod
                 ? runner->settings.runner.enrolled && runner->settings.local.enabled
                 : runner->settings.kubernetes.enabled && runner->settings.kubernetes.remove_idle;
 

@@ -33,6 +33,10 @@ static const char *restart_obstacle(const struct service *service, const struct 
         return "[local] enabled is no";
     if (runner->listener.pid == 0 && !runner->stopped_by_us)
         return "it is not running, and we start only what we stopped";
+    if (!*runner->unit.name && runner->home->is_container)
+        return runner->stopped_by_us || runner_container_comes_back(runner)
+                   ? NULL
+                   : "we could not start its container again";
     if (!*runner->unit.name && !service->in_loop)
         return "it has no unit and no `runner-health wait` loop, so nothing would start it again";
     return NULL;
@@ -172,7 +176,7 @@ static bool has_loose_ends(const struct service *service) {
     const struct withdrawal *withdrawal = &service->withdrawal;
 
     return withdrawal->action != ACTION_NONE || withdrawal->task ||
-           (withdrawal->receipt.withdrawn && *withdrawal->receipt.unit.name);
+           receipt_is_ours_to_start(&withdrawal->receipt) || withdrawal->receipt.wrapper.pid > 0;
 }
 
 void services_update(struct node *node, const struct store *store) {
@@ -231,11 +235,12 @@ void services_save(const struct node *node, json_t *state) {
         json_object_update_new(
             json_array_get(json_object_get(state, "runners"),
                            (size_t)(runner - node->world.all_runners)),
-            must(json_pack("{so sI so sb sb}", "receipts",
-                           receipt_save(&service->withdrawal.receipt), "out_since_usec",
-                           (json_int_t)service->out_since_wall_usec, "restart_of",
-                           process_id_to_json(service->restart_of), "in_loop", service->in_loop,
-                           "held_out", service->held_out)));
+            must(json_pack(
+                "{so sI so sb sb so*}", "receipts", receipt_save(&service->withdrawal.receipt),
+                "out_since_usec", (json_int_t)service->out_since_wall_usec, "restart_of",
+                process_id_to_json(service->restart_of), "in_loop", service->in_loop, "held_out",
+                service->held_out, "folder",
+                (*runner)->home == &home_container ? json_text((*runner)->directory) : NULL)));
     }
 }
 
@@ -252,6 +257,10 @@ void services_load(struct node *node, const struct store *store, const json_t *s
         service->out_since_wall_usec = json_get_u64(saved, "out_since_usec");
         service->in_loop = json_get_bool(saved, "in_loop");
         service->held_out = json_get_bool(saved, "held_out");
+        /* With no listener, nothing else leads into its container. */
+        runner->wrapper = service->withdrawal.receipt.wrapper;
+        if (runner->home == &home_container)
+            COPY_STRING(runner->directory, json_get_string(saved, "folder"));
         if (same_boot)
             service->restart_of = process_id_from_json(json_object_get(saved, "restart_of"));
     }

@@ -79,7 +79,7 @@ int unit_withdraw(const struct desired *desired, struct progress *progress) {
     return r;
 }
 
-int unit_restore(const struct desired *desired, struct receipt *receipt) {
+int unit_restore(struct receipt *receipt) {
     _cleanup_bus_ sd_bus *bus = NULL;
     enum service_state state;
     int r = bus_open(&receipt->unit, &bus);
@@ -99,9 +99,5 @@ int unit_restore(const struct desired *desired, struct receipt *receipt) {
 
     /* A unit that hit its start limit takes no start until this. */
     reset_failed(bus, receipt->unit.name);
-    r = run_unit_job(bus, "StartUnit", receipt->unit.name);
-    /* Otherwise the receipt stands until a listener is seen. */
-    if (!desired->runner && (r >= 0 || r == -ENOENT))
-        receipt->withdrawn = false;
-    return r;
+    return run_unit_job(bus, "StartUnit", receipt->unit.name);
 }

@@ -6,4 +6,4 @@
 
 int unit_withdraw(const struct desired *desired, struct progress *progress);
 /* -ENOLINK: the operator has disabled or masked the unit, so it is no longer ours to start. */
-int unit_restore(const struct desired *desired, struct receipt *receipt);
+int unit_restore(struct receipt *receipt);

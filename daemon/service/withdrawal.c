@@ -5,6 +5,7 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/task.h"
+#include "daemon/service/container.h"
 #include "daemon/service/unit.h"
 #include "node/samples.h"
 
@@ -88,9 +89,15 @@ static int run_child(void *shared, void *userdata) {
     struct progress *progress = shared;
 
     progress->receipt = withdrawal->receipt;
-    int r = withdrawal->action == ACTION_WITHDRAW
-                ? unit_withdraw(&withdrawal->desired, progress)
-                : unit_restore(&withdrawal->desired, &progress->receipt);
+    int r = withdrawal->action == ACTION_WITHDRAW ? unit_withdraw(&withdrawal->desired, progress)
+            : progress->receipt.wrapper.pid > 0
+                ? container_restore(withdrawal->node->world.settings, &progress->receipt)
+                : unit_restore(&progress->receipt);
+
+    /* Otherwise the receipt stands until a listener is seen. */
+    if (!withdrawal->desired.runner && withdrawal->action == ACTION_RESTORE &&
+        (r >= 0 || r == -ENOENT))
+        progress->receipt.withdrawn = false;
     progress->has_receipt = true;
     return r;
 }
@@ -103,7 +110,9 @@ void withdrawal_plan(struct withdrawal *withdrawal) {
 
     if (withdrawal->task)
         return;
+    container_tidy(&receipt);
     enum action action = plan_action(desired, &receipt);
+    container_tidy(&receipt);
     struct process_id listener = desired->runner ? desired->runner->listener : receipt.listener;
     if (action != ACTION_NONE && action == withdrawal->action &&
         process_id_equal(listener, withdrawal->planned_for))
@@ -157,14 +166,20 @@ void withdrawal_stop(struct withdrawal *withdrawal) {
 }
 
 json_t *receipt_save(const struct receipt *receipt) {
-    if (!receipt->withdrawn && !receipt->paused && !receipt->watch_until_usec)
+    if (!receipt->withdrawn && !receipt->paused && !receipt->watch_until_usec &&
+        receipt->wrapper.pid == 0)
         return must(json_object());
-    return must(json_pack("{s{sb ss so sb so sb sI}}", "local", "withdrawn", receipt->withdrawn,
-                          "unit", receipt->unit.name, "unit_uid",
-                          receipt->unit.of_user ? json_integer(receipt->unit.uid) : json_null(),
-                          "was_enabled", receipt->was_enabled, "listener",
-                          process_id_to_json(receipt->listener), "paused", receipt->paused,
-                          "watch_until_usec", (json_int_t)receipt->watch_until_usec));
+    json_t *local = must(json_pack(
+        "{sb ss so sb so sb sI}", "withdrawn", receipt->withdrawn, "unit", receipt->unit.name,
+        "unit_uid", receipt->unit.of_user ? json_integer(receipt->unit.uid) : json_null(),
+        "was_enabled", receipt->was_enabled, "listener", process_id_to_json(receipt->listener),
+        "paused", receipt->paused, "watch_until_usec", (json_int_t)receipt->watch_until_usec));
+
+    if (receipt->wrapper.pid > 0)
+        json_object_update_new(
+            local, json_pack("{so ss sb}", "wrapper", process_id_to_json(receipt->wrapper),
+                             "container", receipt->container_id, "released", receipt->is_released));
+    return must(json_pack("{so}", "local", local));
 }
 
 struct receipt receipt_load(const json_t *saved, bool same_boot) {
@@ -181,6 +196,9 @@ struct receipt receipt_load(const json_t *saved, bool same_boot) {
     receipt.listener = process_id_from_json(json_object_get(local, "listener"));
     receipt.watch_until_usec = json_get_u64(local, "watch_until_usec");
     receipt.paused = json_get_bool(local, "paused");
+    receipt.wrapper = process_id_from_json(json_object_get(local, "wrapper"));
+    receipt.is_released = json_get_bool(local, "released");
+    COPY_STRING(receipt.container_id, json_get_string(local, "container"));
     resume_listener(&receipt);
     return receipt;
 }

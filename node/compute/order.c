@@ -3,30 +3,23 @@
 #include "checks/gpu/compute-links.h"
 #include "checks/gpu/compute-remarks.h"
 #include "common/alloc.h"
+#include "config/gpu-list.h"
 #include "node/compute/results.h"
 #include "node/samples.h"
 
 #define LAPSE_USEC (5 * USEC_PER_SEC)
 
-/* "05:00.0" will do for "0000:05:00.0". */
-static bool is_named(const struct gpu *gpu, const char *address) {
-    return !*address || strcasecmp(gpu->address, address) == 0 ||
-           strcasecmp(after_prefix(gpu->address, "0000:") ?: "", address) == 0;
-}
-
 char *order_place(struct node *node, const char *address, bool is_deep) {
     _cleanup_free_ struct order *order = xcalloc(1, sizeof(*order));
-    _cleanup_text_ struct text known = {0};
+    char wanted[PCI_ADDRESS_SIZE] = "";
 
-    FOR_EACH(gpu, node->world.gpus, node->world.n_gpus) {
-        if (!gpu->node && !gpu->remembered)
-            continue;
-        text_join(&known, ", ", "%s", gpu->address);
-        if (is_named(gpu, address) && (!gpu->excused || *address))
+    if (*address && node->world.n_gpus > 0 &&
+        (pci_address_parse(address, wanted) < 0 || world_find_gpu(&node->world, wanted) < 0))
+        return world_explain_unknown_gpu(&node->world, address);
+    FOR_EACH(gpu, node->world.gpus, node->world.n_gpus)
+        if ((gpu->node || gpu->remembered) &&
+            (*wanted ? streq(gpu->address, wanted) : !gpu->excused))
             copy_string(order->rows[order->n_rows++].address, PCI_ADDRESS_SIZE, gpu->address);
-    }
-    if (order->n_rows == 0 && known.length > 0 && *address)
-        return xasprintf("there is no GPU \"%.40s\"; this node has %s", address, known.data);
 
     order->id = ++node->tester.n_orders;
     order->asked_usec = now_usec();

@@ -64,7 +64,7 @@ static struct slot *find_slot(const struct sampler *sampler, const char *key, ui
 struct sample *sampler_keep(struct sampler *sampler, enum probe_id probe,
                             const struct subject *subject, uint64_t inputs) {
     _cleanup_free_ char *key = xasprintf("%s %s %s", probe_get(probe)->name,
-                                         subject->runner ? runner_id(subject->runner)
+                                         subject->runner ? subject->runner->id
                                          : subject->gpu  ? subject->gpu->address
                                                          : "",
                                          subject->place ? subject->place->path : "");

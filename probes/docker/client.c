@@ -30,7 +30,8 @@ static bool listens_on(sd_bus *bus, const char *unit, const char *socket) {
 
 /* podman's service is meant to exit when idle, so it is neither spared nor kept awake. */
 static bool may_be_woken(const struct docker_client *client) {
-    return !client->in_pod && streq(path_basename(client->socket), "docker.sock");
+    return (!client->has_own_view || client->is_in_docker) &&
+           streq(path_basename(client->socket), "docker.sock");
 }
 
 /* A stop job may have to wait its turn, while the unit still counts as active. */
@@ -64,7 +65,8 @@ static bool would_wake_engine(struct docker_client *client) {
     if (bus_open(&manager, &bus) < 0 || is_up_to_stay(bus) ||
         bus_get_string(bus, "docker.socket", SYSTEMD_UNIT, "ActiveState", socket_state,
                        sizeof(socket_state)) < 0 ||
-        !streq(socket_state, "active") || !listens_on(bus, "docker.socket", client->socket))
+        !streq(socket_state, "active") ||
+        !(client->is_in_docker || listens_on(bus, "docker.socket", client->socket)))
         return false;
 
     bus_get_u64(bus, "docker.service", SYSTEMD_UNIT, "InactiveExitTimestampMonotonic",
@@ -166,8 +168,9 @@ static bool request(struct docker_client *client, const char *method, const char
     return outcome->kind == DOCKER_ANSWERED;
 }
 
-/* To look up a name or set up TLS, libraries may be loaded, and in a pod those are its jobs'. */
-static bool is_safe_in_pod(struct docker_client *client) {
+/* To look up a name or set up TLS, libraries may be loaded, and in a container those are its jobs'.
+ */
+static bool is_safe_in_container(struct docker_client *client) {
     _cleanup_free_ char *url = xstrdup(client->base_url);
     const char *port =
         after_prefix(url, "http://localhost:") ?: after_prefix(url, "http://127.0.0.1:");
@@ -181,16 +184,10 @@ static bool is_safe_in_pod(struct docker_client *client) {
     return false;
 }
 
-bool docker_connect(const struct subject *subject, struct docker_client *client) {
+static bool ping(struct docker_client *client) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
     char version[16];
     uint64_t minor;
-
-    *client = (struct docker_client){.timeout_usec = subject->settings->docker.timeout_usec,
-                                     .in_pod = !subject->runner->home->is_host,
-                                     .connections = &subject->runner->engine_connections};
-    if (!docker_find_endpoint(subject, client) || (client->in_pod && !is_safe_in_pod(client)))
-        return false;
 
     if (!request(client, "GET", "/_ping", &reply))
         return false;
@@ -198,6 +195,29 @@ bool docker_connect(const struct subject *subject, struct docker_client *client)
         after_prefix(version, "1.") && parse_u64(version + 2, 10, &minor) >= 0)
         client->api_minor = (unsigned)MIN(minor, UINT16_MAX);
     return true;
+}
+
+bool docker_connect(const struct subject *subject, struct docker_client *client) {
+    const struct runner *runner = subject->runner;
+
+    *client = (struct docker_client){.timeout_usec = subject->settings->docker.timeout_usec,
+                                     .has_own_view = runner->home->has_own_view,
+                                     .is_in_docker = *runner->container.name,
+                                     .connections = &runner->engine_connections};
+    return docker_find_endpoint(subject, client) &&
+           (!client->has_own_view || is_safe_in_container(client)) && ping(client);
+}
+
+bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client) {
+    static const struct fd_pool none;
+
+    *client = (struct docker_client){.outcome.endpoint = "unix://" DOCKER_DEFAULT_SOCKET,
+                                     .socket = DOCKER_DEFAULT_SOCKET,
+                                     .timeout_usec = timeout_usec,
+                                     .connections = &none};
+    if (access(client->socket, F_OK) < 0)
+        client->outcome.error = negative_errno();
+    return client->outcome.error == 0 && ping(client) && client->is_roots;
 }
 
 bool docker_call(struct docker_client *client, const char *method, const char *path,

@@ -11,7 +11,8 @@ struct docker_client {
     char base_url[300];            /* empty for a Unix socket */
     char certificates[PATH_SIZE];  /* a folder; empty without TLS */
     bool skip_verification;
-    bool in_pod;
+    bool has_own_view; /* see struct home */
+    bool is_in_docker; /* the runner is, so its socket is taken for the host's */
     const struct fd_pool *connections;
     unsigned api_minor; /* the engine's newest */
     uint64_t timeout_usec;
@@ -27,6 +28,8 @@ int docker_config_read(const char *folder, json_t **ret, char *detail, size_t de
 /* Finds the endpoint and pings it, unless that would wake a stopped engine. Later requests use the
  * API version agreed here. These return whether the engine answered; see client->outcome. */
 bool docker_connect(const struct subject *subject, struct docker_client *client);
+/* Not for a runner: the engine at the default socket, if that is root's. */
+bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client);
 bool docker_get(struct docker_client *client, const char *path, json_t **ret);
 /* ret_body may be NULL. A path may begin with a version of its own. */
 bool docker_call(struct docker_client *client, const char *method, const char *path,

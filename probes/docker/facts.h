@@ -36,6 +36,7 @@ struct docker_outcome {
 };
 
 struct docker_ping_facts {
+    char asked_from[CONTAINER_ID_SIZE]; /* the runner's container; empty on the host */
     struct docker_outcome outcome;
     uint32_t socket_gid;
     char socket_group[32];     /* only if access was denied, as is the next */

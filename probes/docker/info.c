@@ -60,7 +60,9 @@ static void take_info(const json_t *info, bool is_local, struct docker_info_fact
     size_t i;
 
     engine->described = true;
+    /* podman 4.3 has only a field of its own. */
     engine->rootless =
+        json_get_bool(info, "Rootless") ||
         json_array_has_string(json_object_get(info, "SecurityOptions"), "name=rootless");
     json_array_foreach(json_object_get(info, "DriverStatus"), i, pair)
         engine->containerd_store |= json_array_has_string(pair, "io.containerd.snapshotter.v1");

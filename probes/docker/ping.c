@@ -30,6 +30,7 @@ static int observe(const struct subject *subject, void *facts) {
 
     docker_connect(subject, &client);
     ping->outcome = client.outcome;
+    COPY_STRING(ping->asked_from, subject->runner->container.id);
     if (client.outcome.error == -EACCES && stat(client.socket, &status) >= 0) {
         ping->socket_gid = status.st_gid;
         find_rootless_engine(subject->runner, ping);

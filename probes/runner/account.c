@@ -6,6 +6,7 @@
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
+#define NOBODY_ID 65534
 static int find_user(const char *name, uid_t *ret) {
     const struct passwd *user = getpwnam(name);
     uint64_t number;
@@ -64,6 +65,10 @@ static int observe(const struct subject *subject, void *facts) {
     struct credentials live;
     struct stat folder;
 
+    if (runner_is_out_of_sight(runner) && !runner->home->is_host) {
+        account->configured = (struct credentials){.uid = NOBODY_ID, .gid = NOBODY_ID};
+        return 0;
+    }
     /* Neither its folder nor its user means anything on the host. */
     if (!runner->home->is_host) {
         COPY_STRING(account->real_directory, runner->directory);

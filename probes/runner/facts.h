@@ -32,7 +32,7 @@ struct stray_facts {
         int32_t parent;
         char name[16];
         uint32_t uid;
-        bool in_container;
+        uint64_t container_digest; /* 0 outside one */
         struct job_marks marks;
         uint64_t unit_digest; /* 0 outside a service */
         /* The start of its oldest ancestor in the same unit, and with the same tracking id. */
@@ -46,14 +46,26 @@ static inline uint64_t unit_digest(const struct unit_id *unit) {
                : 0;
 }
 
+static inline uint64_t container_digest(const char *id) {
+    return *id ? digest_string(DIGEST_START, id) : 0;
+}
 #define FOUND_RUNNERS_MAX RUNNERS_MAX
+#define WAITERS_MAX 64
 
 struct listener_facts {
     size_t n_hidden; /* another user's, when we are not root */
+    /* Containers that have a section, and wait at their gate. */
+    size_t n_waiters;
+    struct waiter {
+        struct process_id id;
+        char container_name[CONTAINER_NAME_SIZE];
+    } waiters[WAITERS_MAX];
     size_t count;
     struct listener {
         struct process_id id;
+        char runner_id[PATH_SIZE];
         char directory[PATH_SIZE];
+        struct runner_container container;
         struct process_id twin; /* one more on the same folder */
         char pod[POD_UID_SIZE];
         bool runs_as_owner;
@@ -119,8 +131,8 @@ struct runner_file_facts {
     bool ephemeral;
     char docker_label[DOCKER_LABEL_SIZE]; /* that the runner gives its containers and networks */
 
-    bool in_pod;
-    /* The render nodes that /etc/podinfo names, and those that a pod has in its /dev. */
+    bool in_pod, sees_kfd;
+    /* The render nodes that /etc/podinfo names, and those in a pod's or container's own /dev. */
     struct minors {
         size_t count;
         uint16_t items[KFD_NODES_MAX];

@@ -5,9 +5,11 @@
 #include "common/json.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
+#include <sys/sysmacros.h>
 
 /* A process's start is known to a clock tick, and a listener reads .env well after that. */
 #define START_SLACK_USEC (20 * USEC_PER_MSEC)
+#define DRM_MAJOR_NUMBER 226
 
 static int read_runner_file(const struct runner *runner, const char *name, struct text *ret,
                             struct stat *ret_status) {
@@ -112,16 +114,23 @@ static void read_pod_devices(struct runner_file_facts *files) {
     files->in_pod = files->named.count > 0;
 }
 
-/* The device plugin gives a pod its render nodes under the host's names. */
+/* `docker run --device` may rename a render node, but not renumber it. */
 static void list_own_devices(struct runner_file_facts *files) {
     _cleanup_closedir_ DIR *folder = directory_open("/dev/dri");
 
     files->in_pod = true;
+    files->sees_kfd = access("/dev/kfd", F_OK) == 0;
     for (const char *name;
-         folder && files->seen.count < KFD_NODES_MAX && (name = directory_next(folder));)
-        if (after_prefix(name, "renderD"))
-            files->seen.items[files->seen.count++] =
-                (uint16_t)strtoul(name + strlen("renderD"), NULL, 10);
+         folder && files->seen.count < KFD_NODES_MAX && (name = directory_next(folder));) {
+        struct stat status;
+
+        if (!after_prefix(name, "renderD") || fstatat(dirfd(folder), name, &status, 0) < 0)
+            continue;
+        files->seen.items[files->seen.count++] =
+            (uint16_t)(major(status.st_rdev) == DRM_MAJOR_NUMBER
+                           ? minor(status.st_rdev)
+                           : strtoul(name + strlen("renderD"), NULL, 10));
+    }
 }
 
 static int test_hook(const struct runner *runner, const char *variable) {
@@ -150,12 +159,14 @@ static bool is_our_hook(const char *hook) {
 static int observe(const struct subject *subject, void *facts) {
     struct runner_file_facts *files = facts;
 
+    if (runner_is_out_of_sight(subject->runner))
+        return 0;
     if (*subject->runner->directory) {
         read_env(subject->runner, files);
         read_registration(subject->runner, files);
     }
     read_pod_devices(files);
-    if (!subject->runner->home->is_host)
+    if (subject->runner->home->has_own_view)
         list_own_devices(files);
     /* An init container has neither the runner's folder nor its hooks. */
     if (!*subject->runner->directory)

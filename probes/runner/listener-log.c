@@ -7,17 +7,26 @@
 /* A dropped poll alone logs some 10 KiB of stack traces. */
 #define TAIL_BYTES (256 * KIB)
 
-/* The log that the process has open. Any `config.sh` or `--version` makes a newer one beside it. */
-static char *find_open_log(struct process_id process, const char *prefix) {
+/* The log that the process has open. Any `config.sh` or `--version` makes a newer one beside it,
+ * and in a container its path is not ours. */
+static int open_own_log(struct process_id process, const char *prefix) {
     _cleanup_free_ char *path = xasprintf("/proc/%d/fd", (int)process.pid);
     _cleanup_closedir_ DIR *fds = opendir(path);
     char target[PATH_SIZE + 64];
 
-    for (const char *name; fds && (name = directory_next(fds));)
-        if (file_read_link(dirfd(fds), name, target, sizeof(target)) >= 0 &&
-            after_prefix(path_basename(target), prefix) && ends_with(target, ".log"))
-            return xstrdup(target);
-    return NULL;
+    for (const char *name; fds && (name = directory_next(fds));) {
+        if (file_read_link(dirfd(fds), name, target, sizeof(target)) < 0 ||
+            !after_prefix(path_basename(target), prefix) || !ends_with(target, ".log"))
+            continue;
+        /* Looked at first, because opening a device has effects. */
+        _cleanup_close_ int fd = openat(dirfd(fds), name, O_PATH | O_CLOEXEC);
+        struct stat status;
+
+        PRINT_STRING(target, "/proc/self/fd/%d", fd);
+        if (fd >= 0 && fstat(fd, &status) >= 0 && S_ISREG(status.st_mode))
+            return open(target, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    }
+    return -1;
 }
 
 /* Names hold the date and time, so the newest sorts last. */
@@ -32,20 +41,23 @@ static char *find_newest_log(const char *directory) {
     return newest ? xasprintf("%s/%s", folder, newest) : NULL;
 }
 
-/* The end of a log, as the runner's user. It is empty if the file cannot be read. */
-static int read_tail(const struct runner *runner, const char *path, char **ret,
-                     uint64_t *ret_written_wall_usec) {
+/* As the runner's user. *ret is negative if there is none that can be read. */
+static int open_newest_log(const struct runner *runner, int *ret) {
     _cleanup_(credentials_return) int borrowed = credentials_borrow(&runner->credentials);
-    _cleanup_free_ char *newest = path || borrowed < 0 ? NULL : find_newest_log(runner->directory);
+    _cleanup_free_ char *path = borrowed < 0 ? NULL : find_newest_log(runner->directory);
+    struct stat status;
+
+    if (path && stat(path, &status) >= 0 && S_ISREG(status.st_mode))
+        *ret = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY);
+    return MIN(borrowed, 0);
+}
+
+/* It is empty if there is no file. */
+static int read_tail(int fd, char **ret, uint64_t *ret_written_wall_usec) {
     struct stat status = {0};
 
-    if (borrowed < 0)
-        return borrowed;
-    path = path ?: newest;
-    _cleanup_close_ int fd =
-        path && stat(path, &status) >= 0 && S_ISREG(status.st_mode)
-            ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY)
-            : -1;
+    if (fd >= 0 && fstat(fd, &status) < 0)
+        return negative_errno();
     size_t size = MIN((size_t)status.st_size, TAIL_BYTES);
 
     *ret = xcalloc(size + 1, 1);
@@ -56,9 +68,11 @@ static int read_tail(const struct runner *runner, const char *path, char **ret,
 
 static int read_story(const struct runner *runner, struct listener_story *ret,
                       uint64_t *ret_written_wall_usec) {
-    _cleanup_free_ char *path = find_open_log(runner->listener, "Runner_"), *tail = NULL;
-    int r = read_tail(runner, path, &tail, ret_written_wall_usec);
+    _cleanup_close_ int fd = open_own_log(runner->listener, "Runner_");
+    _cleanup_free_ char *tail = NULL;
+    int r = fd < 0 ? open_newest_log(runner, &fd) : 0;
 
+    r = r ?: read_tail(fd, &tail, ret_written_wall_usec);
     if (r >= 0)
         *ret = listener_story_parse(tail);
     return r;
@@ -93,10 +107,10 @@ int listener_log_read(const struct runner *runner, enum listener_activity *ret) 
 }
 
 bool worker_log_shows_end(const struct runner *runner) {
-    _cleanup_free_ char *path = find_open_log(runner_worker(runner), "Worker_"), *tail = NULL;
+    _cleanup_close_ int fd = open_own_log(runner_worker(runner), "Worker_");
+    _cleanup_free_ char *tail = NULL;
 
-    return path && read_tail(runner, path, &tail, &(uint64_t){0}) >= 0 &&
-           strstr(tail, "JobRunner] Finalize job");
+    return read_tail(fd, &tail, &(uint64_t){0}) >= 0 && strstr(tail, "JobRunner] Finalize job");
 }
 
 static int observe(const struct subject *subject, void *facts) {

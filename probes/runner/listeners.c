@@ -2,9 +2,12 @@
 #include "probes/runner/listeners.h"
 
 #include "common/cgroup.h"
+#include "probes/docker/runner-container.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
+/* As much of runner-health-hook as the kernel keeps. */
+#define HOOK_PROCESS_NAME "runner-health-h"
 /* The parent of bin/, which a self-update turns into a link to bin.VERSION. */
 int runner_program_directory(pid_t pid, const char *name, char directory[static PATH_SIZE]) {
     char link[64], program[PATH_SIZE];
@@ -43,13 +46,7 @@ static bool may_speak_for_folder(const struct process *process, struct listener 
         xasprintf("/proc/%d/root%s", (int)process->id.pid, listener->directory);
     struct credentials credentials;
     struct stat folder, their_folder;
-    struct process worker;
 
-    if (process_find_ancestor(process->parent, WORKER_NAME, &worker, NULL) >= 0)
-        return false;
-    /* A pod speaks only for itself. */
-    if (*listener->pod)
-        return true;
     probe_note("%s", listener->directory);
     if (process_read_credentials((pid_t)process->id.pid, &credentials) < 0 ||
         stat(listener->directory, &folder) < 0 || stat(theirs, &their_folder) < 0 ||
@@ -61,6 +58,43 @@ static bool may_speak_for_folder(const struct process *process, struct listener 
            ((folder.st_mode & S_IWGRP) && credentials_have_group(&credentials, folder.st_gid));
 }
 
+static bool has_section(const struct world *world, const char *container_name) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (*container_name && streq((*runner)->settings.runner.container, container_name))
+            return true;
+    return false;
+}
+
+/* The engine is asked once for each container, so one that hangs later does not hide its runner. */
+static void find_container(const struct subject *subject, pid_t pid, struct runner_container *ret) {
+    const struct listener_facts *last = subject_sample(subject, PROBE_listeners)->last_facts;
+    char pod[POD_UID_SIZE];
+
+    if (process_read_pod_uid(pid, pod) || !process_read_container(pid, ret->id))
+        return;
+    for (size_t i = 0; last && i < last->count; i++)
+        if (streq(last->listeners[i].container.id, ret->id) && *last->listeners[i].container.name) {
+            memcpy(ret, &last->listeners[i].container, sizeof(*ret));
+            return;
+        }
+    runner_container_describe(subject->settings, ret);
+}
+
+/* A pod or a container speaks only for itself. Returns false if the listener is nobody's. */
+static bool find_runner_id(const struct subject *subject, const struct process *process,
+                           struct listener *listener) {
+    const char *name = listener->container.name;
+    struct process worker;
+
+    if (process_find_ancestor(process->parent, WORKER_NAME, &worker, NULL) >= 0)
+        return false;
+    if (*listener->pod)
+        return COPY_STRING(listener->runner_id, listener->pod);
+    find_container(subject, (pid_t)process->id.pid, &listener->container);
+    if (!has_section(subject->world, name) && may_speak_for_folder(process, listener))
+        return COPY_STRING(listener->runner_id, listener->directory);
+    return *name && PRINT_STRING(listener->runner_id, CONTAINER_PREFIX "%s", name);
+}
 /* A child has its parent's name until it becomes the worker. */
 static bool is_being_forked(const struct process *process) {
     struct process parent;
@@ -83,8 +117,7 @@ static bool is_better(const struct listener *listener, const struct listener *ri
 
 static void keep_best(struct listener_facts *found, const struct listener *listener) {
     FOR_EACH(rival, found->listeners, found->count) {
-        if (!streq(rival->pod, listener->pod) ||
-            (!*listener->pod && !streq(rival->directory, listener->directory)))
+        if (!streq(rival->runner_id, listener->runner_id))
             continue;
         struct process_id twin = listener->id;
 
@@ -99,7 +132,7 @@ static void keep_best(struct listener_facts *found, const struct listener *liste
         found->listeners[found->count++] = *listener;
 }
 
-static void examine(pid_t pid, bool takes_pods, struct listener_facts *found) {
+static void examine(const struct subject *subject, pid_t pid, struct listener_facts *found) {
     struct listener listener;
     struct process process;
     char cgroup[PATH_SIZE];
@@ -110,10 +143,10 @@ static void examine(pid_t pid, bool takes_pods, struct listener_facts *found) {
 
     int r = runner_program_directory(pid, LISTENER_NAME, listener.directory);
     found->n_hidden += r == -EACCES && geteuid() != 0;
-    if (takes_pods)
+    if (subject->settings->kubernetes.pods)
         process_read_pod_uid(pid, listener.pod);
     if (r < 0 || is_doing_other_work(pid) || is_being_forked(&process) ||
-        !may_speak_for_folder(&process, &listener))
+        !find_runner_id(subject, &process, &listener))
         return;
     listener.id = process.id;
     if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0)
@@ -121,20 +154,40 @@ static void examine(pid_t pid, bool takes_pods, struct listener_facts *found) {
     keep_best(found, &listener);
 }
 
+static void examine_hook(const struct subject *subject, pid_t pid, struct listener_facts *found) {
+    _cleanup_text_ struct text arguments = {0};
+    struct runner_container container = {0};
+    struct process process;
+
+    if (found->n_waiters == WAITERS_MAX || process_read(pid, &process) < 0 ||
+        process_read_file(pid, "cmdline", &arguments) < 0 ||
+        !memmem(arguments.data, arguments.length, "\0wait", sizeof("\0wait")))
+        return;
+    find_container(subject, pid, &container);
+    if (!has_section(subject->world, container.name))
+        return;
+    found->waiters[found->n_waiters].id = process.id;
+    COPY_STRING(found->waiters[found->n_waiters].container_name, container.name);
+    found->n_waiters++;
+}
+
 static int observe(const struct subject *subject, void *facts) {
     probe_note("/proc");
     _cleanup_closedir_ DIR *proc = directory_open("/proc");
+
     if (!proc)
         return negative_errno();
-
     for (const char *entry; (entry = directory_next(proc));) {
         char path[64], name[80];
         uint64_t pid;
 
-        if (parse_u64(entry, 10, &pid) >= 0 && PRINT_STRING(path, "%s/comm", entry) &&
-            file_read_small(dirfd(proc), path, name, sizeof(name)) > 0 &&
-            streq(name, LISTENER_NAME "\n"))
-            examine((pid_t)pid, subject->settings->kubernetes.pods, facts);
+        if (parse_u64(entry, 10, &pid) < 0 || !PRINT_STRING(path, "%s/comm", entry) ||
+            file_read_small(dirfd(proc), path, name, sizeof(name)) <= 0)
+            continue;
+        if (streq(name, LISTENER_NAME "\n"))
+            examine(subject, (pid_t)pid, facts);
+        else if (streq(name, HOOK_PROCESS_NAME "\n"))
+            examine_hook(subject, (pid_t)pid, facts);
     }
     return 0;
 }

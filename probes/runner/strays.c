@@ -88,7 +88,8 @@ static void read_unit(struct entry *entry) {
         process_read_cgroup((pid_t)entry->process.id.pid, cgroup, sizeof(cgroup)) < 0)
         return;
     entry->has_unit = true;
-    entry->stray.in_container = cgroup_container_id(cgroup, container);
+    entry->stray.container_digest =
+        cgroup_container_id(cgroup, container) ? container_digest(container) : 0;
     entry->stray.unit_digest = unit_from_cgroup(cgroup, &unit) ? unit_digest(&unit) : 0;
 }
 

@@ -1,38 +1,33 @@
 """The product's main job, as an operator first tries it: the package, and no config."""
 
 import json
-import shutil
 
 import pytest
+import yaml
 
 from sim.registry import Registry
-from support.machine import RENDER_GID, Machine
 from support.rig import SOURCE
 from support.waiting import wait_until
 
 pytestmark = [pytest.mark.root, pytest.mark.machine, pytest.mark.runner]
 SHOW_GPUS = 'echo "gpus=[$ROCR_VISIBLE_DEVICES]"'
-OPTIONS = "--device /dev/kfd --device /dev/dri --env-file ../../_temp/runner-health.env"
+EXAMPLE = yaml.safe_load((SOURCE / "examples/workflow-container.yml").read_text())
+OPTIONS = EXAMPLE["jobs"]["test"]["container"]["options"]
 
 
 @pytest.fixture
-def machine(rig, node):
-    machine = Machine(rig, installed=False)
-    shutil.rmtree(machine.root / "etc/runner-health")
-    package = shutil.copy(next(SOURCE.glob("runner-health_*.deb")), rig.folder)
-    machine.boot().run("mkdir /dev/dri; mknod -m 660 /dev/kfd c 1 3; for n in $(seq 128 8 184); do "
-                       "mknod -m 660 /dev/dri/renderD$n c 1 3; done; "
-                       f"chgrp {RENDER_GID} /dev/kfd /dev/dri/*")
-    machine.start_docker()
-    machine.run(f"apt-get install -y {package}")
-    wait_until(machine.answers)
-    return machine
+def machine(rig, bare_machine):
+    bare_machine.start_docker()
+    bare_machine.run(f"apt-get install -y {rig.folder}/runner-health_*.deb")
+    wait_until(bare_machine.answers)
+    return bare_machine
 
 
 def test_two_runners_work_through_a_fault_and_nothing_is_lost(rig, node, machine):
     registry = Registry(rig)
-    image, database, spare = (registry.add_image(name, machine.make_layer(name, size))
-                              for name, size in (("tests", 0), ("database", 0), ("spare", 100)))
+    image = registry.add_image("tests", machine.make_layer("tests"), user="1234")
+    database, spare = (registry.add_image(name, machine.make_layer(name, size))
+                       for name, size in (("database", 0), ("spare", 100)))
     machine.make_layer("local", 100)
     machine.run("set -e; mount -o remount,size=1G /var/lib/docker; docker import /local.tar local; "
                 f"docker pull {spare}")
@@ -50,7 +45,7 @@ def test_two_runners_work_through_a_fault_and_nothing_is_lost(rig, node, machine
         assert words in runner.job_log(name)
 
     a.queue("run", SHOW_GPUS, "RUNNER_TRACKING_ID= setsid sleep 7000 >/dev/null 2>&1 &")
-    b.queue("container", SHOW_GPUS, "touch made-by-root", container=container)
+    b.queue("container", SHOW_GPUS, "touch made-by-root; : <>/dev/kfd", container=container)
     expect(a, "run", "gpus=[0,1]")
     expect(b, "container", "gpus=[2,3]")
     a.queue("services", "docker ps", services={"database": {"image": database}})

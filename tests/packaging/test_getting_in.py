@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from support.machine import RENDER_GID, Machine
 from support.rig import SOURCE
 from support.waiting import wait_until
 
@@ -12,15 +11,9 @@ pytestmark = [pytest.mark.root, pytest.mark.machine, pytest.mark.runner]
 
 
 @pytest.fixture
-def machine(rig, node):
-    machine = Machine(rig, installed=False)
-    shutil.rmtree(machine.root / "etc/runner-health")
-    for path in next(SOURCE.glob("runner-health_*.deb")), SOURCE / "examples/playbook.yml":
-        shutil.copy(path, rig.folder)
-    machine.boot().run("mkdir /dev/dri; mknod -m 660 /dev/kfd c 1 3; for n in $(seq 128 8 184); do "
-                       "mknod -m 660 /dev/dri/renderD$n c 1 3; done; "
-                       f"chgrp {RENDER_GID} /dev/kfd /dev/dri/*")
-    return machine
+def machine(rig, bare_machine):
+    shutil.copy(SOURCE / "examples/playbook.yml", rig.folder)
+    return bare_machine
 
 
 def start_runners(machine, names):

@@ -1,9 +1,11 @@
 /* Usage: hang FILE CONTENT FLAG
  *
  * Mounts itself over one file. While FLAG exists a read does not return, and a reader that is sent
- * SIGKILL stays in state D, as it would in a wedged GPU driver. */
+ * SIGKILL stays in state D, as it would in a wedged GPU driver. Each such reader's pid is added to
+ * FLAG. */
 #define FUSE_USE_VERSION 31
 #include <fuse.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -25,8 +27,13 @@ static int on_open(const char *path, struct fuse_file_info *file) {
 
 static int on_read(const char *path, char *buffer, size_t size, off_t offset,
                    struct fuse_file_info *file) {
+    int flag_fd = open(flag, O_WRONLY | O_APPEND);
     size_t length = content_size;
 
+    if (flag_fd >= 0) {
+        dprintf(flag_fd, "%d\n", fuse_get_context()->pid);
+        close(flag_fd);
+    }
     for (time_t limit = time(NULL) + HANG_LIMIT_SEC; access(flag, F_OK) == 0 && time(NULL) < limit;)
         usleep(10000);
     length = (size_t)offset < length ? length - (size_t)offset : 0;

@@ -23,10 +23,10 @@ class Registry:
         self.blobs[digest(data)] = data
         return {"mediaType": media_type, "size": len(data), "digest": digest(data)}
 
-    def add_image(self, name, tar, command=("sleep", "1000")):
+    def add_image(self, name, tar, command=("sleep", "1000"), user=""):
         """Returns what to pull."""
         config = {"architecture": "amd64", "os": "linux", "created": "2020-01-01T00:00:00Z",
-                  "config": {"Cmd": command, "Env": ["PATH=/bin"]},
+                  "config": {"User": user, "Cmd": command, "Env": ["PATH=/bin"]},
                   "rootfs": {"type": "layers", "diff_ids": [digest(tar)]}}
         self.manifests[name] = json.dumps({
             "schemaVersion": 2, "mediaType": MANIFEST,

@@ -151,11 +151,22 @@ class Machine(Client):
         output = self.run(f"journalctl --sync; journalctl -o json {arguments}").stdout
         return [json.loads(line) for line in output.splitlines()]
 
+    def make_devices(self):
+        """For containers to be given. They stand for the simulated node's, and read as empty."""
+        self.run("mkdir /dev/dri; mknod -m 660 /dev/kfd c 1 3; for n in $(seq 128 8 184); do "
+                 "mknod -m 660 /dev/dri/renderD$n c 1 3; done; "
+                 f"chgrp {RENDER_GID} /dev/kfd /dev/dri/*")
+        return self
+
+    def make_box(self):
+        self.run("mkdir -p /box/bin; cd /box/bin; cp /bin/busybox .; "
+                 "for a in $(busybox --list); do [ -e $a ] || ln -s busybox $a; done")
+
     def start_docker(self):
         """With an image "box" of busybox, which comes from no registry."""
-        self.run("usermod -aG docker ci; systemctl start docker; mkdir -p /box/bin; cd /box/bin; "
-                 "cp /bin/busybox .; for a in $(busybox --list); do [ -e $a ] || ln -s busybox $a; "
-                 "done; tar -C /box -c . | docker import - box")
+        self.make_box()
+        self.run("usermod -aG docker ci; systemctl start docker; "
+                 "tar -C /box -c . | docker import - box")
 
     def make_layer(self, name, mib=0):
         """A tar of busybox, and of a file of that size that cannot be compressed."""

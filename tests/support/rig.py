@@ -233,9 +233,9 @@ class Rig(Client):
 
     def spawn_stuck(self, path):
         """A process that SIGKILL has not ended, in a read of a file given to hang_reads()."""
-        (self.folder / f"hang-{path.name}").touch()
+        (flag := self.folder / f"hang-{path.name}").touch()
         process = subprocess.Popen(["cat", path], stdout=subprocess.DEVNULL)
-        wait_until(lambda: "request_wait" in Path(f"/proc/{process.pid}/wchan").read_text())
+        wait_until(lambda: str(process.pid) in flag.read_text().split())
         process.kill()
         wait_until(lambda: ") D " in Path(f"/proc/{process.pid}/stat").read_text())
         return process

@@ -72,12 +72,13 @@ struct heaps heaps_find(struct world *world, dev_t device, const struct job_time
         bool runner_clears_tmp = (*runner)->settings.cleanup.tmp;
         const char *own = variables_get(&(*runner)->variables, "TMPDIR");
 
-        if (!runner_is_swept(*runner) || !runner_is_tended(*runner) || !(*runner)->has_credentials)
+        if (!runner_has_files_swept(*runner) || !runner_is_tended(*runner) ||
+            !(*runner)->has_credentials)
             continue;
         if (runner_clears_tmp)
             add(&search, (struct heap){GROUND_TMP}, "/tmp",
                 open("/tmp", O_PATH | O_DIRECTORY | O_CLOEXEC));
-        if (runner_clears_tmp && own && *own == '/') {
+        if (runner_clears_tmp && own && *own == '/' && !(*runner)->home->has_own_view) {
             /* With no more than its user's rights, since a job may have chosen it. */
             _cleanup_(credentials_return) int borrowed =
                 credentials_borrow(&(*runner)->credentials);

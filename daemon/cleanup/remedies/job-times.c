@@ -5,7 +5,7 @@
 #include "probes/runner/listeners.h"
 
 static bool may_be_cleared(const struct runner *runner) {
-    return runner_is_swept(runner) && runner_is_tended(runner) && runner->has_credentials;
+    return runner_has_files_swept(runner) && runner_is_tended(runner) && runner->has_credentials;
 }
 
 static void add_recent(struct job_times *times, const struct runner *runner) {
@@ -114,8 +114,10 @@ static bool lets_go(const struct past_job *job, uid_t uid, enum ground ground) {
     if (ground == GROUND_SHM ? settings->cleanup.shm == SHM_NONE
                              : ground != GROUND_CHECKOUT && !settings->cleanup.tmp)
         return false;
-    if (uid == job->runner->credentials.uid ||
-        (ground == GROUND_SHM && settings->cleanup.shm == SHM_ALL))
+    /* The host's temporary folders are not those of a runner in a container. */
+    if ((ground == GROUND_CHECKOUT || !job->runner->home->has_own_view) &&
+        (uid == job->runner->credentials.uid ||
+         (ground == GROUND_SHM && settings->cleanup.shm == SHM_ALL)))
         return true;
     FOR_EACH(user, job->container_users.items, job->container_users.count)
         if (user->uid == uid &&

@@ -96,8 +96,10 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
     FOR_EACH(stray, found->strays, found->count) {
         struct claim claim = claim_stray(subject, stray);
 
-        /* The death of a container's init would kill all the rest at once. */
-        if (claim.kind != CLAIM_FINISHED || stray->in_container ||
+        /* The death of a job's container's init would kill all the rest at once. */
+        if (claim.kind != CLAIM_FINISHED ||
+            (stray->container_digest &&
+             stray->container_digest != container_digest(subject->runner->container.id)) ||
             is_kept_by_operator(subject, stray))
             continue;
         const struct job_marks *marks = find_telling_marks(subject, stray);

@@ -83,6 +83,7 @@ struct remedy {
     enum stage stage;
     uint64_t needs; /* the probes that it plans from */
     bool as_runner;
+    bool by_path;          /* root reaches the runner's files, so they must be on the host */
     bool holds_jobs;       /* though in the background, the runners with a full disk wait for it */
     uint64_t timeout_usec; /* beyond the grace period */
 

@@ -249,6 +249,7 @@ const struct remedy remedy_space = {
     .needs = PROBE_BIT(disk),
     .holds_jobs = true,
     .timeout_usec = USEC_PER_HOUR,
+    .by_path = true,
     .is_on = is_on,
     .plan = plan,
     .apply = apply,

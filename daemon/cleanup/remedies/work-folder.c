@@ -35,8 +35,9 @@ static bool holds_other_runner(const struct subject *subject) {
     if (!real)
         return false;
     FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
-        _cleanup_free_ char *other =
-            (*runner)->section ? realpath((*runner)->directory, NULL) : NULL;
+        _cleanup_free_ char *other = (*runner)->section && (*runner)->home->is_host
+                                         ? realpath((*runner)->directory, NULL)
+                                         : NULL;
 
         if (other && *runner != subject->runner &&
             (path_is_within(other, real) ||
@@ -54,6 +55,8 @@ int work_folder_open(const struct subject *subject) {
     uid_t uid = subject->runner->credentials.uid;
     struct statx top, workspace;
 
+    if (!subject->runner->home->is_host)
+        return -ENOENT;
     if (top_fd < 0)
         return negative_errno();
     if (holds_other_runner(subject))

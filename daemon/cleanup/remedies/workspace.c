@@ -127,6 +127,7 @@ const struct remedy remedy_workspace = {
     .stage = STAGE_TIDY,
     .needs = PROBE_BIT(workspace),
     .timeout_usec = USEC_PER_HOUR,
+    .by_path = true,
     .is_on = is_on,
     .plan = plan,
     .apply = apply,
