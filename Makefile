@@ -4,11 +4,12 @@ BUILD ?= build
 PKG_CONFIG ?= pkg-config
 PYTHON ?= /usr/bin/python3
 
-LIBRARIES := libsystemd libdrm libdrm_amdgpu libcurl inih jansson libmicrohttpd libcrypto libnghttp2 \
-	libprotobuf-c
+LIBRARIES := libsystemd libdrm inih jansson libmicrohttpd nettle libnghttp2 libprotobuf-c
+# See common/library.h.
+LOADED_LIBRARIES := libcurl libcrypto
 # Deferred, so that `make demo` and `make test` can install the libraries first.
-LIBRARY_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES)))
-LIBRARY_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
+LIBRARY_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(LOADED_LIBRARIES)))
+LIBRARY_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -ldl
 
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 LDFLAGS ?= -Wl,-z,relro,-z,now

@@ -1,13 +1,28 @@
 #include "common/http.h"
 
+/* Its macros for checking types would hide the functions. */
+#define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 
 #include "common/clock.h"
 #include "common/file.h"
+#include "common/library.h"
 #include "common/product.h"
 
-DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
-DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
+#define SYMBOLS(X)                                                                  \
+    X(curl_global_init)                                                             \
+    X(curl_easy_init) X(curl_easy_cleanup) X(curl_easy_setopt) X(curl_easy_perform) \
+        X(curl_easy_getinfo) X(curl_slist_append) X(curl_slist_free_all)
+
+static struct { SYMBOLS(LIBRARY_MEMBER) } loaded;
+
+static void handle_done(CURL **curl) {
+    loaded.curl_easy_cleanup(*curl);
+}
+
+static void lines_done(struct curl_slist **lines) {
+    loaded.curl_slist_free_all(*lines);
+}
 
 struct sink {
     struct text *text;
@@ -50,7 +65,7 @@ static int translate_error(CURL *curl, CURLcode code) {
     case CURLE_PEER_FAILED_VERIFICATION:
         return -EKEYREJECTED;
     case CURLE_COULDNT_CONNECT:
-        curl_easy_getinfo(curl, CURLINFO_OS_ERRNO, &os_error);
+        loaded.curl_easy_getinfo(curl, CURLINFO_OS_ERRNO, &os_error);
         return os_error > 0 ? -(int)os_error : -ECONNREFUSED;
     default:
         return -EPROTO;
@@ -67,63 +82,73 @@ static curl_socket_t open_socket(void *userdata, curlsocktype purpose,
     return fd;
 }
 
-void http_init(void) {
-    curl_global_init(CURL_GLOBAL_DEFAULT);
+int http_load(void) {
+    static const struct library_symbol symbols[] = {SYMBOLS(LIBRARY_ROW)};
+    static bool is_loaded;
+
+    is_loaded = is_loaded || (library_load("libcurl.so.4", symbols, ELEMENTSOF(symbols)) >= 0 &&
+                              loaded.curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK);
+    return is_loaded ? 0 : -ELIBACC;
 }
 
-int http_perform(const struct http_request *request, struct http_reply *ret) {
+static int perform(const struct http_request *request, struct http_reply *ret) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
-    _cleanup_(curl_slist_free_allp) struct curl_slist *headers = NULL;
-    _cleanup_(curl_easy_cleanupp) CURL *curl = must(curl_easy_init());
+    _cleanup_(lines_done) struct curl_slist *headers = NULL;
+    _cleanup_(handle_done) CURL *curl = must(loaded.curl_easy_init());
     size_t room = request->max_size;
     struct sink header_sink = {&reply.headers, &room}, body_sink = {&reply.body, &room};
 
-    curl_easy_setopt(curl, CURLOPT_URL, request->url);
+    loaded.curl_easy_setopt(curl, CURLOPT_URL, request->url);
 
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    loaded.curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
 
-    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    loaded.curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
 
-    curl_easy_setopt(curl, CURLOPT_PROXY,
-                     !request->proxy   ? ""
-                     : *request->proxy ? request->proxy
-                                       : NULL);
-    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "runner-health/" PRODUCT_VERSION);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)MAX(request->timeout_usec / USEC_PER_MSEC, 1));
-    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, collect);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &header_sink);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body_sink);
-    curl_easy_setopt(curl, CURLOPT_SSLCERT, request->cert_file);
-    curl_easy_setopt(curl, CURLOPT_SSLKEY, request->key_file);
+    loaded.curl_easy_setopt(curl, CURLOPT_PROXY,
+                            !request->proxy   ? ""
+                            : *request->proxy ? request->proxy
+                                              : NULL);
+    loaded.curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    loaded.curl_easy_setopt(curl, CURLOPT_USERAGENT, "runner-health/" PRODUCT_VERSION);
+    loaded.curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    loaded.curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
+                            (long)MAX(request->timeout_usec / USEC_PER_MSEC, 1));
+    loaded.curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, collect);
+    loaded.curl_easy_setopt(curl, CURLOPT_HEADERDATA, &header_sink);
+    loaded.curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
+    loaded.curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body_sink);
+    loaded.curl_easy_setopt(curl, CURLOPT_SSLCERT, request->cert_file);
+    loaded.curl_easy_setopt(curl, CURLOPT_SSLKEY, request->key_file);
     if (!is_empty(request->ca_file))
-        curl_easy_setopt(curl, CURLOPT_CAINFO, request->ca_file);
+        loaded.curl_easy_setopt(curl, CURLOPT_CAINFO, request->ca_file);
     if (request->skip_verification) {
-        curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
-        curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
+        loaded.curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
+        loaded.curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
     }
     if (request->json_body) {
         _cleanup_free_ char *type =
             xasprintf("Content-Type: %s", request->content_type ?: "application/json");
 
-        headers = must(curl_slist_append(must(curl_slist_append(NULL, type)), "Expect:"));
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->json_body);
+        headers =
+            must(loaded.curl_slist_append(must(loaded.curl_slist_append(NULL, type)), "Expect:"));
+        loaded.curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->json_body);
     }
     for (const char *const *line = request->headers; line && *line; line++)
-        headers = must(curl_slist_append(headers, *line));
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+        headers = must(loaded.curl_slist_append(headers, *line));
+    loaded.curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
 
-    CURLcode code = curl_easy_perform(curl);
+    CURLcode code = loaded.curl_easy_perform(curl);
     if (code != CURLE_OK)
         return translate_error(curl, code);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply.status);
+    loaded.curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply.status);
     *ret = reply;
     reply = (struct http_reply){0};
     return 0;
 }
 
+int http_perform(const struct http_request *request, struct http_reply *ret) {
+    return http_load() ?: perform(request, ret);
+}
 const char *http_error_text(int error) {
     switch (error) {
     case -EKEYREJECTED:
@@ -140,8 +165,10 @@ const char *http_error_text(int error) {
 }
 
 char *http_escape(const char *string) {
-    char *escaped = must(curl_easy_escape(NULL, string, 0)), *copy = xstrdup(escaped);
+    struct text escaped = {0};
 
-    curl_free(escaped);
-    return copy;
+    for (const char *letter = string; *letter; letter++)
+        text_addf(&escaped, is_made_of((char[]){*letter, '\0'}, "-._~") ? "%c" : "%%%02X",
+                  (unsigned char)*letter);
+    return text_take(&escaped);
 }

@@ -16,8 +16,8 @@ struct http_request {
     size_t max_size; /* of headers and body together */
 };
 
-/* Call once before forking, so that no child pays for the TLS library's start. */
-void http_init(void);
+/* Loads libcurl ahead of its first use. */
+int http_load(void);
 
 /* Any reply is a success, whatever its status. -ETIMEDOUT and -EFBIG mean a limit was passed. */
 int http_perform(const struct http_request *request, struct http_reply *ret);

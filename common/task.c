@@ -9,6 +9,8 @@
 
 #include "common/bus.h"
 #include "common/file.h"
+#include "common/http.h"
+#include "common/library.h"
 #include "common/timer.h"
 
 struct task {
@@ -74,16 +76,34 @@ static int close_inherited(const int *kept_fds) {
 }
 
 /* If the process is gone or out of our reach, our own view is the best one left. */
-static void enter_namespace(struct process_id process, const char *name, int type) {
+static int open_namespace(struct process_id process, const char *name) {
     struct stat ours, theirs;
     char path[64], own_path[64];
 
     PRINT_STRING(path, "/proc/%d/ns/%s", (int)process.pid, name);
     PRINT_STRING(own_path, "/proc/self/ns/%s", name);
     _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd >= 0 && fstat(fd, &theirs) >= 0 && stat(own_path, &ours) >= 0 &&
-        ours.st_ino != theirs.st_ino && process_is_alive(process))
-        setns(fd, type);
+    return fd >= 0 && fstat(fd, &theirs) >= 0 && stat(own_path, &ours) >= 0 &&
+                   ours.st_ino != theirs.st_ino && process_is_alive(process)
+               ? TAKE_FD(fd)
+               : -1;
+}
+
+static void enter_namespaces(const struct task_spec *spec) {
+    /* A pod's engine may be on its own loopback. */
+    _cleanup_close_ int net_fd = open_namespace(spec->mounts_of, "net"),
+                        mount_fd = open_namespace(spec->mounts_of, "mnt");
+
+    if (net_fd >= 0)
+        setns(net_fd, CLONE_NEWNET);
+    if (mount_fd < 0)
+        return;
+    if (spec->keeps_bus)
+        bus_keep_for_later();
+    if (spec->needs_curl)
+        http_load();
+    library_load_no_more();
+    setns(mount_fd, CLONE_NEWNS);
 }
 
 static int run_child(const struct task *task, pid_t parent) {
@@ -92,13 +112,8 @@ static int run_child(const struct task *task, pid_t parent) {
 
     if (r >= 0 && spec->prepare)
         r = spec->prepare(spec->userdata);
-    if (r >= 0 && spec->mounts_of.pid > 0) {
-        if (spec->keeps_bus)
-            bus_keep_for_later();
-        /* A pod's engine may be on its own loopback. The mounts go last, since /proc changes. */
-        enter_namespace(spec->mounts_of, "net", CLONE_NEWNET);
-        enter_namespace(spec->mounts_of, "mnt", CLONE_NEWNS);
-    }
+    if (r >= 0 && spec->mounts_of.pid > 0)
+        enter_namespaces(spec);
     if (r >= 0 && spec->credentials)
         r = credentials_become(spec->credentials);
     if (r < 0)

@@ -17,7 +17,7 @@ struct task_spec {
     /* Optional: whom to run as, and the process through whose mounts and network to look. */
     const struct credentials *credentials;
     struct process_id mounts_of;
-    bool keeps_bus; /* the system's, for use behind those mounts */
+    bool keeps_bus, needs_curl; /* behind those mounts, where they could not be had */
 
     /* The size of a zeroed mapping that parent and child share. It must hold no pointers. */
     size_t shared_size;

@@ -5,7 +5,6 @@
 #include <systemd/sd-daemon.h>
 
 #include "common/file.h"
-#include "common/http.h"
 #include "common/log.h"
 #include "common/task.h"
 #include "daemon/api/caller.h"
@@ -300,7 +299,6 @@ int daemon_run(const struct daemon_options *options) {
         salvage_obstacles(options->state_dir ?: DEFAULT_STATE_DIR, options->socket_path);
         return EXIT_USAGE;
     }
-    http_init();
     boot_id_read(daemon.boot_id);
     /* Without the boot's id, this start would pass for a reboot, which ends latches. */
     int shortage = file_take_shortage();

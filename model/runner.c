@@ -87,6 +87,7 @@ void runner_lend_identity(const struct runner *runner, struct task_spec *spec) {
     spec->credentials = &runner->credentials;
     spec->mounts_of = runner->stand_in;
     spec->keeps_bus = *runner->container.name;
+    spec->needs_curl = runner->has_remote_engine;
     spec->kept_fds[1] = runner->engine_connections.fds[0];
     spec->kept_fds[2] = runner->engine_connections.fds[1];
 }

@@ -90,6 +90,7 @@ struct runner {
     bool env_changed;           /* since the listener read it */
     bool groups_changed;        /* likewise */
     bool docker_seen;
+    bool has_remote_engine;            /* it is not on a Unix socket */
     struct docker_info_facts *engine;  /* as it last described itself; NULL until it is present */
     struct fd_pool engine_connections; /* see probes/docker/client.c */
     struct runner_clues clues;

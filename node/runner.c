@@ -237,6 +237,11 @@ static void update_docker(const struct subject *subject, struct runner *runner) 
     if (ping && ping->outcome.kind == DOCKER_ANSWERED &&
         after_prefix(ping->outcome.endpoint, "unix://"))
         fd_pool_open(&runner->engine_connections);
+    const char *endpoint = variables_get(&runner->variables, "DOCKER_HOST")
+                               ?: ping ? ping->outcome.endpoint
+                                       : "";
+
+    runner->has_remote_engine = *endpoint && !after_prefix(endpoint, "unix://");
     /* A stopped engine removes its socket, and must not then look like one that never was. */
     runner->docker_seen |= ping && streq(ping->asked_from, runner->container.id) &&
                            ping->outcome.kind == DOCKER_ANSWERED &&

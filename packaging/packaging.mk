@@ -75,6 +75,10 @@ deb: dist
 		env -u MAKEFLAGS -u MAKELEVEL -u BUILD -u CFLAGS dpkg-buildpackage --build=binary --no-sign
 	cp $(BUILD)/deb/runner-health_*.deb .
 
+# A program that links what ours load as they go, so that the package can depend on that.
+$(BUILD)/loaded-libraries:
+	echo 'int main(void) { return 0; }' | \
+		$(CC) -x c -o $@ - -Wl,--no-as-needed $(shell $(PKG_CONFIG) --libs $(LOADED_LIBRARIES))
 # The plain manifests are the chart with its defaults. MANIFESTS names another folder for them.
 HELM ?= $(shell tests/tools/setup cache-path)/kubernetes/bin/helm
 MANIFESTS ?= packaging/kubernetes

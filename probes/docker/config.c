@@ -1,18 +1,16 @@
 /* The client's config.json. The client only warns when it is broken, and then forgets its logins.
  */
-#include <openssl/evp.h>
-
+#include "common/crypto.h"
 #include "probes/docker/client.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
 /* The client requires base64 of "user:password". */
 static bool is_valid_login(const char *encoded) {
-    size_t length = strlen(encoded);
-    _cleanup_free_ unsigned char *decoded = xcalloc(length + 1, 1);
-    int size = EVP_DecodeBlock(decoded, (const unsigned char *)encoded, (int)length);
+    _cleanup_text_ struct text decoded = {0};
 
-    return length == 0 || (size > 0 && memchr(decoded, ':', (size_t)size));
+    return !*encoded ||
+           (base64_decode(encoded, &decoded) >= 0 && memchr(decoded.data, ':', decoded.length));
 }
 
 static bool logins_are_valid(const json_t *content, struct docker_config_facts *config) {
