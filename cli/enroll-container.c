@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "common/file.h"
+#include "node/storage/state.h"
 #include "probes/runner/listeners.h"
 
 /* Whether the path, as that process sees it, is what the host has at `ours`. */
@@ -44,18 +45,6 @@ bool enrolment_has_hooks_from_container(const struct enrolment *enrolment) {
            streq_ptr(variables_get(in_force, HOOK_COMPLETED_VARIABLE), completed);
 }
 
-static bool has_company(const struct enrolment *enrolment) {
-    struct subject subject = subject_of_node(&enrolment->survey.node->world);
-    const struct listener_facts *running = facts_listeners(&subject);
-    const struct runner *runner = enrolment->runner;
-
-    for (size_t i = 0; running && i < running->count; i++)
-        if (streq(running->listeners[i].container.id, runner->container.id) &&
-            !process_id_equal(running->listeners[i].id, runner->listener))
-            return true;
-    return runner->twin.pid > 0;
-}
-
 /* Its listener may be one that does not count, since its engine is unknown and its path another. */
 static struct process_id find_process_inside(const struct runner *runner) {
     _cleanup_closedir_ DIR *proc = runner->stand_in.pid > 0 ? NULL : directory_open("/proc");
@@ -80,22 +69,42 @@ int enrolment_check_container(const struct enrolment *enrolment) {
 
     if (inside.pid == 0)
         return 0;
-    if (runner->home->is_container && has_company(enrolment))
-        return complain(EXIT_USAGE,
-                        "%s shares its container with another listener, whose job its end "
-                        "would end; give each a container of its own",
-                        enrolment->name);
     FOR_EACH(path, needed, ELEMENTSOF(needed))
         if (access(*path, F_OK) == 0 && !is_same_for(inside, *path, *path))
             text_join(&missing, " ", "-v %s:%s%s", *path, *path, path == needed ? "" : ":ro");
-    if (runner->home->is_container && runner->listener.pid > 0 && runner->wrapper.pid == 0)
-        text_join(&missing, " ", "--init");
-    return missing.length == 0
-               ? 0
-               : complain(EXIT_USAGE,
-                          "%s runs in a container that lacks what we need, so nothing was "
-                          "changed. Start it with these, and enroll it again: %s",
-                          enrolment->name, missing.data);
+    if (missing.length > 0)
+        complain(0,
+                 "%s runs in a container that could not reach our hooks, so nothing was changed. "
+                 "Add these mounts, and enroll it again: %s",
+                 enrolment->name, missing.data);
+    if (runner->cannot_be_held_back)
+        complain(0,
+                 "%s could not be taken out of service in its container, so nothing was "
+                 "changed. " CONTAINER_ADVICE,
+                 enrolment->name);
+    return missing.length > 0 || runner->cannot_be_held_back ? EXIT_USAGE : 0;
+}
+
+void enrolment_recall_wrapper(struct enrolment *enrolment) {
+    _cleanup_free_ char *path =
+        xasprintf("%s/" STATE_FILE, enrolment->arguments->state_dir ?: DEFAULT_STATE_DIR);
+    struct runner *runner = enrolment->runner;
+    _cleanup_json_ json_t *state = NULL;
+
+    state_read(path, &state);
+    const json_t *saved =
+        json_array_find(json_object_get(state, "runners"), "directory", runner->id);
+    struct process_id wrapper = process_id_from_json(
+        json_object_get(json_object_get(json_object_get(saved, "receipts"), "local"), "wrapper"));
+
+    if (runner->listener.pid > 0 || !process_is_alive(wrapper) ||
+        process_read_credentials((pid_t)wrapper.pid, &runner->credentials) < 0)
+        return;
+    runner->stand_in = runner->wrapper = wrapper;
+    if (runner->home == &home_container)
+        COPY_STRING(runner->directory, json_get_string(saved, "folder"));
+    else
+        runner->home = &home_mounted;
 }
 
 int enrolment_run_in_container(struct enrolment *enrolment, int (*step)(struct enrolment *, bool),

@@ -5,6 +5,8 @@
 
 /* The id under which the world's one runner is running, if that is not the id that was given. */
 char *enrolment_find_other_id(struct world *world);
+/* A runner that is out has no listener, and only the daemon's state leads into its container. */
+void enrolment_recall_wrapper(struct enrolment *enrolment);
 /* Whether its container's own variables name our hooks. */
 bool enrolment_has_hooks_from_container(const struct enrolment *enrolment);
 

@@ -47,6 +47,7 @@ int enrolment_find_runner(struct enrolment *enrolment) {
     enrolment->account = facts_account(&subject);
     enrolment->unit = subject.runner->unit;
     COPY_STRING(enrolment->name, subject.runner->name);
+    enrolment_recall_wrapper(enrolment);
     if (runner_is_out_of_sight(subject.runner) && !subject.runner->section)
         return complain(EXIT_USAGE, "%s is neither a folder nor a container with a running runner",
                         operand);
@@ -85,8 +86,9 @@ static int edit_env(struct enrolment *enrolment, bool adding) {
 int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
     const struct runner *runner = enrolment->runner;
 
-    if (runner->home == &home_container && runner->listener.pid == 0)
-        return complain(0, "%s has no listener now, so its .env is left as it is", enrolment->name);
+    if (runner->home == &home_container && (runner->stand_in.pid == 0 || !*runner->directory))
+        return complain(0, "the container of %s is down, so its .env is left as it is",
+                        enrolment->name);
     if (runner->home == &home_container && adding && enrolment_has_hooks_from_container(enrolment))
         return 0;
     return runner->home->is_container ? enrolment_run_in_container(enrolment, edit_env, adding)
@@ -134,6 +136,9 @@ int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool h
     print_lines("", enrolment->limits);
     if (enrolled && !has_daemon)
         puts("The daemon is not running. Start it with `systemctl enable --now runner-health`.");
+    if (!enrolled && !has_daemon && enrolment->runner->wrapper.pid > 0 &&
+        enrolment->runner->listener.pid == 0)
+        puts("Its container is paused. `docker restart` brings it back.");
     if (restart_due && enrolled && !*enrolment->unit.name && !enrolment->runner->home->is_container)
         puts("A restart is due before the hooks run. Stop the runner between jobs, and start it in "
              "that loop.");

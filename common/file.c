@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-static int shortage;
+static _Thread_local int shortage;
 
 int file_note_shortage(int result) {
     if (result == -EMFILE || result == -ENFILE)
@@ -48,8 +48,24 @@ static int require_regular(const struct stat *status) {
     return S_ISDIR(status->st_mode) ? -EISDIR : -EBADFD;
 }
 
-int file_read(const char *path, size_t max_size, struct text *ret, struct stat *ret_status) {
+int file_read_rest(int fd, size_t max_size, struct text *ret) {
     _cleanup_text_ struct text content = {0};
+
+    for (ssize_t length = 1; length > 0;) {
+        char chunk[8192];
+
+        length = read(fd, chunk, sizeof(chunk));
+        if (length < 0)
+            return negative_errno();
+        if (content.length + (size_t)length > max_size)
+            return -EFBIG;
+        text_add(&content, chunk, (size_t)length);
+    }
+    *ret = content;
+    content = (struct text){0};
+    return 0;
+}
+int file_read(const char *path, size_t max_size, struct text *ret, struct stat *ret_status) {
     struct stat status;
 
     /* Look first, because opening a device has effects; and again, in case it was swapped. */
@@ -65,21 +81,9 @@ int file_read(const char *path, size_t max_size, struct text *ret, struct stat *
     if (r < 0)
         return r;
 
-    for (ssize_t length = 1; length > 0;) {
-        char chunk[8192];
-
-        length = read(fd, chunk, sizeof(chunk));
-        if (length < 0)
-            return negative_errno();
-        if (content.length + (size_t)length > max_size)
-            return -EFBIG;
-        text_add(&content, chunk, (size_t)length);
-    }
     if (ret_status)
         *ret_status = status;
-    *ret = content;
-    content = (struct text){0};
-    return 0;
+    return file_read_rest(fd, max_size, ret);
 }
 
 int file_read_small(int dir_fd, const char *path, char *buffer, size_t size) {

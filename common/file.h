@@ -42,6 +42,7 @@ int file_look(int fd, const char *name, struct statx *ret);
 /* Reads a regular file whole. Never waits on a FIFO or opens a device: those give -EBADFD.
  * A file over max_size gives -EFBIG. ret_status may be NULL. */
 int file_read(const char *path, size_t max_size, struct text *ret, struct stat *ret_status);
+int file_read_rest(int fd, size_t max_size, struct text *ret);
 
 /* Reads a short kernel attribute into `buffer`, with a final NUL. Returns its length. */
 int file_read_small(int dir_fd, const char *path, char *buffer, size_t size);

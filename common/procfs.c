@@ -10,6 +10,33 @@
 #define ANCESTORS_MAX 128
 #define KERNEL_THREAD_FLAG 0x200000
 
+#define FILE_MAX_BYTES (16 * MIB)
+
+static int kept_fd = -1;
+
+void procfs_keep(void) {
+    kept_fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+static int procfs_open(const char *path, int flags) {
+    char whole[128];
+
+    PRINT_STRING(whole, "%s%s", kept_fd < 0 ? "/proc/" : "", path);
+    int fd = openat(kept_fd < 0 ? AT_FDCWD : kept_fd, whole, flags | O_CLOEXEC);
+    return fd < 0 ? file_note_shortage(negative_errno()) : fd;
+}
+
+DIR *procfs_open_directory(const char *path) {
+    int fd = procfs_open(path, O_RDONLY | O_DIRECTORY);
+
+    return fd < 0 ? NULL : must(fdopendir(fd));
+}
+
+int procfs_read_link(const char *path, char *buffer, size_t size) {
+    _cleanup_free_ char *whole = xasprintf("%s%s", kept_fd < 0 ? "/proc/" : "", path);
+
+    return file_read_link(kept_fd < 0 ? AT_FDCWD : kept_fd, whole, buffer, size);
+}
 int process_read(pid_t pid, struct process *ret) {
     enum {
         FIELD_STATE = 3,
@@ -21,8 +48,8 @@ int process_read(pid_t pid, struct process *ret) {
     struct process process = {.id.pid = pid};
     char path[64], line[1024];
 
-    PRINT_STRING(path, "/proc/%d/stat", pid);
-    int r = file_read_small(AT_FDCWD, path, line, sizeof(line));
+    PRINT_STRING(path, "%s%d/stat", kept_fd < 0 ? "/proc/" : "", pid);
+    int r = file_read_small(kept_fd < 0 ? AT_FDCWD : kept_fd, path, line, sizeof(line));
     if (r < 0)
         return r == -ENOENT ? -ESRCH : r;
 
@@ -108,7 +135,7 @@ static int read_live_child(const char *pid, pid_t parent, const char *name, stru
 }
 
 static int scan_for_child(pid_t parent, const char *name, struct process *ret) {
-    _cleanup_closedir_ DIR *proc = directory_open("/proc");
+    _cleanup_closedir_ DIR *proc = procfs_open_directory(".");
 
     if (!proc)
         return negative_errno();
@@ -121,12 +148,14 @@ static int scan_for_child(pid_t parent, const char *name, struct process *ret) {
 int process_find_child(pid_t parent, const char *name, struct process *ret) {
     char path[64], children[4096];
 
-    /* A kernel without CONFIG_PROC_CHILDREN. */
-    if (access("/proc/thread-self/children", F_OK) < 0)
-        return scan_for_child(parent, name, ret);
+    _cleanup_close_ int own_fd = procfs_open("thread-self/children", O_PATH);
 
-    PRINT_STRING(path, "/proc/%d/task", parent);
-    _cleanup_closedir_ DIR *threads = directory_open(path);
+    /* A kernel without CONFIG_PROC_CHILDREN. */
+    if (own_fd < 0)
+        return own_fd == -ENOENT ? scan_for_child(parent, name, ret) : own_fd;
+
+    PRINT_STRING(path, "%d/task", parent);
+    _cleanup_closedir_ DIR *threads = procfs_open_directory(path);
     if (!threads)
         return errno == ENOENT ? -ESRCH : negative_errno();
 
@@ -148,22 +177,27 @@ int process_find_child(pid_t parent, const char *name, struct process *ret) {
 int process_read_file(pid_t pid, const char *name, struct text *ret) {
     char path[96];
 
-    PRINT_STRING(path, "/proc/%d/%s", pid, name);
-    return file_read(path, 16 * MIB, ret, NULL);
+    PRINT_STRING(path, "%d/%s", pid, name);
+    _cleanup_close_ int fd = procfs_open(path, O_RDONLY);
+    return fd < 0 ? fd : file_read_rest(fd, FILE_MAX_BYTES, ret);
+}
+
+static int find_field(const struct text *status, const char *field, char **ret) {
+    for (const char *line = status->data; *line; line += strcspn(line, "\n"), line += *line == '\n')
+        if (after_prefix(line, field)) {
+            _cleanup_free_ char *rest =
+                xstrndup(line + strlen(field), strcspn(line, "\n") - strlen(field));
+
+            *ret = xstrdup(trim(rest));
+            return 0;
+        }
+    return -ENODATA;
 }
 
 int process_read_status(pid_t pid, const char *field, char **ret) {
     _cleanup_text_ struct text status = {0};
-    int r = process_read_file(pid, "status", &status);
 
-    if (r < 0)
-        return r;
-    for (char *rest = status.data, *line; (line = strsep(&rest, "\n"));)
-        if (after_prefix(line, field)) {
-            *ret = xstrdup(trim(line + strlen(field)));
-            return 0;
-        }
-    return -ENODATA;
+    return process_read_file(pid, "status", &status) ?: find_field(&status, field, ret);
 }
 
 /* The Uid and Gid lines end with the id that counts for file access. */
@@ -175,12 +209,10 @@ static unsigned last_id(const char *line) {
 
 int process_read_credentials(pid_t pid, struct credentials *ret) {
     _cleanup_free_ char *uids = NULL, *gids = NULL, *groups = NULL;
-    int r = process_read_status(pid, "Uid:", &uids);
+    _cleanup_text_ struct text status = {0};
+    int r = process_read_file(pid, "status", &status) ?: find_field(&status, "Uid:", &uids);
 
-    if (r >= 0)
-        r = process_read_status(pid, "Gid:", &gids);
-    if (r >= 0)
-        r = process_read_status(pid, "Groups:", &groups);
+    r = r ?: find_field(&status, "Gid:", &gids) ?: find_field(&status, "Groups:", &groups);
     if (r < 0)
         return r;
 

@@ -23,6 +23,11 @@ static inline bool process_id_equal(struct process_id a, struct process_id b) {
     return a.pid == b.pid && a.start_ticks == b.start_ticks;
 }
 
+/* For a child that is about to enter other mounts: all here keeps to the /proc that it has now. */
+void procfs_keep(void);
+/* A folder below /proc, or "." for that itself. */
+DIR *procfs_open_directory(const char *path);
+int procfs_read_link(const char *path, char *buffer, size_t size);
 /* These do not wait for the process's memory lock, so the daemon may call them. */
 int process_read(pid_t pid, struct process *ret);
 /* The next live process in an open /proc, in rising order. Kernel threads are left out. */

@@ -14,6 +14,8 @@
  * state folder. */
 #define PUBLIC_SUFFIX ".json"
 #define PUBLIC_FILE "public.json"
+/* As much of runner-health-hook as the kernel keeps. */
+#define HOOK_PROCESS_NAME "runner-health-h"
 #define HOOK_STARTED_SCRIPT "job-started.sh"
 #define HOOK_COMPLETED_SCRIPT "job-completed.sh"
 /* What fleets' workflows read in a runner pod: --device arguments, and a Docker env file. */

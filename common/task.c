@@ -26,21 +26,23 @@ struct task {
 /* Until they are reaped, these have no other owner. */
 static struct task **abandoned;
 static size_t n_abandoned;
+static pid_t parent_pid;
 
-static bool is_kept(const int *kept_fds, int fd) {
-    FOR_EACH(kept, kept_fds, TASK_KEPT_FDS_MAX)
-        if (*kept == fd)
-            return true;
-    return false;
+/* The lowest from `first` on; UINT_MAX if there is none. */
+static unsigned next_kept(const struct task_spec *spec, unsigned first) {
+    unsigned next = UINT_MAX;
+
+    FOR_EACH(kept, spec->kept_fds, TASK_KEPT_FDS_MAX)
+        next = *kept >= (int)first ? MIN(next, (unsigned)*kept) : next;
+    FOR_EACH(kept, spec->spare_fds, spec->n_spare_fds)
+        next = *kept >= (int)first ? MIN(next, (unsigned)*kept) : next;
+    return next;
 }
 
-static int close_ranges_between(const int *kept_fds) {
+static int close_ranges_between(const struct task_spec *spec) {
 #ifdef SYS_close_range
     for (unsigned first = STDERR_FILENO + 1, next = 0; next != UINT_MAX; first = next + 1) {
-        next = UINT_MAX;
-        FOR_EACH(kept, kept_fds, TASK_KEPT_FDS_MAX)
-            if (*kept >= (int)first)
-                next = MIN(next, (unsigned)*kept);
+        next = next_kept(spec, first);
         if (next > first && syscall(SYS_close_range, first, next - 1, 0) < 0)
             return negative_errno();
     }
@@ -51,15 +53,8 @@ static int close_ranges_between(const int *kept_fds) {
 }
 
 /* A stuck child must not keep a client's connection, a lock or our caller's pipes open. */
-static int close_inherited(const int *kept_fds) {
-    int null_fd = open("/dev/null", O_RDWR);
-
-    if (null_fd < 0)
-        return negative_errno();
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (dup2(null_fd, fd) < 0)
-            return negative_errno();
-    if (close_ranges_between(kept_fds) >= 0)
+static int close_inherited(const struct task_spec *spec) {
+    if (close_ranges_between(spec) >= 0)
         return 0;
 
     /* Linux before 5.9 has no close_range(). */
@@ -69,7 +64,7 @@ static int close_inherited(const int *kept_fds) {
     for (const char *name; (name = directory_next(fds));) {
         int fd = (int)strtol(name, NULL, 10);
 
-        if (fd > STDERR_FILENO && fd != dirfd(fds) && !is_kept(kept_fds, fd))
+        if (fd > STDERR_FILENO && fd != dirfd(fds) && next_kept(spec, (unsigned)fd) != (unsigned)fd)
             close(fd);
     }
     return 0;
@@ -89,7 +84,7 @@ static int open_namespace(struct process_id process, const char *name) {
                : -1;
 }
 
-static void enter_namespaces(const struct task_spec *spec) {
+static int enter_namespaces(const struct task_spec *spec) {
     /* A pod's engine may be on its own loopback. */
     _cleanup_close_ int net_fd = open_namespace(spec->mounts_of, "net"),
                         mount_fd = open_namespace(spec->mounts_of, "mnt");
@@ -97,32 +92,40 @@ static void enter_namespaces(const struct task_spec *spec) {
     if (net_fd >= 0)
         setns(net_fd, CLONE_NEWNET);
     if (mount_fd < 0)
-        return;
+        return spec->needs_mounts ? -ECANCELED : 0;
     if (spec->keeps_bus)
         bus_keep_for_later();
     if (spec->needs_curl)
         http_load();
+    procfs_keep();
     library_load_no_more();
-    setns(mount_fd, CLONE_NEWNS);
+    return setns(mount_fd, CLONE_NEWNS) < 0 && spec->needs_mounts ? -ECANCELED : 0;
 }
 
-static int run_child(const struct task *task, pid_t parent) {
-    const struct task_spec *spec = &task->spec;
-    int r = close_inherited(spec->kept_fds);
+int task_assume(const struct task_spec *spec) {
+    int r = close_inherited(spec);
 
     if (r >= 0 && spec->prepare)
         r = spec->prepare(spec->userdata);
     if (r >= 0 && spec->mounts_of.pid > 0)
-        enter_namespaces(spec);
+        r = enter_namespaces(spec);
     if (r >= 0 && spec->credentials)
         r = credentials_become(spec->credentials);
     if (r < 0)
         return r;
-
     /* Last, because a change of identity resets it. */
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
-        return -ECANCELED;
-    return spec->run(task->shared, spec->userdata);
+    return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent_pid ? -ECANCELED : 0;
+}
+
+static int run_child(const struct task *task) {
+    int null_fd = open("/dev/null", O_RDWR);
+
+    if (null_fd < 0)
+        return negative_errno();
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (dup2(null_fd, fd) < 0)
+            return negative_errno();
+    return task_assume(&task->spec) ?: task->spec.run(task->shared, task->spec.userdata);
 }
 
 static void task_free(struct task *task) {
@@ -178,8 +181,8 @@ int task_event_new(sd_event **ret) {
 
 static int spawn(sd_event *event, const struct task_spec *spec, struct task **slot) {
     _cleanup_(task_freep) struct task *task = xcalloc(1, sizeof(*task));
-    pid_t parent = getpid();
 
+    parent_pid = getpid();
     task->spec = *spec;
     task->slot = slot;
 
@@ -199,7 +202,7 @@ static int spawn(sd_event *event, const struct task_spec *spec, struct task **sl
     if (task->pid < 0)
         return negative_errno();
     if (task->pid == 0) {
-        r = run_child(task, parent);
+        r = run_child(task);
         _exit(r < 0 ? -r : 0);
     }
 

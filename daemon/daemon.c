@@ -98,6 +98,8 @@ static void on_pass(void *userdata) {
     recovery_update(parts->recovery);
     save_and_send(daemon);
     services_act(node);
+    if (node->is_ready && !node->must_reshape)
+        triggers_update(daemon->triggers);
 
     exporter_update(&daemon->exporter, node);
     if (daemon->exporter.server)
@@ -173,6 +175,7 @@ void daemon_done(struct daemon *daemon) {
     exporter_done(&daemon->exporter);
     health_socket_done(&daemon->health);
     publisher_free(daemon->publisher);
+    triggers_free(daemon->triggers);
     if (parts->node)
         services_done(parts->node);
     recovery_free(parts->recovery);
@@ -283,6 +286,7 @@ static int take_socket_and_files(struct daemon *daemon) {
     if (r < 0)
         return fail("cannot use ", folder, r);
     daemon_load(daemon, state);
+    daemon->triggers = triggers_new(daemon->parts.node);
     return 0;
 }
 

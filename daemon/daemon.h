@@ -4,6 +4,7 @@
 #include "daemon/api/api.h"
 #include "daemon/api/exporter.h"
 #include "daemon/report/publisher.h"
+#include "daemon/triggers/triggers.h"
 
 struct daemon_options {
     const char *config_path, *socket_path, *state_dir, *sysroot;
@@ -16,6 +17,7 @@ struct daemon {
     struct api parts;
     struct store *config_store;
     struct publisher *publisher;
+    struct triggers *triggers;
     struct exporter exporter;
     struct health_socket health;
     struct server *server;

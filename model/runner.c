@@ -27,6 +27,7 @@ void runner_leave(struct runner *runner) {
     fd_pool_close(&runner->engine_connections);
     memset(runner->samples, 0, sizeof(runner->samples));
     runner->section = NULL;
+    runner->engine_user = NULL;
     runner->listener = runner->twin = runner->stand_in = runner->clues.located =
         (struct process_id){0};
     runner->standing = (struct standing){0};
@@ -86,6 +87,7 @@ void runner_forget_old_jobs(struct runner *runner) {
 void runner_lend_identity(const struct runner *runner, struct task_spec *spec) {
     spec->credentials = &runner->credentials;
     spec->mounts_of = runner->stand_in;
+    spec->needs_mounts = runner->home->is_container;
     spec->keeps_bus = *runner->container.name;
     spec->needs_curl = runner->has_remote_engine;
     spec->kept_fds[1] = runner->engine_connections.fds[0];

@@ -31,6 +31,8 @@ extern const struct home home_host, home_mounted, home_container, home_pod;
 /* The id of a runner that is known by its container's name starts with this. */
 #define CONTAINER_PREFIX "container:"
 
+#define CONTAINER_ADVICE \
+    "Give it a container of its own, whose command starts it, and start that with --init."
 struct runner_container {
     char id[CONTAINER_ID_SIZE];     /* empty outside one */
     char name[CONTAINER_NAME_SIZE]; /* empty unless root's Docker runs it */
@@ -84,14 +86,17 @@ struct runner {
     struct process_id stand_in;
     struct runner_container container;
     struct process_id wrapper; /* in that container, the parent of its latest listener */
+    bool cannot_be_held_back;  /* there: it has no wrapper, or shares it with another listener */
     bool has_credentials;
     struct credentials credentials;
     struct variables variables; /* those in force, which the .env on disk may not be */
     bool env_changed;           /* since the listener read it */
     bool groups_changed;        /* likewise */
     bool docker_seen;
-    bool has_remote_engine;            /* it is not on a Unix socket */
-    struct docker_info_facts *engine;  /* as it last described itself; NULL until it is present */
+    bool has_remote_engine;           /* it is not on a Unix socket */
+    struct docker_info_facts *engine; /* as it last described itself; NULL until it is present */
+    const struct runner
+        *engine_user; /* that asks its engine for all who share it; NULL if none do */
     struct fd_pool engine_connections; /* see probes/docker/client.c */
     struct runner_clues clues;
     struct scope scope;

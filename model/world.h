@@ -69,6 +69,9 @@ struct subject {
     struct runner *runner;
     struct place *place;
     struct site *site;
+    /* For a probe. Otherwise it may keep what it last read, where it can tell cheaply that this is
+     * still so. */
+    bool is_thorough;
 };
 
 /* The sample of the subject itself, or of the runner or node around it. NULL if there is none. */

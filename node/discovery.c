@@ -224,6 +224,26 @@ static void give_names(struct world *world) {
             give_free_name(world, *runner, (*runner)->name);
 }
 
+static bool share_engine(struct world *world, struct runner *a, struct runner *b) {
+    struct subject first = subject_of_runner(world, a), second = subject_of_runner(world, b);
+    const struct docker_ping_facts *x = facts_docker_ping(&first), *y = facts_docker_ping(&second);
+
+    return x && y && x->socket_id && x->socket_id == y->socket_id &&
+           streq(x->outcome.endpoint, y->outcome.endpoint) &&
+           a->settings.docker.timeout_usec == b->settings.docker.timeout_usec &&
+           !runner_is_out_of_sight(a) && !runner_is_out_of_sight(b);
+}
+
+static void find_engine_users(struct world *world) {
+    for (size_t i = 0; i < world->n_runners; i++) {
+        struct runner *runner = world->runners[i];
+
+        runner->engine_user = NULL;
+        for (size_t j = 0; j < i && !runner->engine_user; j++)
+            if (share_engine(world, world->runners[j], runner))
+                runner->engine_user = world->runners[j]->engine_user = world->runners[j];
+    }
+}
 void runners_update(struct node *node) {
     struct world *world = &node->world;
 
@@ -243,4 +263,5 @@ void runners_update(struct node *node) {
     give_names(world);
     FOR_EACH(runner, world->runners, world->n_runners)
         runner_update(node, *runner);
+    find_engine_users(world);
 }

@@ -67,6 +67,7 @@ struct node {
     bool paused; /* for that or for a hold, no GPU is touched */
     bool must_reshape, must_judge;
     bool hurried; /* a hook has just asked for samples */
+    bool has_started_for_hook;
     uint64_t n_reshapes;
     struct pod_waiter {
         char pod[POD_UID_SIZE];
@@ -76,9 +77,9 @@ struct node {
 
     sd_event *event;
     sd_event_handler_t run_pass;
-    sd_event_source *pass_source, *timer;
+    sd_event_source *pass_source, *timer, *round_timer, *spare_timer;
     uint64_t wake_usec, judge_usec;
-    uint64_t n_rounds, next_round_usec;
+    uint64_t n_rounds;
     uint64_t traced_holders; /* a digest of those for which the owners were last looked up */
 };
 

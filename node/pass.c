@@ -12,7 +12,8 @@
 
 /* A probe that hangs must not hold up the boot. */
 #define READY_LIMIT_USEC USEC_PER_SEC
-#define RUNNERS_PER_TURN 8
+/* By then the hook that took the last spare children has returned, and has the CPUs no more. */
+#define SPARE_DELAY_USEC (5 * USEC_PER_MSEC)
 
 /* An operator may test the GPUs of a node that is held. */
 static bool must_pause(const struct node *node) {
@@ -39,19 +40,13 @@ static void reshape(struct node *node) {
 }
 
 struct round {
-    const struct node *node;
-    uint64_t number;
+    uint64_t number, since_usec;
     enum probe_id probe;
 };
 
-static bool takes_part(const struct round *round, const struct subject *subject) {
-    const struct probe *probe = probe_get(round->probe);
-    size_t n_turns = howmany(subject->world->n_runners, RUNNERS_PER_TURN);
-
-    if (probe->idle_only && runner_live_job(subject->runner) != NULL)
-        return false;
-    return !probe->crowded ||
-           subject->runner->index % n_turns == round->number / probe->rounds % n_turns;
+static bool is_busy(const struct subject *subject) {
+    return subject->gpu ? !gpu_is_idle(subject->world, subject->gpu)
+                        : runner_live_job(subject->runner) != NULL;
 }
 
 static void request_round(const struct subject *subject, void *userdata) {
@@ -60,16 +55,48 @@ static void request_round(const struct subject *subject, void *userdata) {
     const struct sample *sample = subject_sample(subject, round->probe);
     bool is_due = round->number % MAX(probe->rounds, 1) == 0;
 
-    if ((is_due || (sample && sample_is_our_trouble(sample))) && takes_part(round, subject))
-        sample_refresh(sample, round->node->now.usec);
+    if ((is_due || (sample && sample_is_our_trouble(sample))) &&
+        !(probe->idle_only && is_busy(subject)))
+        sample_renew(sample, round->since_usec);
 }
 
-static void start_round(struct node *node) {
-    struct round round = {node, ++node->n_rounds};
+/* A round needs no pass until its results are there. */
+static int on_round(sd_event_source *source, uint64_t usec, void *userdata) {
+    struct node *node = userdata;
+    struct round round = {++node->n_rounds, now_usec()};
 
     for (; round.probe < PROBE_COUNT; round.probe++)
         world_visit(&node->world, probe_get(round.probe)->per, request_round, &round);
-    node->next_round_usec = node->now.usec + node->world.settings->daemon.interval_usec;
+    node->must_judge = true;
+    if (sd_event_source_get_enabled(node->pass_source, NULL) <= 0 &&
+        (node->must_reshape || !sampler_run(node->sampler, false)))
+        node_wake(node);
+    return timer_set(node->event, &node->round_timer,
+                     round.since_usec + node->world.settings->daemon.interval_usec, on_round, node);
+}
+
+static bool expects_hooks(const struct world *world) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->listener.pid > 0 && (*runner)->settings.runner.enrolled)
+            return true;
+    return false;
+}
+
+static int on_spares_due(sd_event_source *source, uint64_t usec, void *userdata) {
+    struct node *node = userdata;
+
+    if (!node->must_reshape && sd_event_source_get_enabled(node->pass_source, NULL) <= 0 &&
+        sampler_is_idle(node->sampler))
+        sampler_keep_spares(node->sampler);
+    return 0;
+}
+
+static void plan_spares(struct node *node) {
+    if (!node->options.periodic || !expects_hooks(&node->world))
+        sampler_drop_spares(node->sampler);
+    else if (!sampler_has_spares(node->sampler))
+        timer_set(node->event, &node->spare_timer, now_usec() + SPARE_DELAY_USEC, on_spares_due,
+                  node);
 }
 
 static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
@@ -94,24 +121,20 @@ static void judge(struct node *node) {
 
 static int on_pass(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
-    bool hurried = node->hurried;
+    bool hurried = node->hurried, has_started = node->has_started_for_hook;
     enum news news = sampler_take_news(node->sampler);
     bool reshapes = node->must_reshape || news == NEWS_SHAPE || must_pause(node) != node->paused;
 
     node->now = moment_now();
     node->wake_usec = USEC_NEVER;
-    node->hurried = false;
+    node->hurried = node->has_started_for_hook = false;
     node->must_judge |= reshapes || news != NEWS_NONE || node->now.usec >= node->judge_usec;
     if (reshapes)
         reshape(node);
-    if (node->options.periodic) {
-        if (node->now.usec >= node->next_round_usec)
-            start_round(node);
-        node_wake_at(node, node->next_round_usec);
-    }
+
     /* A hook or `check` may be waiting for probes that the last pass had to hold back. Until they
      * answer, the CPU is theirs. */
-    if (reshapes && sampler_run(node->sampler) &&
+    if (reshapes && (sampler_run(node->sampler, hurried) || has_started) &&
         ((hurried && news == NEWS_NONE) || !node->options.periodic))
         return 0;
 
@@ -123,9 +146,11 @@ static int on_pass(sd_event_source *source, void *userdata) {
     node_wake_at(node, node->judge_usec);
     node->options.on_pass(node->options.userdata);
 
-    /* Children must not start from a world that is known to be out of date. */
-    if (!node->must_reshape)
-        sampler_run(node->sampler);
+    /* Children must not start from a world that is known to be out of date. A hook's new job alone
+     * does not make it so. */
+    if (node->hurried || !node->must_reshape)
+        node->has_started_for_hook = sampler_run(node->sampler, node->hurried) && node->hurried;
+    plan_spares(node);
     return timer_set(node->event, &node->timer, node->wake_usec, on_timer, node);
 }
 
@@ -160,6 +185,9 @@ int node_new(sd_event *event, struct config *config, const struct node_options *
                                &node->sampler);
     if (r >= 0)
         r = sd_event_add_defer(event, &node->pass_source, on_pass, node);
+    if (r >= 0 && options->periodic)
+        r = timer_set(event, &node->round_timer, now_usec() + config->settings.daemon.interval_usec,
+                      on_round, node);
     if (r < 0)
         return r;
     *ret = TAKE_PTR(node);
@@ -177,6 +205,8 @@ void node_free(struct node *node) {
     json_decref(node->saved);
     sd_event_source_disable_unref(node->pass_source);
     sd_event_source_disable_unref(node->timer);
+    sd_event_source_disable_unref(node->round_timer);
+    sd_event_source_disable_unref(node->spare_timer);
     FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
         runner_free(*runner);
     free(node->world.all_runners);
@@ -204,7 +234,9 @@ void node_set_config(struct node *node, struct config *config) {
     _cleanup_(config_freep) struct config *old = node->config;
 
     take_config(node, config);
-    node->next_round_usec = 0;
+    sampler_drop_spares(node->sampler);
+    if (node->options.periodic)
+        timer_set(node->event, &node->round_timer, now_usec(), on_round, node);
     node_refresh(node);
     node_measure(node, NULL, DEPTH_FULL, node->now.usec);
 }

@@ -10,7 +10,9 @@ const char *runner_real_id(struct world *world, struct runner *runner) {
     return account && runner->home->is_host ? account->real_directory : runner->id;
 }
 
-static void adapt_to_home(struct runner *runner) {
+static void adapt_to_home(struct runner *runner, const struct runner_file_facts *files) {
+    bool is_unseen =
+        runner->home->is_container && (runner->stand_in.pid == 0 || !files || !files->in_pod);
     struct settings *settings = &runner->settings;
 
     if (runner->home == &home_pod) {
@@ -18,10 +20,12 @@ static void adapt_to_home(struct runner *runner) {
         settings->local.enabled = false;
         settings->checks[CHECK_docker_leftovers] = CHECK_OFF;
     }
-    if (!runner->home->is_host || runner_is_out_of_sight(runner))
+    if (runner->cannot_be_held_back)
+        settings->local.enabled = false;
+    if (!runner->home->is_host || is_unseen)
         settings->checks[CHECK_workspace_owner] = CHECK_OFF;
     /* At a pod's or container's gate, neither its runner nor its engine need be there yet. */
-    if (!*runner->directory || runner_is_out_of_sight(runner)) {
+    if (!*runner->directory || is_unseen) {
         settings->docker.required = DOCKER_NO;
         settings->checks[CHECK_runner_env] = settings->checks[CHECK_disk_writable] = CHECK_OFF;
     }
@@ -94,16 +98,33 @@ static void find_waiter(const struct subject *subject, struct runner *runner) {
             runner->clues.waiter = running->waiters[i].id;
 }
 
+/* None unless the container's own command started the listener, and so would start the next. */
 static struct process_id find_wrapper(const struct runner *runner) {
+    struct process_id wrapper = {0}, top = {0};
+    _cleanup_free_ char *pids = NULL;
     char container[CONTAINER_ID_SIZE];
-    struct process listener, parent;
+    struct process process;
 
-    return process_read((pid_t)runner->listener.pid, &listener) >= 0 &&
-                   process_read(listener.parent, &parent) >= 0 &&
-                   process_read_container(listener.parent, container) &&
-                   streq(container, runner->container.id)
-               ? parent.id
-               : (struct process_id){0};
+    for (int r = process_read((pid_t)runner->listener.pid, &process);
+         r >= 0 && process_read_container(process.parent, container) &&
+         streq(container, runner->container.id) &&
+         (r = process_read(process.parent, &process)) >= 0;
+         top = process.id)
+        wrapper = wrapper.pid > 0 ? wrapper : process.id;
+    bool is_command = top.pid > 0 && process_read_status((pid_t)top.pid, "NSpid:", &pids) >= 0 &&
+                      (!strchr(pids, '\t') || ends_with(pids, "\t1"));
+    return is_command ? wrapper : (struct process_id){0};
+}
+
+static bool shares_container(const struct subject *subject, const struct runner *runner) {
+    const struct listener_facts *running = facts_listeners(subject);
+
+    for (size_t i = 0; running && i < running->count; i++)
+        if (streq(running->listeners[i].container.id, runner->container.id) &&
+            !process_id_equal(running->listeners[i].id, runner->listener) &&
+            process_is_alive(running->listeners[i].id))
+            return true;
+    return runner->twin.pid > 0;
 }
 
 /* One that is down stays where it last was. */
@@ -153,6 +174,9 @@ static void update_processes(const struct subject *subject, struct runner *runne
                                                  : runner->clues.waiter;
     if (runner->home != &home_pod)
         update_container(runner, listener);
+    runner->cannot_be_held_back = runner->home->is_container && !*runner->unit.name &&
+                                  runner->listener.pid > 0 &&
+                                  (runner->wrapper.pid == 0 || shares_container(subject, runner));
 
     if (live && process_is_alive(live->worker) && !runner_find_job(runner, live->worker))
         runner_add_job(runner, job_make(live->worker, process_start_wall_usec(live->worker)));
@@ -278,7 +302,7 @@ void runner_update(struct node *node, struct runner *runner) {
     if (runner->home->is_host)
         update_unit(&subject, id, listener);
     update_processes(&subject, runner, listener);
-    adapt_to_home(runner);
+    adapt_to_home(runner, files);
     update_identity(&subject, runner);
     update_variables(&subject, runner);
     update_docker(&subject, runner);

@@ -59,6 +59,8 @@ static uint64_t digest_runner(const struct runner *runner) {
 static uint64_t digest_inputs(const struct subject *subject, const struct probe *probe) {
     uint64_t digest = subject->runner ? digest_runner(subject->runner) : DIGEST_START;
 
+    if (probe->of_engine && subject->runner->engine_user)
+        digest = digest_string(digest, subject->runner->engine_user->id);
     if (probe->tries_users)
         FOR_EACH(runner, subject->world->runners, subject->world->n_runners)
             digest =
@@ -132,7 +134,10 @@ static void measure(const struct subject *subject, void *userdata) {
     if (!sample || !concerns(measurement, subject) ||
         probe->background != (measurement->depth == DEPTH_BACKGROUND))
         return;
-    if (measurement->depth != DEPTH_QUICK || probe->rounds == 0 || sample_is_our_trouble(sample))
+    if (measurement->depth >= DEPTH_FULL)
+        measurement->complete &= sample_renew(sample, measurement->since_usec);
+    else if (probe->rounds == 0 || sample_is_our_trouble(sample) ||
+             (measurement->depth == DEPTH_AFTER_JOB && !probe->discovers))
         measurement->complete &= sample_refresh(sample, measurement->since_usec);
     else if (sample->started_usec == 0)
         measurement->complete = false;
@@ -156,6 +161,27 @@ bool node_discover(struct node *node, uint64_t since_usec) {
     return complete && !node->must_reshape;
 }
 
+struct renewal {
+    enum probe_id probe;
+    const struct bitset *runners;
+    uint64_t since_usec;
+};
+
+static void renew(const struct subject *subject, void *userdata) {
+    const struct renewal *renewal = userdata;
+    const struct runner *runner = subject->runner;
+
+    if (!runner || (bitset_has(renewal->runners, runner->index) && !runner_live_job(runner)))
+        sample_renew(subject_sample(subject, renewal->probe), renewal->since_usec);
+}
+
+void node_renew(struct node *node, uint64_t probes, const struct bitset *runners) {
+    for (struct renewal renewal = {0, runners, now_usec()}; renewal.probe < PROBE_COUNT;
+         renewal.probe++)
+        if (probes & BIT(renewal.probe))
+            world_visit(&node->world, probe_get(renewal.probe)->per, renew, &renewal);
+    node_wake_for_request(node);
+}
 void node_trace_holders(struct node *node) {
     struct subject subject = subject_of_node(&node->world);
     const struct holder_facts *holders = facts_holders(&subject);
@@ -172,7 +198,7 @@ void node_trace_holders(struct node *node) {
     if (digest == node->traced_holders)
         return;
     node->traced_holders = digest;
-    sample_refresh(node->world.samples[PROBE_strays], node->now.usec);
+    sample_renew(node->world.samples[PROBE_strays], node->now.usec);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         sample_refresh((*runner)->samples[PROBE_containers], node->now.usec);
 }

@@ -7,8 +7,9 @@ void samples_update(struct node *node);
 
 enum depth {
     DEPTH_QUICK, /* what a job can break */
+    DEPTH_AFTER_JOB,
     DEPTH_FULL,
-    DEPTH_BACKGROUND, /* only the probes that the other two leave out */
+    DEPTH_BACKGROUND, /* only the probes that the others leave out */
 };
 
 /* These ask for samples that start at or after `since_usec`, and return whether they are all
@@ -16,6 +17,9 @@ enum depth {
 bool node_measure(struct node *node, const struct runner *runner, enum depth depth,
                   uint64_t since_usec);
 bool node_discover(struct node *node, uint64_t since_usec);
+/* Has these probes run afresh, since the system says that something has changed. Those of a runner
+ * run only if it is in `runners`, and has no job. */
+void node_renew(struct node *node, uint64_t probes, const struct bitset *runners);
 /* Likewise for the samples behind one finding. The time may lie ahead. */
 void node_recheck(struct node *node, const struct finding *finding, uint64_t since_usec);
 

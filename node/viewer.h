@@ -8,9 +8,13 @@ struct viewer {
     bool is_restricted; /* the operator is not */
     uid_t uid;
     char pod[POD_UID_SIZE]; /* empty on the host */
+    const struct runner
+        *container_of; /* if it is in a runner's container, where any uid can be had */
 };
 
 static inline bool viewer_owns(const struct viewer *viewer, const struct runner *runner) {
+    if (viewer->container_of)
+        return viewer->container_of == runner;
     return !viewer->is_restricted ||
            (streq(viewer->pod, runner->pod) &&
             (*runner->pod || (runner->has_credentials && runner->credentials.uid == viewer->uid)));

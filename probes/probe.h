@@ -13,8 +13,9 @@ struct probe {
     bool tries_users; /* with each runner's identity in turn */
     bool alone;       /* in a child of its own, and done only once that has exited */
     bool background;  /* no hook asks or waits for it */
-    bool idle_only;   /* rounds pass it over while its runner has a job */
-    bool crowded;     /* each runner's covers all runners' things, so with many they take turns */
+    bool idle_only;   /* rounds pass it over while its runner or GPU has a job */
+    bool of_engine;   /* runners that share an engine share its child, and its replies */
+    bool discovers;   /* it looks for runners, so the end of a job is no reason to run it */
     bool shapes;      /* its facts decide which subjects there are */
     bool touches_gpu; /* so it rests while the node is held */
     uint64_t after;   /* probes whose first result it waits for, and whose changes it follows */
@@ -25,6 +26,9 @@ struct probe {
     uint64_t (*timeout_usec)(const struct settings *settings);
 };
 
+static inline bool probe_asks_firmware(const struct probe *probe) {
+    return probe->per == PER_GPU && probe->rounds > 0;
+}
 const struct probe *probe_get(enum probe_id id);
 size_t probe_facts_size(enum probe_id id);
 uint64_t probe_timeout_usec(const struct probe *probe, const struct settings *settings);

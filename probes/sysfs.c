@@ -9,7 +9,7 @@
 
 static int root_fd = AT_FDCWD;
 static char unshared_notepad[READING_SIZE];
-static char *notepad = unshared_notepad;
+static _Thread_local char *notepad = unshared_notepad;
 
 int sysfs_set_root(const char *sysroot) {
     if (!sysroot)
@@ -159,6 +159,14 @@ int sysfs_open_directory(DIR **ret, const char *format, ...) {
     return 0;
 }
 
+uint64_t sysfs_digest_entries(DIR *folder) {
+    uint64_t digest = 0;
+
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        digest += digest_string(DIGEST_START + entry->d_ino, entry->d_name);
+    rewinddir(folder);
+    return digest;
+}
 int sysfs_stat(struct stat *ret, const char *format, ...) {
     return fstatat(root_fd, NOTE_PATH(format), ret, 0) < 0 ? negative_errno() : 0;
 }

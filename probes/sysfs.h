@@ -41,3 +41,6 @@ bool gpu_is_asleep(const char *address);
 
 /* A group's name from /etc/group, or its number. Loads no NSS module from a job's mounts. */
 void group_name_from_file(gid_t gid, char *buffer, size_t size);
+
+/* Of an open folder's names and inodes, and so another once an entry has been made anew. */
+uint64_t sysfs_digest_entries(DIR *folder);

@@ -38,14 +38,14 @@ struct process_id caller_find_job(void *node, pid_t pid) {
     return worker;
 }
 
-bool caller_is_in_runners_container(const struct node *node, pid_t pid) {
+const struct runner *caller_find_container(const struct node *node, pid_t pid) {
     char id[CONTAINER_ID_SIZE];
 
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         if (*(*runner)->container.id && process_read_container(pid, id) &&
             streq(id, (*runner)->container.id))
-            return true;
-    return false;
+            return *runner;
+    return NULL;
 }
 /* For a hook that is run by hand. It gets a verdict, and no job is recorded. */
 static struct runner *find_by_hints(struct node *node, const struct request *request,

@@ -11,5 +11,5 @@ int caller_find_pod(struct api *api, struct request *request, struct runner **re
 
 /* For struct server_owner, with the node. */
 struct process_id caller_find_job(void *node, pid_t pid);
-/* Root there may be a job. */
-bool caller_is_in_runners_container(const struct node *node, pid_t pid);
+/* The runner in whose container it is, where root may be a job; or NULL. */
+const struct runner *caller_find_container(const struct node *node, pid_t pid);

@@ -292,7 +292,7 @@ void handle_job_completed(struct api *api, struct request *request) {
             job_note_event(node, job, JOB_MAY_BE_ENDING);
 
         bool all_done =
-            node_measure(node, runner, DEPTH_FULL, since_usec) && !is_confirming(node, runner);
+            node_measure(node, runner, DEPTH_AFTER_JOB, since_usec) && !is_confirming(node, runner);
         if (!has_swept(api, request, runner, job)) {
             request_keep_waiting(api, request, "what the job left");
             return;

@@ -1,6 +1,7 @@
 #include "daemon/api/queries.h"
 
 #include "common/file.h"
+#include "daemon/api/caller.h"
 #include "daemon/api/exporter.h"
 #include "daemon/report/outages.h"
 #include "daemon/service/service.h"
@@ -19,7 +20,7 @@ static bool is_worth_reading(struct api *api, const struct request *request) {
     return !pending || request_has_waited(api, request, FIRST_RESULT_USEC);
 }
 
-static struct viewer find_viewer(const struct request *request) {
+static struct viewer find_viewer(const struct api *api, const struct request *request) {
     struct viewer viewer = {!request->is_privileged, request->peer.uid};
     char cgroup[PATH_SIZE];
 
@@ -30,6 +31,7 @@ static struct viewer find_viewer(const struct request *request) {
         viewer.uid = (uid_t)-1;
     else
         cgroup_pod_uid(cgroup, viewer.pod);
+    viewer.container_of = caller_find_container(api->node, request->peer.pid);
     return viewer;
 }
 
@@ -51,7 +53,7 @@ void handle_status(struct api *api, struct request *request) {
     if (!is_worth_reading(api, request))
         return;
 
-    struct viewer viewer = find_viewer(request);
+    struct viewer viewer = find_viewer(api, request);
     json_t *report = node_report(api->node, &viewer), *problems = json_array(), *entry;
     size_t i;
 
@@ -104,6 +106,8 @@ struct history_reader {
 static bool may_see_record(const json_t *record, const void *userdata) {
     const struct history_reader *reader = userdata;
 
+    if (reader->viewer.container_of)
+        return streq(json_get_string(record, "runner"), reader->viewer.container_of->name);
     if (json_is_integer(json_object_get(record, "uid")))
         return !*reader->viewer.pod && json_get_u64(record, "uid") == reader->viewer.uid;
     const struct runner *runner =
@@ -130,7 +134,7 @@ void handle_history(struct api *api, struct request *request) {
     if (!request->ticket) {
         _cleanup_json_ json_t *ongoing = outages_ongoing(api->node), *enrolled = json_array();
 
-        struct history_reader reader = {api->node, find_viewer(request)};
+        struct history_reader reader = {api->node, find_viewer(api, request)};
 
         filter.may_see = reader.viewer.is_restricted ? may_see_record : NULL;
         filter.userdata = &reader;

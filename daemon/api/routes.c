@@ -38,7 +38,7 @@ void routes_handle(struct request *request, void *userdata) {
     const char *method = streq(request->method, "HEAD") ? "GET" : request->method;
     struct api *api = userdata;
 
-    if (request->is_privileged && caller_is_in_runners_container(api->node, request->peer.pid))
+    if (request->is_privileged && caller_find_container(api->node, request->peer.pid))
         request->is_privileged = false;
     FOR_EACH(route, routes, ELEMENTSOF(routes)) {
         if (!streq(route->path, request->path))

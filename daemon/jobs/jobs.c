@@ -107,7 +107,8 @@ static void follow_live(struct node *node, struct runner *runner, struct job *jo
     job_open(node, runner, job->worker);
     if (!process_is_alive(job->worker)) {
         /* The completed hook, if it came, has just run the slow probes. */
-        node_measure(node, runner, job_is_ending(job) ? DEPTH_QUICK : DEPTH_FULL, node->now.usec);
+        node_measure(node, runner, job_is_ending(job) ? DEPTH_QUICK : DEPTH_AFTER_JOB,
+                     node->now.usec);
         job_note_event(node, job, JOB_EXITS);
         return;
     }
@@ -156,7 +157,7 @@ void jobs_follow(struct jobs *jobs) {
 static bool complete_record(struct node *node, struct runner *runner, struct job *job) {
     if (!runner->is_present || job->worker.pid == 0)
         return true;
-    if (!node_measure(node, runner, DEPTH_FULL, job->over.moment.usec) &&
+    if (!node_measure(node, runner, DEPTH_AFTER_JOB, job->over.moment.usec) &&
         !node_has_reached(node, job->state_usec + JOB_ENDING_LIMIT_USEC))
         return false;
     if (json_get_bool(job->record, "hook_missed"))

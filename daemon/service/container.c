@@ -3,10 +3,11 @@
 #include <signal.h>
 
 #include "common/file.h"
+#include "common/product.h"
 #include "probes/docker/runner-container.h"
 
-/* A wrapper may unregister its runner before it exits. */
-#define EXIT_LIMIT_USEC (30 * USEC_PER_SEC)
+/* A wrapper may unregister its runner before it exits, and the next may register it. */
+#define RETURN_LIMIT_USEC (20 * USEC_PER_SEC)
 #define POLL_USEC (200 * USEC_PER_MSEC)
 #define PAUSE_LIMIT_USEC (2 * USEC_PER_SEC)
 #define CHAIN_MAX 32
@@ -69,30 +70,38 @@ void container_tidy(struct receipt *receipt) {
     receipt->wrapper = (struct process_id){0};
 }
 
-static bool has_listener(const char *container_id) {
+/* Its listener, or our hook at its gate. */
+static bool is_coming_back(const char *container_id) {
     _cleanup_closedir_ DIR *proc = directory_open("/proc");
     char id[CONTAINER_ID_SIZE];
 
     for (struct process process; proc && process_next(proc, &process);)
-        if (streq(process.name, LISTENER_NAME) &&
+        if ((streq(process.name, LISTENER_NAME) || streq(process.name, HOOK_PROCESS_NAME)) &&
             process_read_container((pid_t)process.id.pid, id) && streq(id, container_id))
             return true;
     return false;
 }
 
 int container_restore(const struct settings *settings, struct receipt *receipt) {
-    uint64_t limit_usec = now_usec() + EXIT_LIMIT_USEC;
+    uint64_t limit_usec = now_usec() + RETURN_LIMIT_USEC;
+    struct chain chain = find_chain(receipt);
+    struct process_id init =
+        chain.count > 0 ? chain.members[chain.count - 1] : (struct process_id){0};
     int r = 0;
 
     release_wrapper(receipt);
-    while (r == 0 && now_usec() < limit_usec) {
-        sleep_usec(POLL_USEC);
-        if (has_listener(receipt->container_id))
+    for (; r >= 0 && !is_coming_back(receipt->container_id); sleep_usec(POLL_USEC)) {
+        bool is_late = now_usec() >= limit_usec;
+
+        /* A container may outlive its runner, and then only its command can start the next. */
+        if (r == 0 && (!process_is_alive(init) || (is_late && !process_is_alive(receipt->wrapper))))
+            r = runner_container_start(settings, receipt->container_id, process_is_alive(init));
+        if (is_late)
             break;
-        r = runner_container_start(settings, receipt->container_id);
     }
-    /* Whatever made it must make the next. */
-    if (r == -ENOLINK)
+    /* Once only, or we could undo an operator's stop. If it is gone, its maker must make the next.
+     */
+    if (r == -ENOLINK || r >= 0)
         receipt->withdrawn = false;
-    return r == -ENOLINK ? 0 : MIN(r, 0);
+    return receipt->withdrawn ? r : 0;
 }

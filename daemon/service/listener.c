@@ -173,6 +173,17 @@ static int await_last_step(const struct runner *runner, const struct progress *p
     return -EBUSY;
 }
 
+/* An ephemeral listener exits after its job, and only its successor must be kept from starting. */
+static int await_own_end(struct progress *progress) {
+    uint64_t limit_usec = now_usec() + JOB_ENDING_LIMIT_USEC;
+
+    container_pause_wrapper(&progress->receipt);
+    progress->holds_listener = true;
+    while (!has_exited(listener_fd, 10 * POLL_USEC))
+        if (progress->side == SIDE_IN || now_usec() > limit_usec)
+            return -EBUSY;
+    return 0;
+}
 int listener_end(const struct desired *desired, struct progress *progress) {
     const struct runner *runner = desired->runner;
     pid_t pid = (pid_t)runner->listener.pid;
@@ -182,6 +193,8 @@ int listener_end(const struct desired *desired, struct progress *progress) {
     if (listener_fd < 0)
         return listener_fd == -ESRCH ? -EBUSY : listener_fd;
     resume_on_daemon_death();
+    if (runner->ephemeral && job_is_ending(runner_live_job(runner)))
+        return await_own_end(progress);
 
     int r = job_is_ending(runner_live_job(runner)) ? 0
             : !runner_live_job(runner)             ? await_quiet(runner, progress)

@@ -36,9 +36,11 @@ static bool should_withdraw(const struct desired *desired, const struct receipt 
     if (runner->listener.pid == 0)
         return desired->side == SIDE_OUT && !runner_live_job(runner) && !runner->ephemeral &&
                !receipt->withdrawn && desired->unit_state == SERVICE_RUNNING;
-    /* An ephemeral runner takes no further job, and has its own tidying to do. */
+    /* An ephemeral runner takes no further job, and has its own tidying to do. But its container
+     * would start the next at once. */
     if (job_is_ending(runner_live_job(runner)))
-        return !runner->ephemeral && !runner->cleaning &&
+        return (runner->ephemeral ? runner->wrapper.pid > 0 && !*runner->unit.name
+                                  : !runner->cleaning) &&
                (desired->side == SIDE_OUT || desired->in_doubt);
     return desired->side == SIDE_OUT &&
            (!runner_live_job(runner) || (!runner->ephemeral && !has_our_hook(runner)));

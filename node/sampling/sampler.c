@@ -9,7 +9,7 @@ static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userd
 
     eventfd_read(fd, &(eventfd_t){0});
     FOR_EACH(batch, sampler->batches, sampler->n_batches)
-        batch_collect(*batch);
+        batch_collect(*batch, false);
     return 0;
 }
 
@@ -36,6 +36,7 @@ static void slot_free(struct slot *slot) {
 void sampler_free(struct sampler *sampler) {
     if (!sampler)
         return;
+    batch_drop_spares(sampler);
     while (sampler->n_batches > 0)
         batch_abandon(sampler->batches[0]);
     free(sampler->batches);
@@ -75,8 +76,10 @@ struct sample *sampler_keep(struct sampler *sampler, enum probe_id probe,
         slot = *ARRAY_APPEND(sampler->slots, sampler->n_slots) = xcalloc(1, sizeof(*slot));
         *slot = (struct slot){.probe = probe, .key = TAKE_PTR(key), .key_digest = key_digest};
     }
-    if (slot->inputs != inputs || slot->valid_since_usec == 0)
+    if (slot->inputs != inputs || slot->valid_since_usec == 0) {
         slot->valid_since_usec = slot->wanted_usec = now_usec();
+        batch_drop_spares(sampler);
+    }
     slot->inputs = inputs;
     slot->subject = *subject;
     slot->kept = true;
@@ -108,6 +111,13 @@ bool sample_refresh(const struct sample *sample, uint64_t since_usec) {
            (sample->error == -ETIME && slot->stalled);
 }
 
+bool sample_renew(const struct sample *sample, uint64_t since_usec) {
+    struct slot *slot = (struct slot *)sample;
+
+    if (slot)
+        slot->thorough_wanted_usec = MAX(slot->thorough_wanted_usec, since_usec);
+    return sample_refresh(sample, since_usec);
+}
 uint64_t sample_version(const struct sample *sample) {
     return sample ? ((const struct slot *)sample)->version : 0;
 }
@@ -126,6 +136,9 @@ static bool is_due(const struct slot *slot) {
 
     if (!slot->kept || slot->batch || slot->sample.started_usec >= slot->wanted_usec)
         return false;
+    /* That tells who shares the engine. */
+    if (probe->of_engine && slot->subject.world->n_runners > 1)
+        after |= PROBE_BIT(docker_ping);
     for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
         const struct sample *sample = after & BIT(id) ? subject_sample(&slot->subject, id) : NULL;
         if (sample && sample->started_usec == 0)
@@ -158,12 +171,20 @@ static bool lacks_identity(struct slot *slot) {
     return true;
 }
 
-/* Slow probes get children of their own, so that no hook waits behind one. */
+/* Outside a round, slow probes get children of their own, so that no hook waits behind one. */
 static bool can_share_child(const struct slot *a, const struct slot *b) {
     const struct probe *first = probe_get(a->probe), *second = probe_get(b->probe);
 
-    return !first->alone && !second->alone && !first->rounds == !second->rounds &&
+    return !first->alone && !second->alone &&
+           (!first->rounds == !second->rounds || (slot_is_thorough(a) && slot_is_thorough(b))) &&
            first->background == second->background && slot_user(a) == slot_user(b);
+}
+
+/* The quick ones come first, and last those that wait for firmware or an engine. */
+static int rank(const struct slot *slot) {
+    const struct probe *probe = probe_get(slot->probe);
+
+    return probe->rounds == 0 ? 0 : probe->of_engine || probe_asks_firmware(probe) ? 2 : 1;
 }
 
 /* What was late last time goes last. A runner's child starts first, since it waits for Docker. */
@@ -171,15 +192,18 @@ static int compare_turns(const void *a, const void *b) {
     const struct slot *first = *(struct slot *const *)a, *second = *(struct slot *const *)b;
 
     return ((first->sample.error == -ETIME) - (second->sample.error == -ETIME))
-               ?: probe_get(second->probe)->as_runner - probe_get(first->probe)->as_runner
+               ?: rank(first) - rank(second) ?: probe_get(second->probe)->as_runner - probe_get(first->probe)->as_runner
                ?: (int)first->probe - (int)second->probe;
 }
 
-bool sampler_run(struct sampler *sampler) {
+bool sampler_run(struct sampler *sampler, bool is_for_hook) {
     _cleanup_free_ struct slot **due = NULL;
     size_t n_due = 0;
     bool failed = false;
 
+    /* A round's child may still be at its slow probes. */
+    for (size_t i = 0; is_for_hook && i < sampler->n_batches; i++)
+        batch_collect(sampler->batches[i], true);
     FOR_EACH(slot, sampler->slots, sampler->n_slots) {
         if (!is_due(*slot))
             continue;
@@ -201,12 +225,33 @@ bool sampler_run(struct sampler *sampler) {
         for (size_t j = i + 1; j < n_due; j++)
             if (due[j] && can_share_child(due[i], due[j]))
                 *ARRAY_APPEND(group, count) = TAKE_PTR(due[j]);
-        failed |= batch_start(sampler, group, count) < 0;
+        failed |= batch_start(sampler, group, count, is_for_hook) < 0;
     }
 
     return n_due > 0 && !failed;
 }
 
+void sampler_keep_spares(struct sampler *sampler) {
+    batch_fork_spares(sampler);
+}
+
+void sampler_drop_spares(struct sampler *sampler) {
+    batch_drop_spares(sampler);
+}
+
+bool sampler_has_spares(const struct sampler *sampler) {
+    FOR_EACH(spare, sampler->spares, SPARES_COUNT)
+        if (!*spare)
+            return false;
+    return true;
+}
+
+bool sampler_is_idle(const struct sampler *sampler) {
+    FOR_EACH(slot, sampler->slots, sampler->n_slots)
+        if ((*slot)->batch && !(*slot)->stalled)
+            return false;
+    return true;
+}
 json_t *sampler_save_stuck(const struct sampler *sampler) {
     json_t *stuck =
         must(sampler->inherited_stuck ? json_copy(sampler->inherited_stuck) : json_object());

@@ -33,6 +33,8 @@ void sampler_end_update(struct sampler *sampler);
 /* Asks for a sample that starts at or after `since_usec`, which must not lie ahead, and returns
  * whether it is there. A probe that is known to hang is not waited for. */
 bool sample_refresh(const struct sample *sample, uint64_t since_usec);
+/* The same, for one that takes nothing over from the last. */
+bool sample_renew(const struct sample *sample, uint64_t since_usec);
 /* Counts the changes of its facts. */
 uint64_t sample_version(const struct sample *sample);
 
@@ -40,7 +42,13 @@ uint64_t sample_version(const struct sample *sample);
 enum news sampler_take_news(struct sampler *sampler);
 
 /* Starts what has been asked for. Returns whether that was anything, so that news will follow. */
-bool sampler_run(struct sampler *sampler);
+bool sampler_run(struct sampler *sampler, bool is_for_hook);
+/* Has children forked ahead for the next hook. Call it only while the world is up to date. */
+void sampler_keep_spares(struct sampler *sampler);
+/* For a change that probes would see, and that no sample's inputs show. */
+void sampler_drop_spares(struct sampler *sampler);
+bool sampler_has_spares(const struct sampler *sampler);
+bool sampler_is_idle(const struct sampler *sampler);
 
 /* Children that outlive SIGKILL, so that the next daemon does not start more behind them. */
 json_t *sampler_save_stuck(const struct sampler *sampler);

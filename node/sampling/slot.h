@@ -3,6 +3,8 @@
 
 #include "node/sampling/sampler.h"
 
+/* A hook needs one child as root, and one as its runner's user. */
+#define SPARES_COUNT 2
 struct batch;
 
 struct slot {
@@ -15,7 +17,7 @@ struct slot {
 
     uint64_t inputs;
     uint64_t valid_since_usec; /* when the inputs last changed */
-    uint64_t wanted_usec;
+    uint64_t wanted_usec, thorough_wanted_usec;
 
     void *facts, *earlier_facts;
     size_t facts_size;
@@ -35,6 +37,7 @@ struct sampler {
     struct batch **batches; /* one may outlive its last slot */
     size_t n_batches;
     json_t *inherited_stuck;
+    struct batch *spares[SPARES_COUNT]; /* see batch.h */
 
     /* A child rings when it is done, since its exit takes as long again as its probes. */
     int bell_fd;
@@ -44,7 +47,16 @@ struct sampler {
 
 /* The runner as whom the slot is probed, or NULL for ourselves. */
 static inline const struct runner *slot_user(const struct slot *slot) {
-    return probe_get(slot->probe)->as_runner ? slot->subject.runner : NULL;
+    const struct probe *probe = probe_get(slot->probe);
+    const struct runner *runner = slot->subject.runner;
+
+    return !probe->as_runner                         ? NULL
+           : probe->of_engine && runner->engine_user ? runner->engine_user
+                                                     : runner;
+}
+
+static inline bool slot_is_thorough(const struct slot *slot) {
+    return slot->thorough_wanted_usec > slot->sample.started_usec;
 }
 
 /* These two return whether the world must be updated. */

@@ -134,7 +134,8 @@ static int send_locally(struct docker_client *client, const struct http_local_re
     struct stat status = {0};
     /* A kept connection does not show that the runner's user could still make one. */
     bool is_open = access(client->socket, W_OK) >= 0 && stat(client->socket, &status) >= 0;
-    uint64_t tag = digest_bytes(status.st_dev, &status.st_ino, sizeof(status.st_ino));
+    uint64_t tag = client->socket_id =
+        digest_bytes(status.st_dev, &status.st_ino, sizeof(status.st_ino));
     int fd = is_open ? fd_pool_take(client->connections, tag) : -ENOENT;
     int r = fd < 0 ? -ECONNRESET : send_on(client, fd, tag, request, reply);
 
@@ -197,15 +198,34 @@ static bool ping(struct docker_client *client) {
     return true;
 }
 
-bool docker_connect(const struct subject *subject, struct docker_client *client) {
-    const struct runner *runner = subject->runner;
+static struct docker_client client_of(const struct runner *runner) {
+    return (struct docker_client){.timeout_usec = runner->settings.docker.timeout_usec,
+                                  .has_own_view = runner->home->has_own_view,
+                                  .is_in_docker = *runner->container.name,
+                                  .connections = &runner->engine_connections};
+}
 
-    *client = (struct docker_client){.timeout_usec = subject->settings->docker.timeout_usec,
-                                     .has_own_view = runner->home->has_own_view,
-                                     .is_in_docker = *runner->container.name,
-                                     .connections = &runner->engine_connections};
+bool docker_connect(const struct subject *subject, struct docker_client *client) {
+    *client = client_of(subject->runner);
     return docker_find_endpoint(subject, client) &&
            (!client->has_own_view || is_safe_in_container(client)) && ping(client);
+}
+
+bool docker_connect_shared(const struct subject *subject, struct docker_client *client) {
+    static struct docker_client first;
+    const struct docker_ping_facts *known = facts_docker_ping(subject);
+
+    if (!subject->runner->engine_user || !known)
+        return docker_connect(subject, client);
+    if (!first.shares_replies) {
+        first = client_of(subject->runner->engine_user);
+        first.shares_replies = true;
+        COPY_STRING(first.outcome.endpoint, known->outcome.endpoint);
+        COPY_STRING(first.socket, after_prefix(known->outcome.endpoint, "unix://") ?: "");
+        ping(&first);
+    }
+    *client = first;
+    return first.outcome.kind == DOCKER_ANSWERED;
 }
 
 bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client) {
@@ -241,7 +261,7 @@ bool docker_call(struct docker_client *client, const char *method, const char *p
     return true;
 }
 
-bool docker_get(struct docker_client *client, const char *path, json_t **ret) {
+static bool get(struct docker_client *client, const char *path, json_t **ret) {
     _cleanup_text_ struct text body = {0};
 
     if (!docker_call(client, "GET", path, &body))
@@ -255,6 +275,29 @@ bool docker_get(struct docker_client *client, const char *path, json_t **ret) {
     return false;
 }
 
+bool docker_get(struct docker_client *client, const char *path, json_t **ret) {
+    static struct reply {
+        char *path;
+        json_t *content;
+        struct docker_outcome outcome;
+    } * replies;
+    static size_t n_replies;
+    struct reply *reply = NULL;
+
+    if (!client->shares_replies)
+        return get(client, path, ret);
+    FOR_EACH(known, replies, n_replies)
+        reply = streq(known->path, path) ? known : reply;
+    if (!reply) {
+        reply = ARRAY_APPEND(replies, n_replies);
+        reply->path = xstrdup(path);
+        get(client, path, &reply->content);
+        reply->outcome = client->outcome;
+    }
+    client->outcome = reply->outcome;
+    *ret = json_incref(reply->content);
+    return *ret;
+}
 json_t *docker_get_events(struct docker_client *client, uint64_t since_wall_usec) {
     uint64_t until_usec = clock_usec(CLOCK_REALTIME);
     _cleanup_text_ struct text body = {0};

@@ -14,6 +14,8 @@ struct docker_client {
     bool has_own_view; /* see struct home */
     bool is_in_docker; /* the runner is, so its socket is taken for the host's */
     const struct fd_pool *connections;
+    uint64_t socket_id;
+    bool shares_replies;
     unsigned api_minor; /* the engine's newest */
     uint64_t timeout_usec;
     bool is_roots;     /* root answered the last request */
@@ -28,6 +30,8 @@ int docker_config_read(const char *folder, json_t **ret, char *detail, size_t de
 /* Finds the endpoint and pings it, unless that would wake a stopped engine. Later requests use the
  * API version agreed here. These return whether the engine answered; see client->outcome. */
 bool docker_connect(const struct subject *subject, struct docker_client *client);
+/* For a probe that is `of_engine`. All in one child get the same reply to the same question. */
+bool docker_connect_shared(const struct subject *subject, struct docker_client *client);
 /* Not for a runner: the engine at the default socket, if that is root's. */
 bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client);
 bool docker_get(struct docker_client *client, const char *path, json_t **ret);

@@ -8,12 +8,14 @@ struct listing {
     const struct subject *subject;
     struct docker_client client;
     struct container_facts *found;
+    char *workspace;
     json_t *image_labels;  /* by image, so that each is asked for once */
     json_t *network_users; /* by network: whether all its containers are marked */
 };
 
 static void listing_done(struct listing *listing) {
 
+    free(listing->workspace);
     json_decref(listing->image_labels);
     json_decref(listing->network_users);
 }
@@ -45,7 +47,6 @@ static void read_labels(const struct subject *subject, const json_t *labels,
     char *rest;
 
     COPY_STRING(marks->label, find_runners_label(subject, labels));
-    marks->of_others = has_others_label(subject, labels);
     if (!streq(json_get_string(labels, RUNNER_LABEL), subject->runner->name))
         return;
 
@@ -83,8 +84,8 @@ static bool drop_inherited_labels(struct listing *listing, const char *image_id,
     return true;
 }
 
-static bool mounts_workspace(const struct subject *subject, const json_t *item) {
-    _cleanup_free_ char *workspace = runner_workspace(subject);
+static bool mounts_workspace(const struct subject *subject, const char *workspace,
+                             const json_t *item) {
     const char *real = subject->settings->runner.workspace;
     const json_t *mount;
     size_t i;
@@ -101,7 +102,9 @@ static bool mounts_others_workspace(const struct subject *subject, const json_t 
     FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
         struct subject other = subject_of_runner(subject->world, *runner);
 
-        if (*runner != subject->runner && mounts_workspace(&other, item))
+        _cleanup_free_ char *workspace = runner_workspace(&other);
+
+        if (*runner != subject->runner && mounts_workspace(&other, workspace, item))
             return true;
     }
     return false;
@@ -198,13 +201,19 @@ static bool take_container(struct listing *listing, const json_t *item) {
     container.running =
         streq(state, "running") || streq(state, "paused") || streq(state, "restarting");
     container.stuck = streq(state, "dead") || streq(state, "removing");
-    container.mounts_workspace = found->is_local && mounts_workspace(listing->subject, item);
+    container.mounts_workspace =
+        found->is_local && mounts_workspace(listing->subject, listing->workspace, item);
     container.marks.created_wall_usec = json_get_u64(item, "Created") * USEC_PER_SEC;
     read_labels(listing->subject, json_object_get(item, "Labels"), &container.marks);
     if (is_labelled(&container.marks) &&
         !drop_inherited_labels(listing, json_get_string(item, "ImageID"), &container.marks))
         return false;
 
+    /* Asked last, since it takes a look at every runner. */
+    if (is_labelled(&container.marks) || container.mounts_workspace ||
+        may_be_of_job(listing->subject, &container.marks))
+        container.marks.of_others =
+            has_others_label(listing->subject, json_object_get(item, "Labels"));
     if (container.mounts_workspace && container.marks.job.pid == 0)
         container.marks.of_others |= mounts_others_workspace(listing->subject, item);
 
@@ -247,6 +256,7 @@ static void take_network(struct listing *listing, const json_t *item) {
                             !streq(network.name, "bridge") && !streq(network.name, "host") &&
                             !streq(network.name, "none") && !streq(network.name, "podman");
     read_labels(listing->subject, json_object_get(item, "Labels"), &network.marks);
+    network.marks.of_others = has_others_label(listing->subject, json_object_get(item, "Labels"));
     if ((is_labelled(&network.marks) || network.serves_marked) &&
         found->n_networks < NETWORKS_MAX && COPY_STRING(network.id, json_get_string(item, "Id")) &&
         docker_name_is_plain(network.id))
@@ -288,7 +298,7 @@ static bool list(struct listing *listing) {
     const json_t *item;
     size_t i;
 
-    if (!docker_connect(listing->subject, client) ||
+    if (!docker_connect_shared(listing->subject, client) ||
         !docker_get(client, "/containers/json?all=1", &containers))
         return false;
     found->is_local = *client->socket;
@@ -320,7 +330,7 @@ static struct process_id find_worker(const struct subject *subject) {
                    : (struct process_id){0};
 
     /* Its listener may be one that we have not seen yet. */
-    _cleanup_closedir_ DIR *proc = directory_open("/proc");
+    _cleanup_closedir_ DIR *proc = procfs_open_directory(".");
     while (proc && process_next(proc, &process)) {
         char directory[PATH_SIZE];
 
@@ -334,7 +344,8 @@ static struct process_id find_worker(const struct subject *subject) {
 
 static int observe(const struct subject *subject, void *facts) {
     _cleanup_(listing_done) struct listing listing = {
-        subject, .found = facts, .image_labels = json_object(), .network_users = json_object()};
+        subject, .found = facts, .workspace = runner_workspace(subject),
+        .image_labels = json_object(), .network_users = json_object()};
 
     if (!list(&listing))
         listing.found->count = listing.found->n_networks = 0;
@@ -356,7 +367,7 @@ const struct probe probe_containers = {
     .per = PER_RUNNER,
     .rounds = 3,
     .as_runner = true,
-    .crowded = true,
+    .of_engine = true,
     .after = PROBE_BIT(runner_files),
     .observe = observe,
     .used_size = used_size,

@@ -36,6 +36,8 @@ struct docker_outcome {
 };
 
 struct docker_ping_facts {
+    uint64_t socket_id; /* the same for all who reach one engine; 0 unless it answered on a Unix
+                           socket */
     char asked_from[CONTAINER_ID_SIZE]; /* the runner's container; empty on the host */
     struct docker_outcome outcome;
     uint32_t socket_gid;

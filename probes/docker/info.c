@@ -86,7 +86,7 @@ static int observe(const struct subject *subject, void *facts) {
     struct docker_info_facts *engine = facts;
     struct docker_client client;
 
-    engine->pinged = docker_connect(subject, &client);
+    engine->pinged = docker_connect_shared(subject, &client);
     bool answered = engine->pinged && docker_get(&client, "/version", &version);
     engine->outcome = client.outcome;
     if (!answered)
@@ -114,6 +114,7 @@ const struct probe probe_docker_info = {
     .per = PER_RUNNER,
     .rounds = 3,
     .as_runner = true,
+    .of_engine = true,
     .shapes = true,
     .after = PROBE_BIT(runner_files),
     .observe = observe,

@@ -30,6 +30,7 @@ static int observe(const struct subject *subject, void *facts) {
 
     docker_connect(subject, &client);
     ping->outcome = client.outcome;
+    ping->socket_id = client.outcome.kind == DOCKER_ANSWERED ? client.socket_id : 0;
     COPY_STRING(ping->asked_from, subject->runner->container.id);
     if (client.outcome.error == -EACCES && stat(client.socket, &status) >= 0) {
         ping->socket_gid = status.st_gid;

@@ -24,8 +24,9 @@ void runner_container_describe(const struct settings *settings,
         json_get_bool(json_object_get(details, "HostConfig"), "AutoRemove");
 }
 
-int runner_container_start(const struct settings *settings, const char *id) {
-    _cleanup_free_ char *path = xasprintf("/containers/%s/start", id);
+int runner_container_start(const struct settings *settings, const char *id, bool even_if_running) {
+    _cleanup_free_ char *path =
+        xasprintf("/containers/%s/%s", id, even_if_running ? "restart?t=0" : "start");
     struct docker_client client;
 
     if (docker_connect_as_root(settings->docker.timeout_usec, &client) &&

@@ -6,4 +6,4 @@
 /* Fills in the rest from container->id. No other engine is asked: a user's could claim any name. */
 void runner_container_describe(const struct settings *settings, struct runner_container *container);
 /* 1 if it was started, 0 if it runs already, and -ENOLINK if that engine does not have it. */
-int runner_container_start(const struct settings *settings, const char *id);
+int runner_container_start(const struct settings *settings, const char *id, bool even_if_running);

@@ -12,7 +12,8 @@ struct mishap {
 };
 
 struct pci_facts {
-    bool bus_listed; /* a capture has no /sys/bus/pci */
+    uint64_t listing; /* see sysfs_digest_entries() */
+    bool bus_listed;  /* a capture has no /sys/bus/pci */
     bool modules_listed, module_loaded;
     char module_version[NAME_SIZE]; /* only AMD's DKMS module has one */
     char kernel[NAME_SIZE + 1];
@@ -34,6 +35,7 @@ static inline const char *driver_version(const struct pci_facts *pci) {
 }
 
 struct topology_facts {
+    uint64_t digest; /* of the generation, and the nodes' properties */
     bool present;
     size_t n_denied; /* nodes that our device cgroup hides */
     struct mishap mishap;

@@ -22,6 +22,7 @@ const struct probe probe_gpu_partition = {
     .name = "gpu-partition",
     .per = PER_GPU,
     .rounds = 6,
+    .idle_only = true,
     .touches_gpu = true,
     .after = PROBE_BIT(topology),
     .observe = observe,

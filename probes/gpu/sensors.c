@@ -24,8 +24,21 @@ static uint32_t read_limit(const char *hwmon, unsigned channel, const char *name
     return (uint32_t)(millidegrees / 1000);
 }
 
+/* The table has the same temperatures, and spares a working GPU's firmware two questions. A sensor
+ * that has failed is still asked. */
+static bool may_take_from_table(const struct subject *subject, const struct metrics *metrics,
+                                size_t kind) {
+    const struct gpu_sensor_facts *last = facts_gpu_sensors(subject);
+    uint64_t busy = metrics->values[METRIC_BUSY_PERCENT],
+             celsius = metrics->values[METRIC_EDGE_CELSIUS + kind];
+
+    return busy > 0 && busy <= 100 && celsius > 0 && celsius != METRIC_ABSENT && last &&
+           last->temperatures[kind].error == 0 && last->temperatures[kind].celsius > 0 &&
+           gpu_has_job(subject->world, subject->gpu, job_runs_steps);
+}
 /* Channel numbers differ between parts: MI300 has no edge sensor, and APUs have no other. */
-static int read_temperatures(const char *hwmon, int fatal_error, struct gpu_sensor_facts *sensors) {
+static int read_temperatures(const struct subject *subject, const char *hwmon, int fatal_error,
+                             struct gpu_sensor_facts *sensors) {
     for (unsigned channel = 1; channel <= HWMON_CHANNELS_MAX; channel++) {
         uint64_t millidegrees = 0;
         char label[16];
@@ -39,8 +52,13 @@ static int read_temperatures(const char *hwmon, int fatal_error, struct gpu_sens
             continue;
 
         struct temperature *temperature = &sensors->temperatures[kind];
-        temperature->error =
-            fatal_error ?: sysfs_read_u64(&millidegrees, "%s/temp%u_input", hwmon, channel);
+        if (may_take_from_table(subject, &sensors->metrics, kind)) {
+            millidegrees = sensors->metrics.values[METRIC_EDGE_CELSIUS + kind] * 1000;
+            temperature->error = 0;
+        } else {
+            temperature->error =
+                fatal_error ?: sysfs_read_u64(&millidegrees, "%s/temp%u_input", hwmon, channel);
+        }
         temperature->celsius = (uint32_t)MIN(millidegrees / 1000, UINT32_MAX);
         temperature->throttle_celsius = read_limit(hwmon, channel, "crit");
         temperature->shutdown_celsius = read_limit(hwmon, channel, "emergency");
@@ -67,7 +85,8 @@ static int observe(const struct subject *subject, void *facts) {
     FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
         temperature->error = -ENOENT;
     if (hwmon_find(address, hwmon) < 0 ||
-        read_temperatures(hwmon, is_fatal(sensors->metrics_error) ? sensors->metrics_error : 0,
+        read_temperatures(subject, hwmon,
+                          is_fatal(sensors->metrics_error) ? sensors->metrics_error : 0,
                           sensors) < 0)
         return 0;
     if (sensors->watts == METRIC_ABSENT &&

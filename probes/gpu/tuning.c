@@ -32,6 +32,7 @@ const struct probe probe_gpu_tuning = {
     .name = "gpu-tuning",
     .per = PER_GPU,
     .rounds = 6,
+    .idle_only = true,
     .touches_gpu = true,
     .observe = observe,
 };

@@ -2,18 +2,17 @@
 #include "probes/runner/listeners.h"
 
 #include "common/cgroup.h"
+#include "common/product.h"
 #include "probes/docker/runner-container.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
-/* As much of runner-health-hook as the kernel keeps. */
-#define HOOK_PROCESS_NAME "runner-health-h"
 /* The parent of bin/, which a self-update turns into a link to bin.VERSION. */
 int runner_program_directory(pid_t pid, const char *name, char directory[static PATH_SIZE]) {
     char link[64], program[PATH_SIZE];
 
-    PRINT_STRING(link, "/proc/%d/exe", pid);
-    int r = file_read_link(AT_FDCWD, link, program, sizeof(program));
+    PRINT_STRING(link, "%d/exe", pid);
+    int r = procfs_read_link(link, program, sizeof(program));
     if (r < 0)
         return r;
     if (!after_prefix(path_basename(program), name))
@@ -199,6 +198,7 @@ const struct probe probe_listeners = {
     .per = PER_NODE,
     .rounds = 1,
     .shapes = true,
+    .discovers = true,
     .observe = observe,
     .used_size = used_size,
 };

@@ -209,6 +209,7 @@ const struct probe probe_units = {
     .per = PER_NODE,
     .rounds = 3,
     .shapes = true,
+    .discovers = true,
     .after = PROBE_BIT(listeners),
     .observe = observe,
     .used_size = used_size,

@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.root, pytest.mark.machine, pytest.mark.runner]
 
 HOOKS = "/usr/local/libexec/runner-health"
 OUR_MOUNTS = f"-v {HOOKS}:{HOOKS}:ro -v /run/runner-health:/run/runner-health:ro"
+AS_USER = f"--user {CI_UID}:{CI_UID} --group-add {RENDER_GID}"
 LIBRARIES = "c m dl rt pthread util resolv tinfo"
 SHOW = 'echo "count=$RUNNER_GPU_COUNT flag=$GPU_FLAG"'
 
@@ -31,8 +32,8 @@ def machine(rig, node):
     return machine
 
 
-def make_runner(rig, name):
-    runner = RealRunner(rig, name)
+def make_runner(rig, name, **options):
+    runner = RealRunner(rig, name, **options)
     subprocess.run(["chown", "-hR", f"{CI_UID}:{CI_UID}", runner.directory], check=True)
     return runner
 
@@ -50,6 +51,12 @@ def run_container(machine, runner, options, folder="/home/runner", command="./ru
 def inspect(machine, name):
     return json.loads(machine.run(f"docker inspect {name}").stdout)[0]
 
+
+def run_as_job(machine, name, command):
+    """In the container's cgroup, but with the host's programs."""
+    pid = inspect(machine, name)["State"]["Pid"]
+    return machine.run(f"echo $$ >/sys/fs/cgroup$(cut -d: -f3 /proc/{pid}/cgroup | tail -1)"
+                       f"/cgroup.procs; {command}", check=False)
 
 def until_found(machine, name, minors):
     return machine.until(lambda report: any(
@@ -90,10 +97,7 @@ def test_container_is_judged_on_its_own_gpus_and_goes_out_without_a_restart(rig,
     expect_job(runner, "waits", [128, 136])
 
     # Its root is a job, and no operator.
-    pid = inspect(machine, "a-box")["State"]["Pid"]
-    refused = machine.run(f"echo $$ >/sys/fs/cgroup$(cut -d: -f3 /proc/{pid}/cgroup | tail -1)"
-                          "/cgroup.procs; runner-health hold", check=False)
-    assert "only root" in refused.stderr
+    assert "only root" in run_as_job(machine, "a-box", "runner-health hold").stderr
 
     machine.run("runner-health hold a; docker stop -t 0 a-box")
     machine.until_state("a", "down")
@@ -107,18 +111,23 @@ def test_enroll_names_what_a_container_lacks_and_changes_nothing(rig, machine):
     run_container(machine, runner, "", command="bin/Runner.Listener run")
     for operand in "a-box", runner.directory, "--all":
         result = machine.run(f"runner-health enroll {operand}", check=False)
-        assert result.returncode == 2 and result.stderr.endswith(f": {OUR_MOUNTS} --init\n")
+        assert result.returncode == 2 and f": {OUR_MOUNTS}\n" in result.stderr
+        assert "with --init" in result.stderr
     assert "neither a folder nor a container" in machine.run(
         "runner-health enroll b-box", check=False).stderr
     assert (runner.directory / ".env").read_text() == ""
     assert machine.run("ls /etc/runner-health/conf.d").stdout == ""
 
+    # Enrolled all the same, it is left running, since its end would only start the next.
+    machine.configure("[runner a]\ncontainer = a-box\nenrolled = yes")
+    assert "--init" in machine.until_finding("runner.service", "warn", "a-box")["advice"]
+    assert not machine.status().runner("a")["enforced"]
+
 
 def test_folder_of_the_host_in_a_container_without_a_restart_policy(rig, node, machine):
     runner = make_runner(rig, "a")
     machine.run(f"runner-health enroll {runner.directory}")
-    options = (f"{OUR_MOUNTS} --user {CI_UID}:{CI_UID} --group-add {RENDER_GID} "
-               "--tmpfs /tmp:size=64M")
+    options = f"{OUR_MOUNTS} {AS_USER} --tmpfs /tmp:size=64M"
     run_container(machine, runner, options, folder=runner.directory)
     until_found(machine, "a", [128, 136])
     runner.queue("first", SHOW)
@@ -164,3 +173,45 @@ def test_compose_example_keeps_a_new_container_of_a_sick_runner_at_its_gate(rig,
     node.gpus[0].set_device()
     expect_job(runner, "waits", [128, 136])
     assert inspect(machine, "mi300-a")["RestartCount"] == 0
+
+
+def test_container_that_outlives_its_runner_is_restarted_and_keeps_to_its_own_jobs(rig, machine):
+    neighbour, runner = machine.enroll_and_start(machine.add_runner("b")), make_runner(rig, "a")
+    neighbour.run("private")
+    run_container(machine, runner, f"{OUR_MOUNTS} {AS_USER}",
+                  command="bash -c './run.sh & exec sleep 7004'")
+    machine.run("runner-health enroll a-box; runner-health restart a")
+    runner.queue("first", SHOW)
+    expect_job(runner, "first", [128, 136])
+
+    def seen_inside():
+        script = "setpriv --reuid ci runner-health history --type job --json"
+        return json.loads(run_as_job(machine, "a-box", script).stdout)["records"]
+    records = wait_until(lambda: (found := seen_inside())[1:] and found)
+    assert {record["runner"]: bool(record.get("repository")) for record in records} == {
+        "a": True, "b": False}
+
+    machine.run("runner-health hold a; runner-health retire")
+    assert (runner.directory / ".env").read_text() == ""
+
+
+def test_ephemeral_runner_is_held_back_after_one_job_though_more_are_queued(rig, node, machine):
+    runner = make_runner(rig, "a", ephemeral=True)
+    registration = " ".join(path.name for path in runner.directory.glob(".[rc]*"))
+    machine.run(f"cd {runner.directory}; mkdir kept; cp {registration} kept")
+    run_container(machine, runner, f"--restart always --init {OUR_MOUNTS}",
+                  folder=runner.directory, command="bash -c 'cp kept/.[rc]* .; ./run.sh'")
+    machine.run("runner-health enroll --all")
+    for name in "first", "second":
+        runner.queue(name, SHOW)
+        expect_job(runner, name, [128, 136])
+
+    end = runner.begin_long_job("long")
+    runner.queue("waits", SHOW)
+    node.gpus[0].set_device(open_error=5)
+    end()
+    assert runner.result("long")["result"] == "succeeded"
+    machine.until_state("a", "withdrawn")
+    assert runner.events("acquirejob", "waits") == []
+    node.gpus[0].set_device()
+    expect_job(runner, "waits", [128, 136])

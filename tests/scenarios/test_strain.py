@@ -85,8 +85,7 @@ def scene(rig, node):
     pytest.param("allocation", 10, marks=pytest.mark.unsanitized)])
 def test_calls_that_fail_at_random(scene, call, chance):
     setattr(scene.dials, call, chance)
-    scene.run_jobs()
-    assert scene.dials.failures >= 10
+    wait_until(lambda: scene.run_jobs() or scene.dials.failures >= 10, 60)
     scene.assert_unharmed()
 
 
