@@ -117,6 +117,7 @@ void ledger_clear(struct ledger *ledger, const char *check, const char *gpu) {
         replace_string(&entry->earlier_text, NULL);
     }
     ledger->changed = true;
+    ledger->n_clears++;
 }
 
 json_t *ledger_save(const struct ledger *ledger) {

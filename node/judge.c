@@ -36,8 +36,8 @@ static void judge_silence(const struct node *node, const struct subject *subject
         fail_as_unreadable(subject, finding);
 }
 
-static void call_check(const struct node *node, enum check_id check_id,
-                       const struct subject *subject, struct findings *findings) {
+static void call_check(struct node *node, enum check_id check_id, const struct subject *subject,
+                       struct findings *findings) {
     const struct check *check = check_get(check_id);
     const char *exemption = check_exemption(node, check_id, subject);
 
@@ -60,7 +60,7 @@ static void call_check(const struct node *node, enum check_id check_id,
     }
     if (check->traits & TRAIT_MUST_ANSWER)
         ledger_best(subject, "answered", true);
-    check->judge(subject, findings);
+    memos_judge(&node->memos, node->n_origins, check, subject, findings);
 }
 
 /* SIGKILL ends a starved or stopped child, so one that outlives it is stuck in the kernel. */
@@ -295,6 +295,7 @@ void node_judge(struct node *node) {
     findings_done(&node->findings);
     node->ledger.now = node->now;
     node->n_origins = 0;
+    memos_begin(&node->memos, world, node->n_rounds + node->n_configs);
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         judge_check(node, id);
 

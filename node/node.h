@@ -7,6 +7,7 @@
 #include "checks/table.h"
 #include "node/compute/tester.h"
 #include "node/kernel-log.h"
+#include "node/memo.h"
 #include "node/policy/policy.h"
 #include "node/sampling/sampler.h"
 
@@ -52,6 +53,7 @@ struct node {
     struct findings findings;
     struct origin *origins;
     size_t n_origins;
+    struct memos memos;
     struct standing standing;
     struct placement placement;
     struct moment now; /* of the current pass */
@@ -79,7 +81,7 @@ struct node {
     sd_event_handler_t run_pass;
     sd_event_source *pass_source, *timer, *round_timer, *spare_timer;
     uint64_t wake_usec, judge_usec;
-    uint64_t n_rounds;
+    uint64_t n_rounds, n_configs;
     uint64_t traced_holders; /* a digest of those for which the owners were last looked up */
 };
 

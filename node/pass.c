@@ -12,6 +12,8 @@
 
 /* A probe that hangs must not hold up the boot. */
 #define READY_LIMIT_USEC USEC_PER_SEC
+/* One in so many takes nothing over from earlier samples. */
+#define THOROUGH_ROUNDS 6
 /* By then the hook that took the last spare children has returned, and has the CPUs no more. */
 #define SPARE_DELAY_USEC (5 * USEC_PER_MSEC)
 
@@ -57,7 +59,8 @@ static void request_round(const struct subject *subject, void *userdata) {
 
     if ((is_due || (sample && sample_is_our_trouble(sample))) &&
         !(probe->idle_only && is_busy(subject)))
-        sample_renew(sample, round->since_usec);
+        (round->number % THOROUGH_ROUNDS == 0 ? sample_renew : sample_refresh)(sample,
+                                                                               round->since_usec);
 }
 
 /* A round needs no pass until its results are there. */
@@ -69,7 +72,7 @@ static int on_round(sd_event_source *source, uint64_t usec, void *userdata) {
         world_visit(&node->world, probe_get(round.probe)->per, request_round, &round);
     node->must_judge = true;
     if (sd_event_source_get_enabled(node->pass_source, NULL) <= 0 &&
-        (node->must_reshape || !sampler_run(node->sampler, false)))
+        (node->must_reshape || !sampler_run(node->sampler, FOR_ROUND)))
         node_wake(node);
     return timer_set(node->event, &node->round_timer,
                      round.since_usec + node->world.settings->daemon.interval_usec, on_round, node);
@@ -119,6 +122,9 @@ static void judge(struct node *node) {
     node->judge_usec = node->wake_usec;
 }
 
+static enum occasion occasion(const struct node *node) {
+    return node->options.periodic ? FOR_REQUEST : FOR_SURVEY;
+}
 static int on_pass(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
     bool hurried = node->hurried, has_started = node->has_started_for_hook;
@@ -134,7 +140,8 @@ static int on_pass(sd_event_source *source, void *userdata) {
 
     /* A hook or `check` may be waiting for probes that the last pass had to hold back. Until they
      * answer, the CPU is theirs. */
-    if (reshapes && (sampler_run(node->sampler, hurried) || has_started) &&
+    if (reshapes &&
+        (sampler_run(node->sampler, hurried ? FOR_HOOK : occasion(node)) || has_started) &&
         ((hurried && news == NEWS_NONE) || !node->options.periodic))
         return 0;
 
@@ -149,7 +156,8 @@ static int on_pass(sd_event_source *source, void *userdata) {
     /* Children must not start from a world that is known to be out of date. A hook's new job alone
      * does not make it so. */
     if (node->hurried || !node->must_reshape)
-        node->has_started_for_hook = sampler_run(node->sampler, node->hurried) && node->hurried;
+        node->has_started_for_hook =
+            sampler_run(node->sampler, node->hurried ? FOR_HOOK : occasion(node)) && node->hurried;
     plan_spares(node);
     return timer_set(node->event, &node->timer, node->wake_usec, on_timer, node);
 }
@@ -160,6 +168,7 @@ static void on_news(void *userdata) {
 
 static void take_config(struct node *node, struct config *config) {
     node->config = config;
+    node->n_configs++;
     node->world.settings = &config->settings;
     node->world.secrets = config->secrets;
     node->world.n_secrets = config->n_secrets;
@@ -215,6 +224,7 @@ void node_free(struct node *node) {
     free(node->world.gpu_holds);
     free(node->world.places.items);
     findings_done(&node->findings);
+    memos_done(&node->memos);
     free(node->origins);
     free(node->pod_waiters);
     policy_done(&node->policy);

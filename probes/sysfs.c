@@ -88,9 +88,11 @@ int sysfs_read_bytes(void *buffer, size_t size, const char *format, ...) {
     return conclude_read(path, buffer, fd < 0 ? fd : length < 0 ? negative_errno() : (int)used);
 }
 
-static int read_text(const char *path, char *buffer, size_t size) {
+static int read_text_at(int folder_fd, const char *name, const char *path, char *buffer,
+                        size_t size) {
     char content[ATTRIBUTE_SIZE];
-    int r = conclude_read(path, content, file_read_small(root_fd, path, content, sizeof(content)));
+    int r =
+        conclude_read(path, content, file_read_small(folder_fd, name, content, sizeof(content)));
 
     if (r < 0)
         return r;
@@ -100,16 +102,28 @@ static int read_text(const char *path, char *buffer, size_t size) {
 }
 
 int sysfs_read(char *buffer, size_t size, const char *format, ...) {
-    return read_text(NOTE_PATH(format), buffer, size);
+    const char *path = NOTE_PATH(format);
+
+    return read_text_at(root_fd, path, path, buffer, size);
 }
 
-int sysfs_read_u64(uint64_t *ret, const char *format, ...) {
+static int read_u64_at(int folder_fd, const char *name, const char *path, uint64_t *ret) {
     char text[32];
-    int r = read_text(NOTE_PATH(format), text, sizeof(text));
+    int r = read_text_at(folder_fd, name, path, text, sizeof(text));
 
     if (r < 0)
         return r;
     return parse_u64(text, after_prefix(text, "0x") ? 16 : 10, ret) < 0 ? -EBADMSG : 0;
+}
+
+int sysfs_read_u64(uint64_t *ret, const char *format, ...) {
+    const char *path = NOTE_PATH(format);
+
+    return read_u64_at(root_fd, path, path, ret);
+}
+
+int sysfs_read_u64_in(DIR *folder, const char *name, uint64_t *ret, const char *format, ...) {
+    return read_u64_at(dirfd(folder), name, NOTE_PATH(format), ret);
 }
 
 static int read_link(const char *path, char target[static READING_SIZE]) {

@@ -40,10 +40,11 @@ static enum owner guess_owner(struct world *world, const struct holding *holding
         return OWNER_NOBODY;
     FOR_EACH(each, world->runners, world->n_runners) {
         const struct runner *runner = *each;
-        bool given = was_given(world, runner, gpu, partition);
 
         if (!runner_live_job(runner))
             continue;
+        bool given = was_given(world, runner, gpu, partition);
+
         if (is_of_job(world, holding, *each)) {
             *ret_runner = runner;
             return job_is_ending(runner_live_job(runner)) ? OWNER_ENDING_JOB

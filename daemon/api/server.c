@@ -3,6 +3,7 @@
 #include "common/quantity.h"
 #include "common/timer.h"
 #include "daemon/api/server-private.h"
+#include <sched.h>
 
 #define BODY_MAX_BYTES (16 * KIB)
 #define HEADERS_MAX_BYTES (16 * KIB)
@@ -166,8 +167,11 @@ void server_dispatch(struct server *server, void (*handle)(struct request *reque
     }
     if (turn_usec != USEC_NEVER)
         timer_set(server->event, &server->turn_timer, turn_usec, on_turn, server);
-    if (answered)
-        run_http(server);
+    if (!answered)
+        return;
+    run_http(server);
+    /* The caller is often woken on our CPU, and would wait there while we save the state. */
+    sched_yield();
 }
 
 DEFINE_CLEANUP(struct server *, server_free)

@@ -27,13 +27,12 @@ struct batch {
     size_t *offsets;
     size_t count;
     size_t n_claimed; /* known once the rest is revoked */
-    bool is_background, is_slow, revoked, late;
+    bool is_slow, revoked, late;
 };
 
 /* When it began, if it has results to come and is not known to be slow; else USEC_NEVER. */
 static uint64_t batch_expected_since_usec(const struct batch *batch) {
-    return batch->is_slow || batch->revoked || batch->is_background ? USEC_NEVER
-                                                                    : batch->started_usec;
+    return batch->is_slow || batch->revoked ? USEC_NEVER : batch->started_usec;
 }
 
 static int on_gathered(sd_event_source *source, uint64_t usec, void *userdata) {
@@ -308,6 +307,7 @@ static struct batch *take_spare(struct sampler *sampler) {
 
 int batch_start(struct sampler *sampler, struct slot **slots, size_t count, bool takes_spare) {
     struct task_spec spec = {.shared_size = sizeof(struct board) + count * sizeof(struct entry)};
+    const struct probe *first = probe_get(slots[0]->probe);
     size_t *offsets = xcalloc(count, sizeof(size_t));
 
     for (size_t i = 0; i < count; i++) {
@@ -326,7 +326,7 @@ int batch_start(struct sampler *sampler, struct slot **slots, size_t count, bool
         (struct batch){sampler,        batch->task,
                        batch->board,   .started_usec = now_usec(),
                        .slots = slots, .offsets = offsets,
-                       .count = count, .is_background = probe_get(slots[0]->probe)->background};
+                       .count = count, .is_slow = first->background || probe_asks_firmware(first)};
     *ARRAY_APPEND(sampler->batches, sampler->n_batches) = batch;
     FOR_EACH(slot, slots, count)
         (*slot)->batch = batch;

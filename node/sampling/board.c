@@ -13,6 +13,9 @@
 
 /* A probe that takes this long has waited for a GPU's firmware. */
 #define FIRMWARE_WAIT_USEC USEC_PER_MSEC
+/* An exit takes as long as a hook's probes, so a spare keeps off the CPU until that has returned.
+ */
+#define LINGER_USEC (3 * USEC_PER_MSEC)
 #define THREADS_MAX 16
 
 void board_post(struct board *board, size_t count) {
@@ -21,16 +24,18 @@ void board_post(struct board *board, size_t count) {
     syscall(SYS_futex, &board->has_orders, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-static void await_orders(struct board *board) {
+/* Returns whether it had to. */
+static bool await_orders(struct board *board) {
     char name[16] = "";
 
     if (atomic_load(&board->has_orders))
-        return;
+        return false;
     prctl(PR_GET_NAME, name);
     prctl(PR_SET_NAME, "(rh-spare)");
     while (!atomic_load(&board->has_orders))
         syscall(SYS_futex, &board->has_orders, FUTEX_WAIT, 0, NULL, NULL, 0);
     prctl(PR_SET_NAME, name);
+    return true;
 }
 
 static int prepare(void *userdata) {
@@ -83,8 +88,8 @@ static void run_side_by_side(struct board *board) {
 int board_serve(struct board *board, struct sampler *sampler) {
     struct task_spec spec = {
         .kept_fds = {sampler->bell_fd}, .prepare = prepare, .userdata = sampler};
+    bool is_spare = await_orders(board);
 
-    await_orders(board);
     if (slot_user(board->entries[0].slot))
         runner_lend_identity(slot_user(board->entries[0].slot), &spec);
     int r = task_assume(&spec);
@@ -101,5 +106,7 @@ int board_serve(struct board *board, struct sampler *sampler) {
             now_usec() - began_usec >= FIRMWARE_WAIT_USEC)
             run_side_by_side(board);
     eventfd_write(sampler->bell_fd, 1);
+    if (is_spare)
+        sleep_usec(LINGER_USEC);
     return 0;
 }

@@ -129,6 +129,19 @@ enum news sampler_take_news(struct sampler *sampler) {
     return news;
 }
 
+static bool is_about_to_answer_first(const struct sample *sample) {
+    const struct slot *slot = (const struct slot *)sample;
+
+    return slot && sample->started_usec == 0 && slot->batch && !slot->stalled;
+}
+
+static bool awaits_first_pings(const struct world *world) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (is_about_to_answer_first((*runner)->samples[PROBE_runner_files]) ||
+            is_about_to_answer_first((*runner)->samples[PROBE_docker_ping]))
+            return true;
+    return false;
+}
 static bool is_due(const struct slot *slot) {
     const struct probe *probe = probe_get(slot->probe);
     uint64_t after =
@@ -136,9 +149,12 @@ static bool is_due(const struct slot *slot) {
 
     if (!slot->kept || slot->batch || slot->sample.started_usec >= slot->wanted_usec)
         return false;
-    /* That tells who shares the engine. */
-    if (probe->of_engine && slot->subject.world->n_runners > 1)
+    /* The pings tell who shares an engine. */
+    if (probe->of_engine && slot->subject.world->n_runners > 1) {
         after |= PROBE_BIT(docker_ping);
+        if (awaits_first_pings(slot->subject.world))
+            return false;
+    }
     for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
         const struct sample *sample = after & BIT(id) ? subject_sample(&slot->subject, id) : NULL;
         if (sample && sample->started_usec == 0)
@@ -172,12 +188,16 @@ static bool lacks_identity(struct slot *slot) {
 }
 
 /* Outside a round, slow probes get children of their own, so that no hook waits behind one. */
-static bool can_share_child(const struct slot *a, const struct slot *b) {
+static bool can_share_child(const struct slot *a, const struct slot *b, enum occasion occasion) {
     const struct probe *first = probe_get(a->probe), *second = probe_get(b->probe);
 
-    return !first->alone && !second->alone &&
-           (!first->rounds == !second->rounds || (slot_is_thorough(a) && slot_is_thorough(b))) &&
-           first->background == second->background && slot_user(a) == slot_user(b);
+    bool is_alike =
+        occasion == FOR_ROUND ||
+        (occasion == FOR_SURVEY ? probe_asks_firmware(first) == probe_asks_firmware(second)
+                                : !first->rounds == !second->rounds);
+
+    return !first->alone && !second->alone && is_alike && first->background == second->background &&
+           slot_user(a) == slot_user(b);
 }
 
 /* The quick ones come first, and last those that wait for firmware or an engine. */
@@ -187,22 +207,22 @@ static int rank(const struct slot *slot) {
     return probe->rounds == 0 ? 0 : probe->of_engine || probe_asks_firmware(probe) ? 2 : 1;
 }
 
-/* What was late last time goes last. A runner's child starts first, since it waits for Docker. */
+/* What was late last time goes last. Root's child starts first, since it has the most to read. */
 static int compare_turns(const void *a, const void *b) {
     const struct slot *first = *(struct slot *const *)a, *second = *(struct slot *const *)b;
 
     return ((first->sample.error == -ETIME) - (second->sample.error == -ETIME))
-               ?: rank(first) - rank(second) ?: probe_get(second->probe)->as_runner - probe_get(first->probe)->as_runner
+               ?: rank(first) - rank(second) ?: probe_get(first->probe)->as_runner - probe_get(second->probe)->as_runner
                ?: (int)first->probe - (int)second->probe;
 }
 
-bool sampler_run(struct sampler *sampler, bool is_for_hook) {
+bool sampler_run(struct sampler *sampler, enum occasion occasion) {
     _cleanup_free_ struct slot **due = NULL;
     size_t n_due = 0;
     bool failed = false;
 
     /* A round's child may still be at its slow probes. */
-    for (size_t i = 0; is_for_hook && i < sampler->n_batches; i++)
+    for (size_t i = 0; occasion == FOR_HOOK && i < sampler->n_batches; i++)
         batch_collect(sampler->batches[i], true);
     FOR_EACH(slot, sampler->slots, sampler->n_slots) {
         if (!is_due(*slot))
@@ -223,9 +243,9 @@ bool sampler_run(struct sampler *sampler, bool is_for_hook) {
             continue;
         *ARRAY_APPEND(group, count) = due[i];
         for (size_t j = i + 1; j < n_due; j++)
-            if (due[j] && can_share_child(due[i], due[j]))
+            if (due[j] && can_share_child(due[i], due[j], occasion))
                 *ARRAY_APPEND(group, count) = TAKE_PTR(due[j]);
-        failed |= batch_start(sampler, group, count, is_for_hook) < 0;
+        failed |= batch_start(sampler, group, count, occasion == FOR_HOOK) < 0;
     }
 
     return n_due > 0 && !failed;

@@ -18,6 +18,12 @@ enum news {
     NEWS_SHAPE, /* the world must be updated */
 };
 
+enum occasion {
+    FOR_ROUND,  /* nobody waits for the quick probes, so the slow ones may share their child */
+    FOR_SURVEY, /* `check`: likewise, but the runners are found while the GPUs are read */
+    FOR_REQUEST,
+    FOR_HOOK, /* the spare children are used */
+};
 /* on_samples is called when there is news. *ret must be freed even on failure. */
 int sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
                 void (*on_samples)(void *userdata), void *userdata, struct sampler **ret);
@@ -42,7 +48,7 @@ uint64_t sample_version(const struct sample *sample);
 enum news sampler_take_news(struct sampler *sampler);
 
 /* Starts what has been asked for. Returns whether that was anything, so that news will follow. */
-bool sampler_run(struct sampler *sampler, bool is_for_hook);
+bool sampler_run(struct sampler *sampler, enum occasion occasion);
 /* Has children forked ahead for the next hook. Call it only while the world is up to date. */
 void sampler_keep_spares(struct sampler *sampler);
 /* For a change that probes would see, and that no sample's inputs show. */

@@ -143,13 +143,16 @@ static inline bool is_unsupported(int error) {
     return error == -ENOENT || error == -EOPNOTSUPP || error == -EINVAL;
 }
 
+#define HWMON_PATH_SIZE 128
 struct gpu_sensor_facts {
+    char hwmon[HWMON_PATH_SIZE];
     bool asleep;
     int metrics_error;
     struct metrics metrics;
     uint64_t watts; /* or METRIC_ABSENT */
     struct temperature {
         int error;
+        uint32_t channel; /* hwmon's number for it; 0 if it has none */
         uint32_t celsius;
         uint32_t throttle_celsius, shutdown_celsius; /* 0 if not known */
     } temperatures[TEMPERATURE_COUNT];

@@ -31,7 +31,7 @@ static int read_usage(const char *pid, struct holder_facts *holders) {
     for (const char *name; (name = directory_next(files));) {
         const char *id = after_prefix(name, "vram_");
         if (!id || parse_u64(id, 10, &gpu_id) < 0 ||
-            sysfs_read_u64(&bytes, PROCESSES "/%s/%s", pid, name) < 0 || bytes == 0)
+            sysfs_read_u64_in(files, name, &bytes, PROCESSES "/%s/%s", pid, name) < 0 || bytes == 0)
             continue;
 
         struct holding *holding = find_or_add(holders, first, gpu_id);
@@ -68,9 +68,25 @@ static bool is_our_test(const struct process *process) {
            (credentials.uid == 0 || credentials.uid == geteuid());
 }
 
-static void identify(pid_t pid, struct holding *holder) {
+/* A job's ranks have one parent, so the last answer mostly serves the next. */
+struct ancestry {
+    pid_t parent;
+    struct process_id worker;
+};
+
+static struct process_id find_worker(struct ancestry *last, pid_t parent) {
+    struct process worker = {0};
+
+    if (parent != last->parent) {
+        process_find_ancestor(parent, WORKER_NAME, &worker, NULL);
+        *last = (struct ancestry){parent, worker.id};
+    }
+    return last->worker;
+}
+
+static void identify(pid_t pid, struct ancestry *ancestry, struct holding *holder) {
     char cgroup[PATH_SIZE], container[CONTAINER_ID_SIZE];
-    struct process process, worker;
+    struct process process;
 
     probe_note("/proc/%d", pid);
     holder->process.pid = pid;
@@ -88,9 +104,8 @@ static void identify(pid_t pid, struct holding *holder) {
     }
 
     /* Reading the environment waits for the process's memory lock, so it is the last resort. */
-    if (process_find_ancestor(process.parent, WORKER_NAME, &worker, NULL) >= 0)
-        holder->worker = worker.id;
-    else
+    holder->worker = find_worker(ancestry, process.parent);
+    if (holder->worker.pid == 0)
         job_marks_read(&process, &holder->marks);
 }
 
@@ -123,6 +138,7 @@ static bool replay_identity(const char *pid, struct holding *holder) {
 static int observe(const struct subject *subject, void *facts) {
     _cleanup_closedir_ DIR *processes = NULL;
     struct holder_facts *holders = facts;
+    struct ancestry ancestry = {0};
     int r = sysfs_open_directory(&processes, PROCESSES);
 
     if (r < 0)
@@ -140,7 +156,7 @@ static int observe(const struct subject *subject, void *facts) {
         if (holders->count == first)
             continue;
         if (!subject->world->sysroot || !replay_identity(name, &holder))
-            identify((pid_t)pid, &holder);
+            identify((pid_t)pid, &ancestry, &holder);
         if (recording_is_on())
             record_identity(name, &holder);
         FOR_EACH(holding, holders->holdings + first, holders->count - first) {
@@ -154,7 +170,7 @@ static int observe(const struct subject *subject, void *facts) {
     size_t n_of_kfd = holders->count;
     drm_clients_add(subject->world, holders);
     FOR_EACH(holding, holders->holdings + n_of_kfd, holders->count - n_of_kfd)
-        identify((pid_t)holding->process.pid, holding);
+        identify((pid_t)holding->process.pid, &ancestry, holding);
     return 0;
 }
 

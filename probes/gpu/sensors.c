@@ -37,31 +37,55 @@ static bool may_take_from_table(const struct subject *subject, const struct metr
            gpu_has_job(subject->world, subject->gpu, job_runs_steps);
 }
 /* Channel numbers differ between parts: MI300 has no edge sensor, and APUs have no other. */
-static int read_temperatures(const struct subject *subject, const char *hwmon, int fatal_error,
-                             struct gpu_sensor_facts *sensors) {
+static void find_channels(const char *address, struct gpu_sensor_facts *sensors) {
+    FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
+        *temperature = (struct temperature){.error = -ENOENT};
+    memset(sensors->hwmon, 0, sizeof(sensors->hwmon));
+    if (hwmon_find(address, sensors->hwmon) < 0)
+        return;
     for (unsigned channel = 1; channel <= HWMON_CHANNELS_MAX; channel++) {
-        uint64_t millidegrees = 0;
         char label[16];
-        size_t kind = 0;
 
-        if (sysfs_read(label, sizeof(label), "%s/temp%u_label", hwmon, channel) < 0)
+        if (sysfs_read(label, sizeof(label), "%s/temp%u_label", sensors->hwmon, channel) < 0)
             continue;
-        while (kind < TEMPERATURE_COUNT && !streq(label, temperature_name(kind)))
-            kind++;
-        if (kind == TEMPERATURE_COUNT)
-            continue;
+        for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++)
+            if (streq(label, temperature_name(kind)))
+                sensors->temperatures[kind] = (struct temperature){
+                    .channel = channel,
+                    .throttle_celsius = read_limit(sensors->hwmon, channel, "crit"),
+                    .shutdown_celsius = read_limit(sensors->hwmon, channel, "emergency")};
+    }
+}
 
+/* They last as long as the driver's hwmon folder does. */
+static bool recall_channels(const struct subject *subject, struct gpu_sensor_facts *sensors) {
+    const struct gpu_sensor_facts *last = subject->is_thorough ? NULL : facts_gpu_sensors(subject);
+
+    if (!last || !*last->hwmon || sysfs_access(F_OK, "%s", last->hwmon) < 0)
+        return false;
+    FOR_EACH(temperature, last->temperatures, TEMPERATURE_COUNT)
+        if (temperature->error != (temperature->channel ? 0 : -ENOENT))
+            return false;
+    memcpy(sensors->hwmon, last->hwmon, sizeof(last->hwmon));
+    memcpy(sensors->temperatures, last->temperatures, sizeof(last->temperatures));
+    return true;
+}
+
+static int read_temperatures(const struct subject *subject, int fatal_error,
+                             struct gpu_sensor_facts *sensors) {
+    for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++) {
         struct temperature *temperature = &sensors->temperatures[kind];
-        if (may_take_from_table(subject, &sensors->metrics, kind)) {
+        uint64_t millidegrees = 0;
+
+        if (!temperature->channel)
+            continue;
+        if (may_take_from_table(subject, &sensors->metrics, kind))
             millidegrees = sensors->metrics.values[METRIC_EDGE_CELSIUS + kind] * 1000;
-            temperature->error = 0;
-        } else {
-            temperature->error =
-                fatal_error ?: sysfs_read_u64(&millidegrees, "%s/temp%u_input", hwmon, channel);
-        }
+        else
+            temperature->error = fatal_error
+                                     ?: sysfs_read_u64(&millidegrees, "%s/temp%u_input",
+                                                       sensors->hwmon, temperature->channel);
         temperature->celsius = (uint32_t)MIN(millidegrees / 1000, UINT32_MAX);
-        temperature->throttle_celsius = read_limit(hwmon, channel, "crit");
-        temperature->shutdown_celsius = read_limit(hwmon, channel, "emergency");
         fatal_error = is_fatal(temperature->error) ? temperature->error : 0;
     }
     return fatal_error;
@@ -70,7 +94,7 @@ static int read_temperatures(const struct subject *subject, const char *hwmon, i
 static int observe(const struct subject *subject, void *facts) {
     const char *address = subject->gpu->address;
     struct gpu_sensor_facts *sensors = facts;
-    char hwmon[HWMON_PATH_SIZE];
+    const char *hwmon = sensors->hwmon;
     uint64_t microwatts, percent;
 
     sensors->asleep = gpu_is_asleep(address);
@@ -82,11 +106,10 @@ static int observe(const struct subject *subject, void *facts) {
     if (sensors->metrics_error == -EPROTONOSUPPORT &&
         sysfs_read_u64(&percent, PCI_DEVICES "/%s/gpu_busy_percent", address) >= 0)
         sensors->metrics.values[METRIC_BUSY_PERCENT] = percent;
-    FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
-        temperature->error = -ENOENT;
-    if (hwmon_find(address, hwmon) < 0 ||
-        read_temperatures(subject, hwmon,
-                          is_fatal(sensors->metrics_error) ? sensors->metrics_error : 0,
+    if (!recall_channels(subject, sensors))
+        find_channels(address, sensors);
+    if (!*hwmon ||
+        read_temperatures(subject, is_fatal(sensors->metrics_error) ? sensors->metrics_error : 0,
                           sensors) < 0)
         return 0;
     if (sensors->watts == METRIC_ABSENT &&

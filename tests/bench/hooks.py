@@ -49,6 +49,8 @@ def measure(kind, firmware_usec):
         for number in range(ROUNDS):
             # A new job each time, so that no call is a repeat.
             job = runner.begin_job()
+            # The runner empties this folder for each job.
+            (job.temp / "runner-health.env").unlink(missing_ok=True)
             for name, command in commands.items():
                 if "hook" in name or number % SLOW_EVERY == 0:
                     times[name].append(watch.milliseconds(job, command))

@@ -1,8 +1,9 @@
 """What the daemon costs between jobs, and how often it asks the GPUs' firmware."""
 
+import statistics
 import time
 
-from bench.timing import cpu_ms_per_round, memory_mib
+from bench.timing import Stopwatch, cpu_ms_per_round, memory_mib
 from sim import strain
 from support.rig import Rig
 
@@ -27,8 +28,13 @@ def main():
     with Rig() as rig:
         runner = start(rig, "100ms")
         runner.begin_job().admit().finish()
-        print(f"\nIdle: {cpu_ms_per_round(rig, 0.1, 240):.1f} ms of CPU a round, "
-              "{:.1f} MiB PSS, {:.1f} MiB private".format(*memory_mib(rig)))
+        watch, rounds, empty = Stopwatch(rig), [], []
+        for _ in range(8):
+            rounds.append(cpu_ms_per_round(rig, 0.1, 30))
+            empty += (watch.milliseconds_alone(watch.empty) for _ in range(5))
+        cpu_ms = statistics.mean(rounds)
+        print(f"\nIdle: {cpu_ms:.1f} ms of CPU a round, {cpu_ms / statistics.median(empty):.1f} "
+              "times an empty hook; {:.1f} MiB PSS, {:.1f} MiB private".format(*memory_mib(rig)))
 
     with Rig() as rig:
         dials = strain.attach(rig)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -45,6 +46,12 @@ class Stopwatch:
 
     def milliseconds(self, job, command):
         start, end = self.begin(job, command)()
+        return 1000 * (end - start)
+
+    def milliseconds_alone(self, command):
+        """With no job, which the daemon would notice."""
+        start, end = map(float, subprocess.check_output(
+            [sys.executable, "-S", self.program, "0", *command]).split())
         return 1000 * (end - start)
 
 

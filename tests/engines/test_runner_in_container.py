@@ -58,6 +58,7 @@ def run_as_job(machine, name, command):
     return machine.run(f"echo $$ >/sys/fs/cgroup$(cut -d: -f3 /proc/{pid}/cgroup | tail -1)"
                        f"/cgroup.procs; {command}", check=False)
 
+
 def until_found(machine, name, minors):
     return machine.until(lambda report: any(
         (runner["name"], runner["render_minors"], runner["state"]) == (name, minors, "idle")

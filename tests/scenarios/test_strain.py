@@ -10,11 +10,11 @@ import time
 import pytest
 
 from sim import strain
+from sim.strain import ALWAYS
 from sim.runner import is_alive
 from support import soak
 from support.waiting import wait_until
 
-ALWAYS = 10**6
 JOBS = 15
 
 

@@ -3,6 +3,8 @@
 import ctypes
 import mmap
 
+ALWAYS = 1_000_000  # As a chance.
+
 
 class Dials(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in (

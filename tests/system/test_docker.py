@@ -97,3 +97,16 @@ def test_no_stop_of_the_engine_is_undone_however_often_it_is_asked(rig, node):
         machine.until(lambda report: all("is stopped" in finding["message"]
                                          for finding in report.findings("docker.engine")))
         assert machine.unit_state("docker") == "inactive"
+
+
+def test_real_engines_death_and_return_are_seen_with_no_round(rig, node):
+    machine = Machine(rig)
+    runner = Runner(rig.folder / "a", "a", uid=CI_UID)
+    machine.configure(f"[daemon]\ninterval = 1h\n[runner a]\ndirectory = {runner.directory}")
+    machine.write("/etc/systemd/system/docker.service.d/stay-dead.conf", "[Service]\nRestart=no\n")
+    machine.boot().run("usermod -aG docker ci; runner-health reload; systemctl start docker")
+    machine.until_finding("docker.engine", "ok")
+    machine.run("systemctl kill -s KILL docker.service")
+    machine.until_finding("docker.engine", "fail")
+    machine.run("systemctl start docker")
+    machine.until_finding("docker.engine", "ok")

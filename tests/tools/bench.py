@@ -3,5 +3,5 @@
 import importlib
 import sys
 
-for name in sys.argv[1:] or ("hooks", "idle", "crowd", "scale", "cleanup", "compute"):
+for name in sys.argv[1:] or ("notice", "hooks", "idle", "crowd", "scale", "cleanup", "compute"):
     importlib.import_module(f"bench.{name}").main()
