@@ -88,14 +88,15 @@ def test_playbook_parses():
                    env={**os.environ, "LC_ALL": "C.UTF-8"})
 
 
-def test_readme_shows_what_the_demo_prints(capsys):
+def test_manual_shows_what_the_demo_prints(capsys):
     def essence(text):
-        return "".join(re.sub(r"\d+ m?s\b", "", text).split())
+        """Without what depends on the machine and its speed."""
+        return "".join(re.sub(r"\d+ m?s\b|\d+\.\d+%?(?=\s)|(?m:^Node \S+$)", "", text).split())
 
     demo.main()
     printed = essence(capsys.readouterr().out.replace("::", "\n"))
-    shown = re.findall(r"```text\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)
-    assert len(shown) == 2 and all(essence(text) in printed for text in shown)
+    shown = [text for page, text in blocks("text") if page in ("README.md", "operating.md")]
+    assert len(shown) == 5 and [text for text in shown if essence(text) not in printed] == []
 
 
 def test_versions_agree(rig):

@@ -41,7 +41,7 @@ def test_confined_daemon_sees_all_that_an_unconfined_check_does(rig, node):
 
     score = re.search(r"exposure level for \S+ ([\d.]+ \w+)",
                       machine.run("systemd-analyze security runner-health").stdout)[1]
-    assert f"`{score}`" in (SOURCE / "docs/trust.md").read_text()
+    assert f"`{score}`" in (SOURCE / "docs/safety.md").read_text()
     assert machine.run("systemd-analyze verify --man=no runner-health.service").stderr == ""
 
 

@@ -84,7 +84,7 @@ def test_series_of_a_full_node_are_as_many_as_the_manual_says(rig, node, address
         rig.add_runner(f"r{number}", ROCR_VISIBLE_DEVICES=str(number)).start()
     rig.start_daemon()
     count = sum(not line.startswith("#") for line in scrape(address).splitlines())
-    assert f"has {count} series" in (SOURCE / "docs/prometheus.md").read_text()
+    assert f"has {count} series" in (SOURCE / "docs/monitoring.md").read_text()
 
 
 def test_tcp_address_serves_nothing_else_and_a_taken_one_is_only_a_problem(rig, address):

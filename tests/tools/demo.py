@@ -1,5 +1,7 @@
 """Shows the product at work on a simulated node."""
 
+import subprocess
+
 from sim.node import GIB
 from support.rig import Rig
 
@@ -18,42 +20,74 @@ def run_job(runner):
     return job, result.status
 
 
+def show(rig, *command):
+    print(f"$ runner-health {' '.join(command)}\n{rig.cli(*command).stdout}")
+
+
+def await_withdrawal(rig, runner):
+    """Returns a function that waits until the runner may start again, and starts it."""
+    rig.until_state(runner.name, "withdrawn")
+    runner.stop()
+    loop = rig.spawn(*rig.command("wait", runner.name), env=rig.environment,
+                     stderr=subprocess.DEVNULL)
+    rig.until(lambda report: not report.findings("runner.service", "warn"))
+
+    def come_back():
+        loop.wait(60)
+        runner.start()
+        rig.until_state(runner.name, "idle")
+        print(f"{runner.name} is back in service.")
+    return come_back
+
+
 def main():
     with Rig() as rig:
         node = rig.simulate()
         rig.configure("[job]\nwait = 3s\nhelp_url = https://ci.example.org/help")
-        rig.leave_listeners_running()  # To show the refusal, which is the last resort.
         first = rig.add_runner("mi300-a", ROCR_VISIBLE_DEVICES="0,1").start()
         second = rig.add_runner("mi300-b", ROCR_VISIBLE_DEVICES="2,3").start()
+        gpu = node.gpus[1]
         rig.start_daemon()
         print("The daemon, the hooks and libdrm are real. The 8 x MI300X and the runners are "
-              "simulated.\nWithdrawal is off, so that a job can reach the sick runner.")
+              "simulated.")
 
         say("A job starts on mi300-a")
         job, passed = run_job(first)
 
         say("It leaves a server behind, with 168 GiB of VRAM: the completed hook")
-        rig.occupy(node.gpus[1], job.spawn(detached=True), 168 * GIB)
+        rig.occupy(gpu, job.spawn(detached=True), 168 * GIB)
         print(job.finish(), end="")
 
-        say("The driver leaks 28 GiB: runner-health status")
-        node.gpus[1].leak(28 * GIB)
-        rig.until_verdict("unhealthy")
-        print(rig.cli("status").stdout, end="")
-
-        say("The next job on mi300-a waits 3 s for the fault to pass")
-        job, refused = run_job(first)
-        job.finish()
+        say("The driver leaks 28 GiB while mi300-a is idle, so it is withdrawn before its next job")
+        gpu.leak(28 * GIB)
+        come_back = await_withdrawal(rig, first)
+        show(rig, "status")
 
         say("The fault is not on mi300-b's GPUs")
         job, neighbour = run_job(second)
         job.finish()
 
-        say("The memory is freed, and the fault passes: runner-health history")
-        node.gpus[1].leak(0)
-        rig.until_verdict("healthy")
-        print(rig.cli("history").stdout, end="")
-    if (passed, refused, neighbour) != (0, 1, 0):
+        say("The memory is freed")
+        gpu.leak(0)
+        come_back()
+
+        say("A GPU has a memory error just as mi300-a takes a job, which is refused")
+        job = first.begin_job()
+        gpu.set_ras(ue=1)
+        rig.until(lambda report: any(finding["latched"] for finding in report["findings"]))
+        refused = job.started()
+        print(refused.output, end="")
+        job.finish()
+
+        say("That fault is latched: it needs a person")
+        come_back = await_withdrawal(rig, first)
+        show(rig, "status", "mi300-a")
+        show(rig, "clear", "--gpu", gpu.address)
+        come_back()
+
+        say("What happened")
+        show(rig, "history", "--limit", "0")
+    if (passed, neighbour, refused.status) != (0, 0, 1):
         raise SystemExit("The demo did not go as it should have.")
 
 
