@@ -9,10 +9,17 @@
 #include "common/library.h"
 #include "common/product.h"
 
-#define SYMBOLS(X)                                                                  \
-    X(curl_global_init)                                                             \
-    X(curl_easy_init) X(curl_easy_cleanup) X(curl_easy_setopt) X(curl_easy_perform) \
-        X(curl_easy_getinfo) X(curl_slist_append) X(curl_slist_free_all)
+/* clang-format off */
+#define SYMBOLS(X) \
+    X(curl_global_init) \
+    X(curl_easy_init) \
+    X(curl_easy_cleanup) \
+    X(curl_easy_setopt) \
+    X(curl_easy_perform) \
+    X(curl_easy_getinfo) \
+    X(curl_slist_append) \
+    X(curl_slist_free_all)
+/* clang-format on */
 
 static struct { SYMBOLS(LIBRARY_MEMBER) } loaded;
 

@@ -12,11 +12,20 @@
 #define LIBCRYPTO "libcrypto.so." SHLIB_VERSION_NUMBER
 #endif
 
-#define SYMBOLS(X)                                                                                \
-    X(BIO_new_mem_buf)                                                                            \
-    X(BIO_free) X(PEM_read_bio_PrivateKey) X(EVP_PKEY_free) X(EVP_PKEY_base_id) X(EVP_MD_CTX_new) \
-        X(EVP_MD_CTX_free) X(EVP_sha256) X(EVP_DigestSignInit) X(EVP_DigestSign)                  \
-            X(EVP_EncodeBlock)
+/* clang-format off */
+#define SYMBOLS(X) \
+    X(BIO_new_mem_buf) \
+    X(BIO_free) \
+    X(PEM_read_bio_PrivateKey) \
+    X(EVP_PKEY_free) \
+    X(EVP_PKEY_base_id) \
+    X(EVP_MD_CTX_new) \
+    X(EVP_MD_CTX_free) \
+    X(EVP_sha256) \
+    X(EVP_DigestSignInit) \
+    X(EVP_DigestSign) \
+    X(EVP_EncodeBlock)
+/* clang-format on */
 
 static struct { SYMBOLS(LIBRARY_MEMBER) } loaded;
 

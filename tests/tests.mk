@@ -67,10 +67,10 @@ test-package: deb
 	@$(SUBMAKE) simulator
 	@$(RUN) $(PYTEST) -n 2 tests/packaging
 
-test-engines:
+test-engines test-limits: test-%:
 	@$(TOOLS)/setup test
 	@$(SUBMAKE) simulator
-	@$(RUN) $(PYTEST) -n 2 $(or $(TESTS),tests/engines)
+	@$(RUN) $(PYTEST) -n auto $(or $(TESTS),tests/$*)
 
 # The images are built first, since that needs the network.
 test-cluster:
@@ -133,4 +133,4 @@ run-linters:
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) -isystem $(BUILD)-lint/generated $(TEST_CFLAGS) $(ROCR_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench soak test test-package test-engines test-cluster test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench soak test test-package test-engines test-limits test-cluster test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters
