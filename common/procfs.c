@@ -196,8 +196,9 @@ static int find_field(const struct text *status, const char *field, char **ret) 
 
 int process_read_status(pid_t pid, const char *field, char **ret) {
     _cleanup_text_ struct text status = {0};
+    int r = process_read_file(pid, "status", &status);
 
-    return process_read_file(pid, "status", &status) ?: find_field(&status, field, ret);
+    return r < 0 ? r : find_field(&status, field, ret);
 }
 
 /* The Uid and Gid lines end with the id that counts for file access. */
@@ -210,11 +211,13 @@ static unsigned last_id(const char *line) {
 int process_read_credentials(pid_t pid, struct credentials *ret) {
     _cleanup_free_ char *uids = NULL, *gids = NULL, *groups = NULL;
     _cleanup_text_ struct text status = {0};
-    int r = process_read_file(pid, "status", &status) ?: find_field(&status, "Uid:", &uids);
+    int r = process_read_file(pid, "status", &status);
 
-    r = r ?: find_field(&status, "Gid:", &gids) ?: find_field(&status, "Groups:", &groups);
     if (r < 0)
         return r;
+    if (find_field(&status, "Uid:", &uids) < 0 || find_field(&status, "Gid:", &gids) < 0 ||
+        find_field(&status, "Groups:", &groups) < 0)
+        return -ENODATA;
 
     ret->uid = last_id(uids);
     ret->gid = last_id(gids);
