@@ -34,6 +34,16 @@ def requests():
         "2\r\n{}\r\n0\r\n\r\n"]
 
 
+def kubelet():
+    """Both kinds of message, and a stream that only opens."""
+    def field(number, value):
+        return bytes([number << 3 | 2, len(value)]) + value
+    devices = field(1, b"amd.com/gpu") + field(2, b"0000:05:00.0")
+    pod = field(1, b"a") + field(2, b"b") + field(3, field(2, devices))
+    return [b"\1" + field(1, pod), b"\1" + field(1, devices),
+            b"\0\0\0\0\4\0\0\0\0\0\0\0\1\1\4\0\0\0\1\x88"]
+
+
 SEEDS = {
     "env": [text.encode(encoding) for encoding in ("utf-8-sig", "utf-16") for text in (
         "export A='$B' # c\r\nROCR_VISIBLE_DEVICES=1,GPU-00\n", "RUNNER_HEALTH_JOB_WAIT=5s\n")],
@@ -60,6 +70,10 @@ SEEDS = {
     "health": [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
                b"\0\0\x26\1\4\0\0\0\1\x83\x86\1\1x\4\x1f/metricssvc.MetricsService/List"
                b"\0\0\5\0\1\0\0\0\1\0\0\0\0\0"],
+    "kubelet": kubelet(),
+    "clients": [f"drm-pdev:\t0000:05:00.0\ndrm-{key}-vram:\t1024{unit}\n"
+                for key in ("memory", "resident") for unit in ("", " KiB", " MiB")],
+    "rdma": ["4: ACTIVE\n", "400 Gb/sec (4X NDR)\n"],
     "reply": [f"HTTP/1.1 200 OK\r\n\r\n{json.dumps(REPLY)}\n",
               "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}",
               "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"],
