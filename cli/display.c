@@ -46,7 +46,10 @@ static void print_summary(const json_t *report, bool from_daemon) {
     print_coloured(json_get_string(report, "verdict"));
     if (from_daemon)
         printf(" (for %s)", age_of(json_get_string(report, "since")).string);
-    printf(". %zu GPU%s", n_gpus, plural(n_gpus));
+    if (n_gpus == 0 && json_get_bool(report, "held"))
+        fputs(". Its GPUs are not read", stdout);
+    else
+        printf(". %zu GPU%s", n_gpus, plural(n_gpus));
     if (*json_get_string(report, "driver"))
         printf(", amdgpu %s", json_get_string(report, "driver"));
     if (*json_get_string(report, "rocm"))
@@ -71,9 +74,10 @@ static void print_summary(const json_t *report, bool from_daemon) {
         print_hold(whose, json_object_get(item, "hold"));
     }
     json_array_foreach(json_object_get(report, "ignores"), i, item)
-        printf("%s%s%s is ignored until %s: %s\n", json_get_string(item, "check"),
+        printf("%s%s%s is ignored until %s%s%s\n", json_get_string(item, "check"),
                *json_get_string(item, "gpu") ? " on " : "", json_get_string(item, "gpu"),
-               json_get_string(item, "until"), or_dash(json_get_string(item, "reason")));
+               json_get_string(item, "until"), *json_get_string(item, "reason") ? ": " : "",
+               json_get_string(item, "reason"));
     item = json_object_get(report, "recovery");
     if (*json_get_string(item, "obstacle"))
         printf("The recovery command does not run: %s.\n", json_get_string(item, "obstacle"));

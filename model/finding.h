@@ -77,7 +77,8 @@ struct finding {
     bool is_braked;      /* it would fail, but too many other nodes are out */
     bool is_of_held_gpu; /* so it is known and dealt with, and says nothing of the node */
     bool latched;
-    size_t origin;         /* which call of a check made it */
+    bool is_mending; /* a fault ends with the next few samples, if they are as good as the last */
+    size_t origin;   /* which call of a check made it */
     uint64_t sampled_usec; /* when its oldest sample began */
     uint64_t recheck_usec; /* when policy wants the next; USEC_NEVER for the usual round */
     uint64_t since_wall_usec;

@@ -224,6 +224,15 @@ static void give_names(struct world *world) {
             give_free_name(world, *runner, (*runner)->name);
 }
 
+/* The neighbour who asked for it has lost access, which that one's next ping will show. */
+static bool was_let_down(const struct runner *runner) {
+    for (enum probe_id id = 0; id < PROBE_COUNT; id++)
+        if (probe_get(id)->of_engine && runner->samples[id] &&
+            runner->samples[id]->error == -EACCES)
+            return true;
+    return false;
+}
+
 static bool share_engine(struct world *world, struct runner *a, struct runner *b) {
     struct subject first = subject_of_runner(world, a), second = subject_of_runner(world, b);
     const struct docker_ping_facts *x = facts_docker_ping(&first), *y = facts_docker_ping(&second);
@@ -231,7 +240,8 @@ static bool share_engine(struct world *world, struct runner *a, struct runner *b
     return x && y && x->socket_id && x->socket_id == y->socket_id &&
            streq(x->outcome.endpoint, y->outcome.endpoint) &&
            a->settings.docker.timeout_usec == b->settings.docker.timeout_usec &&
-           !runner_is_out_of_sight(a) && !runner_is_out_of_sight(b);
+           !runner_is_out_of_sight(a) && !runner_is_out_of_sight(b) && !was_let_down(a) &&
+           !was_let_down(b);
 }
 
 static void find_engine_users(struct world *world) {

@@ -53,6 +53,14 @@ static void add_copies(struct findings *target, const struct findings *source) {
     }
 }
 
+/* How a failure will end can rest on more than the samples, such as on the kernel's log. */
+static bool has_failure(const struct findings *findings) {
+    FOR_EACH(finding, findings->items, findings->count)
+        if (finding->status == STATUS_FAIL)
+            return true;
+    return false;
+}
+
 void memos_judge(struct memos *memos, size_t call, const struct check *check,
                  const struct subject *subject, struct findings *findings) {
     uint64_t key = mix(mix(digest_string(memos->shape, subject_name(subject)), (uintptr_t)check),
@@ -72,7 +80,7 @@ void memos_judge(struct memos *memos, size_t call, const struct check *check,
     if (memo->key != key) {
         findings_done(&memo->findings);
         check->judge(subject, &memo->findings);
-        memo->key = key;
+        memo->key = has_failure(&memo->findings) ? 0 : key;
     }
     add_copies(findings, &memo->findings);
 }

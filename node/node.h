@@ -83,6 +83,7 @@ struct node {
     uint64_t wake_usec, judge_usec;
     uint64_t n_rounds, n_configs;
     uint64_t traced_holders; /* a digest of those for which the owners were last looked up */
+    uint64_t traced_usec;    /* when that was last asked for a holder that no worker explains */
 };
 
 /* Ask for a pass: soon; soon and with the world updated; or, from within one, at a time. */

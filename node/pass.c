@@ -9,6 +9,7 @@
 #include "node/places.h"
 #include "node/samples.h"
 #include "node/sites.h"
+#include "probes/gpu/drm-clients.h"
 
 /* A probe that hangs must not hold up the boot. */
 #define READY_LIMIT_USEC USEC_PER_SEC
@@ -85,17 +86,22 @@ static bool expects_hooks(const struct world *world) {
     return false;
 }
 
+static bool wants_spares(struct node *node) {
+    return node->options.periodic && expects_hooks(&node->world) &&
+           !drm_clients_are_sought(&node->world);
+}
+
 static int on_spares_due(sd_event_source *source, uint64_t usec, void *userdata) {
     struct node *node = userdata;
 
     if (!node->must_reshape && sd_event_source_get_enabled(node->pass_source, NULL) <= 0 &&
-        sampler_is_idle(node->sampler))
+        sampler_is_idle(node->sampler) && wants_spares(node))
         sampler_keep_spares(node->sampler);
     return 0;
 }
 
 static void plan_spares(struct node *node) {
-    if (!node->options.periodic || !expects_hooks(&node->world))
+    if (!wants_spares(node))
         sampler_drop_spares(node->sampler);
     else if (!sampler_has_spares(node->sampler))
         timer_set(node->event, &node->spare_timer, now_usec() + SPARE_DELAY_USEC, on_spares_due,

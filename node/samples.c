@@ -52,7 +52,8 @@ static uint64_t digest_runner(const struct runner *runner) {
     uint64_t digest = digest_credentials(
         variables_digest(&runner->variables) + runner->has_credentials, &runner->credentials);
 
-    digest = digest_bytes(digest, &runner->stand_in, sizeof(runner->stand_in));
+    digest = digest_bytes(digest + runner->has_remote_engine, &runner->stand_in,
+                          sizeof(runner->stand_in));
     return digest_string(digest, runner->unit.name);
 }
 
@@ -182,6 +183,7 @@ void node_renew(struct node *node, uint64_t probes, const struct bitset *runners
             world_visit(&node->world, probe_get(renewal.probe)->per, renew, &renewal);
     node_wake_for_request(node);
 }
+
 void node_trace_holders(struct node *node) {
     struct subject subject = subject_of_node(&node->world);
     const struct holder_facts *holders = facts_holders(&subject);
@@ -198,6 +200,8 @@ void node_trace_holders(struct node *node) {
     if (digest == node->traced_holders)
         return;
     node->traced_holders = digest;
+    if (digest != DIGEST_START)
+        node->traced_usec = node->now.usec;
     sample_renew(node->world.samples[PROBE_strays], node->now.usec);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         sample_refresh((*runner)->samples[PROBE_containers], node->now.usec);

@@ -49,7 +49,6 @@ const struct check check_docker_config = {
             .action = "Move the file aside and log in again, or give it back to the runner's user.",
         },
     .per = PER_RUNNER,
-    .is_steady = true,
     .needs = PROBE_BIT(docker_config),
     .exemption = exempt_without_docker,
     .judge = judge,

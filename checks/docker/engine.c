@@ -68,7 +68,9 @@ static void judge(const struct subject *subject, struct findings *findings) {
         break;
     case DOCKER_UNSUPPORTED:
         REPORT(findings, subject, STATUS_SKIP,
-               "an engine behind ssh, or outside its runner's pod, is not probed");
+               outcome->error == -ELIBACC
+                   ? "an engine on the network needs libcurl, which is not loaded"
+                   : "an engine behind ssh, or outside its runner's pod, is not probed");
         break;
     case DOCKER_ON_DEMAND:
         finding_advise(

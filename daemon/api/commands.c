@@ -19,10 +19,11 @@ static void begin_answer(struct api *api, struct request *request, json_t *resul
     request_next_stage(api, request);
 }
 
-/* The node's standing leaves those out. */
-static bool doubts_held_gpu(const struct node *node) {
+/* The node's standing leaves out the doubts of a held GPU. */
+static bool awaits_samples(const struct node *node) {
     FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (finding->is_of_held_gpu && finding_is_suspect(finding) && !finding->costly)
+        if (finding->is_mending ||
+            (finding->is_of_held_gpu && finding_is_suspect(finding) && !finding->costly))
             return true;
     return false;
 }
@@ -41,7 +42,7 @@ static bool continue_answer(struct api *api, struct request *request, bool remea
         return true;
     if (remeasure &&
         !(node_measure(node, runner, DEPTH_FULL, request->stage_usec) && !standing->in_doubt &&
-          !doubts_held_gpu(node)) &&
+          !awaits_samples(node)) &&
         !request_has_waited(api, request, MEASURE_LIMIT_USEC))
         return true;
     if (!request_is_saved(api, request, true))

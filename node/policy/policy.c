@@ -144,6 +144,8 @@ static void on_good_sample(struct track *track, struct finding *finding,
         track->n_good++;
         track->last_sample_usec = finding->sampled_usec;
     }
+    finding->is_mending = !finding->costly && track->n_good < settings->daemon.recover_samples &&
+                          backoff_usec(track, settings) == 0;
     if (track->n_good < settings->daemon.recover_samples)
         finding->recheck_usec = MIN(finding->recheck_usec, track->last_sample_usec + pace_usec);
     else if (finding->sampled_usec >= track->good_usec + backoff_usec(track, settings) ||
@@ -160,7 +162,8 @@ static bool lacks_measurement(const struct finding *finding) {
 static void show_track(const struct track *track, struct finding *finding) {
     static const char *const endings[] = {
         [LATCH_SET] = "It is latched until `runner-health clear`, or a reboot with clean probes.",
-        [LATCH_REBOOTED] = "It was latched before the reboot, and ends once the probes are clean.",
+        [LATCH_REBOOTED] = "It was latched before the reboot, and ends once the probes are clean. "
+                           "They wait for `runner-health release` if the node is held.",
         [LATCH_PERMANENT] = "It came back after a reboot, so only `runner-health clear` ends it.",
     };
 
@@ -179,9 +182,10 @@ static void show_track(const struct track *track, struct finding *finding) {
                               ? finding->partitions
                               : track->partitions;
     if (finding->latched) {
+        const char *advice = track->latch == LATCH_REBOOTED ? "" : track->advice;
+
         finding_reword(finding, "%s", track->message);
-        finding_advise(finding, "%s%s%s", track->advice, *track->advice ? " " : "",
-                       endings[track->latch]);
+        finding_advise(finding, "%s%s%s", advice, *advice ? " " : "", endings[track->latch]);
     } else if (lacks_measurement(finding)) {
         finding_reword(finding, "%s; since then: %s", track->message, finding->message);
     } else if (finding->measured != STATUS_FAIL) {

@@ -36,5 +36,5 @@ bool slot_store_error(struct slot *slot, uint64_t started_usec, int error, const
     slot->sample.n_failures = MIN(slot->sample.n_failures + 1, 1000U);
     slot->sample.started_usec = started_usec;
     COPY_STRING(slot->sample.reading, reading);
-    return changed && probe_get(slot->probe)->shapes;
+    return changed && (probe_get(slot->probe)->shapes || probe_get(slot->probe)->of_engine);
 }

@@ -163,7 +163,9 @@ static bool request(struct docker_client *client, const char *method, const char
 
     outcome->error = r;
     outcome->http_status = reply->status;
-    outcome->kind = r < 0                      ? DOCKER_UNREACHABLE
+    /* A child in a runner's mounts has libcurl only once the engine is known to be remote. */
+    outcome->kind = r == -ELIBACC              ? DOCKER_UNSUPPORTED
+                    : r < 0                    ? DOCKER_UNREACHABLE
                     : reply->status / 100 == 2 ? DOCKER_ANSWERED
                                                : DOCKER_REFUSED;
     return outcome->kind == DOCKER_ANSWERED;
@@ -226,6 +228,12 @@ bool docker_connect_shared(const struct subject *subject, struct docker_client *
     }
     *client = first;
     return first.outcome.kind == DOCKER_ANSWERED;
+}
+
+int docker_sharing_error(const struct subject *subject, const struct docker_client *client) {
+    const struct runner *user = subject->runner->engine_user;
+
+    return user && user != subject->runner && client->outcome.error == -EACCES ? -EACCES : 0;
 }
 
 bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client) {

@@ -32,6 +32,8 @@ int docker_config_read(const char *folder, json_t **ret, char *detail, size_t de
 bool docker_connect(const struct subject *subject, struct docker_client *client);
 /* For a probe that is `of_engine`. All in one child get the same reply to the same question. */
 bool docker_connect_shared(const struct subject *subject, struct docker_client *client);
+/* -EACCES if it was a neighbour that the engine turned away, which says nothing of this runner. */
+int docker_sharing_error(const struct subject *subject, const struct docker_client *client);
 /* Not for a runner: the engine at the default socket, if that is root's. */
 bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client);
 bool docker_get(struct docker_client *client, const char *path, json_t **ret);

@@ -316,9 +316,21 @@ static bool list(struct listing *listing) {
     return true;
 }
 
+/* A neighbour that asks the engine for this runner cannot see its programs, but only their user. */
+static bool may_be_own_worker(const struct subject *subject, pid_t pid) {
+    const struct account_facts *account = facts_account(subject);
+    struct credentials user;
+    char directory[PATH_SIZE];
+    int r = runner_program_directory(pid, WORKER_NAME, directory);
+
+    if (r == -EACCES)
+        return process_read_credentials(pid, &user) >= 0 &&
+               user.uid == subject->runner->credentials.uid;
+    return r >= 0 && (!account || streq(directory, account->real_directory));
+}
+
 /* Afterwards, so that no job can have begun unseen and made something that is listed. */
 static struct process_id find_worker(const struct subject *subject) {
-    const struct account_facts *account = facts_account(subject);
     const struct runner *runner = subject->runner;
     struct process process;
 
@@ -331,14 +343,9 @@ static struct process_id find_worker(const struct subject *subject) {
 
     /* Its listener may be one that we have not seen yet. */
     _cleanup_closedir_ DIR *proc = procfs_open_directory(".");
-    while (proc && process_next(proc, &process)) {
-        char directory[PATH_SIZE];
-
-        if (streq(process.name, WORKER_NAME) &&
-            runner_program_directory((pid_t)process.id.pid, WORKER_NAME, directory) >= 0 &&
-            (!account || streq(directory, account->real_directory)))
+    while (proc && process_next(proc, &process))
+        if (streq(process.name, WORKER_NAME) && may_be_own_worker(subject, (pid_t)process.id.pid))
             return process.id;
-    }
     return (struct process_id){0};
 }
 
@@ -353,7 +360,7 @@ static int observe(const struct subject *subject, void *facts) {
     listing.found->worker = find_worker(subject);
     if (listing.found->worker.pid > 0)
         listing.found->worker_wall_usec = process_start_wall_usec(listing.found->worker);
-    return 0;
+    return docker_sharing_error(subject, &listing.client);
 }
 
 static uint64_t timeout_usec(const struct settings *settings) {

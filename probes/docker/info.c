@@ -90,7 +90,7 @@ static int observe(const struct subject *subject, void *facts) {
     bool answered = engine->pinged && docker_get(&client, "/version", &version);
     engine->outcome = client.outcome;
     if (!answered)
-        return 0;
+        return docker_sharing_error(subject, &client);
     COPY_STRING(engine->version, json_get_string(version, "Version"));
     engine->podman =
         json_array_find(json_object_get(version, "Components"), "Name", "Podman Engine");

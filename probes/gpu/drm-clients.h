@@ -6,3 +6,6 @@
 /* Adds a holding for each, with only its pid, GPU and size. That takes a look at every process, so
  * it is done only while the last sample of some GPU has more in use than KFD accounts for. */
 void drm_clients_add(struct world *world, struct holder_facts *holders);
+
+/* Whether it would look, or has found some. A child that was forked before then would not. */
+bool drm_clients_are_sought(struct world *world);

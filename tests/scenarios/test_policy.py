@@ -66,6 +66,18 @@ def test_reboot_with_clean_probes_ends_a_latch_once(rig, gpu):
     assert "only `runner-health clear`" in reboot(2).finding(status="fail")["advice"]
 
 
+@pytest.mark.root
+def test_release_after_a_reboot_waits_for_the_latch_to_end(rig, gpu):
+    latch(rig, gpu)
+    rig.cli("hold", expect=0)
+    rig.stop_daemon()
+    rig.replace_files(**{BOOT_ID: "another\n"})
+    advice = rig.start_daemon().finding(status="fail")["advice"]
+    assert "`runner-health release`" in advice and "Reboot" not in advice
+    assert "Its GPUs are not read" in rig.cli("status").stdout
+    assert "is healthy" in rig.cli("release", expect=0).stdout
+
+
 def test_ownerless_vram_latches_only_once_all_sharers_are_idle(rig, node):
     rig.configure("[daemon]\nlatch_after = 0")
     job = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start().begin_job()

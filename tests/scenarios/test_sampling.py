@@ -1,5 +1,7 @@
 """The ways in which the daemon saves work, and that none of them gives a stale answer."""
 
+import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sim import strain
-from sim.node import GIB
+from sim.node import GIB, put
 from sim.runner import is_alive
 from support.machine import cgroup_homes
 from support.rig import BUILD
@@ -70,6 +72,51 @@ def test_runners_that_share_an_engine_have_it_list_its_containers_once(rig, node
     assert sum("/containers/json" in path for path in engine.requests) == 1
 
 
+@pytest.mark.root
+@pytest.mark.parametrize("keeper", "ab")
+def test_job_is_cleaned_up_after_though_a_neighbour_has_lost_their_engine(rig, node, keeper):
+    rig.configure("[daemon]\ninterval = 1h")
+    rig.leave_listeners_running()
+    engine, users = rig.add_engine(), {"a": 2001, "b": 2002}
+    runners = {name: rig.add_runner(name, uid, DOCKER_HOST=engine.host).start()
+               for name, uid in users.items()}
+    rig.start_daemon()
+    rig.cli("clear", expect=0)
+    job = runners[keeper].begin_job().admit()
+    engine.add_container("left", job.labels)
+    os.chown(engine.path, users[keeper], 0)
+    engine.path.chmod(0o600)
+    job.finish()
+    assert not engine.names() and rig.until_records()[0]["outcome"] == "leaked"
+
+
+def test_hook_still_finds_a_graphics_program_that_came_after_the_spares(rig, node):
+    rig.configure("[daemon]\ninterval = 1s")
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    rig.start_daemon()
+    before, gpu = spares(rig), node.gpus[7]
+    pid = rig.spawn("sh", "-c", f"exec sleep 600 7<{gpu.render_node()}").pid
+    put(node.root / f"proc/{pid}/fdinfo/7",
+        f"drm-pdev:\t{gpu.address}\ndrm-memory-vram:\t{20 << 20} KiB")
+    gpu.leak(20 * GIB)
+    rig.until(lambda report: f"pid {pid}" in str(report.troubles()))
+    wait_until(lambda: not any(map(is_alive, before)))
+    runner.begin_job().admit()
+    assert f"pid {pid}" in str(rig.status().troubles())
+
+
+@pytest.mark.root
+def test_runner_with_mounts_of_its_own_reaches_the_remote_engine_of_its_context(rig, node):
+    meta = rig.folder / "docker/contexts/meta" / hashlib.sha256(b"far").hexdigest() / "meta.json"
+    put(meta, json.dumps({"Endpoints": {"docker": {"Host": rig.add_engine(tcp=True).host}}}))
+    put(rig.folder / "docker/config.json", '{"currentContext": "far"}')
+    rig.configure("[daemon]\ninterval = 1h")
+    rig.add_runner(DOCKER_CONFIG=rig.folder / "docker").start(prefix=["unshare", "-m"])
+    rig.start_daemon()
+    rig.until_finding("docker.engine", "ok")
+    rig.until_finding("docker.leftovers", "ok")
+
+
 def test_busy_gpu_is_asked_only_for_its_table_and_its_heat_still_shows(rig, node):
     runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
     rig.start_daemon()
@@ -80,8 +127,9 @@ def test_busy_gpu_is_asked_only_for_its_table_and_its_heat_still_shows(rig, node
     wait_until(lambda: " 101\n" in rig.metrics())
 
 
-@pytest.mark.root
-def test_leftover_in_the_runners_cgroup_goes_at_once_and_one_outside_it_with_a_round(rig, node):
+@pytest.fixture
+def job_in_cgroup(rig, node):
+    """A job, and a function that starts a process of its outside its runner's cgroup."""
     homes = cgroup_homes(rig.folder.name)
     for home in homes:
         home.mkdir()
@@ -92,9 +140,27 @@ def test_leftover_in_the_runners_cgroup_goes_at_once_and_one_outside_it_with_a_r
     rig.configure("[daemon]\ninterval = 1h")
     rig.start_daemon()
     job = runner.begin_job().admit()
-    near, far = job.spawn(detached=True), job.spawn(detached=True)
-    for home in homes:
-        (home.parent / "cgroup.procs").write_text(str(far))
+
+    def spawn_outside():
+        pid = job.spawn(detached=True)
+        for home in homes:
+            (home.parent / "cgroup.procs").write_text(str(pid))
+        return pid
+    return job, spawn_outside
+
+
+@pytest.mark.root
+def test_hook_waits_for_a_gpus_holder_outside_the_runners_cgroup(rig, node, job_in_cgroup):
+    job, spawn_outside = job_in_cgroup
+    rig.occupy(node.gpus[0], far := spawn_outside(), 50 * GIB)
+    assert f"process {far} " in str(job.finish()) and not is_alive(far)
+
+
+@pytest.mark.root
+def test_leftover_in_the_runners_cgroup_goes_at_once_and_one_outside_it_with_a_round(
+        rig, job_in_cgroup):
+    job, spawn_outside = job_in_cgroup
+    near, far = job.spawn(detached=True), spawn_outside()
     job.finish()
     assert not is_alive(near) and is_alive(far)
     rig.configure("[daemon]\ninterval = 100ms")
