@@ -15,6 +15,7 @@ UNITS = "/home/ci/.config/systemd/user"
 DOCKER_UNIT = """
 [Service]
 Environment=PATH=/usr/sbin:/usr/bin:/sbin:/bin _DOCKERD_ROOTLESS_CHILD=1
+Environment=DOCKERD_ROOTLESS_ROOTLESSKIT_NET=host
 ExecStart=rootlesskit --copy-up=/etc --copy-up=/run --propagation=rslave \
     /usr/share/docker.io/contrib/dockerd-rootless.sh
 Delegate=yes
