@@ -275,6 +275,17 @@ static void update_docker(const struct subject *subject, struct runner *runner) 
         *runner->engine = *engine;
 }
 
+/* A sample that began before the listener was found says nothing of its variables. */
+static bool has_read_own_process(const struct subject *subject) {
+    const struct runner_process_facts *live = facts_runner_process(subject);
+    const struct runner_file_facts *files = facts_runner_files(subject);
+    const struct runner *runner = subject->runner;
+
+    return (!live || runner->stand_in.pid == 0 ||
+            process_id_equal(live->stand_in, runner->stand_in)) &&
+           (!files || !*runner->directory || process_id_equal(files->listener, runner->listener));
+}
+
 static bool has_been_seen(const struct subject *subject) {
     static const enum probe_id telling[] = {PROBE_listeners, PROBE_units, PROBE_account,
                                             PROBE_runner_process, PROBE_runner_files};
@@ -285,7 +296,7 @@ static bool has_been_seen(const struct subject *subject) {
         if (!sample || sample->started_usec == 0 || sample_is_our_trouble(sample))
             return false;
     }
-    return true;
+    return has_read_own_process(subject);
 }
 
 void runner_update(struct node *node, struct runner *runner) {

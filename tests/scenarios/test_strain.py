@@ -159,6 +159,22 @@ def test_newborn_child_of_the_last_daemon_keeps_no_new_one_from_starting(rig, no
     rig.until_verdict("healthy")
 
 
+@pytest.mark.root
+def test_listener_that_starts_while_its_files_are_first_read_gets_no_neighbours_latch(rig, scene):
+    rig.stop_daemon()
+    late = rig.add_runner("late", ROCR_VISIBLE_DEVICES="3", RUNNER_HEALTH_DISK_FAIL_BELOW="none")
+    flag = rig.hang_reads(late.directory / ".runner")
+    flag.touch()
+    rig.launch_daemon()
+    wait_until(lambda: flag.read_text() and rig.answers())
+    late.start()
+    rig.until_state("late", "idle")
+    flag.unlink()
+    rig.until(lambda report: report.runner("late")["verdict"] == "healthy" and
+              "ROCR_VISIBLE_DEVICES=3" in str(report.findings("gpu.visibility")))
+    assert "late is unhealthy" not in rig.log.read_text() and late.state() == "S"
+
+
 def test_restarts_while_files_fail_to_open(rig, scene):
     scene.dials.open = ALWAYS // 20
     for _ in range(30):
