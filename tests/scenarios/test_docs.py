@@ -91,7 +91,9 @@ def test_playbook_parses():
 def test_manual_shows_what_the_demo_prints(capsys):
     def essence(text):
         """Without what depends on the machine and its speed."""
-        return "".join(re.sub(r"\d+ m?s\b|\d+\.\d+%?(?=\s)|(?m:^Node \S+$)", "", text).split())
+        varying = (r"\d+ m?s\b|\d+\.\d+%?(?=\s)|(?m:^Node \S+$)|\d+ ok and \d+ skipped|"
+                   r"(?m:^gpu\.(memory|ras)(?= +\d+\.\d))")  # The longer outage comes first.
+        return "".join(re.sub(varying, "", text).split())
 
     demo.main()
     printed = essence(capsys.readouterr().out.replace("::", "\n"))

@@ -28,6 +28,17 @@ def count_descriptors(rig):
     return len(list(Path(f"/proc/{rig.daemon.pid}/fd").iterdir()))
 
 
+def count_descriptors_at_rest(rig, engine):
+    """The engine's event stream and the spare children come only after the start."""
+    def count():
+        spares = rig.daemon_children(spare=True)
+        lowest = min(count_descriptors(rig) for _ in range(200))
+        return len(spares) == 2 and spares == rig.daemon_children(spare=True) and lowest
+
+    wait_until(lambda: any("/events" in path for path in engine.requests))
+    return wait_until(count)
+
+
 def switch(gpu, fault, is_on):
     if fault == "node" and is_on:
         gpu.render_node().unlink()
@@ -49,7 +60,7 @@ def run(rig, calls, calls_per_job=200):
     runners = [rig.add_runner(f"r{number}", ROCR_VISIBLE_DEVICES=str(number),
                               DOCKER_HOST=engine.host).start() for number in range(4)]
     rig.start_daemon()
-    result.descriptors = min(count_descriptors(rig) for _ in range(200))
+    result.descriptors = count_descriptors_at_rest(rig, engine)
     (rig.folder / "calls.sh").write_text(
         'for i in $(seq 2 $1); do "$ACTIONS_RUNNER_HOOK_JOB_STARTED"; done; '
         '"$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
@@ -78,7 +89,9 @@ def run(rig, calls, calls_per_job=200):
         result.faults += 1
         result.heap_kib.append(kib_in(Path(f"/proc/{rig.daemon.pid}/status"), "RssAnon"))
 
-    wait_until(lambda: count_descriptors(rig) <= result.descriptors)
+    wait_until(lambda: count_descriptors(rig) <= result.descriptors, explain=lambda: (
+        result.descriptors, [path.resolve().name
+                             for path in Path(f"/proc/{rig.daemon.pid}/fd").iterdir()]))
     wait_until(lambda: all(map(is_alive, rig.daemon_children())))
     result.log_lines = len(rig.log.read_text().splitlines())
     assert result.log_lines <= LOG_LINES_PER_JOB_MAX * result.jobs

@@ -57,6 +57,7 @@ def main():
         say("It leaves a server behind, with 168 GiB of VRAM: the completed hook")
         rig.occupy(gpu, job.spawn(detached=True), 168 * GIB)
         print(job.finish(), end="")
+        rig.until_records("--type", "job")
 
         say("The driver leaks 28 GiB while mi300-a is idle, so it is withdrawn before its next job")
         gpu.leak(28 * GIB)
