@@ -125,9 +125,8 @@ def test_server_from_a_dead_job_is_traced_through_its_container(rig, node, engin
     key = engine.add_container("any_name", job.labels, process=rig.spawn("sleep", "600"))
     rig.put_in_cgroup(server.pid, cgroup.format(key))
     rig.occupy(node.gpus[2], server.pid, 180 * GIB)
-    report = rig.until(lambda report: "of the live job on runner a" in
-                       report.finding("gpu.memory", subject=node.gpus[2].address)["message"])
-    assert "container any_name" in report.finding("gpu.memory", "warn")["message"]
+    rig.until(lambda report: "container any_name), of the live job on runner a" in
+              report.finding("gpu.memory", subject=node.gpus[2].address)["message"])
 
     job.end()
     assert server.wait(20) == -15
