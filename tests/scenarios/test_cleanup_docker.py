@@ -120,6 +120,8 @@ def test_proof_by_time_outlives_a_stop_of_the_daemon(rig, engine, pair):
 @pytest.mark.root
 @pytest.mark.parametrize("cgroup", CGROUPS.values(), ids=CGROUPS)
 def test_server_from_a_dead_job_is_traced_through_its_container(rig, node, engine, pair, cgroup):
+    rig.leave_listeners_running()
+    rig.reload()
     job = pair[0].begin_job().admit()
     server = rig.spawn("sleep", "600")
     key = engine.add_container("any_name", job.labels, process=rig.spawn("sleep", "600"))
