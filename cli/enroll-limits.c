@@ -54,6 +54,7 @@ static void note_container(struct enrolment *enrolment) {
             "=%s/" HOOK_COMPLETED_SCRIPT,
             enrolment->hook_folder, enrolment->hook_folder);
 }
+
 void enrolment_find_limits(struct enrolment *enrolment) {
     enrolment->limits = must(json_array());
     if (enrolment->runner->home->is_container) {

@@ -12,6 +12,7 @@ static void add_address(struct text *lines, const struct runner *runner) {
     text_addf(lines, "%s = \"%s\"\n", runner->home->is_host ? "directory" : "container",
               runner_address(runner));
 }
+
 /* A file that is there already only gains lines, since the operator may have added some. */
 int enrolment_write_section(struct enrolment *enrolment) {
     const struct settings *settings = &enrolment->runner->settings;

@@ -94,6 +94,7 @@ int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
     return runner->home->is_container ? enrolment_run_in_container(enrolment, edit_env, adding)
                                       : edit_env(enrolment, adding);
 }
+
 bool enrolment_tell_daemon(const struct enrolment *enrolment, const char *route) {
     _cleanup_json_ json_t *body = json_pack("{ss}", "runner", enrolment->name), *reply = NULL;
     int status = try_daemon(enrolment->arguments, route, body, &reply);

@@ -65,6 +65,7 @@ int file_read_rest(int fd, size_t max_size, struct text *ret) {
     content = (struct text){0};
     return 0;
 }
+
 int file_read(const char *path, size_t max_size, struct text *ret, struct stat *ret_status) {
     struct stat status;
 

@@ -156,6 +156,7 @@ static int perform(const struct http_request *request, struct http_reply *ret) {
 int http_perform(const struct http_request *request, struct http_reply *ret) {
     return http_load() ?: perform(request, ret);
 }
+
 const char *http_error_text(int error) {
     switch (error) {
     case -EKEYREJECTED:

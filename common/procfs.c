@@ -37,6 +37,7 @@ int procfs_read_link(const char *path, char *buffer, size_t size) {
 
     return file_read_link(kept_fd < 0 ? AT_FDCWD : kept_fd, whole, buffer, size);
 }
+
 int process_read(pid_t pid, struct process *ret) {
     enum {
         FIELD_STATE = 3,

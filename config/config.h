@@ -62,5 +62,6 @@ const struct assignment *section_find(const struct section *section, const struc
 static inline const char *runner_settings_home(const struct settings *settings) {
     return *settings->runner.container ? settings->runner.container : settings->runner.directory;
 }
+
 bool runner_name_is_valid(const char *name);
 void runner_name_make_valid(char *name);

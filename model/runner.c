@@ -21,6 +21,7 @@ void runner_set_id(struct runner *runner, const char *id) {
     COPY_STRING(runner->directory, runner->home == &home_host ? id : "");
     COPY_STRING(runner->pod, runner->home == &home_pod ? id : "");
 }
+
 void runner_leave(struct runner *runner) {
     free(runner->places.items);
     runner->places = (struct places){0};

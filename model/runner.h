@@ -180,6 +180,7 @@ static inline bool runner_container_comes_back(const struct runner *runner) {
     return runner->wrapper.pid > 0 && *runner->container.name &&
            !runner->container.is_removed_at_exit;
 }
+
 static inline bool runner_may_be_stopped(const struct runner *runner) {
     return runner->settings.runner.enrolled && runner->settings.local.enabled;
 }

@@ -92,6 +92,7 @@ char *world_explain_unknown_gpu(const struct world *world, const char *typed) {
     return xasprintf("there is no GPU \"%.40s\"; this node has %s", typed,
                      known.length > 0 ? known.data : "none");
 }
+
 size_t world_count_live_gpus(const struct world *world) {
     size_t count = 0;
 

@@ -254,6 +254,7 @@ static void find_engine_users(struct world *world) {
                 runner->engine_user = world->runners[j]->engine_user = world->runners[j];
     }
 }
+
 void runners_update(struct node *node) {
     struct world *world = &node->world;
 

@@ -131,6 +131,7 @@ static void judge(struct node *node) {
 static enum occasion occasion(const struct node *node) {
     return node->options.periodic ? FOR_REQUEST : FOR_SURVEY;
 }
+
 static int on_pass(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
     bool hurried = node->hurried, has_started = node->has_started_for_hook;

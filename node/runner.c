@@ -152,6 +152,7 @@ static void update_container(struct runner *runner, const struct listener *liste
     if (listener && streq(listener->container.id, runner->container.id))
         runner->container = listener->container;
 }
+
 static void update_processes(const struct subject *subject, struct runner *runner,
                              const struct listener *listener) {
     const struct runner_process_facts *live = facts_runner_process(subject);

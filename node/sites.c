@@ -63,7 +63,6 @@ static void keep(struct node *node, const char *name, const struct settings *set
 }
 
 static void site_free(struct scheduled_site *scheduled) {
-
     task_abandon(scheduled->task);
     free(scheduled);
 }

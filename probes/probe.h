@@ -29,6 +29,7 @@ struct probe {
 static inline bool probe_asks_firmware(const struct probe *probe) {
     return probe->per == PER_GPU && probe->rounds > 0;
 }
+
 const struct probe *probe_get(enum probe_id id);
 size_t probe_facts_size(enum probe_id id);
 uint64_t probe_timeout_usec(const struct probe *probe, const struct settings *settings);

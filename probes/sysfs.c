@@ -181,6 +181,7 @@ uint64_t sysfs_digest_entries(DIR *folder) {
     rewinddir(folder);
     return digest;
 }
+
 int sysfs_stat(struct stat *ret, const char *format, ...) {
     return fstatat(root_fd, NOTE_PATH(format), ret, 0) < 0 ? negative_errno() : 0;
 }

@@ -47,6 +47,7 @@ const struct runner *caller_find_container(const struct node *node, pid_t pid) {
             return *runner;
     return NULL;
 }
+
 /* For a hook that is run by hand. It gets a verdict, and no job is recorded. */
 static struct runner *find_by_hints(struct node *node, const struct request *request,
                                     bool may_guess) {

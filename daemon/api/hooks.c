@@ -251,7 +251,6 @@ static void answer_completed(struct api *api, struct request *request, struct ru
 
 /* Whether a fault that the job's end will not cure is about to get its second sample. */
 static bool is_confirming(const struct node *node, const struct runner *runner) {
-
     FOR_EACH(finding, node->findings.items, node->findings.count)
         if (finding_is_suspect(finding) && !finding->provisional &&
             finding_counts_against(finding, runner))

@@ -42,6 +42,7 @@ static void plan(const struct remedy_run *run, const struct remedy_input *input,
                              : !(run->remedy->as_runner && runner_is_out_of_sight(run->runner)))
         run->remedy->plan(input, targets);
 }
+
 static struct remedy_input input_of(const struct remedy_run *run) {
     struct remedy_input input = {subject_of_runner(&run->cleanup->node->world, run->runner),
                                  runner_is_tended(run->runner) &&

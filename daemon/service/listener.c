@@ -184,6 +184,7 @@ static int await_own_end(struct progress *progress) {
             return -EBUSY;
     return 0;
 }
+
 int listener_end(const struct desired *desired, struct progress *progress) {
     const struct runner *runner = desired->runner;
     pid_t pid = (pid_t)runner->listener.pid;

@@ -34,6 +34,7 @@ struct receipt {
 static inline bool receipt_is_ours_to_start(const struct receipt *receipt) {
     return receipt->withdrawn && (*receipt->unit.name || receipt->wrapper.pid > 0);
 }
+
 enum action {
     ACTION_NONE,
     ACTION_WITHDRAW,

@@ -72,6 +72,7 @@ static void fill_board(const struct batch *batch, struct board *board) {
     }
     board_post(board, batch->count);
 }
+
 static int run_child(void *shared, void *userdata) {
     const struct batch *batch = userdata;
 
@@ -230,7 +231,6 @@ void batch_collect(struct batch *batch, bool even_some) {
 }
 
 static void note_lateness(struct batch *batch) {
-
     claim_all_if_none(batch);
     bool reshapes = harvest(batch, false);
     batch->late = true;
@@ -243,7 +243,6 @@ static void note_lateness(struct batch *batch) {
 }
 
 static void note_exit(struct batch *batch, int result) {
-
     struct sampler *sampler = batch->sampler;
 
     if (count_slots(batch) == 0) {

@@ -118,6 +118,7 @@ bool sample_renew(const struct sample *sample, uint64_t since_usec) {
         slot->thorough_wanted_usec = MAX(slot->thorough_wanted_usec, since_usec);
     return sample_refresh(sample, since_usec);
 }
+
 uint64_t sample_version(const struct sample *sample) {
     return sample ? ((const struct slot *)sample)->version : 0;
 }
@@ -142,6 +143,7 @@ static bool awaits_first_pings(const struct world *world) {
             return true;
     return false;
 }
+
 static bool is_due(const struct slot *slot) {
     const struct probe *probe = probe_get(slot->probe);
     uint64_t after =
@@ -272,6 +274,7 @@ bool sampler_is_idle(const struct sampler *sampler) {
             return false;
     return true;
 }
+
 json_t *sampler_save_stuck(const struct sampler *sampler) {
     json_t *stuck =
         must(sampler->inherited_stuck ? json_copy(sampler->inherited_stuck) : json_object());

@@ -306,6 +306,7 @@ bool docker_get(struct docker_client *client, const char *path, json_t **ret) {
     *ret = json_incref(reply->content);
     return *ret;
 }
+
 json_t *docker_get_events(struct docker_client *client, uint64_t since_wall_usec) {
     uint64_t until_usec = clock_usec(CLOCK_REALTIME);
     _cleanup_text_ struct text body = {0};

@@ -14,7 +14,6 @@ struct listing {
 };
 
 static void listing_done(struct listing *listing) {
-
     free(listing->workspace);
     json_decref(listing->image_labels);
     json_decref(listing->network_users);

@@ -48,6 +48,7 @@ static bool read_drivers_alone(const struct subject *subject, struct pci_facts *
     pci->count = last->count;
     return true;
 }
+
 static int compare_addresses(const void *a, const void *b) {
     return strcmp(((const struct pci_gpu *)a)->address, ((const struct pci_gpu *)b)->address);
 }

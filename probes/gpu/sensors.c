@@ -36,6 +36,7 @@ static bool may_take_from_table(const struct subject *subject, const struct metr
            last->temperatures[kind].error == 0 && last->temperatures[kind].celsius > 0 &&
            gpu_has_job(subject->world, subject->gpu, job_runs_steps);
 }
+
 /* Channel numbers differ between parts: MI300 has no edge sensor, and APUs have no other. */
 static void find_channels(const char *address, struct gpu_sensor_facts *sensors) {
     FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)

@@ -94,6 +94,7 @@ static bool is_unchanged(const struct topology_facts *last, uint64_t digest,
     }
     return digest == last->digest;
 }
+
 DEFINE_USED_SIZE(topology_facts, topology.nodes, topology.count)
 
 /* Returns 1 if `last`, which may be NULL, still holds. */

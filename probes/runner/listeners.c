@@ -94,6 +94,7 @@ static bool find_runner_id(const struct subject *subject, const struct process *
         return COPY_STRING(listener->runner_id, listener->directory);
     return *name && PRINT_STRING(listener->runner_id, CONTAINER_PREFIX "%s", name);
 }
+
 /* A child has its parent's name until it becomes the worker. */
 static bool is_being_forked(const struct process *process) {
     struct process parent;

@@ -91,6 +91,7 @@ static bool list_near_runners(struct scan *scan, const struct stray_facts *last)
     sort_without_repeats(scan);
     return true;
 }
+
 static bool is_protected(const struct entry *entry) {
     return streq(entry->process.name, LISTENER_NAME) || streq(entry->process.name, WORKER_NAME) ||
            entry->process.id.pid == getppid();

@@ -1,5 +1,6 @@
 """The ways in which the daemon saves work, and that none of them gives a stale answer."""
 
+import errno
 import hashlib
 import json
 import os
@@ -88,6 +89,29 @@ def test_job_is_cleaned_up_after_though_a_neighbour_has_lost_their_engine(rig, n
     engine.path.chmod(0o600)
     job.finish()
     assert not engine.names() and rig.until_records()[0]["outcome"] == "leaked"
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("busy", "ab")
+def test_job_that_has_outlived_its_listener_keeps_its_container_on_a_shared_engine(rig, node, busy):
+    engine = rig.add_engine()
+    runners = {name: rig.add_runner(name, uid, DOCKER_HOST=engine.host).start()
+               for name, uid in (("a", 2001), ("b", 2002))}
+    job = runners[busy].begin_job()
+    engine.add_container("service", {runners[busy].docker_label: ""})
+    os.kill(runners[busy].listener.pid, signal.SIGKILL)
+    assert len(rig.check().findings("docker.leftovers", "ok")) == 2
+    job.end()
+    assert rig.check().finding("docker.leftovers", "warn")["runners"] == [busy]
+
+
+def test_advice_on_a_failed_open_follows_the_kernel_log_without_a_new_sample(rig, node):
+    rig.configure("[daemon]\ninterval = 1h")
+    node.set_kfd_device(open_error=errno.EINVAL)
+    rig.start_daemon()
+    assert "no reset" in rig.until_finding("gpu.open", "fail")["advice"]
+    node.gpus[0].log("GPU reset begin!")
+    rig.until(lambda report: "being reset" in report.finding("gpu.open", "fail")["advice"])
 
 
 def test_hook_still_finds_a_graphics_program_that_came_after_the_spares(rig, node):

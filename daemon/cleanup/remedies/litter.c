@@ -57,6 +57,7 @@ static void walk_folder(const struct litter_walk *walk, int above_fd, const char
             take(walk, fd, name, &status, top ?: name);
     }
 }
+
 /* NOLINTEND(misc-no-recursion) */
 
 void litter_walk(const struct litter_walk *walk, int folder_fd) {
