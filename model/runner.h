@@ -95,8 +95,9 @@ struct runner {
     bool docker_seen;
     bool has_remote_engine;           /* it is not on a Unix socket */
     struct docker_info_facts *engine; /* as it last described itself; NULL until it is present */
-    const struct runner
-        *engine_user; /* that asks its engine for all who share it; NULL if none do */
+    /* The runner that asks the engine for all who share it; NULL if none do. */
+    const struct runner *engine_user;
+    uint64_t engine_denied_usec;       /* when that one was last refused access on its behalf */
     struct fd_pool engine_connections; /* see probes/docker/client.c */
     struct runner_clues clues;
     struct scope scope;

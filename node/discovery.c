@@ -224,30 +224,40 @@ static void give_names(struct world *world) {
             give_free_name(world, *runner, (*runner)->name);
 }
 
-/* The neighbour who asked for it has lost access, which that one's next ping will show. */
-static bool was_let_down(const struct runner *runner) {
-    for (enum probe_id id = 0; id < PROBE_COUNT; id++)
-        if (probe_get(id)->of_engine && runner->samples[id] &&
-            runner->samples[id]->error == -EACCES)
-            return true;
-    return false;
+static void note_engine_denial(struct runner *runner) {
+    for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
+        const struct sample *sample = runner->samples[id];
+
+        if (probe_get(id)->of_engine && sample && sample->error == -EACCES)
+            runner->engine_denied_usec = MAX(runner->engine_denied_usec, sample->started_usec);
+    }
+}
+
+/* A ping from before a denial does not show that the runner can still reach its engine. */
+static const struct docker_ping_facts *ping_after(struct world *world, struct runner *runner,
+                                                  uint64_t denied_usec) {
+    struct subject subject = subject_of_runner(world, runner);
+    const struct docker_ping_facts *ping = facts_docker_ping(&subject);
+
+    return ping && runner->samples[PROBE_docker_ping]->started_usec > denied_usec ? ping : NULL;
 }
 
 static bool share_engine(struct world *world, struct runner *a, struct runner *b) {
-    struct subject first = subject_of_runner(world, a), second = subject_of_runner(world, b);
-    const struct docker_ping_facts *x = facts_docker_ping(&first), *y = facts_docker_ping(&second);
+    uint64_t denied_usec = MAX(a->engine_denied_usec, b->engine_denied_usec);
+    const struct docker_ping_facts *x = ping_after(world, a, denied_usec),
+                                   *y = ping_after(world, b, denied_usec);
 
     return x && y && x->socket_id && x->socket_id == y->socket_id &&
            streq(x->outcome.endpoint, y->outcome.endpoint) &&
            a->settings.docker.timeout_usec == b->settings.docker.timeout_usec &&
-           !runner_is_out_of_sight(a) && !runner_is_out_of_sight(b) && !was_let_down(a) &&
-           !was_let_down(b);
+           !runner_is_out_of_sight(a) && !runner_is_out_of_sight(b);
 }
 
 static void find_engine_users(struct world *world) {
     for (size_t i = 0; i < world->n_runners; i++) {
         struct runner *runner = world->runners[i];
 
+        note_engine_denial(runner);
         runner->engine_user = NULL;
         for (size_t j = 0; j < i && !runner->engine_user; j++)
             if (share_engine(world, world->runners[j], runner))

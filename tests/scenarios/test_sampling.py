@@ -89,6 +89,9 @@ def test_job_is_cleaned_up_after_though_a_neighbour_has_lost_their_engine(rig, n
     engine.path.chmod(0o600)
     job.finish()
     assert not engine.names() and rig.until_records()[0]["outcome"] == "leaked"
+    assert rig.status().finding("docker.leftovers", subject=keeper)["status"] == "ok"
+    # The neighbour is not asked again on the strength of its old ping.
+    assert rig.log.read_text().count(f"docker.leftovers unknown: {keeper}") <= 1
 
 
 @pytest.mark.root
