@@ -15,6 +15,10 @@ def seconds_of(action):
     return time.monotonic() - start
 
 
+def median_ms(action, count):
+    return 1000 * statistics.median(seconds_of(action) for _ in range(count))
+
+
 def populate(rig, factor):
     """The first runner's job has all the KFD processes. The containers are no runner's."""
     node, engine = rig.simulate(), rig.add_engine()
@@ -53,9 +57,9 @@ def measure(factor):
             hooks.append(watch.milliseconds(job, watch.started))
             job.finish()
         results = {"started hook, ms": statistics.median(hooks),
-                   "status, ms": 1000 * statistics.median(seconds_of(rig.status) for _ in range(9)),
-                   "check, ms": 1000 * seconds_of(rig.check),
-                   "history, ms": 1000 * seconds_of(rig.history)}
+                   "status, ms": median_ms(rig.status, 9),
+                   "check, ms": median_ms(rig.check, 9),
+                   "history, ms": median_ms(rig.history, 5)}
         rig.configure("[daemon]\ninterval = 2s")
         rig.reload()
         time.sleep(3)
