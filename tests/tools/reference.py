@@ -1,5 +1,6 @@
 """Writes the reference pages, the manual pages and the sample config from the product's tables."""
 
+import itertools
 import json
 import subprocess
 
@@ -26,19 +27,21 @@ def checks():
     return text
 
 
+def setting_cells(row):
+    choices = f" One of {row['choices'].replace('|', ', ')}." if row["choices"] else ""
+    default = f"`{row['default']}`" if row["default"] else ""
+    return f"`{row['key']}`", default, row["description"] + choices, REACH[row["reach"]]
+
+
 def settings():
-    text, section = "", None
-    for row in ask("config", "--sample")["settings"]:
-        if row["section"] == "checks":
-            continue
-        if row["section"] != section:
-            section = row["section"]
-            text += (f"\n## [{section}]\n\n| Key | Default | Meaning | Per runner |\n"
-                     "|---|---|---|---|\n")
-        choices = f" One of {row['choices'].replace('|', ', ')}." if row["choices"] else ""
-        default = f"`{row['default']}`" if row["default"] else ""
-        text += (f"| `{row['key']}` | {default} | {row['description']}{choices} "
-                 f"| {REACH[row['reach']]} |\n")
+    text = ""
+    rows = (row for row in ask("config", "--sample")["settings"] if row["section"] != "checks")
+    for section, group in itertools.groupby(rows, lambda row: row["section"]):
+        table = [setting_cells(row) for row in group]
+        width = 4 if any(reach for *_, reach in table) else 3
+        text += f"\n## [{section}]\n\n"
+        for cells in ("Key", "Default", "Meaning", "Per runner"), ("---",) * 4, *table:
+            text += f"| {' | '.join(cells[:width])} |\n"
     return text
 
 
