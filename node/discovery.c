@@ -2,6 +2,7 @@
 
 #include "common/file.h"
 #include "node/runner.h"
+#include "probes/docker/client.h"
 
 static struct runner *find_by_id(const struct world *world, const char *id) {
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
@@ -228,7 +229,7 @@ static void note_engine_denial(struct runner *runner) {
     for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
         const struct sample *sample = runner->samples[id];
 
-        if (probe_get(id)->of_engine && sample && sample->error == -EACCES)
+        if (probe_get(id)->of_engine && sample && docker_is_denial(sample->error))
             runner->engine_denied_usec = MAX(runner->engine_denied_usec, sample->started_usec);
     }
 }

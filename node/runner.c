@@ -266,7 +266,9 @@ static void update_docker(const struct subject *subject, struct runner *runner) 
                                ?: ping ? ping->outcome.endpoint
                                        : "";
 
-    runner->has_remote_engine = *endpoint && !after_prefix(endpoint, "unix://");
+    /* A ping that failed says nothing, and a change here has all the probes begun anew. */
+    if (ping || *endpoint)
+        runner->has_remote_engine = *endpoint && !after_prefix(endpoint, "unix://");
     /* A stopped engine removes its socket, and must not then look like one that never was. */
     runner->docker_seen |= ping && streq(ping->asked_from, runner->container.id) &&
                            ping->outcome.kind == DOCKER_ANSWERED &&

@@ -200,9 +200,12 @@ void node_trace_holders(struct node *node) {
     if (digest == node->traced_holders)
         return;
     node->traced_holders = digest;
+
+    /* Not the pass's time, since a shallow look may have begun earlier in this pass. */
+    uint64_t since_usec = now_usec();
     if (digest != DIGEST_START)
-        node->traced_usec = node->now.usec;
-    sample_renew(node->world.samples[PROBE_strays], node->now.usec);
+        node->traced_usec = since_usec;
+    sample_renew(node->world.samples[PROBE_strays], since_usec);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         sample_refresh((*runner)->samples[PROBE_containers], node->now.usec);
 }

@@ -16,6 +16,8 @@
 #define POLL_USEC (100 * USEC_PER_MSEC)
 /* The completed hook waits this long for slow probes. */
 #define SLOW_PROBES_USEC (500 * USEC_PER_MSEC)
+/* One that is under way, and then a chain of three that each need the last one's facts. */
+#define PROBES_IN_TURN_MAX 4
 
 /* The job whose hook this is. NULL if it was run by hand, or from one of the job's steps. */
 static struct job *find_job(struct api *api, const struct request *request, struct runner *runner) {
@@ -141,6 +143,16 @@ static void wait_for_faults(struct api *api, struct request *request,
     request_keep_waiting(api, request, reason);
 }
 
+/* Each probe has a deadline, but one whose inputs keep changing is begun anew without end. The job
+ * is then judged on the latest samples. */
+static bool is_measured(struct node *node, const struct runner *runner, uint64_t since_usec) {
+    uint64_t limit_usec = PROBES_IN_TURN_MAX * (runner->settings.daemon.probe_timeout_usec +
+                                                runner->settings.docker.timeout_usec);
+
+    return node_measure(node, runner, DEPTH_QUICK, since_usec) ||
+           node_has_reached(node, since_usec + limit_usec);
+}
+
 /* A fault that can pass gets a sweep first, and its time to pass counts from the end of that. */
 static bool is_cleaned_up(struct api *api, struct runner *runner, struct admission_query *query) {
     struct node *node = api->node;
@@ -160,7 +172,7 @@ static bool is_cleaned_up(struct api *api, struct runner *runner, struct admissi
     if (!node_has_reached(node, quiet_usec))
         return false;
     query->since_usec = MAX(query->since_usec, quiet_usec);
-    return node_measure(node, runner, DEPTH_QUICK, query->since_usec);
+    return is_measured(node, runner, query->since_usec);
 }
 
 static void decide_on_start(struct api *api, struct request *request, struct runner *runner) {
@@ -178,7 +190,7 @@ static void decide_on_start(struct api *api, struct request *request, struct run
         request_keep_waiting(api, request, NULL);
         return;
     }
-    if (!node_measure(node, runner, DEPTH_QUICK, MAX(query.since_usec, runner->gpus_freed_usec))) {
+    if (!is_measured(node, runner, MAX(query.since_usec, runner->gpus_freed_usec))) {
         request_keep_waiting(api, request, NULL);
         return;
     }
@@ -299,7 +311,7 @@ void handle_job_completed(struct api *api, struct request *request) {
 
         /* Once it is answered, its worker may exit at any moment, and could not be found again. */
         bool is_saved = !job || request_is_saved(api, request, false);
-        if (!node_measure(node, runner, DEPTH_QUICK, since_usec) || !is_saved ||
+        if (!is_measured(node, runner, since_usec) || !is_saved ||
             !(all_done || request_has_waited(api, request, SLOW_PROBES_USEC))) {
             request_keep_waiting(api, request, NULL);
             return;

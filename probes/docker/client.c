@@ -230,10 +230,15 @@ bool docker_connect_shared(const struct subject *subject, struct docker_client *
     return first.outcome.kind == DOCKER_ANSWERED;
 }
 
+bool docker_is_denial(int error) {
+    return error == -EACCES || error == -EPERM || error == -ENOENT;
+}
+
 int docker_sharing_error(const struct subject *subject, const struct docker_client *client) {
     const struct runner *user = subject->runner->engine_user;
+    int error = client->outcome.error;
 
-    return user && user != subject->runner && client->outcome.error == -EACCES ? -EACCES : 0;
+    return user && user != subject->runner && docker_is_denial(error) ? error : 0;
 }
 
 bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client) {

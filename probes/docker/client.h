@@ -32,7 +32,9 @@ int docker_config_read(const char *folder, json_t **ret, char *detail, size_t de
 bool docker_connect(const struct subject *subject, struct docker_client *client);
 /* For a probe that is `of_engine`. All in one child get the same reply to the same question. */
 bool docker_connect_shared(const struct subject *subject, struct docker_client *client);
-/* -EACCES if it was a neighbour that the engine turned away, which says nothing of this runner. */
+/* Whether the error may come of one runner's rights or mounts, and not of the engine. */
+bool docker_is_denial(int error);
+/* The error, if it was a neighbour that met a denial, which says nothing of this runner. Else 0. */
 int docker_sharing_error(const struct subject *subject, const struct docker_client *client);
 /* Not for a runner: the engine at the default socket, if that is root's. */
 bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client);

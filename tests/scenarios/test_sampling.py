@@ -2,10 +2,12 @@
 
 import errno
 import hashlib
+import itertools
 import json
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -117,6 +119,24 @@ def test_advice_on_a_failed_open_follows_the_kernel_log_without_a_new_sample(rig
     rig.until(lambda report: "being reset" in report.finding("gpu.open", "fail")["advice"])
 
 
+@pytest.mark.root
+def test_job_is_cleaned_up_after_though_their_engine_has_left_a_neighbours_mounts(rig, node):
+    rig.configure("[daemon]\ninterval = 1h")
+    rig.leave_listeners_running()
+    (rig.folder / "run").mkdir()
+    engine = rig.add_engine("run/docker.sock")
+    neighbour = rig.add_runner("a", 2001, DOCKER_HOST=engine.host).start(prefix=["unshare", "-m"])
+    runner = rig.add_runner("b", 2002, DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    rig.cli("clear", expect=0)
+    job = runner.begin_job().admit()
+    engine.add_container("left", job.labels)
+    subprocess.run(["nsenter", "-t", str(neighbour.listener.pid), "-m",
+                    "mount", "-t", "tmpfs", "test", rig.folder / "run"], check=True)
+    job.finish()
+    assert not engine.names() and rig.until_records()[0]["outcome"] == "leaked"
+
+
 def test_hook_still_finds_a_graphics_program_that_came_after_the_spares(rig, node):
     rig.configure("[daemon]\ninterval = 1s")
     runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
@@ -134,14 +154,39 @@ def test_hook_still_finds_a_graphics_program_that_came_after_the_spares(rig, nod
 
 @pytest.mark.root
 def test_runner_with_mounts_of_its_own_reaches_the_remote_engine_of_its_context(rig, node):
+    engine = rig.add_engine(tcp=True)
     meta = rig.folder / "docker/contexts/meta" / hashlib.sha256(b"far").hexdigest() / "meta.json"
-    put(meta, json.dumps({"Endpoints": {"docker": {"Host": rig.add_engine(tcp=True).host}}}))
+    put(meta, json.dumps({"Endpoints": {"docker": {"Host": engine.host}}}))
     put(rig.folder / "docker/config.json", '{"currentContext": "far"}')
     rig.configure("[daemon]\ninterval = 1h")
-    rig.add_runner(DOCKER_CONFIG=rig.folder / "docker").start(prefix=["unshare", "-m"])
+    runner = rig.add_runner(DOCKER_CONFIG=rig.folder / "docker").start(prefix=["unshare", "-m"])
     rig.start_daemon()
     rig.until_finding("docker.engine", "ok")
     rig.until_finding("docker.leftovers", "ok")
+
+    # A header this long ends the probe, which then no longer tells that the engine is remote.
+    engine.api = "1" * 200_000
+    engine.requests.clear()
+    runner.begin_job().admit()
+    assert rig.status().finding("docker.engine")["status"] == "unknown"
+    assert len(engine.requests) < 10
+
+
+def test_job_starts_though_its_probes_are_begun_anew_without_end(rig, node):
+    rig.configure("[daemon]\nprobe_timeout = 1s\n[docker]\ntimeout = 1s\n"
+                  "[checks]\ndocker.engine = warn")
+    engine = rig.add_engine()
+    runner = rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    job, plain, numbers = runner.begin_job(), engine.answer, itertools.count()
+
+    def answer_after_a_change(method, path, query):
+        runner.set_env(NUMBER=next(numbers))
+        time.sleep(0.5)  # So that a round sees the change first.
+        return plain(method, path, query)
+    engine.answer = answer_after_a_change
+    job.admit().finish()
+    engine.answer = plain
 
 
 def test_busy_gpu_is_asked_only_for_its_table_and_its_heat_still_shows(rig, node):
