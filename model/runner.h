@@ -44,7 +44,9 @@ struct outage {
     char check[CHECK_NAME_SIZE]; /* or "hold" or "recovery"; empty while there is no outage */
     char *cause;
     bool is_enforced;
-    bool cost_job; /* one was refused or hit by a fault, as it began or since */
+    bool cost_job;                     /* one was refused or hit by a fault, as it began or since */
+    bool is_resumed;                   /* it goes on after a hold, and has been counted already */
+    char interrupted[CHECK_NAME_SIZE]; /* of a hold: the check that it took over from */
     uint64_t start_wall_usec;
 };
 
@@ -120,7 +122,8 @@ struct runner {
     /* Private to daemon/service/ and daemon/cleanup/, which tell the rest what follows. */
     struct service *service;
     struct sweep *sweep;
-    bool cleaning; /* what a job left is being cleared away */
+    bool cleaning;     /* what a job left is being cleared away */
+    bool is_withdrawn; /* from before its listener is ended */
     bool stopped_by_us;
     uint64_t out_for_usec;
     uint64_t fit_since_usec; /* since when only tests keep it out; else 0 */

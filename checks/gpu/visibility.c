@@ -73,7 +73,7 @@ static bool warn_of_clash(const struct subject *subject, struct findings *findin
         }
     FOR_EACH(other, subject->world->runners, subject->world->n_runners) {
         const struct kfd_node *shared =
-            *other == runner
+            *other == runner || !runner->is_known || !(*other)->is_known
                 ? NULL
                 : first_shared(subject->world, &scope->selected, &(*other)->scope.selected);
         if (!shared)

@@ -75,6 +75,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
                        "Run as root.");
     else if (runner->stopped_by_us)
         judge_withdrawn(subject, findings);
+    else if (runner->is_withdrawn)
+        REPORT(findings, subject, STATUS_OK, "stopped by us");
     else if (runner->ephemeral)
         REPORT(findings, subject, STATUS_SKIP, "ephemeral, and between jobs");
     else if (unit && unit->state == SERVICE_ENDED)

@@ -20,9 +20,9 @@ static void begin_answer(struct api *api, struct request *request, json_t *resul
 }
 
 /* The node's standing leaves out the doubts of a held GPU. */
-static bool awaits_samples(const struct node *node) {
+static bool awaits_samples(const struct node *node, const struct runner *runner) {
     FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (finding->is_mending ||
+        if ((finding->is_mending && (!runner || finding_counts_against(finding, runner))) ||
             (finding->is_of_held_gpu && finding_is_suspect(finding) && !finding->costly))
             return true;
     return false;
@@ -42,7 +42,7 @@ static bool continue_answer(struct api *api, struct request *request, bool remea
         return true;
     if (remeasure &&
         !(node_measure(node, runner, DEPTH_FULL, request->stage_usec) && !standing->in_doubt &&
-          !awaits_samples(node)) &&
+          !awaits_samples(node, runner)) &&
         !request_has_waited(api, request, MEASURE_LIMIT_USEC))
         return true;
     if (!request_is_saved(api, request, true))

@@ -10,10 +10,11 @@
 static json_t *describe(const struct runner *runner) {
     const struct outage *outage = &runner->outage;
 
-    return must(json_pack("{ss ss sb so ss so sb}", "type", "outage", "runner", runner->name,
+    return must(json_pack("{ss ss sb so ss so sb sb}", "type", "outage", "runner", runner->name,
                           "enforced", outage->is_enforced, "started",
                           json_date(outage->start_wall_usec), "check", outage->check, "cause",
-                          json_text(outage->cause), "cost_job", outage->cost_job));
+                          json_text(outage->cause), "cost_job", outage->cost_job, "resumed",
+                          outage->is_resumed));
 }
 
 static json_t *describe_until(const struct runner *runner, uint64_t wall_usec) {
@@ -77,11 +78,16 @@ static void update(struct reports *reports, struct runner *runner) {
             metrics_count_caught_fault(reports);
         recorder_add(reports->recorder, record);
     }
+
+    struct outage next = {.cause = *check ? find_cause(runner) : NULL,
+                          .is_enforced = is_enforced,
+                          .is_resumed = streq(check, outage->interrupted),
+                          .start_wall_usec = now.wall_usec};
+    COPY_STRING(next.check, check);
+    if (streq(check, "hold") && outage->is_enforced)
+        COPY_STRING(next.interrupted, outage->check);
     free(outage->cause);
-    *outage = (struct outage){.cause = *check ? find_cause(runner) : NULL,
-                              .is_enforced = is_enforced,
-                              .start_wall_usec = now.wall_usec};
-    COPY_STRING(outage->check, check);
+    *outage = next;
 }
 
 void outages_update(struct reports *reports) {
@@ -108,9 +114,14 @@ json_t *outages_ongoing(const struct node *node) {
 json_t *outages_save(const struct world *world) {
     json_t *saved = must(json_object());
 
-    FOR_EACH(runner, world->all_runners, world->n_all_runners)
-        if (*(*runner)->outage.check)
-            json_object_set_new(saved, (*runner)->name, describe(*runner));
+    FOR_EACH(runner, world->all_runners, world->n_all_runners) {
+        if (!*(*runner)->outage.check)
+            continue;
+        json_t *item = describe(*runner);
+
+        json_object_set_new(item, "interrupted", json_text((*runner)->outage.interrupted));
+        json_object_set_new(saved, (*runner)->name, item);
+    }
     return saved;
 }
 
@@ -125,6 +136,8 @@ void outages_load(struct world *world, const json_t *saved) {
         replace_string(&outage->cause, xstrdup(json_get_string(item, "cause")));
         outage->is_enforced = json_get_bool(item, "enforced");
         outage->cost_job = json_get_bool(item, "cost_job");
+        outage->is_resumed = json_get_bool(item, "resumed");
+        COPY_STRING(outage->interrupted, json_get_string(item, "interrupted"));
         outage->start_wall_usec = json_get_date(item, "started");
     }
 }

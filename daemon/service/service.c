@@ -150,6 +150,7 @@ static void inform_world(struct service *service, struct runner *runner) {
         service->out_since_wall_usec = 0;
     else if (stopped && !service->out_since_wall_usec)
         service->out_since_wall_usec = node->now.wall_usec;
+    runner->is_withdrawn = receipt->withdrawn;
     runner->stopped_by_us = stopped;
     runner->out_for_usec =
         stopped ? usec_between(service->out_since_wall_usec, node->now.wall_usec) : 0;

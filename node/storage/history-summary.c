@@ -51,14 +51,15 @@ static void add_outage(struct history_summary *summary, const json_t *outage) {
     if (!json_object_get(summary->outages, key))
         json_object_set_new(summary->outages, key,
                             json_pack("{ss sb}", "check", cause, "enforced", enforced));
-    json_add_u64(json_object_get(summary->outages, key), "times", 1);
+    json_add_u64(json_object_get(summary->outages, key), "times",
+                 !json_get_bool(outage, "resumed"));
     json_add_u64(json_object_get(summary->outages, key), "seconds", usec / USEC_PER_SEC);
 }
 
 bool outage_is_caught_fault(const json_t *record) {
     const char *check = json_get_string(record, "check");
 
-    return json_get_bool(record, "enforced") &&
+    return json_get_bool(record, "enforced") && !json_get_bool(record, "resumed") &&
            json_is_false(json_object_get(record, "cost_job")) && !streq(check, "hold") &&
            !streq(check, "recovery");
 }

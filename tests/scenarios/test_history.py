@@ -231,6 +231,23 @@ def test_summary_counts_a_fault_as_caught_only_if_it_cost_no_job(rig, node):
     assert "runner_health_faults_caught_total 1" in rig.metrics()
 
 
+def test_fault_that_a_hold_interrupts_is_counted_once(rig, node):
+    rig.leave_listeners_running()
+    rig.add_runner().start()
+    rig.start_daemon()
+    node.gpus[0].set_ras(ue=1)
+    rig.until_records("--type", "outage")
+    rig.cli("hold", "a", "--timeout", "0")
+    rig.until_records("--type", "outage", count=2)
+    rig.restart_daemon()
+    rig.cli("release", "a", expect=1)
+    rig.cli("clear", expect=0)
+    history = rig.history()
+    assert [record["check"] for record in history["records"]] == ["gpu.ras", "hold", "gpu.ras"]
+    assert history["summary"]["faults_caught"] == 1
+    assert [outage["times"] for outage in history["summary"]["out_of_service"]] == [1, 1]
+
+
 def save_summary(rig, name, hours_out, outcome="clean"):
     """Of ten hours, in which one of two runners was out for a time."""
     def at(hour):

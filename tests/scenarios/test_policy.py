@@ -78,6 +78,21 @@ def test_release_after_a_reboot_waits_for_the_latch_to_end(rig, gpu):
     assert "is healthy" in rig.cli("release", expect=0).stdout
 
 
+def test_release_of_one_runner_does_not_wait_for_anothers_fault_to_end(rig, node):
+    rig.configure("[daemon]\ninterval = 1s\nrecover_samples = 18")
+    rig.leave_listeners_running()
+    for name, index in ("a", 0), ("b", 1):
+        rig.add_runner(name, ROCR_VISIBLE_DEVICES=index)
+    node.gpus[1].set_device(open_error=5)
+    rig.start_daemon()
+    rig.until(lambda report: report.verdicts() == {"a": "healthy", "b": "unhealthy"})
+    rig.cli("hold", "a", expect=0)
+    node.gpus[1].set_device()
+    rig.until(lambda report: "recovering from" in str(report.troubles()))
+    rig.cli("release", "a", expect=0)
+    assert rig.status().verdicts() == {"a": "healthy", "b": "unhealthy"}
+
+
 def test_ownerless_vram_latches_only_once_all_sharers_are_idle(rig, node):
     rig.configure("[daemon]\nlatch_after = 0")
     job = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start().begin_job()

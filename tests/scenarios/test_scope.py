@@ -189,3 +189,16 @@ class TestAccess:
         assert report.finding("gpu.access")["status"] == "ok"
         assert [flag for flag in report.runner("a")["env"]["GPU_FLAG"].split()
                 if "group" in flag] == ["--group-add=keep-groups"]
+
+
+@pytest.mark.root
+def test_runner_that_has_not_been_looked_at_is_not_said_to_share_gpus(rig, node):
+    rig.configure("[daemon]\nprobe_timeout = 1min")
+    rig.add_runner("a", ROCR_VISIBLE_DEVICES="0").start()
+    slow = rig.add_runner("b", ROCR_VISIBLE_DEVICES="1").start()
+    (flag := rig.hang_reads(slow.directory / ".env")).touch()
+    rig.start_daemon()
+    rig.until_finding("gpu.visibility", "ok", "a")
+    flag.unlink()
+    rig.until_finding("gpu.visibility", "ok", "b")
+    assert "it shares" not in rig.log.read_text()

@@ -1,9 +1,7 @@
 """The steps of a withdrawal, on a stand-in listener. system/ has the real one."""
 
 import os
-
 import signal
-
 import socket
 import subprocess
 import time
@@ -44,6 +42,7 @@ def test_busy_runner_is_left_alone_until_its_job_ends(rig, node, runner):
     job.end()
     assert runner.listener.wait(20) == -signal.SIGINT
     rig.until_state("a", "withdrawn")
+    assert "we did not stop it" not in rig.log.read_text()
 
 
 def test_runner_whose_completed_hook_never_came_is_withdrawn(rig, node, runner):
