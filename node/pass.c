@@ -151,6 +151,9 @@ static int on_pass(sd_event_source *source, void *userdata) {
         (sampler_run(node->sampler, hurried ? FOR_HOOK : occasion(node)) || has_started) &&
         ((hurried && news == NEWS_NONE) || !node->options.periodic))
         return 0;
+    /* Starting them has collected results, which count only once the world has their shape. */
+    if (sampler_peek_news(node->sampler) == NEWS_SHAPE)
+        node_reshape(node);
 
     if (!node->is_ready &&
         (node_measure(node, NULL, DEPTH_FULL, 0) || node_has_reached(node, node->ready_by_usec)))

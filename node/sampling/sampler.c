@@ -130,6 +130,10 @@ enum news sampler_take_news(struct sampler *sampler) {
     return news;
 }
 
+enum news sampler_peek_news(const struct sampler *sampler) {
+    return sampler->news;
+}
+
 static bool is_about_to_answer_first(const struct sample *sample) {
     const struct slot *slot = (const struct slot *)sample;
 

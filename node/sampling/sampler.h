@@ -46,6 +46,7 @@ uint64_t sample_version(const struct sample *sample);
 
 /* What has come in since the last call. */
 enum news sampler_take_news(struct sampler *sampler);
+enum news sampler_peek_news(const struct sampler *sampler);
 
 /* Starts what has been asked for. Returns whether that was anything, so that news will follow. */
 bool sampler_run(struct sampler *sampler, enum occasion occasion);

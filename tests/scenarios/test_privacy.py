@@ -64,6 +64,7 @@ def test_jobs_user_can_ask_though_the_config_is_closed(rig, node, pair, daemon):
     rig.configure("[gpu]\nvram_held_above = 100GiB\n[webhook]\nurl = http://127.0.0.1:9/SECRETPATH")
     node.gpus[1].leak(50 * GIB)
     rig.start_daemon()
+    wait_until((rig.folder / "api.sock.json").exists)
     commands = [(command, "--sysroot", rig.sysroot, "--runner", pair[1].directory)
                 for command in ("check", "env")]
     if daemon == "running":
