@@ -83,7 +83,7 @@ def repair_workspace():
             if number % PER_FOLDER == 0:
                 folder = f"{tree}/{number // PER_FOLDER ** 2}/{number}"
                 os.makedirs(folder)
-            os.mknod(f"{folder}/{number}")
+            os.mknod(f"{folder}/{number}", 0o644)
         for uid in 0, 1001:
             ours, theirs = [], []
             for _ in range(3):
