@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 from support.waiting import wait_until
 
 OBEY = 'while IFS= read -r line; do eval "$line"; done'
+CLOCK_REALTIME_COARSE = 5
 
 
 @dataclass
@@ -25,6 +27,13 @@ class HookResult:
 
 def read_variables(path):
     return dict(line.split("=", 1) for line in path.read_text().splitlines())
+
+
+def let_file_clock_catch_up():
+    """Files are dated by a clock that lags by up to a tick. The real runner takes far longer than
+    that between a hook and a step, or between two jobs."""
+    now = time.time()
+    wait_until(lambda: time.clock_gettime(CLOCK_REALTIME_COARSE) > now, pace=0.001)
 
 
 class Runner:
@@ -172,6 +181,7 @@ class Job:
         assert result.status == 0, result.output
         self.labels = dict(word.split("=")[1:] for word in
                            result.variables.get("GPU_FLAG", "").split() if "--label" in word)
+        let_file_clock_catch_up()
         return self
 
     def finish(self):
@@ -184,6 +194,7 @@ class Job:
     def end(self):
         self.orders.close()
         wait_until(lambda: not is_alive(self.pid))
+        let_file_clock_catch_up()
 
 
 def is_alive(pid):

@@ -83,8 +83,10 @@ def test_session_conflict_shows_and_is_no_obstacle_to_a_hold(rig, node):
     runner.control("set", {"conflict": True})
     rig.start_daemon()
     runner.start_loop().until_event("conflict")
-    report = rig.until_state("a", "connecting", timeout=90)
-    assert "Another session has its name" in report.finding("runner.service", "warn")["advice"]
+    report = rig.until(lambda report: any(
+        "Another session has its name" in finding["advice"]
+        for finding in report.findings("runner.service", "warn")), timeout=90)
+    assert report.runner("a")["state"] == "connecting"
     rig.cli("hold", "a", expect=0)
 
 
