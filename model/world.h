@@ -38,6 +38,7 @@ struct world {
     const struct secret *secrets;
     size_t n_secrets;
     const char *sysroot; /* NULL on a real node */
+    bool is_periodic;    /* the daemon's is; that of one command is not */
 
     struct topology live, remembered;
     uint64_t n_mode_changes, n_accepts; /* of partition modes, and of `clear --accept`, ever */

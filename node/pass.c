@@ -192,6 +192,7 @@ int node_new(sd_event *event, struct config *config, const struct node_options *
     node->options = *options;
     take_config(node, config);
     node->world.sysroot = options->sysroot;
+    node->world.is_periodic = options->periodic;
     node->world.ledger = &node->ledger;
     kernel_log_init(&node->kernel_log, &node->world, event, options->periodic, on_news, node);
     node->kernel_log.transcript = options->kernel_transcript;

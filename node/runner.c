@@ -259,8 +259,9 @@ static void update_docker(const struct subject *subject, struct runner *runner) 
     const struct docker_ping_facts *ping = facts_docker_ping(subject);
     const struct docker_info_facts *engine = facts_docker_info(subject);
 
-    if (ping && ping->outcome.kind == DOCKER_ANSWERED &&
-        after_prefix(ping->outcome.endpoint, "unix://"))
+    /* The daemon keeps the connections of its very first ping. */
+    if (subject->world->is_periodic || (ping && ping->outcome.kind == DOCKER_ANSWERED &&
+                                        after_prefix(ping->outcome.endpoint, "unix://")))
         fd_pool_open(&runner->engine_connections);
     const char *endpoint = variables_get(&runner->variables, "DOCKER_HOST")
                                ?: ping ? ping->outcome.endpoint

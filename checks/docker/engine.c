@@ -46,7 +46,8 @@ static void judge_running(const struct subject *subject, struct findings *findin
     const char *endpoint = facts_docker_ping(subject)->outcome.endpoint;
 
     /* The slower sample may date from before the engine came back. Then its ping failed too. */
-    if (engine && engine->pinged && engine->outcome.kind != DOCKER_ANSWERED)
+    if (engine && engine->pinged && engine->outcome.kind != DOCKER_ANSWERED &&
+        engine->outcome.kind != DOCKER_UNASKED)
         report_failure(subject, &engine->outcome, "/version", findings);
     else if (engine && *engine->version)
         REPORT(findings, subject, STATUS_OK, "%s%s %s answers at %s",
@@ -79,6 +80,13 @@ static void judge(const struct subject *subject, struct findings *findings) {
                    outcome->endpoint),
             "Run `systemctl enable --now docker`.");
         break;
+    case DOCKER_UNASKED:
+        finding_advise(REPORT(findings, subject, STATUS_UNKNOWN,
+                              "systemd does not say whether the engine at %s was stopped, so it "
+                              "is not asked",
+                              outcome->endpoint),
+                       "See whether `systemctl status docker dbus` answers.");
+        break;
     case DOCKER_BAD_ENDPOINT:
         finding_advise(
             REPORT(findings, subject, STATUS_FAIL, "the docker command cannot use %s: %s",
@@ -96,9 +104,11 @@ const struct check check_docker_engine = {
             .summary = "The runner's own engine answers the runner's user.",
             .reads = "`/_ping`, and on a slower interval `/version`, which hangs when containerd "
                      "does. The engine is the one that `docker` would use: `DOCKER_HOST`, a "
-                     "context, or the default socket. The connection is kept open, and systemd is "
-                     "asked before a new one is made, so that a stopped engine is not woken "
-                     "through its socket.",
+                     "context, or the default socket. So that a stopped engine is not woken "
+                     "through its socket, connections are made when it first answers and kept "
+                     "open, and systemd is asked before any new one. Only a stop within "
+                     "milliseconds of a new connection can be undone; stopping `docker.socket` "
+                     "too rules that out.",
             .limits = "Fails on an error, or after `[docker] timeout`. `[docker] required` says "
                       "whether the runner needs Docker at all.",
             .clears = "By itself, when the engine answers; a job waits for that.",

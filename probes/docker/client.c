@@ -11,6 +11,9 @@
 /* No one version suits every engine: 20.10 ends at 1.41, and 29.0 starts at 1.44. */
 #define NEWEST_API_MINOR 44
 #define REPLY_MAX_BYTES (16 * MIB)
+/* With the first, enough for a runner's four probes, a remedy and the event stream at once. */
+#define SPARE_CONNECTIONS 5
+#define SPARE_TIMEOUT_USEC (500 * USEC_PER_MSEC)
 
 static bool listens_on(sd_bus *bus, const char *unit, const char *socket) {
     _cleanup_message_ sd_bus_message *reply = NULL;
@@ -34,8 +37,8 @@ static bool may_be_woken(const struct docker_client *client) {
            streq(path_basename(client->socket), "docker.sock");
 }
 
-/* A stop job may have to wait its turn, while the unit still counts as active. */
-static bool is_up_to_stay(sd_bus *bus) {
+/* A stop job may have to wait its turn, while the unit still counts as active. 1, 0 or an error. */
+static int is_up_to_stay(sd_bus *bus) {
     _cleanup_message_ sd_bus_message *reply = NULL;
     char state[32];
     _cleanup_free_ char *type = NULL;
@@ -47,10 +50,12 @@ static bool is_up_to_stay(sd_bus *bus) {
         sd_bus_get_property_string(bus, SYSTEMD_NAME, job_path, SYSTEMD_NAME ".Job", "JobType",
                                    NULL, &type);
     if (streq_ptr(type, "stop"))
-        return false;
-    return bus_get_string(bus, "docker.service", SYSTEMD_UNIT, "ActiveState", state,
-                          sizeof(state)) < 0 ||
-           streq(state, "active") || streq(state, "activating") || streq(state, "reloading");
+        return 0;
+    int r =
+        bus_get_string(bus, "docker.service", SYSTEMD_UNIT, "ActiveState", state, sizeof(state));
+    if (r < 0)
+        return r;
+    return streq(state, "active") || streq(state, "activating") || streq(state, "reloading");
 }
 
 /* One connection to docker.socket starts the engine again, and would undo an operator's stop. */
@@ -62,10 +67,19 @@ static bool would_wake_engine(struct docker_client *client) {
     uint64_t started_usec = 1;
 
     probe_note("systemd's record of docker.service");
-    if (bus_open(&manager, &bus) < 0 || is_up_to_stay(bus) ||
-        bus_get_string(bus, "docker.socket", SYSTEMD_UNIT, "ActiveState", socket_state,
-                       sizeof(socket_state)) < 0 ||
-        !streq(socket_state, "active") ||
+    int r = bus_open(&manager, &bus) < 0 ? 1 : is_up_to_stay(bus);
+
+    if (r == 0)
+        r = bus_get_string(bus, "docker.socket", SYSTEMD_UNIT, "ActiveState", socket_state,
+                           sizeof(socket_state));
+    /* A busy systemd, as in a long daemon-reload, would still start the engine afterwards. */
+    if (r == -ETIMEDOUT) {
+        client->outcome.error = r;
+        client->outcome.http_status = 0;
+        client->outcome.kind = DOCKER_UNASKED;
+        return true;
+    }
+    if (r != 0 || !streq(socket_state, "active") ||
         !(client->is_in_docker || listens_on(bus, "docker.socket", client->socket)))
         return false;
 
@@ -108,7 +122,7 @@ static int send_over_network(struct docker_client *client, const struct http_loc
         reply);
 }
 
-/* Takes over `fd`. */
+/* Takes over `fd`. 1 if the connection is kept. */
 static int send_on(struct docker_client *client, int fd, uint64_t tag,
                    const struct http_local_request *request, struct http_reply *reply) {
     struct ucred peer;
@@ -119,11 +133,27 @@ static int send_on(struct docker_client *client, int fd, uint64_t tag,
     client->is_roots =
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) >= 0 &&
         peer.uid == 0;
-    if (r > 0 && may_be_woken(client))
+    if (r > 0 && may_be_woken(client)) {
         fd_pool_put(client->connections, fd, tag);
-    else
-        close(fd);
+        return 1;
+    }
+    close(fd);
     return MIN(r, 0);
+}
+
+/* Makes now all that children will need, so that no later moment of the engine's life needs a new
+ * one. Each is used once, since an engine that shuts down waits for one that has not spoken. */
+static void open_spares(struct docker_client client) {
+    const struct http_local_request ping = {"GET", "/_ping", NULL, SPARE_TIMEOUT_USEC,
+                                            REPLY_MAX_BYTES};
+    int r = !would_wake_engine(&client);
+
+    for (int i = 0; i < SPARE_CONNECTIONS && r > 0; i++) {
+        _cleanup_(http_reply_done) struct http_reply reply = {0};
+        int fd = http_local_connect(client.socket, ping.timeout_usec);
+
+        r = fd < 0 ? fd : send_on(&client, fd, client.socket_id, &ping, &reply);
+    }
 }
 
 /* A new connection can cross a stop of the engine, however shortly before it we ask systemd. So
@@ -140,12 +170,15 @@ static int send_locally(struct docker_client *client, const struct http_local_re
     int r = fd < 0 ? -ECONNRESET : send_on(client, fd, tag, request, reply);
 
     if (r != -ECONNRESET)
-        return r;
+        return MIN(r, 0);
     if (may_be_woken(client) && would_wake_engine(client))
         return -ECANCELED;
     probe_note("%s", client->outcome.endpoint);
     fd = http_local_connect(client->socket, request->timeout_usec);
-    return fd < 0 ? fd : send_on(client, fd, tag, request, reply);
+    r = fd < 0 ? fd : send_on(client, fd, tag, request, reply);
+    if (r > 0 && client->opens_spares)
+        open_spares(*client);
+    return MIN(r, 0);
 }
 
 static bool request(struct docker_client *client, const char *method, const char *path,
@@ -200,15 +233,26 @@ static bool ping(struct docker_client *client) {
     return true;
 }
 
-static struct docker_client client_of(const struct runner *runner) {
+/* The kernel counts kept connections against the descriptors that their user may pass, as a job's
+ * data loaders do. Of runners that share an engine, the first asks for all and needs the spares. */
+static bool is_first_of_its_user(const struct world *world, const struct runner *runner) {
+    FOR_EACH(other, world->runners, world->n_runners)
+        if ((*other)->credentials.uid == runner->credentials.uid)
+            return *other == runner;
+    return false;
+}
+
+static struct docker_client client_of(const struct world *world, const struct runner *runner) {
     return (struct docker_client){.timeout_usec = runner->settings.docker.timeout_usec,
                                   .has_own_view = runner->home->has_own_view,
                                   .is_in_docker = *runner->container.name,
+                                  .opens_spares =
+                                      world->is_periodic && is_first_of_its_user(world, runner),
                                   .connections = &runner->engine_connections};
 }
 
 bool docker_connect(const struct subject *subject, struct docker_client *client) {
-    *client = client_of(subject->runner);
+    *client = client_of(subject->world, subject->runner);
     return docker_find_endpoint(subject, client) &&
            (!client->has_own_view || is_safe_in_container(client)) && ping(client);
 }
@@ -220,7 +264,7 @@ bool docker_connect_shared(const struct subject *subject, struct docker_client *
     if (!subject->runner->engine_user || !known)
         return docker_connect(subject, client);
     if (!first.shares_replies) {
-        first = client_of(subject->runner->engine_user);
+        first = client_of(subject->world, subject->runner->engine_user);
         first.shares_replies = true;
         COPY_STRING(first.outcome.endpoint, known->outcome.endpoint);
         COPY_STRING(first.socket, after_prefix(known->outcome.endpoint, "unix://") ?: "");

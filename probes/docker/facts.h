@@ -27,6 +27,7 @@ struct docker_outcome {
         DOCKER_BAD_ENDPOINT,
         DOCKER_STOPPED,
         DOCKER_ON_DEMAND, /* socket-activated, and not yet started since boot */
+        DOCKER_UNASKED,   /* systemd did not say in time whether that would wake it */
         DOCKER_UNREACHABLE,
         DOCKER_REFUSED, /* with an HTTP status */
     } kind;

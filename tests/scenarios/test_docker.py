@@ -91,18 +91,32 @@ def test_client_config_left_by_root_is_unreadable(rig, engine):
 def test_connections_are_kept_so_that_none_can_cross_a_stop_of_the_engine(rig, node):
     engine = rig.add_engine()
     runner = rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.leave_listeners_running()
     rig.start_daemon()
-    runner.begin_job().admit().finish()
-    connections, requests = len(engine.connections), len(engine.requests)
-    for _ in range(10):
-        runner.begin_job().admit().finish()
-    # One more is made only when more children than ever ask at once.
-    assert len(engine.requests) > requests + 50 and len(engine.connections) <= connections + 3
 
+    def assert_first_connections_suffice():
+        rig.until_finding("docker.engine", "ok")
+        rig.until_finding("docker.leftovers", "ok")
+        connections, requests = len(engine.connections), len(engine.requests)
+        for _ in range(10):
+            runner.begin_job().admit().finish()
+        assert len(engine.requests) > requests + 50 and len(engine.connections) == connections
+
+    assert_first_connections_suffice()
     engine.stop()
     rig.until_finding("docker.engine", "fail")
     engine.start()
-    rig.until_finding("docker.engine", "ok")
+    assert_first_connections_suffice()
+
+
+def test_runners_of_one_user_keep_about_a_connection_each(rig, node):
+    """The kernel counts them against the descriptors that the user's jobs may pass."""
+    engine, count = rig.add_engine(), 32
+    for number in range(count):
+        rig.add_runner(f"r{number}", DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    rig.until(lambda report: len(report.findings("docker.leftovers", "ok")) == count)
+    assert count <= len(engine.connections) < 2 * count
 
 
 @pytest.mark.root

@@ -99,6 +99,26 @@ def test_no_stop_of_the_engine_is_undone_however_often_it_is_asked(rig, node):
         assert machine.unit_state("docker") == "inactive"
 
 
+def test_stopped_engine_is_not_woken_while_systemd_is_too_busy_to_say(rig, node):
+    machine = Machine(rig)
+    runner = Runner(rig.folder / "a", "a", uid=CI_UID)
+    machine.configure(f"[runner a]\ndirectory = {runner.directory}")
+    machine.boot().run("usermod -aG docker ci; runner-health reload; systemctl start docker")
+    machine.until_finding("docker.engine", "ok")
+    machine.run("systemctl stop docker.service")
+    machine.until(lambda report: "is stopped" in report.finding("docker.engine")["message"])
+    # systemd answers nothing while it waits for a generator.
+    generator = "/etc/systemd/system-generators/slow"
+    machine.write(generator,
+                  "#!/bin/sh\ntouch /run/busy; while [ -e /run/busy ]; do sleep 0.1; done\n")
+    machine.run(f"chmod +x {generator}; systemctl daemon-reload >/dev/null 2>&1 & "
+                "until [ -e /run/busy ]; do sleep 0.1; done")
+    finding = machine.check("--only docker.engine").finding("docker.engine")
+    machine.run(f"rm {generator} /run/busy; systemctl daemon-reload")
+    assert machine.unit_state("docker") == "inactive"
+    assert finding["status"] == "unknown" and "systemd" in finding["message"]
+
+
 def test_real_engines_death_and_return_are_seen_with_no_round(rig, node):
     machine = Machine(rig)
     runner = Runner(rig.folder / "a", "a", uid=CI_UID)
