@@ -11,8 +11,10 @@
 /* No one version suits every engine: 20.10 ends at 1.41, and 29.0 starts at 1.44. */
 #define NEWEST_API_MINOR 44
 #define REPLY_MAX_BYTES (16 * MIB)
-/* With the first, enough for a runner's four probes, a remedy and the event stream at once. */
-#define SPARE_CONNECTIONS 5
+/* Beside the ping's connection. Each runner lists images and runs remedies. One of those that share
+ * an engine also lists containers, asks for the version and lends the event stream. */
+#define OWN_SPARES 2
+#define SHARED_SPARES 3
 #define SPARE_TIMEOUT_USEC (500 * USEC_PER_MSEC)
 
 static bool listens_on(sd_bus *bus, const char *unit, const char *socket) {
@@ -148,7 +150,7 @@ static void open_spares(struct docker_client client) {
                                             REPLY_MAX_BYTES};
     int r = !would_wake_engine(&client);
 
-    for (int i = 0; i < SPARE_CONNECTIONS && r > 0; i++) {
+    for (int i = 0; i < client.n_spares && r > 0; i++) {
         _cleanup_(http_reply_done) struct http_reply reply = {0};
         int fd = http_local_connect(client.socket, ping.timeout_usec);
 
@@ -176,7 +178,7 @@ static int send_locally(struct docker_client *client, const struct http_local_re
     probe_note("%s", client->outcome.endpoint);
     fd = http_local_connect(client->socket, request->timeout_usec);
     r = fd < 0 ? fd : send_on(client, fd, tag, request, reply);
-    if (r > 0 && client->opens_spares)
+    if (r > 0 && client->n_spares > 0)
         open_spares(*client);
     return MIN(r, 0);
 }
@@ -233,21 +235,22 @@ static bool ping(struct docker_client *client) {
     return true;
 }
 
-/* The kernel counts kept connections against the descriptors that their user may pass, as a job's
- * data loaders do. Of runners that share an engine, the first asks for all and needs the spares. */
-static bool is_first_of_its_user(const struct world *world, const struct runner *runner) {
+/* No more than are needed: the kernel counts kept connections against the descriptors that their
+ * user may pass, as a job's data loaders do. The first runner of an engine asks it for all. */
+static int count_spares(const struct world *world, const struct runner *runner) {
+    if (!world->is_periodic)
+        return 0;
     FOR_EACH(other, world->runners, world->n_runners)
         if ((*other)->credentials.uid == runner->credentials.uid)
-            return *other == runner;
-    return false;
+            return OWN_SPARES + (*other == runner ? SHARED_SPARES : 0);
+    return OWN_SPARES;
 }
 
 static struct docker_client client_of(const struct world *world, const struct runner *runner) {
     return (struct docker_client){.timeout_usec = runner->settings.docker.timeout_usec,
                                   .has_own_view = runner->home->has_own_view,
                                   .is_in_docker = *runner->container.name,
-                                  .opens_spares =
-                                      world->is_periodic && is_first_of_its_user(world, runner),
+                                  .n_spares = count_spares(world, runner),
                                   .connections = &runner->engine_connections};
 }
 

@@ -13,7 +13,7 @@ struct docker_client {
     bool skip_verification;
     bool has_own_view; /* see struct home */
     bool is_in_docker; /* the runner is, so its socket is taken for the host's */
-    bool opens_spares; /* whenever it must make a connection */
+    int n_spares;      /* connections to make whenever it must make one */
     const struct fd_pool *connections;
     uint64_t socket_id;
     bool shares_replies;

@@ -109,14 +109,14 @@ def test_connections_are_kept_so_that_none_can_cross_a_stop_of_the_engine(rig, n
     assert_first_connections_suffice()
 
 
-def test_runners_of_one_user_keep_about_a_connection_each(rig, node):
+def test_runners_of_one_user_keep_only_a_few_connections_each(rig, node):
     """The kernel counts them against the descriptors that the user's jobs may pass."""
     engine, count = rig.add_engine(), 32
     for number in range(count):
         rig.add_runner(f"r{number}", DOCKER_HOST=engine.host).start()
     rig.start_daemon()
     rig.until(lambda report: len(report.findings("docker.leftovers", "ok")) == count)
-    assert count <= len(engine.connections) < 2 * count
+    assert count <= len(engine.connections) < 4 * count
 
 
 @pytest.mark.root
