@@ -47,6 +47,11 @@ int bus_open(const struct unit_id *unit, sd_bus **ret) {
     return r < 0 ? file_note_shortage(r) : sd_bus_set_method_call_timeout(*ret, CALL_TIMEOUT_USEC);
 }
 
+void bus_release(sd_bus **bus) {
+    /* Closing would end the kept one for all who come later. */
+    *bus = *bus == kept_bus ? sd_bus_unref(*bus) : sd_bus_close_unref(*bus);
+}
+
 int bus_get(sd_bus *bus, const char *unit, const char *interface, const char *property,
             const char *type, sd_bus_message **ret) {
     _cleanup_free_ char *path = NULL;

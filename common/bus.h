@@ -12,7 +12,7 @@
 #define SYSTEMD_SERVICE SYSTEMD_NAME ".Service"
 #define SYSTEMD_SOCKET SYSTEMD_NAME ".Socket"
 
-#define _cleanup_bus_ _cleanup_(sd_bus_close_unrefp)
+#define _cleanup_bus_ _cleanup_(bus_release)
 #define _cleanup_message_ _cleanup_(sd_bus_message_unrefp)
 
 /* A unit of the system's service manager or of one user's. An empty name means none. */
@@ -24,6 +24,7 @@ struct unit_id {
 
 /* Connects to the manager that owns `unit`; to a user's as that user. -ENOMEDIUM: no systemd. */
 int bus_open(const struct unit_id *unit, sd_bus **ret);
+void bus_release(sd_bus **bus);
 /* For a child that is about to enter a container, where the system's bus is out of reach. */
 void bus_keep_for_later(void);
 

@@ -30,7 +30,7 @@ void fd_pool_close(struct fd_pool *pool) {
     *pool = (struct fd_pool){0};
 }
 
-void fd_pool_put(const struct fd_pool *pool, int fd, uint64_t tag) {
+bool fd_pool_put(const struct fd_pool *pool, int fd, uint64_t tag) {
     union control control = {.space = {0}};
     struct msghdr message = {.msg_iov = &(struct iovec){&tag, sizeof(tag)},
                              .msg_iovlen = 1,
@@ -41,9 +41,10 @@ void fd_pool_put(const struct fd_pool *pool, int fd, uint64_t tag) {
     control.header.cmsg_level = SOL_SOCKET;
     control.header.cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
-    if (is_open(pool))
-        sendmsg(pool->fds[1], &message, MSG_NOSIGNAL);
+    bool is_kept = is_open(pool) && sendmsg(pool->fds[1], &message, MSG_NOSIGNAL) >= 0;
+
     close(fd);
+    return is_kept;
 }
 
 static int receive(const struct fd_pool *pool, uint64_t *ret_tag) {

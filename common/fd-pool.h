@@ -13,7 +13,7 @@ struct fd_pool {
 void fd_pool_open(struct fd_pool *pool);
 void fd_pool_close(struct fd_pool *pool);
 
-/* Takes over `fd`. The tag says what it is connected to. */
-void fd_pool_put(const struct fd_pool *pool, int fd, uint64_t tag);
+/* Takes over `fd`. The tag says what it is connected to. Returns whether it is kept. */
+bool fd_pool_put(const struct fd_pool *pool, int fd, uint64_t tag);
 /* One with that tag, on which the peer has neither spoken nor hung up; or -ENOENT. */
 int fd_pool_take(const struct fd_pool *pool, uint64_t tag);

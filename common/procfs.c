@@ -8,6 +8,7 @@
 
 /* Deeper than any real process tree, and a bound should pids be reused during the walk. */
 #define ANCESTORS_MAX 128
+#define EXITING_FLAG 0x4
 #define KERNEL_THREAD_FLAG 0x200000
 
 #define FILE_MAX_BYTES (16 * MIB)
@@ -48,6 +49,7 @@ int process_read(pid_t pid, struct process *ret) {
     };
     struct process process = {.id.pid = pid};
     char path[64], line[1024];
+    unsigned long flags = 0;
 
     PRINT_STRING(path, "%s%d/stat", kept_fd < 0 ? "/proc/" : "", pid);
     int r = file_read_small(kept_fd < 0 ? AT_FDCWD : kept_fd, path, line, sizeof(line));
@@ -71,13 +73,15 @@ int process_read(pid_t pid, struct process *ret) {
         else if (field == FIELD_PARENT)
             process.parent = (pid_t)strtol(word, NULL, 10);
         else if (field == FIELD_FLAGS)
-            process.of_kernel = strtoul(word, NULL, 10) & KERNEL_THREAD_FLAG;
+            flags = strtoul(word, NULL, 10);
         /* A process whose first thread has exited reads as a zombie while the others run. */
         else if (field == FIELD_THREADS && process.state == 'Z' && strtoul(word, NULL, 10) > 1)
             process.state = 'D';
         else if (field == FIELD_START)
             process.id.start_ticks = strtoull(word, NULL, 10);
     }
+    process.of_kernel = flags & KERNEL_THREAD_FLAG;
+    process.is_exiting = flags & EXITING_FLAG;
     *ret = process;
     return 0;
 }

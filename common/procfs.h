@@ -16,6 +16,7 @@ struct process {
     pid_t parent;
     char state; /* R, S, D, T, Z and so on */
     bool of_kernel;
+    bool is_exiting; /* from before its descriptors are closed */
     char name[16];
 };
 

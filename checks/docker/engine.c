@@ -110,7 +110,8 @@ const struct check check_docker_engine = {
                      "milliseconds of a new connection can be undone; stopping `docker.socket` "
                      "too rules that out.",
             .limits = "Fails on an error, or after `[docker] timeout`. `[docker] required` says "
-                      "whether the runner needs Docker at all.",
+                      "whether the runner needs Docker at all. Unknown while a new connection is "
+                      "needed and systemd does not answer.",
             .clears = "By itself, when the engine answers; a job waits for that.",
             .action = "Start or restart Docker and containerd, or add the user to the socket's "
                       "group and restart the runner.",

@@ -63,7 +63,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
     const struct docker_outcome *outcome = &found->outcome;
     _cleanup_text_ struct text text = {0};
 
-    if (outcome->kind == DOCKER_UNREACHABLE || outcome->kind == DOCKER_REFUSED) {
+    if (outcome->kind == DOCKER_UNREACHABLE || outcome->kind == DOCKER_REFUSED ||
+        outcome->kind == DOCKER_UNASKED) {
         REPORT(findings, subject, STATUS_UNKNOWN,
                "the engine does not list its containers and networks");
         return;

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "common/http-local.h"
+#include "probes/docker/activation.h"
 #include "probes/docker/endpoint.h"
 #include "probes/sysfs.h"
 
@@ -15,23 +16,7 @@
  * an engine also lists containers, asks for the version and lends the event stream. */
 #define OWN_SPARES 2
 #define SHARED_SPARES 3
-#define SPARE_TIMEOUT_USEC (500 * USEC_PER_MSEC)
-
-static bool listens_on(sd_bus *bus, const char *unit, const char *socket) {
-    _cleanup_message_ sd_bus_message *reply = NULL;
-    struct stat wanted, listed;
-    const char *kind, *path;
-
-    if (stat(socket, &wanted) < 0 ||
-        bus_get(bus, unit, SYSTEMD_SOCKET, "Listen", "a(ss)", &reply) < 0 ||
-        sd_bus_message_enter_container(reply, 'a', "(ss)") < 0)
-        return false;
-    while (sd_bus_message_read(reply, "(ss)", &kind, &path) > 0)
-        if (stat(path, &listed) >= 0 && listed.st_dev == wanted.st_dev &&
-            listed.st_ino == wanted.st_ino)
-            return true;
-    return false;
-}
+#define SPARES_TIMEOUT_USEC USEC_PER_SEC /* for all together */
 
 /* podman's service is meant to exit when idle, so it is neither spared nor kept awake. */
 static bool may_be_woken(const struct docker_client *client) {
@@ -39,60 +24,16 @@ static bool may_be_woken(const struct docker_client *client) {
            streq(path_basename(client->socket), "docker.sock");
 }
 
-/* A stop job may have to wait its turn, while the unit still counts as active. 1, 0 or an error. */
-static int is_up_to_stay(sd_bus *bus) {
-    _cleanup_message_ sd_bus_message *reply = NULL;
-    char state[32];
-    _cleanup_free_ char *type = NULL;
-    const char *job_path;
-    uint32_t job = 0;
-
-    if (bus_get(bus, "docker.service", SYSTEMD_UNIT, "Job", "(uo)", &reply) >= 0 &&
-        sd_bus_message_read(reply, "(uo)", &job, &job_path) >= 0 && job != 0)
-        sd_bus_get_property_string(bus, SYSTEMD_NAME, job_path, SYSTEMD_NAME ".Job", "JobType",
-                                   NULL, &type);
-    if (streq_ptr(type, "stop"))
-        return 0;
-    int r =
-        bus_get_string(bus, "docker.service", SYSTEMD_UNIT, "ActiveState", state, sizeof(state));
-    if (r < 0)
-        return r;
-    return streq(state, "active") || streq(state, "activating") || streq(state, "reloading");
-}
-
 /* One connection to docker.socket starts the engine again, and would undo an operator's stop. */
 static bool would_wake_engine(struct docker_client *client) {
-    const struct unit_id manager = {.of_user = after_prefix(client->socket, "/run/user/"),
-                                    .uid = geteuid()};
-    _cleanup_bus_ sd_bus *bus = NULL;
-    char socket_state[32], file_state[32] = "";
-    uint64_t started_usec = 1;
-
     probe_note("systemd's record of docker.service");
-    int r = bus_open(&manager, &bus) < 0 ? 1 : is_up_to_stay(bus);
+    enum docker_outcome_kind kind = docker_ask_systemd(client->socket, client->is_in_docker);
 
-    if (r == 0)
-        r = bus_get_string(bus, "docker.socket", SYSTEMD_UNIT, "ActiveState", socket_state,
-                           sizeof(socket_state));
-    /* A busy systemd, as in a long daemon-reload, would still start the engine afterwards. */
-    if (r == -ETIMEDOUT) {
-        client->outcome.error = r;
-        client->outcome.http_status = 0;
-        client->outcome.kind = DOCKER_UNASKED;
-        return true;
-    }
-    if (r != 0 || !streq(socket_state, "active") ||
-        !(client->is_in_docker || listens_on(bus, "docker.socket", client->socket)))
+    if (kind == DOCKER_ANSWERED)
         return false;
-
-    bus_get_u64(bus, "docker.service", SYSTEMD_UNIT, "InactiveExitTimestampMonotonic",
-                &started_usec);
-    bus_get_string(bus, "docker.service", SYSTEMD_UNIT, "UnitFileState", file_state,
-                   sizeof(file_state));
-    client->outcome.error = 0;
+    client->outcome.kind = kind;
+    client->outcome.error = kind == DOCKER_UNASKED ? -ETIMEDOUT : 0;
     client->outcome.http_status = 0;
-    client->outcome.kind =
-        started_usec == 0 && !streq(file_state, "masked") ? DOCKER_ON_DEMAND : DOCKER_STOPPED;
     return true;
 }
 
@@ -135,10 +76,8 @@ static int send_on(struct docker_client *client, int fd, uint64_t tag,
     client->is_roots =
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) >= 0 &&
         peer.uid == 0;
-    if (r > 0 && may_be_woken(client)) {
-        fd_pool_put(client->connections, fd, tag);
-        return 1;
-    }
+    if (r > 0 && may_be_woken(client))
+        return fd_pool_put(client->connections, fd, tag);
     close(fd);
     return MIN(r, 0);
 }
@@ -146,12 +85,17 @@ static int send_on(struct docker_client *client, int fd, uint64_t tag,
 /* Makes now all that children will need, so that no later moment of the engine's life needs a new
  * one. Each is used once, since an engine that shuts down waits for one that has not spoken. */
 static void open_spares(struct docker_client client) {
-    const struct http_local_request ping = {"GET", "/_ping", NULL, SPARE_TIMEOUT_USEC,
-                                            REPLY_MAX_BYTES};
     int r = !would_wake_engine(&client);
+    uint64_t end_usec = clock_usec(CLOCK_MONOTONIC) + SPARES_TIMEOUT_USEC;
 
     for (int i = 0; i < client.n_spares && r > 0; i++) {
+        const struct http_local_request ping = {"GET", "/_ping", NULL,
+                                                usec_between(clock_usec(CLOCK_MONOTONIC), end_usec),
+                                                REPLY_MAX_BYTES};
         _cleanup_(http_reply_done) struct http_reply reply = {0};
+
+        if (ping.timeout_usec == 0)
+            break;
         int fd = http_local_connect(client.socket, ping.timeout_usec);
 
         r = fd < 0 ? fd : send_on(&client, fd, client.socket_id, &ping, &reply);
@@ -236,10 +180,13 @@ static bool ping(struct docker_client *client) {
 }
 
 /* No more than are needed: the kernel counts kept connections against the descriptors that their
- * user may pass, as a job's data loaders do. The first runner of an engine asks it for all. */
+ * user may pass, as a job's data loaders do. Until it is known which runner asks an engine for all,
+ * the first of each user is taken for it. */
 static int count_spares(const struct world *world, const struct runner *runner) {
     if (!world->is_periodic)
         return 0;
+    if (runner->engine_user == runner)
+        return OWN_SPARES + SHARED_SPARES;
     FOR_EACH(other, world->runners, world->n_runners)
         if ((*other)->credentials.uid == runner->credentials.uid)
             return OWN_SPARES + (*other == runner ? SHARED_SPARES : 0);

@@ -20,7 +20,7 @@ struct docker_config_facts {
 
 /* How a request to the engine went. */
 struct docker_outcome {
-    enum {
+    enum docker_outcome_kind {
         DOCKER_ANSWERED,
         DOCKER_UNUSED,      /* nothing names an engine, and the default socket is missing */
         DOCKER_UNSUPPORTED, /* such as ssh:// */

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from support.machine import CI_UID, RENDER_GID, Machine
+from support.machine import CI_UID, DOCKER_CONFIG, RENDER_GID, Machine
 from support.real_runner import CACHE, RUNTIME, RealRunner
 from support.rig import SOURCE
 from support.waiting import wait_until
@@ -105,6 +105,20 @@ def test_container_is_judged_on_its_own_gpus_and_goes_out_without_a_restart(rig,
     machine.run("runner-health release a", check=False)
     assert machine.until_state("a", "down").runner("a")["verdict"] == "healthy"
     assert not inspect(machine, "a-box")["State"]["Running"]
+
+
+def test_stopped_engine_is_not_woken_from_a_container_that_outlives_it(rig, machine):
+    machine.write("/etc/docker/daemon.json", json.dumps(DOCKER_CONFIG | {"live-restore": True}))
+    machine.run("systemctl restart docker")
+    run_container(machine, make_runner(rig, "a"),
+                  f"{OUR_MOUNTS} -v /run/docker.sock:/docker.sock "
+                  "-e DOCKER_HOST=unix:///docker.sock")
+    until_found(machine, "a", [128, 136])
+    machine.until_finding("docker.leftovers", "ok")
+    machine.run("systemctl stop docker.service")
+    assert "is stopped" in machine.until_finding("docker.engine", "fail")["message"]
+    machine.until_finding("docker.leftovers", "skip")
+    assert machine.unit_state("docker") == "inactive"
 
 
 def test_enroll_names_what_a_container_lacks_and_changes_nothing(rig, machine):

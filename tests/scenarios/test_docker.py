@@ -115,8 +115,9 @@ def test_runners_of_one_user_keep_only_a_few_connections_each(rig, node):
     for number in range(count):
         rig.add_runner(f"r{number}", DOCKER_HOST=engine.host).start()
     rig.start_daemon()
-    rig.until(lambda report: len(report.findings("docker.leftovers", "ok")) == count)
-    assert count <= len(engine.connections) < 4 * count
+    rig.until(lambda report: len(report.findings("docker.leftovers", "ok")) == count ==
+              len(report.findings("docker.engine", "ok")))
+    assert 3 * count <= len(engine.connections) < 4 * count
 
 
 @pytest.mark.root
