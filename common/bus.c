@@ -83,6 +83,21 @@ int bus_get_u64(sd_bus *bus, const char *unit, const char *interface, const char
     return r < 0 ? r : sd_bus_message_read(reply, "t", ret);
 }
 
+int bus_get_job(sd_bus *bus, const char *unit, char **ret_path) {
+    _cleanup_message_ sd_bus_message *reply = NULL;
+    const char *path;
+    uint32_t id;
+    int r = bus_get(bus, unit, SYSTEMD_UNIT, "Job", "(uo)", &reply);
+
+    if (r >= 0)
+        r = sd_bus_message_read(reply, "(uo)", &id, &path);
+    if (r <= 0)
+        return r;
+    if (ret_path)
+        *ret_path = xstrdup(path);
+    return id != 0;
+}
+
 int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret) {
     uint64_t left_active_usec, main_exited_usec;
     char state[32];

@@ -35,6 +35,8 @@ int bus_get_string(sd_bus *bus, const char *unit, const char *interface, const c
                    char *buffer, size_t size);
 int bus_get_u64(sd_bus *bus, const char *unit, const char *interface, const char *property,
                 uint64_t *ret);
+/* 1 if a job is queued or running for the unit, else 0. ret_path, if not NULL, gets the job's. */
+int bus_get_job(sd_bus *bus, const char *unit, char **ret_path);
 
 enum service_state {
     SERVICE_STOPPED,

@@ -11,15 +11,15 @@ static int run_unit_job(sd_bus *bus, const char *method, const char *unit) {
     int r = sd_bus_call_method(bus, SYSTEMD_NAME, SYSTEMD_PATH, SYSTEMD_MANAGER, method, &error,
                                NULL, "ss", unit, "replace");
 
-    for (uint32_t job = 1; r >= 0 && job != 0; sleep_usec(job ? 20 * USEC_PER_MSEC : 0)) {
-        _cleanup_message_ sd_bus_message *reply = NULL;
-
-        r = now_usec() > limit_usec ? -ETIMEDOUT
-                                    : bus_get(bus, unit, SYSTEMD_UNIT, "Job", "(uo)", &reply);
-        if (r >= 0)
-            r = sd_bus_message_read(reply, "(uo)", &job, NULL);
+    if (r < 0)
+        return r;
+    while (now_usec() <= limit_usec) {
+        r = bus_get_job(bus, unit, NULL);
+        if (r <= 0)
+            return r;
+        sleep_usec(20 * USEC_PER_MSEC);
     }
-    return MIN(r, 0);
+    return -ETIMEDOUT;
 }
 
 static void reset_failed(sd_bus *bus, const char *unit) {

@@ -11,15 +11,10 @@
 /* The questions here give 1, 0 or an error. */
 
 static int has_stop_job(sd_bus *bus) {
-    _cleanup_message_ sd_bus_message *reply = NULL;
-    _cleanup_free_ char *type = NULL;
-    const char *job_path;
-    uint32_t job = 0;
-    int r = bus_get(bus, SERVICE, SYSTEMD_UNIT, "Job", "(uo)", &reply);
+    _cleanup_free_ char *job_path = NULL, *type = NULL;
+    int r = bus_get_job(bus, SERVICE, &job_path);
 
-    if (r >= 0)
-        r = sd_bus_message_read(reply, "(uo)", &job, &job_path);
-    if (r >= 0 && job != 0)
+    if (r > 0)
         r = sd_bus_get_property_string(bus, SYSTEMD_NAME, job_path, SYSTEMD_NAME ".Job", "JobType",
                                        NULL, &type);
     return r < 0 ? r : streq_ptr(type, "stop");

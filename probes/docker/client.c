@@ -66,8 +66,8 @@ static int send_over_network(struct docker_client *client, const struct http_loc
 }
 
 /* Takes over `fd`. 1 if the connection is kept. */
-static int send_on(struct docker_client *client, int fd, uint64_t tag,
-                   const struct http_local_request *request, struct http_reply *reply) {
+static int send_on(struct docker_client *client, int fd, const struct http_local_request *request,
+                   struct http_reply *reply) {
     struct ucred peer;
 
     probe_note("%s", client->outcome.endpoint);
@@ -77,7 +77,7 @@ static int send_on(struct docker_client *client, int fd, uint64_t tag,
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) >= 0 &&
         peer.uid == 0;
     if (r > 0 && may_be_woken(client))
-        return fd_pool_put(client->connections, fd, tag);
+        return fd_pool_put(client->connections, fd, client->socket_id);
     close(fd);
     return MIN(r, 0);
 }
@@ -98,7 +98,7 @@ static void open_spares(struct docker_client client) {
             break;
         int fd = http_local_connect(client.socket, ping.timeout_usec);
 
-        r = fd < 0 ? fd : send_on(&client, fd, client.socket_id, &ping, &reply);
+        r = fd < 0 ? fd : send_on(&client, fd, &ping, &reply);
     }
 }
 
@@ -110,10 +110,10 @@ static int send_locally(struct docker_client *client, const struct http_local_re
     struct stat status = {0};
     /* A kept connection does not show that the runner's user could still make one. */
     bool is_open = access(client->socket, W_OK) >= 0 && stat(client->socket, &status) >= 0;
-    uint64_t tag = client->socket_id =
-        digest_bytes(status.st_dev, &status.st_ino, sizeof(status.st_ino));
-    int fd = is_open ? fd_pool_take(client->connections, tag) : -ENOENT;
-    int r = fd < 0 ? -ECONNRESET : send_on(client, fd, tag, request, reply);
+
+    client->socket_id = digest_bytes(status.st_dev, &status.st_ino, sizeof(status.st_ino));
+    int fd = is_open ? fd_pool_take(client->connections, client->socket_id) : -ENOENT;
+    int r = fd < 0 ? -ECONNRESET : send_on(client, fd, request, reply);
 
     if (r != -ECONNRESET)
         return MIN(r, 0);
@@ -121,7 +121,7 @@ static int send_locally(struct docker_client *client, const struct http_local_re
         return -ECANCELED;
     probe_note("%s", client->outcome.endpoint);
     fd = http_local_connect(client->socket, request->timeout_usec);
-    r = fd < 0 ? fd : send_on(client, fd, tag, request, reply);
+    r = fd < 0 ? fd : send_on(client, fd, request, reply);
     if (r > 0 && client->n_spares > 0)
         open_spares(*client);
     return MIN(r, 0);
@@ -180,8 +180,8 @@ static bool ping(struct docker_client *client) {
 }
 
 /* No more than are needed: the kernel counts kept connections against the descriptors that their
- * user may pass, as a job's data loaders do. Until it is known which runner asks an engine for all,
- * the first of each user is taken for it. */
+ * user may pass, as a job's data loaders do. The first runner of each user gets the shared ones
+ * too, since who asks an engine for all is known only after it has answered. */
 static int count_spares(const struct world *world, const struct runner *runner) {
     if (!world->is_periodic)
         return 0;
