@@ -86,6 +86,10 @@ class Machine(Client):
     def boot(self):
         homes = cgroup_homes(self.rig.folder.name)
         enter = "".join(f"mkdir -p {home}; echo $$ >{home}/cgroup.procs; " for home in homes)
+        variables = {"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"}
+        # With IPv6, Docker must write /proc/sys/net. That may never be the real machine's.
+        if "TEST_OWN_NETWORK" in os.environ:
+            variables["SYSTEMD_NSPAWN_API_VFS_WRITABLE"] = "network"
         self.nspawn = subprocess.Popen(
             ["unshare", "-m", "sh", "-c", f'{enter}mount -t tmpfs run /run; exec "$@"', "sh",
              "systemd-nspawn", "-q", "--boot", "-D", self.root, "-M", self.rig.folder.name[3:]
@@ -94,8 +98,8 @@ class Machine(Client):
              "--capability=CAP_NET_ADMIN",
              "--system-call-filter=@keyring bpf adjtimex clock_adjtime",
              f"--bind={self.rig.folder}", f"--bind-ro={CACHE}", "--tmpfs=/var/lib/docker"],
-            env={"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"},
-            stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL)
         self.pid = wait_until(self.find_init, 30)
         self.socket = f"/proc/{self.pid}/root/run/runner-health/api.sock"
         wait_until(lambda: self.run("systemctl is-system-running --wait", check=False).stdout
