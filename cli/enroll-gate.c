@@ -1,13 +1,16 @@
-/* The drop-in that gates the start of a runner's unit. */
+/* The drop-in that gates the start of a runner's unit, and keeps the unit up when a step is killed
+ * for memory. */
 #include "cli/enrolment.h"
 #include "common/file.h"
 
 #define GATE_FILE "runner-health.conf"
 
 static char *gate_text(const struct enrolment *enrolment) {
-    /* Only a refusal stops the unit: a missing program or daemon lets it start. */
+    /* Only a refusal stops the unit: a missing program or daemon lets it start. Steps run in
+     * the unit's cgroup, and systemd by default stops a unit in which any process is OOM-killed. */
     return xasprintf(OUR_MARK "%s[Service]\nExecCondition=/bin/sh -c '%s/runner-health-hook wait "
-                              "--gate --refusal-status 75%s%s %s; test $$? != 75'\n",
+                              "--gate --refusal-status 75%s%s %s; test $$? != 75'\n"
+                              "OOMPolicy=continue\n",
                      enrolment->unit.of_user ? "" : "[Unit]\nAfter=runner-health.socket\n\n",
                      enrolment->hook_folder, enrolment->socket_path ? " --socket " : "",
                      enrolment->socket_path ? enrolment->socket_path : "", enrolment->name);

@@ -62,6 +62,12 @@ static void judge(const struct subject *subject, struct findings *findings) {
                                     "the unit has no gate, so a boot or a manual start brings it "
                                     "up even when sick or held"),
                        "Run `runner-health enroll %s` again.", runner->directory);
+    else if (unit && unit->stops_on_oom && runner->settings.runner.enrolled)
+        finding_advise(findings_add(findings, STATUS_WARN, unit->id.name,
+                                    "systemd stops the whole unit if one step is killed for "
+                                    "memory"),
+                       "Run `runner-health enroll %s` again, which sets OOMPolicy=continue.",
+                       runner->directory);
     if (runner->cannot_be_held_back && runner->settings.runner.enrolled)
         finding_advise(
             findings_add(findings, STATUS_WARN, runner_address(runner),
@@ -96,7 +102,8 @@ const struct check check_runner_service = {
             .reads = "The running processes, the state of the runner's unit, and what the "
                      "listener's log says of its session.",
             .limits =
-                "Only warns: of a missing listener or gate, of a container that cannot be held "
+                "Only warns: of a missing listener or gate, of a unit without "
+                "`OOMPolicy=continue`, of a container that cannot be held "
                 "back, of a listener that has no session or a "
                 "twin on its folder, and of a runner that has been out for half the time after "
                 "which GitHub deletes it (14 days, or 1 day if it is ephemeral).",

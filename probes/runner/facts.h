@@ -81,6 +81,7 @@ struct unit_facts {
         char user[NAME_SIZE], group[NAME_SIZE], supplementary_groups[512];
         enum service_state state;
         bool has_gate, is_enabled;
+        bool stops_on_oom; /* when any of its processes is killed for memory */
         struct variables variables;
     } units[FOUND_RUNNERS_MAX];
 };

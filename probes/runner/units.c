@@ -111,6 +111,13 @@ static bool has_gate(sd_bus *bus, const char *unit) {
     return false;
 }
 
+static bool stops_on_oom(sd_bus *bus, const char *unit) {
+    char policy[16];
+
+    return bus_get_string(bus, unit, SYSTEMD_SERVICE, "OOMPolicy", policy, sizeof(policy)) >= 0 &&
+           !streq(policy, "continue");
+}
+
 static int describe(struct unit_facts *found, const struct unit_id *id, bool is_named_by_config) {
     if (!*id->name || found->count == FOUND_RUNNERS_MAX)
         return 0;
@@ -143,6 +150,7 @@ static int describe(struct unit_facts *found, const struct unit_id *id, bool is_
     read_string_list(bus, id->name, "SupplementaryGroups", take_group, unit);
     read_environment(bus, unit);
     unit->has_gate = has_gate(bus, id->name);
+    unit->stops_on_oom = stops_on_oom(bus, id->name);
     unit->is_enabled = bus_get_unit_choice(bus, id->name) == UNIT_ENABLED;
     found->count++;
     return 0;

@@ -261,6 +261,19 @@ def test_config_sh_on_a_held_runner_is_left_alone_and_the_runner_comes_back(rig,
     assert runner.run("job")["result"] == "succeeded" and config.poll() is None
 
 
+def test_unit_outlives_a_step_that_is_killed_for_memory(machine, runner):
+    """This machine has no memory controller, so the test stops at the unit's policy."""
+    show = f"systemctl show --value -p OOMPolicy {runner.unit}"
+    assert machine.run(show).stdout == "continue\n"
+    machine.run(f"sed -i /OOMPolicy/d /etc/systemd/system/{runner.unit}.d/runner-health.conf; "
+                "systemctl daemon-reload")
+    finding = machine.until_finding("runner.service", "warn", runner.unit)
+    assert "killed for memory" in finding["message"]
+    machine.run(finding["advice"].split("`")[1])
+    assert machine.run(show).stdout == "continue\n"
+    machine.until(lambda report: not report.findings("runner.service", "warn"))
+
+
 def test_missing_gate_is_reported(machine, runner):
     machine.until(lambda report: not report.findings("runner.service", "warn"))
     machine.run(f"rm -r /etc/systemd/system/{runner.unit}.d; systemctl daemon-reload")
