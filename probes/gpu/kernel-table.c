@@ -20,7 +20,9 @@ static const char *const known_harmless[] = {
     "aca entry[", "Error Address(PA):", "WARN: GPU is throttled, expect performance decrease. PPT.",
     "Runlist is getting oversubscribed", "GPU reset succeeded, trying to resume",
     "GPU reset end with ret = 0", "Starting * ring reset", "Guilty job already signaled",
-    "device wedged, but", "PCI error: mmio enabled callback", "PCI error: slot reset callback",
+    "device wedged, but", "PCI error: mmio enabled callback", "PCI error: resume callback",
+    "No support for XGMI hive yet", "PCIe Bus Error: severity=Correct",
+    "device [*] error status/mask=", "[#] ", "[ #] ", "aer_status:", "aer_layer=",
     "Process * pid # thread", "Process information:", "in process ", "for process ",
     "in page starting at address", "cookie node_id", "~VM_L2_PROTECTION_FAULT_STATUS",
     "Faulty UTCL2 client ID", "MORE_FAULTS:", "WALKER_ERROR:",
@@ -106,8 +108,11 @@ static const char *const asked_resets[] = {
     "GPU reset begin!. Source:  5",
 };
 
+/* Of PCI errors, only state 2, a frozen link, stops the GPU. Newer drivers give the state on a line
+ * of its own. Another device on the link may ask for the slot's reset in any state. */
 static const char *const caused_resets[] = {
-    "GPU reset begin!. Source:", "PCI error: detected callback",
+    "GPU reset begin!. Source:", "PCI error: detected callback, state(2)", "pci_channel_io_frozen",
+    "PCI error: slot reset callback",
 };
 
 /* Up to Linux 6.12 no source is given. A hang before it is counted by itself. */
@@ -116,7 +121,7 @@ static const char *const unexplained_resets[] = {
 };
 
 static const char *const ended_resets[] = {
-    "GPU reset(#) succeeded!", "PCIe error recovery succeeded", "PCI error: resume callback",
+    "GPU reset(#) succeeded!", "PCIe error recovery succeeded",
 };
 
 static const char *const fatal_interrupts[] = {
@@ -129,6 +134,7 @@ static const char *const fatal_errors[] = {
     "GPU reset retry is beyond the retry limit", "ASIC reset failed with error",
     "asic reset on * failed", "xgmi reset on init: ", "reinit gpus failure", "GPU Recovery Failed",
     "PCIe error recovery failed", "pci_channel_io_perm_failure", "GPU recovery disabled.",
+    "PCI error: detected callback, state(3)",
     "GPU jobs stop begin!", "device wedged, needs recovery", "device lost from bus!",
     "* - device unplugged skipping recovery", "RAS Intr triggered, device disabled",
     "+ uncorrectable hardware errors detected", "+ new uncorrectable hardware errors detected",
@@ -195,7 +201,7 @@ static const char *const warnings[] = {
     "evicting device resources failed", "Restore process ~failed during resume",
     "Failed to restore queues of ", "Failed to evict queues of ",
     "Failed to restore process queues", "NPS mode change request failed",
-    "PSP request failed to change to NPS",
+    "PSP request failed to change to NPS", "PCI error: detected callback",
 };
 
 /* Logged below the level of an error, and without its words. */

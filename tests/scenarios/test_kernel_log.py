@@ -22,6 +22,7 @@ FAMILIES = {
         "[Hardware Error]: Accelerator Check Architecture events logged", "an error never seen"],
     "warn": [
         "GPU reset(1) succeeded!", "VRAM is lost due to GPU reset!", "Poison is created",
+        "PCI error: detected callback!!", "PCI error: detected callback, state(1)!!",
         "socket: 0, die: 0, 2 new deferred hardware errors detected in umc block",
         "RAS records:116 exceeds 90% of threshold:128", "SMU: No response msg_reg: 6",
         "WARN: GPU is throttled, expect performance decrease. PPT and HBM.",
@@ -36,7 +37,9 @@ FAMILIES = {
         "GPU reset begin!. Source:  4", "GPU reset(3) failed with error -62",
         "GPU reset end with ret = -62", "ASIC reset failed with error, -62 for drm dev",
         "GPU Recovery Failed: -62", "GPU recovery disabled.", "GPU jobs stop begin!",
-        "device lost from bus!", "PCI error: detected callback!!",
+        "device lost from bus!", "pci_channel_io_frozen: state(2)!!",
+        "PCI error: detected callback, state(2)!!", "PCI error: detected callback, state(3)!!",
+        "PCI error: slot reset callback!!",
         "{1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!",
         "{2} socket: 1, die: 0, 10 new uncorrectable hardware errors detected in umc block",
         "2 uncorrectable hardware errors detected in total in gfx block",
@@ -332,3 +335,33 @@ def test_open_that_fails_is_blamed_on_a_reset_only_during_one(rig, node):
     assert "no reset" in rig.check().finding("gpu.open", "fail")["advice"]
     node.gpus[0].log(RESET[0])
     assert "being reset" in rig.check().finding("gpu.open", "fail")["advice"]
+
+
+@pytest.mark.parametrize("lines", [
+    ("[drm] PCI error: detected callback, state(1)!!", "[drm] No support for XGMI hive yet..."),
+    ("[drm] PCI error: detected callback, state(1)!!", "[drm] PCI error: mmio enabled callback!!",
+     "[drm] PCI error: resume callback!!"),
+    ("amdgpu {}: PCI error: detected callback!!", "amdgpu {}: pci_channel_io_normal: state(1)!!",
+     "amdgpu {}: PCI error: mmio enabled callback!!", "amdgpu {}: PCI error: resume callback!!")],
+    ids=["6.12 in a hive", "6.12 alone", "7.2"])
+def test_non_fatal_pcie_errors_are_one_warning_and_no_reset(rig, node, lines):
+    """The lines are those of amdgpu_pci_error_detected()."""
+    for line in lines * 3:
+        node.log(line.format(node.gpus[0].address), after=10)
+    (finding,) = rig.check().troubles()
+    assert finding["status"] == "warn" and "PCI error: detected" in finding["message"]
+
+
+def test_frozen_link_fails_until_it_has_recovered(rig, node):
+    gpu = node.gpus[0]
+    gpu.log("PCI error: detected callback!!", "pci_channel_io_frozen: state(2)!!",
+            "PCI error: slot reset callback!!")
+    assert "reset has begun" in rig.check().finding("gpu.kernel", "fail", gpu.address)["message"]
+    gpu.log("PCIe error recovery succeeded", "PCI error: resume callback!!")
+    assert rig.check()["verdict"] == "healthy"
+
+
+def test_non_fatal_pcie_error_ends_no_hang(rig, node):
+    node.gpus[0].log(HANG, "PCI error: detected callback!!", "pci_channel_io_normal: state(1)!!",
+                     "PCI error: resume callback!!")
+    assert "has hung" in rig.check().finding("gpu.kernel", "fail")["message"]
