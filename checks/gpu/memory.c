@@ -34,6 +34,19 @@ static const char *find_run_id(struct world *world, const struct holding *holdin
     return claim.job && *claim.job->run_id ? claim.job->run_id : holding->marks.run_id;
 }
 
+/* The memory that heirs keep is freed only when the last of them ends. */
+static char *list_pids_to_end(const struct subject *subject, const struct holding *holding) {
+    const struct holder_facts *holders = facts_holders(subject);
+    struct text pids = {0};
+
+    FOR_EACH(other, holders->holdings, holders->count)
+        if (other == holding ||
+            (holding->dead_parent > 0 && other->dead_parent == holding->dead_parent &&
+             other->gpu_id == holding->gpu_id))
+            text_join(&pids, " ", "%" PRId64, other->process.pid);
+    return text_take(&pids);
+}
+
 static struct finding *report_held(const struct subject *subject, enum status status,
                                    const struct tally *tally, struct findings *findings) {
     const struct holding *largest = tally->largest;
@@ -54,6 +67,9 @@ static struct finding *report_held(const struct subject *subject, enum status st
         text_addf(&text, ", left by run %s", find_run_id(subject->world, largest));
     else
         text_addf(&text, ", left by a finished job");
+    if (largest->dead_parent > 0)
+        text_addf(&text, "; it was forked from pid %" PRId64 ", which has exited",
+                  largest->dead_parent);
 
     struct finding *finding = REPORT(findings, subject, status, "%s", text.data);
     const struct container *container;
@@ -78,17 +94,17 @@ static struct finding *report_held(const struct subject *subject, enum status st
     if (*largest->container)
         return finding_advise(finding, "If it is not needed, run `docker stop %s`.",
                               largest->container);
-    return finding_advise(finding,
-                          "If it is not needed, run `kill %" PRId64 "`. SIGKILL can leak its VRAM.",
-                          largest->process.pid);
+
+    _cleanup_free_ char *pids = list_pids_to_end(subject, largest);
+    return finding_advise(finding, "If it is not needed, run `kill %s`. SIGKILL can leak its VRAM.",
+                          pids);
 }
 
 static struct finding *report_ownerless(const struct subject *subject, uint64_t bytes,
-                                        struct findings *findings) {
-    const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
+                                        uint64_t total_bytes, struct findings *findings) {
     struct finding *finding =
         REPORT(findings, subject, STATUS_FAIL, "%s of %s is in use, and %s", BYTES(bytes),
-               BYTES(vram->total_bytes),
+               BYTES(total_bytes),
                facts_holders(subject) ? "no process holds it" : "its holders could not be read");
 
     finding->is_unclaimed = true;
@@ -195,15 +211,17 @@ static void judge(const struct subject *subject, struct findings *findings) {
     struct tally tally = tally_take(subject, index);
     tally.live |= gpu_has_own_job(subject, job_runs_steps);
 
+    /* An APU has no count but KFD's. */
+    uint64_t used_bytes =
+        vram->counted ? vram->used_bytes : tally.live_bytes + tally.held_bytes + tally.dead_bytes;
     /* A job on its own GPU accounts for what nobody is listed for. Any other, only for what it
      * holds. */
     uint64_t other_bytes =
-        vram->used_bytes -
-        MIN(vram->used_bytes, tally.live_bytes + tally.live_bytes / OVERHEAD_SHARE);
+        used_bytes - MIN(used_bytes, tally.live_bytes + tally.live_bytes / OVERHEAD_SHARE);
     uint64_t total_bytes = vram->counted || !gpu->node
                                ? vram->total_bytes
                                : gpu->node->memory_bytes * gpu->n_partitions;
-    uint64_t taken_bytes = tally.live || !vram->counted || other_bytes < IDLE_VRAM_BYTES
+    uint64_t taken_bytes = tally.live || other_bytes < IDLE_VRAM_BYTES
                                ? tally.held_bytes
                                : MAX(other_bytes, tally.held_bytes);
     if (!limit_is_above(limit, taken_bytes, total_bytes)) {
@@ -212,9 +230,9 @@ static void judge(const struct subject *subject, struct findings *findings) {
     }
 
     bool by_holders = tally.largest && tally.held_bytes >= taken_bytes / 2;
-    struct finding *finding =
-        by_holders ? report_held(subject, STATUS_FAIL, &tally, findings)
-                   : report_ownerless(subject, taken_bytes - tally.held_bytes, findings);
+    struct finding *finding = by_holders ? report_held(subject, STATUS_FAIL, &tally, findings)
+                                         : report_ownerless(subject, taken_bytes - tally.held_bytes,
+                                                            total_bytes, findings);
     finding->partitions = by_holders ? partitions_over(&tally, limit, total_bytes) : 0;
     finding->may_pass = true;
     finding->confirm_usec = RELEASE_USEC;
@@ -235,7 +253,8 @@ const struct check check_gpu_memory = {
             .summary = "No VRAM is held outside a live job.",
             .reads = "`mem_info_vram_used`, and KFD's record of each process's VRAM and queues. "
                      "MI300A has only the latter. If those leave too much unexplained, also each "
-                     "graphics client's `fdinfo`.",
+                     "graphics client's `fdinfo`. The memory of a process that has exited counts "
+                     "for its forked children, if they still have its devices open.",
             .limits =
                 "Fails above `[gpu] vram_held_above`, naming the holder: a finished job, a "
                 "stranger or nobody. A smaller holder is a warning. What appears on a runner's own "

@@ -109,8 +109,10 @@ static void count_holding(struct world *world, const struct holding *holding,
     enum owner owner =
         is_of_pod ? OWNER_LIVE_JOB : find_owner(world, holding, gpu, partition, &runner);
 
-    if (owner == OWNER_NOBODY)
+    if (owner == OWNER_NOBODY) {
+        tally->dead_bytes += holding->bytes;
         return;
+    }
     if (owner == OWNER_INTRUDER) {
         tally->intruding_bytes += holding->bytes;
         tally->intruded |= partition;

@@ -15,8 +15,9 @@ enum owner {
 
 struct tally {
     uint64_t live_bytes, held_bytes;
-    bool live;     /* a job that was given the GPU may be using it */
-    size_t n_held; /* holdings outside live jobs */
+    uint64_t dead_bytes; /* that KFD lists for processes which have exited, and have no heir */
+    bool live;           /* a job that was given the GPU may be using it */
+    size_t n_held;       /* holdings outside live jobs */
     uint64_t partition_bytes[PARTITIONS_MAX];
     uint64_t ending_bytes, intruding_bytes;
     uint32_t intruded; /* a mask of partitions */

@@ -31,10 +31,13 @@ static bool has_unexplained_vram(struct world *world, const struct holder_facts 
 }
 
 /* "drm-memory-vram:\t1024 KiB". Newer kernels leave out a unit of bytes, and round to MiB. */
-static uint64_t parse_vram(const char *info) {
-    const char *line = strstr(info, "drm-memory-vram:") ?: strstr(info, "drm-resident-vram:");
-    char *unit;
+uint64_t drm_client_bytes(const char *info, const char *region) {
+    char older[32], newer[32], *unit;
 
+    PRINT_STRING(older, "drm-memory-%s:", region);
+    PRINT_STRING(newer, "drm-resident-%s:", region);
+
+    const char *line = strstr(info, older) ?: strstr(info, newer);
     if (!line)
         return 0;
     uint64_t amount = strtoull(strchr(line, ':') + 1, &unit, 10) % BIT(40);
@@ -45,7 +48,7 @@ static uint64_t parse_vram(const char *info) {
 static void take_descriptor(const struct world *world, pid_t pid, const char *info,
                             struct holder_facts *holders) {
     const char *device = strstr(info, "drm-pdev:\t");
-    uint64_t bytes = parse_vram(info);
+    uint64_t bytes = drm_client_bytes(info, "vram");
 
     FOR_EACH(gpu, world->gpus, world->n_gpus) {
         if (!device || bytes == 0 || !gpu->node ||
@@ -53,7 +56,9 @@ static void take_descriptor(const struct world *world, pid_t pid, const char *in
             continue;
         FOR_EACH(holding, holders->holdings, holders->count)
             if (holding->process.pid == pid && holding->gpu_id == gpu->node->gpu_id) {
-                holding->bytes = MAX(holding->bytes, bytes);
+                /* KFD's record has already counted what an heir keeps. */
+                if (holding->dead_parent == 0)
+                    holding->bytes = MAX(holding->bytes, bytes);
                 return;
             }
         if (holders->count < HOLDINGS_MAX)

@@ -60,6 +60,9 @@ struct holder_facts {
         uint32_t gpu_id;
         uint64_t bytes;
         struct process_id process;
+        /* If not 0, the process is an heir, and this is the pid under which KFD lists the memory.
+         * The first of several heirs has all of the bytes. */
+        int64_t dead_parent;
         bool exited;
         char state;       /* as `ps` shows it */
         bool is_graphics; /* it uses the GPU through DRM alone */

@@ -2,6 +2,7 @@
  * scan as processes exit, so no error on one process is an error of the probe. */
 #include "common/cgroup.h"
 #include "probes/gpu/drm-clients.h"
+#include "probes/gpu/heirs.h"
 #include "probes/job-marks.h"
 #include "probes/probe.h"
 #include "probes/recording.h"
@@ -9,6 +10,7 @@
 
 #define PROCESSES KFD_ROOT "/proc"
 #define IDENTITY_FILE "identity"
+#define HEIR_FILE "heir"
 
 static struct holding *find_or_add(struct holder_facts *holders, size_t first, uint64_t gpu_id) {
     for (size_t i = first; i < holders->count; i++)
@@ -109,10 +111,39 @@ static void identify(pid_t pid, struct ancestry *ancestry, struct holding *holde
         job_marks_read(&process, &holder->marks);
 }
 
+/* Gives a dead process's holding to the children that keep it, if there are any. */
+static void pass_to_heirs(const struct world *world, const struct heirs *heirs,
+                          struct ancestry *ancestry, struct holding *holding,
+                          struct holder_facts *holders) {
+    const struct holding dead = *holding;
+    pid_t last = 0;
+
+    FOR_EACH(heir, heirs->items, heirs->count) {
+        struct holding kept = {.gpu_id = dead.gpu_id,
+                               .bytes = last ? 0 : dead.bytes,
+                               .has_queue = dead.has_queue,
+                               .dead_parent = dead.process.pid};
+
+        if (heir->pid == last || !heir_keeps(world, heir, &dead))
+            continue;
+        identify(heir->pid, ancestry, &kept);
+        if (kept.exited)
+            continue;
+        if (last == 0)
+            *holding = kept;
+        else if (holders->count < HOLDINGS_MAX)
+            holders->holdings[holders->count++] = kept;
+        last = heir->pid;
+    }
+}
+
 /* A capture has no /proc, so it keeps what was found there beside KFD's record of the process. */
 static void record_identity(const char *pid, const struct holding *holder) {
-    _cleanup_free_ char *path = xasprintf(PROCESSES "/%s/" IDENTITY_FILE, pid);
+    _cleanup_free_ char *path = xasprintf(PROCESSES "/%s/" IDENTITY_FILE, pid),
+                        *heir_path = xasprintf(PROCESSES "/%s/" HEIR_FILE, pid);
 
+    if (holder->dead_parent > 0)
+        recording_add_text(heir_path, "%d", (int)holder->process.pid);
     recording_add_text(path, "%d %d %d:%s:%s:%s.", holder->exited, holder->marks.from_job,
                        holder->worker.pid > 0, holder->container, holder->marks.run_id,
                        holder->name);
@@ -120,11 +151,16 @@ static void record_identity(const char *pid, const struct holding *holder) {
 
 static bool replay_identity(const char *pid, struct holding *holder) {
     char content[128], *rest = content;
+    uint64_t heir;
 
     if (sysfs_read(content, sizeof(content), PROCESSES "/%s/" IDENTITY_FILE, pid) < 0)
         return false;
     content[strlen(content) - 1] = '\0';
     holder->process.pid = strtol(pid, NULL, 10);
+    if (sysfs_read_u64(&heir, PROCESSES "/%s/" HEIR_FILE, pid) >= 0) {
+        holder->dead_parent = holder->process.pid;
+        holder->process.pid = (pid_t)heir;
+    }
     holder->exited = strtol(rest, &rest, 10);
     holder->marks.from_job = strtol(rest, &rest, 10);
     holder->worker.pid = strtol(rest, &rest, 10);
@@ -137,6 +173,7 @@ static bool replay_identity(const char *pid, struct holding *holder) {
 
 static int observe(const struct subject *subject, void *facts) {
     _cleanup_closedir_ DIR *processes = NULL;
+    _cleanup_(heirs_done) struct heirs heirs = {0};
     struct holder_facts *holders = facts;
     struct ancestry ancestry = {0};
     int r = sysfs_open_directory(&processes, PROCESSES);
@@ -155,16 +192,24 @@ static int observe(const struct subject *subject, void *facts) {
             return r;
         if (holders->count == first)
             continue;
-        if (!subject->world->sysroot || !replay_identity(name, &holder))
+
+        size_t n_own = holders->count - first;
+        bool is_replayed = subject->world->sysroot && replay_identity(name, &holder);
+
+        if (!is_replayed)
             identify((pid_t)pid, &ancestry, &holder);
-        if (recording_is_on())
-            record_identity(name, &holder);
-        FOR_EACH(holding, holders->holdings + first, holders->count - first) {
+        FOR_EACH(holding, holders->holdings + first, n_own) {
             holder.gpu_id = holding->gpu_id;
             holder.bytes = holding->bytes;
             holder.has_queue = holding->has_queue;
             *holding = holder;
+            if (!is_replayed && (holder.exited || holder.state == 'Z')) {
+                heirs_list(&heirs);
+                pass_to_heirs(subject->world, &heirs, &ancestry, holding, holders);
+            }
         }
+        if (recording_is_on())
+            record_identity(name, &holders->holdings[first]);
     }
 
     size_t n_of_kfd = holders->count;
