@@ -120,6 +120,28 @@ void ledger_clear(struct ledger *ledger, const char *check, const char *gpu) {
     ledger->n_clears++;
 }
 
+static void entry_done(struct ledger_entry *entry) {
+    free(entry->key);
+    free(entry->text);
+    free(entry->earlier_text);
+}
+
+void ledger_forget_gone_runners(struct ledger *ledger, const char *check,
+                                const struct world *world) {
+    for (size_t i = ledger->count; i-- > 0;) {
+        const char *rest = after_prefix(ledger->entries[i].key, check);
+        char name[RUNNER_NAME_SIZE];
+
+        if (!rest || *rest++ != ' ')
+            continue;
+        PRINT_STRING(name, "%.*s", (int)strcspn(rest, " "), rest);
+        if (world_recall_runner(world, name))
+            continue;
+        entry_done(&ledger->entries[i]);
+        ARRAY_REMOVE(ledger->entries, ledger->count, i);
+    }
+}
+
 json_t *ledger_save(const struct ledger *ledger) {
     json_t *saved = must(json_object());
 
@@ -162,10 +184,7 @@ void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot) {
 }
 
 void ledger_done(struct ledger *ledger) {
-    FOR_EACH(entry, ledger->entries, ledger->count) {
-        free(entry->key);
-        free(entry->text);
-        free(entry->earlier_text);
-    }
+    FOR_EACH(entry, ledger->entries, ledger->count)
+        entry_done(entry);
     free(ledger->entries);
 }

@@ -55,6 +55,9 @@ const char *ledger_recall(const struct subject *subject, const char *name);
 
 /* Forgives what one check, or with NULL every check, has noted so far. */
 void ledger_clear(struct ledger *ledger, const char *check, const char *gpu);
+/* Drops all that one check has noted of subjects that are no runner of this world. */
+void ledger_forget_gone_runners(struct ledger *ledger, const char *check,
+                                const struct world *world);
 json_t *ledger_save(const struct ledger *ledger);
 void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot);
 void ledger_done(struct ledger *ledger);

@@ -63,8 +63,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
     if (subject->site->sampled_usec)
         report_result(subject, findings);
     else
-        REPORT(findings, subject, STATUS_SKIP, "it has not run yet%s",
-               subject->gpu ? "; the daemon runs it while this GPU is idle" : "")
+        REPORT(findings, subject, STATUS_SKIP, "it has not run yet%s%s",
+               subject->site->obstacle ? ": " : "", subject->site->obstacle ?: "")
             ->costly = true;
     hold_back_runners(subject, findings);
 }
@@ -74,7 +74,8 @@ const struct check check_site = {
         {
             .summary = "`site.NAME` is a command of the operator's own.",
             .reads = "The exit status and first line of `[site NAME] command`, run by `/bin/sh` as "
-                     "`user`. With `when = idle` it runs for each GPU that has no job, with "
+                     "`user`. With `when = idle` it runs for each GPU that has no job, pod, other "
+                     "process's queue, hold or fault, with "
                      "`ROCR_VISIBLE_DEVICES` and `RUNNER_GPU_ADDRESS` set, and is ended if a job "
                      "arrives. `check` runs such a command only if `--only` names it.",
             .limits = "As for a Nagios plugin, 0 is ok, 1 a warning, 2 a failure and 3 unknown. A "

@@ -4,9 +4,12 @@
 #include "cli/change.h"
 #include "cli/lift.h"
 #include "common/quantity.h"
+#include "config/gpu-list.h"
 #include "hook/wait.h"
 
 #define POLL_USEC (100 * USEC_PER_MSEC)
+/* A shorter wait is not worth a word. */
+#define SILENT_USEC USEC_PER_SEC
 /* How long the daemon may be away, and how long a restarted runner has to show a listener. */
 #define RECONNECT_USEC (30 * USEC_PER_SEC)
 #define START_LIMIT_USEC USEC_PER_MINUTE
@@ -16,65 +19,66 @@ static char *name_subject(const struct arguments *arguments) {
                           : xstrdup(arguments->operand ?: "The node");
 }
 
-/* One look at a runner: 0 if it is there, KEEP_WAITING, or an exit status. */
+/* One look at the report. Returns an exit status, or KEEP_WAITING with what it waits for. */
 #define KEEP_WAITING (-1)
-typedef int runner_test(const json_t *runner, uint64_t idle_usec);
+typedef int report_test(const json_t *report, void *userdata, char **ret_awaited);
 
-/* Polls, so that it outlasts a restart of the daemon. NULL names mean every runner. */
-static int await_runners(const struct arguments *arguments, const json_t *names, runner_test *test,
-                         const char *goal) {
-    uint64_t started_usec = now_usec(), answered_usec = started_usec, busy_usec = started_usec;
+/* Polls, so that it outlasts a restart of the daemon. */
+static int await_report(const struct arguments *arguments, report_test *test, void *userdata,
+                        const char *goal) {
+    uint64_t started_usec = now_usec(), answered_usec = started_usec;
+    _cleanup_free_ char *awaited = xstrdup("the daemon"), *told = NULL;
 
-    for (bool told = false;; sleep_usec(POLL_USEC)) {
+    for (;; sleep_usec(POLL_USEC)) {
         _cleanup_json_ json_t *report = NULL;
-        bool answered = try_daemon(arguments, "/v1/status", NULL, &report) == 200;
-        const json_t *runner, *pending = NULL;
-        size_t i;
 
-        json_array_foreach(json_object_get(report, "runners"), i, runner) {
-            if (names && !json_array_has_string(names, json_get_string(runner, "name")))
-                continue;
-            if (json_get_bool(runner, "restart_pending"))
-                busy_usec = now_usec();
+        if (try_daemon(arguments, "/v1/status", NULL, &report) == 200) {
+            int status = test(report, userdata, &awaited);
 
-            int status = test(runner, now_usec() - busy_usec);
-            if (status > 0)
+            if (status != KEEP_WAITING)
                 return status;
-            pending = status == KEEP_WAITING ? runner : pending;
-        }
-        if (answered && !pending)
-            return 0;
-        if (answered)
             answered_usec = now_usec();
+        }
         if (now_usec() - answered_usec > RECONNECT_USEC)
             return complain(EXIT_UNKNOWN, "the daemon has stopped answering; %s stays in force",
                             goal);
         if (now_usec() - started_usec >= arguments->timeout_usec)
-            return complain(
-                EXIT_UNHEALTHY, "gave up waiting for %s, which is %s; %s stays in force",
-                json_get_string(pending, "name"), json_get_string(pending, "state"), goal);
-        if (!told && json_get_bool(pending, "busy")) {
-            complain(0, "waiting for the job on %s to end", json_get_string(pending, "name"));
-            told = true;
+            return complain(EXIT_UNHEALTHY, "gave up waiting for %s; %s stays in force", awaited,
+                            goal);
+        if (now_usec() - started_usec >= SILENT_USEC && !streq_ptr(told, awaited)) {
+            complain(0, "waiting for %s", awaited);
+            replace_string(&told, xstrdup(awaited));
         }
     }
 }
 
-static int test_drained(const json_t *runner, uint64_t idle_usec) {
-    const char *state = json_get_string(runner, "state");
+/* The report's entry for the hold that the command names, or NULL. */
+static const json_t *find_hold(const struct arguments *arguments, const json_t *report) {
+    char gpu[PCI_ADDRESS_SIZE];
 
-    if (!json_get_bool(runner, "held"))
-        return complain(EXIT_UNHEALTHY, "someone has lifted the hold");
-    return json_get_bool(runner, "enforced") && !streq(state, "withdrawn") && !streq(state, "down")
-               ? KEEP_WAITING
-               : 0;
+    if (arguments->gpu && pci_address_parse(arguments->gpu, gpu) >= 0)
+        return json_array_find(json_object_get(report, "held_gpus"), "gpu", gpu);
+    if (is_empty(arguments->operand))
+        return json_object_get(report, "hold");
+    return json_object_get(
+        json_array_find(json_object_get(report, "runners"), "name", arguments->operand)
+            ?: json_array_find(json_object_get(report, "removed_runners"), "name",
+                               arguments->operand),
+        "hold");
 }
 
-static int warn_if_still_running(const json_t *runner, uint64_t idle_usec) {
-    if (!json_get_bool(runner, "enforced") && json_get_u64(runner, "listener_pid"))
-        complain(0, "%s is only watched, so it may still take jobs",
-                 json_get_string(runner, "name"));
-    return 0;
+static int test_drained(const json_t *report, void *arguments, char **ret_awaited) {
+    const json_t *hold = find_hold(arguments, report);
+
+    if (!json_is_object(hold))
+        return complain(EXIT_UNHEALTHY, "someone has lifted the hold");
+    if (*json_get_string(hold, "obstacle"))
+        return complain(
+            EXIT_UNHEALTHY,
+            "%s. Enroll it and restart it, or stop it between jobs. The hold stays in force",
+            json_get_string(hold, "obstacle"));
+    replace_string(ret_awaited, xasprintf("%s to end", json_get_string(hold, "waiting")));
+    return *json_get_string(hold, "waiting") ? KEEP_WAITING : 0;
 }
 
 int command_hold(const struct arguments *arguments) {
@@ -85,13 +89,10 @@ int command_hold(const struct arguments *arguments) {
                     json_pack("{so so so}", "runner", json_text(arguments->operand), "gpu",
                               json_text(arguments->gpu), "reason", json_text(arguments->reason)),
                     &reply);
-    const json_t *names =
-        arguments->operand || arguments->gpu ? json_object_get(reply, "runners") : NULL;
+    const json_t *names = json_object_get(reply, "runners");
 
     if (status == 0)
-        status = await_runners(arguments, names, test_drained, "the hold");
-    if (status == 0)
-        status = await_runners(arguments, names, warn_if_still_running, "the hold");
+        status = await_report(arguments, test_drained, (void *)arguments, "the hold");
     for (size_t i = 0;
          status == 0 && arguments->gpu && !arguments->json && i < json_array_size(names); i++)
         printf("Runner %s has that GPU, and is held with it.\n",
@@ -120,7 +121,7 @@ int command_release(const struct arguments *arguments) {
                     arguments->gpu ? "the node " : "", verdict);
 }
 
-static int test_restarted(const json_t *runner, uint64_t idle_usec) {
+static int test_runner_restarted(const json_t *runner, uint64_t idle_usec) {
     const char *name = json_get_string(runner, "name");
 
     if (json_get_bool(runner, "restart_pending"))
@@ -139,6 +140,37 @@ static int test_restarted(const json_t *runner, uint64_t idle_usec) {
                           "%s is stopped and has not come back; see `runner-health status`", name);
 }
 
+struct restart {
+    const json_t *names;
+    uint64_t pending_usec; /* when one of them last had its old listener */
+};
+
+static int test_restarted(const json_t *report, void *userdata, char **ret_awaited) {
+    struct restart *restart = userdata;
+    const json_t *runner;
+    int result = 0;
+    size_t i;
+
+    json_array_foreach(json_object_get(report, "runners"), i, runner) {
+        const char *name = json_get_string(runner, "name");
+
+        if (!json_array_has_string(restart->names, name))
+            continue;
+        if (json_get_bool(runner, "restart_pending"))
+            restart->pending_usec = now_usec();
+
+        int status = test_runner_restarted(runner, now_usec() - restart->pending_usec);
+        if (status > 0)
+            return status;
+        if (status == KEEP_WAITING)
+            replace_string(ret_awaited, json_get_bool(runner, "busy")
+                                            ? xasprintf("the job on %s to end", name)
+                                            : xasprintf("%s to restart", name));
+        result = status ?: result;
+    }
+    return result;
+}
+
 int command_restart(const struct arguments *arguments) {
     _cleanup_json_ json_t *reply = NULL;
     int status = post_change(arguments, "/v1/restart",
@@ -146,7 +178,8 @@ int command_restart(const struct arguments *arguments) {
     const json_t *names = json_object_get(reply, "runners");
 
     if (status == 0)
-        status = await_runners(arguments, names, test_restarted, "the request");
+        status = await_report(arguments, test_restarted, &(struct restart){names, now_usec()},
+                              "the request");
     return status
                ?: conclude(arguments, reply, EXIT_HEALTHY, "Restarted %zu runner%s.",
                            json_array_size(names), plural(json_array_size(names)));

@@ -36,6 +36,10 @@ static void print_hold(const char *whose, const json_t *hold) {
 
     printf("%s has been held for %s%s%s\n", whose, age_of(json_get_string(hold, "since")).string,
            *reason ? ": " : "", reason);
+    if (*json_get_string(hold, "obstacle"))
+        printf("  But %s.\n", json_get_string(hold, "obstacle"));
+    else if (*json_get_string(hold, "waiting"))
+        printf("  The hold waits for %s to end.\n", json_get_string(hold, "waiting"));
 }
 
 static void print_summary(const json_t *report, bool from_daemon) {
@@ -57,7 +61,7 @@ static void print_summary(const json_t *report, bool from_daemon) {
     puts(".");
 
     if (streq(json_get_string(report, "mode"), "observe"))
-        puts("Observe mode: no runner is acted on.");
+        puts("Observe mode: no runner is acted on, unless it is held.");
     if (streq(json_get_string(report, "mode"), "warn"))
         puts("Warn mode: no fault refuses a job, or takes a runner out.");
     if (json_get_bool(report, "held"))

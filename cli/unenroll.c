@@ -22,7 +22,7 @@ static int find_deleted_runner(struct enrolment *enrolment) {
         return status;
     COPY_STRING(enrolment->name, path_basename(wanted.runner.directory));
     FOR_EACH(runner, enrolment->survey.node->world.runners, enrolment->survey.node->world.n_runners)
-        if (streq((*runner)->directory, wanted.runner.directory)) {
+        if (path_equal((*runner)->directory, wanted.runner.directory)) {
             enrolment->runner = *runner;
             enrolment->unit = (*runner)->unit.of_user ? (struct unit_id){0} : (*runner)->unit;
             COPY_STRING(enrolment->name, (*runner)->name);

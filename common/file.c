@@ -195,10 +195,38 @@ char *path_find_helper(const char *name) {
     return NULL;
 }
 
-bool path_is_within(const char *path, const char *folder) {
-    const char *rest = after_prefix(path, folder);
+char *path_simplify(char *path) {
+    char *out = path;
 
-    return rest && *folder && (*rest == '\0' || *rest == '/');
+    if (*path != '/')
+        return path;
+    for (const char *in = path; *(in += strspn(in, "/"));) {
+        size_t length = strcspn(in, "/");
+
+        if (length == 2 && after_prefix(in, "..")) {
+            out = memrchr(path, '/', (size_t)(out - path)) ?: path;
+        } else if (length > 1 || *in != '.') {
+            *out++ = '/';
+            out = (char *)memmove(out, in, length) + length;
+        }
+        in += length;
+    }
+    if (out == path)
+        out++;
+    *out = '\0';
+    return path;
+}
+
+bool path_equal(const char *a, const char *b) {
+    return path_is_within(a, b) && path_is_within(b, a);
+}
+
+bool path_is_within(const char *path, const char *folder) {
+    _cleanup_free_ char *inner = path_simplify(xstrdup(path)),
+                        *outer = path_simplify(xstrdup(folder));
+    const char *rest = after_prefix(inner, outer);
+
+    return rest && *outer && (*rest == '\0' || *rest == '/' || streq(outer, "/"));
 }
 
 const char *error_text(int error) {

@@ -71,7 +71,12 @@ const char *path_basename(const char *path);
 char *path_dirname(const char *path);
 /* A file of ours that is beside this program, or in libexec. NULL if it is missing. */
 char *path_find_helper(const char *name);
-/* Whether `path` is `folder` or lies below it, by spelling alone. */
+/* Rewrites an absolute path in place as the runner does: without ".", "..", and slashes that are
+ * doubled or final. It follows no link. Any other path is left as it is. Returns `path`. */
+char *path_simplify(char *path);
+/* These compare paths as simplified, and never look at the disk. */
+bool path_equal(const char *a, const char *b);
+/* Whether `path` is `folder` or lies below it. */
 bool path_is_within(const char *path, const char *folder);
 
 /* Like strerror(), for a negative errno, with the meanings that file_read() gives some. */

@@ -1,5 +1,6 @@
 # Installs runner-health and enrolls each host's runners, one tenth of the fleet at a time. It stops
-# at the first batch that has a host where the settings take a runner out, or the node is unhealthy.
+# at the first batch that has a host where the settings take a runner out or bring a sick one back,
+# or where the node is unhealthy.
 #   ansible-playbook -i inventory playbook.yml -e runner_health_mode=observe [--check]
 - name: Protect the GPU runners
   hosts: gpu_runners
@@ -63,6 +64,14 @@
           ansible.builtin.assert:
             that: runner_health_mode != 'enforce' or going | length == 0
             fail_msg: "These would go out: {{ going }}"
+
+        - name: Stop if they would put a sick runner back to work
+          vars:
+            preview: "{{ (checked.stdout | from_json).preview or {'unfit': []} }}"
+            returning: "{{ preview.unfit | selectattr('is_out') | rejectattr('would_be_out') | list }}"
+          ansible.builtin.assert:
+            that: returning | length == 0
+            fail_msg: "These would come back: {{ returning }}. If that is meant, use `runner-health mode`."
 
         - name: Make the folder for them
           ansible.builtin.file:

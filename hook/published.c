@@ -21,7 +21,7 @@ json_t *published_find_own_runner(const json_t *published) {
     size_t i;
 
     json_array_foreach(json_object_get(published, "runners"), i, runner)
-        if (streq(json_get_string(runner, "workspace"), workspace) &&
+        if (path_equal(json_get_string(runner, "workspace"), workspace) &&
             (!json_object_get(runner, "agent") ||
              streq_ptr(json_get_string(runner, "agent"), getenv("RUNNER_NAME"))))
             return runner;

@@ -51,15 +51,16 @@ struct finding {
     const struct runner *spared; /* one of those users, whose own job is the cause */
 
     /* How a failure behaves. A check sets these. */
-    bool may_pass;        /* it can end by itself, so a job should wait for it */
-    bool ends_soon;       /* it is about to, so a job waits longer */
-    bool provisional;     /* the end of a job should cure it, so it is not confirmed yet */
-    bool our_trouble;     /* it is unknown through no fault of the node's */
-    bool needs_no_sample; /* it rests on the kernel's log alone */
-    bool costly;          /* it is not measured again for a hook */
-    bool is_confirmed;    /* it needs no second sample */
-    bool invites_test;    /* a pass of the built-in test would end it */
-    bool delays_return;   /* though no failure, it keeps a withdrawn runner out */
+    bool may_pass;           /* it can end by itself, so a job should wait for it */
+    bool ends_soon;          /* it is about to, so a job waits longer */
+    bool provisional;        /* the end of a job should cure it, so it is not confirmed yet */
+    bool our_trouble;        /* it is unknown through no fault of the node's */
+    bool needs_no_sample;    /* it rests on the kernel's log alone */
+    bool costly;             /* it is not measured again for a hook */
+    bool is_confirmed;       /* it needs no second sample */
+    bool invites_test;       /* a pass of the built-in test would end it */
+    bool delays_return;      /* though no failure, it keeps a withdrawn runner out */
+    bool points_at_hardware; /* if its latch returns after a reboot, only `clear` ends that */
     bool is_unclaimed; /* it is about something that a job may have left, and no remedy may touch */
     uint64_t began_ticks;      /* of that thing; 0 if it is not known */
     uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */

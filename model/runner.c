@@ -34,6 +34,7 @@ void runner_leave(struct runner *runner) {
     runner->standing = (struct standing){0};
     runner->placement = (struct placement){0};
     runner->is_present = runner->is_known = false;
+    runner->down_since_usec = 0;
 }
 
 void runner_free(struct runner *runner) {

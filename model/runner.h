@@ -41,7 +41,7 @@ struct runner_container {
 
 /* A time for which it takes no job, or in observe mode would take none. */
 struct outage {
-    char check[CHECK_NAME_SIZE]; /* or "hold" or "recovery"; empty while there is no outage */
+    char check[CHECK_NAME_SIZE]; /* or "hold", "recovery" or "down"; empty if it is in service */
     char *cause;
     bool is_enforced;
     bool cost_job;                     /* one was refused or hit by a fault, as it began or since */
@@ -79,7 +79,8 @@ struct runner {
     struct settings settings;
 
     /* What has been seen of it. */
-    bool is_known; /* it has been looked at, so its GPUs and settings are more than a guess */
+    bool is_deleted; /* its folder is gone */
+    bool is_known;   /* it has been looked at, so its GPUs and settings are more than a guess */
     struct unit_id unit;
     bool ephemeral;
     struct process_id listener;
@@ -125,6 +126,9 @@ struct runner {
     bool cleaning;     /* what a job left is being cleared away */
     bool is_withdrawn; /* from before its listener is ended */
     bool stopped_by_us;
+    bool is_held_out;         /* it is held, and every job that it had before the hold has ended */
+    bool is_at_rest;          /* it has no listener and no job, and none is on its way */
+    uint64_t down_since_usec; /* since when it should have a listener, and has none; else 0 */
     uint64_t out_for_usec;
     uint64_t fit_since_usec; /* since when only tests keep it out; else 0 */
 };
@@ -189,7 +193,7 @@ static inline bool runner_may_be_stopped(const struct runner *runner) {
     return runner->settings.runner.enrolled && runner->settings.local.enabled;
 }
 
-/* Whether its jobs get their variables and are cleaned up after, and a hold stops it. */
+/* Whether its jobs get their variables and are cleaned up after. */
 static inline bool runner_is_tended(const struct runner *runner) {
     return runner->settings.runner.enrolled && runner->settings.daemon.mode != MODE_OBSERVE;
 }

@@ -22,6 +22,7 @@ struct site {
     bool is_removed;       /* from the config; it stays until its command has ended */
     uint64_t sampled_usec; /* when the run that gave the result began; 0 if there is none */
     uint64_t stuck_since_usec;
+    const char *obstacle; /* why it may not use its GPU now; or NULL */
     struct command_result result;
 };
 

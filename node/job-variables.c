@@ -85,24 +85,56 @@ static json_t *visibility_variables(const struct runner *runner, bool has_only_o
     return variables;
 }
 
+/* NULL unless each has a UUID of its own. A GPU's partitions may share one. */
+static json_t *list_uuids(const struct topology *live, const struct selection *selection) {
+    _cleanup_text_ struct text list = {0};
+
+    FOR_EACH(index, selection->nodes, selection->count) {
+        const struct kfd_node *own = &live->nodes[*index];
+
+        FOR_EACH(other, live->nodes, live->count)
+            if (!own->unique_id || (other != own && other->unique_id == own->unique_id))
+                return NULL;
+        text_join(&list, ",", "GPU-%016" PRIx64, own->unique_id);
+    }
+    return json_text(list.data);
+}
+
+/* --privileged or --device /dev/dri may give the container every render node, which changes what an
+ * index means. UUIDs are right either way, but only in ROCr's variable, since vLLM reads HIP's as
+ * numbers. Otherwise the container gets every render node, and the host's indices. */
+static void add_gpus(const struct subject *subject, struct text *flag) {
+    const struct runner *runner = subject->runner;
+    const struct topology *live = &subject->world->live;
+    const struct selection *selected = &runner->scope.selected;
+    bool has_all = selected->count == live->count;
+    _cleanup_json_ json_t *visibility = visibility_variables(runner, has_all);
+    json_t *uuids =
+        !has_all && json_object_get(visibility, ROCR_VARIABLE) ? list_uuids(live, selected) : NULL;
+    const json_t *value;
+    const char *name;
+
+    text_addf(flag, "--device=/dev/kfd");
+    /* Only a device cgroup hides a GPU from KFD. A rootless engine has none, and ROCr fails to
+     * start if it cannot open the render node of a GPU that KFD shows. */
+    if (has_all || (uuids && !runner->engine->rootless))
+        FOR_EACH(index, selected->nodes, selected->count)
+            text_addf(flag, " --device=/dev/dri/renderD%u", live->nodes[*index].render_minor);
+    else
+        text_addf(flag, " --device=/dev/dri");
+    add_groups(subject, flag);
+    if (uuids)
+        json_object_set_new(visibility, ROCR_VARIABLE, uuids);
+    json_object_foreach(visibility, name, value)
+        text_addf(flag, " --env=%s=%s", name, json_string_value(value));
+}
+
 static json_t *gpu_flag(const struct subject *subject, bool with_job) {
     const struct runner *runner = subject->runner;
-    const struct selection *selected = &runner->scope.selected;
-    _cleanup_json_ json_t *visibility = visibility_variables(runner, true);
     _cleanup_text_ struct text flag = {0};
-    const char *name;
-    const json_t *value;
 
-    if (selected->count > 0) {
-        text_addf(&flag, "--device=/dev/kfd");
-        FOR_EACH(index, selected->nodes, selected->count)
-            text_addf(&flag, " --device=/dev/dri/renderD%u",
-                      subject->world->live.nodes[*index].render_minor);
-        add_groups(subject, &flag);
-        /* The container numbers its GPUs from 0, so the host's indices would hide them. */
-        json_object_foreach(visibility, name, value)
-            text_addf(&flag, " --env=%s=%s", name, json_string_value(value));
-    }
+    if (runner->scope.selected.count > 0)
+        add_gpus(subject, &flag);
     text_join(&flag, " ", "--label=" RUNNER_LABEL "=%s", runner->name);
     if (with_job && runner_worker(runner).pid > 0)
         text_addf(&flag, " --label=" JOB_LABEL "=%" PRId64 "-%" PRIu64, runner_worker(runner).pid,

@@ -270,11 +270,10 @@ static bool is_gpu_unfit(const struct node *node, const struct gpu *gpu) {
 
 static void place_gpu(const struct node *node, struct gpu *gpu) {
     bool is_held = node->world.hold.is_set || world_find_gpu_hold(&node->world, gpu->address);
-    int mode = node->world.settings->daemon.mode;
+    bool is_enforced = node->world.settings->daemon.mode == MODE_ENFORCE;
 
     gpu->is_out = is_held || is_gpu_unfit(node, gpu);
-    gpu->is_kept_from_pods =
-        mode == MODE_ENFORCE ? gpu->is_out || gpu->excused : mode == MODE_WARN && is_held;
+    gpu->is_kept_from_pods = is_held || (is_enforced && (gpu->is_out || gpu->excused));
 }
 
 static void decide_for(struct node *node, struct runner *runner) {

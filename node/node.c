@@ -1,5 +1,9 @@
 #include "node/node.h"
 
+/* How long a listener may be missing while it restarts, or registers for its next job. */
+#define RESTART_USEC (10 * USEC_PER_SEC)
+#define REGISTRATION_USEC (10 * USEC_PER_MINUTE)
+
 void node_wake(struct node *node) {
     node->must_judge = true;
     node_wake_for_request(node);
@@ -34,6 +38,12 @@ bool node_has_reached(struct node *node, uint64_t usec) {
     return node->now.usec >= usec;
 }
 
+bool runner_is_down(struct node *node, const struct runner *runner) {
+    return runner->down_since_usec && !runner->home->is_short_lived &&
+           node_has_reached(node, runner->down_since_usec +
+                                      (runner->ephemeral ? REGISTRATION_USEC : RESTART_USEC));
+}
+
 bool check_is_selected(const struct node *node, enum check_id id, const struct settings *settings) {
     return settings->checks[id] != CHECK_OFF &&
            (!node->options.only_checks || (node->options.only_checks & BIT(id)));
@@ -43,6 +53,8 @@ const char *check_exemption(const struct node *node, enum check_id id,
                             const struct subject *subject) {
     const struct check *check = check_get(id);
 
+    if (subject->runner && subject->runner->is_deleted && id != CHECK_runner_service)
+        return "the runner's folder is gone";
     if (node->paused && (check->traits & TRAIT_OF_GPUS))
         return node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE
                    ? "the recovery command is at work, so no GPU is touched"

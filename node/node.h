@@ -66,7 +66,8 @@ struct node {
         RECOVERY_NEEDS_RUNNERS_OUT,
         RECOVERY_NEEDS_GPUS_LEFT_ALONE,
     } recovery_needs;
-    bool paused; /* for that or for a hold, no GPU is touched */
+    bool is_drained; /* the node is held, and its runners have ended their jobs since */
+    bool paused;     /* for either of those, no GPU is touched */
     bool must_reshape, must_judge;
     bool hurried; /* a hook has just asked for samples */
     bool has_started_for_hook;
@@ -96,6 +97,10 @@ void node_wake_for_request(struct node *node);
 
 /* Whether the time has come. If not, there will be a pass when it does. */
 bool node_has_reached(struct node *node, uint64_t usec);
+
+/* Whether the runner has lacked a listener for longer than a restart takes, though it is not out.
+ */
+bool runner_is_down(struct node *node, const struct runner *runner);
 
 /* Whether the check is neither off nor left out by --only. */
 bool check_is_selected(const struct node *node, enum check_id id, const struct settings *settings);

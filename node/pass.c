@@ -18,9 +18,19 @@
 /* By then the hook that took the last spare children has returned, and has the CPUs no more. */
 #define SPARE_DELAY_USEC (5 * USEC_PER_MSEC)
 
+/* Until then the GPUs are still measured, since a job that was on its way must be checked. */
+static void note_drained(struct node *node) {
+    bool has_work = false;
+
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        has_work |= (*runner)->settings.runner.enrolled && !(*runner)->is_held_out;
+    node->is_drained = node->world.hold.is_set && (node->is_drained || !has_work);
+}
+
 /* An operator may test the GPUs of a node that is held. */
-static bool must_pause(const struct node *node) {
-    return (node->world.hold.is_set && !node->tester.order && node->tester.n_runs == 0) ||
+static bool must_pause(struct node *node) {
+    note_drained(node);
+    return (node->is_drained && !node->tester.order && node->tester.n_runs == 0) ||
            node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE;
 }
 
@@ -57,10 +67,13 @@ static void request_round(const struct subject *subject, void *userdata) {
     const struct probe *probe = probe_get(round->probe);
     const struct sample *sample = subject_sample(subject, round->probe);
     bool is_due = round->number % MAX(probe->rounds, 1) == 0;
+    uint64_t thorough_rounds =
+        MAX(THOROUGH_ROUNDS,
+            probe->thorough_pause_usec / subject->world->settings->daemon.interval_usec);
 
     if ((is_due || (sample && sample_is_our_trouble(sample))) &&
         !(probe->idle_only && is_busy(subject)))
-        (round->number % THOROUGH_ROUNDS == 0 ? sample_renew : sample_refresh)(sample,
+        (round->number % thorough_rounds == 0 ? sample_renew : sample_refresh)(sample,
                                                                                round->since_usec);
 }
 

@@ -5,7 +5,7 @@
 
 static struct place *add(struct places *places, const char *path, struct place place) {
     FOR_EACH(known, places->items, places->count)
-        if (streq(known->path, path))
+        if (path_equal(known->path, path))
             return known;
     COPY_STRING(place.path, path);
     *ARRAY_APPEND(places->items, places->count) = place;
@@ -50,9 +50,11 @@ static void add_own(struct node *node, struct runner *runner) {
     struct subject subject = subject_of_runner(&node->world, runner);
     const struct docker_info_facts *engine = runner->engine;
     const char *temporary = variables_get(&runner->variables, "TMPDIR");
-    const char *work = runner_work_folder(&subject);
-    _cleanup_free_ char *workspace =
-        *work == '/' ? xstrdup(work) : xasprintf("%s/%s", runner->directory, work);
+    _cleanup_free_ char *workspace = runner_workspace_in(&subject, runner->directory);
+
+    /* The runner resolves ".." from its real folder, to which the configured one may be a link. */
+    if (!path_is_within(workspace, runner->directory))
+        replace_string(&workspace, runner_workspace(&subject));
 
     add(&runner->places, runner->directory, (struct place){.role = "the runner's folder"});
     add(&runner->places, workspace,

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "node/drain.h"
 #include "node/job-variables.h"
 
 #define REPORT_VERSION 1
@@ -50,15 +51,18 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
         gpu_is_withheld(world, gpu), "pods", report_pods(world, gpu));
 }
 
-static json_t *report_hold(const struct world *world, const struct hold *hold) {
+static json_t *report_hold(struct node *node, const struct hold *hold) {
     if (!hold)
         return json_null();
-    return json_pack("{ss so* so so}", "of",
-                     hold == &world->hold ? "node"
-                     : *hold->gpu         ? "gpu"
-                                          : "runner",
+    _cleanup_(drain_done) struct drain drain = drain_assess(node, hold);
+
+    return json_pack("{ss so* so so so so}", "of",
+                     hold == &node->world.hold ? "node"
+                     : *hold->gpu              ? "gpu"
+                                               : "runner",
                      "gpu", *hold->gpu ? json_text(hold->gpu) : NULL, "reason",
-                     json_text(hold->reason), "since", json_date(hold->since_wall_usec));
+                     json_text(hold->reason), "since", json_date(hold->since_wall_usec), "waiting",
+                     json_text(drain.waiting), "obstacle", json_text(drain.obstacle));
 }
 
 static json_t *report_runner(struct node *node, struct runner *runner) {
@@ -76,12 +80,12 @@ static json_t *report_runner(struct node *node, struct runner *runner) {
     return json_pack(
         "{ss ss so sb so so so so so sb sb so so sb so so so}", "name", runner->name, "verdict",
         verdict_name(standing->verdict), "since", json_date(standing->since_wall_usec), "held",
-        runner->placement.hold != NULL, "hold", report_hold(&node->world, runner->placement.hold),
-        "gpus", gpus, "render_minors", minors, "env", job_variables(node, runner, true),
-        "directory", json_text(runner->directory), "enrolled", runner->settings.runner.enrolled,
-        "ephemeral", runner->ephemeral, "unit", json_text_or_null(runner->unit.name),
-        "listener_pid", runner->listener.pid ? json_integer(runner->listener.pid) : json_null(),
-        "busy", runner_live_job(runner) != NULL, "pod", json_text_or_null(runner->pod), "namespace",
+        runner->placement.hold != NULL, "hold", report_hold(node, runner->placement.hold), "gpus",
+        gpus, "render_minors", minors, "env", job_variables(node, runner, true), "directory",
+        json_text(runner->directory), "enrolled", runner->settings.runner.enrolled, "ephemeral",
+        runner->ephemeral, "unit", json_text_or_null(runner->unit.name), "listener_pid",
+        runner->listener.pid ? json_integer(runner->listener.pid) : json_null(), "busy",
+        runner_live_job(runner) != NULL, "pod", json_text_or_null(runner->pod), "namespace",
         json_text(pod ? pod->namespace : NULL), "container",
         json_text_or_null(*runner->container.name ? runner->container.name
                                                   : runner->settings.runner.container));
@@ -128,7 +132,8 @@ static json_t *report_findings(const struct node *node, const struct viewer *vie
 }
 
 /* A hold outlives its runner, in case that comes back. */
-static json_t *report_removed(const struct world *world) {
+static json_t *report_removed(struct node *node) {
+    const struct world *world = &node->world;
     json_t *removed = must(json_array());
 
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
@@ -136,7 +141,7 @@ static json_t *report_removed(const struct world *world) {
             json_array_append_new(removed,
                                   json_pack("{ss so so}", "name", (*runner)->name, "directory",
                                             json_text_or_null((*runner)->directory), "hold",
-                                            report_hold(world, &(*runner)->hold)));
+                                            report_hold(node, &(*runner)->hold)));
     return removed;
 }
 
@@ -159,7 +164,7 @@ json_t *node_report(struct node *node, const struct viewer *viewer) {
 
     FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
         if ((*hold)->is_set)
-            json_array_append_new(held_gpus, report_hold(world, *hold));
+            json_array_append_new(held_gpus, report_hold(node, *hold));
     FOR_EACH(notice, node->config->notices, node->config->n_notices)
         json_array_append_new(notices, json_text(*notice));
 
@@ -167,8 +172,8 @@ json_t *node_report(struct node *node, const struct viewer *viewer) {
         "{si ss so ss sb so so so so so so so so so so}", "version", REPORT_VERSION, "verdict",
         verdict_name(node->standing.verdict), "since", json_date(node->standing.since_wall_usec),
         "mode", mode_name(world->settings->daemon.mode), "held", node->placement.hold != NULL,
-        "hold", report_hold(world, node->placement.hold), "driver",
+        "hold", report_hold(node, node->placement.hold), "driver",
         json_text(node_driver_version(node)), "rocm", json_text(node_rocm_version(node)), "ignores",
         ignores, "notices", notices, "gpus", gpus, "held_gpus", held_gpus, "runners", runners,
-        "removed_runners", report_removed(world), "findings", report_findings(node, viewer)));
+        "removed_runners", report_removed(node), "findings", report_findings(node, viewer)));
 }

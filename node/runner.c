@@ -303,6 +303,15 @@ static bool has_been_seen(const struct subject *subject) {
     return has_read_own_process(subject);
 }
 
+static bool is_deleted(const struct subject *subject) {
+    const struct runner_file_facts *files = facts_runner_files(subject);
+    const struct sample *account = subject_sample(subject, PROBE_account);
+    const struct runner *runner = subject->runner;
+
+    return runner->home->is_host && runner->listener.pid == 0 && !runner_live_job(runner) &&
+           (files ? files->lacks_folder : account && account->error == -ENOENT);
+}
+
 void runner_update(struct node *node, struct runner *runner) {
     struct subject subject = subject_of_runner(&node->world, runner);
     const struct runner_file_facts *files = last_runner_files(&subject);
@@ -321,6 +330,14 @@ void runner_update(struct node *node, struct runner *runner) {
     update_identity(&subject, runner);
     update_variables(&subject, runner);
     update_docker(&subject, runner);
+    runner->is_deleted = is_deleted(&subject);
+    if (runner->is_deleted) {
+        /* With its .env gone, it would seem to have every GPU. */
+        runner->scope = (struct scope){0};
+        runner->places.count = 0;
+        runner->is_known = false;
+        return;
+    }
     scope_update(&node->world, runner);
     /* A container may be meant to have none. With containerMode: kubernetes, the job's pod has
      * them. */

@@ -19,6 +19,9 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
 
     if (world_has_pods(&node->world))
         probes |= PROBE_BIT(pods) | PROBE_BIT(holders);
+    FOR_EACH(site, node->world.sites, node->world.n_sites)
+        if (*(*site)->gpu)
+            probes |= PROBE_BIT(holders);
     if (node->world.n_secrets > 0)
         probes |= PROBE_BIT(secrets);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
@@ -173,7 +176,8 @@ static void renew(const struct subject *subject, void *userdata) {
     const struct runner *runner = subject->runner;
 
     if (!runner || (bitset_has(renewal->runners, runner->index) && !runner_live_job(runner)))
-        sample_renew(subject_sample(subject, renewal->probe), renewal->since_usec);
+        (probe_get(renewal->probe)->thorough_pause_usec ? sample_refresh : sample_renew)(
+            subject_sample(subject, renewal->probe), renewal->since_usec);
 }
 
 void node_renew(struct node *node, uint64_t probes, const struct bitset *runners) {

@@ -5,6 +5,14 @@
 #include "node/inventory.h"
 #include "node/policy/policy-state.h"
 
+/* An ephemeral runner has a new name for each job, so the ledger would grow without end. */
+static json_t *save_ledger(struct node *node) {
+    for (enum check_id id = 0; id < CHECK_COUNT; id++)
+        if (check_get(id)->per == PER_RUNNER)
+            ledger_forget_gone_runners(&node->ledger, check_name(id), &node->world);
+    return ledger_save(&node->ledger);
+}
+
 void node_save_hardware(struct node *node, json_t *state) {
     bool is_first = !node->saved;
 
@@ -12,7 +20,7 @@ void node_save_hardware(struct node *node, json_t *state) {
     if (is_first || node->saved_reshape != node->n_reshapes)
         json_object_set_new(node->saved, "inventory", inventory_save(&node->world));
     if (is_first || node->ledger.changed)
-        json_object_set_new(node->saved, "ledger", ledger_save(&node->ledger));
+        json_object_set_new(node->saved, "ledger", save_ledger(node));
     if (is_first || node->kernel_log.changed)
         json_object_set_new(node->saved, "kernel_log", kernel_log_save(&node->kernel_log));
     if (node->saved_compute != node->world.compute.serial)
@@ -65,6 +73,18 @@ void node_load(struct node *node, const json_t *state, bool same_boot) {
         sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));
     else
         policy_note_reboot(&node->policy);
+}
+
+size_t node_accept_gpus(struct node *node) {
+    static const enum check_id of_inventory[] = {CHECK_gpu_inventory, CHECK_gpu_partition,
+                                                 CHECK_gpu_visibility};
+    size_t n_latches = 0;
+
+    inventory_accept(&node->world);
+    node_reshape(node);
+    FOR_EACH(id, of_inventory, ELEMENTSOF(of_inventory))
+        n_latches += node_clear(node, check_name(*id), "");
+    return n_latches;
 }
 
 size_t node_clear(struct node *node, const char *check, const char *gpu) {

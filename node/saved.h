@@ -15,3 +15,6 @@ void node_load(struct node *node, const json_t *state, bool same_boot);
 /* Ends the faults of one check, or of all if it is NULL, and forgives what led to them.
  * Returns how many were latched. */
 size_t node_clear(struct node *node, const char *check, const char *gpu);
+/* Takes today's GPUs and partitions as right, and forgives nothing else. Returns as node_clear().
+ */
+size_t node_accept_gpus(struct node *node);

@@ -2,6 +2,7 @@
 
 #include "common/command.h"
 #include "common/task.h"
+#include "node/disturbance.h"
 #include "node/samples.h"
 
 /* A failing command is run again sooner than its interval, but takes at most a tenth of the time.
@@ -233,39 +234,38 @@ static bool has_job(const struct scheduled_site *scheduled) {
     return false;
 }
 
-/* Without the daemon, nobody would end a GPU test when a job arrives. */
-static bool may_use_gpu(const struct scheduled_site *scheduled) {
-    const struct node *node = scheduled->node;
+static const char *find_obstacle(const struct scheduled_site *scheduled, const struct gpu *gpu) {
+    struct node *node = scheduled->node;
 
-    return !node->paused && !has_job(scheduled) &&
-           (node->options.periodic || is_named(node, scheduled->site.name));
-}
+    /* Without the daemon, nobody would end the command when a job arrives. */
+    if (!node->options.periodic && !is_named(node, scheduled->site.name))
+        return "the daemon runs it while this GPU is idle";
+    const char *obstacle = gpu_find_obstacle(
+        node, gpu, (struct disturbance){.extent = IDLE_GPU, .has_begun = scheduled->task});
 
-/* A test would fail for lack of memory there, and hide that the memory is held. */
-static bool is_occupied(const struct node *node, const struct gpu *gpu) {
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (finding->measured == STATUS_FAIL && streq(finding->gpu, gpu->address) &&
-            (finding->traits & TRAIT_OF_VRAM))
-            return true;
-    return gpu_lease(&node->world, gpu) != LEASE_FREE;
+    return obstacle || scheduled->task || gpu_lease(&node->world, gpu) == LEASE_FREE
+               ? obstacle
+               : "another test comes first";
 }
 
 void sites_run(struct node *node) {
     FOR_EACH(site, node->world.sites, node->world.n_sites) {
         struct scheduled_site *scheduled = scheduled_of(*site);
         const struct gpu *gpu = gpu_of(scheduled);
-        bool may_run = !gpu || may_use_gpu(scheduled), busy = has_job(scheduled);
+        const char *obstacle = gpu ? find_obstacle(scheduled, gpu) : NULL;
+        bool busy = has_job(scheduled);
 
+        (*site)->obstacle = obstacle;
         if (scheduled->had_job && !busy && scheduled->settings.site.after_job)
             scheduled->due_usec = 0;
         scheduled->had_job = busy;
-        if (!may_run)
+        if (obstacle)
             stop(scheduled);
         if (scheduled->task || (*site)->is_removed)
             continue;
 
         uint64_t usec = wanted_usec(scheduled);
-        bool is_due = may_run && usec <= node->now.usec && !(gpu && is_occupied(node, gpu));
+        bool is_due = !obstacle && usec <= node->now.usec;
         if (usec > node->now.usec)
             node_wake_at(node, usec);
         scheduled->look_usec = is_due ? scheduled->look_usec ?: node->now.usec : 0;

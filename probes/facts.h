@@ -2,6 +2,7 @@
  * A struct that ends in a long array is copied only as far as it is used. */
 #pragma once
 
+#include "common/file.h"
 #include "common/product.h"
 #include "probes/docker/facts.h"
 #include "probes/gpu/facts.h"
@@ -25,21 +26,20 @@ static inline const struct runner_file_facts *last_runner_files(const struct sub
     return sample ? sample->last_facts : NULL;
 }
 
-/* The workspace, as the runner's registration spells it. */
-static inline const char *runner_work_folder(const struct subject *subject) {
+/* The workspace that the runner's registration names, if the runner's folder is `folder`. */
+static inline char *runner_workspace_in(const struct subject *subject, const char *folder) {
     const struct runner_file_facts *files = last_runner_files(subject);
+    const char *work = files && *files->work_folder ? files->work_folder : "_work";
 
-    return files && *files->work_folder ? files->work_folder : "_work";
+    return path_simplify(*work == '/' ? xstrdup(work) : xasprintf("%s/%s", folder, work));
 }
 
 /* Its path as the runner's jobs see it, in RUNNER_TEMP and in their containers' mounts. */
 static inline char *runner_workspace(const struct subject *subject) {
     const struct account_facts *account = facts_account(subject);
-    const char *work = runner_work_folder(subject);
 
-    if (*work == '/')
-        return xstrdup(work);
-    return xasprintf("%s/%s", account ? account->real_directory : subject->runner->directory, work);
+    return runner_workspace_in(subject,
+                               account ? account->real_directory : subject->runner->directory);
 }
 
 /* Whether its listener has tried to open a session, and has none. */

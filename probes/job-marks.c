@@ -15,7 +15,9 @@ static void take_variable(const char *assignment, struct job_marks *marks) {
     } else if ((value = after_prefix(assignment, "RUNNER_NAME="))) {
         marks->runner_digest = digest_string(DIGEST_START, value);
     } else if ((value = after_prefix(assignment, "RUNNER_TEMP="))) {
-        marks->temp_digest = digest_string(DIGEST_START, value);
+        _cleanup_free_ char *temp = path_simplify(xstrdup(value));
+
+        marks->temp_digest = digest_string(DIGEST_START, temp);
     } else if (after_prefix(assignment, "INVOCATION_ID=")) {
         marks->from_service = true;
     }

@@ -43,6 +43,23 @@ static inline const struct pod *pods_find_owner(const struct pod_facts *facts,
     return NULL;
 }
 
+/* A pod that has a part of this GPU and is no runner, so that no hook tells of its work; or NULL.
+ */
+static inline const struct pod *pods_find_stranger(const struct world *world,
+                                                   const struct gpu *gpu) {
+    FOR_EACH(node, world->live.nodes, world->live.count) {
+        const struct pod *pod =
+            streq(node->address, gpu->address) ? pods_find_owner(last_pods(world), node) : NULL;
+
+        FOR_EACH(runner, world->runners, world->n_runners)
+            if (pod && *pod->uid && streq((*runner)->pod, pod->uid))
+                pod = NULL;
+        if (pod)
+            return pod;
+    }
+    return NULL;
+}
+
 /* Whether a device plugin hands the GPUs out. */
 static inline bool pods_have_plugin(const struct world *world) {
     const struct pod_facts *facts = last_pods(world);

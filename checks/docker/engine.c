@@ -104,15 +104,17 @@ const struct check check_docker_engine = {
             .summary = "The runner's own engine answers the runner's user.",
             .reads = "`/_ping`, and on a slower interval `/version`, which hangs when containerd "
                      "does. The engine is the one that `docker` would use: `DOCKER_HOST`, a "
-                     "context, or the default socket. So that a stopped engine is not woken "
-                     "through its socket, connections are made when it first answers and kept "
-                     "open, and systemd is asked before any new one. Only a stop within "
-                     "milliseconds of a new connection can be undone; stopping `docker.socket` "
-                     "too rules that out.",
+                     "context, or the default socket. Each hook, and every sixth round, pings on a "
+                     "new connection, as a job would. "
+                     "Other requests use connections that are kept open, and systemd is asked "
+                     "before any new one, so that a stopped engine is not woken through its "
+                     "socket. Only a stop within milliseconds of a new connection can be undone; "
+                     "stopping `docker.socket` too rules that out.",
             .limits = "Fails on an error, or after `[docker] timeout`. `[docker] required` says "
                       "whether the runner needs Docker at all. Unknown while a new connection is "
                       "needed and systemd does not answer.",
-            .clears = "By itself, when the engine answers; a job waits for that.",
+            .clears = "By itself, when the engine answers; a job waits for that. If Docker was "
+                      "removed for good, `clear docker.engine --accept` forgets that it was there.",
             .action = "Start or restart Docker and containerd, or add the user to the socket's "
                       "group and restart the runner.",
         },

@@ -41,6 +41,7 @@ static struct finding *report_absent(const struct subject *subject, const struct
     finding->ends_soon = on_bus && gpu->seen && streq(on_bus->driver, "amdgpu");
     finding->may_pass = finding->ends_soon || (on_bus && !gpu->seen);
     finding->latch_after_usec = finding->may_pass ? subject->settings->daemon.latch_after_usec : 0;
+    finding->points_at_hardware = true;
     if (finding->ends_soon)
         finding_advise(finding, "A change of partition mode ends by itself. If it stays so, look "
                                 "for its address in `dmesg`, and reboot.");
@@ -70,6 +71,7 @@ static struct finding *report_present(const struct subject *subject, struct find
         /* A bus reset looks the same for a moment. */
         finding->may_pass = true;
         finding->latch_after_usec = 2 * subject->settings->daemon.interval_usec;
+        finding->points_at_hardware = true;
         return finding_advise(
             finding, "Power-cycle the node. If it happens again, reseat or replace the GPU.");
     }

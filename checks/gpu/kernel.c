@@ -51,12 +51,16 @@ static struct finding *report_lasting(const struct subject *subject, const struc
          "Power-cycle the node once. If it happens again, it needs a person."},
     };
 
-    FOR_EACH(fault, faults, ELEMENTSOF(faults))
-        if (story->latest[fault->kind] && (fault->kind != KERNEL_INIT_FAILED || subject->gpu ||
-                                           !has_gpus_left_out(subject->world)))
-            return finding_advise(
-                quote(subject, STATUS_FAIL, fault->meaning, story->latest[fault->kind], findings),
-                "%s", fault->advice);
+    FOR_EACH(fault, faults, ELEMENTSOF(faults)) {
+        if (!story->latest[fault->kind] || (fault->kind == KERNEL_INIT_FAILED && !subject->gpu &&
+                                            has_gpus_left_out(subject->world)))
+            continue;
+        struct finding *finding =
+            quote(subject, STATUS_FAIL, fault->meaning, story->latest[fault->kind], findings);
+
+        finding->points_at_hardware = fault->kind != KERNEL_CRASH;
+        return finding_advise(finding, "%s", fault->advice);
+    }
     if (story->n_episodes < subject->settings->kernel.resets)
         return NULL;
 
@@ -154,18 +158,19 @@ static struct finding *report_going_on(const struct subject *subject, const stru
         const struct kernel_event *event;
         const char *meaning;
         uint64_t latch_after_usec;
-        bool ends_soon;
+        bool ends_soon, points_at_hardware;
     } faults[] = {
         {story_is_in_reset(story), open, "a reset has begun and not ended", latch_after_usec, true},
         {open && open->kind == KERNEL_DOWN, open, "the GPU has failed to wake or resume",
-         latch_after_usec},
+         latch_after_usec, .points_at_hardware = true},
         {open && event_is_recent(subject, open, HANG_QUIET_USEC) &&
              !has_passed_since(subject, open),
          open, "the GPU has hung, and a reset may follow", slow_usec, true},
         {silence && silence->count >= SILENCES_MIN &&
              silence->last_usec - silence->first_usec >= SILENCE_USEC &&
              event_is_recent(subject, silence, HANG_QUIET_USEC),
-         silence, "its firmware keeps failing to answer", latch_after_usec, true},
+         silence, "its firmware keeps failing to answer", latch_after_usec, true,
+         .points_at_hardware = true},
         {blocked && stays_blocked(subject, blocked), blocked,
          "tasks stay blocked inside the driver", slow_usec},
     };
@@ -177,6 +182,7 @@ static struct finding *report_going_on(const struct subject *subject, const stru
             quote(subject, STATUS_FAIL, fault->meaning, fault->event, findings);
         finding->latch_after_usec = fault->latch_after_usec;
         finding->ends_soon = fault->ends_soon;
+        finding->points_at_hardware = fault->points_at_hardware;
         return finding_advise(finding,
                               "If the driver does not recover, reboot. " POWER_CYCLE_ADVICE);
     }

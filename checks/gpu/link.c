@@ -53,6 +53,7 @@ static bool report_xgmi(const struct subject *subject, struct text *summary,
                "only %zu of %" PRIu64 " XGMI links are up", n_up, expected);
     finding->may_pass = true;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
+    finding->points_at_hardware = true;
     finding_advise(finding, "Jobs on several GPUs will hang or crawl. Power-cycle the node.");
     return true;
 }
@@ -83,6 +84,7 @@ static bool report_errors(const struct subject *subject, struct findings *findin
             REPORT(findings, subject, fatal_lately ? STATUS_FAIL : STATUS_WARN,
                    "%" PRIu64 " fatal PCIe error%s on its link since boot", fatal, plural(fatal));
         finding->latch_after_usec = 0;
+        finding->points_at_hardware = true;
     } else if (nonfatal) {
         finding = REPORT(findings, subject, STATUS_WARN,
                          "%" PRIu64 " uncorrected PCIe error%s within an hour", nonfatal,

@@ -67,14 +67,17 @@ static bool report_failure(const struct subject *subject, const struct errors *e
                            struct findings *findings) {
     const struct gpu_ras_facts *ras = facts_gpu_ras(subject);
 
-    if (errors->uncorrectable)
-        finding_advise(REPORT(findings, subject, STATUS_FAIL,
-                              "%" PRIu64 " uncorrectable error%s in %s", errors->uncorrectable,
-                              plural(errors->uncorrectable), errors->uncorrectable_in.data),
+    if (errors->uncorrectable) {
+        struct finding *finding = REPORT(
+            findings, subject, STATUS_FAIL, "%" PRIu64 " uncorrectable error%s in %s",
+            errors->uncorrectable, plural(errors->uncorrectable), errors->uncorrectable_in.data);
+
+        finding->latch_after_usec = 0;
+        finding->points_at_hardware = true;
+        finding_advise(finding,
                        "Reboot, so that the bad memory is retired. If errors come back, have the "
-                       "GPU replaced.")
-            ->latch_after_usec = 0;
-    else if (count_unretirable(subject))
+                       "GPU replaced.");
+    } else if (count_unretirable(subject))
         finding_advise(REPORT(findings, subject, STATUS_FAIL,
                               "%zu bad page%s of VRAM could not be retired", ras->n_unretirable,
                               plural(ras->n_unretirable)),

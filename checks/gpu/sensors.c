@@ -57,6 +57,7 @@ static void report_dead(const struct subject *subject, struct finding *finding) 
     finding->may_pass = true;
     finding->confirm_usec = COOLING_USEC;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
+    finding->points_at_hardware = true;
     finding_advise(
         finding,
         "The GPU's power firmware may be dead. If it stays so, reboot. " POWER_CYCLE_ADVICE);
@@ -163,12 +164,21 @@ static uint64_t celsius_of(const struct gpu_sensor_facts *sensors, size_t kind) 
                by_metrics <= PLAUSIBLE_CELSIUS ? by_metrics : 0);
 }
 
+/* A job in one of our hooks is no load. Nor is one that merely sees this GPU, among all. */
+static bool is_under_load(const struct subject *subject) {
+    uint64_t busy = facts_gpu_sensors(subject)->metrics.values[METRIC_BUSY_PERCENT];
+
+    if (busy != METRIC_ABSENT && busy >= BUSY_PERCENT / 2)
+        return true;
+    return gpu_has_own_job(subject, job_runs_steps) ||
+           (gpu_has_job(subject->world, subject->gpu, job_runs_steps) &&
+            (!facts_holders(subject) || gpu_find_holder(subject, holding_can_work)));
+}
+
 static bool report_heat(const struct subject *subject, enum status wanted,
                         struct findings *findings) {
     const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject);
-    bool idle = gpu_is_idle(subject->world, subject->gpu) &&
-                (sensors->metrics.values[METRIC_BUSY_PERCENT] == METRIC_ABSENT ||
-                 sensors->metrics.values[METRIC_BUSY_PERCENT] < BUSY_PERCENT / 2);
+    bool idle = !is_under_load(subject);
 
     for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++) {
         const struct temperature *limits = &sensors->temperatures[kind];
@@ -185,6 +195,8 @@ static bool report_heat(const struct subject *subject, enum status wanted,
             temperature_name(kind), celsius, idle ? " while idle" : "",
             critical ? "shuts down" : "throttles", critical ? limits->shutdown_celsius : throttle);
         finding->may_pass = true;
+        finding->provisional =
+            !critical && gpu_has_job(subject->world, subject->gpu, job_is_ending);
         finding->confirm_usec = COOLING_USEC;
         finding_advise(finding, "Check the node's fans, airflow or coolant.");
         return true;

@@ -51,12 +51,34 @@ static void judge_running(const struct subject *subject, struct findings *findin
                runner->listener.pid, *runner->unit.name ? ", " : "", runner->unit.name);
 }
 
+/* It may only be that a disk is not mounted, so the runner is not forgotten unasked. */
+static void judge_deleted(const struct subject *subject, struct findings *findings) {
+    const struct runner *runner = subject->runner;
+    struct finding *finding =
+        REPORT(findings, subject, STATUS_UNKNOWN, "its folder %s is gone", runner->directory);
+
+    finding->required = runner->section != NULL;
+    if (!runner->section)
+        finding->status = STATUS_SKIP;
+    else if (runner->settings.runner.enrolled)
+        finding_advise(finding, "If the runner was removed, run `runner-health unenroll %s`.",
+                       runner->directory);
+    else
+        finding_advise(finding, "If the runner was removed, delete [runner %s] at %s, and reload.",
+                       runner->name, runner->section->origin);
+}
+
 /* A dead listener takes no job, so it is never worse than a warning. Failing would also keep
  * the runner from passing its gate. */
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct runner *runner = subject->runner;
     const struct runner_unit *unit = unit_facts_find(facts_units(subject), &runner->unit);
+    const struct runner_file_facts *files = facts_runner_files(subject);
 
+    if (runner->is_deleted) {
+        judge_deleted(subject, findings);
+        return;
+    }
     if (unit && !unit->has_gate && runner->settings.runner.enrolled)
         finding_advise(findings_add(findings, STATUS_WARN, unit->id.name,
                                     "the unit has no gate, so a boot or a manual start brings it "
@@ -79,6 +101,12 @@ static void judge(const struct subject *subject, struct findings *findings) {
         REPORT(findings, subject, STATUS_OK, "stopped by us");
     else if (runner->ephemeral)
         REPORT(findings, subject, STATUS_SKIP, "ephemeral, and between jobs");
+    else if (files && !*files->agent_name && runner->settings.runner.enrolled &&
+             runner->home->is_host)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "no listener is running, and it is not registered"),
+                       "Register it again or, if it was removed, run `runner-health unenroll %s`.",
+                       runner->directory);
     else if (unit && unit->state == SERVICE_ENDED)
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "%s has ended, and nobody asked systemd to stop it", unit->id.name),
@@ -99,7 +127,8 @@ const struct check check_runner_service = {
                 "Only warns: of a missing listener or gate, of a container that cannot be held "
                 "back, of a listener that has no session or a "
                 "twin on its folder, and of a runner that has been out for half the time after "
-                "which GitHub deletes it (14 days, or 1 day if it is ephemeral).",
+                "which GitHub deletes it (14 days, or 1 day if it is ephemeral). Unknown while the "
+                "folder of a configured runner is gone.",
             .clears = "By itself, once the listener runs.",
             .action = "Start the runner. With `[local] restart_dead`, a unit that something else "
                       "killed is started again unasked.",

@@ -4,7 +4,6 @@
 #include "common/quantity.h"
 #include "common/unicode.h"
 #include "daemon/service/service.h"
-#include "node/inventory.h"
 #include "node/samples.h"
 #include "node/saved.h"
 #include "node/sites.h"
@@ -97,11 +96,25 @@ static struct hold *find_hold(struct world *world, struct runner *runner, const 
     return *gpu ? world_expect_gpu_hold(world, gpu) : runner ? &runner->hold : &world->hold;
 }
 
+static bool has_looked_for_jobs(struct node *node, uint64_t since_usec) {
+    bool complete = node_discover(node, since_usec);
+
+    complete &= sample_refresh(node->world.samples[PROBE_pods], since_usec);
+    complete &= sample_refresh(node->world.samples[PROBE_holders], since_usec);
+    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        complete &= sample_refresh((*runner)->samples[PROBE_runner_process], since_usec);
+    return complete;
+}
+
 void handle_hold(struct api *api, struct request *request) {
     struct world *world = &api->node->world;
     char gpu[PCI_ADDRESS_SIZE];
     struct runner *runner;
 
+    /* The caller goes on to ask what still runs, and a job or a runner may have only just begun. */
+    if (request->stage > 0 && !has_looked_for_jobs(api->node, request->stage_usec) &&
+        !request_has_waited(api, request, MEASURE_LIMIT_USEC))
+        return;
     if (continue_answer(api, request, false) || !request_find_gpu(api, request, gpu) ||
         !request_find_runner(api, request, &runner))
         return;
@@ -195,20 +208,20 @@ void handle_clear(struct api *api, struct request *request) {
                                     : "KFD lists no GPU");
         return;
     }
-    if (accept) {
-        inventory_accept(&node->world);
+
+    size_t count = accept ? node_accept_gpus(node) : 0;
+    if (check || !accept)
+        count += node_clear(node, check, gpu);
+    if (accept && streq_ptr(check, check_name(CHECK_docker_engine)))
         FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
             (*runner)->docker_seen = false;
-
-        node_reshape(node);
-    }
-
-    size_t count = node_clear(node, check, gpu);
     if (count > 0)
         recovery_give_attempts_back(api->recovery);
     log_info("cleared %zu latch%s of %s%s%s%s", count, count == 1 ? "" : "es",
-             check ? check : "any check", *gpu ? " on " : "", gpu,
-             accept ? ", and accepted today's GPUs" : "");
+             check    ? check
+             : accept ? "the inventory"
+                      : "any check",
+             *gpu ? " on " : "", gpu, accept ? ", and accepted today's GPUs" : "");
     begin_answer(api, request, json_pack("{sI}", "cleared", (json_int_t)count));
 }
 

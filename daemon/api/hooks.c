@@ -149,6 +149,8 @@ static bool is_measured(struct node *node, const struct runner *runner, uint64_t
     uint64_t limit_usec = PROBES_IN_TURN_MAX * (runner->settings.daemon.probe_timeout_usec +
                                                 runner->settings.docker.timeout_usec);
 
+    /* An engine may answer on old connections, while the job's new ones hang. */
+    sample_renew(runner->samples[PROBE_docker_ping], since_usec);
     return node_measure(node, runner, DEPTH_QUICK, since_usec) ||
            node_has_reached(node, since_usec + limit_usec);
 }
@@ -175,6 +177,18 @@ static bool is_cleaned_up(struct api *api, struct runner *runner, struct admissi
     return is_measured(node, runner, query->since_usec);
 }
 
+/* `job` is NULL for a call by hand or from a step, which a hold must not fail while its job may
+ * run. */
+static bool is_barred_by_hold(const struct node *node, const struct runner *runner,
+                              const struct job *job) {
+    if (!runner->placement.hold || runner->placement.side != SIDE_OUT)
+        return false;
+    if (!job)
+        return runner->is_held_out;
+    return job_is_starting(job) &&
+           (runner->is_held_out || node->is_drained || !runner_may_be_stopped(runner));
+}
+
 static void decide_on_start(struct api *api, struct request *request, struct runner *runner) {
     struct node *node = api->node;
     struct job *job = find_job(api, request, runner);
@@ -194,8 +208,7 @@ static void decide_on_start(struct api *api, struct request *request, struct run
         request_keep_waiting(api, request, NULL);
         return;
     }
-    /* A job that is waited for when a hold begins may run. One that comes later may not. */
-    if (is_new && service_is_held_out(runner)) {
+    if (is_barred_by_hold(node, runner, job)) {
         const char *reason = runner->placement.hold->reason;
 
         answer_started(api, request, runner, job,

@@ -271,8 +271,9 @@ static void advance(struct sweep *sweep) {
     sweep->n_cleaned = n_cleaned;
     while (take_step(sweep))
         continue;
-    /* A GPU test may have waited for this. */
-    if (sweep->runner->cleaning && sweep->step == SWEEP_IDLE && sweep->cleanup->node->tester.probes)
+    /* A GPU test or a site command may have waited for this. */
+    if (sweep->runner->cleaning && sweep->step == SWEEP_IDLE &&
+        (sweep->cleanup->node->tester.probes || sweep->cleanup->node->world.n_sites > 0))
         node_wake(sweep->cleanup->node);
     sweep->runner->cleaning = sweep->step != SWEEP_IDLE;
 }

@@ -116,6 +116,9 @@ void jobs_load(struct world *world, const json_t *saved, bool same_boot) {
             job.worker = (struct process_id){0};
         if (job_is_live(&job) && !process_is_alive(job.worker))
             end_unseen(&job, now);
+        /* What was made while there was no daemon is no finished job's. */
+        if (!job_is_live(&job) && !job.tidied_wall_usec)
+            job.tidied_wall_usec = MAX(job.end_wall_usec, job.seen_wall_usec);
         if (!same_boot)
             job_advance(&job, JOB_IS_TIDIED, now);
         runner_add_job(world_expect_runner(world, json_get_string(item, "runner")), job);

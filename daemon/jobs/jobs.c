@@ -70,8 +70,9 @@ void job_note_event(struct node *node, struct job *job, enum job_event event) {
         node_wake(node);
 }
 
-static void note_checkout(const struct subject *subject, struct job *job, const char *path) {
-    _cleanup_free_ char *workspace = runner_workspace(subject);
+static void note_checkout(const struct subject *subject, struct job *job, const char *told) {
+    _cleanup_free_ char *workspace = runner_workspace(subject),
+                        *path = path_simplify(xstrdup(told));
     const char *name = path_is_within(path, workspace) ? path + strlen(workspace) : "";
 
     name += strspn(name, "/");
@@ -204,6 +205,6 @@ void jobs_stop(struct jobs *jobs) {
 
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
         FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
-            if (job_is_live(job) && process_is_alive(job->worker))
+            if (job_is_live(job) ? process_is_alive(job->worker) : !job->tidied_wall_usec)
                 note_seen(job);
 }

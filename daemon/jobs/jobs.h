@@ -31,5 +31,5 @@ void jobs_follow(struct jobs *jobs);
 void jobs_record(struct jobs *jobs);
 /* Whether one has ended, and is not yet in the history. */
 bool jobs_are_being_recorded(const struct jobs *jobs);
-/* Before the last save: the live ones have lasted until now. */
+/* Before the last save: those that run, or are being cleaned up after, have lasted until now. */
 void jobs_stop(struct jobs *jobs);

@@ -5,8 +5,8 @@
 #include "node/job-variables.h"
 
 static bool is_managed(const struct runner *runner) {
-    return runner && runner_is_tended(runner) && runner->section &&
-           !runner->settings.runner.ephemeral && *runner->settings.github.url &&
+    return runner && (runner_is_tended(runner) || runner->placement.side == SIDE_OUT) &&
+           runner->section && !runner->settings.runner.ephemeral && *runner->settings.github.url &&
            (*runner->settings.github.labels || *runner->settings.github.hardware_labels);
 }
 

@@ -98,13 +98,14 @@ static void measure_findings(const struct node *node, json_t *families) {
 }
 
 /* Pods come and go, so only the runners of the host say anything of a GPU. */
-static bool is_in_service(const struct world *world, const struct gpu *gpu) {
+static bool is_in_service(struct node *node, const struct gpu *gpu) {
+    const struct world *world = &node->world;
     size_t n_users = 0, n_out = 0;
 
     FOR_EACH(runner, world->runners, world->n_runners)
         if ((*runner)->home->is_host && runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0)) {
             n_users++;
-            n_out += *(*runner)->outage.check != '\0';
+            n_out += *(*runner)->outage.check || runner_is_down(node, *runner);
         }
     return !gpu->is_out && !world->cluster.is_tainted && (n_users == 0 || n_out < n_users);
 }
@@ -121,7 +122,7 @@ static void measure_gpu(struct node *node, struct gpu *gpu, json_t *families) {
     FOR_EACH(finding, node->findings.items, node->findings.count)
         fails |= finding->status == STATUS_FAIL && finding_is_of_gpu(finding, gpu->address);
     add(families, "gpu_healthy", labels, !fails);
-    add(families, "gpu_in_service", labels, is_in_service(&node->world, gpu));
+    add(families, "gpu_in_service", labels, is_in_service(node, gpu));
     if (world_find_gpu_hold(&node->world, gpu->address))
         add(families, "gpu_held", labels, 1);
     if (record && record->last.outcome != TEST_PENDING) {

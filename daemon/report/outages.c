@@ -27,6 +27,12 @@ static json_t *describe_until(const struct runner *runner, uint64_t wall_usec) {
     return record;
 }
 
+/* A runner that we took out keeps that outage while it waits for a test. */
+static bool has_outage_for_being_down(struct node *node, const struct runner *runner) {
+    return runner->settings.runner.enrolled && runner_is_down(node, runner) &&
+           !(runner->stopped_by_us && runner->placement.side == SIDE_AS_IS);
+}
+
 /* Empty if it is in service. */
 static const char *find_check(const struct runner *runner) {
     const struct placement *placement = &runner->placement;
@@ -38,7 +44,9 @@ static const char *find_check(const struct runner *runner) {
                                                   : runner->standing.cause->check;
 }
 
-static char *find_cause(const struct runner *runner) {
+static char *find_cause(const struct runner *runner, const char *check) {
+    if (streq(check, OUTAGE_DOWN))
+        return xstrdup("no listener is running");
     if (runner->placement.reason == REASON_RECOVERY)
         return xstrdup("another runner's fault needs the recovery command");
     return runner->placement.hold ? xstrdup(runner->placement.hold->reason)
@@ -55,11 +63,16 @@ static bool has_unrecorded_loss(const struct runner *runner) {
 static void update(struct reports *reports, struct runner *runner) {
     struct outage *outage = &runner->outage;
     struct moment now = reports->node->now;
-    const char *check = find_check(runner);
-    bool is_undecided = runner->is_present && runner->settings.runner.enrolled &&
+    bool is_down = has_outage_for_being_down(reports->node, runner);
+    const char *check = is_down ? OUTAGE_DOWN : find_check(runner);
+    bool is_undecided = !is_down && runner->is_present && runner->settings.runner.enrolled &&
                         runner->placement.deserved == SIDE_AS_IS,
-         is_enforced = runner->placement.side == SIDE_OUT;
+         is_enforced = is_down || runner->placement.side == SIDE_OUT;
 
+    /* After our own restart, the runner has not yet been missed for long enough. */
+    if (!*check && streq(outage->check, OUTAGE_DOWN) &&
+        (runner->down_since_usec || !reports->node->is_ready))
+        is_undecided = true;
     outage->cost_job |=
         *outage->check && (has_unrecorded_loss(runner) ||
                            runner->lost_job_wall_usec + SAME_FAULT_USEC > outage->start_wall_usec);
@@ -79,11 +92,13 @@ static void update(struct reports *reports, struct runner *runner) {
         recorder_add(reports->recorder, record);
     }
 
-    struct outage next = {.cause = *check ? find_cause(runner) : NULL,
+    struct outage next = {.cause = *check ? find_cause(runner, check) : NULL,
                           .is_enforced = is_enforced,
                           .is_resumed = streq(check, outage->interrupted),
                           .start_wall_usec = now.wall_usec};
     COPY_STRING(next.check, check);
+    if (is_down && !*outage->check)
+        next.start_wall_usec -= now.usec - runner->down_since_usec;
     if (streq(check, "hold") && outage->is_enforced)
         COPY_STRING(next.interrupted, outage->check);
     free(outage->cause);

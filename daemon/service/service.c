@@ -13,7 +13,6 @@ struct service {
     struct process_id restart_of; /* the listener that is to be replaced */
     uint64_t last_change;         /* for which it was restarted unasked */
     bool in_loop;                 /* a run.sh loop has waited for it */
-    bool held_out;
     uint64_t next_look_usec;
 };
 
@@ -128,10 +127,32 @@ static void update_desired(struct service *service, struct runner *runner) {
         .in_doubt = side == SIDE_AS_IS && runner->placement.reason == REASON_DOUBT,
         .now_usec = node->now.usec,
     };
-    service->held_out =
-        runner->placement.hold && side == SIDE_OUT &&
-        (service->held_out || (node->is_ready && runner->listener.pid == 0 &&
-                               !runner_live_job(runner) && !expects_listener(service)));
+}
+
+/* Where we stop the listener, a job that it had taken before the hold may still run. Elsewhere only
+ * a job that is past its started hook may. */
+static bool may_still_work(const struct service *service, const struct runner *runner) {
+    const struct job *job = runner_live_job(runner);
+
+    if (!runner_may_be_stopped(runner))
+        return job && !job_is_starting(job);
+    return job || runner->listener.pid > 0 || expects_listener(service);
+}
+
+static void note_readiness(const struct service *service, struct runner *runner) {
+    struct node *node = service->withdrawal.node;
+    bool is_out = runner->placement.side == SIDE_OUT;
+    bool is_held_out =
+        runner->placement.hold && is_out &&
+        (runner->is_held_out || (node->is_ready && !may_still_work(service, runner)));
+    bool is_down =
+        node->is_ready && !is_out && runner->listener.pid == 0 && !runner_live_job(runner);
+
+    if (is_held_out != runner->is_held_out)
+        node_wake(node);
+    runner->is_held_out = is_held_out;
+    runner->is_at_rest = service_is_at_rest(runner);
+    runner->down_since_usec = is_down ? runner->down_since_usec ?: node->now.usec : 0;
 }
 
 /* Tells the checks what only the daemon knows. */
@@ -189,6 +210,7 @@ void services_update(struct node *node, const struct store *store) {
             inform_world(runner->service, runner);
             look_for_listener(runner->service, runner);
             update_desired(runner->service, runner);
+            note_readiness(runner->service, runner);
         } else if (runner->service && node->is_ready && !has_loose_ends(runner->service)) {
             free(TAKE_PTR(runner->service));
         } else if (runner->service) {
@@ -240,7 +262,7 @@ void services_save(const struct node *node, json_t *state) {
                 "{so sI so sb sb so*}", "receipts", receipt_save(&service->withdrawal.receipt),
                 "out_since_usec", (json_int_t)service->out_since_wall_usec, "restart_of",
                 process_id_to_json(service->restart_of), "in_loop", service->in_loop, "held_out",
-                service->held_out, "folder",
+                (*runner)->is_held_out, "folder",
                 (*runner)->home == &home_container ? json_text((*runner)->directory) : NULL)));
     }
 }
@@ -257,7 +279,7 @@ void services_load(struct node *node, const struct store *store, const json_t *s
         service->withdrawal.receipt = receipt_load(json_object_get(saved, "receipts"), same_boot);
         service->out_since_wall_usec = json_get_u64(saved, "out_since_usec");
         service->in_loop = json_get_bool(saved, "in_loop");
-        service->held_out = json_get_bool(saved, "held_out");
+        runner->is_held_out = json_get_bool(saved, "held_out");
         /* With no listener, nothing else leads into its container. */
         runner->wrapper = service->withdrawal.receipt.wrapper;
         if (runner->home == &home_container)
@@ -288,10 +310,6 @@ bool service_await_pause(const struct runner *runner, uint64_t hook_usec) {
     withdrawal->desired.hook_usec = hook_usec;
     node_wake_at(node, node->now.usec + 2 * USEC_PER_MSEC);
     return true;
-}
-
-bool service_is_held_out(const struct runner *runner) {
-    return runner->service->held_out;
 }
 
 void service_note_loop(const struct runner *runner) {

@@ -29,8 +29,6 @@ const char *service_restart(const struct runner *runner);
 bool service_await_pause(const struct runner *runner, uint64_t hook_usec);
 /* Whether it has no listener and no job, and none is on its way. */
 bool service_is_at_rest(const struct runner *runner);
-/* Whether it is held, and has been seen out of service since. */
-bool service_is_held_out(const struct runner *runner);
 
 void service_note_turned_away(const struct runner *runner, const struct unit_id *unit);
 void service_note_loop(const struct runner *runner);

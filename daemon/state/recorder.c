@@ -16,6 +16,8 @@
 #define ANSWER_MAX_BYTES (16 * MIB)
 /* For an answer whose caller has been turned away meanwhile. */
 #define ANSWER_KEPT_USEC USEC_PER_SEC
+/* Long enough for a weekly look at the node. */
+#define LOSS_SHOWN_USEC (7 * USEC_PER_DAY)
 
 struct recorder {
     struct node *node;
@@ -26,7 +28,8 @@ struct recorder {
     uint64_t mark; /* of the backlog's last change */
     struct task *writer;
     size_t n_writing; /* so many are being written, or will be once they are saved */
-    uint64_t writing_mark, n_dropped;
+    uint64_t writing_mark;
+    uint64_t n_lost_records, n_lost_events, lost_wall_usec; /* for lack of room */
     struct backoff backoff;
     int error;
 
@@ -64,10 +67,12 @@ void recorder_add(struct recorder *recorder, json_t *record) {
                                    json_date(clock_usec(CLOCK_REALTIME))));
 
     json_object_update_new(dated, must(record));
-    for (; backlog_is_full(&recorder->backlog) &&
-           backlog_get(&recorder->backlog, recorder->n_writing);
-         recorder->n_dropped++)
+    while (backlog_is_full(&recorder->backlog) &&
+           backlog_get(&recorder->backlog, recorder->n_writing)) {
         backlog_remove(&recorder->backlog, recorder->n_writing);
+        recorder->n_lost_records++;
+        recorder->lost_wall_usec = clock_usec(CLOCK_REALTIME);
+    }
     backlog_add(&recorder->backlog, dated);
     recorder->mark = store_mark(recorder->store);
     node_wake(recorder->node);
@@ -98,6 +103,8 @@ static void on_written(void *shared, int result, void *userdata) {
 }
 
 void recorder_update(struct recorder *recorder) {
+    if (recorder->node->now.wall_usec > recorder->lost_wall_usec + LOSS_SHOWN_USEC)
+        recorder->n_lost_records = recorder->n_lost_events = recorder->lost_wall_usec = 0;
     if (recorder->n_writing == 0) {
         recorder->n_writing = MIN(backlog_count(&recorder->backlog), RECORDS_PER_WRITE);
         recorder->writing_mark = recorder->mark;
@@ -115,10 +122,35 @@ void recorder_update(struct recorder *recorder) {
 
 void recorder_save(const struct recorder *recorder, json_t *state) {
     json_object_set_new(state, STORE_RECORDS_KEY, backlog_save(&recorder->backlog));
+    if (recorder->lost_wall_usec)
+        json_object_update_new(state,
+                               json_pack("{so so so}", STORE_LOST_RECORDS_KEY,
+                                         json_u64(recorder->n_lost_records), STORE_LOST_EVENTS_KEY,
+                                         json_u64(recorder->n_lost_events), STORE_LOST_TIME_KEY,
+                                         json_u64(recorder->lost_wall_usec)));
+}
+
+static char *describe_losses(const struct recorder *recorder) {
+    struct text text = {0};
+
+    text_addf(&text, "%" PRIu64 " of the history's records", recorder->n_lost_records);
+    if (recorder->n_lost_events > 0)
+        text_addf(&text, " and %" PRIu64 " of the webhook's events", recorder->n_lost_events);
+    text_addf(&text, " were lost for lack of room in %s, the last at %s", recorder->folder,
+              DATE(recorder->lost_wall_usec));
+    return text_take(&text);
 }
 
 void recorder_load(struct recorder *recorder, const json_t *state) {
     backlog_load(&recorder->backlog, json_object_get(state, STORE_RECORDS_KEY));
+    recorder->n_lost_records = json_get_u64(state, STORE_LOST_RECORDS_KEY);
+    recorder->n_lost_events = json_get_u64(state, STORE_LOST_EVENTS_KEY);
+    recorder->lost_wall_usec = json_get_u64(state, STORE_LOST_TIME_KEY);
+    if (!recorder->lost_wall_usec)
+        return;
+    _cleanup_free_ char *losses = describe_losses(recorder);
+
+    log_warning("%s", losses);
 }
 
 bool recorder_is_idle(const struct recorder *recorder) {
@@ -126,13 +158,15 @@ bool recorder_is_idle(const struct recorder *recorder) {
 }
 
 void recorder_add_problems(const struct recorder *recorder, json_t *problems) {
+    _cleanup_free_ char *losses = recorder->lost_wall_usec ? describe_losses(recorder) : NULL;
+
     if (recorder->error < 0)
         json_array_append_new(
-            problems,
-            json_textf("the history cannot be written in %s: %s; %zu records wait, and %" PRIu64
-                       " are lost",
-                       recorder->folder, error_text(recorder->error),
-                       backlog_count(&recorder->backlog), recorder->n_dropped));
+            problems, json_textf("the history cannot be written in %s: %s; %zu records wait",
+                                 recorder->folder, error_text(recorder->error),
+                                 backlog_count(&recorder->backlog)));
+    if (losses)
+        json_array_append_new(problems, json_text(losses));
 }
 
 static int read_records(void *shared, void *userdata) {

@@ -138,20 +138,40 @@ int store_claim(struct store *store) {
     return file_take_shortage();
 }
 
-static int save(void *shared, void *userdata) {
-    const struct copy *copy = userdata;
-    _cleanup_json_ json_t *content = must(
-        json_pack("{si sI}", "version", STATE_VERSION, "serial", (json_int_t)copy->store->serial));
+static bool lacks_room(int result) {
+    return result == -ENOSPC || result == -EDQUOT || result == -EFBIG;
+}
 
-    json_object_update(content, copy->store->content);
-    int r =
-        make_directories(copy->folder, 0755) ?: state_write(copy->path, content, copy->store->mode);
-    if (r != -ENOSPC && r != -EDQUOT)
+static void leave_out_backlog(json_t *content, const char *key, const char *count_key) {
+    size_t count = json_array_size(json_object_get(content, key));
+
+    if (count == 0)
+        return;
+    json_add_u64(content, count_key, count);
+    json_object_set_new(content, STORE_LOST_TIME_KEY, json_u64(clock_usec(CLOCK_REALTIME)));
+    json_object_del(content, key);
+}
+
+/* Holds and latches come first. Where all does not fit, what waits to be written or sent is left
+ * out, and then what the daemon can learn again. */
+static int save(void *shared, void *userdata) {
+    static const char *const relearned[] = {"image_uses", "image_origins", "ledger"};
+    const struct copy *copy = userdata;
+    const struct store *store = copy->store;
+    _cleanup_json_ json_t *content =
+        must(json_pack("{si sI}", "version", STATE_VERSION, "serial", (json_int_t)store->serial));
+
+    json_object_update(content, store->content);
+    int r = make_directories(copy->folder, 0755) ?: state_write(copy->path, content, store->mode);
+    if (!lacks_room(r))
         return r;
-    /* Holds and latches come first. */
-    json_object_del(content, STORE_RECORDS_KEY);
-    json_object_del(content, STORE_EVENTS_KEY);
-    return state_write(copy->path, content, copy->store->mode);
+    leave_out_backlog(content, STORE_RECORDS_KEY, STORE_LOST_RECORDS_KEY);
+    leave_out_backlog(content, STORE_EVENTS_KEY, STORE_LOST_EVENTS_KEY);
+    r = state_write(copy->path, content, store->mode);
+    FOR_EACH(key, relearned, ELEMENTSOF(relearned))
+        if (lacks_room(r) && json_object_del(content, *key) == 0)
+            r = state_write(copy->path, content, store->mode);
+    return r;
 }
 
 static void on_done(void *shared, int result, void *userdata) {

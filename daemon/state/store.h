@@ -38,3 +38,7 @@ void store_add_problems(const struct store *store, json_t *problems);
 /* Members that can be large, and are left out where a full disk has no room for them. */
 #define STORE_RECORDS_KEY "unwritten_records"
 #define STORE_EVENTS_KEY "unsent_events"
+/* How many of each were left out or dropped, and when last. */
+#define STORE_LOST_RECORDS_KEY "lost_records"
+#define STORE_LOST_EVENTS_KEY "lost_events"
+#define STORE_LOST_TIME_KEY "lost_usec"

@@ -7,6 +7,7 @@
 #include "node/compute/results.h"
 #include "node/compute/returns.h"
 #include "node/compute/wants.h"
+#include "node/disturbance.h"
 #include "node/samples.h"
 #include "node/sampling/sampler.h"
 
@@ -20,26 +21,23 @@ static uint64_t find_probes(const struct node *node) {
                : 0;
 }
 
-static const char *find_work(struct node *node, const struct gpu *gpu, enum idle_extent extent) {
-    pid_t pids[GPUS_MAX];
-    size_t count = MIN(node->tester.n_runs, GPUS_MAX);
-
-    if (node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE)
-        return "the recovery command is at work";
-    for (size_t i = 0; i < count; i++)
-        pids[i] = node->tester.runs[i]->pid;
-    return obstacle_of_work(&node->world, gpu, extent, pids, count);
+static struct disturbance disturbance_of(const struct node *node, enum idle_extent extent,
+                                         bool is_ordered) {
+    return (struct disturbance){.extent = extent,
+                                .is_ordered = is_ordered,
+                                .needs_hooks = node->world.settings->compute.needs_hooks};
 }
 
 static bool is_wanted_still(struct node *node, const struct test_run *run) {
     int index = world_find_gpu(&node->world, run->gpus[0].address);
+    struct disturbance disturbance = disturbance_of(node, run->plan.extent, run->plan.order);
 
-    if (index < 0 || find_work(node, &node->world.gpus[index], run->plan.extent))
+    disturbance.has_begun = true;
+    if (index < 0 || gpu_find_obstacle(node, &node->world.gpus[index], disturbance))
         return false;
     if (run->plan.order)
         return node->tester.order && node->tester.order->id == run->plan.order;
-    return testing_is_in_use(node) && !node->world.hold.is_set &&
-           node->recovery_needs == RECOVERY_NEEDS_NOTHING;
+    return testing_is_in_use(node);
 }
 
 static void follow_runs(struct node *node) {
@@ -84,8 +82,8 @@ static uint64_t choose_peers(struct node *node, const struct gpu *gpu, bool is_o
     FOR_EACH(peer, world->gpus, world->n_gpus)
         if (peer != gpu && gpus_share_hive(gpu, peer) && gpu_lease(world, peer) == LEASE_FREE &&
             compute_find(&world->compute, peer->address)->n_failures == 0 &&
-            (is_ordered ||
-             !(obstacle_unattended(node, peer) || gpu_is_latched(node, peer->address))))
+            !gpu_find_obstacle(node, peer, disturbance_of(node, IDLE_GPU, is_ordered)) &&
+            (is_ordered || !gpu_is_latched(node, peer->address)))
             peers |= BIT(peer - world->gpus);
     return peers;
 }
@@ -119,9 +117,8 @@ static bool has_hung_twice(const struct compute *compute, uint64_t setup) {
 
 static const char *find_obstacle(struct node *node, const struct gpu *gpu, struct run_plan plan) {
     const struct tester *tester = &node->tester;
-    const char *obstacle = find_work(node, gpu, plan.extent)
-                               ?: plan.order ? NULL
-                                             : obstacle_unattended(node, gpu);
+    const char *obstacle =
+        gpu_find_obstacle(node, gpu, disturbance_of(node, plan.extent, plan.order));
 
     if (obstacle)
         return obstacle;

@@ -32,9 +32,8 @@ static struct placement find_deserved(const struct placement_query *query) {
 
 struct placement placement_decide(const struct placement_query *query) {
     struct placement placement = find_deserved(query);
-    int mode = query->settings->daemon.mode;
     bool is_enforced =
-        query->is_enrolled && (mode == MODE_ENFORCE || (mode == MODE_WARN && placement.hold));
+        query->is_enrolled && (placement.hold || query->settings->daemon.mode == MODE_ENFORCE);
 
     placement.side = is_enforced ? placement.deserved : SIDE_IN;
     placement.review_usec = placement.review_usec ?: USEC_NEVER;

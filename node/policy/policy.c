@@ -7,7 +7,8 @@
 #define RECOVERY_PACE_USEC USEC_PER_SEC
 /* A fault that returns within this time of its end is the same one, flapping. */
 #define RELAPSE_USEC USEC_PER_HOUR
-/* A latch that returns within this time of the reboot that ended it was not cured by that. */
+/* A hardware fault that returns within this time of the reboot that ended it was not cured. Any
+ * other fault, such as a leak, may just have happened again. */
 #define REPRIEVE_USEC (30 * USEC_PER_DAY)
 
 static void remove_track(struct policy *policy, size_t index) {
@@ -111,7 +112,8 @@ static void on_failure(struct track *track, struct finding *finding,
     /* No latch rests on a single sample. */
     uint64_t latch_usec = track->latchable_usec + MAX(finding->latch_after_usec, confirm_usec);
     if (finding->sampled_usec >= latch_usec)
-        track->latch = track->reprieved_wall_usec ? LATCH_PERMANENT : LATCH_SET;
+        track->latch =
+            track->reprieved_wall_usec && finding->points_at_hardware ? LATCH_PERMANENT : LATCH_SET;
     else
         finding->recheck_usec = MIN(finding->recheck_usec, latch_usec);
 }

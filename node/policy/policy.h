@@ -23,7 +23,7 @@ struct track {
         LATCH_NONE,
         LATCH_SET,       /* until `clear`, or a reboot with clean probes */
         LATCH_REBOOTED,  /* and now it waits for those probes */
-        LATCH_PERMANENT, /* it came back after such a reboot: until `clear` */
+        LATCH_PERMANENT, /* a hardware fault came back after such a reboot: until `clear` */
     } latch;
     uint64_t reprieved_wall_usec; /* when a reboot last ended a latch */
     uint64_t since_wall_usec;

@@ -61,7 +61,7 @@ bool outage_is_caught_fault(const json_t *record) {
 
     return json_get_bool(record, "enforced") && !json_get_bool(record, "resumed") &&
            json_is_false(json_object_get(record, "cost_job")) && !streq(check, "hold") &&
-           !streq(check, "recovery");
+           !streq(check, "recovery") && !streq(check, OUTAGE_DOWN);
 }
 
 void history_summary_add_runner(struct history_summary *summary, const char *name) {

@@ -3,6 +3,9 @@
 
 #include "common/json.h"
 
+/* An outage's check, while the runner has no listener and we do not keep it out. */
+#define OUTAGE_DOWN "down"
+
 struct history_summary {
     uint64_t since_wall_usec, until_wall_usec;
     json_t *jobs, *outages, *leaks;

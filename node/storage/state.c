@@ -5,13 +5,17 @@
 #include "common/file.h"
 #include "common/quantity.h"
 
-#define STATE_MAX_BYTES (16 * MIB)
+#define WRITE_MAX_BYTES (16 * MIB)
+/* Larger, since earlier releases put no limit on what they wrote. */
+#define READ_MAX_BYTES (64 * MIB)
 /* Room to grow into on a full disk: some fifty latches. */
 #define HEADROOM_BYTES (32 * KIB)
+/* A file with more padding than the records and events that may wait could ever need is cut. */
+#define PADDING_MAX_BYTES (8 * MIB)
 
 int state_read_file(const char *path, json_t **ret) {
     _cleanup_text_ struct text content = {0};
-    int r = file_read(path, STATE_MAX_BYTES, &content, NULL);
+    int r = file_read(path, READ_MAX_BYTES, &content, NULL);
 
     if (r < 0)
         return r;
@@ -64,8 +68,12 @@ static int overwrite(const char *path, const char *content, mode_t mode, bool sy
     if (fd < 0 || fstat(fd, &status) < 0)
         return negative_errno();
 
-    size_t size =
-        length < (size_t)status.st_size ? (size_t)status.st_size : length + HEADROOM_BYTES;
+    size_t size = (size_t)status.st_size;
+    if (size <= length || size > MIN(length + PADDING_MAX_BYTES, WRITE_MAX_BYTES))
+        size = length + HEADROOM_BYTES;
+    if (size < (size_t)status.st_size && ftruncate(fd, (off_t)size) < 0)
+        return negative_errno();
+
     _cleanup_free_ char *padded = xasprintf("%-*s\n", (int)size - 1, content);
     int r = file_write_all(fd, padded, size);
     if (r < 0 && lseek(fd, 0, SEEK_CUR) < (off_t)length)
@@ -78,7 +86,9 @@ static int overwrite(const char *path, const char *content, mode_t mode, bool sy
 int state_write(const char *path, const json_t *state, mode_t mode) {
     _cleanup_free_ char *folder = path_dirname(path), *spare = state_spare_path(path);
     _cleanup_free_ char *content = must(json_dumps(state, JSON_INDENT(1)));
-    int r = overwrite(spare, content, mode, true);
+    int r = strlen(content) + HEADROOM_BYTES > WRITE_MAX_BYTES
+                ? -EFBIG
+                : overwrite(spare, content, mode, true);
 
     if (r < 0)
         return r;

@@ -21,7 +21,7 @@ static inline bool state_is_of_later_version(const json_t *state) {
     return json_get_u64(state, "version") > STATE_VERSION;
 }
 
-/* Blocks. Needs no free space once it has succeeded. */
+/* Blocks. Needs no free space once it has succeeded. -EFBIG if the state is too large to write. */
 int state_write(const char *path, const json_t *state, mode_t mode);
 /* Makes the state and the history in that folder root's alone. Version 0.1.0 left them open. */
 int state_close_folder(const char *folder);

@@ -66,8 +66,8 @@ static int send_over_network(struct docker_client *client, const struct http_loc
 }
 
 /* Takes over `fd`. 1 if the connection is kept. */
-static int send_on(struct docker_client *client, int fd, const struct http_local_request *request,
-                   struct http_reply *reply) {
+static int send_on(struct docker_client *client, int fd, bool may_keep,
+                   const struct http_local_request *request, struct http_reply *reply) {
     struct ucred peer;
 
     probe_note("%s", client->outcome.endpoint);
@@ -76,7 +76,7 @@ static int send_on(struct docker_client *client, int fd, const struct http_local
     client->is_roots =
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) >= 0 &&
         peer.uid == 0;
-    if (r > 0 && may_be_woken(client))
+    if (r > 0 && may_keep && may_be_woken(client))
         return fd_pool_put(client->connections, fd, client->socket_id);
     close(fd);
     return MIN(r, 0);
@@ -98,13 +98,20 @@ static void open_spares(struct docker_client client) {
             break;
         int fd = http_local_connect(client.socket, ping.timeout_usec);
 
-        r = fd < 0 ? fd : send_on(&client, fd, &ping, &reply);
+        r = fd < 0 ? fd : send_on(&client, fd, true, &ping, &reply);
     }
 }
 
+/* -ECANCELED, with the outcome set, if the engine is not to be woken. */
+static int connect_gently(struct docker_client *client, uint64_t timeout_usec) {
+    if (may_be_woken(client) && would_wake_engine(client))
+        return -ECANCELED;
+    probe_note("%s", client->outcome.endpoint);
+    return http_local_connect(client->socket, timeout_usec);
+}
+
 /* A new connection can cross a stop of the engine, however shortly before it we ask systemd. So
- * connections are kept open, from one child to the next, and a stop only closes them.
- * -ECANCELED, with the outcome set, if the engine is not to be woken. */
+ * connections are kept open, from one child to the next, and a stop only closes them. */
 static int send_locally(struct docker_client *client, const struct http_local_request *request,
                         struct http_reply *reply) {
     struct stat status = {0};
@@ -113,15 +120,18 @@ static int send_locally(struct docker_client *client, const struct http_local_re
 
     client->socket_id = digest_bytes(status.st_dev, &status.st_ino, sizeof(status.st_ino));
     int fd = is_open ? fd_pool_take(client->connections, client->socket_id) : -ENOENT;
-    int r = fd < 0 ? -ECONNRESET : send_on(client, fd, request, reply);
+
+    if (fd >= 0 && client->needs_new_connection) {
+        fd_pool_put(client->connections, fd, client->socket_id);
+        fd = connect_gently(client, request->timeout_usec);
+        return fd < 0 ? fd : send_on(client, fd, false, request, reply);
+    }
+    int r = fd < 0 ? -ECONNRESET : send_on(client, fd, true, request, reply);
 
     if (r != -ECONNRESET)
         return MIN(r, 0);
-    if (may_be_woken(client) && would_wake_engine(client))
-        return -ECANCELED;
-    probe_note("%s", client->outcome.endpoint);
-    fd = http_local_connect(client->socket, request->timeout_usec);
-    r = fd < 0 ? fd : send_on(client, fd, request, reply);
+    fd = connect_gently(client, request->timeout_usec);
+    r = fd < 0 ? fd : send_on(client, fd, true, request, reply);
     if (r > 0 && client->n_spares > 0)
         open_spares(*client);
     return MIN(r, 0);
@@ -201,10 +211,20 @@ static struct docker_client client_of(const struct world *world, const struct ru
                                   .connections = &runner->engine_connections};
 }
 
-bool docker_connect(const struct subject *subject, struct docker_client *client) {
-    *client = client_of(subject->world, subject->runner);
+static bool connect_client(const struct subject *subject, struct docker_client *client) {
     return docker_find_endpoint(subject, client) &&
            (!client->has_own_view || is_safe_in_container(client)) && ping(client);
+}
+
+bool docker_connect(const struct subject *subject, struct docker_client *client) {
+    *client = client_of(subject->world, subject->runner);
+    return connect_client(subject, client);
+}
+
+bool docker_connect_anew(const struct subject *subject, struct docker_client *client) {
+    *client = client_of(subject->world, subject->runner);
+    client->needs_new_connection = true;
+    return connect_client(subject, client);
 }
 
 bool docker_connect_shared(const struct subject *subject, struct docker_client *client) {

@@ -14,6 +14,7 @@ struct docker_client {
     bool has_own_view; /* see struct home */
     bool is_in_docker; /* the runner is, so its socket is taken for the host's */
     int n_spares;      /* connections to make whenever it must make one */
+    bool needs_new_connection;
     const struct fd_pool *connections;
     uint64_t socket_id;
     bool shares_replies;
@@ -31,6 +32,9 @@ int docker_config_read(const char *folder, json_t **ret, char *detail, size_t de
 /* Finds the endpoint and pings it, unless that would wake a stopped engine. Later requests use the
  * API version agreed here. These return whether the engine answered; see client->outcome. */
 bool docker_connect(const struct subject *subject, struct docker_client *client);
+/* The same on a new connection, as a job's would be. An engine that has run out of descriptors
+ * still answers on old ones. */
+bool docker_connect_anew(const struct subject *subject, struct docker_client *client);
 /* For a probe that is `of_engine`. All in one child get the same reply to the same question. */
 bool docker_connect_shared(const struct subject *subject, struct docker_client *client);
 /* Whether the error may come of one runner's rights or mounts, and not of the engine. */

@@ -23,12 +23,33 @@ static void find_rootless_engine(const struct runner *runner, struct docker_ping
         COPY_STRING(ping->rootless_socket, path);
 }
 
+/* An old connection must not end a failure, nor hide one that a neighbour has met. */
+static bool is_in_doubt(const struct subject *subject) {
+    const struct docker_ping_facts *own = facts_docker_ping(subject);
+
+    if (!own || own->outcome.kind != DOCKER_ANSWERED)
+        return true;
+    FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
+        struct subject neighbour = subject_of_runner(subject->world, *runner);
+        const struct docker_ping_facts *theirs = facts_docker_ping(&neighbour);
+
+        if (theirs && theirs->outcome.kind == DOCKER_UNREACHABLE &&
+            theirs->outcome.error == -ETIMEDOUT &&
+            streq(theirs->outcome.endpoint, own->outcome.endpoint))
+            return true;
+    }
+    return false;
+}
+
 static int observe(const struct subject *subject, void *facts) {
     struct docker_ping_facts *ping = facts;
     struct docker_client client;
     struct stat status;
 
-    docker_connect(subject, &client);
+    if (subject->is_thorough || is_in_doubt(subject))
+        docker_connect_anew(subject, &client);
+    else
+        docker_connect(subject, &client);
     ping->outcome = client.outcome;
     ping->socket_id = client.outcome.kind == DOCKER_ANSWERED ? client.socket_id : 0;
     COPY_STRING(ping->asked_from, subject->runner->container.id);
@@ -50,6 +71,8 @@ const struct probe probe_docker_ping = {
     .per = PER_RUNNER,
     .as_runner = true,
     .shapes = true,
+    /* Each new connection is a slight risk of undoing a stop of the engine. */
+    .thorough_pause_usec = 10 * USEC_PER_SEC,
     .after = PROBE_BIT(runner_files),
     .observe = observe,
     .timeout_usec = timeout_usec,

@@ -113,7 +113,8 @@ struct runner_process_facts {
 
 struct runner_file_facts {
     struct process_id listener; /* for which env_newer holds */
-    int env_error;              /* 0 for a missing .env too */
+    bool lacks_folder;
+    int env_error; /* 0 for a missing .env too */
     unsigned env_fatal_line;
     bool env_newer;
     uint64_t env_digest; /* of all that the runner, and not we, will act on */

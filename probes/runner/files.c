@@ -162,6 +162,7 @@ static int observe(const struct subject *subject, void *facts) {
     if (runner_is_out_of_sight(subject->runner))
         return 0;
     if (*subject->runner->directory) {
+        files->lacks_folder = access(subject->runner->directory, F_OK) < 0 && errno == ENOENT;
         read_env(subject->runner, files);
         read_registration(subject->runner, files);
     }

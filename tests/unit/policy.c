@@ -19,7 +19,7 @@ struct bench {
     struct standing standing;
     struct moment now;
     enum status truth;
-    bool latches;
+    bool latches, is_software;
 
     enum status status;
     bool latched;
@@ -57,6 +57,7 @@ static void sample(struct bench *bench) {
     finding->measured = bench->truth;
     finding->sampled_usec = bench->now.usec;
     finding->latch_after_usec = bench->latches ? 0 : USEC_NEVER;
+    finding->points_at_hardware = !bench->is_software;
     policy_apply(&bench->policy, &bench->runner.settings, &findings, bench->now, false);
     standing_update(&bench->standing, &findings, NULL, bench->now);
 

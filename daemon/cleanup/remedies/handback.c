@@ -24,7 +24,7 @@ struct folder {
     char *path;   /* from the workspace */
     uint32_t uid; /* as it was found */
     atomic_uint references;
-    bool is_due;    /* it is given back last, after its entries */
+    bool is_due;    /* it is given back after its entries, so that a crash hides none of them */
     bool is_sealed; /* only root can change its entries, so their names can be trusted */
 };
 
@@ -221,16 +221,6 @@ static void hand_out(struct walk *walk, struct chunk *chunk) {
         work_on(walk, chunk);
 }
 
-/* While the folder is root's, its last owner can swap nothing in it. */
-static bool seal(int fd, const struct statx *status, bool may_take) {
-    struct statx sealed = *status;
-
-    if (status->stx_uid != 0 &&
-        (!may_take || fchown(fd, 0, (gid_t)-1) < 0 || file_look(fd, "", &sealed) < 0))
-        return false;
-    return !(sealed.stx_mode & (S_IWGRP | S_IWOTH));
-}
-
 /* Takes over the path in `found`. */
 static void walk_folder(struct walk *walk, int path_fd, const struct statx *status,
                         struct folder found) {
@@ -246,7 +236,7 @@ static void walk_folder(struct walk *walk, int path_fd, const struct statx *stat
     struct folder *folder = xcalloc(1, sizeof(*folder));
     *folder = (struct folder){
         fd, found.depth, found.path, status->stx_uid, .references = 1, .is_due = found.is_due};
-    folder->is_sealed = seal(fd, status, folder->is_due && !walk->handback->dry_run);
+    folder->is_sealed = status->stx_uid == 0 && !(status->stx_mode & (S_IWGRP | S_IWOTH));
     for (ssize_t size = 1; size > 0;) {
         _cleanup_free_ struct chunk *chunk = must(malloc(sizeof(*chunk)));
 

@@ -49,7 +49,8 @@ static bool holds_other_runner(const struct subject *subject) {
 
 int work_folder_open(const struct subject *subject) {
     const struct account_facts *account = facts_account(subject);
-    const char *listed = subject->settings->runner.workspace, *work = runner_work_folder(subject);
+    const char *listed = subject->settings->runner.workspace;
+    _cleanup_free_ char *work = runner_workspace(subject);
     _cleanup_close_ int top_fd =
         open(*listed ? "/" : subject->runner->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
     uid_t uid = subject->runner->credentials.uid;
@@ -63,11 +64,12 @@ int work_folder_open(const struct subject *subject) {
         return -EXDEV;
     if (*listed)
         return open_below(top_fd, listed);
-    if (*work == '/' && !(account && path_is_within(work, account->real_directory)))
+    const char *folder = account ? account->real_directory : subject->runner->directory,
+               *below = after_prefix(work, folder);
+    if (!below || !path_is_within(work, folder))
         return -EXDEV;
 
-    _cleanup_close_ int fd =
-        open_below(top_fd, work + (*work == '/' ? strlen(account->real_directory) : 0));
+    _cleanup_close_ int fd = open_below(top_fd, below);
     int r = fd < 0 ? fd : describe(top_fd, &top) ?: describe(fd, &workspace);
     if (r < 0)
         return r;

@@ -1,0 +1,85 @@
+#include "node/drain.h"
+
+#include "checks/gpu/activity.h"
+
+static bool covers_runner(const struct world *world, const struct hold *hold,
+                          const struct runner *runner) {
+    return hold == &world->hold || hold == &runner->hold || gpu_hold_touches(world, hold, runner);
+}
+
+static bool covers_gpu(const struct world *world, const struct hold *hold, const struct gpu *gpu) {
+    return hold == &world->hold || streq(hold->gpu, gpu->address);
+}
+
+/* Why nothing keeps the runner's next job from running, or NULL. */
+static const char *find_gap(struct world *world, struct runner *runner) {
+    struct subject subject = subject_of_runner(world, runner);
+    const struct runner_file_facts *files = last_runner_files(&subject);
+
+    if (runner->listener.pid == 0 || !runner->is_known || runner_may_be_stopped(runner))
+        return NULL;
+    if (!runner->settings.runner.enrolled)
+        return "it is not enrolled";
+    return files && files->calls_our_hook ? NULL
+                                          : "we may not stop it, and it does not call our hook";
+}
+
+/* What has yet to end on the runner, or NULL. */
+static const char *find_work(const struct runner *runner) {
+    const struct job *job = runner_live_job(runner);
+
+    if (job && !(job_is_starting(job) && runner->is_held_out))
+        return "the job on";
+    if (runner->cleaning && !job)
+        return "the cleanup on";
+    if (!runner->settings.runner.enrolled)
+        return NULL;
+    return !runner->is_held_out || (runner_may_be_stopped(runner) && !runner->is_at_rest)
+               ? "the listener of"
+               : NULL;
+}
+
+static bool is_of_job(const struct holding *holding) {
+    return holding->worker.pid > 0;
+}
+
+static char *find_gpu_work(struct world *world, struct gpu *gpu) {
+    struct subject subject = subject_of_gpu(world, gpu);
+
+    if (gpu_is_under_test(world, gpu))
+        return xasprintf("the test on %s", gpu->address);
+    /* A job may stray from its runner's GPUs. */
+    if (gpu_find_holder(&subject, is_of_job))
+        return xasprintf("the job that uses %s", gpu->address);
+    const struct pod *pod = pods_find_stranger(world, gpu);
+
+    return pod ? xasprintf("pod %s/%s", pod->namespace, pod->name) : NULL;
+}
+
+struct drain drain_assess(struct node *node, const struct hold *hold) {
+    struct world *world = &node->world;
+    struct drain drain = {0};
+
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        if (!covers_runner(world, hold, *runner))
+            continue;
+        const char *gap = find_gap(world, *runner), *work = find_work(*runner);
+
+        if (gap && !drain.obstacle)
+            drain.obstacle =
+                xasprintf("runner %s can still take jobs, since %s", (*runner)->name, gap);
+        if (work && !drain.waiting)
+            drain.waiting = xasprintf("%s %s", work, (*runner)->name);
+    }
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        if (!drain.waiting && covers_gpu(world, hold, gpu))
+            drain.waiting = find_gpu_work(world, gpu);
+    if (!drain.waiting && (!node->is_ready || (hold == &world->hold && !node->is_drained)))
+        drain.waiting = xstrdup("the measurements");
+    return drain;
+}
+
+void drain_done(struct drain *drain) {
+    free(drain->waiting);
+    free(drain->obstacle);
+}
