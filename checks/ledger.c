@@ -72,6 +72,19 @@ uint64_t ledger_best_ever(const struct subject *subject, const char *name, uint6
     return raise_best(subject, name, value, true);
 }
 
+uint64_t ledger_seen(const struct subject *subject, const char *name, uint64_t bits) {
+    return ledger_best(subject, name, find_entry(subject, name)->best | bits);
+}
+
+uint64_t ledger_seen_ever(const struct subject *subject, const char *name, uint64_t bits) {
+    return ledger_best_ever(subject, name, find_entry(subject, name)->best | bits);
+}
+
+void ledger_forget(const struct subject *subject, const char *name) {
+    find_entry(subject, name)->best = 0;
+    subject->world->ledger->changed = true;
+}
+
 uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, uint64_t value,
                              uint64_t sampled_usec) {
     struct ledger_entry *entry = find_entry(subject, name);

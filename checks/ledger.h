@@ -41,6 +41,11 @@ uint64_t ledger_within(const struct subject *subject, const char *name, uint64_t
 /* The highest value since boot, or ever; `clear` forgets both. */
 uint64_t ledger_best(const struct subject *subject, const char *name, uint64_t value);
 uint64_t ledger_best_ever(const struct subject *subject, const char *name, uint64_t value);
+/* Every bit that has been set since boot, or ever; `clear` forgets both. */
+uint64_t ledger_seen(const struct subject *subject, const char *name, uint64_t bits);
+uint64_t ledger_seen_ever(const struct subject *subject, const char *name, uint64_t bits);
+/* Forgets one highest value or set of bits, as `clear` would. */
+void ledger_forget(const struct subject *subject, const char *name);
 /* For how long, up to the sample's time, a value has stood still. USEC_NEVER if it has not moved
  * since boot. */
 uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, uint64_t value,
