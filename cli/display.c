@@ -200,13 +200,19 @@ static void print_finding(const json_t *finding, bool from_daemon) {
     if (from_daemon && *json_get_string(finding, "since"))
         printf(" (for %s)", age_of(json_get_string(finding, "since")).string);
     putchar('\n');
-    if (*json_get_string(finding, "advice"))
-        printf("        %s\n", json_get_string(finding, "advice"));
+}
+
+/* One event can fail every GPU of a hive, so findings in a row share their advice. */
+static void print_advice_unless_next(const char **pending, const char *next) {
+    if (**pending && !streq(*pending, next))
+        printf("        %s\n", *pending);
+    *pending = next;
 }
 
 void display_report(const json_t *report, const char *runner, bool all_findings) {
     bool from_daemon = json_object_get(report, "problems");
     size_t counts[STATUS_FAIL + 1] = {0}, i;
+    const char *advice = "";
     const json_t *finding;
 
     print_summary(report, from_daemon);
@@ -218,9 +224,12 @@ void display_report(const json_t *report, const char *runner, bool all_findings)
             if ((int)status_of(finding) != status || !touches(finding, runner))
                 continue;
             counts[status]++;
-            if (all_findings || status > STATUS_OK)
-                print_finding(finding, from_daemon);
+            if (!all_findings && status <= STATUS_OK)
+                continue;
+            print_advice_unless_next(&advice, json_get_string(finding, "advice"));
+            print_finding(finding, from_daemon);
         }
+    print_advice_unless_next(&advice, "");
     if (!all_findings)
         printf("%zu ok and %zu skipped; --all lists them.\n", counts[STATUS_OK],
                counts[STATUS_SKIP]);

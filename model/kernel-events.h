@@ -37,9 +37,13 @@ struct kernel_event {
     char address[PCI_ADDRESS_SIZE]; /* older drivers leave it out of some lines */
     uint64_t first_usec, last_usec; /* on the log's clock */
     uint64_t count;
+    bool is_ring_timeout; /* of a hang: no other line of a hang came with it */
     char line[200];
     int earlier_pids[BLOCKED_PIDS_MAX]; /* of a blocked task's report: those that it repeats */
 };
+
+/* The lines of one GPU's start lie within this time. */
+#define KERNEL_START_USEC (2 * USEC_PER_MINUTE)
 
 #define KERNEL_EVENTS_MAX 512
 /* An error that has come this often keeps repeating. */

@@ -50,6 +50,17 @@ static void remove_event(struct kernel_history *history, size_t index) {
             (--history->count - index) * sizeof(history->events[0]));
 }
 
+/* Older drivers name no GPU in most lines of a start. They start one GPU after another, so those
+ * lines are of the GPU whose start is next said to have ended, well or badly. */
+static void attribute_start(struct kernel_history *history, const struct kernel_event *end) {
+    FOR_EACH(event, history->events, history->count)
+        if (!*event->address &&
+            (event->kind == KERNEL_INIT_FAILED ||
+             (event->kind == KERNEL_ERROR && end->kind == KERNEL_INIT_FAILED)) &&
+            usec_between(event->first_usec, end->first_usec) <= KERNEL_START_USEC)
+            COPY_STRING(event->address, end->address);
+}
+
 /* A fresh start ends all that was said of that GPU or of none, but for what the start itself has
  * found, and what no start cures. */
 static void forget_gpu(struct kernel_history *history, const struct kernel_event *start) {
@@ -81,6 +92,18 @@ static void share_address(struct kernel_history *history, struct kernel_event *e
             return;
         COPY_STRING(earlier->address, event->address);
     }
+}
+
+/* Most resets lose the VRAM, and the reset is reported by itself. */
+static bool is_detail_of_reset(const struct kernel_history *history,
+                               const struct kernel_event *event) {
+    if (event->kind != KERNEL_WARNING || !after_prefix(event->line, "VRAM is lost"))
+        return false;
+    FOR_EACH(earlier, history->events, history->count)
+        if ((earlier->kind == KERNEL_RESET_BEGUN || earlier->kind == KERNEL_RESET_ASKED) &&
+            usec_between(earlier->last_usec, event->first_usec) <= RUN_USEC)
+            return true;
+    return false;
 }
 
 /* Numbers, in any base, change from one repeat to the next. */
@@ -141,6 +164,7 @@ static bool count_repeat(struct kernel_event *earlier, const struct kernel_event
 
     earlier->last_usec = MAX(earlier->last_usec, event->last_usec);
     earlier->count++;
+    earlier->is_ring_timeout &= event->is_ring_timeout;
     if (event->kind == KERNEL_BLOCKED) {
         earlier->earlier_pids[earlier->count % BLOCKED_PIDS_MAX] = kernel_blocked_pid(earlier);
         COPY_STRING(earlier->line, event->line);
@@ -153,8 +177,13 @@ static bool count_repeat(struct kernel_event *earlier, const struct kernel_event
 bool kernel_history_add(struct kernel_history *history, struct kernel_event event) {
     if (event.kind == KERNEL_LOADED) {
         forget_gpu(history, &event);
+        attribute_start(history, &event);
         return true;
     }
+    if (is_detail_of_reset(history, &event))
+        return false;
+    if (event.kind == KERNEL_INIT_FAILED)
+        attribute_start(history, &event);
     if (event.kind < KERNEL_RESET_DONE)
         share_address(history, &event);
 
@@ -186,12 +215,13 @@ json_t *kernel_history_save(const struct kernel_history *history) {
     json_t *events = must(json_array());
 
     FOR_EACH(event, history->events, history->count)
-        json_array_append_new(events, json_pack("{ss ss sI sI sI so so*}", "kind",
-                                                kind_names[event->kind], "address", event->address,
-                                                "first_usec", (json_int_t)event->first_usec,
-                                                "last_usec", (json_int_t)event->last_usec, "count",
-                                                (json_int_t)event->count, "line",
-                                                json_text(event->line), "pids", save_pids(event)));
+        json_array_append_new(
+            events,
+            json_pack("{ss ss sI sI sI so so* so*}", "kind", kind_names[event->kind], "address",
+                      event->address, "first_usec", (json_int_t)event->first_usec, "last_usec",
+                      (json_int_t)event->last_usec, "count", (json_int_t)event->count, "line",
+                      json_text(event->line), "pids", save_pids(event), "ring_timeout",
+                      event->is_ring_timeout ? json_true() : NULL));
     return events;
 }
 
@@ -208,6 +238,7 @@ void kernel_history_load(struct kernel_history *history, const json_t *saved) {
             event.kind--;
         COPY_STRING(event.address, json_get_string(item, "address"));
         COPY_STRING(event.line, json_get_string(item, "line"));
+        event.is_ring_timeout = json_get_bool(item, "ring_timeout");
         for (size_t at = 0; at < BLOCKED_PIDS_MAX; at++)
             event.earlier_pids[at] =
                 (int)(json_integer_value(json_array_get(json_object_get(item, "pids"), at)) &

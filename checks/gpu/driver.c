@@ -38,7 +38,7 @@ static void judge_absence(const struct subject *subject, const struct pci_facts 
         finding = REPORT(findings, subject, STATUS_FAIL,
                          "amdgpu is loaded, but KFD %s; the PCI bus has %zu AMD GPU%s",
                          has_kfd ? "lists no GPU" : "is missing", count, plural(count));
-        finding_advise(finding, "Look for the driver's errors in `dmesg`.");
+        finding_advise(finding, "See gpu.kernel, or look for the driver's errors in `dmesg`.");
     }
     /* Some hosts load the module well after boot. */
     finding->may_pass = true;

@@ -1,6 +1,8 @@
 #include <inttypes.h>
 
 #include "checks/check.h"
+#include "checks/gpu/start.h"
+#include "checks/gpu/story.h"
 
 static const struct pci_gpu *find_on_bus(const struct pci_facts *pci, const char *address) {
     FOR_EACH(gpu, pci->gpus, pci->count)
@@ -45,6 +47,15 @@ static struct finding *report_absent(const struct subject *subject, const struct
     if (finding->ends_soon)
         finding_advise(finding, "A change of partition mode ends by itself. If it stays so, look "
                                 "for its address in `dmesg`, and reboot.");
+
+    const struct kernel_event *failure = story_read(subject).latest[KERNEL_INIT_FAILED];
+    if (on_bus && failure) {
+        finding->points_at_hardware =
+            start_explain(&subject->world->kernel, failure).points_at_hardware;
+        finding_advise(finding,
+                       "The driver could not start it, and gpu.kernel has the cause. To go "
+                       "on without it, run `runner-health clear --accept`.");
+    }
     return finding;
 }
 

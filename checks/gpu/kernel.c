@@ -2,6 +2,7 @@
 
 #include "checks/check.h"
 #include "checks/gpu/activity.h"
+#include "checks/gpu/start.h"
 #include "checks/gpu/story.h"
 #include "checks/ledger.h"
 #include "common/file.h"
@@ -36,6 +37,19 @@ static bool has_gpus_left_out(const struct world *world) {
     return false;
 }
 
+static struct finding *report_failed_start(const struct subject *subject,
+                                           const struct kernel_event *line,
+                                           struct findings *findings) {
+    struct start_failure failure = start_explain(&subject->world->kernel, line);
+    struct finding *finding =
+        quote(subject, STATUS_FAIL, "the driver could not start a GPU", failure.cause, findings);
+
+    if (failure.cause != line)
+        finding_reword(finding, "%s, and then \"%s\"", finding->message, line->line);
+    finding->points_at_hardware = failure.points_at_hardware;
+    return finding_advise(finding, "%s", failure.advice);
+}
+
 static struct finding *report_lasting(const struct subject *subject, const struct story *story,
                                       struct findings *findings) {
     static const struct {
@@ -47,13 +61,10 @@ static struct finding *report_lasting(const struct subject *subject, const struc
         {KERNEL_FATAL_INTERRUPT,
          "the driver reports a fatal error, which may be in any GPU of the hive", REBOOT},
         {KERNEL_CRASH, "the driver has crashed", "Keep the output of `dmesg`, and reboot."},
-        {KERNEL_INIT_FAILED, "the driver could not start a GPU",
-         "Power-cycle the node once. If it happens again, it needs a person."},
     };
 
     FOR_EACH(fault, faults, ELEMENTSOF(faults)) {
-        if (!story->latest[fault->kind] || (fault->kind == KERNEL_INIT_FAILED && !subject->gpu &&
-                                            has_gpus_left_out(subject->world)))
+        if (!story->latest[fault->kind])
             continue;
         struct finding *finding =
             quote(subject, STATUS_FAIL, fault->meaning, story->latest[fault->kind], findings);
@@ -61,6 +72,8 @@ static struct finding *report_lasting(const struct subject *subject, const struc
         finding->points_at_hardware = fault->kind != KERNEL_CRASH;
         return finding_advise(finding, "%s", fault->advice);
     }
+    if (story->latest[KERNEL_INIT_FAILED] && (subject->gpu || !has_gpus_left_out(subject->world)))
+        return report_failed_start(subject, story->latest[KERNEL_INIT_FAILED], findings);
     if (story->n_episodes < subject->settings->kernel.resets)
         return NULL;
 
@@ -209,11 +222,13 @@ static struct finding *report_remark(const struct subject *subject, const struct
         const char *meaning;
     } remarks[] = {
         {story->open, STATUS_WARN, "the GPU hung, and no reset followed"},
-        {story->last_done, STATUS_WARN, "the GPU was reset, and recovered"},
+        {story->was_reset_by_neighbour ? NULL : story->last_done, STATUS_WARN,
+         "the GPU was reset, and recovered"},
         {story->latest[KERNEL_BLOCKED], STATUS_WARN, "a task was blocked inside the driver"},
         {story->latest[KERNEL_FIRMWARE_SILENT], STATUS_WARN, "its firmware did not answer"},
         {story->latest[KERNEL_WARNING], STATUS_WARN, "the driver warns"},
         {find_repeating_error(subject), STATUS_WARN, "the driver keeps repeating an error"},
+        {story->last_done, STATUS_OK, "the GPU was reset along with its hive, and recovered"},
         {story->latest[KERNEL_CONTAINED], STATUS_OK, "a job hung, and the driver contained it"},
         {story->latest[KERNEL_JOB_BUG], STATUS_OK, "a job's own bug, and no fault of the node"},
     };
@@ -280,12 +295,15 @@ const struct check check_gpu_kernel = {
                      "across restarts. On bare metal, a reset or a fatal interrupt counts against "
                      "every GPU of its hive. A line that names no GPU counts against the node, "
                      "unless a line beside it names one.",
-            .limits = "Fails on a hardware error, a crash of the driver, a failed reset or start, "
-                      "and `[kernel] resets` hangs within `[kernel] window`; a reset with no fault "
-                      "before it is not counted. Fails for the moment during a hang or a reset, "
-                      "while firmware keeps silent, and while tasks stay blocked. Warns of a reset "
-                      "that succeeded, and of any other error that comes five times. A job's page "
-                      "fault, or a hang that the driver contains, is no fault.",
+            .limits =
+                "Fails on a hardware error, a crash of the driver, a failed reset or start, and "
+                "`[kernel] resets` hangs within `[kernel] window`; a reset with no fault before it "
+                "is not counted. Fails for the moment during a hang or a reset, while firmware "
+                "keeps silent, and while tasks stay blocked. Warns once of a reset that succeeded, "
+                "on the GPU that began it. Also warns of a non-fatal PCIe error, and of any other "
+                "error that comes five times. A job's page fault, or a hang that the driver "
+                "contains, is no fault. A ring's timeout counts as contained if no reset and no "
+                "other line of a hang follows within 10 s.",
             .clears =
                 "A hang ends with a reset that succeeds, with a pass of the built-in test, or once "
                 "its lines have stopped for a "
@@ -294,7 +312,9 @@ const struct check check_gpu_kernel = {
                 "`[daemon] latch_after`, and the rest at once. `clear` forgets the lines so far.",
             .action = "Keep the output of `dmesg`, and reboot. A GPU may stay wedged through a "
                       "warm reboot, and then needs a power cycle. If the fault returns, have the "
-                      "GPU looked at.",
+                      "GPU looked at. For a GPU that did not start, the finding quotes the first "
+                      "cause in the log. Missing firmware, a lack of PCI address space and a "
+                      "driver that is too old each have their own advice.",
         },
     .per = PER_NODE,
     .traits = TRAIT_OF_GPUS | TRAIT_KERNEL_LOG,

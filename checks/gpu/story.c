@@ -5,6 +5,8 @@
 /* Lines of a hang that lie closer than this, with no reset between, are one episode. A slow
  * teardown logs one for each queue that it gives up on. */
 #define EPISODE_GAP_USEC (100 * USEC_PER_SEC)
+/* The reset of one ring has worked or failed by then. */
+#define RING_RESET_USEC (10 * USEC_PER_SEC)
 
 static bool is_of_guest(const struct world *world, const char *address) {
     int index = world_find_gpu(world, address);
@@ -75,11 +77,47 @@ static void open_episode(const struct subject *subject, const struct kernel_even
     story->open = event;
 }
 
+/* After a ring's timeout the driver resets that ring, and up to Linux 6.12 logs nothing if that
+ * works. If it does not, the GPU's reset follows at once, or a line that says why none will. */
+static bool was_contained_silently(const struct subject *subject, const struct kernel_event *hang) {
+    const struct kernel_history *history = &subject->world->kernel;
+
+    if (!hang->is_ring_timeout || event_is_recent(subject, hang, RING_RESET_USEC))
+        return false;
+    for (const struct kernel_event *later = hang + 1; later < history->events + history->count;
+         later++)
+        if (later->kind >= KERNEL_DOWN && later->kind <= KERNEL_RESET_ASKED &&
+            usec_between(hang->last_usec, later->first_usec) <= HANG_QUIET_USEC)
+            return false;
+    return true;
+}
+
+static bool is_neighbours(const struct subject *subject, const struct kernel_event *event) {
+    return subject->gpu && *event->address && !streq(event->address, subject->gpu->address);
+}
+
+/* Every GPU of a hive logs the end of its reset, but only one the beginning. */
+static void end_reset(const struct subject *subject, const struct kernel_event *done,
+                      struct story *story) {
+    if (story->open)
+        story->was_reset_by_neighbour = is_neighbours(subject, story->open);
+    else if (!story->last_done ||
+             usec_between(story->last_done->last_usec, done->first_usec) > EPISODE_GAP_USEC)
+        story->was_reset_by_neighbour = is_neighbours(subject, done);
+    story->open = NULL;
+    story->last_done = done;
+}
+
 static void follow(const struct subject *subject, const struct kernel_event *event,
                    struct story *story) {
     /* A reset starts the GPU's blocks again, and tries once more if one fails. */
-    if (event->kind == KERNEL_INIT_FAILED && story->open && story->open->kind != KERNEL_HANG)
+    if (event->kind == KERNEL_INIT_FAILED &&
+        (story->latest[KERNEL_INIT_FAILED] || (story->open && story->open->kind != KERNEL_HANG)))
         return;
+    if (was_contained_silently(subject, event)) {
+        story->latest[KERNEL_CONTAINED] = event;
+        return;
+    }
     story->latest[event->kind] = event;
 
     switch (event->kind) {
@@ -96,8 +134,7 @@ static void follow(const struct subject *subject, const struct kernel_event *eve
         }
         break;
     case KERNEL_RESET_DONE:
-        story->open = NULL;
-        story->last_done = event;
+        end_reset(subject, event, story);
         break;
     default:
         break;

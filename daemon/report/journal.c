@@ -10,12 +10,16 @@
 
 #define TROUBLE_PACE_USEC (10 * USEC_PER_MINUTE)
 
-static void log_finding(const struct finding *finding, const char *state) {
+/* One event can fail every GPU of a hive, so the advice of the line before is not repeated. */
+static void log_finding(const struct finding *finding, const char *state,
+                        const char **last_advice) {
     int priority = finding->status == STATUS_FAIL ? LOG_ERR
                    : finding->status > STATUS_OK  ? LOG_WARNING
                                                   : LOG_INFO;
-    const char *advice = finding->advice ? finding->advice : "";
+    const char *advice =
+        finding->advice && !streq_ptr(finding->advice, *last_advice) ? finding->advice : "";
 
+    *last_advice = finding->advice;
     log_fields(priority,
                LOG_FIELDS("MESSAGE_ID", FINDING_MESSAGE_ID, "CHECK", finding->check, "SUBJECT",
                           finding->subject, "STATUS", status_name(finding->status), "RUNNER",
@@ -29,8 +33,8 @@ static void log_finding(const struct finding *finding, const char *state) {
 static void announce_findings(struct reports *reports) {
     _cleanup_json_ json_t *before = reports->logged_findings;
     json_t *now = reports->logged_findings = must(json_object());
+    const char *key, *last_advice = NULL;
     const json_t *state;
-    const char *key;
 
     FOR_EACH(finding, reports->node->findings.items, reports->node->findings.count) {
         if (finding->status <= STATUS_OK && json_object_size(before) == 0)
@@ -47,7 +51,7 @@ static void announce_findings(struct reports *reports) {
         if (finding->pending || finding->our_trouble || finding_is_suspect(finding))
             new = old;
         else if (*old ? !streq(old, new) : finding->status > STATUS_OK)
-            log_finding(finding, new);
+            log_finding(finding, new, &last_advice);
         if (*new && finding->status > STATUS_OK)
             json_object_set_new(now, own_key, json_text(new));
         json_object_del(before, own_key);

@@ -83,6 +83,7 @@ static void classify(const char *message, const char *rest, bool is_error,
     COPY_STRING(event->line, rest);
     record->is_drivers = true;
     record->is_known = look_up(rest, &event->kind);
+    event->is_ring_timeout = kernel_pattern_match(rest, RING_TIMEOUT_PATTERN);
     /* Any graphics driver may have written a line that says only "[drm]". */
     if (!record->is_known && !after_prefix(message, "[drm] ") &&
         (is_error || sounds_like_error(message)))

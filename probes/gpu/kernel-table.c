@@ -17,6 +17,7 @@ static const char *const known_harmless[] = {
     "0 new uncorrectable hardware errors", "0 deferred hardware errors",
     "0 new deferred hardware errors", "# correctable hardware errors",
     "# new correctable hardware errors", "Accelerator Check Architecture events logged",
+    "ACA[#/#].", "hardware error logged by the scrubber",
     "aca entry[", "Error Address(PA):", "WARN: GPU is throttled, expect performance decrease. PPT.",
     "Runlist is getting oversubscribed", "GPU reset succeeded, trying to resume",
     "GPU reset end with ret = 0", "Starting * ring reset", "Guilty job already signaled",
@@ -30,6 +31,7 @@ static const char *const known_harmless[] = {
     "SECUREDISPLAY", "Secure display", "Overdrive is enabled", "Failed to read FRU", "FRU: Failed",
     "Couldn't read the IPMI", "Couldn't read the Product Info", "Bad IPMI", "Bad Product Info",
     "get invalid ip discovery binary signature from",
+    "~ amdgpu/psp_#_#_#_cap.bin", "~ amdgpu/gc_#_#_#_mes_2.bin", "~ amdgpu/ip_discovery.bin",
     "Unable to set WC memtype", "Failed to store PCI saved state", "~ not supported in kfd",
 };
 
@@ -57,7 +59,7 @@ static const char *const containments[] = {
 
 /* An engine, a scheduler or the memory management does not answer. */
 static const char *const hangs[] = {
-    "ring * timeout, signaled seq=", "Ring * reset failed", "ring * failed to preempt ib",
+    RING_TIMEOUT_PATTERN, "Ring * reset fail", "ring * failed to preempt ib",
     "ring * failed to be preempted", "ring * timeout to preempt ib", "IP block:* is hung!",
     "GFX Watchdog Timeout", "qcm fence wait loop timeout expired",
     "The cp might be in an unrecoverable state", "Queue preemption failed for queue",
@@ -169,6 +171,7 @@ static const char *const failed_starts[] = {
     "SMC engine is not correctly up", "Failed to setup smc hw", "rlc autoload: ~timeout",
     "init imu: IMU start timeout", "ib ring test failed", "device * NOT added due to errors",
     "Error starting queue manager for device", "Error initializing KFD node",
+    "skipped device * PCI rejects atomics",
     "Error adding device to topology", "KFD is disabled due to module initialization failure",
 };
 

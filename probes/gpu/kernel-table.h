@@ -5,6 +5,8 @@
 
 #include "model/kernel-events.h"
 
+#define RING_TIMEOUT_PATTERN "ring * timeout, signaled seq="
+
 /* What follows a match at the start of the text, or NULL. In the pattern, '*' is one word, '#' a
  * number, '+' a number above zero, and '~' any text. */
 const char *kernel_pattern_match(const char *text, const char *pattern);

@@ -5,6 +5,7 @@ import errno
 import pytest
 
 from sim.node import GIB
+from support.waiting import wait_until
 
 HANG = "qcm fence wait loop timeout expired"
 RESET = "GPU reset begin!", "GPU reset succeeded, trying to resume", "GPU reset(2) succeeded!"
@@ -32,6 +33,7 @@ FAMILIES = {
         "SMU: bus error for message: GetMetricsTable(9) response:0xFFFFFFFF"],
     "fail": [
         "ring sdma0 timeout, signaled seq=5, emitted seq=7", "Ring sdma0 reset failed",
+        "Ring sdma0 reset failure",
         "qcm fence wait loop timeout expired", "MES failed to respond to msg=REMOVE_QUEUE",
         "XCC 3: Queue preemption failed for queue with doorbell_id: 80004008",
         "GPU reset begin!. Source:  4", "GPU reset(3) failed with error -62",
@@ -118,7 +120,9 @@ def test_resetting_one_gpu_resets_them_all(rig, node):
     rig.until(lambda report: [f["subject"] for f in report.findings(status="fail")] ==
               [node.gpus[0].address])
     node.gpus[0].log(RESET[2])
-    assert len(rig.until_verdict("healthy").findings("gpu.kernel", "warn")) == 8
+    report = rig.until_verdict("healthy")
+    assert report.finding("gpu.kernel", "warn")["subject"] == node.gpus[0].address
+    assert "with its hive" in report.finding("gpu.kernel", "ok", node.gpus[7].address)["message"]
 
 
 def test_resets_that_succeed_over_and_over_count_once_each_across_restarts(rig):
@@ -365,3 +369,63 @@ def test_non_fatal_pcie_error_ends_no_hang(rig, node):
     node.gpus[0].log(HANG, "PCI error: detected callback!!", "pci_channel_io_normal: state(1)!!",
                      "PCI error: resume callback!!")
     assert "has hung" in rig.check().finding("gpu.kernel", "fail")["message"]
+
+
+def test_dumps_of_corrected_errors_are_no_trouble(rig, node):
+    """The lines of aca_smu_bank_dump(), and those of the PCI core."""
+    for count in range(6):
+        node.gpus[0].log(*(f"[Hardware Error]: ACA[01/01].{name}=0x{count:016x}"
+                           for name in ("STATUS", "ADDR", "CONTROL_MASK")),
+                         "{4}[Hardware Error]: hardware error logged by the scrubber",
+                         "PCIe Bus Error: severity=Correctable, type=Data Link Layer",
+                         "  device [1002:74a1] error status/mask=00001000/00002000",
+                         "   [12] Timeout", after=5)
+    assert rig.check().troubles() == []
+
+
+RING = "ring sdma0.0 timeout, signaled seq=5, emitted seq=7"
+
+
+@pytest.mark.parametrize("lines, status", [
+    ((RING,), "ok"), ((RING, "Starting sdma0.0 ring reset"), "ok"),
+    ((RING, "Starting sdma0.0 ring reset", "Ring sdma0.0 reset failure"), "fail"),
+    ((RING, HANG), "fail"), ((RING, *RESET), "fail")])
+def test_ring_timeout_is_contained_unless_more_follows(rig, node, lines, status):
+    """amdgpu_job_timedout() of 6.12 logs nothing when the ring's reset works."""
+    for _ in range(3):
+        node.log("later", after=600)
+        node.gpus[0].log(*lines, after=2)
+    node.log("later", after=15)
+    rig.start_daemon()
+    rig.until_finding("gpu.kernel", status, node.gpus[0].address)
+    rig.restart_daemon()
+    message = rig.until_finding("gpu.kernel", status, node.gpus[0].address)["message"]
+    assert ("contained" if status == "ok" else "3 hangs or resets") in message
+
+
+def test_contained_ring_timeout_ends_no_earlier_hang(rig, node):
+    node.gpus[0].set_metrics(busy=80)
+    node.gpus[0].log(HANG, RING, after=300)
+    node.log("later", after=300)
+    assert "not come to rest" in rig.check().finding("gpu.kernel", "fail")["message"]
+
+
+def test_operators_reset_of_a_hive_is_one_warning(rig, node):
+    node.gpus[3].log(RESET[0])
+    for gpu in node.gpus:
+        gpu.log(RESET[1])
+        node.log("[drm] VRAM is lost due to GPU reset!")
+    for gpu in node.gpus:
+        gpu.log(RESET[2])
+    assert kernel_troubles(rig.check()) == {(node.gpus[3].address, "warn")}
+
+
+def test_advice_for_a_fatal_interrupt_is_given_once(rig, node):
+    node.gpus[7].log("{1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!")
+    shown = rig.cli("check", "--sysroot", rig.sysroot, expect=1).stdout
+    assert (shown.count("ERREVENT_ATHUB"), shown.count("power-cycle")) == (8, 1)
+    rig.start_daemon()
+    rig.until(lambda report: sum(finding["latched"] for finding in report["findings"]) == 8)
+    latched = wait_until(lambda: (lines := [line for line in rig.log.read_text().splitlines()
+                                            if "gpu.kernel latched" in line])[7:] and lines)
+    assert sum("power-cycle" in line for line in latched) == 1

@@ -12,7 +12,7 @@ ERROR_LEVEL = 3
 STRING = r'"(?:[^"\\\n]|\\.)*"'
 CALL = re.compile(
     r"\b(dev|pr|drm|drm_file|DRM|DRM_DEV|RAS|RAS_DEV)_(?i:(" + "|".join(LEVELS) + "))"
-    rf'(?i:_once|_ratelimited)?\s*\((?:[^";]{{0,200}}?,)??\s*((?:{STRING}[\s\\]*)+)')
+    rf'(?i:_once|_ratelimited)?\s*\((?:[^";]{{0,200}}?,)??\s*(HW_ERR\s*)?((?:{STRING}[\s\\]*)+)')
 # The generic RAS and IP code takes its device from a variable, and DRM_ERROR() names its caller.
 PREFIXES = {"dev": "amdgpu {address}: {dev_fmt}", "RAS_DEV": "amdgpu {address}: {dev_fmt}",
             "RAS": "amdgpu {address}: {{1}}", "pr": "amdgpu: ", "DRM": "[drm] ",
@@ -54,7 +54,8 @@ def read_file(path, name, dev_fmt):
     functions = [(match.start(), match[1]) for match in FUNCTION.finditer(source)]
     for call in CALL.finditer(source):
         family, level = call[1], LEVELS[call[2].lower()]
-        text = "".join(piece[1:-1] for piece in re.findall(STRING, call[3]))
+        text = "".join(piece[1:-1] for piece in re.findall(STRING, call[4]))
+        text = "[Hardware Error]: " * bool(call[3]) + text
         text = text.encode("latin-1", "replace").decode("unicode_escape").strip().split("\n")[0]
         function = max((f for f in functions if f[0] < call.start()), default=(0, "macro"))[1]
         if text:
