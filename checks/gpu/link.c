@@ -144,6 +144,32 @@ static bool report_training(const struct subject *subject, struct text *summary,
     return true;
 }
 
+static bool has_xgmi_states(const uint64_t *metrics) {
+    for (size_t i = 0; i < XGMI_LINKS_MAX; i++)
+        if (metrics[METRIC_XGMI_STATUS + i] <= 1)
+            return true;
+    return false;
+}
+
+/* A port that no longer answers gives an "Unknown" speed, and a width of 0 or 63. */
+static bool report_nonsense(const struct subject *subject, struct findings *findings) {
+    const struct gpu_link_facts *link = facts_gpu_link(subject);
+    const uint64_t *metrics = metrics_of(subject);
+    bool has_rate = link->lanes && link->deci_gts;
+    const char *what;
+
+    if (ledger_best(subject, "rate read", has_rate) && !has_rate && !link->asleep)
+        what = "the width and speed of its slot";
+    else if (metrics && ledger_best(subject, "XGMI links", 0) && !has_xgmi_states(metrics))
+        what = "the states of its XGMI links";
+    else
+        return false;
+    finding_advise(REPORT(findings, subject, STATUS_WARN,
+                          "%s used to be readable, and are now nonsense", what),
+                   "Look for its address in `dmesg`. If it stays so, power-cycle the node.");
+    return true;
+}
+
 /* Whether counts that are only old so far would be a fault if they were rising. */
 static bool needs_second_look(const struct subject *subject) {
     const struct gpu_link_facts *link = facts_gpu_link(subject);
@@ -160,7 +186,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
     _cleanup_text_ struct text summary = {0};
 
     if (report_xgmi(subject, &summary, findings) || report_errors(subject, findings) ||
-        report_training(subject, &summary, findings))
+        report_nonsense(subject, findings) || report_training(subject, &summary, findings))
         return;
     if (summary.length == 0 && !facts_gpu_link(subject)->has_aer)
         REPORT(findings, subject, STATUS_SKIP,
@@ -178,11 +204,12 @@ const struct check check_gpu_link = {
                      "GPU's own files describe a link inside its package. Replays and XGMI states "
                      "from `gpu_metrics`. Never `xgmi_error`, which a read clears, or `pcie_bw`, "
                      "which sleeps.",
-            .limits = "Fails when an XGMI link is down, and on a new fatal PCIe error. Warns of an "
-                      "XGMI link that has been disabled from the start, of older fatal errors, of "
-                      "new non-fatal ones, above `[link] errors_per_hour`, "
-                      "and of a link below what both ends can do. A Radeon's rate is judged only "
-                      "under load. A virtual function's rate and XGMI states are not judged.",
+            .limits =
+                "Fails when an XGMI link is down, and on a new fatal PCIe error. Warns of an XGMI "
+                "link that has been disabled from the start, of older fatal errors, of new "
+                "non-fatal ones, above `[link] errors_per_hour`, of a link below what both ends "
+                "can do, and of a rate or state that has turned to nonsense. A Radeon's rate is "
+                "judged only under load. A virtual function's rate and XGMI states are not judged.",
             .clears = "A fatal error is latched, and so is a link that stays down for `[daemon] "
                       "latch_after`. The rest ends by itself.",
             .action = "Power-cycle the node. If the fault returns, reseat the GPU.",

@@ -1,4 +1,5 @@
 #include "checks/check.h"
+#include "checks/ledger.h"
 
 static size_t count_dies(const struct gpu *gpu) {
     const struct gpu_model *model = gpu_model_find(gpu->device_id);
@@ -114,12 +115,23 @@ static bool report_missing_partitions(const struct subject *subject, const char 
     return true;
 }
 
+static bool report_lost_mode(const struct subject *subject, const char *kind, const char *mode,
+                             struct findings *findings) {
+    if (!ledger_best(subject, kind, *mode != '\0') || *mode)
+        return false;
+    fail_as_unreadable(subject, REPORT(findings, subject, STATUS_FAIL,
+                                       "current_%s_partition gives no known mode", kind));
+    return true;
+}
+
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct gpu_partition_facts *modes = facts_gpu_partition(subject);
     const struct world *world = subject->world;
     const char *mode = compute_mode(subject);
 
-    if (report_wrong_mode(subject, subject->settings, findings))
+    if (report_lost_mode(subject, "compute", modes->compute, findings) ||
+        report_lost_mode(subject, "memory", modes->memory, findings) ||
+        report_wrong_mode(subject, subject->settings, findings))
         return;
     FOR_EACH(runner, world->runners, world->n_runners) {
         struct finding *own = runner_uses_gpu(*runner, (size_t)(subject->gpu - world->gpus), 0)
@@ -142,10 +154,12 @@ const struct check check_gpu_partition = {
             .summary = "Each GPU is in the expected partition mode, with all of its partitions.",
             .reads = "`current_compute_partition` and `current_memory_partition`, and KFD's nodes. "
                      "A GPU without modes counts as SPX.",
-            .limits = "Fails if a mode differs from `[gpu] partition` or `[gpu] memory_partition`. "
-                      "A missing partition fails only the runners that had it or name it, and is "
-                      "otherwise a warning.",
-            .clears = "By itself, once the mode is right or the partition is back.",
+            .limits = "Fails if a mode differs from `[gpu] partition` or `[gpu] memory_partition`, "
+                      "and if a mode that could be read earlier in this boot has turned to "
+                      "nonsense, as on a hung GPU. A missing partition fails only the runners that "
+                      "had it or name it, and is otherwise a warning.",
+            .clears = "By itself, once the mode is right or the partition is back. A mode that "
+                      "stays nonsense is latched after `[daemon] latch_after`.",
             .action = "Run `runner-health hold`, change the mode, and release. To go on with fewer "
                       "partitions, use `clear --accept`.",
         },

@@ -21,6 +21,9 @@
 #define BUSY_PERCENT 90
 #define CRAWL_MHZ 500
 #define PROCHOT_BITS (BIT(46) | BIT(47))
+/* A part that is this far below its limit is not throttled for its heat. */
+#define COOL_MARGIN_CELSIUS 30
+#define PLAUSIBLE_WATTS 5000
 #define SOURCE_COUNT (TEMPERATURE_COUNT + 1)
 
 /* How one source of telemetry answered: each temperature, then gpu_metrics. Zero degrees is what
@@ -175,6 +178,67 @@ static bool is_under_load(const struct subject *subject) {
             (!facts_holders(subject) || gpu_find_holder(subject, holding_can_work)));
 }
 
+/* The first three are hwmon's temperatures. */
+enum reading {
+    READING_TABLE_CELSIUS = TEMPERATURE_COUNT,
+    READING_WATTS,
+    READING_BUSY,
+};
+
+#define READINGS_OF_HEAT (BIT(READING_WATTS) - 1)
+
+/* A bit for each reading that is believable. */
+static uint64_t list_sound_readings(const struct gpu_sensor_facts *sensors) {
+    const uint64_t *values = sensors->metrics.values;
+    uint64_t sound = 0;
+
+    for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++) {
+        if (source_error(sensors, kind) == 0 &&
+            sensors->temperatures[kind].celsius <= PLAUSIBLE_CELSIUS)
+            sound |= BIT(kind);
+        if (values[METRIC_EDGE_CELSIUS + kind] > 0 &&
+            values[METRIC_EDGE_CELSIUS + kind] <= PLAUSIBLE_CELSIUS)
+            sound |= BIT(READING_TABLE_CELSIUS);
+    }
+    sound |= sensors->watts <= PLAUSIBLE_WATTS ? BIT(READING_WATTS) : 0;
+    sound |= values[METRIC_BUSY_PERCENT] <= 100 ? BIT(READING_BUSY) : 0;
+    return sound;
+}
+
+/* The readings that were believable earlier in this boot, and have not been for two samples. */
+static uint64_t list_spoilt_readings(const struct subject *subject) {
+    const struct gpu_sensor_facts *before =
+        subject_sample(subject, PROBE_gpu_sensors)->earlier_facts;
+    uint64_t sound = list_sound_readings(facts_gpu_sensors(subject)),
+             spoilt = ledger_seen(subject, "sound readings", sound) & ~sound;
+
+    return before && !before->asleep ? spoilt & ~list_sound_readings(before) : 0;
+}
+
+/* One sensor can break on a GPU that works. Without any temperature, its firmware is gone. */
+static bool report_nonsense(const struct subject *subject, enum status wanted,
+                            struct findings *findings) {
+    static const char *const names[] = {[READING_TABLE_CELSIUS] = "gpu_metrics",
+                                        [READING_WATTS] = "power",
+                                        [READING_BUSY] = "load"};
+    uint64_t spoilt = list_spoilt_readings(subject);
+    bool is_dead = (spoilt & READINGS_OF_HEAT) &&
+                   !(list_sound_readings(facts_gpu_sensors(subject)) & READINGS_OF_HEAT);
+
+    if (!spoilt || wanted != (is_dead ? STATUS_FAIL : STATUS_WARN))
+        return false;
+
+    size_t first = (size_t)__builtin_ctzll(spoilt);
+    struct finding *finding =
+        REPORT(findings, subject, wanted, "its %s sensor used to work, but now reads nonsense",
+               first < TEMPERATURE_COUNT ? temperature_name(first) : names[first]);
+    if (is_dead)
+        report_dead(subject, finding);
+    else
+        finding_advise(finding, "The sensor or its firmware has failed. Reboot when convenient.");
+    return true;
+}
+
 static bool report_heat(const struct subject *subject, enum status wanted,
                         struct findings *findings) {
     const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject);
@@ -204,11 +268,24 @@ static bool report_heat(const struct subject *subject, enum status wanted,
     return false;
 }
 
+static bool is_cool(const struct gpu_sensor_facts *sensors) {
+    uint64_t hottest = 0;
+
+    for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++) {
+        hottest = MAX(hottest, celsius_of(sensors, kind));
+        if (celsius_of(sensors, kind) + COOL_MARGIN_CELSIUS >
+            (sensors->temperatures[kind].throttle_celsius ?: DEFAULT_THROTTLE_CELSIUS))
+            return false;
+    }
+    return hottest > 0;
+}
+
 /* Throttling at the power cap is normal under load, and is left out. */
-static uint64_t throttled_percent(const uint64_t *now, const uint64_t *before,
+static uint64_t throttled_percent(const struct gpu_sensor_facts *sensors, const uint64_t *before,
                                   const char **ret_cause) {
     static const char *const causes[] = {"PROCHOT", "the die's heat", "the regulator's heat",
                                          "the memory's heat"};
+    const uint64_t *now = sensors->metrics.values;
     uint64_t worst = 0;
 
     if (now[METRIC_THROTTLE_BITS] != METRIC_ABSENT &&
@@ -225,6 +302,9 @@ static uint64_t throttled_percent(const uint64_t *now, const uint64_t *before,
                 ? 0
                 : 100 * (now[metric] - before[metric]) / (now[METRIC_TICKS] - before[METRIC_TICKS]);
 
+        /* Under AMD's driver 6.10.5 the counts of heat rise with every tick, even at 42 C. */
+        if (metric != METRIC_PROCHOT_TICKS && percent >= 100 && is_cool(sensors))
+            continue;
         if (percent > worst ||
             (!worst && now[metric] != METRIC_ABSENT && now[metric] > before[metric])) {
             worst = MIN(percent, 100);
@@ -252,7 +332,7 @@ static bool report_slowness(const struct subject *subject, struct findings *find
     if (!before || before->asleep)
         return false;
 
-    uint64_t percent = throttled_percent(now->metrics.values, before->metrics.values, &cause);
+    uint64_t percent = throttled_percent(now, before->metrics.values, &cause);
     if (percent > subject->settings->sensors.throttled_percent)
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "throttled for %" PRIu64 "%% of the time by %s", percent, cause),
@@ -284,7 +364,7 @@ static uint64_t second_look_usec(const struct subject *subject) {
 
     if (before)
         return frozen > 0 && frozen != USEC_NEVER ? frozen_limit_usec(subject) : 0;
-    throttled_percent(values, never_throttled, &cause);
+    throttled_percent(sensors, never_throttled, &cause);
     if (cause || is_crawling(values) || is_over_cap(sensors, facts_gpu_tuning(subject)))
         return SECOND_LOOK_USEC;
     return frozen == 0 ? TABLE_USEC : 0;
@@ -299,8 +379,9 @@ static void judge(const struct subject *subject, struct findings *findings) {
         return;
     }
     if (report_heat(subject, STATUS_FAIL, findings) || report_silence(subject, findings) ||
-        report_frozen(subject, findings) || report_busy_for_nobody(subject, findings) ||
-        report_heat(subject, STATUS_WARN, findings) || report_slowness(subject, findings))
+        report_nonsense(subject, STATUS_FAIL, findings) || report_frozen(subject, findings) ||
+        report_busy_for_nobody(subject, findings) || report_heat(subject, STATUS_WARN, findings) ||
+        report_nonsense(subject, STATUS_WARN, findings) || report_slowness(subject, findings))
         return;
 
     for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++)
@@ -325,8 +406,10 @@ const struct check check_gpu_sensors = {
                       "there while idle or at its shutdown temperature. Fails when a sensor that "
                       "used to work, or works on the same model beside it, gives nothing or "
                       "freezes, and when it stays fully busy for 5 s with no process on it. Warns "
-                      "above `[sensors] throttled_percent`, of a busy GPU below 500 "
-                      "MHz, and of a draw a quarter above its cap.",
+                      "above `[sensors] throttled_percent`, of a busy GPU below 500 MHz, and of a "
+                      "draw a quarter above its cap. A reading that turns to nonsense for two "
+                      "samples is a warning, and a failure if no temperature is left. A cool GPU "
+                      "that claims to be throttled for heat all the time is not believed.",
             .clears = "By itself, when it cools; a job waits for that. Dead telemetry and a wedged "
                       "GPU are latched "
                       "after `[daemon] latch_after`.",

@@ -127,6 +127,7 @@ struct gpu_ras_facts {
 };
 
 struct gpu_link_facts {
+    bool asleep;
     uint32_t lanes, deci_gts;         /* at the slot; 0 if not known */
     uint32_t max_lanes, max_deci_gts; /* that both of its ends can do */
     uint64_t busy_percent;            /* just before; read only if the link is below that */

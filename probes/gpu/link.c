@@ -80,7 +80,8 @@ static int observe(const struct subject *subject, void *facts) {
     char path[READING_SIZE];
     uint64_t vendor;
 
-    if (gpu_is_asleep(address))
+    link->asleep = gpu_is_asleep(address);
+    if (link->asleep)
         return 0;
     PRINT_STRING(path, PCI_DEVICES "/%s", address);
     sysfs_follow_links(path);

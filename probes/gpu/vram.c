@@ -2,6 +2,8 @@
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
+#define ABSURD_BYTES BIT(50)
+
 static int observe(const struct subject *subject, void *facts) {
     const struct gpu *gpu = subject->gpu;
     const struct gpu_model *model = gpu_model_find(gpu->device_id);
@@ -14,7 +16,10 @@ static int observe(const struct subject *subject, void *facts) {
     if (r < 0)
         return r;
     vram->counted = true;
-    return sysfs_read_u64(&vram->used_bytes, PCI_DEVICES "/%s/mem_info_vram_used", gpu->address);
+    if (vram->total_bytes == 0 || vram->total_bytes >= ABSURD_BYTES)
+        return -EBADMSG;
+    r = sysfs_read_u64(&vram->used_bytes, PCI_DEVICES "/%s/mem_info_vram_used", gpu->address);
+    return r >= 0 && vram->used_bytes >= ABSURD_BYTES ? -EBADMSG : r;
 }
 
 const struct probe probe_gpu_vram = {

@@ -268,3 +268,52 @@ def test_forbidden_files_are_never_opened_and_the_daemon_holds_no_gpu(rig, node)
     assert rig.daemon.pid not in {pid for pid, _ in devices}
     for kfd_pid in {pid for pid, path in devices if path == "dev/kfd"}:
         assert f"{kfd_pid} +++ exited with 0" in re.sub(" +", " ", text)
+
+
+def make_all_wild(gpu):
+    gpu.set_metrics(hotspot=511, mem=511)
+    for label in "junction", "mem":
+        put(gpu.sensor(label), 511000)
+
+
+@pytest.mark.parametrize("check, status, spoil", [
+    ("gpu.partition", "fail", lambda gpu: put(gpu.pci / "current_compute_partition", "UNKNOWN")),
+    ("gpu.partition", "fail", lambda gpu: put(gpu.pci / "current_memory_partition", "UNKNOWN")),
+    ("gpu.memory", "fail", lambda gpu: put(gpu.pci / "mem_info_vram_total", 0)),
+    ("gpu.sensors", "fail", make_all_wild),
+    ("gpu.sensors", "warn", lambda gpu: put(gpu.sensor("mem"), 65535000)),
+    ("gpu.sensors", "warn", lambda gpu: gpu.set_metrics(busy=0xFFFF)),
+    ("gpu.link", "warn", lambda gpu: put(gpu.slot / "current_link_speed", "Unknown")),
+    ("gpu.link", "warn", lambda gpu: gpu.set_metrics(xgmi=[0xFFFF] * 8))])
+def test_reading_that_turns_to_nonsense_is_not_ok(rig, check, status, spoil):
+    gpu = rig.simulate("mi355x", count=2).gpus[1]
+    rig.start_daemon()
+    rig.until(lambda report: report.findings("gpu.sensors", "ok", gpu.address) and
+              report.findings(check, "ok", gpu.address))
+    spoil(gpu)
+    assert "used to" in rig.until_finding(check, status, gpu.address)["message"]
+    gpu.plug_in()
+    rig.until_finding(check, "ok", gpu.address)
+
+
+def test_mode_that_was_never_known_is_no_fault(rig, gpu):
+    put_all(gpu.pci, current_compute_partition="UNKNOWN", current_memory_partition="UNKNOWN")
+    assert rig.check().troubles() == []
+
+
+@pytest.mark.parametrize("celsius, counter, status", [
+    (42, "socket_hot", "ok"), (42, "hbm_hot", "ok"), (95, "socket_hot", "warn"),
+    (42, "prochot", "warn")])
+def test_cool_gpu_is_not_throttled_for_heat_all_the_time(rig, celsius, counter, status):
+    gpu, count = rig.simulate("mi308x", count=1).gpus[0], itertools.count(1)
+    rig.start_daemon()
+
+    def advance():
+        """The power shows which table was judged, so that several have been."""
+        number = next(count)
+        gpu.set_metrics(firmware_time=number, hotspot=celsius, power=200 + number,
+                        ticks=1000 * number, **{counter: 1000 * number})
+        finding = rig.status().finding("gpu.sensors")
+        watts = re.search(r"(\d+) W", finding["message"])
+        return (finding["status"] == "warn" or watts and int(watts[1]) > 220) and finding["status"]
+    assert wait_until(advance, pace=0.05) == status
