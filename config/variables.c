@@ -13,6 +13,7 @@ bool variable_matters(const char *name) {
         ROCR_VARIABLE,
         HIP_VARIABLE,
         CUDA_VARIABLE,
+        ORDINAL_VARIABLE,
         HOOK_STARTED_VARIABLE,
         HOOK_COMPLETED_VARIABLE,
         "DOCKER_HOST",

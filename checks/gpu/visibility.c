@@ -88,16 +88,41 @@ static bool warn_of_clash(const struct subject *subject, struct findings *findin
     return false;
 }
 
-static bool warn_of_contradiction(const struct subject *subject, struct findings *findings) {
-    const struct variables *variables = &subject->runner->variables;
-    const char *hip = variables_get(variables, HIP_VARIABLE),
-               *cuda = variables_get(variables, CUDA_VARIABLE);
+static bool has_index_beyond(const char *list, size_t count) {
+    for (const char *entry = list; *entry; entry += strcspn(entry, ","), entry += *entry == ',')
+        if (strtoull(entry, NULL, 10) >= count)
+            return true;
+    return false;
+}
 
-    if (!hip || !cuda || streq(hip, cuda))
+/* These three all count within what ROCr leaves. HIP obeys the first two and OpenCL the last, and
+ * ROCm's profiler library, which frameworks load, may abort if any two differ. */
+static bool warn_of_contradiction(const struct subject *subject, struct findings *findings) {
+    static const char *const masks[] = {HIP_VARIABLE, CUDA_VARIABLE, ORDINAL_VARIABLE};
+    const struct runner *runner = subject->runner;
+    const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
+               *ordinal = variables_get(&runner->variables, ORDINAL_VARIABLE), *first = NULL;
+
+    FOR_EACH(mask, masks, ELEMENTSOF(masks)) {
+        const char *value = variables_get(&runner->variables, *mask);
+
+        if (!value)
+            continue;
+        first = first ?: *mask;
+        if (streq(value, variables_get(&runner->variables, first)))
+            continue;
+        finding_advise(REPORT(findings, subject, STATUS_WARN, "%s=%.200s contradicts %s=%.200s",
+                              first, variables_get(&runner->variables, first), *mask, value),
+                       "HIP obeys the first, and other parts of ROCm and some frameworks the "
+                       "second. Set only one.");
+        return true;
+    }
+    if (!rocr || !ordinal || !has_index_beyond(ordinal, runner->scope.n_before_hip))
         return false;
     finding_advise(REPORT(findings, subject, STATUS_WARN,
-                          HIP_VARIABLE "=%.200s contradicts " CUDA_VARIABLE "=%.200s", hip, cuda),
-                   "HIP obeys the first, and some frameworks the second. Set only one.");
+                          ROCR_VARIABLE "=%.200s contradicts " ORDINAL_VARIABLE "=%.200s", rocr,
+                          ordinal),
+                   "The second counts from 0 within what the first leaves. Set only one.");
     return true;
 }
 
@@ -159,27 +184,102 @@ static uint64_t digest_selection(const struct topology *topology,
     return digest;
 }
 
-/* Notes what the runner's list means, and returns whether a change of partition mode has given it
- * another meaning. A new list, and `clear --accept`, start afresh. */
-static bool has_lost_meaning(const struct subject *subject, const char *choice) {
+/* Of every GPU's mode, in whatever order KFD lists them. */
+static uint64_t digest_layout(const struct topology *topology) {
+    uint64_t digest = 0;
+
+    FOR_EACH(node, topology->nodes, topology->count)
+        digest += digest_string(DIGEST_START + node->compute_units, node->address);
+    return digest;
+}
+
+static int compare_addresses(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Sorted, so that another order within one runner's GPUs is no change. */
+static char *list_addresses(const struct topology *topology, const struct selection *selection) {
+    const char *addresses[KFD_NODES_MAX];
+    struct text text = {0};
+
+    for (size_t i = 0; i < selection->count; i++)
+        addresses[i] = topology->nodes[selection->nodes[i]].address;
+    qsort(addresses, selection->count, sizeof(addresses[0]), compare_addresses);
+    for (size_t i = 0; i < selection->count; i++)
+        if (i == 0 || !streq(addresses[i], addresses[i - 1]))
+            text_join(&text, ", ", "%s", addresses[i]);
+    return text.length ? text_take(&text) : xstrdup("no GPU");
+}
+
+enum meaning {
+    MEANING_KEPT,
+    MEANING_MOVED, /* the same GPUs in the same modes, but KFD lists them in another order */
+    MEANING_LOST,  /* to a change of partition mode */
+};
+
+/* Notes what the runner's list means, and returns how that has changed. A new list, and
+ * `clear --accept`, start afresh. */
+static enum meaning follow_meaning(const struct subject *subject, const char *choice) {
     const struct world *world = subject->world;
     const struct scope *scope = &subject->runner->scope;
-    char list[48], gpus[24], modes[24];
+    char list[48], gpus[24], modes[24], layout[24];
 
     if (!scope->is_numbered || !subject->runner->is_known || world->remembered.count == 0)
-        return false;
+        return MEANING_KEPT;
     PRINT_STRING(list, "%" PRIx64 " %" PRIu64, digest_string(DIGEST_START, choice),
                  world->n_accepts);
     PRINT_STRING(gpus, "%" PRIx64, digest_selection(&world->remembered, &scope->intended));
     PRINT_STRING(modes, "%" PRIu64, world->n_mode_changes);
+    PRINT_STRING(layout, "%" PRIx64, digest_layout(&world->remembered));
+
+    _cleanup_free_ char *addresses = list_addresses(&world->remembered, &scope->intended);
     if (streq(ledger_recall(subject, "list"), list) &&
-        !streq(ledger_recall(subject, "gpus"), gpus) &&
-        !streq(ledger_recall(subject, "modes"), modes))
-        return true;
+        !streq(ledger_recall(subject, "gpus"), gpus)) {
+        if (!streq(ledger_recall(subject, "modes"), modes) &&
+            !streq(ledger_recall(subject, "layout"), layout))
+            return MEANING_LOST;
+        if (*ledger_recall(subject, "addresses") &&
+            !streq(ledger_recall(subject, "addresses"), addresses))
+            return MEANING_MOVED;
+    }
     ledger_replaced(subject, "list", list, 0);
     ledger_replaced(subject, "gpus", gpus, 0);
     ledger_replaced(subject, "modes", modes, 0);
-    return false;
+    ledger_replaced(subject, "layout", layout, 0);
+    ledger_replaced(subject, "addresses", addresses, 0);
+    return MEANING_KEPT;
+}
+
+/* Runners that all go by number only swap GPUs, and their jobs still pass. One that names its GPUs
+ * by UUID or address keeps them, and would meet this runner's jobs there. */
+static void report_move(const struct subject *subject, const char *choice,
+                        struct findings *findings) {
+    const struct world *world = subject->world;
+    const struct scope *scope = &subject->runner->scope;
+    const char *before = ledger_recall(subject, "addresses");
+    _cleanup_free_ char *now = list_addresses(&world->remembered, &scope->intended);
+    struct finding *finding =
+        REPORT(findings, subject, STATUS_WARN,
+               "KFD's order of GPUs has changed, and %s now means %s, not %s", choice, now, before);
+
+    finding_advise(finding, "A change of partition mode moves a GPU to the end. Name the GPUs by "
+                            "UUID in " ROCR_VARIABLE ", or reboot. If it is right as it is, run "
+                            "`runner-health clear --accept`.");
+    FOR_EACH(other, world->runners, world->n_runners) {
+        const struct scope *theirs = &(*other)->scope;
+
+        if (theirs->is_numbered || theirs->source == SCOPE_ALL)
+            continue;
+        FOR_EACH(node, scope->selected.nodes, scope->selected.count)
+            if (selection_has(&theirs->selected, *node) &&
+                !strstr(before, world->live.nodes[*node].address)) {
+                finding->status = STATUS_FAIL;
+                finding->may_pass = true;
+                finding_reword(finding, "%s; %s is runner %s's", finding->message,
+                               world->live.nodes[*node].address, (*other)->name);
+                return;
+            }
+    }
 }
 
 static void judge(const struct subject *subject, struct findings *findings) {
@@ -193,7 +293,9 @@ static void judge(const struct subject *subject, struct findings *findings) {
         REPORT(findings, subject, STATUS_UNKNOWN, "KFD's topology could not be read whole");
         return;
     }
-    if (has_lost_meaning(subject, choice)) {
+
+    enum meaning meaning = follow_meaning(subject, choice);
+    if (meaning == MEANING_LOST) {
         finding_advise(
             REPORT(findings, subject, STATUS_FAIL,
                    "a partition mode has changed, and %s now means other GPUs, or slices of them",
@@ -213,7 +315,9 @@ static void judge(const struct subject *subject, struct findings *findings) {
                                          usable, plural(usable), needed));
         return;
     }
-    if (scope->bad_source && needed > 0)
+    if (meaning == MEANING_MOVED)
+        report_move(subject, choice, findings);
+    else if (scope->bad_source && needed > 0)
         explain_bad_entry(runner,
                           REPORT(findings, subject, STATUS_WARN, "with %s, jobs see only %zu GPU%s",
                                  choice, usable, plural(usable)));
@@ -229,12 +333,16 @@ const struct check check_gpu_visibility = {
                        "enough of them.",
             .reads =
                 "`ROCR_VISIBLE_DEVICES`, then `HIP_VISIBLE_DEVICES` or `CUDA_VISIBLE_DEVICES`, by "
-                "ROCm's own rules, and the runner's `gpus` setting.",
-            .limits = "Fails below `[gpu] min_per_runner`; when a missing GPU leaves it fewer than "
-                      "before, or shifts its indices onto another runner's; and when a change of "
-                      "partition mode gives its indices another meaning. Warns of an entry at "
-                      "which ROCm ends the list, of variables that contradict each other, of any "
-                      "other shift, and of a GPU shared with another runner.",
+                "ROCm's own rules, and the runner's `gpus` setting. `GPU_DEVICE_ORDINAL` chooses "
+                "no GPUs here, but must agree with the others.",
+            .limits =
+                "Fails below `[gpu] min_per_runner`; when a missing GPU leaves it fewer than "
+                "before, or shifts its indices onto another runner's; and when a change of "
+                "partition mode gives its indices another meaning. Warns of an entry at which ROCm "
+                "ends the list, of variables that contradict each other, of any other shift, and "
+                "of a GPU shared with another runner. Warns when KFD's order changes, as after a "
+                "switch to CPX and back, so that its indices mean other GPUs. That fails if "
+                "another runner names one of them by UUID or address.",
             .clears = "By itself, once the GPUs are as they were, or the runner has been restarted "
                       "with right variables. `clear --accept` takes today's meaning as right.",
             .action = "Correct the variables in the runner's `.env`. HIP's indices count within "

@@ -202,3 +202,58 @@ def test_runner_that_has_not_been_looked_at_is_not_said_to_share_gpus(rig, node)
     flag.unlink()
     rig.until_finding("gpu.visibility", "ok", "b")
     assert "it shares" not in rig.log.read_text()
+
+
+@pytest.mark.parametrize("variables, status", [
+    ({"HIP_VISIBLE_DEVICES": "2", "GPU_DEVICE_ORDINAL": "0,1"}, "warn"),
+    ({"CUDA_VISIBLE_DEVICES": "2", "GPU_DEVICE_ORDINAL": "3"}, "warn"),
+    ({"ROCR_VISIBLE_DEVICES": "4,5", "GPU_DEVICE_ORDINAL": "4,5"}, "warn"),
+    ({"ROCR_VISIBLE_DEVICES": "4,5", "GPU_DEVICE_ORDINAL": "0,1"}, "ok"),
+    ({"HIP_VISIBLE_DEVICES": "2", "CUDA_VISIBLE_DEVICES": "2", "GPU_DEVICE_ORDINAL": "2"}, "ok")])
+def test_every_mask_counts_in_a_contradiction(rig, node, variables, status):
+    rig.add_runner(**variables)
+    finding = rig.check().finding("gpu.visibility", status)
+    assert ("contradicts GPU_DEVICE_ORDINAL" in finding["message"]) == (status == "warn")
+
+
+def move_to_end(node, gpu):
+    """As KFD does when it adds a GPU again, after a change of partition mode."""
+    node.in_kfd.remove(gpu)
+    node.in_kfd.append(gpu)
+    gpu.set_mode("SPX", 1)
+
+
+@pytest.mark.parametrize("sees_cpx", [False, True])
+def test_gpus_that_swap_places_in_kfd_are_reported_until_accepted(rig, sees_cpx):
+    node = rig.simulate(count=2)
+    first, second = node.gpus
+    rig.add_runner("a", ROCR_VISIBLE_DEVICES="0")
+    rig.add_runner("b", ROCR_VISIBLE_DEVICES="1")
+    rig.start_daemon()
+    rig.until_verdict("healthy")
+    if sees_cpx:
+        first.set_mode("CPX", 8)
+        rig.until_finding("gpu.visibility", "fail", "b")
+    move_to_end(node, first)
+    rig.until(lambda report: report["verdict"] == "healthy" and sum(
+        "order" in f["message"] for f in report.findings("gpu.visibility", "warn")) == 2)
+    rig.restart_daemon()
+    finding = rig.until_finding("gpu.visibility", "warn", "a")
+    assert f"now means {second.address}, not {first.address}" in finding["message"]
+    rig.cli("clear", "--accept", expect=0)
+    rig.until(lambda report: len(report.findings("gpu.visibility", "ok")) == 2)
+
+
+def test_move_fails_only_the_runner_that_it_puts_on_a_named_gpu(rig):
+    node = rig.simulate(count=4)
+    rig.add_runner("among-its-own", ROCR_VISIBLE_DEVICES="0,1")
+    rig.add_runner("by-index", ROCR_VISIBLE_DEVICES="2")
+    rig.add_runner("by-uuid", ROCR_VISIBLE_DEVICES=node.gpus[3].uuid)
+    rig.start_daemon()
+    rig.until_verdict("healthy")
+    node.in_kfd[:2] = node.gpus[1], node.gpus[0]
+    move_to_end(node, node.gpus[2])
+    assert "runner by-uuid's" in rig.until_finding("gpu.visibility", "fail", "by-index")["message"]
+    report = rig.status()
+    assert report.finding("gpu.visibility", subject="among-its-own")["status"] == "ok"
+    assert report.verdicts()["by-uuid"] == "healthy"
