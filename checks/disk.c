@@ -2,6 +2,10 @@
 #include <inttypes.h>
 
 #include "checks/check.h"
+#include "checks/ledger.h"
+
+#define FAILED_DISK_ADVICE \
+    "The filesystem or its disk has failed. See `dmesg`, then repair it and mount it again."
 
 /* Returns NULL, with a finding, if the path could not be reached. */
 static const struct disk_facts *measured(const struct subject *subject, struct findings *findings) {
@@ -89,30 +93,59 @@ static void judge_inodes(const struct subject *subject, struct findings *finding
                  disk->free_inodes, disk->total_inodes, false);
 }
 
-static void judge_writable(const struct subject *subject, struct findings *findings) {
-    const struct disk_facts *disk = measured(subject, findings);
-    const struct place *place = subject->place;
+/* Jobs would fill the disk below it, or miss their data. */
+static bool report_unmounted(const struct subject *subject, struct findings *findings) {
+    const struct host_disk_facts *host = facts_host_disk(subject);
 
-    if (!disk)
-        return;
-    if (!place->limits.writable) {
-        REPORT(findings, subject, STATUS_SKIP, "jobs do not write there");
-        return;
-    }
-    if (disk->write_error == 0) {
-        REPORT(findings, subject, STATUS_OK,
-               place->written ? "%s is writable" : "%s is mounted read-write", place->role);
-        return;
-    }
+    if (!subject->place->is_listed || !host ||
+        !ledger_best_ever(subject, "mount point", host->is_mount_point) || !host->is_unmounted)
+        return false;
+    finding_advise(REPORT(findings, subject, STATUS_FAIL,
+                          "%s was a mount point, and nothing is mounted there now",
+                          subject->place->role),
+                   "Mount its disk. If that is gone for good, run `runner-health clear "
+                   "disk.writable`.")
+        ->may_pass = true;
+    return true;
+}
 
-    struct finding *finding = REPORT(findings, subject, STATUS_FAIL, "%s cannot be written: %s",
-                                     place->role, strerror(-disk->write_error));
-    finding->may_pass = disk->write_error == -ENOSPC || disk->write_error == -EDQUOT;
-    if (disk->write_error == -EROFS)
+static void report_io_error(const struct subject *subject, int error, struct findings *findings) {
+    struct finding *finding =
+        REPORT(findings, subject, STATUS_FAIL, "%s cannot be %s: %s", subject->place->role,
+               subject->place->limits.writable ? "written" : "read", strerror(-error));
+
+    finding->may_pass = error == -ENOSPC || error == -EDQUOT;
+    if (finding->may_pass)
+        finding_advise(finding, "Free some space.");
+    else if (error == -EACCES || error == -EPERM)
+        finding_advise(finding, "Give the folder to the runner's user.");
+    else if (error == -EROFS)
         finding_advise(finding, "A filesystem turns read-only after an error: see `dmesg`.");
     else
-        finding_advise(finding, finding->may_pass ? "Free some space."
-                                                  : "Give the folder to the runner's user.");
+        finding_advise(finding, FAILED_DISK_ADVICE);
+}
+
+static void judge_writable(const struct subject *subject, struct findings *findings) {
+    const struct host_disk_facts *host = facts_host_disk(subject);
+    const struct place *place = subject->place;
+
+    if (report_unmounted(subject, findings))
+        return;
+
+    const struct disk_facts *disk = measured(subject, findings);
+    if (!disk)
+        return;
+
+    int error = disk->write_error ?: host ? host->io_error : 0;
+    if (error)
+        report_io_error(subject, error, findings);
+    else if (!host && place->is_proved_by_root)
+        report_missing(subject, subject_sample(subject, PROBE_host_disk), place->path, findings);
+    else if (!place->limits.writable)
+        REPORT(findings, subject, STATUS_SKIP, "jobs do not write there");
+    else
+        REPORT(findings, subject, STATUS_OK,
+               place->written ? "%s is writable" : "%s is on a working disk", place->role);
 }
 
 #define PLACES_TEXT \
@@ -159,10 +192,16 @@ const struct check check_disk_writable = {
     .manual =
         {
             .summary = "The runner can write where its jobs do.",
-            .reads = "The mount flags of the same paths as `disk.space`. In the workspace, `/tmp` "
-                     "and `/dev/shm` it also writes a byte to a nameless file.",
-            .limits = "Any error fails.",
-            .clears = "By itself, when writing works again.",
+            .reads =
+                "Each path of `disk.space`, by real I/O, since a filesystem that has shut down may "
+                "still be flagged `rw`. It writes a byte to a nameless file: as the runner's user "
+                "in the workspace, `/tmp` and `/dev/shm`, and as root in the runner's folder, "
+                "Docker's data and each `[disk PATH]`. With `writable = no` it only reads.",
+            .limits =
+                "Any error fails, except that root may be refused, as on NFS. A `[disk PATH]` that "
+                "has been a mount point fails while it is not one, even after a reboot.",
+            .clears = "By itself, when writing works again or the disk is mounted. `clear` forgets "
+                      "that a path was a mount point.",
             .action =
                 "Repair and remount the filesystem, or give the folder back to the runner's user.",
         },
@@ -170,5 +209,6 @@ const struct check check_disk_writable = {
     .is_steady = true,
     .traits = TRAIT_OF_DISKS,
     .needs = PROBE_BIT(disk),
+    .uses = PROBE_BIT(host_disk),
     .judge = judge_writable,
 };

@@ -7,10 +7,12 @@
 struct place {
     char path[PATH_SIZE];
     const char *role;
-    bool optional;   /* it need not exist */
-    bool made_later; /* if it is missing, its parent stands for it */
-    bool written;    /* by the runner's user */
-    bool engines;    /* it is Docker that writes there */
+    bool optional;          /* it need not exist */
+    bool made_later;        /* if it is missing, its parent stands for it */
+    bool written;           /* by the runner's user */
+    bool engines;           /* it is Docker that writes there */
+    bool is_listed;         /* in a [disk PATH] section */
+    bool is_proved_by_root; /* since the runner's user need not be able to write there */
     bool holds_images;
     bool below_sysroot;
     struct disk_limits limits;

@@ -32,7 +32,9 @@
     PROBE(gpu_ras, gpu_ras_facts)               \
     PROBE(gpu_open, open_facts)                 \
     PROBE(kfd_open, open_facts)                 \
+    PROBE(host_disk, host_disk_facts)           \
     PROBE(runner_files, runner_file_facts)      \
+    PROBE(programs, program_facts)              \
     PROBE(gpu_access, access_facts)             \
     PROBE(disk, disk_facts)                     \
     PROBE(docker_config, docker_config_facts)   \

@@ -37,12 +37,18 @@ static void add_engines(const struct subject *subject, const struct docker_info_
     const char *root = is_apart ? find_containerd_root(subject, engine) : NULL;
 
     add(places, engine->root_directory,
-        (struct place){
-            .role = "Docker's data", .optional = true, .engines = true, .holds_images = !is_apart});
+        (struct place){.role = "Docker's data",
+                       .optional = true,
+                       .engines = true,
+                       .is_proved_by_root = true,
+                       .holds_images = !is_apart});
     /* A guess is worth watching, but nothing is pruned for its sake. */
     if (is_apart)
         add(places, root ?: USUAL_CONTAINERD_ROOT,
-            (struct place){.role = "Docker's image store", .optional = true, .engines = true})
+            (struct place){.role = "Docker's image store",
+                           .optional = true,
+                           .engines = true,
+                           .is_proved_by_root = true})
             ->holds_images = root;
 }
 
@@ -56,7 +62,9 @@ static void add_own(struct node *node, struct runner *runner) {
     if (!path_is_within(workspace, runner->directory))
         replace_string(&workspace, runner_workspace(&subject));
 
-    add(&runner->places, runner->directory, (struct place){.role = "the runner's folder"});
+    add(&runner->places, runner->directory,
+        (struct place){.role = "the runner's folder",
+                       .is_proved_by_root = !runner->home->has_own_view});
     add(&runner->places, workspace,
         (struct place){.role = "the workspace", .made_later = true, .written = true});
     /* Its engine's paths are not among its own. */
@@ -117,6 +125,7 @@ void places_update(struct node *node, struct runner *runner) {
         struct place *place =
             add(places, section->label, (struct place){.role = "this listed path"});
 
+        place->is_listed = place->is_proved_by_root = true;
         place->limits = limits_under(section, *settings);
         place->roots_limits = limits_under(section, roots);
     }

@@ -1,6 +1,7 @@
-/* Space, inodes and writing, on the filesystem under one path. */
+/* Space, inodes and writing, on the filesystem under one path. One that has shut down after an
+ * error may still be flagged read-write, so only real I/O proves it. */
 #include <sys/statvfs.h>
-#include <sys/sysmacros.h>
+#include <sys/xattr.h>
 
 #include "probes/disk.h"
 #include "probes/probe.h"
@@ -36,19 +37,24 @@ static int try_writing(int folder_fd) {
     return faccessat(folder_fd, ".", W_OK | X_OK, 0) < 0 ? negative_errno() : 0;
 }
 
-/* A hardened runner unit sees much as read-only that the engine can write. */
-static bool filesystem_is_read_only(int fd) {
-    _cleanup_text_ struct text mounts = {0};
-    struct stat status;
-    char device[32];
+/* A listing may come from the cache. ext4 and XFS refuse to look for an attribute once they have
+ * shut down. */
+static int try_reading(int folder_fd) {
+    _cleanup_close_ int fd = openat(folder_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-    if (fstat(fd, &status) < 0 || file_read("/proc/self/mountinfo", 16 * MIB, &mounts, NULL) < 0)
-        return false;
-    PRINT_STRING(device, " %u:%u ", major(status.st_dev), minor(status.st_dev));
-    for (char *rest = mounts.data, *line; (line = strsep(&rest, "\n"));)
-        if (strstr(line, device))
-            return after_prefix(strrchr(line, ' '), " ro");
-    return false;
+    if (fd < 0)
+        return file_note_shortage(negative_errno());
+    if (fgetxattr(fd, "user.runner-health", NULL, 0) < 0 && errno == EIO)
+        return -EIO;
+
+    _cleanup_closedir_ DIR *folder = must(fdopendir(TAKE_FD(fd)));
+    errno = 0;
+    return !readdir(folder) && errno ? negative_errno() : 0;
+}
+
+/* Where jobs need not write themselves, a refusal says nothing about the disk. */
+static int unless_refused(int error) {
+    return error == -EACCES || error == -EPERM ? 0 : error;
 }
 
 static struct disk_facts disk_measure(const struct statvfs *status) {
@@ -82,10 +88,15 @@ static int observe(const struct subject *subject, void *facts) {
         return 0;
     }
     *disk = disk_measure(&status);
+    /* A hardened runner unit sees much as read-only that the engine can write. */
+    if (subject->place->engines || !subject->place->limits.writable)
+        return 0;
     if (status.f_flag & ST_RDONLY)
-        disk->write_error = subject->place->engines && !filesystem_is_read_only(fd) ? 0 : -EROFS;
+        disk->write_error = -EROFS;
     else if (subject->place->written)
         disk->write_error = try_writing(fd);
+    else if (!subject->place->is_proved_by_root)
+        disk->write_error = unless_refused(try_reading(fd));
     return 0;
 }
 
@@ -95,4 +106,46 @@ const struct probe probe_disk = {
     .as_runner = true,
     .after = PROBE_BIT(runner_files),
     .observe = observe,
+};
+
+/* Before Linux 5.8 only another device tells, which misses a bind mount within one filesystem. */
+static bool is_mount_point(int fd) {
+    struct stat own, parent;
+    struct statx status;
+
+    if (statx(fd, "", AT_EMPTY_PATH, 0, &status) >= 0 &&
+        (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT))
+        return status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    return fstat(fd, &own) >= 0 && fstatat(fd, "..", &parent, 0) >= 0 &&
+           own.st_dev != parent.st_dev;
+}
+
+static int observe_from_host(const struct subject *subject, void *facts) {
+    const struct place *place = subject->place;
+    struct host_disk_facts *disk = facts;
+
+    if (!place->is_proved_by_root && place->limits.writable)
+        return 0;
+    if (subject->runner && subject->runner->home->has_own_view)
+        return 0;
+
+    _cleanup_close_ int fd = place_open(place);
+    /* The other probe says why a path cannot be reached. */
+    if (fd < 0) {
+        disk->is_unmounted = fd == -ENOENT;
+        return 0;
+    }
+    disk->io_error = unless_refused(try_reading(fd));
+    disk->is_mount_point = is_mount_point(fd);
+    disk->is_unmounted = !disk->is_mount_point && disk->io_error == 0;
+    if (disk->io_error == 0 && place->limits.writable)
+        disk->io_error = unless_refused(try_writing(fd));
+    return 0;
+}
+
+const struct probe probe_host_disk = {
+    .name = "host-disk",
+    .per = PER_PLACE,
+    .after = PROBE_BIT(runner_files),
+    .observe = observe_from_host,
 };

@@ -68,6 +68,12 @@ struct disk_facts {
     int write_error;
 };
 
+/* A place as root finds it, through the host's mounts. */
+struct host_disk_facts {
+    bool is_mount_point, is_unmounted; /* neither, if it cannot be told */
+    int io_error;
+};
+
 static inline bool disk_fails(const struct disk_limits *limits, const struct disk_facts *disk) {
     return limit_is_below(&limits->fail_below, disk->free_bytes, disk->total_bytes) ||
            (disk->total_inodes > 0 &&

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "checks/check.h"
+#include "checks/runner/programs.h"
 
 /* GitHub deletes a runner that has been offline for this long. */
 #define OFFLINE_LIMIT_USEC (14 * USEC_PER_DAY)
@@ -26,7 +27,40 @@ static void judge_withdrawn(const struct subject *subject, struct findings *find
         REPORT(findings, subject, STATUS_OK, "stopped by us");
 }
 
+/* NULL unless the facts are those of today's listener, or of none while none runs. */
+static const struct session_facts *current_session(const struct subject *subject) {
+    const struct session_facts *session = facts_session(subject);
+
+    return session && process_id_equal(session->listener, subject->runner->listener) ? session
+                                                                                     : NULL;
+}
+
+/* We suspend a listener ourselves for a moment, before we end it. */
+static bool stays_suspended(const struct subject *subject, const struct session_facts *session) {
+    const struct session_facts *before = subject_sample(subject, PROBE_session)->earlier_facts;
+
+    return session->is_suspended && before && before->is_suspended &&
+           process_id_equal(before->listener, session->listener) &&
+           subject->runner->placement.side != SIDE_OUT;
+}
+
+static void report_hung(const struct subject *subject, struct findings *findings) {
+    const struct runner *runner = subject->runner;
+    struct finding *finding =
+        REPORT(findings, subject, STATUS_WARN,
+               "the listener (pid %" PRId64 ") has hung: it was offered a job, started none, and "
+               "has been silent since",
+               runner->listener.pid);
+
+    if (runner_may_be_stopped(runner) && runner_is_tended(runner))
+        finding_advise(finding, "Restart it: run `runner-health hold %s`, and then release it.",
+                       runner->name);
+    else
+        finding_advise(finding, "Restart the runner.");
+}
+
 static void judge_running(const struct subject *subject, struct findings *findings) {
+    const struct session_facts *session = current_session(subject);
     const struct runner *runner = subject->runner;
 
     if (runner->twin.pid > 0)
@@ -46,6 +80,19 @@ static void judge_running(const struct subject *subject, struct findings *findin
             facts_session(subject)->has_conflict
                 ? "Another session has its name. One that a killed listener left ends by itself."
                 : "It tries again every 30 s. Its log in _diag has the cause.");
+    else if (session && stays_suspended(subject, session))
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "the listener (pid %" PRId64 ") is suspended, so it gets no job",
+                              runner->listener.pid),
+                       "Run `kill -CONT %" PRId64 "`.", runner->listener.pid);
+    else if (session && session->has_lost_service)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "the listener (pid %" PRId64
+                              ") cannot reach GitHub, so it gets no job",
+                              runner->listener.pid),
+                       "It keeps trying. Check the network, the proxy and GitHub's status.");
+    else if (session && session->is_stuck_on_offer && !runner_live_job(runner))
+        report_hung(subject, findings);
     else
         REPORT(findings, subject, STATUS_OK, "the listener is running (pid %" PRId64 "%s%s)",
                runner->listener.pid, *runner->unit.name ? ", " : "", runner->unit.name);
@@ -95,7 +142,15 @@ static void judge(const struct subject *subject, struct findings *findings) {
             findings_add(findings, STATUS_WARN, runner_address(runner),
                          "it cannot be taken out of service, so a fault would refuse its jobs"),
             CONTAINER_ADVICE);
-    if (runner->listener.pid > 0)
+    if (report_lost_programs(subject, findings))
+        return;
+    if (current_session(subject) && current_session(subject)->is_too_old)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "GitHub refuses this runner, since its version is too old"),
+                       "Update it: unpack a current release over %s. Until then it ends soon "
+                       "after each start.",
+                       runner->directory);
+    else if (runner->listener.pid > 0)
         judge_running(subject, findings);
     else if (facts_listeners(subject)->n_hidden > 0)
         finding_advise(REPORT(findings, subject, STATUS_UNKNOWN,
@@ -126,22 +181,28 @@ static void judge(const struct subject *subject, struct findings *findings) {
 const struct check check_runner_service = {
     .manual =
         {
-            .summary = "The runner's listener is running, unless we stopped it or it is ephemeral.",
-            .reads = "The running processes, the state of the runner's unit, and what the "
-                     "listener's log says of its session.",
+            .summary = "The runner's listener is running and can do work, unless we stopped it or "
+                       "it is ephemeral.",
+            .reads = "The running processes, the state of the runner's unit, and the listener's "
+                     "log. As the runner's user, whether `bin/Runner.Listener`, "
+                     "`bin/Runner.Worker` and each Node in `externals` can be run.",
             .limits =
-                "Only warns: of a missing listener or gate, of a unit without "
-                "`OOMPolicy=continue`, of a container that cannot be held "
-                "back, of a listener that has no session or a "
-                "twin on its folder, and of a runner that has been out for half the time after "
-                "which GitHub deletes it (14 days, or 1 day if it is ephemeral). Unknown while the "
-                "folder of a configured runner is gone.",
-            .clears = "By itself, once the listener runs.",
-            .action = "Start the runner. With `[local] restart_dead`, a unit that something else "
-                      "killed is started again unasked.",
+                "Fails only if a runner on the host has lost a program that it had, and not during "
+                "its self-update. Warns of any other program that cannot be run. Warns of a "
+                "listener that cannot reach GitHub, that GitHub refuses for its version, that is "
+                "suspended, or that has been silent for 10 minutes after an offer. Also warns of a "
+                "missing listener or gate, of a unit without `OOMPolicy=continue`, of a container "
+                "that cannot be held back, of a listener that has no session or a twin on its "
+                "folder, and of a runner that has been out for half the time after which GitHub "
+                "deletes it (14 days, or 1 day if it is ephemeral). Unknown while the folder of a "
+                "configured runner is gone.",
+            .clears = "By itself, once the listener runs and works. `clear` forgets which programs "
+                      "the runner had.",
+            .action = "Start, restart or update the runner, as the finding says. With `[local] "
+                      "restart_dead`, a unit that something else killed is started again unasked.",
         },
     .per = PER_RUNNER,
     .needs = PROBE_BIT(listeners),
-    .uses = PROBE_BIT(session),
+    .uses = PROBE_BIT(programs) | PROBE_BIT(session),
     .judge = judge,
 };

@@ -147,7 +147,41 @@ struct runner_file_facts {
 struct session_facts {
     struct process_id listener;
     bool is_missing, has_conflict;
+    bool has_lost_service; /* its polls for work keep failing */
+    bool is_stuck_on_offer;
+    bool is_suspended; /* by SIGSTOP or the like */
+    bool is_too_old;   /* GitHub refuses its version; without a listener, by the newest log */
 };
+
+/* From PROGRAM_FIRST_NODE on, the number is the major version of a Node in externals. */
+enum {
+    PROGRAM_LISTENER,
+    PROGRAM_WORKER,
+    PROGRAM_FIRST_NODE,
+    PROGRAM_COUNT = 63,
+};
+
+#define PROGRAM_NODES (BIT(PROGRAM_COUNT) - BIT(PROGRAM_FIRST_NODE))
+
+struct program_facts {
+    bool is_seen; /* false while the runner's folder is out of our sight */
+    bool is_updating;
+    uint64_t release;          /* changes with the listener's file; 0 without one */
+    uint64_t runnable;         /* a bit for each program */
+    int errors[PROGRAM_COUNT]; /* 0 for a Node that has no folder, too */
+};
+
+/* Within the runner's folder. */
+static inline struct short_text program_path(unsigned program) {
+    struct short_text path;
+
+    if (program >= PROGRAM_FIRST_NODE)
+        PRINT_STRING(path.string, "externals/node%u/bin/node", program);
+    else
+        PRINT_STRING(path.string, "bin/%s",
+                     program == PROGRAM_WORKER ? WORKER_NAME : LISTENER_NAME);
+    return path;
+}
 
 struct workspace_facts {
     bool present;

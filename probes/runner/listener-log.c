@@ -117,13 +117,26 @@ static int observe(const struct subject *subject, void *facts) {
     const struct runner *runner = subject->runner;
     struct session_facts *session = facts;
     struct listener_story story = {0};
+    uint64_t written_wall_usec = 0;
+    struct process listener;
 
     probe_note("%s/_diag", runner->directory);
-    int r = runner->listener.pid > 0 ? read_story(runner, &story, &(uint64_t){0}) : 0;
+    int r = runner->listener.pid > 0 || runner->home->is_host
+                ? read_story(runner, &story, &written_wall_usec)
+                : 0;
 
     session->listener = runner->listener;
     session->is_missing = story.lacks_session;
     session->has_conflict = story.has_conflict;
+    session->is_too_old = story.is_too_old;
+    session->has_lost_service = story.lost_service_wall_usec &&
+                                distance_usec(story.lost_service_wall_usec) < RETRY_SILENCE_USEC;
+    session->is_stuck_on_offer =
+        story.is_offer_certain &&
+        usec_between(written_wall_usec, clock_usec(CLOCK_REALTIME)) > OFFER_LIMIT_USEC;
+    session->is_suspended = runner->listener.pid > 0 &&
+                            process_read((pid_t)runner->listener.pid, &listener) >= 0 &&
+                            listener.state == 'T';
     return r;
 }
 

@@ -55,7 +55,7 @@ struct reader {
     bool is_older_flow; /* which loads its credentials for each poll */
     bool has_seen_sign;
     bool is_connecting, is_reconnecting;
-    bool is_acquiring, awaits_worker;
+    bool is_acquiring, is_acknowledged, awaits_worker;
     char job_id[JOB_ID_LENGTH + 1];
     uint64_t line_wall_usec;
 };
@@ -109,6 +109,7 @@ static void take_sign(struct reader *reader, enum sign sign, const char *line) {
         break;
     case SIGN_OFFER:
         begin_offer(reader);
+        reader->is_acknowledged = strstr(line, "Acknowledging");
         break;
     case SIGN_NO_JOB:
         reader->is_acquiring = false;
@@ -131,6 +132,29 @@ static void take_sign(struct reader *reader, enum sign sign, const char *line) {
     reader->has_seen_sign = true;
 }
 
+/* Follows the listener's contact with the service. That only ever warns, so it is kept apart from
+ * the signs that decide whether the listener may be stopped. */
+static void follow_contact(struct reader *reader, enum sign sign, const char *line) {
+    struct listener_story *story = &reader->story;
+    const char *said = strstr(line, "Terminal] WRITE LINE: ");
+
+    /* Such a line may go on with the name of a job. */
+    if (said) {
+        if (ends_with(said, "Z: Runner reconnected."))
+            story->lost_service_wall_usec = 0;
+    } else if (strstr(line, "is deprecated and cannot receive messages")) {
+        story->is_too_old = true;
+    } else if (strstr(line, "Listener] Catch exception during get next message") ||
+               strstr(line, ": Runner connect error: ") ||
+               (story->lost_service_wall_usec && strstr(line, "BrokerServer] Back off "))) {
+        story->lost_service_wall_usec = reader->line_wall_usec;
+        reader->is_acknowledged = false;
+    } else if (sign == SIGN_SESSION_OPEN || sign == SIGN_OFFER || sign == SIGN_JOB_ACQUIRED) {
+        story->lost_service_wall_usec = 0;
+        story->is_too_old = false;
+    }
+}
+
 static void take_line(struct reader *reader, const char *line) {
     uint64_t wall_usec = date_of(line);
 
@@ -138,7 +162,11 @@ static void take_line(struct reader *reader, const char *line) {
         usec_between(reader->line_wall_usec, wall_usec) > OFFER_SILENCE_USEC)
         reader->is_acquiring = reader->awaits_worker = false;
     reader->line_wall_usec = wall_usec;
-    take_sign(reader, find_sign(line), line);
+
+    enum sign sign = find_sign(line);
+    take_sign(reader, sign, line);
+    follow_contact(reader, sign, line);
+    reader->is_acknowledged &= reader->is_acquiring;
 }
 
 static bool may_belong_to_acquire(const char *line) {
@@ -160,6 +188,7 @@ struct listener_story listener_story_parse(char *log) {
     /* The first sign may lie in the log's previous file. */
     story->has_offer = reader.is_acquiring || reader.awaits_worker ||
                        (!reader.has_seen_sign && may_belong_to_acquire(last));
+    story->is_offer_certain = reader.is_acknowledged || reader.awaits_worker;
     story->is_polling = strstr(last, "Set runner/worker IPC timeout") ||
                         strstr(last, "Continue to get messages with new status");
     story->watches_worker = strstr(last, "Entering StartMonitor");

@@ -1,10 +1,14 @@
+import fcntl
+import os
 import shutil
+import struct
 import subprocess
 
 import pytest
 
 pytestmark = pytest.mark.root
 UID = 4200
+EXT4_IOC_SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
 
 
 @pytest.fixture
@@ -98,3 +102,69 @@ def test_read_only_is_no_fault_where_the_runner_does_not_write(rig, node):
     assert rig.check().troubles() == []
     subprocess.run(["mount", "-o", "remount,ro", images], check=True)
     assert rig.check().finding("disk.writable", "fail")["subject"] == str(images)
+
+
+def mount_ext4(rig, path):
+    image = rig.folder / "disk.img"
+    path.mkdir(exist_ok=True)
+    subprocess.run(["mkfs.ext4", "-q", image, "16M"], check=True)
+    subprocess.run(["mount", "-o", "loop,errors=remount-ro", image, path], check=True)
+    rig.cleanups.callback(subprocess.run, ["umount", "-l", path], check=True)
+
+
+def shut_down(path):
+    folder = os.open(path, os.O_RDONLY)
+    fcntl.ioctl(folder, EXT4_IOC_SHUTDOWN, struct.pack("I", NO_LOG_FLUSH))
+    os.close(folder)
+
+
+def abort(path):
+    subprocess.run(["mount", "-o", "remount,abort", path], check=True)
+
+
+@pytest.mark.parametrize("role, fail", [
+    ("workspace", shut_down), ("docker", shut_down), ("docker", abort), ("listed", shut_down),
+    ("only read", shut_down)])
+def test_filesystem_that_has_given_up_fails_though_it_is_flagged_rw(rig, node, role, fail):
+    engine = rig.add_engine()
+    runner = rig.add_runner(uid=UID, DOCKER_HOST=engine.host)
+    os.chmod(engine.host.replace("unix://", ""), 0o666)
+    path = runner.directory / "_work" if role == "workspace" else rig.folder / "data"
+    mount_ext4(rig, path)
+    if role == "workspace":
+        os.chown(path, UID, UID)
+    elif role == "docker":
+        path.chmod(0o710)
+        engine.info = {"DockerRootDir": str(path)}
+    else:
+        rig.configure(f"[disk {path}]\nwritable = {'yes' if role == 'listed' else 'no'}")
+    assert rig.check().finding("disk.writable", subject=str(path))["status"] in ("ok", "skip")
+
+    fail(path)
+    assert not os.statvfs(path).f_flag & os.ST_RDONLY or fail is abort
+    finding = rig.check().finding("disk.writable", "fail", str(path))
+    assert "dmesg" in finding["advice"] and "user" not in finding["advice"]
+
+
+@pytest.mark.parametrize("way_out", ["mount", "clear"])
+def test_listed_disk_fails_while_it_is_no_longer_mounted(rig, work, way_out):
+    data, plain = rig.folder / "data", rig.folder / "plain"
+    mount = ["mount", "-t", "tmpfs", "test", data]
+    data.mkdir()
+    plain.mkdir()
+    subprocess.run(mount, check=True)
+    rig.cleanups.callback(subprocess.run, ["umount", "-l", data], stderr=subprocess.DEVNULL)
+    rig.configure(f"[disk {data}]\n[disk {plain}]")
+    rig.start_daemon()
+    rig.until_finding("disk.writable", "ok", str(data))
+    rig.stop_daemon()
+    subprocess.run(["umount", data], check=True)
+    rig.start_daemon()
+    assert "was a mount point" in rig.until_finding("disk.writable", "fail", str(data))["message"]
+    assert {finding["subject"] for finding in rig.status().findings(status="fail")} == {str(data)}
+    if way_out == "mount":
+        subprocess.run(mount, check=True)
+    else:
+        rig.cli("clear", "disk.writable", expect=0)
+    rig.until(lambda report: len(report.findings("disk.writable", "ok", str(data))) == 1)
+    rig.until_verdict("healthy")

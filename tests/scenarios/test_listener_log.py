@@ -2,6 +2,7 @@
 runner 2.336.0, for both message flows; system/ has the real runner, which has only the newer."""
 
 import os
+import signal
 import time
 
 import pytest
@@ -112,3 +113,48 @@ def test_listener_that_has_no_session_is_neither_idle_nor_ok(rig, runner):
     write_log(runner, refused + START)
     rig.until_finding("runner.service", "ok")
     assert rig.status().runner("a")["state"] == "idle"
+
+
+POLL_FAILED = ["BrokerMessageListener] Catch exception during get next message.",
+               "BrokerMessageListener] Sleeping for 22 seconds before retrying."]
+BACK_OFF = ["BrokerServer] Back off 9.1 seconds before next retry. 4 attempt left."]
+REFUSAL = "Runner version v2.324.0 is deprecated and cannot receive messages."
+TOO_OLD = [f"Terminal] WRITE ERROR: An error occurred: {REFUSAL}"]
+CONTACTS = {
+    "silent after an offer": ([3500] + START + ACKNOWLEDGE + CREDENTIALS + TOKEN, "has hung"),
+    "silent with a job and no worker": ([3500] + START + acquired(JOB), "has hung"),
+    "acquiring": ([100] + START + ACKNOWLEDGE + CREDENTIALS, None),
+    "idle for an hour": ([3500] + START + TOKEN, None),
+    "idle since another runner got the job": (
+        [3500] + START + ACKNOWLEDGE + ["Runner] Skipping message Job. 409"], None),
+    "refreshing its token since an offer": ([7000] + START + ACKNOWLEDGE + [3500] + TOKEN, None),
+    "in an outage": (START + POLL_FAILED, "cannot reach GitHub"),
+    "between the tries of one poll": ([300] + START + POLL_FAILED + [40] + BACK_OFF, "cannot"),
+    "in an outage since an offer": ([3500] + START + ACKNOWLEDGE + [30] + POLL_FAILED, "cannot"),
+    "after one dropped poll": (START + BACK_OFF, None),
+    "silent since an outage": ([3500] + START + ACKNOWLEDGE + POLL_FAILED + CREDENTIALS, None),
+    "older flow, reconnected": (OLDER_START + POLL_FAILED + [
+        "Terminal] WRITE LINE: 2026-01-01 00:00:00Z: Runner reconnected."], None),
+    "refused for its version": (START + TOO_OLD, "too old"),
+    "with a job named like a refusal": (START + [
+        f"Terminal] WRITE LINE: 2026-01-01 00:00:00Z: Running job: {REFUSAL}"], None),
+}
+
+
+@pytest.mark.parametrize("story, words", CONTACTS.values(), ids=CONTACTS)
+def test_listener_that_is_up_and_can_get_no_job_warns(rig, node, story, words):
+    write_log(rig.add_runner().start(), story)
+    finding = rig.check().finding("runner.service", "warn" if words else "ok")
+    assert (words or "is running") in finding["message"]
+
+
+def test_runner_that_ended_for_its_version_is_told_to_update(rig, node):
+    write_log(rig.add_runner(), START + TOO_OLD)
+    assert rig.check().finding("runner.service", "warn")["advice"].startswith("Update it")
+
+
+def test_listener_that_stays_suspended_warns(rig, runner):
+    runner.listener.send_signal(signal.SIGSTOP)
+    assert "suspended" in rig.until_finding("runner.service", "warn")["message"]
+    runner.listener.send_signal(signal.SIGCONT)
+    rig.until_finding("runner.service", "ok")
