@@ -159,7 +159,7 @@ int daemon_assemble(struct daemon *daemon, struct config *config, char *config_p
         recorder_new(node, parts->store, daemon->options.state_dir ?: DEFAULT_STATE_DIR);
     parts->reports = reports_new(node, parts->store, parts->recorder, parts->loader);
     parts->jobs = jobs_new(node, parts->recorder, on_job_recorded, parts->reports);
-    parts->cleanup = cleanup_new(node, parts->recorder, on_leftover, parts->reports);
+    parts->cleanup = cleanup_new(node, parts->store, parts->recorder, on_leftover, parts->reports);
     parts->repairs = repairs_new(node, parts->recorder);
     parts->preview = preview_new(node, parts->cleanup);
     parts->recovery = recovery_new(node, parts->store, parts->recorder);

@@ -49,6 +49,24 @@ static void add_kubelet_problem(const struct world *world, json_t *problems) {
                                          world->settings->kubernetes.kubelet_socket));
 }
 
+static void explain_full_disks(struct api *api, const struct viewer *viewer,
+                               const json_t *findings) {
+    json_t *finding;
+    size_t i;
+
+    json_array_foreach(findings, i, finding) {
+        if (!streq(json_get_string(finding, "status"), status_name(STATUS_FAIL)))
+            continue;
+        _cleanup_free_ char *spared =
+            cleanup_explain_disk(api->cleanup, json_get_string(finding, "subject"), viewer);
+        int id = check_find(json_get_string(finding, "check"));
+
+        if (*spared && (id == CHECK_disk_space || id == CHECK_disk_inodes))
+            json_object_set_new(finding, "advice",
+                                json_textf("%s %s", spared, json_get_string(finding, "advice")));
+    }
+}
+
 void handle_status(struct api *api, struct request *request) {
     if (!is_worth_reading(api, request))
         return;
@@ -59,6 +77,7 @@ void handle_status(struct api *api, struct request *request) {
 
     json_array_foreach(json_object_get(report, "runners"), i, entry)
         service_report(api->node->world.runners[i], entry, problems);
+    explain_full_disks(api, &viewer, json_object_get(report, "findings"));
     store_add_problems(api->store, problems);
     store_add_problems(api->public_store, problems);
     secrets_add_problems(api->node, problems);

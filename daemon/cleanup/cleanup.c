@@ -29,7 +29,8 @@ struct sweep {
     uint64_t n_cleaned, changed_usec;
     unsigned n_turns;
     bool has_ended_some;
-    bool awaits_room; /* its disk was full when the last remedy that holds jobs began */
+    uint64_t mark;    /* of the state, as it was when the sweep began */
+    bool awaits_room; /* its hooks wait for the remedy that holds jobs */
 
     uint64_t lowest_bytes, fell_usec;
     struct remedy_run runs[REMEDY_COUNT];
@@ -73,9 +74,9 @@ static void drop_sweep(struct runner *runner) {
     runner->cleaning = false;
 }
 
-struct cleanup *cleanup_new(struct node *node, struct recorder *recorder,
+struct cleanup *cleanup_new(struct node *node, const struct store *store, struct recorder *recorder,
                             leftover_observer *on_leftover, void *userdata) {
-    return xmemdup(&(struct cleanup){node, recorder, on_leftover, userdata},
+    return xmemdup(&(struct cleanup){node, store, recorder, on_leftover, userdata},
                    sizeof(struct cleanup));
 }
 
@@ -196,9 +197,13 @@ static void start_making_room(struct sweep *sweep) {
         if (!node->is_ready || node->must_reshape || find_making_room(&node->world) ||
             !remedy_run_has_news(run))
             continue;
+        /* A neighbour that always has a job would otherwise never leave a gap to make room in. */
+        bool awaited_job = run->spared && spared_list_awaits_job(run->spared);
+
         FOR_EACH(runner, node->world.runners, node->world.n_runners)
             if (runner_is_swept(*runner))
-                sweep_of(sweep->cleanup, *runner)->awaits_room = runner_has_full_disk(*runner);
+                sweep_of(sweep->cleanup, *runner)->awaits_room =
+                    awaited_job || runner_has_full_disk(*runner);
         remedy_run_start(run);
     }
 }
@@ -207,6 +212,18 @@ static void begin_look(struct sweep *sweep, uint64_t since_usec) {
     sweep->step = SWEEP_LOOKING;
     sweep->look_usec = since_usec;
     sweep->has_ended_some = false;
+}
+
+/* To finish a repair after a crash, the next daemon must know until when the job ran. */
+static bool may_begin_repair(const struct sweep *sweep) {
+    struct node *node = sweep->cleanup->node;
+
+    if (sweep->runs[REMEDY_workspace].due.count == 0 ||
+        store_has_saved(sweep->cleanup->store, sweep->mark) ||
+        node->now.usec >= sweep->look_usec + LOOK_LIMIT_USEC)
+        return true;
+    node_wake_at(node, node->now.usec + PROGRESS_POLL_USEC);
+    return false;
 }
 
 /* Returns false once it must wait for something. */
@@ -220,6 +237,7 @@ static bool take_step(struct sweep *sweep) {
             return false;
         sweep->serving_usec = sweep->asked_usec;
         sweep->n_turns = 0;
+        sweep->mark = store_mark(sweep->cleanup->store);
         begin_look(sweep, sweep->asked_usec);
         return true;
     case SWEEP_LOOKING:
@@ -229,7 +247,7 @@ static bool take_step(struct sweep *sweep) {
         sweep->step = SWEEP_ENDING;
         return true;
     case SWEEP_ENDING:
-        if (!stage_is_through(node, sweep, STAGE_END))
+        if (!stage_is_through(node, sweep, STAGE_END) || !may_begin_repair(sweep))
             return false;
         start_stage(sweep, STAGE_TIDY);
         sweep->step = SWEEP_TIDYING;
@@ -305,14 +323,20 @@ uint64_t cleanup_quiet_since_usec(struct cleanup *cleanup, struct runner *runner
     return usec;
 }
 
-/* A hook waits only so long. What could take files from under its job must then end. */
-static bool has_let_job_in(const struct world *world, uint64_t since_usec) {
-    uint64_t since_wall_usec = usec_between(now_usec() - since_usec, clock_usec(CLOCK_REALTIME));
+/* The child takes a job in its started hook for one that runs no step, and a hook waits only so
+ * long. Jobs that begin later it sees for itself. */
+static bool could_harm_new_job(const struct world *world, const struct remedy_run *run) {
+    uint64_t since_wall_usec =
+        usec_between(now_usec() - run->started_usec, clock_usec(CLOCK_REALTIME));
+    const struct work *work = task_shared(run->task);
 
-    FOR_EACH(runner, world->runners, world->n_runners)
-        if ((*runner)->sweep && (*runner)->sweep->awaits_room && (*runner)->n_jobs > 0 &&
-            (*runner)->jobs->admitted_wall_usec > since_wall_usec)
-            return true;
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        const struct job *job = runner_live_job(*runner);
+
+        if (job && job->start_wall_usec <= since_wall_usec && job_runs_steps(job) &&
+            job->state_usec >= run->started_usec)
+            return !work->is_harmless;
+    }
     return false;
 }
 
@@ -328,9 +352,8 @@ static void update_sweep(struct sweep *sweep) {
     }
     FOR_EACH(run, sweep->runs, REMEDY_COUNT) {
         /* A switch to observe mode ends what is under way. */
-        if (run->task &&
-            (!runner_is_tended(runner) || !run->remedy->is_on(&runner->settings) ||
-             (run->remedy->holds_jobs && has_let_job_in(&node->world, run->started_usec))))
+        if (run->task && (!runner_is_tended(runner) || !run->remedy->is_on(&runner->settings) ||
+                          (run->remedy->holds_jobs && could_harm_new_job(&node->world, run))))
             task_cancel(run->task);
         if (run->remedy->stage != STAGE_BACKGROUND && sweep->step == SWEEP_IDLE && node->is_ready &&
             !node->must_reshape && remedy_run_has_news(run))
@@ -391,6 +414,27 @@ void cleanup_take_up(struct cleanup *cleanup, const struct runner *only) {
         if ((*runner)->sweep && (!only || only == *runner))
             FOR_EACH(run, (*runner)->sweep->runs, REMEDY_COUNT)
                 remedy_run_take_up(run);
+}
+
+char *cleanup_explain_disk(struct cleanup *cleanup, const char *path, const struct viewer *viewer) {
+    struct world *world = &cleanup->node->world;
+    _cleanup_free_ struct spared_list *list = xcalloc(1, sizeof(*list));
+    const struct place *full = NULL;
+
+    /* Runners that share the disk spare the same files, but only one of them knows the images. */
+    for (enum remedy_id id = 0; id < REMEDY_COUNT; id++) {
+        size_t count_before = list->count;
+
+        FOR_EACH(runner, world->runners, world->n_runners)
+            FOR_EACH(place, (*runner)->places.items, (*runner)->places.count) {
+                if (!(*runner)->sweep || !place->is_failing || !streq(place->path, path) ||
+                    list->count > count_before)
+                    continue;
+                remedy_run_explain(&(*runner)->sweep->runs[id], place, list);
+                full = place;
+            }
+    }
+    return full ? spared_list_describe(list, full, world, viewer) : xstrdup("");
 }
 
 void cleanup_save(const struct cleanup *cleanup, json_t *state) {

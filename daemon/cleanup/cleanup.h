@@ -4,12 +4,13 @@
 #pragma once
 
 #include "daemon/state/recorder.h"
+#include "node/viewer.h"
 
 struct cleanup;
 
 typedef void leftover_observer(void *userdata, const char *remedy, const char *action);
 
-struct cleanup *cleanup_new(struct node *node, struct recorder *recorder,
+struct cleanup *cleanup_new(struct node *node, const struct store *store, struct recorder *recorder,
                             leftover_observer *on_leftover, void *userdata);
 void cleanup_free(struct cleanup *cleanup);
 /* For node_options.more_probes. */
@@ -28,6 +29,10 @@ uint64_t cleanup_quiet_since_usec(struct cleanup *cleanup, struct runner *runner
 json_t *cleanup_list_set_aside(struct cleanup *cleanup, const struct runner *only);
 json_t *cleanup_list_due(struct cleanup *cleanup);
 void cleanup_take_up(struct cleanup *cleanup, const struct runner *only);
+
+/* What making room waits for on the disk at `path`, and what it has spared there. Empty if that
+ * disk is not full. */
+char *cleanup_explain_disk(struct cleanup *cleanup, const char *path, const struct viewer *viewer);
 
 /* After node_save() and node_load(). */
 void cleanup_save(const struct cleanup *cleanup, json_t *state);

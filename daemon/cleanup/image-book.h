@@ -7,8 +7,10 @@
 
 /* Each has a page for each engine, by its endpoint, with a value for each image's id. */
 struct image_book {
-    json_t *uses;    /* the time */
-    json_t *origins; /* the digest of its tags when it was pulled; or true if a job has built it */
+    json_t *uses; /* the time */
+    /* The digest of its tags when it was pulled; or for an image that was built or tagged here, an
+     * object that has "by_job" if one job did that and ran it, and "tags", their digest then. */
+    json_t *origins;
 };
 
 /* Of the runners that share an engine, one lists its images for all. */

@@ -7,6 +7,8 @@
 
 #define REMEDY_MESSAGE_ID "e1a6c3f09b5d4872a4f7d20c8b93561e"
 #define LAST_RETRY_USEC USEC_PER_HOUR
+/* While runners are out for a full disk. Nothing tells us when a file is closed. */
+#define LAST_URGENT_RETRY_USEC USEC_PER_MINUTE
 
 /* A target that is still planned for, though it has had its turn. */
 struct known_target {
@@ -101,6 +103,9 @@ static uint64_t digest_inputs(const struct remedy_run *run) {
     uint64_t digest = node->n_reshapes * 31 + run->finished_usec;
 
     visit_samples(run, add_version, &digest);
+    if (run->remedy->holds_jobs)
+        FOR_EACH(runner, node->world.runners, node->world.n_runners)
+            digest = digest * 31 + ((*runner)->n_jobs > 0 ? (*runner)->jobs->state : 0);
     return digest * 2 + (node->now.usec >= run->backoff.due_usec);
 }
 
@@ -270,9 +275,13 @@ static void on_done(void *shared, int result, void *userdata) {
     job_record_unclaimed(run->cleanup->recorder, run->runner->name, unclaimed);
 
     /* Only root's children write notes. */
-    if (work && !run->remedy->as_runner)
+    free(TAKE_PTR(run->spared));
+    if (work && !run->remedy->as_runner) {
         FOR_EACH(note, work->notes, work->n_notes)
             take_note(run, note);
+        if (work->spared.count > 0)
+            run->spared = xmemdup(&work->spared, sizeof(work->spared));
+    }
     uint64_t remark_digest = work ? digest_string(DIGEST_START, work->remark) : 0;
     if (work && *work->remark && remark_digest != run->remark_digest)
         log_warning("runner %s: %s", run->runner->name, work->remark);
@@ -287,7 +296,8 @@ static void on_done(void *shared, int result, void *userdata) {
     if (!retries || n_cleaned != run->n_cleaned)
         run->backoff.n_failures = 0;
     backoff_note_failure(&run->backoff, run->finished_usec,
-                         node->world.settings->daemon.interval_usec, LAST_RETRY_USEC);
+                         node->world.settings->daemon.interval_usec,
+                         run->remedy->holds_jobs ? LAST_URGENT_RETRY_USEC : LAST_RETRY_USEC);
     node_wake(node);
 }
 
@@ -348,6 +358,17 @@ void remedy_run_list(const struct remedy_run *run, bool set_aside, json_t *list)
     free(targets.items);
 }
 
+void remedy_run_explain(const struct remedy_run *run, const struct place *place,
+                        struct spared_list *list) {
+    struct remedy_input input = input_of(run);
+
+    for (size_t i = 0; input.may_act && run->spared && i < run->spared->count; i++)
+        if (run->spared->items[i].place_digest == digest_string(DIGEST_START, place->path))
+            spared_list_add(list, place, run->spared->items[i]);
+    if (run->remedy->explain && runner_is_tended(run->runner))
+        run->remedy->explain(&input, place, list);
+}
+
 void remedy_run_take_up(struct remedy_run *run) {
     FOR_EACH(known, run->known, run->n_known)
         if (known->state == KNOWN_SET_ASIDE && runner_is_tended(run->runner))
@@ -383,5 +404,6 @@ void remedy_run_done(struct remedy_run *run) {
     task_abandon(run->task);
     free(run->due.items);
     free(run->known);
+    free(run->spared);
     json_decref(run->saved);
 }

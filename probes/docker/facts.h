@@ -120,13 +120,24 @@ struct containerd_facts {
 
 #define IMAGES_MAX 8192
 
+#define IMAGE_RUNS_MAX 1024
+
 struct image_facts {
     struct docker_outcome outcome;
+    /* Which of the runners' latest jobs has run which image, by their containers' labels. */
+    size_t n_runs;
+    struct image_run {
+        size_t image; /* an index into `images` */
+        struct process_id job;
+        uint64_t wall_usec; /* when it last did */
+    } runs[IMAGE_RUNS_MAX];
     size_t count;
     struct image {
         char id[80], name[128];
         uint64_t bytes, shared_bytes, created_wall_usec;
-        uint64_t tags_digest;    /* 0 if it has no tag */
+        uint64_t tags_digest; /* 0 if it has no tag */
+        size_t n_tags;
+        uint64_t pulled_wall_usec, tagged_wall_usec; /* by those events too; 0 if none tells */
         uint64_t used_wall_usec; /* by the engine's last events; 0 if none names it */
         bool in_use, kept;
         bool is_pulled;  /* under each of its tags, as far as the engine still shows */

@@ -29,17 +29,23 @@ static char *short_name(const char *name) {
     return xasprintf("%s%s", name, strchr(strrchr(name, '/') ?: name, ':') ? "" : ":latest");
 }
 
-static void note_time(json_t *uses, const char *kind, const char *name, const json_t *event) {
+static void note_time(json_t *uses, const char *kind, const char *name, uint64_t wall_usec) {
     _cleanup_free_ char *key = xasprintf("%s%s", kind, name);
 
-    json_object_set_new(uses, key,
-                        json_u64(MAX(docker_event_wall_usec(event), json_get_u64(uses, key))));
+    json_object_set_new(uses, key, json_u64(MAX(wall_usec, json_get_u64(uses, key))));
+}
+
+void image_uses_note(json_t *uses, const char *name, uint64_t wall_usec) {
+    _cleanup_free_ char *shortened = short_name(name);
+
+    note_time(uses, "", shortened, wall_usec);
 }
 
 static void take_event(const json_t *event, json_t *uses) {
     const json_t *actor = json_object_get(event, "Actor");
     const char *action = json_get_string(event, "Action"), *type = json_get_string(event, "Type");
     bool of_container = streq(type, "container");
+    uint64_t wall_usec = docker_event_wall_usec(event);
 
     if (of_container ? !streq(action, "create") && !streq(action, "start") && !streq(action, "die")
                      : !streq(type, "image") || streq(action, "delete") || streq(action, "untag"))
@@ -49,17 +55,16 @@ static void take_event(const json_t *event, json_t *uses) {
         short_name(of_container ? json_get_string(json_object_get(actor, "Attributes"), "image")
                                 : json_get_string(actor, "ID"));
 
-    note_time(uses, "", name, event);
+    note_time(uses, "", name, wall_usec);
     if (streq(action, "pull") || streq(action, "push"))
-        note_time(uses, PULLED, name, event);
+        note_time(uses, PULLED, name, wall_usec);
     else if (streq(action, "tag") || streq(action, "load") || streq(action, "import"))
-        note_time(uses, NAMED_HERE, name, event);
+        note_time(uses, NAMED_HERE, name, wall_usec);
     if (streq(action, "load") || streq(action, "import"))
-        note_time(uses, BROUGHT, name, event);
+        note_time(uses, BROUGHT, name, wall_usec);
 }
 
-json_t *image_uses_read(struct docker_client *client, uint64_t since_wall_usec) {
-    _cleanup_json_ json_t *events = docker_get_events(client, since_wall_usec);
+json_t *image_uses_from_events(const json_t *events) {
     json_t *uses = events ? must(json_object()) : NULL;
     const json_t *event;
     size_t i;
@@ -76,15 +81,46 @@ static uint64_t time_of(const json_t *uses, const char *kind, const char *name) 
     return json_get_u64(uses, key);
 }
 
-uint64_t image_last_use(const json_t *uses, const json_t *image) {
-    uint64_t wall_usec = time_of(uses, "", json_get_string(image, "Id"));
+static uint64_t last_time_of(const json_t *uses, const char *kind, const json_t *image) {
+    uint64_t wall_usec = time_of(uses, kind, json_get_string(image, "Id"));
     const json_t *name;
     size_t i;
 
     FOR_EACH(list, name_lists, ELEMENTSOF(name_lists))
         json_array_foreach(json_object_get(image, *list), i, name)
-            wall_usec = MAX(wall_usec, time_of(uses, "", json_string_value(name)));
+            wall_usec = MAX(wall_usec, time_of(uses, kind, json_string_value(name)));
     return wall_usec;
+}
+
+uint64_t image_last_use(const json_t *uses, const json_t *image) {
+    return last_time_of(uses, "", image);
+}
+
+uint64_t image_last_pull(const json_t *uses, const json_t *image) {
+    return last_time_of(uses, PULLED, image);
+}
+
+uint64_t image_last_nameless_pull(const json_t *uses, const json_t *images) {
+    _cleanup_json_ json_t *present = must(json_object());
+    const json_t *image, *name, *time;
+    uint64_t wall_usec = 0;
+    const char *key;
+    size_t i, j;
+
+    json_array_foreach(images, i, image) {
+        image_uses_note(present, json_get_string(image, "Id"), 1);
+        FOR_EACH(list, name_lists, ELEMENTSOF(name_lists))
+            json_array_foreach(json_object_get(image, *list), j, name)
+                image_uses_note(present, json_string_value(name) ?: "", 1);
+    }
+    json_object_foreach((json_t *)uses, key, time)
+        if (after_prefix(key, PULLED) && !json_object_get(present, after_prefix(key, PULLED)))
+            wall_usec = MAX(wall_usec, (uint64_t)json_integer_value(time));
+    return wall_usec;
+}
+
+uint64_t image_last_tagging(const json_t *uses, const json_t *image) {
+    return time_of(uses, NAMED_HERE, json_get_string(image, "Id"));
 }
 
 const char *image_tag(const json_t *image, size_t index) {

@@ -33,7 +33,7 @@ static uint64_t oldest_job_wall_usec(const struct world *world) {
 
 enum worth {
     WORTH_KEEPING,
-    WORTH_A_BUILD, /* it goes only where the runners would otherwise go out */
+    WORTH_A_JOB, /* it goes only where the runners would otherwise go out */
     WORTH_A_PULL,
 };
 
@@ -41,6 +41,7 @@ struct ranked {
     const struct image *image;
     uint64_t used_wall_usec;
     enum worth worth;
+    const char *why_kept; /* if it is worth keeping */
 };
 
 static int compare_uses(const void *a, const void *b) {
@@ -52,15 +53,27 @@ static int compare_uses(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static enum worth worth_of(const struct remedy_input *input, const struct image *image) {
+static void appraise(const struct remedy_input *input, struct ranked *ranked, bool is_recent,
+                     uint64_t job_wall_usec) {
+    const struct image *image = ranked->image;
     const json_t *origin = json_object_get(input->image_origins, image->id);
+    bool can_be_pulled = !image->tags_digest || image->is_named ||
+                         (uint64_t)json_integer_value(origin) == image->tags_digest;
+    bool is_of_job =
+        json_get_bool(origin, "by_job") && json_get_u64(origin, "tags") == image->tags_digest;
 
-    if (image->in_use || image->kept)
-        return WORTH_KEEPING;
-    if (!image->tags_digest || image->is_named ||
-        (uint64_t)json_integer_value(origin) == image->tags_digest)
-        return WORTH_A_PULL;
-    return json_is_true(origin) ? WORTH_A_BUILD : WORTH_KEEPING;
+    if (image->in_use)
+        ranked->why_kept = "a container or another image uses it";
+    else if (image->kept)
+        ranked->why_kept = "[cleanup] keep_images names it";
+    else if (!can_be_pulled && !is_of_job)
+        ranked->why_kept = "it cannot be pulled again; [cleanup] prune_images would let it go";
+    else if (ranked->used_wall_usec >= job_wall_usec)
+        ranked->why_kept = "a running job may be using it";
+    else if (is_recent)
+        ranked->why_kept = "it is among the last used; see [cleanup] keep_recent";
+    else
+        ranked->worth = can_be_pulled ? WORTH_A_PULL : WORTH_A_JOB;
 }
 
 /* The least recently used first. */
@@ -72,10 +85,9 @@ static struct ranked *rank(const struct remedy_input *input, const struct image_
         ranked[i] = (struct ranked){
             &found->images[i], json_get_u64(input->image_uses, found->images[i].id) ?: UINT64_MAX};
     qsort(ranked, found->count, sizeof(*ranked), compare_uses);
-    FOR_EACH(each, ranked,
-             found->count - MIN(found->count, input->subject.settings->cleanup.keep_recent))
-        each->worth =
-            each->used_wall_usec < job_wall_usec ? worth_of(input, each->image) : WORTH_KEEPING;
+    for (size_t i = 0; i < found->count; i++)
+        appraise(input, &ranked[i],
+                 found->count - i <= input->subject.settings->cleanup.keep_recent, job_wall_usec);
     return ranked;
 }
 
@@ -98,9 +110,10 @@ static uint64_t estimate_bytes(const struct ranked *ranked, size_t count, enum w
 static void add_images(const struct ranked *ranked, size_t count, enum worth worth,
                        bool only_below_fail, struct targets *targets) {
     struct claim claim = {
-        .proof = worth == WORTH_A_BUILD
-                     ? "a finished job built it, and Docker's disk is below [disk] fail_below"
-                     : "Docker's disk is below [disk] clean_below"};
+        .proof =
+            worth == WORTH_A_JOB
+                ? "a finished job made it and ran it, and Docker's disk is below [disk] fail_below"
+                : "Docker's disk is below [disk] clean_below"};
 
     FOR_EACH(each, ranked, count) {
         const struct image *image = each->image;
@@ -138,8 +151,7 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
     _cleanup_free_ struct ranked *ranked = rank(input, found);
     uint64_t after_pulled_bytes =
                  disk->free_bytes + estimate_bytes(ranked, found->count, WORTH_A_PULL),
-             after_all_bytes =
-                 disk->free_bytes + estimate_bytes(ranked, found->count, WORTH_A_BUILD);
+             after_all_bytes = disk->free_bytes + estimate_bytes(ranked, found->count, WORTH_A_JOB);
     bool can_clean = is_low && !limit_is_below(clean_below, after_pulled_bytes, disk->total_bytes),
          can_save = is_full && !limit_is_below(fail_below, after_all_bytes, disk->total_bytes);
 
@@ -150,7 +162,7 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
         targets_add(targets, (struct claim){.proof = "Docker's disk is below [disk] clean_below"},
                     BUILD_CACHE, BUILD_CACHE " that has not been used for a day");
     if (can_save)
-        add_images(ranked, found->count, WORTH_A_BUILD, true, targets);
+        add_images(ranked, found->count, WORTH_A_JOB, true, targets);
 }
 
 static bool needs_room(const struct place *store, bool only_below_fail) {
@@ -191,7 +203,8 @@ static void restore_tag(struct docker_client *client, const char *id, const char
 static void remove_image(const struct subject *subject, struct docker_client *client,
                          const struct target *target, struct outcome *outcome) {
     _cleanup_free_ char *path = xasprintf("/images/%s/json", target->id);
-    _cleanup_json_ json_t *uses = image_uses_read(client, target->number), *image = NULL;
+    _cleanup_json_ json_t *events = docker_get_events(client, target->number),
+                          *uses = image_uses_from_events(events), *image = NULL;
 
     if (!uses && client->outcome.http_status != 404) {
         outcome_set(outcome, OUTCOME_FAILED, "its use cannot be told: %s", docker_failure(client));
@@ -290,6 +303,30 @@ static bool is_on(const struct settings *settings) {
     return settings->cleanup.images;
 }
 
+static void explain(const struct remedy_input *input, const struct place *place,
+                    struct spared_list *list) {
+    const struct image_facts *found = facts_images(&input->subject);
+
+    if (!place->holds_images)
+        return;
+    if (!is_on(input->subject.settings))
+        spared_list_add(list, place,
+                        (struct spared){.what = "every image", .why = "[cleanup] images is no"});
+    if (!input->may_act || !found)
+        return;
+    _cleanup_free_ struct ranked *ranked = rank(input, found);
+
+    FOR_EACH(each, ranked, found->count) {
+        struct spared spared = {.bytes = each->image->bytes, .n_files = 1};
+
+        PRINT_STRING(spared.what, "image %s",
+                     *each->image->name ? each->image->name : each->image->id);
+        COPY_STRING(spared.why, each->why_kept ?: NOT_ENOUGH);
+        COPY_STRING(spared.owner, input->subject.runner->name);
+        spared_list_add(list, place, spared);
+    }
+}
+
 const struct remedy remedy_images = {
     .name = "images",
     .stage = STAGE_BACKGROUND,
@@ -300,4 +337,5 @@ const struct remedy remedy_images = {
     .is_on = is_on,
     .plan = plan,
     .apply = apply,
+    .explain = explain,
 };

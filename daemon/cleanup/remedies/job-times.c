@@ -2,7 +2,6 @@
 
 #include "daemon/jobs/container-users.h"
 #include "node/storage/history.h"
-#include "probes/runner/listeners.h"
 
 static bool may_be_cleared(const struct runner *runner) {
     return runner_has_files_swept(runner) && runner_is_tended(runner) && runner->has_credentials;
@@ -39,7 +38,7 @@ static int compare_starts(const void *a, const void *b) {
            (first->start_wall_usec < second->start_wall_usec);
 }
 
-static void load_past(struct job_times *times, const struct remedy_input *input) {
+void job_times_load(struct job_times *times, const struct remedy_input *input) {
     const struct history_filter filter = {
         .until_wall_usec = UINT64_MAX, .type = "job", .limit = HISTORY_LIMIT_MAX};
     const struct world *world = input->subject.world;
@@ -62,62 +61,25 @@ static void load_past(struct job_times *times, const struct remedy_input *input)
         job->latest_end_wall_usec = latest_wall_usec = MAX(latest_wall_usec, job->end_wall_usec);
 }
 
-/* When the worker's job began; USEC_NEVER if it runs no step, being in one of our hooks. */
-static uint64_t working_since_wall_usec(const struct world *world, struct process_id worker) {
-    uint64_t wall_usec = process_start_wall_usec(worker);
-
-    FOR_EACH(runner, world->runners, world->n_runners)
-        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs) {
-            if (!process_id_equal(job->worker, worker))
-                continue;
-            if (job_is_over(job) ||
-                (job_is_starting(runner_live_job(*runner)) && may_be_cleared(*runner) &&
-                 process_id_equal(runner_worker(*runner), worker)))
-                return USEC_NEVER;
-            /* The two differ after a step of the clock. */
-            wall_usec = MIN(wall_usec, job->start_wall_usec);
-        }
-    return wall_usec;
-}
-
-int job_times_load(struct job_times *times, const struct remedy_input *input) {
-    load_past(times, input);
-
-    /* Last, since the history may take seconds to read. */
-    _cleanup_closedir_ DIR *proc = opendir("/proc");
-    if (!proc)
-        return negative_errno();
-    for (struct process process; process_next(proc, &process);) {
-        struct live_job job = {0};
-        struct credentials user;
-
-        if (!streq(process.name, WORKER_NAME) ||
-            process_read_credentials((pid_t)process.id.pid, &user) < 0)
-            continue;
-        runner_program_directory((pid_t)process.id.pid, WORKER_NAME, job.directory);
-        job.uid = user.uid;
-        job.start_wall_usec = working_since_wall_usec(input->subject.world, process.id);
-        if (job.start_wall_usec != USEC_NEVER)
-            *ARRAY_APPEND(times->live, times->n_live) = job;
-    }
-    return 0;
-}
-
 void job_times_done(struct job_times *times) {
     free(times->past);
-    free(times->live);
 }
 
-static bool lets_go(const struct past_job *job, uid_t uid, enum ground ground) {
-    const struct settings *settings = &job->runner->settings;
+const char *ground_find_veto(enum ground ground, const struct runner *runner) {
+    const struct settings *settings = &runner->settings;
 
-    if (ground == GROUND_SHM ? settings->cleanup.shm == SHM_NONE
-                             : ground != GROUND_CHECKOUT && !settings->cleanup.tmp)
-        return false;
+    if (ground == GROUND_SHM)
+        return settings->cleanup.shm == SHM_NONE ? "[cleanup] shm is no" : NULL;
+    if (ground == GROUND_CHECKOUT)
+        return settings->cleanup.checkouts ? NULL : "[cleanup] checkouts is no";
+    return settings->cleanup.tmp ? NULL : "[cleanup] tmp is no";
+}
+
+static bool could_write_as(const struct past_job *job, uid_t uid, enum ground ground) {
     /* The host's temporary folders are not those of a runner in a container. */
     if ((ground == GROUND_CHECKOUT || !job->runner->home->has_own_view) &&
         (uid == job->runner->credentials.uid ||
-         (ground == GROUND_SHM && settings->cleanup.shm == SHM_ALL)))
+         (ground == GROUND_SHM && job->runner->settings.cleanup.shm == SHM_ALL)))
         return true;
     FOR_EACH(user, job->container_users.items, job->container_users.count)
         if (user->uid == uid &&
@@ -142,21 +104,32 @@ static size_t count_begun(const struct job_times *times, uint64_t wall_usec) {
     return low;
 }
 
-const struct past_job *job_times_find_maker(const struct job_times *times,
-                                            const struct statx *status, enum ground ground,
-                                            const struct runner *only) {
+const char *job_times_find_maker(const struct job_times *times, const struct statx *status,
+                                 enum ground ground, const struct past_job **ret) {
     uint64_t born_wall_usec = statx_guess_birth_usec(status);
     const struct past_job *found = NULL;
+    bool is_during_job = false;
 
     for (size_t i = count_begun(times, born_wall_usec);
          i-- > 0 && times->past[i].latest_end_wall_usec >= born_wall_usec;) {
         const struct past_job *job = &times->past[i];
 
-        if (job->end_wall_usec >= born_wall_usec && (!only || job->runner == only) &&
-            (!found || found->worker.pid == 0) && lets_go(job, status->stx_uid, ground))
+        if (job->end_wall_usec < born_wall_usec)
+            continue;
+        is_during_job = true;
+        if (!could_write_as(job, status->stx_uid, ground))
+            continue;
+        if (ground != GROUND_CHECKOUT && ground_find_veto(ground, job->runner))
+            return ground_find_veto(ground, job->runner);
+        if (!found || found->worker.pid == 0)
             found = job;
     }
-    return found;
+    *ret = found;
+    if (found)
+        return NULL;
+    if (is_during_job && ground == GROUND_SHM)
+        return "another user made files there; [cleanup] shm = all would let them go";
+    return "no finished job made all of it";
 }
 
 bool job_times_had_job_at(const struct job_times *times, const struct runner *runner,
@@ -164,33 +137,6 @@ bool job_times_had_job_at(const struct job_times *times, const struct runner *ru
     FOR_EACH(job, times->past, times->n_past)
         if (job->runner == runner && job->start_wall_usec <= wall_usec &&
             wall_usec <= job->end_wall_usec)
-            return true;
-    return false;
-}
-
-static bool is_a_runners_user(const struct job_times *times, uid_t uid) {
-    FOR_EACH(job, times->past, times->n_past)
-        if (job->runner->credentials.uid == uid)
-            return uid != 0;
-    return false;
-}
-
-bool job_times_may_be_live(const struct job_times *times, const struct statx *status) {
-    /* Our own walk reads the folders. */
-    uint64_t used_wall_usec = MAX(statx_usec(status->stx_ctime),
-                                  S_ISDIR(status->stx_mode) ? 0 : statx_usec(status->stx_atime));
-
-    /* Any job's container can run as a user that is no runner's. */
-    FOR_EACH(job, times->live, times->n_live)
-        if (used_wall_usec >= job->start_wall_usec &&
-            (job->uid == status->stx_uid || !is_a_runners_user(times, status->stx_uid)))
-            return true;
-    return false;
-}
-
-bool job_times_has_live_job(const struct job_times *times, const char *directory) {
-    FOR_EACH(job, times->live, times->n_live)
-        if (streq(job->directory, directory))
             return true;
     return false;
 }

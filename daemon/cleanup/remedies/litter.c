@@ -1,72 +1,168 @@
 #include "daemon/cleanup/remedies/litter.h"
 
-#include <signal.h>
+#include <inttypes.h>
+#include <stdio.h>
 
 #define DEPTH_MAX 256
+/* An entry that stays is weighed only for the report, and may be a huge data set. */
+#define WEIGHED_FILES_MAX 100000
 
-/* The kernel grants a lease only if no other descriptor or mapping exists, in any namespace.
- * Returns the descriptor that holds it. */
-static int lease(int folder_fd, const char *name, const struct statx *status) {
-    _cleanup_close_ int fd =
-        openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    struct stat opened;
+struct walk {
+    struct litter *litter;
+    const struct litter_rules *rules;
+    bool removes;
+    uint64_t n_seen;
+};
 
-    if (fd < 0 || fstat(fd, &opened) < 0 || opened.st_ino != status->stx_ino ||
-        fcntl(fd, F_SETLEASE, F_WRLCK) < 0)
-        return -EBUSY;
-    return TAKE_FD(fd);
+static const char *find_why_foreign(const struct walk *walk, const struct statx *status,
+                                    const struct past_job **ret_maker) {
+    const struct litter *litter = walk->litter;
+    const struct heap *heap = litter->heap;
+
+    if (statx_is_mount(status))
+        return "it is mounted";
+    if (kept_paths_have(walk->rules->kept, status))
+        return "[cleanup] keep_paths names it, or it holds a runner's or Docker's files";
+    /* A checkout outlives the history. What is older than the checkout has been moved into it. */
+    if (heap->ground == GROUND_CHECKOUT && status->stx_uid == heap->runner->credentials.uid &&
+        statx_birth_usec(status) >= litter->born_wall_usec)
+        return NULL;
+    if (heap->ground == GROUND_TMPDIR && status->stx_uid != heap->runner->credentials.uid)
+        return "another user made files there";
+    return job_times_find_maker(walk->rules->times, status, heap->ground, ret_maker);
 }
 
-static void take(const struct litter_walk *walk, int folder_fd, const char *name,
-                 const struct statx *status, const char *top) {
-    bool is_file = S_ISREG(status->stx_mode), is_folder = S_ISDIR(status->stx_mode);
+static void weigh(struct litter *litter, const struct statx *status) {
+    uint64_t bytes = status->stx_blocks * 512;
 
-    /* A socket or a pipe may be in use, with no way to tell, and takes no room. */
-    if (!(is_file || is_folder || S_ISLNK(status->stx_mode)) ||
-        !walk->may_go(status, walk->userdata))
+    if (S_ISDIR(status->stx_mode)) {
+        litter->own.inodes++;
         return;
-    _cleanup_close_ int lease_fd = is_file ? lease(folder_fd, name, status) : -1;
+    }
+    litter->n_files++;
+    litter->all_bytes += bytes / MAX(status->stx_nlink, 1);
+    if (status->stx_nlink > 1) {
+        *ARRAY_APPEND(litter->links, litter->n_links) =
+            (struct hard_link){status->stx_ino, bytes, status->stx_nlink};
+        return;
+    }
+    litter->own.bytes += bytes;
+    litter->own.inodes++;
+}
 
-    if ((is_file && lease_fd < 0) || !walk->on_found(status, top, walk->userdata) ||
-        unlinkat(folder_fd, name, is_folder ? AT_REMOVEDIR : 0) < 0)
-        return;
-    if (walk->on_removed)
-        walk->on_removed(status, top, walk->userdata);
+/* Returns whether to go on below it. */
+static bool examine(struct walk *walk, int folder_fd, const char *name, const struct statx *status,
+                    unsigned depth) {
+    struct litter *litter = walk->litter;
+    const struct past_job *maker = NULL;
+    /* The runner starts our hooks in NAME/NAME, which we make again. */
+    bool counts_hooks = litter->heap->ground != GROUND_CHECKOUT || depth != 1;
+
+    if (!litter->why_spared)
+        litter->why_spared = find_why_foreign(walk, status, &maker);
+    if (!litter->why_spared &&
+        uses_have_file(walk->rules->uses, folder_fd, name, status, counts_hooks))
+        litter->why_spared = "a process is using it";
+    if (depth == 0)
+        litter->maker = maker;
+    if (statx_is_mount(status))
+        return false;
+    weigh(litter, status);
+    return !litter->why_spared || walk->n_seen++ < WEIGHED_FILES_MAX;
+}
+
+/* NULL unless it is still the folder that was looked at. */
+static DIR *enter(int folder_fd, const char *name, const struct statx *status) {
+    _cleanup_close_ int fd =
+        openat(folder_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct statx opened;
+
+    if (fd < 0 || file_look(fd, "", &opened) < 0 || opened.stx_ino != status->stx_ino ||
+        statx_is_mount(&opened))
+        return NULL;
+    DIR *folder = fdopendir(fd);
+
+    if (folder)
+        fd = -1;
+    return folder;
 }
 
 /* The recursion ends at DEPTH_MAX. NOLINTBEGIN(misc-no-recursion) */
-static void walk_folder(const struct litter_walk *walk, int above_fd, const char *own_name,
-                        const char *top, unsigned depth) {
-    int fd = openat(above_fd, own_name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    _cleanup_closedir_ DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+static void visit(struct walk *walk, int folder_fd, const char *name, unsigned depth) {
+    const struct past_job *maker;
     struct statx status;
 
-    /* What was looked at by name may have been swapped since. */
-    if (!folder || depth > DEPTH_MAX || file_look(fd, "", &status) < 0 ||
-        (depth > 0 && (statx_is_mount(&status) || kept_paths_have(walk->kept, &status))))
+    if (file_look(folder_fd, name, &status) < 0)
         return;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        const char *name = entry->d_name;
+    /* A later job could move what is not its own into the tree that we are removing. */
+    if (walk->removes ? find_why_foreign(walk, &status, &maker) != NULL
+                      : !examine(walk, folder_fd, name, &status, depth))
+        return;
 
-        if (streq(name, ".") || streq(name, "..") || file_look(fd, name, &status) < 0 ||
-            statx_is_mount(&status) || kept_paths_have(walk->kept, &status))
-            continue;
-        if (S_ISDIR(status.stx_mode))
-            walk_folder(walk, fd, name, top ?: name, depth + 1);
-        if (top || !streq_ptr(name, walk->lasting_folder))
-            take(walk, fd, name, &status, top ?: name);
-    }
+    _cleanup_closedir_ DIR *folder =
+        S_ISDIR(status.stx_mode) && depth < DEPTH_MAX ? enter(folder_fd, name, &status) : NULL;
+    if (S_ISDIR(status.stx_mode) && !folder && !walk->litter->why_spared)
+        walk->litter->why_spared = "it cannot be read to its end";
+    for (const struct dirent *entry;
+         folder && walk->n_seen <= WEIGHED_FILES_MAX && (entry = readdir(folder));)
+        if (!streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
+            visit(walk, dirfd(folder), entry->d_name, depth + 1);
+    if (walk->removes)
+        unlinkat(folder_fd, name, S_ISDIR(status.stx_mode) ? AT_REMOVEDIR : 0);
 }
 
 /* NOLINTEND(misc-no-recursion) */
 
-void litter_walk(const struct litter_walk *walk, int folder_fd) {
+void litter_survey(struct litter *litter, const struct litter_rules *rules) {
+    const struct heap *heap = litter->heap;
     struct statx status;
 
-    /* It is sent when someone opens a leased file. */
-    signal(SIGIO, SIG_IGN);
-    /* Before Linux 5.8, mounts cannot be told. */
-    if (file_look(folder_fd, "", &status) >= 0 &&
-        (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT))
-        walk_folder(walk, folder_fd, ".", NULL, 0);
+    if (file_look(heap->fd, litter->name, &status) < 0) {
+        litter->why_spared = "it is gone";
+        return;
+    }
+    litter->inode = status.stx_ino;
+    litter->born_wall_usec = statx_birth_usec(&status);
+    if (uses_have_mount(rules->uses, &heap->location, litter->name))
+        litter->why_spared = "it is mounted";
+    visit(&(struct walk){.litter = litter, .rules = rules}, heap->fd, litter->name, 0);
+}
+
+void litter_done(struct litter *litter) {
+    free(litter->links);
+}
+
+static char *doomed_name(const struct litter *litter) {
+    return xasprintf(DOOMED_PREFIX "%" PRIu64, litter->inode);
+}
+
+/* A job that waits in its started hook will run its steps in the empty NAME/NAME. */
+static void make_empty_checkout(const struct litter *litter) {
+    const struct heap *heap = litter->heap;
+
+    if (heap->ground != GROUND_CHECKOUT || after_prefix(litter->name, DOOMED_PREFIX))
+        return;
+    _cleanup_(credentials_return) int borrowed = credentials_borrow(&heap->runner->credentials);
+    _cleanup_free_ char *inner = xasprintf("%s/%s", litter->name, litter->name);
+
+    if (borrowed >= 0 && (mkdirat(heap->fd, litter->name, 0755) >= 0 || errno == EEXIST))
+        mkdirat(heap->fd, inner, 0755);
+}
+
+int litter_set_aside(struct litter *litter) {
+    _cleanup_free_ char *doomed = doomed_name(litter);
+
+    if (renameat(litter->heap->fd, litter->name, litter->heap->fd, doomed) < 0)
+        return negative_errno();
+    make_empty_checkout(litter);
+    return 0;
+}
+
+void litter_remove(struct litter *litter, const struct litter_rules *rules) {
+    _cleanup_free_ char *doomed = doomed_name(litter);
+
+    visit(&(struct walk){.litter = litter, .rules = rules, .removes = true}, litter->heap->fd,
+          doomed, 0);
+    /* There may have been no room for it before. */
+    make_empty_checkout(litter);
 }

@@ -1,26 +1,44 @@
-/* Walks a tree for the files that may go, to weigh or to remove them. It follows no link, enters no
- * mount, and passes over what is kept, open or mapped. For children only. */
+/* One entry at the top of a temporary folder, or one checkout. It goes whole or not at all, so one
+ * file that must stay keeps all of it. For children only. */
 #pragma once
 
+#include "daemon/cleanup/remedies/heaps.h"
+#include "daemon/cleanup/remedies/in-use.h"
 #include "daemon/cleanup/remedies/kept-paths.h"
 
-struct litter_walk {
+/* An entry's name starts with this while it is being removed. */
+#define DOOMED_PREFIX ".runner-health-removing-"
+
+struct litter_rules {
+    const struct job_times *times;
     const struct kept_paths *kept;
-    /* Whether the entry may go. A folder does only once it is empty. */
-    bool (*may_go)(const struct statx *status, void *userdata);
-    /* For each such entry that is not in use. Returns whether to remove it. `top` is the name at
-     * the top of the tree that it is under. */
-    bool (*on_found)(const struct statx *status, const char *top, void *userdata);
-    /* Optional: for each that has been removed. */
-    void (*on_removed)(const struct statx *status, const char *top, void *userdata);
-    const char *lasting_folder; /* optional: a name at the top that stays, though it is emptied */
-    void *userdata;
+    const struct uses *uses;
 };
 
-/* `folder_fd` may be an O_PATH descriptor. */
-void litter_walk(const struct litter_walk *walk, int folder_fd);
+struct litter {
+    const struct heap *heap;
+    char name[NAME_MAX + 1];
+    uint64_t used_wall_usec; /* of a checkout */
 
-/* What its removal gives back for certain. */
-static inline uint64_t litter_bytes(const struct statx *status) {
-    return S_ISDIR(status->stx_mode) || status->stx_nlink > 1 ? 0 : status->stx_blocks * 512;
-}
+    /* What litter_survey() finds. */
+    const char *why_spared;       /* NULL if it may go */
+    const struct past_job *maker; /* may be NULL for a checkout */
+    uint64_t inode, born_wall_usec;
+    uint64_t n_files, all_bytes; /* for people; a file with several names counts in shares */
+    struct amount {
+        uint64_t bytes, inodes;
+    } own; /* what its removal frees for certain */
+    /* Each name of a file that has several, and is freed only with the last. */
+    struct hard_link {
+        uint64_t inode, bytes, n_names;
+    } * links;
+    size_t n_links;
+};
+
+void litter_survey(struct litter *litter, const struct litter_rules *rules);
+void litter_done(struct litter *litter);
+
+/* Renames it, so that no job can ever find a part of it under its name. */
+int litter_set_aside(struct litter *litter);
+/* After that. It follows no link, and enters no mount. */
+void litter_remove(struct litter *litter, const struct litter_rules *rules);

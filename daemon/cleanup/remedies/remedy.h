@@ -6,6 +6,7 @@
 
 #include "checks/ownership.h"
 #include "common/json.h"
+#include "daemon/cleanup/remedies/spared.h"
 
 /* More wait for the next run. */
 #define TARGETS_MAX 1024
@@ -49,8 +50,10 @@ void outcome_set(struct outcome *outcome, enum outcome_kind kind, const char *fo
 #define NOTES_MAX 128
 /* Shared with the child. */
 struct work {
-    atomic_bool unhurried; /* no hook need wait for the rest */
-    char remark[256];      /* a warning about the whole, for the journal */
+    atomic_bool unhurried;   /* no hook need wait for the rest */
+    atomic_bool is_harmless; /* the rest takes nothing from a job that starts meanwhile */
+    struct spared_list spared;
+    char remark[256]; /* a warning about the whole, for the journal */
     size_t n_notes;
     /* What was done to things that no plan could name, since it takes a walk to find them. */
     struct note {
@@ -93,6 +96,9 @@ struct remedy {
     /* In a child. NULL for one that only reports. */
     int (*apply)(const struct remedy_input *input, const struct targets *targets,
                  struct work *work);
+    /* Optional, and pure: adds what it leaves on a full disk, beyond what its child has told. */
+    void (*explain)(const struct remedy_input *input, const struct place *place,
+                    struct spared_list *list);
 };
 
 /* The table of remedies. Each is defined in this folder as remedy_<symbol>. */

@@ -1,25 +1,30 @@
 /* Makes room on a disk that is so full that its runners would go out.
  *
- * Only here may things go on time and user alone: finished jobs' temporary files, the largest
- * first, and then idle runners' checkouts. All is weighed first, so that nothing goes in vain. */
+ * Only here may things go on time and user alone: whole entries of the temporary folders, and whole
+ * checkouts, while no job that could be using them runs. All is weighed first, so that nothing goes
+ * in vain. */
 #include <inttypes.h>
 
-#include "daemon/cleanup/remedies/heaps.h"
-#include "daemon/cleanup/remedies/litter.h"
+#include "daemon/cleanup/remedies/choice.h"
+#include "daemon/cleanup/remedies/work-folder.h"
 #include "probes/disk.h"
 #include "probes/sysfs.h"
 
-#define SIZE_CLASSES 64
+/* Changes whenever more may go than before: a job has ended, or waits in its started hook. */
+static uint64_t last_change_wall_usec(const struct world *world) {
+    uint64_t wall_usec = 0;
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs) {
+            wall_usec = MAX(wall_usec, MAX(job->over.moment.wall_usec, job->tidied_wall_usec));
+            if (job_is_starting(job))
+                wall_usec = MAX(wall_usec, job->start_wall_usec);
+        }
+    return wall_usec;
+}
 
 static void plan(const struct remedy_input *input, struct targets *targets) {
     struct subject subject = input->subject;
-    uint64_t last_end_wall_usec = 0;
-
-    /* Whenever a job has ended, there may be more that can go. */
-    FOR_EACH(runner, subject.world->runners, subject.world->n_runners)
-        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
-            last_end_wall_usec =
-                MAX(last_end_wall_usec, MAX(job->over.moment.wall_usec, job->tidied_wall_usec));
 
     FOR_EACH(place, subject.runner->places.items, subject.runner->places.count) {
         subject.place = place;
@@ -31,157 +36,30 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
                 : NULL;
 
         if (target) {
-            target->number = last_end_wall_usec;
+            target->number = last_change_wall_usec(subject.world);
             target->place = (size_t)(place - subject.runner->places.items);
         }
     }
 }
 
-struct amount {
-    uint64_t bytes, count;
-};
-
 struct clearing {
+    struct world *world;
     const struct place *place;
-    struct disk_facts disk; /* by our own count, since some filesystems free space late */
-    const struct job_times *times;
-    const struct kept_paths *kept;
     struct work *work;
-
-    const struct heap *heap;
-    const struct past_job *maker; /* of the entry at hand */
-    struct amount weights[SIZE_CLASSES], checkouts_weight;
-    unsigned lowest_class; /* of the temporary files that go in this walk */
-
-    struct note *note; /* for the entries under one name */
-    struct amount noted;
+    struct job_times times;
+    struct kept_paths kept;
+    struct heaps heaps;
+    struct litter *found;
+    size_t n_found;
 };
 
-static unsigned size_class(const struct statx *status) {
-    return litter_bytes(status) ? 64 - (unsigned)__builtin_clzll(litter_bytes(status) >> 1 | 1) : 0;
-}
-
-static void add_to_disk(struct disk_facts *disk, struct amount amount) {
-    disk->free_bytes += amount.bytes;
-    disk->free_inodes += amount.count;
-}
-
-static struct amount amount_of(const struct statx *status) {
-    return (struct amount){litter_bytes(status),
-                           S_ISDIR(status->stx_mode) || status->stx_nlink == 1};
-}
-
-static void add_amount(struct amount *sum, struct amount amount) {
-    sum->bytes += amount.bytes;
-    sum->count += amount.count;
-}
-
-static bool may_go(const struct statx *status, void *userdata) {
-    struct clearing *clearing = userdata;
-    const struct heap *heap = clearing->heap;
-
-    clearing->maker = job_times_find_maker(clearing->times, status, heap->ground, heap->runner);
-    if (heap->ground != GROUND_CHECKOUT)
-        return clearing->maker && !job_times_may_be_live(clearing->times, status);
-    /* What is older than the checkout has been moved into it. */
-    return clearing->maker || (status->stx_uid == heap->runner->credentials.uid &&
-                               statx_birth_usec(status) >= heap->checkout.born_wall_usec);
-}
-
-static bool weigh(const struct statx *status, const char *top, void *userdata) {
-    struct clearing *clearing = userdata;
-
-    add_amount(clearing->heap->ground == GROUND_CHECKOUT ? &clearing->checkouts_weight
-                                                         : &clearing->weights[size_class(status)],
-               amount_of(status));
-    return false;
-}
-
-static char *describe(const struct heap *heap, const char *top) {
-    return heap->ground == GROUND_CHECKOUT ? xasprintf("the checkout %.190s", heap->path)
-                                           : xasprintf("%.100s/%.100s", heap->path, top);
-}
-
-/* Half a checkout is of no use to anyone. A temporary folder goes only with its files. */
-static bool is_needed(const struct statx *status, const char *top, void *userdata) {
-    const struct clearing *clearing = userdata;
-
-    if (clearing->heap->ground == GROUND_CHECKOUT)
-        return true;
-    if (S_ISDIR(status->stx_mode) && clearing->note) {
-        _cleanup_free_ char *what = describe(clearing->heap, top);
-
-        if (streq(what, clearing->note->what))
-            return true;
-    }
-    return size_class(status) >= clearing->lowest_class &&
-           place_is_full(clearing->place, &clearing->disk);
-}
-
-static void note_removal(const struct statx *status, const char *top, void *userdata) {
-    struct clearing *clearing = userdata;
-    _cleanup_free_ char *what = describe(clearing->heap, top);
-    bool is_checkout = clearing->heap->ground == GROUND_CHECKOUT;
-
-    add_to_disk(&clearing->disk, amount_of(status));
-    if (!clearing->note ||
-        (!streq(what, clearing->note->what) && clearing->work->n_notes < NOTES_MAX)) {
-        /* The last note stands for all that have none of their own. */
-        clearing->note = work_add_note(clearing->work) ?: &clearing->work->notes[NOTES_MAX - 1];
-        clearing->noted = (struct amount){0};
-        COPY_STRING(clearing->note->what,
-                    clearing->work->n_notes < NOTES_MAX ? what : "more such files");
-        COPY_STRING(clearing->note->runner,
-                    (is_checkout ? clearing->heap->runner : clearing->maker->runner)->name);
-        clearing->note->job = clearing->maker ? clearing->maker->worker : (struct process_id){0};
-        clearing->note->proof =
-            is_checkout ? "the disk was below [disk] fail_below, and it was the least recently used"
-                        : "the disk was below [disk] fail_below, and a finished job's user made it "
-                          "during the job";
-    }
-    add_amount(&clearing->noted, (struct amount){litter_bytes(status), !S_ISDIR(status->stx_mode)});
-    PRINT_STRING(clearing->note->outcome, "%" PRIu64 " file%s of %s removed", clearing->noted.count,
-                 plural(clearing->noted.count), BYTES(clearing->noted.bytes));
-}
-
-static void walk(struct clearing *clearing, const struct heap *heap, bool removes) {
-    clearing->heap = heap;
-    /* A job that waits in its started hook has its working folder there already. */
-    litter_walk(&(struct litter_walk){clearing->kept, may_go, removes ? is_needed : weigh,
-                                      note_removal,
-                                      heap->ground == GROUND_CHECKOUT ? heap->checkout.name : NULL,
-                                      clearing},
-                heap->fd);
-}
-
-static void remove_temporary(struct clearing *clearing, const struct heaps *heaps,
-                             unsigned lowest_class) {
-    clearing->lowest_class = lowest_class;
-    FOR_EACH(heap, heaps->items, heaps->count)
-        if (heap->ground != GROUND_CHECKOUT && place_is_full(clearing->place, &clearing->disk))
-            walk(clearing, heap, true);
-}
-
-/* Returns whether there is enough to remove. */
-static bool clear(struct clearing *clearing, const struct heaps *heaps) {
-    struct disk_facts after = clearing->disk;
-    unsigned lowest_class = SIZE_CLASSES;
-
-    FOR_EACH(heap, heaps->items, heaps->count)
-        walk(clearing, heap, false);
-    while (lowest_class > 0 && place_is_full(clearing->place, &after))
-        add_to_disk(&after, clearing->weights[--lowest_class]);
-    add_to_disk(&after, clearing->checkouts_weight);
-    if (place_is_full(clearing->place, &after))
-        return false;
-
-    /* All of the larger classes are needed, and of the last only some. */
-    remove_temporary(clearing, heaps, lowest_class + 1);
-    remove_temporary(clearing, heaps, lowest_class);
-    FOR_EACH(heap, heaps->items, heaps->count)
-        if (heap->ground == GROUND_CHECKOUT && place_is_full(clearing->place, &clearing->disk))
-            walk(clearing, heap, true);
-    return true;
+static void clearing_done(struct clearing *clearing) {
+    FOR_EACH(litter, clearing->found, clearing->n_found)
+        litter_done(litter);
+    free(clearing->found);
+    heaps_done(&clearing->heaps);
+    kept_paths_done(&clearing->kept);
+    job_times_done(&clearing->times);
 }
 
 /* These may lie in /tmp, and are no temporary files. */
@@ -201,31 +79,207 @@ static void keep_what_lasts(struct kept_paths *kept, const struct remedy_input *
     }
 }
 
-static int make_room(const struct remedy_input *input, const struct place *place,
-                     struct work *work) {
-    _cleanup_(job_times_done) struct job_times times = {0};
-    _cleanup_(kept_paths_done) struct kept_paths kept = {0};
-    struct clearing clearing = {place, .times = &times, .kept = &kept, .work = work};
-    _cleanup_close_ int fd = place_open(place);
-    struct stat status;
+static void add_litter(struct clearing *clearing, const struct heap *heap, const char *name,
+                       uint64_t used_wall_usec) {
+    struct litter *litter = ARRAY_APPEND(clearing->found, clearing->n_found);
 
-    if (fd < 0 || fstat(fd, &status) < 0 || place_measure(place, &clearing.disk) < 0 ||
-        !place_is_full(place, &clearing.disk))
-        return 0;
-    int r = job_times_load(&times, input);
+    *litter = (struct litter){.heap = heap, .used_wall_usec = used_wall_usec};
+    COPY_STRING(litter->name, name);
+}
+
+static void list_heap(struct clearing *clearing, const struct heap *heap) {
+    _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d", heap->fd);
+    _cleanup_closedir_ DIR *top = opendir(path);
+
+    /* In a workspace, that is only what a crash has left of a checkout. */
+    for (const struct dirent *entry; top && (entry = readdir(top));)
+        if (heap->ground == GROUND_CHECKOUT
+                ? after_prefix(entry->d_name, DOOMED_PREFIX) != NULL
+                : !streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
+            add_litter(clearing, heap, entry->d_name, 0);
+    if (heap->ground != GROUND_CHECKOUT)
+        return;
+    _cleanup_(checkouts_done) struct checkouts checkouts = checkouts_list(heap->runner, heap->fd);
+
+    FOR_EACH(checkout, checkouts.items, checkouts.count)
+        if (checkout->is_on_record ||
+            job_times_had_job_at(&clearing->times, heap->runner, checkout->born_wall_usec))
+            add_litter(clearing, heap, checkout->name, MAX(checkout->used_wall_usec, 1));
+}
+
+static char *describe(const struct litter *litter) {
+    return xasprintf("%s%.190s/%.100s",
+                     litter->heap->ground == GROUND_CHECKOUT ? "the checkout " : "",
+                     litter->heap->path, litter->name);
+}
+
+/* Returns whether a job could be using the heap, and then says so. */
+static bool waits_for_job(struct clearing *clearing, const struct heap *heap,
+                          const struct workers *workers) {
+    const struct worker *worker = heap_find_user(heap, clearing->world, workers);
+    struct spared spared = {.awaits_job = true};
+
+    if (!worker)
+        return false;
+    COPY_STRING(spared.what, heap->path);
+    if (worker->runner)
+        PRINT_STRING(spared.why, "the job on runner %s", worker->runner->name);
+    else
+        PRINT_STRING(spared.why, "the job of the worker with pid %" PRId64, worker->id.pid);
+    spared_list_add(&clearing->work->spared, clearing->place, spared);
+    return true;
+}
+
+static void note_spared(struct clearing *clearing, const struct litter *litter, const char *why) {
+    struct spared spared = {.bytes = litter->all_bytes, .n_files = litter->n_files};
+    _cleanup_free_ char *what = describe(litter);
+
+    COPY_STRING(spared.what, what);
+    COPY_STRING(spared.why, why);
+    COPY_STRING(spared.owner, litter->heap->runner ? litter->heap->runner->name : "");
+    if (litter->n_files > 0)
+        spared_list_add(&clearing->work->spared, clearing->place, spared);
+}
+
+static int survey(struct clearing *clearing, const struct kept_paths *named) {
+    _cleanup_(workers_done) struct workers workers = {0};
+    _cleanup_(uses_done) struct uses uses = {0};
+    int r = workers_load(&workers, clearing->world) ?: uses_load(&uses, &workers);
+
     if (r < 0)
         return r;
+    FOR_EACH(heap, clearing->heaps.items, clearing->heaps.count) {
+        struct spared spared = {0};
 
-    kept_paths_load(&kept, input->subject.world);
-    _cleanup_(heaps_done) struct heaps heaps =
-        heaps_find(input->subject.world, status.st_dev, &times, &kept);
-    keep_what_lasts(&kept, input);
-    if (!clear(&clearing, &heaps))
-        PRINT_STRING(work->remark,
-                     "nothing is removed for %.100s: what finished jobs have left there would not "
-                     "lift it above [disk] fail_below",
-                     place->path);
+        COPY_STRING(spared.what, heap->path);
+        COPY_STRING(spared.why, kept_paths_cover(named, heap->fd) ? "[cleanup] keep_paths names it" : heap->veto ?: "");
+        if (*spared.why)
+            spared_list_add(&clearing->work->spared, clearing->place, spared);
+        else if (!waits_for_job(clearing, heap, &workers))
+            list_heap(clearing, heap);
+    }
+    FOR_EACH(litter, clearing->found, clearing->n_found)
+        litter_survey(litter, &(struct litter_rules){&clearing->times, &clearing->kept, &uses});
     return 0;
+}
+
+/* The survey may have taken minutes. */
+static bool may_still_go(struct clearing *clearing, struct litter *const *chosen, size_t count) {
+    _cleanup_(workers_done) struct workers before = {0}, after = {0};
+    _cleanup_(uses_done) struct uses uses = {0};
+
+    if (workers_load(&before, clearing->world) < 0 || uses_load(&uses, &before) < 0)
+        return false;
+    FOR_EACH(litter, chosen, count) {
+        _cleanup_(litter_done) struct litter again = {.heap = (*litter)->heap};
+
+        COPY_STRING(again.name, (*litter)->name);
+        litter_survey(&again, &(struct litter_rules){&clearing->times, &clearing->kept, &uses});
+        if (again.why_spared || again.inode != (*litter)->inode)
+            return false;
+    }
+    if (workers_load(&after, clearing->world) < 0)
+        return false;
+    FOR_EACH(heap, clearing->heaps.items, clearing->heaps.count) {
+        bool has_chosen = false;
+
+        FOR_EACH(litter, chosen, count)
+            has_chosen |= (*litter)->heap == heap;
+        if (has_chosen && waits_for_job(clearing, heap, &after))
+            return false;
+    }
+    return true;
+}
+
+static void note_removal(struct work *work, const struct litter *litter) {
+    bool is_checkout = litter->heap->ground == GROUND_CHECKOUT,
+         is_last = work->n_notes >= NOTES_MAX - 1;
+    struct note *note = work_add_note(work);
+    _cleanup_free_ char *what = describe(litter);
+
+    if (!note)
+        return;
+    COPY_STRING(note->runner, (is_checkout ? litter->heap->runner : litter->maker->runner)->name);
+    note->job = is_checkout ? (struct process_id){0} : litter->maker->worker;
+    note->proof = is_checkout
+                      ? "the disk was below [disk] fail_below, and it was the least recently used"
+                      : "the disk was below [disk] fail_below, and a finished job's user made it "
+                        "during the job";
+    COPY_STRING(note->what, is_last ? "more such files" : what);
+    if (is_last)
+        COPY_STRING(note->outcome, "removed");
+    else
+        PRINT_STRING(note->outcome, "%" PRIu64 " file%s of %s removed", litter->n_files,
+                     plural(litter->n_files), BYTES(litter->all_bytes));
+}
+
+static void remove_all(struct clearing *clearing, struct litter **chosen, size_t count) {
+    size_t n_aside = 0;
+
+    FOR_EACH(litter, chosen, count) {
+        int r = litter_set_aside(*litter);
+
+        if (r < 0)
+            note_spared(clearing, *litter, error_text(r));
+        else
+            chosen[n_aside++] = *litter;
+    }
+    clearing->work->is_harmless = true;
+    FOR_EACH(litter, chosen, n_aside) {
+        litter_remove(*litter,
+                      &(struct litter_rules){.times = &clearing->times, .kept = &clearing->kept});
+        note_removal(clearing->work, *litter);
+    }
+    clearing->work->is_harmless = false;
+}
+
+static void clear(struct clearing *clearing, const struct disk_facts *disk) {
+    _cleanup_free_ struct litter **free_to_go = NULL;
+    size_t count = 0;
+
+    FOR_EACH(litter, clearing->found, clearing->n_found)
+        if (litter->why_spared)
+            note_spared(clearing, litter, litter->why_spared);
+        else
+            *ARRAY_APPEND(free_to_go, count) = litter;
+
+    size_t n_chosen = choose_litter(free_to_go, count, clearing->place, disk);
+    if (n_chosen > 0) {
+        if (may_still_go(clearing, free_to_go, n_chosen))
+            remove_all(clearing, free_to_go, n_chosen);
+        return;
+    }
+    FOR_EACH(litter, free_to_go, count)
+        note_spared(clearing, *litter, NOT_ENOUGH);
+    PRINT_STRING(
+        clearing->work->remark, "nothing is removed for %.100s%s", clearing->place->path,
+        spared_list_awaits_job(&clearing->work->spared)
+            ? " while a job could be using it"
+            : ": what finished jobs have left there would not lift it above [disk] fail_below");
+}
+
+static int make_room(const struct remedy_input *input, const struct place *place,
+                     struct work *work) {
+    _cleanup_(clearing_done) struct clearing clearing = {
+        .world = input->subject.world, .place = place, .work = work};
+    _cleanup_(kept_paths_done) struct kept_paths named = {0};
+    _cleanup_close_ int fd = place_open(place);
+    struct disk_facts disk;
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0 || place_measure(place, &disk) < 0 ||
+        !place_is_full(place, &disk))
+        return 0;
+    job_times_load(&clearing.times, input);
+    kept_paths_load(&named, clearing.world);
+    kept_paths_load(&clearing.kept, clearing.world);
+    keep_what_lasts(&clearing.kept, input);
+    clearing.heaps = heaps_find(clearing.world, status.st_dev);
+
+    int r = survey(&clearing, &named);
+    if (r >= 0)
+        clear(&clearing, &disk);
+    return r;
 }
 
 /* No target gets an outcome, so each is tried again for as long as its disk is full. */
@@ -243,6 +297,14 @@ static bool is_on(const struct settings *settings) {
            settings->cleanup.checkouts;
 }
 
+static void explain(const struct remedy_input *input, const struct place *place,
+                    struct spared_list *list) {
+    if (!is_on(input->subject.settings))
+        spared_list_add(list, place,
+                        (struct spared){.what = "what jobs left",
+                                        .why = "[cleanup] shm, tmp and checkouts are no"});
+}
+
 const struct remedy remedy_space = {
     .name = "space",
     .stage = STAGE_BACKGROUND,
@@ -253,4 +315,5 @@ const struct remedy remedy_space = {
     .is_on = is_on,
     .plan = plan,
     .apply = apply,
+    .explain = explain,
 };
