@@ -1,5 +1,8 @@
 /* Hides the other GPUs from ROCr. It attaches to every GPU before it reads its visibility variable,
- * and one broken GPU would fail its start for all. */
+ * and one broken GPU would fail its start for all.
+ *
+ * Only a device cgroup would hide them from KFD too, and we cannot count on being allowed to make
+ * one. So we stand between the two: ROCr finds our open() and ioctl() before libc's. */
 #pragma once
 
 #include "model/gpu-test.h"

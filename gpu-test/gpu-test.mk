@@ -3,9 +3,9 @@
 GPU_ARCHES := gfx908 gfx90a gfx942 gfx950
 GPU_CLANG ?= clang-22
 
-# ROCr must find our open() before libc's: see gpu-test/devices.c.
+# ROCr must find our open() and ioctl() before libc's: see gpu-test/devices.c.
 $(BUILD)/runner-health-gpu-test: $(call objects,$(GPU_TEST_SOURCES)) $(CORE)
-	$(LINK) -Wl,--export-dynamic-symbol=open,--export-dynamic-symbol=open64 -o $@ $^ -ldl -lm
+	$(LINK) $(foreach name,open open64 ioctl,-Wl,--export-dynamic-symbol=$(name)) -o $@ $^ -ldl -lm
 
 $(call objects,gpu-test/code.c): $(GPU_ARCHES:%=gpu-test/code/%.hsaco)
 

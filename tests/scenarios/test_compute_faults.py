@@ -77,6 +77,23 @@ def test_full_memory_is_not_tested_and_takes_nobody_out(rig):
     assert not report.troubles()
 
 
+def test_reset_of_another_gpu_is_no_hang_of_this_one(rig):
+    rig.simulate(count=2)
+    rocr.install(rig).faults[1] = "next-reset"
+    reply = run_test(rig, expect=3)
+    assert results(reply) == ["passed", "not tested"]
+    assert "another GPU was reset" in reply["gpus"][1]["message"]
+
+
+def test_xnack_is_turned_off_on_a_node_that_starts_with_it(rig):
+    """With it, KFD would map memory on the hidden GPUs, and crash on an APU."""
+    rig.simulate("mi300a", 2)
+    driver = rocr.install(rig)
+    driver.starts_with_xnack = True
+    run_test(rig, expect=0)
+    assert [session.has_xnack for session in driver.sessions] == [False, False]
+
+
 def test_fault_names_its_partition(rig):
     rig.simulate("mi300x-cpx", 1)
     rocr.install(rig).faults[0] = lambda partition: "wrong" * (partition == 5)

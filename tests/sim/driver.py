@@ -26,6 +26,7 @@ class Session:
     seeds: dict = field(default_factory=lambda: collections.defaultdict(list))
     copies: int = 0
     held: dict = field(default_factory=lambda: collections.defaultdict(int))
+    has_xnack: bool = False
     is_over: bool = False
 
     @property
@@ -42,6 +43,7 @@ class Driver:
     def __init__(self, node, lock):
         self.node, self.lock = node, lock
         self.queue_bytes = 2 * MIB
+        self.starts_with_xnack = False  # as with amdgpu.noretry=0
         self.faults, self.sessions, self.violations, self.threads = {}, [], [], []
         self.may_dispatch, self.may_free = threading.Event(), threading.Event()
         self.may_dispatch.set()
@@ -76,7 +78,8 @@ class Driver:
                 line, _ = self.server.accept()
                 pid, uid, _ = struct.unpack(
                     "3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-                self.sessions.append(Session(pid, uid, len(self.live())))
+                self.sessions.append(Session(pid, uid, len(self.live()),
+                                             has_xnack=self.starts_with_xnack))
                 thread = threading.Thread(target=self.serve, args=(line, self.sessions[-1]))
                 self.threads.append((thread, line))
                 thread.start()
@@ -96,6 +99,9 @@ class Driver:
         if what.startswith("violation"):
             self.violations.append(what)
             return "0 "
+        if what == "xnack":
+            session.has_xnack = {0: False, 1: True}.get(amount, session.has_xnack)
+            return "0 " + "on" * session.has_xnack
         index, partition = gpu_id // 1000 - 1, gpu_id % 1000
         if what == "attach":
             session.attached.append(gpu_id)

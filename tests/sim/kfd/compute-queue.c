@@ -92,7 +92,11 @@ static uint64_t dispatch(const struct gpu *gpu, const hsa_kernel_dispatch_packet
     if (is_fault(reply, "vmfault") || is_fault(reply, "reset"))
         events_raise_type(gpu, is_fault(reply, "reset") ? KFD_IOC_EVENT_HW_EXCEPTION
                                                         : KFD_IOC_EVENT_MEMORY);
-    if (is_fault(reply, "hang") || is_fault(reply, "vmfault") || is_fault(reply, "reset"))
+    /* kfd_signal_reset_event() tells every process, attached to that GPU or not. */
+    if (is_fault(reply, "next-reset"))
+        events_raise_type(&gpus[(unsigned)(gpu - gpus + 1) % n_gpus], KFD_IOC_EVENT_HW_EXCEPTION);
+    if (is_fault(reply, "hang") || is_fault(reply, "vmfault") || is_fault(reply, "reset") ||
+        is_fault(reply, "next-reset"))
         return 0;
     if (!is_fault(reply, "skip"))
         run_ours(work, packet->grid_size_x / packet->workgroup_size_x);

@@ -21,6 +21,7 @@ struct room {
 
 static struct queue queues[QUEUES_MAX];
 static unsigned n_queues;
+static uint64_t attached; /* a mask of the GPUs */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int give_apertures(struct kfd_ioctl_get_process_apertures_new_args *call) {
@@ -65,9 +66,28 @@ static int create_queue(struct kfd_ioctl_create_queue_args *call) {
                           queue);
 }
 
+static int attach(const struct kfd_ioctl_acquire_vm_args *call) {
+    const struct gpu *gpu = gpu_by_id(call->gpu_id);
+
+    if (is_fault(driver_tell("attach", gpu, 0), "novm"))
+        return EIO;
+    attached |= UINT64_C(1) << (gpu - gpus);
+    return 0;
+}
+
+/* kfd_bind_process_to_device() refuses a GPU that has not been given its render node. */
+static int require_attached(uint32_t gpu_id) {
+    return attached >> (gpu_by_id(gpu_id) - gpus) & 1 ? 0 : ESRCH;
+}
+
+/* A negative mode only asks. kfd_process_xnack_mode() starts it as amdgpu.noretry says. */
+static int set_xnack_mode(int32_t *mode) {
+    *mode = is_fault(driver_tell("xnack", NULL, *mode < 0 ? 2 : (uint64_t)*mode), "on");
+    return 0;
+}
+
 static int answer(unsigned long request, void *argument) {
     struct room *room = argument;
-    const struct kfd_ioctl_acquire_vm_args *attach = argument;
     uint32_t *words = argument;
 
     /* By number, since the arguments grow from version to version. */
@@ -75,7 +95,7 @@ static int answer(unsigned long request, void *argument) {
     case _IOC_NR(AMDKFD_IOC_GET_PROCESS_APERTURES_NEW):
         return give_apertures(argument);
     case _IOC_NR(AMDKFD_IOC_ACQUIRE_VM):
-        return is_fault(driver_tell("attach", gpu_by_id(attach->gpu_id), 0), "novm") ? EIO : 0;
+        return attach(argument);
     case _IOC_NR(AMDKFD_IOC_GET_CLOCK_COUNTERS):
         return give_clocks(argument);
     case _IOC_NR(AMDKFD_IOC_ALLOC_MEMORY_OF_GPU):
@@ -94,12 +114,16 @@ static int answer(unsigned long request, void *argument) {
         queues[*words].must_stop = true;
         return pthread_join(queues[*words].thread, NULL);
     case _IOC_NR(SET_XNACK_MODE):
+        return set_xnack_mode(argument);
     case _IOC_NR(RUNTIME_ENABLE):
         memset(argument, 0, _IOC_SIZE(request));
         return 0;
     case _IOC_NR(AMDKFD_IOC_SET_MEMORY_POLICY):
+        return require_attached(((struct kfd_ioctl_set_memory_policy_args *)argument)->gpu_id);
     case _IOC_NR(AMDKFD_IOC_SET_SCRATCH_BACKING_VA):
+        return require_attached(((struct kfd_ioctl_set_scratch_backing_va_args *)argument)->gpu_id);
     case _IOC_NR(AMDKFD_IOC_SET_TRAP_HANDLER):
+        return require_attached(((struct kfd_ioctl_set_trap_handler_args *)argument)->gpu_id);
     case _IOC_NR(AMDKFD_IOC_UPDATE_QUEUE):
     case _IOC_NR(AMDKFD_IOC_SET_CU_MASK):
         return 0;
