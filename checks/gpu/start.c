@@ -1,6 +1,6 @@
 #include "checks/gpu/start.h"
 
-#include "probes/gpu/kernel-table.h"
+#include "common/pattern.h"
 
 #define FIRMWARE_ADVICE                                                                     \
     "Install the firmware package that belongs to this driver, rebuild the initramfs, and " \
@@ -45,7 +45,7 @@ static const char *const early_failures[] = {
 /* NULL if the line names no such cause. */
 static const char *find_setup_advice(const struct kernel_event *event) {
     FOR_EACH(cause, setup_causes, ELEMENTSOF(setup_causes))
-        if (kernel_pattern_match(event->line, cause->pattern))
+        if (pattern_match(event->line, cause->pattern))
             return cause->advice;
     return NULL;
 }

@@ -18,8 +18,13 @@ static void judge(const struct subject *subject, struct findings *findings) {
         has_odd_level &= ledger_best(subject, "usual level", *tuning->level && !has_odd_level) > 0;
         has_odd_cap &= ledger_best(subject, "usual cap", tuning->cap_watts && !has_odd_cap) > 0;
     }
+    bool had_cap = ledger_best(subject, "cap read", tuning->cap_watts > 0);
     if (!*tuning->level && !tuning->cap_watts)
         REPORT(findings, subject, STATUS_SKIP, "this GPU shows no tuning, or is asleep");
+    else if (had_cap && !tuning->cap_watts)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "its power cap used to be readable, and now reads 0"),
+                       "Its power firmware may have failed. Reboot when convenient.");
     else if (gpu_has_job(subject->world, gpu, job_runs_steps))
         REPORT(findings, subject, STATUS_OK, "a job is running, and may tune it");
     else if (has_odd_level)
@@ -45,7 +50,7 @@ const struct check check_gpu_tuning = {
             .reads = "`power_dpm_force_performance_level`, and hwmon's `power1_cap`.",
             .limits = "Between jobs, warns if they differ from `[gpu] performance_level` and "
                       "`[gpu] power_cap_watts`. On a virtual function, only if they were right "
-                      "earlier in this boot.",
+                      "earlier in this boot. Also warns of a cap that has come to read 0.",
             .clears = "By itself, once they are set back. We never write them.",
             .action = "Set them back, and have the workflow do so in an `always()` step. If the "
                       "tuning is meant, put it in the config.",

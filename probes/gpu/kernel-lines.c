@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "common/macro.h"
+#include "common/pattern.h"
 #include "common/text.h"
 #include "probes/gpu/kernel-table.h"
 
@@ -46,12 +47,12 @@ static const char *strip_prefixes(const char *message, char address[static PCI_A
 
     rest = rest ? take_address(rest, ": ", address) : NULL;
     FOR_EACH(origin, origins, ELEMENTSOF(origins))
-        rest = rest ?: kernel_pattern_match(message, *origin);
+        rest = rest ?: pattern_match(message, *origin);
     for (const char *before = NULL; rest != before;) {
         before = rest;
         rest = after_prefix(rest, "*ERROR* ") ?: rest;
         FOR_EACH(ornament, ornaments, ELEMENTSOF(ornaments))
-            rest = kernel_pattern_match(rest, *ornament) ?: rest;
+            rest = pattern_match(rest, *ornament) ?: rest;
     }
     return rest;
 }
@@ -67,7 +68,7 @@ static bool sounds_like_error(const char *message) {
 
 /* Newer drivers write MES(0) or MES(0, 0) for MES. */
 static bool look_up(const char *message, enum kernel_kind *ret) {
-    const char *rest = kernel_pattern_match(message, "MES(~)");
+    const char *rest = pattern_match(message, "MES(~)");
     char plain[128];
 
     if (rest)
@@ -83,7 +84,7 @@ static void classify(const char *message, const char *rest, bool is_error,
     COPY_STRING(event->line, rest);
     record->is_drivers = true;
     record->is_known = look_up(rest, &event->kind);
-    event->is_ring_timeout = kernel_pattern_match(rest, RING_TIMEOUT_PATTERN);
+    event->is_ring_timeout = pattern_match(rest, RING_TIMEOUT_PATTERN);
     /* Any graphics driver may have written a line that says only "[drm]". */
     if (!record->is_known && !after_prefix(message, "[drm] ") &&
         (is_error || sounds_like_error(message)))
@@ -122,7 +123,7 @@ static bool find_heading(const char *message, enum kernel_kind *ret) {
     };
 
     FOR_EACH(heading, headings, ELEMENTSOF(headings))
-        if (kernel_pattern_match(message, heading->pattern)) {
+        if (pattern_match(message, heading->pattern)) {
             *ret = heading->kind;
             return true;
         }
@@ -131,9 +132,9 @@ static bool find_heading(const char *message, enum kernel_kind *ret) {
 
 /* A frame that starts with "? " is only a stale word on the stack, and matches neither. */
 static bool is_drivers_frame(const char *message) {
-    const char *rest = kernel_pattern_match(message, "RIP: #:") ?: after_prefix(message, " ");
+    const char *rest = pattern_match(message, "RIP: #:") ?: after_prefix(message, " ");
 
-    return rest && kernel_pattern_match(rest, "*/0x* [amdgpu");
+    return rest && pattern_match(rest, "*/0x* [amdgpu");
 }
 
 static void follow_report(const char *message, struct kernel_report *report,
@@ -161,8 +162,8 @@ static void follow_report(const char *message, struct kernel_report *report,
 }
 
 int kernel_record_parse(const char *text, struct kernel_report *report, struct kernel_record *ret) {
-    const char *sequence = kernel_pattern_match(text, "#,"),
-               *time = sequence ? kernel_pattern_match(sequence, "#,") : NULL;
+    const char *sequence = pattern_match(text, "#,"),
+               *time = sequence ? pattern_match(sequence, "#,") : NULL;
     const char *start = time && isdigit((unsigned char)*time) ? time + strcspn(time, ";\n") : "";
     char message[512];
 

@@ -1,9 +1,7 @@
 #include "probes/gpu/kernel-table.h"
 
-#include <string.h>
-
 #include "common/macro.h"
-#include "common/text.h"
+#include "common/pattern.h"
 
 /* The wording is that of Linux 6.1, 6.12 and 7.2; `make kernel-lines` holds it against a tree. A
  * pattern must match at the start, since a job chooses the process names further on. The level is
@@ -234,30 +232,10 @@ static const struct {
     CLASS(KERNEL_WARNING, warnings),          CLASS(KERNEL_ERROR, minor_errors),
 };
 
-/* A pattern has at most one '~', so this recurses once. */
-/* NOLINTNEXTLINE(misc-no-recursion) */
-const char *kernel_pattern_match(const char *text, const char *pattern) {
-    for (; *pattern; pattern++) {
-        size_t length = *text == *pattern;
-
-        for (const char *rest; *pattern == '~' && *text; text++)
-            if ((rest = kernel_pattern_match(text, pattern + 1)))
-                return rest;
-        if (*pattern == '*')
-            length = strcspn(text, (char[]){' ', pattern[1], '\0'});
-        else if (*pattern == '#' || *pattern == '+')
-            length = *pattern == '+' && *text == '0' ? 0 : strspn(text, DIGITS);
-        if (length == 0 || *pattern == '~')
-            return NULL;
-        text += length;
-    }
-    return text;
-}
-
 bool kernel_table_find(const char *message, enum kernel_kind *ret) {
     FOR_EACH(class, classes, ELEMENTSOF(classes))
         FOR_EACH(pattern, class->patterns, class->count)
-            if (kernel_pattern_match(message, *pattern)) {
+            if (pattern_match(message, *pattern)) {
                 *ret = class->kind;
                 return true;
             }

@@ -7,9 +7,5 @@
 
 #define RING_TIMEOUT_PATTERN "ring * timeout, signaled seq="
 
-/* What follows a match at the start of the text, or NULL. In the pattern, '*' is one word, '#' a
- * number, '+' a number above zero, and '~' any text. */
-const char *kernel_pattern_match(const char *text, const char *pattern);
-
 /* For a message without its prefixes. Returns false if the table does not have it. */
 bool kernel_table_find(const char *message, enum kernel_kind *ret);

@@ -280,6 +280,7 @@ def make_all_wild(gpu):
     ("gpu.partition", "fail", lambda gpu: put(gpu.pci / "current_compute_partition", "UNKNOWN")),
     ("gpu.partition", "fail", lambda gpu: put(gpu.pci / "current_memory_partition", "UNKNOWN")),
     ("gpu.memory", "fail", lambda gpu: put(gpu.pci / "mem_info_vram_total", 0)),
+    ("gpu.tuning", "warn", lambda gpu: put(gpu.hwmon / "power1_cap", 0)),
     ("gpu.sensors", "fail", make_all_wild),
     ("gpu.sensors", "warn", lambda gpu: put(gpu.sensor("mem"), 65535000)),
     ("gpu.sensors", "warn", lambda gpu: gpu.set_metrics(busy=0xFFFF)),
