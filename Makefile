@@ -74,6 +74,7 @@ clean:
 include gpu-test/gpu-test.mk
 include packaging/packaging.mk
 include tests/tests.mk
+include tests/walk/walk.mk
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))
 
 .PHONY: all clean

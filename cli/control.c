@@ -77,7 +77,7 @@ static int test_drained(const json_t *report, void *arguments, char **ret_awaite
             EXIT_UNHEALTHY,
             "%s. Enroll it and restart it, or stop it between jobs. The hold stays in force",
             json_get_string(hold, "obstacle"));
-    replace_string(ret_awaited, xasprintf("%s to end", json_get_string(hold, "waiting")));
+    replace_string(ret_awaited, xstrdup(json_get_string(hold, "waiting")));
     return *json_get_string(hold, "waiting") ? KEEP_WAITING : 0;
 }
 

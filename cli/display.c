@@ -39,7 +39,7 @@ static void print_hold(const char *whose, const json_t *hold) {
     if (*json_get_string(hold, "obstacle"))
         printf("  But %s.\n", json_get_string(hold, "obstacle"));
     else if (*json_get_string(hold, "waiting"))
-        printf("  The hold waits for %s to end.\n", json_get_string(hold, "waiting"));
+        printf("  The hold waits for %s.\n", json_get_string(hold, "waiting"));
 }
 
 static void print_summary(const json_t *report, bool from_daemon) {

@@ -24,19 +24,18 @@ static const char *find_gap(struct world *world, struct runner *runner) {
                                           : "we may not stop it, and it does not call our hook";
 }
 
-/* What has yet to end on the runner, or NULL. */
-static const char *find_work(const struct runner *runner) {
+static char *find_work(const struct runner *runner) {
     const struct job *job = runner_live_job(runner);
 
     if (job && !(job_is_starting(job) && runner->is_held_out))
-        return "the job on";
+        return xasprintf("the job on %s to end", runner->name);
     if (runner->cleaning && !job)
-        return "the cleanup on";
-    if (!runner->settings.runner.enrolled)
+        return xasprintf("the cleanup on %s to end", runner->name);
+    if (!runner->settings.runner.enrolled ||
+        (runner->is_held_out && (runner->is_at_rest || !runner_may_be_stopped(runner))))
         return NULL;
-    return !runner->is_held_out || (runner_may_be_stopped(runner) && !runner->is_at_rest)
-               ? "the listener of"
-               : NULL;
+    return xasprintf("%s, which is %s", runner->name,
+                     runner->listener.pid > 0 || runner->is_held_out ? "stopping" : "starting");
 }
 
 static bool is_of_job(const struct holding *holding) {
@@ -47,13 +46,13 @@ static char *find_gpu_work(struct world *world, struct gpu *gpu) {
     struct subject subject = subject_of_gpu(world, gpu);
 
     if (gpu_is_under_test(world, gpu))
-        return xasprintf("the test on %s", gpu->address);
+        return xasprintf("the test on %s to end", gpu->address);
     /* A job may stray from its runner's GPUs. */
     if (gpu_find_holder(&subject, is_of_job))
-        return xasprintf("the job that uses %s", gpu->address);
+        return xasprintf("the job that uses %s to end", gpu->address);
     const struct pod *pod = pods_find_stranger(world, gpu);
 
-    return pod ? xasprintf("pod %s/%s", pod->namespace, pod->name) : NULL;
+    return pod ? xasprintf("pod %s/%s to end", pod->namespace, pod->name) : NULL;
 }
 
 struct drain drain_assess(struct node *node, const struct hold *hold) {
@@ -63,19 +62,18 @@ struct drain drain_assess(struct node *node, const struct hold *hold) {
     FOR_EACH(runner, world->runners, world->n_runners) {
         if (!covers_runner(world, hold, *runner))
             continue;
-        const char *gap = find_gap(world, *runner), *work = find_work(*runner);
+        const char *gap = find_gap(world, *runner);
 
         if (gap && !drain.obstacle)
             drain.obstacle =
                 xasprintf("runner %s can still take jobs, since %s", (*runner)->name, gap);
-        if (work && !drain.waiting)
-            drain.waiting = xasprintf("%s %s", work, (*runner)->name);
+        drain.waiting = drain.waiting ?: find_work(*runner);
     }
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         if (!drain.waiting && covers_gpu(world, hold, gpu))
             drain.waiting = find_gpu_work(world, gpu);
     if (!drain.waiting && (!node->is_ready || (hold == &world->hold && !node->is_drained)))
-        drain.waiting = xstrdup("the measurements");
+        drain.waiting = xstrdup("the measurements to end");
     return drain;
 }
 

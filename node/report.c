@@ -56,13 +56,14 @@ static json_t *report_hold(struct node *node, const struct hold *hold) {
         return json_null();
     _cleanup_(drain_done) struct drain drain = drain_assess(node, hold);
 
-    return json_pack("{ss so* so so so so}", "of",
+    return json_pack("{ss so* so so so* so*}", "of",
                      hold == &node->world.hold ? "node"
                      : *hold->gpu              ? "gpu"
                                                : "runner",
                      "gpu", *hold->gpu ? json_text(hold->gpu) : NULL, "reason",
                      json_text(hold->reason), "since", json_date(hold->since_wall_usec), "waiting",
-                     json_text(drain.waiting), "obstacle", json_text(drain.obstacle));
+                     drain.waiting ? json_text(drain.waiting) : NULL, "obstacle",
+                     drain.obstacle ? json_text(drain.obstacle) : NULL);
 }
 
 static json_t *report_runner(struct node *node, struct runner *runner) {

@@ -164,15 +164,12 @@ static uint64_t celsius_of(const struct gpu_sensor_facts *sensors, size_t kind) 
                by_metrics <= PLAUSIBLE_CELSIUS ? by_metrics : 0);
 }
 
-/* A job in one of our hooks is no load. Nor is one that merely sees this GPU, among all. */
+/* A job in one of our hooks is no load. */
 static bool is_under_load(const struct subject *subject) {
     uint64_t busy = facts_gpu_sensors(subject)->metrics.values[METRIC_BUSY_PERCENT];
 
-    if (busy != METRIC_ABSENT && busy >= BUSY_PERCENT / 2)
-        return true;
-    return gpu_has_own_job(subject, job_runs_steps) ||
-           (gpu_has_job(subject->world, subject->gpu, job_runs_steps) &&
-            (!facts_holders(subject) || gpu_find_holder(subject, holding_can_work)));
+    return (busy != METRIC_ABSENT && busy >= BUSY_PERCENT / 2) ||
+           gpu_has_job(subject->world, subject->gpu, job_runs_steps);
 }
 
 static bool report_heat(const struct subject *subject, enum status wanted,

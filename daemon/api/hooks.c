@@ -143,15 +143,20 @@ static void wait_for_faults(struct api *api, struct request *request,
     request_keep_waiting(api, request, reason);
 }
 
+/* An engine may answer on old connections, while the job's new ones hang. */
+static bool ping_anew(const struct runner *runner, uint64_t since_usec) {
+    return sample_renew(runner->samples[PROBE_docker_ping], since_usec);
+}
+
 /* Each probe has a deadline, but one whose inputs keep changing is begun anew without end. The job
  * is then judged on the latest samples. */
 static bool is_measured(struct node *node, const struct runner *runner, uint64_t since_usec) {
     uint64_t limit_usec = PROBES_IN_TURN_MAX * (runner->settings.daemon.probe_timeout_usec +
                                                 runner->settings.docker.timeout_usec);
 
-    /* An engine may answer on old connections, while the job's new ones hang. */
-    sample_renew(runner->samples[PROBE_docker_ping], since_usec);
-    return node_measure(node, runner, DEPTH_QUICK, since_usec) ||
+    bool has_pinged = ping_anew(runner, since_usec);
+
+    return (node_measure(node, runner, DEPTH_QUICK, since_usec) && has_pinged) ||
            node_has_reached(node, since_usec + limit_usec);
 }
 
@@ -315,6 +320,8 @@ void handle_job_completed(struct api *api, struct request *request) {
         if (job)
             job_note_event(node, job, JOB_MAY_BE_ENDING);
 
+        /* Asked for now, it shares a child with the rest. */
+        ping_anew(runner, since_usec);
         bool all_done =
             node_measure(node, runner, DEPTH_AFTER_JOB, since_usec) && !is_confirming(node, runner);
         if (!has_swept(api, request, runner, job)) {

@@ -68,7 +68,7 @@ static void fill_board(const struct batch *batch, struct board *board) {
     for (size_t i = 0; i < batch->count; i++) {
         board->entries[i].slot = batch->slots[i];
         board->entries[i].offset = batch->offsets[i];
-        board->entries[i].is_thorough = slot_is_thorough(batch->slots[i]);
+        board->entries[i].is_thorough = batch->slots[i]->is_thorough;
     }
     board_post(board, batch->count);
 }

@@ -114,9 +114,11 @@ bool sample_refresh(const struct sample *sample, uint64_t since_usec) {
 bool sample_renew(const struct sample *sample, uint64_t since_usec) {
     struct slot *slot = (struct slot *)sample;
 
-    if (slot)
-        slot->thorough_wanted_usec = MAX(slot->thorough_wanted_usec, since_usec);
-    return sample_refresh(sample, since_usec);
+    if (!slot)
+        return true;
+    slot->thorough_wanted_usec = MAX(slot->thorough_wanted_usec, since_usec);
+    return sample_refresh(sample, since_usec) &&
+           (slot->thorough_usec >= since_usec || slot->stalled);
 }
 
 uint64_t sample_version(const struct sample *sample) {
@@ -153,7 +155,8 @@ static bool is_due(const struct slot *slot) {
     uint64_t after =
         probe->after | (probe->as_runner ? PROBE_BIT(account) | PROBE_BIT(runner_process) : 0);
 
-    if (!slot->kept || slot->batch || slot->sample.started_usec >= slot->wanted_usec)
+    if (!slot->kept || slot->batch ||
+        (slot->sample.started_usec >= slot->wanted_usec && !slot_lacks_thorough_sample(slot)))
         return false;
     /* The pings tell who shares an engine. */
     if (probe->of_engine && slot->subject.world->n_runners > 1) {
@@ -233,6 +236,7 @@ bool sampler_run(struct sampler *sampler, enum occasion occasion) {
     FOR_EACH(slot, sampler->slots, sampler->n_slots) {
         if (!is_due(*slot))
             continue;
+        (*slot)->is_thorough = slot_lacks_thorough_sample(*slot);
         if (has_inherited_child(sampler, *slot) || lacks_identity(*slot))
             failed = true;
         else

@@ -18,6 +18,8 @@ struct slot {
     uint64_t inputs;
     uint64_t valid_since_usec; /* when the inputs last changed */
     uint64_t wanted_usec, thorough_wanted_usec;
+    uint64_t thorough_usec; /* when the latest thorough sample began */
+    bool is_thorough;       /* the one that is being taken */
 
     void *facts, *earlier_facts;
     size_t facts_size;
@@ -55,8 +57,8 @@ static inline const struct runner *slot_user(const struct slot *slot) {
                                                      : runner;
 }
 
-static inline bool slot_is_thorough(const struct slot *slot) {
-    return slot->thorough_wanted_usec > slot->sample.started_usec;
+static inline bool slot_lacks_thorough_sample(const struct slot *slot) {
+    return slot->thorough_wanted_usec > slot->thorough_usec;
 }
 
 /* These two return whether the world must be updated. */

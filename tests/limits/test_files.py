@@ -62,6 +62,6 @@ def test_state_file(rig, node, past):
     rig.start_daemon()
     rig.cli("hold", expect=0)
     rig.stop_daemon()
-    pad(rig.state_dir / "state.json", 16 * MIB + past)
+    pad(rig.state_dir / "state.json", 64 * MIB + past)
     report = rig.start_daemon()
     assert report["held"] and ("kept as" in " ".join(report["problems"])) == past

@@ -75,3 +75,23 @@ def test_two_runners_work_through_a_fault_and_nothing_is_lost(rig, node, machine
     for command in "status", "env a", "wait a", f"check --sysroot {rig.sysroot}":
         machine.run(f"{machine.simulator} runner-health {command}", user="ci")
     assert "denied" in machine.run("ls /etc/runner-health", False, "ci").stderr
+
+
+def test_full_disk_costs_the_jobs_retagged_nightlies_and_not_the_operators_image(rig, machine):
+    registry = Registry(rig)
+    machine.run("mount -o remount,size=400M /var/lib/docker")
+    runner = machine.enroll_and_start(machine.add_runner())
+    end = runner.begin_long_job("beside the operator")
+    machine.run("set -e; docker run --name base --network none box "
+                "dd if=/dev/urandom of=/data bs=1M count=30; docker commit base operators; "
+                "docker rm base; docker run --rm --network none operators true")
+    end()
+    for night in range(2):
+        image = registry.add_image(f"night{night}", machine.make_layer(f"night{night}", 40))
+        name = f"example/nightly:{night}"
+        assert runner.run(f"night{night}", f"docker pull {image}; docker tag {image} {name}",
+                          f"docker run --rm $GPU_FLAG {name} true")["result"] == "succeeded"
+    machine.run("fallocate -l $(($(df -m --output=avail /var/lib/docker | tail -1) - 12))M "
+                "/var/lib/docker/other-data")
+    wait_until(lambda: "night0" not in machine.images(), 90, lambda: machine.status().troubles())
+    assert runner.run("next")["result"] == "succeeded" and "operators" in machine.images()

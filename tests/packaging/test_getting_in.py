@@ -47,7 +47,7 @@ def test_two_commands_protect_four_runners_and_harm_none(rig, node, machine):
     machine.until_state("d", "withdrawn", timeout=120)
 
 
-def test_playbook_rolls_out_and_a_wrong_arch_stops_it(rig, machine):
+def test_playbook_rolls_out_and_stops_for_a_wrong_arch_or_a_sick_runner(rig, node, machine):
     def play(mode, arch, *options):
         (rig.folder / "variables.yml").write_text(
             f'{{runner_health_mode: {mode}, runner_health_settings: "[gpu]\\narch = {arch}"}}')
@@ -75,3 +75,11 @@ def test_playbook_rolls_out_and_a_wrong_arch_stops_it(rig, machine):
     report = machine.status()
     assert (report["mode"], report.runner("a")["state"]) == ("enforce", "idle")
     assert report.runner("a")["listener_pid"] == listener
+
+    node.gpus[0].set_device(open_error=5)
+    machine.until_state("a", "withdrawn", timeout=120)
+    result = play("observe", "gfx942", "--limit first")
+    assert result.returncode != 0 and "These would come back" in result.stdout, result.stdout
+    assert machine.run("runner-health enroll --all --mode observe", check=False).returncode == 1
+    report = machine.status()
+    assert (report["mode"], report.runner("a")["state"]) == ("enforce", "withdrawn")

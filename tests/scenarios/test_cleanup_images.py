@@ -120,23 +120,67 @@ def test_what_cannot_be_pulled_again_goes_only_if_untagged_or_named(rig, engine,
     assert until_pruned(rig, engine) == ["<none>:<none>", "image3", "image4", "image5", "image6"]
 
 
-def test_what_a_finished_job_built_goes_only_below_fail_below(rig, engine, store, pair):
-    rig.configure("[cleanup]\nkeep_images = image*")
+def build(engine, name, size=MIB):
+    key = engine.add_image(name, size, built=int(time.time()), pulled=False)
+    engine.note("image", "tag", key)
+    return key
+
+
+def pull_and_tag(engine, name, keeps_mirrors_name=True):
+    key = engine.add_image(f"mirror/{name}", MIB)
+    engine.note("image", "pull", f"mirror/{name}")
+    engine.images[key]["RepoTags"].insert(0, name)
+    engine.note("image", "tag", key)
+    if not keeps_mirrors_name:
+        engine.images[key].update(RepoTags=[name], RepoDigests=[])
+    return key
+
+
+def test_what_cannot_be_pulled_goes_below_fail_below_if_one_job_made_it_and_ran_it(
+        rig, engine, store, pair):
+    rig.configure(f"[cleanup]\nkeep_images = image*\n[disk {store}]\nfail_below = 4MiB")
     rig.reload()
     until_booked(rig, 8)
-    engine.add_image("operators:1", 4 * MIB, built=int(time.time()) - 60, pulled=False)
-    job = pair[0].begin_job().admit()
-    engine.note("image", "import",
-                engine.add_image("imported:1", MIB, built=int(time.time()), pulled=False))
-    engine.add_image("ci:abc", 4 * MIB, built=int(time.time()), pulled=False)
+    build(engine, "before:1")
+    until_booked(rig, 9)
+    job, other = (runner.begin_job().admit() for runner in pair)
+    engine.note("image", "import", build(engine, "imported:1"))
+    engine.note_run("rebuilt:1", job.labels)
+    time.sleep(1)  # An image's date is cut to the second.
+    for name in "operators:1", "rebuilt:1", "ci:abc", "adopted:1":
+        adopted = build(engine, name)
+    pull_and_tag(engine, "nightly:1")
+    pull_and_tag(engine, "nightly:2", keeps_mirrors_name=False)
+    engine.note_run("operators:1", {})
+    for name in "before:1", "imported:1", "ci:abc", "adopted:1", "nightly:1", "nightly:2":
+        engine.note_run(name, job.labels)
     job.finish()
-    until_booked(rig, 11)
+    other.finish()
+    rig.until_records("--type", "job", count=2)
+    until_booked(rig, 16)
+    engine.images[adopted]["RepoTags"].append("operators:2")
+    engine.note("image", "tag", adopted)
     engine.note("container", "create", "image0")
     wait_until(lambda: IN_VAIN in rig.log.read_text())
     rig.restart_daemon()
     assert engine.removed == []
     fill(store, 1)
-    assert until_pruned(rig, engine) == ["ci:abc"]
+    assert sorted(until_pruned(rig, engine)) == ["ci:abc", "nightly:1", "nightly:2"]
+
+
+@pytest.mark.parametrize("setting, words", [
+    ("keep_images = image*", "image local:1 (15 MiB), since it cannot be pulled again; "
+                             "[cleanup] prune_images would let it go."),
+    ("keep_images = image*", "(10 MiB), since [cleanup] keep_images names it."),
+    ("images = no", "[cleanup] images is no")])
+def test_status_says_what_is_spared_on_a_full_disk_and_which_setting_would_free_it(
+        rig, engine, store, setting, words):
+    rig.configure(f"[cleanup]\n{setting}")
+    engine.add_image("local:1", 15 * MIB, pulled=False)
+    fill(store, 1)
+    rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    wait_until(lambda: words in rig.cli("status").stdout, explain=lambda: rig.cli("status").stdout)
 
 
 @pytest.mark.parametrize("api, pruned", [("1.45", ["image1"]), ("1.53", ["image1", "image2"])])

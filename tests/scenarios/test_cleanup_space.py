@@ -4,6 +4,8 @@ a disk of 100 MiB fails below 5."""
 import ctypes
 import mmap
 import os
+import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 
 from sim import strain
 from sim.node import MIB
+from sim.runner import let_file_clock_catch_up
 from support.rig import Rig
 from support.waiting import wait_until
 
@@ -59,6 +62,21 @@ def until_in_vain(rig):
     wait_until(lambda: IN_VAIN in rig.log.read_text(), explain=rig.log.read_text)
 
 
+def advice(report):
+    return " ".join(finding["advice"] for finding in report.findings(status="fail"))
+
+
+def until_said(rig, words):
+    rig.until(lambda report: words in advice(report))
+
+
+def run_job(runner, script):
+    job = runner.begin_job().admit()
+    result = job.step(f"sleep 0.02; {script}")
+    assert result.status == 0, result.output
+    return job.finish()
+
+
 def test_nothing_is_removed_while_there_is_room(rig, shm):
     job = start(rig)[0].begin_job().admit()
     write(job, shm, dataset=80, joblib__x=10)
@@ -91,10 +109,118 @@ def test_one_jobs_folder_takes_no_runner_out_and_no_more_goes_than_is_needed(rig
 def test_many_small_files_give_their_inodes_back(rig, shm):
     runner = start(rig)[0]
     job = runner.begin_job().admit()
+    write(job, shm, model=30)
     job.step(f"sleep 0.02; mkdir {shm}/ray; cd {shm}/ray; seq 20400 | xargs touch")
     job.finish()
     assert runner.begin_job().started().status == 0
-    assert len(names(shm)) > 10000
+    assert names(shm) == ["model"]
+
+
+@pytest.mark.parametrize("makes_room", [True, False])
+def test_linked_file_makes_room_only_if_all_its_names_go(rig, shm, makes_room):
+    rig.configure("" if makes_room else "[cleanup]\nkeep_paths = /dev/shm/cache")
+    run_job(start(rig)[0], f"cd {shm}; mkdir cache venv; echo >note; "
+                           "head -c 97M /dev/zero >cache/lib.so; ln cache/lib.so venv")
+    if not makes_room:
+        until_said(rig, "[cleanup] keep_paths names it")
+    assert names(shm) == (["note"] if makes_room else
+                          ["cache", "cache/lib.so", "note", "venv", "venv/lib.so"])
+
+
+def test_folder_goes_whole_with_its_small_files_and_dead_sockets(rig, shm):
+    job = start(rig)[0].begin_job().admit()
+    write(job, shm, venv__lib__torch=97, venv__cfg=0)
+    with socket.socket(socket.AF_UNIX) as dead:
+        dead.bind(f"{shm}/venv/socket")
+    os.lchown(shm / "venv/socket", CI, CI)
+    job.finish()
+    assert names(shm) == []
+
+
+def test_one_file_that_no_job_made_keeps_its_whole_folder(rig, shm):
+    runner = start(rig)[0]
+    plant(shm / "older", 1, CI)
+    run_job(runner, f"cd {shm}; mkdir data; mv older data; head -c 97M /dev/zero >data/big")
+    until_said(rig, "/dev/shm/data (98 MiB in 2 files), since no finished job made all of it")
+    assert names(shm) == ["data", "data/big", "data/older"]
+
+
+LISTENER = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.bind(sys.argv[1]); input()"
+
+
+@pytest.mark.parametrize("script, why", [
+    ("cd {0}/sub", "a process is using it"), ("exec 3<{0}/sub", "a process is using it"),
+    ("exec 3<{0}/sub/small", "a process is using it"),
+    (f"exec setpriv --reuid={CI} /usr/bin/python3 -c '{LISTENER}' {{0}}/sub/socket",
+     "a process is using it"),
+    ("mount --bind {0}/sub /mnt", "it is mounted"), ("mount -t tmpfs x {0}/sub", "it is mounted"),
+    ("mount -t overlay x /mnt -o lowerdir={0}/sub:/media", "a process is using it")],
+    ids=["working directory", "open folder", "open file", "listening socket", "mounted elsewhere",
+         "mounted on", "layer"])
+def test_folder_stays_whole_while_a_part_is_in_use_in_another_namespace(rig, shm, script, why):
+    job = start(rig)[0].begin_job().admit()
+    write(job, shm, data__sub__small=0)
+    user = rig.spawn("unshare", "-m", "sh", "-c", f"{script.format(shm / 'data')} && exec cat",
+                     stdin=subprocess.PIPE)
+    wait_until(lambda: (shm / "data/sub/socket").exists()
+               or Path(f"/proc/{user.pid}/comm").read_text() == "cat\n")
+    write(job, shm, data__big=98)
+    job.finish()
+    until_said(rig, why)
+    assert {"data/big", "data/sub/small"} <= set(names(shm))
+    user.kill()
+    wait_until(lambda: names(shm) == [])
+
+
+def test_nothing_goes_while_a_neighbour_has_a_job_and_status_names_it(rig, shm):
+    first, second = start(rig)
+    run_job(first, f"head -c 50M /dev/zero >{shm}/model")
+    live = second.begin_job().admit()
+    write(live, shm, output=47)
+    until_said(rig, "Making room in /dev/shm waits for the job on runner b to end.")
+    assert "waits for the job on runner b" in rig.cli("status", expect=1).stdout
+    assert names(shm) == ["model", "output"]
+    live.finish()
+    assert names(shm) == ["output"]
+
+
+def test_job_in_its_started_hook_does_not_keep_the_disk_full(rig, shm):
+    rig.configure("[daemon]\ninterval = 1h")
+    first, second = start(rig)
+    run_job(first, f"head -c 50M /dev/zero >{shm}/old")
+    plant(shm / "theirs", 47)
+    second.begin_job().admit()
+    assert names(shm) == ["theirs"]
+
+
+@pytest.mark.parametrize("mode, waits", [(0o700, False), (0o1777, True)])
+def test_tmpdir_waits_only_for_jobs_that_can_reach_it(rig, node, mode, waits):
+    rig.mount_tmpfs(own := rig.folder / "tmpdir", f"size=100m,mode={mode:o},uid={CI}")
+    neighbour = rig.add_runner("z", uid=OTHER, ROCR_VISIBLE_DEVICES="7").start()
+    runner = start(rig, 1, TMPDIR=f"{own}/")[0]
+    theirs = neighbour.begin_job().admit()
+    run_job(runner, f"head -c 98M /dev/zero >{own}/core")
+    if waits:
+        until_said(rig, "waits for the job on runner z")
+        theirs.finish()
+    assert names(own) == []
+
+
+def test_what_is_made_while_the_daemon_is_away_is_no_jobs(rig, node, shm):
+    job = start(rig)[0].begin_job().admit()
+    (job.temp / "slow.sh").write_text("trap '' TERM; exec sleep 600")
+    slow = job.spawn(detached=True, command=f"bash {job.temp}/slow.sh")
+    rig.occupy(node.gpus[0], slow, 50 << 30)
+    job.end()
+    rig.until(lambda report: not report.runner("a")["busy"])
+    rig.stop_daemon()
+    os.kill(slow, signal.SIGKILL)
+    let_file_clock_catch_up()
+    plant(shm / "dataset", 98, CI)
+    rig.start_daemon()
+    rig.until_records("--type", "job")
+    until_said(rig, "/dev/shm/dataset (98 MiB), since no finished job made all of it")
+    assert names(shm) == ["dataset"]
 
 
 MAPPER = ("import ctypes, os, sys; fd = os.open(sys.argv[1], os.O_RDONLY); ctypes.CDLL(None).mmap("
@@ -136,7 +262,7 @@ def test_file_that_may_be_a_live_jobs_waits_for_that_job(rig, shm, section):
         theirs.admit()
     write(theirs, shm, between_steps=98)
     ours.finish()
-    until_in_vain(rig)
+    until_said(rig, "waits for the job on runner z")
     assert names(shm) == ["between_steps"]
     if section:
         theirs.finish()
@@ -153,7 +279,7 @@ def test_live_jobs_file_stays_when_the_clock_steps_back(rig, shm):
     live = second.begin_job().admit()
     dials.clock_sec = 0
     write(live, shm, between_steps=98)
-    until_in_vain(rig)
+    until_said(rig, "waits for the job on runner b")
     assert names(shm) == ["between_steps"]
 
 
@@ -171,6 +297,7 @@ def test_another_users_file_goes_if_a_container_of_the_job_could_have_made_it(
     job.finish()
     if not goes:
         until_in_vain(rig)
+        assert ("[cleanup] shm is no" if setting else "[cleanup] shm = all") in advice(rig.status())
     assert names(shm) == ["nccl-AbCdEf"] * (not goes)
 
 
@@ -267,8 +394,32 @@ class TestCheckouts:
 
     def test_none_goes_under_a_live_job(self, rig, runner):
         write(self.begin_job(runner, "first"), runner.work / "first/first", more=15)
-        until_in_vain(rig)
+        until_said(rig, "waits for the job on runner a")
         assert self.built(runner) == ["first", "second", "third"]
+
+    def test_one_that_a_service_has_mounted_stays_whole_and_is_named_only_to_its_user(
+            self, rig, runner):
+        rig.configure(f"[cleanup]\nkeep_paths = {runner.work}/second/second/build, "
+                      f"{runner.work}/third")
+        rig.reload()
+        service = rig.spawn("unshare", "-m", "sh", "-c",
+                            f"mount --bind {runner.work}/first/first/build /mnt && exec sleep 600")
+        wait_until(lambda: Path(f"/proc/{service.pid}/comm").read_text() == "sleep\n")
+        plant(runner.work / "cache/more", 15)
+        until_said(rig, f"the checkout {runner.work}/first (20 MiB), since it is mounted")
+        assert self.built(runner) == ["first", "second", "third"]
+        said = rig.cli("status", user=OTHER).stdout
+        assert "something of runner a (20 MiB)" in said and "first" not in said
+
+    def test_job_in_its_started_hook_gets_an_empty_checkout_to_run_in(self, rig, runner):
+        rig.configure(f"[daemon]\ninterval = 1h\n[cleanup]\nkeep_paths = {runner.work}/[st]*")
+        rig.reload()
+        rig.cli("release", expect=0)
+        plant(runner.work / "cache/more", 15)
+        job, folder = runner.begin_job(), runner.work / "first/first"
+        result = job.run(f"""bash -c 'cd {folder}; bash "$ACTIONS_RUNNER_HOOK_JOB_STARTED"'""")
+        assert result.status == 0, result.output
+        assert names(folder) == [] and folder.stat().st_uid == CI
 
     @pytest.mark.parametrize("setting", ["checkouts = no", "keep_paths = {}"])
     def test_none_goes_against_the_operators_word(self, rig, runner, setting):

@@ -3,6 +3,7 @@
 import os
 import hashlib
 import json
+import time
 
 import pytest
 
@@ -88,25 +89,47 @@ def test_client_config_left_by_root_is_unreadable(rig, engine):
     assert "Permission denied" in rig.check().finding("docker.config", "warn")["message"]
 
 
-def test_connections_are_kept_so_that_none_can_cross_a_stop_of_the_engine(rig, node):
+def test_only_hooks_make_new_connections_so_that_few_can_cross_a_stop_of_the_engine(rig, node):
     engine = rig.add_engine()
     runner = rig.add_runner(DOCKER_HOST=engine.host).start()
     rig.leave_listeners_running()
     rig.start_daemon()
 
-    def assert_first_connections_suffice():
+    def assert_one_for_each_hook():
         rig.until_finding("docker.engine", "ok")
         rig.until_finding("docker.leftovers", "ok")
         connections, requests = len(engine.connections), len(engine.requests)
+        started = time.monotonic()
         for _ in range(10):
             runner.begin_job().admit().finish()
-        assert len(engine.requests) > requests + 50 and len(engine.connections) == connections
+        by_rounds = 1 + (time.monotonic() - started) // 10
+        assert len(engine.requests) > requests + 50
+        assert 20 <= len(engine.connections) - connections <= 20 + by_rounds
 
-    assert_first_connections_suffice()
+    assert_one_for_each_hook()
     engine.stop()
     rig.until_finding("docker.engine", "fail")
     engine.start()
-    assert_first_connections_suffice()
+    assert_one_for_each_hook()
+
+
+@pytest.mark.parametrize("seen_by", ["hook", "round"])
+def test_engine_that_accepts_no_new_connection_fails_until_it_does_again(rig, engine, seen_by):
+    """As dockerd does when it has run out of descriptors."""
+    rig.configure("[docker]\ntimeout = 1s" + "\n[daemon]\ninterval = 1h" * (seen_by == "hook"))
+    rig.leave_listeners_running()
+    runner = rig.add_runner(DOCKER_HOST=engine.host).start()
+    rig.start_daemon()
+    rig.until_finding("docker.leftovers", "ok")
+    engine.server.shutdown()
+    if seen_by == "round":
+        rig.until_finding("docker.engine", "fail", timeout=30)
+    for _ in range(2):
+        job = runner.begin_job()
+        assert "Cause: docker.engine" in job.started().output
+        job.end()
+    engine.accept()
+    runner.begin_job().admit()
 
 
 def test_runners_of_one_user_keep_only_a_few_connections_each(rig, node):

@@ -91,7 +91,7 @@ def test_exactly_the_labels_that_were_taken_come_back_even_after_a_crash(rig, no
 @pytest.mark.parametrize("how", ["observe", "section removed", "registered anew"])
 def test_labels_are_restored_when_we_stop_acting(rig, github, how):
     rig.start_daemon()
-    rig.cli("hold", "a", "--timeout", "0")
+    rig.node.gpus[0].set_ras(ue=1)
     until_labels(github, ["keep"])
     if how == "section removed":
         rig.config.write_text(rig.config.read_text().split("[runner a]")[0])
@@ -101,6 +101,15 @@ def test_labels_are_restored_when_we_stop_acting(rig, github, how):
     rig.reload()
     wait_until(lambda: not json.loads((rig.state_dir / "state.json").read_text())["remotes"])
     assert github.labels("a") == (["fresh"] if how == "registered anew" else LABELS)
+
+
+def test_hold_takes_the_labels_off_in_observe_mode_too(rig, github):
+    rig.configure("[daemon]\nmode = observe")
+    rig.start_daemon()
+    rig.cli("hold", "a", expect=0)
+    until_labels(github, ["keep"])
+    rig.cli("release", "a", expect=0)
+    until_labels(github, LABELS)
 
 
 def test_receipts_of_format_1_open_whole(rig, github):

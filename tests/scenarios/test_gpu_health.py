@@ -184,6 +184,33 @@ def test_heat_is_sampled_during_jobs_too(rig, gpu, celsius, busy, status, words)
     assert words in rig.until_finding("gpu.sensors", status, gpu.address)["message"]
 
 
+def test_job_is_not_let_onto_a_gpu_that_is_too_hot_while_idle(rig, gpu):
+    rig.leave_listeners_running()
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    rig.start_daemon()
+    put(gpu.sensor("junction"), 105000)
+    rig.until_finding("gpu.sensors", "fail")
+    result = runner.begin_job().started()
+    assert result.status == 1 and "105 C while idle" in result.output
+
+
+@pytest.mark.parametrize("cools", [True, False])
+def test_gpu_that_stays_hot_after_its_job_gets_no_next_one(rig, gpu, cools):
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    rig.start_daemon()
+    job = runner.begin_job().admit()
+    put(gpu.sensor("junction"), 105000)
+    rig.until_finding("gpu.sensors", "warn")
+    assert "The node had a fault" not in job.completed().output and runner.state() == "T"
+    if cools:
+        put(gpu.sensor("junction"), 60000)
+    job.end()
+    if cools:
+        wait_until(lambda: runner.state() == "S")
+    else:
+        rig.until_state("a", "withdrawn")
+
+
 @pytest.mark.parametrize("values, words", [
     (lambda n: {"ticks": 100 * n, "hbm_hot": 40 * n, "ppt": 99 * n}, "40% of the time by the m"),
     (lambda n: {"busy": 100, "gfxclk": 132}, "only 132 MHz"), (lambda n: {"power": 990}, "990 W")])

@@ -129,16 +129,14 @@ def test_malformed_oversized_and_stalled_calls_are_dropped_and_delay_nobody(rig,
         until_closed(line)
 
 
-@pytest.mark.parametrize("mode, of_fault, of_hold", [("enforce", 1, 1), ("warn", 0, 1),
-                                                     ("observe", 0, 0)])
-def test_held_gpu_is_withheld_as_the_mode_allows(rig, node, path, mode, of_fault, of_hold):
+@pytest.mark.parametrize("mode, of_fault", [("enforce", 1), ("warn", 0), ("observe", 0)])
+def test_held_gpu_is_withheld_in_every_mode(rig, node, path, mode, of_fault):
     rig.configure(f"[daemon]\nmode = {mode}")
     node.gpus[0].leak(50 * GIB)
     rig.start_daemon()
     rig.until_verdict("unhealthy")
     rig.cli("hold", "--gpu", node.gpus[5].address, expect=0)
-    assert sorted(withheld(path)) == ([node.gpus[0].address] * of_fault +
-                                      [node.gpus[5].address] * of_hold)
+    assert sorted(withheld(path)) == [node.gpus[0].address] * of_fault + [node.gpus[5].address]
 
 
 def test_missing_kubelet_is_a_problem(rig, node, path):

@@ -70,23 +70,37 @@ def test_vanished_gpu_counts_against_its_runner_though_indices_shift(rig, node):
                                  "last": "unhealthy"}
 
 
-def test_container_numbers_its_gpus_from_zero(rig, node):
+def test_container_gets_its_own_render_nodes_and_their_uuids(rig, node):
     rig.add_runner(ROCR_VISIBLE_DEVICES="6,4,2", HIP_VISIBLE_DEVICES="0,2")
     rig.configure("[job]\ndocker_flags = --ipc=host")
     assert rig.check().runner("a")["env"]["GPU_FLAG"].split() == [
         "--device=/dev/kfd", "--device=/dev/dri/renderD176", "--device=/dev/dri/renderD144",
         *([f"--group-add={os.getgid()}"] if os.getgid() else []),
-        "--env=ROCR_VISIBLE_DEVICES=1,0", "--label=runner-health.runner=a", "--ipc=host"]
+        f"--env=ROCR_VISIBLE_DEVICES={node.gpus[6].uuid},{node.gpus[2].uuid}",
+        "--label=runner-health.runner=a", "--ipc=host"]
 
 
-@pytest.mark.parametrize("how, flags", [
-    ({}, []), ({"section": "gpus = 2,3"}, []),
-    ({"HIP_VISIBLE_DEVICES": "3,2"}, ["--env=HIP_VISIBLE_DEVICES=1,0"]),
-    ({"CUDA_VISIBLE_DEVICES": "2,3"}, ["--env=CUDA_VISIBLE_DEVICES=0,1"])])
-def test_container_gets_only_the_variables_that_the_operator_set(rig, node, how, flags):
+@pytest.mark.parametrize("how, devices, variables", [
+    ({}, 8, []), ({"section": "gpus = 2,3"}, 2, ["ROCR_VISIBLE_DEVICES={2},{3}"]),
+    ({"HIP_VISIBLE_DEVICES": "3,2"}, "all", ["HIP_VISIBLE_DEVICES=3,2"]),
+    ({"CUDA_VISIBLE_DEVICES": "2,3"}, "all", ["CUDA_VISIBLE_DEVICES=2,3"])])
+def test_gpu_flag_selects_the_same_gpus_in_a_privileged_container(
+        rig, node, how, devices, variables):
+    """vLLM reads HIP's variables as numbers, so only ROCr's may have UUIDs."""
     rig.add_runner(**how)
     words = rig.check().runner("a")["env"]["GPU_FLAG"].split()
-    assert [word for word in words if "VISIBLE" in word] == flags
+    assert [word for word in words if "VISIBLE" in word] == [
+        "--env=" + each.format(*(gpu.uuid for gpu in node.gpus)) for each in variables]
+    assert devices == ("all" if "--device=/dev/dri" in words else
+                       sum("renderD" in word for word in words))
+
+
+def test_partitions_that_share_a_uuid_get_every_render_node_and_the_hosts_indices(rig, node):
+    node.gpus[0].set_mode("DPX", 2)
+    rig.add_runner(ROCR_VISIBLE_DEVICES="1,2")
+    words = rig.check().runner("a")["env"]["GPU_FLAG"].split()
+    assert [word for word in words if word.startswith(("--device", "--env"))] == [
+        "--device=/dev/kfd", "--device=/dev/dri", "--env=ROCR_VISIBLE_DEVICES=1,2"]
 
 
 def test_indices_that_shift_onto_a_neighbours_gpu_fail(rig, node):

@@ -175,3 +175,30 @@ def test_command_that_leaves_the_config_is_ended_whole_and_its_result_dropped(ri
     (notes / "go").touch()
     wait_until(lambda: not is_alive(child) and supervisor not in rig.daemon_children())
     assert rig.status().findings("site.test", "ok") == []
+
+
+@pytest.mark.parametrize("claim, why", [
+    ("hold", "it is held"), ("process", "a process is using a GPU"),
+    ("hold of its runner", "its runner is held")])
+def test_idle_command_stays_off_a_gpu_that_is_held_or_in_use(rig, node, notes, claim, why):
+    gpu = node.gpus[3]
+    rig.add_runner(ROCR_VISIBLE_DEVICES="3")
+    rig.start_daemon()
+    if claim == "process":
+        gpu.hold(rig.spawn("sleep", "600").pid, 1 << 20)
+    else:
+        rig.cli("hold", *(["--gpu", gpu.address] if claim == "hold" else ["a"]), expect=0)
+    add_site(rig, "burn", f"touch {notes}/$RUNNER_GPU_ADDRESS", "when = idle")
+    rig.reload()
+    report = rig.until(lambda report: len(report.findings("site.burn", "ok")) == 7)
+    assert why in report.finding("site.burn", "skip", gpu.address)["message"]
+    assert not (notes / gpu.address).exists()
+
+
+def test_hold_of_a_gpu_returns_only_once_the_command_has_left_it(rig, node, notes):
+    add_site(rig, "burn", f"echo $$ >{notes}/$RUNNER_GPU_ADDRESS; exec sleep 600", "when = idle")
+    rig.start_daemon()
+    held, other = (int(wait_until(lambda path=notes / gpu.address: path.exists()
+                                  and path.read_text())) for gpu in node.gpus[:2])
+    rig.cli("hold", "--gpu", node.gpus[0].address, expect=0)
+    assert not is_alive(held) and is_alive(other)

@@ -353,6 +353,22 @@ def test_records_wait_out_a_full_disk_and_a_restart(rig, pair):
     assert len(rig.until_records("--type", "job", count=3)) == 3
 
 
+@pytest.mark.root
+def test_records_that_a_full_disk_loses_are_counted(rig, pair):
+    rig.mount_tmpfs(rig.state_dir, "size=1m")
+    rig.start_daemon()
+    rig.cli("clear", expect=0)
+    with pytest.raises(OSError, match="No space"):
+        (rig.state_dir / "filler").write_bytes(bytes(2 << 20))
+    for _ in range(30):
+        pair[0].begin_job(GITHUB_WORKFLOW="w" * 999, GITHUB_JOB="j" * 999).admit().finish()
+    rig.until(lambda report: "30 records wait" in str(report["problems"]))
+    rig.stop_daemon()
+    (rig.state_dir / "filler").unlink()
+    for _ in range(2):
+        assert "30 of the history's records were lost" in rig.restart_daemon()["problems"][0]
+
+
 def test_observe_mode_counts_a_leftover_once(rig, pair):
     rig.configure("[daemon]\nmode = observe")
     rig.start_daemon()

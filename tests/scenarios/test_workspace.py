@@ -259,3 +259,20 @@ def test_files_from_observe_mode_wait_for_clean(rig, runner):
     assert old.stat().st_uid == 0
     rig.cli("clean", expect=0)
     assert old.stat().st_uid != 0
+
+
+@pytest.mark.parametrize("uid", [0, 1001], ids=["root", "a container's user"])
+def test_repair_that_a_crash_cuts_short_is_finished_by_the_next_daemon(rig, runner, uid):
+    rig.start_daemon()
+    job, top = runner.begin_job().admit(), runner.checkout / "build"
+    for number in range(20000):
+        make(top / str(number % 40) / str(number), uid)
+    folders = list(top.iterdir())
+    finish = job.begin('bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
+    wait_until(lambda: any(folder.stat().st_uid != uid for folder in folders), pace=0.001)
+    rig.kill_daemon()
+    finish()
+    job.end()
+    assert owners(top) <= {uid, CI}
+    rig.start_daemon()
+    wait_until(lambda: owners(top) == {CI}, pace=0.2)

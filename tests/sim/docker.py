@@ -68,6 +68,10 @@ class Engine:
         self.server.socket.listen(1024)
         self.server.engine, self.server.daemon_threads = self, True
         self.server.handle_error = lambda *_: None  # A probe that gave up has hung up.
+        self.accept()
+
+    def accept(self):
+        """Until server.shutdown(), which closes no connection."""
         threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
 
     def stop(self):
@@ -117,6 +121,11 @@ class Engine:
         self.events.append({"Type": kind, "Action": action, "Actor": actor,
                             "timeNano": time.time_ns()})
 
+    def note_run(self, image, labels):
+        """A container has been made from the image. Its events have its labels."""
+        self.note("container", "create", image)
+        self.events[-1]["Actor"]["Attributes"].update(labels)
+
     def note_vanished(self, labels):
         """A container that ran with --rm has ended."""
         self.events.append({"Type": "container", "Action": "die", "timeNano": time.time_ns(),
@@ -140,6 +149,10 @@ class Engine:
             return self.status, listings[path]
         kind, key, verb = re.fullmatch(r"/(\w+)/(.*?)(/json|/kill|)", path).groups()
         found = getattr(self, kind).get(key)
+        for image in list(self.images.values()) if kind == "images" and method == "DELETE" else ():
+            if key in image["RepoTags"][1:]:
+                image["RepoTags"].remove(key)
+                return 200, []
         if not found:
             return MISSING
         if method == "DELETE":

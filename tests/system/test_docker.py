@@ -130,3 +130,13 @@ def test_real_engines_death_and_return_are_seen_with_no_round(rig, node):
     machine.until_finding("docker.engine", "fail")
     machine.run("systemctl start docker")
     machine.until_finding("docker.engine", "ok")
+
+
+def test_real_engine_that_is_out_of_descriptors_fails(rig, node):
+    machine = Machine(rig)
+    runner = Runner(rig.folder / "a", "a", uid=CI_UID)
+    machine.configure(f"[runner a]\ndirectory = {runner.directory}")
+    machine.boot().run("usermod -aG docker ci; runner-health reload; systemctl start docker")
+    machine.until_finding("docker.leftovers", "ok", timeout=60)
+    machine.run("prlimit --nofile=8: --pid $(systemctl show -P MainPID docker)")
+    assert "did not answer" in machine.until_finding("docker.engine", "fail", timeout=40)["message"]

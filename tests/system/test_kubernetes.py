@@ -110,7 +110,10 @@ def test_condition_events_and_taint_follow_the_node_and_leave_others_alone(rig, 
     assert kube.until("Held", tainted=True)["message"] == "held: firmware"
     rig.configure("[daemon]\nmode = observe")
     rig.reload()
-    kube.until("Held", tainted=False)
+    rig.cli("hold", "--reason", "still", expect=0)
+    kube.until("Held", tainted=True)
+    rig.cli("release", expect=0)
+    kube.until("Healthy", tainted=False)
     rig.configure("[kubernetes]\nenabled = no")
     rig.reload()
     kube.until(None, tainted=False)

@@ -44,8 +44,7 @@ static void test_placement_in_every_situation(void **state) {
              minds_unknown = standing->verdict == VERDICT_UNKNOWN &&
                              situation->settings.daemon.on_unknown == ON_UNKNOWN_WITHDRAW,
              may_act =
-                 query->is_enrolled && (situation->settings.daemon.mode == MODE_ENFORCE ||
-                                        (situation->settings.daemon.mode == MODE_WARN && is_held));
+                 query->is_enrolled && (situation->settings.daemon.mode == MODE_ENFORCE || is_held);
 
         assert_int_equal(placement.side, may_act ? placement.deserved : SIDE_IN);
         assert_int_equal(placement.hold != NULL, is_held);

@@ -1,5 +1,6 @@
 #include "common/bus.h"
 #include "common/cgroup.h"
+#include "common/file.h"
 #include "common/quantity.h"
 #include "common/unicode.h"
 #include "probes/gpu/models.h"
@@ -76,12 +77,31 @@ static void test_text_is_made_safe(void **state) {
     assert_string_equal(unicode_clean(text), "a??[0m????????? gr\xc3\xbc\xc3\x9f??");
 }
 
+static void test_paths_are_compared_as_paths(void **state) {
+    static const char *const simplified[][2] = {{"/a//b/", "/a/b"},
+                                                {"/a/./b/../c", "/a/c"},
+                                                {"/../..", "/"},
+                                                {"/a/..b/.c", "/a/..b/.c"},
+                                                {"a/./b", "a/./b"}};
+
+    for (size_t i = 0; i < ELEMENTSOF(simplified); i++) {
+        _cleanup_free_ char *path = xstrdup(simplified[i][0]);
+
+        assert_string_equal(path_simplify(path), simplified[i][1]);
+    }
+    assert_true(path_is_within("/a/./b/c", "/a/b/") && path_is_within("/a", "/") &&
+                path_equal("/a/", "//a"));
+    assert_false(path_is_within("/a/bc", "/a/b") || path_is_within("/a/b/../c", "/a/b") ||
+                 path_is_within("/a", ""));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_sizes),
         cmocka_unit_test(test_durations),
         cmocka_unit_test(test_architectures),
         cmocka_unit_test(test_cgroups),
+        cmocka_unit_test(test_paths_are_compared_as_paths),
         cmocka_unit_test(test_text_is_made_safe),
     };
 

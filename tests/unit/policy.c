@@ -19,7 +19,7 @@ struct bench {
     struct standing standing;
     struct moment now;
     enum status truth;
-    bool latches, is_software;
+    bool latches;
 
     enum status status;
     bool latched;
@@ -57,7 +57,7 @@ static void sample(struct bench *bench) {
     finding->measured = bench->truth;
     finding->sampled_usec = bench->now.usec;
     finding->latch_after_usec = bench->latches ? 0 : USEC_NEVER;
-    finding->points_at_hardware = !bench->is_software;
+    finding->points_at_hardware = true;
     policy_apply(&bench->policy, &bench->runner.settings, &findings, bench->now, false);
     standing_update(&bench->standing, &findings, NULL, bench->now);
 
@@ -212,7 +212,7 @@ static void orchestrate(struct bench *bench, struct model *model) {
     struct desired desired = {runner, runner->listener.pid ? SERVICE_RUNNING : SERVICE_STOPPED,
                               .side = place(bench).side, .now_usec = bench->now.usec};
     enum action action = plan_action(&desired, &model->receipt);
-    bool enforced = runner->settings.daemon.mode == MODE_ENFORCE;
+    bool enforced = runner->settings.daemon.mode == MODE_ENFORCE || model->held;
 
     if (action != ACTION_NONE)
         plan_note_intent(action, &desired, &model->receipt);
