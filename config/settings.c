@@ -20,7 +20,7 @@
 /* clang-format off */
 const struct setting setting_table[] = {
     {"daemon", "mode", VALUE_CHOICE, FIELD(daemon.mode), "enforce", REACH_NODE,
-     "With observe, hooks pass and export nothing, and nothing is cleaned or stopped. With warn, "
+     "With observe, hooks pass and export nothing, nothing is cleaned, and only a hold stops a runner. With warn, "
      "jobs get their variables and are cleaned up after, but no fault refuses a job or takes a "
      "runner out.",
      .choices = "enforce|observe|warn"},
@@ -172,7 +172,7 @@ const struct setting setting_table[] = {
     {"cleanup", "networks", VALUE_BOOL, FIELD(cleanup.networks), "yes", REACH_RUNNER,
      "Remove a finished job's Docker networks."},
     {"cleanup", "shm", VALUE_CHOICE, FIELD(cleanup.shm), "yes", REACH_RUNNER,
-     "Below [disk] fail_below, remove the unused files that finished jobs and their containers made in /dev/shm. With all, any user's that were made during them.",
+     "Below [disk] fail_below, remove whole entries of /dev/shm that finished jobs and their containers made, while no job runs. With all, any user's that were made during them.",
      .choices = "no|yes|all"},
     {"cleanup", "tmp", VALUE_BOOL, FIELD(cleanup.tmp), "yes", REACH_RUNNER,
      "Likewise in /tmp and the runner's TMPDIR."},
@@ -221,7 +221,7 @@ const struct setting setting_table[] = {
      .min = 256 * KIB, .max = GIB},
 
     {"local", "enabled", VALUE_BOOL, FIELD(local.enabled), "yes", REACH_RUNNER,
-     "Stop an enrolled runner that is sick or held, and start it again afterwards."},
+     "Stop an enrolled runner that is sick or held, and start it again afterwards. Otherwise its jobs are refused."},
     {"local", "quiet_time", VALUE_DURATION, FIELD(local.quiet_usec), "3s", REACH_RUNNER,
      "How long a listener's log must be still before it counts as idle.",
      .min = 100 * USEC_PER_MSEC, .max = 30 * USEC_PER_SEC},

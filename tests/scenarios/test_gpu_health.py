@@ -184,11 +184,16 @@ def test_heat_is_sampled_during_jobs_too(rig, gpu, celsius, busy, status, words)
     assert words in rig.until_finding("gpu.sensors", status, gpu.address)["message"]
 
 
+def set_heat(gpu, celsius):
+    put(gpu.sensor("junction"), celsius * 1000)
+    gpu.set_metrics(hotspot=celsius, busy=0)
+
+
 def test_job_is_not_let_onto_a_gpu_that_is_too_hot_while_idle(rig, gpu):
     rig.leave_listeners_running()
-    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES=gpu.uuid).start()
     rig.start_daemon()
-    put(gpu.sensor("junction"), 105000)
+    set_heat(gpu, 105)
     rig.until_finding("gpu.sensors", "fail")
     result = runner.begin_job().started()
     assert result.status == 1 and "105 C while idle" in result.output
@@ -196,14 +201,14 @@ def test_job_is_not_let_onto_a_gpu_that_is_too_hot_while_idle(rig, gpu):
 
 @pytest.mark.parametrize("cools", [True, False])
 def test_gpu_that_stays_hot_after_its_job_gets_no_next_one(rig, gpu, cools):
-    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES=gpu.uuid).start()
     rig.start_daemon()
     job = runner.begin_job().admit()
-    put(gpu.sensor("junction"), 105000)
+    set_heat(gpu, 105)
     rig.until_finding("gpu.sensors", "warn")
     assert "The node had a fault" not in job.completed().output and runner.state() == "T"
     if cools:
-        put(gpu.sensor("junction"), 60000)
+        set_heat(gpu, 60)
     job.end()
     if cools:
         wait_until(lambda: runner.state() == "S")
