@@ -179,7 +179,7 @@ def test_state_keeps_nothing_of_runners_that_have_gone(rig, node):
 
 
 @pytest.mark.parametrize("key, entries", [
-    ("ledger", {f"gpu.visibility ephemeral-{number} list": {"text": "x" * 900, "outlives_boot": True}
+    ("ledger", {f"gpu.visibility gone-{number} list": {"text": "x" * 900, "outlives_boot": True}
                 for number in range(20000)}),
     ("image_uses", {"unix:///gone": {f"sha256:{number:0900}": 1 for number in range(20000)}})],
     ids=["runners", "images"])
