@@ -293,7 +293,7 @@ def test_forbidden_files_are_never_opened_and_the_daemon_holds_no_gpu(rig, node)
     assert "execve" not in text, "no vendor tool can hang us"
     assert any(path.endswith("gpu_metrics") for _, path in opens)
     assert [path for _, path in opens
-            if re.search("xgmi_error|pcie_bw|cu_occupancy|sdma_|caches|credentials", path)] == []
+            if re.search(r"xgmi_error|pcie_bw|cu_occupancy|sdma_\d|caches|credentials", path)] == []
     devices = [(int(pid), path) for pid, path in opens if re.search("dev/(kfd|dri)", path)]
     assert {path for _, path in devices} == {
         "dev/kfd", *(f"dev/dri/renderD{gpu.minors[0]}" for gpu in node.gpus)}

@@ -3,6 +3,7 @@
 Each value that a probe depends on names its source: a function of Linux 6.12, unless another
 version is given, or a public output. "A KFD dump" is a published copy of a real node's sysfs."""
 
+import errno
 import os
 import shutil
 from dataclasses import dataclass, replace
@@ -14,6 +15,11 @@ MIB, GIB = 1 << 20, 1 << 30
 # KFD's order is not the bus's, as in a KFD dump of 8 x MI210.
 BUSES = (0x05, 0x26, 0x46, 0x65, 0xA6, 0x85, 0xC6, 0xE5)
 CPU_NODES = 2
+# aer_correctable_error_string and aer_uncorrectable_error_string
+AER_CORRECTED = "RxErr BadTLP BadDLLP Rollover Timeout NonFatalErr CorrIntErr HeaderOF"
+AER_UNCORRECTED = """Undefined DLP SDES TLP FCP CmpltTO CmpltAbrt UnxCmplt RxOF MalfTLP ECRC
+    UnsupReq ACSViol UncorrIntErr BlockedTLP AtomicOpBlocked TLPBlockedErr PoisonTLPBlocked
+    DMWrReqBlocked IDECheck MisIDETLP PCRC_CHECK TLPXlatBlocked"""
 
 
 @dataclass(frozen=True)
@@ -165,7 +171,7 @@ class Gpu:
         if kind.ras:
             # amdgpu_ras_sysfs_features_read() and amdgpu_ras_sysfs_badpages_read()
             put_all(self.pci / "ras", features="feature mask: 0x7", gpu_vram_bad_pages=b"")
-            for block in "umc", "gfx", "xgmi_wafl":
+            for block in "umc", "gfx", "mmhub", "sdma", "xgmi_wafl":
                 self.set_ras(block)
         # current_link_speed_show() and its like
         for device in self.port, self.slot, self.pci.parent, self.pci:
@@ -192,9 +198,13 @@ class Gpu:
 
     def set_aer(self, device, correctable=0, nonfatal=0, fatal=0):
         """As aer_stats_dev_attr() prints them."""
-        put_all(device, aer_dev_correctable=f"RxErr {correctable}\nTOTAL_ERR_COR {correctable}",
-                aer_dev_nonfatal=f"DLP {nonfatal}\nTOTAL_ERR_NONFATAL {nonfatal}",
-                aer_dev_fatal=f"DLP {fatal}\nTOTAL_ERR_FATAL {fatal}")
+        def counts(names, counted, total, number):
+            return properties(**dict.fromkeys(names.split(), 0) | {counted: number, total: number})
+
+        put_all(device,
+                aer_dev_correctable=counts(AER_CORRECTED, "RxErr", "TOTAL_ERR_COR", correctable),
+                aer_dev_nonfatal=counts(AER_UNCORRECTED, "DLP", "TOTAL_ERR_NONFATAL", nonfatal),
+                aer_dev_fatal=counts(AER_UNCORRECTED, "DLP", "TOTAL_ERR_FATAL", fatal))
 
     def log(self, *messages, after=0, level=6):
         """With the prefix of dev_fmt in amdgpu.h."""
@@ -273,15 +283,27 @@ class Gpu:
         """All ones are what amdgpu_device_bus_status_check() looks for, in 7.2."""
         put(self.pci / "config", b"\x02\x10\xa1\x74\x07\x04\x10\x00" if answers else b"\xff" * 64)
 
+    def refuse_reads(self, error, *patterns):
+        """In the way of a capture: an empty file, and the error in one beside it."""
+        for path in [path for pattern in patterns for path in self.pci.glob(pattern)]:
+            put(path.with_name(f"{path.name}.errno"), error)
+            put(path, b"")
+
     def unbind(self):
         """Stays on the bus, as after a failed initialisation."""
         (self.pci / "driver").unlink()
         self.node.in_kfd.remove(self)
         self.node.write_topology()
 
-    def unplug(self):
+    def unplug(self, locks_kfd=False):
+        """In 6.12, amdgpu_device_ip_fini_early() locks KFD for every GPU, and for good."""
+        if locks_kfd:
+            self.node.set_kfd_device(open_error=errno.EINVAL)
         self.unbind()
         (self.node.sys / "bus/pci/devices" / self.address).unlink()
+        for minor in range(self.minors[0], self.minors[0] + self.kind.minors):
+            for folder in self.node.root / "dev/dri", self.node.sys / "class/drm":
+                (folder / f"renderD{minor}").unlink()
 
     def come_back(self):
         self.plug_in()
@@ -350,6 +372,16 @@ class Node:
         self.write_topology()
         link(self.sys / "class/kfd/kfd", self.kfd)
         self.set_kfd_device()
+
+    def begin_reset(self):
+        """Of the whole hive. See amdgpu_in_reset() in amdgpu_pm.c, and kfd_is_locked()."""
+        for gpu in self.gpus:
+            gpu.refuse_reads(errno.EPERM, "gpu_metrics", "gpu_busy_percent", "unique_id",
+                             "power_dpm_force_performance_level", "hwmon/*/*_input",
+                             "hwmon/*/power1_cap", "hwmon/*/power1_cap_default")
+            for path in (gpu.pci / "ras").glob("*_err_count"):
+                put(path, "Query currently inaccessible")  # amdgpu_ras_sysfs_read()
+        self.set_kfd_device(open_error=errno.EINVAL)
 
     def unload_driver(self):
         (self.sys / "class/kfd/kfd").unlink()

@@ -5,11 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "gpu-test/kernel/work.h"
 #include "tests/sim/kfd/kfd.h"
-#include "tests/sim/kfd/lanes.h"
-
-/* NOLINTNEXTLINE(bugprone-suspicious-include): the very source that the GPU's code is made from. */
-#include "gpu-test/kernel/kernel.c"
 
 #define LOAD(type, address) __atomic_load_n(AT(type, address), __ATOMIC_ACQUIRE)
 
@@ -17,15 +14,6 @@
 struct descriptor {
     uint32_t shared_bytes, private_bytes, argument_bytes;
 };
-
-static void run_ours(const struct work *work, uint32_t n_groups) {
-    for (current_group = 0; current_group < n_groups; current_group++)
-        for (int pass = work->operation == OP_COMPUTE && current_group == 0 ? 0 : 1; pass < 2;
-             pass++)
-            for (current_lane = 0; current_lane < GROUP_SIZE; current_lane++)
-                rh_test(work->answers, work->buffer, work->operation, work->seed, work->n_rounds,
-                        work->n_items);
-}
 
 /* ROCr's fill and its two copies differ in where their arguments hold the number of work items:
  * amd_blit_kernel.h. */
@@ -76,7 +64,7 @@ static uint64_t dispatch(const struct gpu *gpu, const hsa_kernel_dispatch_packet
 
     require_well_formed(gpu, packet);
     /* ROCr's own kernels use no shared memory. */
-    if (AT(struct descriptor, packet->kernel_object)->shared_bytes != sizeof(exchange)) {
+    if (AT(struct descriptor, packet->kernel_object)->shared_bytes != GROUP_SIZE * sizeof(u32)) {
         run_rocrs(packet->kernarg_address, packet->grid_size_x);
         return 1;
     }
@@ -99,7 +87,7 @@ static uint64_t dispatch(const struct gpu *gpu, const hsa_kernel_dispatch_packet
         is_fault(reply, "next-reset"))
         return 0;
     if (!is_fault(reply, "skip"))
-        run_ours(work, packet->grid_size_x / packet->workgroup_size_x);
+        lanes_run(work, packet->grid_size_x / packet->workgroup_size_x);
     spoil(gpu, work, reply, owner);
     return ticks_for(bytes, is_fault(reply, "slow"));
 }

@@ -43,6 +43,12 @@ static int give_clocks(struct kfd_ioctl_get_clock_counters_args *call) {
     return 0;
 }
 
+/* kfd_bind_process_to_device() refuses a GPU that has not been given its render node. Its callers
+ * differ in the error that they make of that. */
+static int require_attached(uint32_t gpu_id, int error) {
+    return attached >> (gpu_by_id(gpu_id) - gpus) & 1 ? 0 : error;
+}
+
 static int create_queue(struct kfd_ioctl_create_queue_args *call) {
     const struct gpu *gpu = gpu_by_id(call->gpu_id);
     bool computes = call->queue_type == KFD_IOC_QUEUE_TYPE_COMPUTE_AQL;
@@ -75,16 +81,13 @@ static int attach(const struct kfd_ioctl_acquire_vm_args *call) {
     return 0;
 }
 
-/* kfd_bind_process_to_device() refuses a GPU that has not been given its render node. */
-static int require_attached(uint32_t gpu_id) {
-    return attached >> (gpu_by_id(gpu_id) - gpus) & 1 ? 0 : ESRCH;
-}
-
 /* A negative mode only asks. kfd_process_xnack_mode() starts it as amdgpu.noretry says. */
 static int set_xnack_mode(int32_t *mode) {
     *mode = is_fault(driver_tell("xnack", NULL, *mode < 0 ? 2 : (uint64_t)*mode), "on");
     return 0;
 }
+
+#define GPU_OF(call) (((struct kfd_ioctl_##call##_args *)argument)->gpu_id)
 
 static int answer(unsigned long request, void *argument) {
     struct room *room = argument;
@@ -99,7 +102,7 @@ static int answer(unsigned long request, void *argument) {
     case _IOC_NR(AMDKFD_IOC_GET_CLOCK_COUNTERS):
         return give_clocks(argument);
     case _IOC_NR(AMDKFD_IOC_ALLOC_MEMORY_OF_GPU):
-        return memory_allocate(argument);
+        return require_attached(GPU_OF(alloc_memory_of_gpu), ENODEV) ?: memory_allocate(argument);
     case _IOC_NR(AMDKFD_IOC_FREE_MEMORY_OF_GPU):
         return memory_free(*(uint64_t *)argument);
     case _IOC_NR(AMDKFD_IOC_MAP_MEMORY_TO_GPU):
@@ -109,7 +112,7 @@ static int answer(unsigned long request, void *argument) {
         room->available = driver_tell("room", gpu_by_id(room->gpu_id), 0).free_bytes;
         return 0;
     case _IOC_NR(AMDKFD_IOC_CREATE_QUEUE):
-        return create_queue(argument);
+        return require_attached(GPU_OF(create_queue), ESRCH) ?: create_queue(argument);
     case _IOC_NR(AMDKFD_IOC_DESTROY_QUEUE):
         queues[*words].must_stop = true;
         return pthread_join(queues[*words].thread, NULL);
@@ -119,11 +122,11 @@ static int answer(unsigned long request, void *argument) {
         memset(argument, 0, _IOC_SIZE(request));
         return 0;
     case _IOC_NR(AMDKFD_IOC_SET_MEMORY_POLICY):
-        return require_attached(((struct kfd_ioctl_set_memory_policy_args *)argument)->gpu_id);
+        return require_attached(GPU_OF(set_memory_policy), ESRCH);
     case _IOC_NR(AMDKFD_IOC_SET_SCRATCH_BACKING_VA):
-        return require_attached(((struct kfd_ioctl_set_scratch_backing_va_args *)argument)->gpu_id);
+        return require_attached(GPU_OF(set_scratch_backing_va), ENODEV);
     case _IOC_NR(AMDKFD_IOC_SET_TRAP_HANDLER):
-        return require_attached(((struct kfd_ioctl_set_trap_handler_args *)argument)->gpu_id);
+        return require_attached(GPU_OF(set_trap_handler), ESRCH);
     case _IOC_NR(AMDKFD_IOC_UPDATE_QUEUE):
     case _IOC_NR(AMDKFD_IOC_SET_CU_MASK):
         return 0;

@@ -65,6 +65,10 @@ int events_answer(unsigned long request, void *argument);
 void events_raise(uint32_t id);
 void events_raise_type(const struct gpu *gpu, uint32_t type);
 
+/* lanes.c */
+struct work;
+void lanes_run(const struct work *work, uint32_t n_groups);
+
 /* compute-queue.c and copy-queue.c: each is the thread of one queue. */
 void *play_compute_queue(void *argument);
 void *play_copy_queue(void *argument);
