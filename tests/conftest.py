@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from driver import qemu
 from support import machine, real_runner, rocr, services
 from support.rig import SOURCE, Rig
 
@@ -13,6 +14,7 @@ NEEDS = {
     "machine": (machine.is_available(), "needs root on Debian, to build a tree with systemd"),
     "prism": (services.has("prism"), "needs npm, for Prism"),
     "rocr": (rocr.is_available(), "needs root, and micromamba for ROCr"),
+    "guest": (qemu.is_available(), "needs root on Debian 12, and micromamba, to build the guest"),
     "kubernetes": (services.has("kubernetes"), "needs micromamba, for kube-apiserver"),
     "prometheus": (services.has("prometheus"), "needs Debian's packages of Prometheus"),
 }

@@ -25,6 +25,10 @@ $(BUILD)/tests/kfd.so: $(wildcard tests/sim/kfd/*.[ch] gpu-test/kernel/*)
 	$(CC) $(LANGUAGE) $(ROCR_CFLAGS) $(WARNINGS) -O3 -U_FORTIFY_SOURCE -ftls-model=initial-exec -shared -fPIC \
 		-o $@ $(filter tests/%.c,$^) -ldl -lm
 
+$(BUILD)/tests/lanes.so: tests/sim/kfd/lanes.c $(wildcard tests/sim/kfd/*.h gpu-test/kernel/*)
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(ROCR_CFLAGS) $(WARNINGS) -O3 -shared -fPIC -o $@ $< -lm
+
 $(BUILD)/tests/hang: tests/sim/hang.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(TEST_CFLAGS) $(WARNINGS) -O2 -o $@ $< $(shell $(PKG_CONFIG) --libs fuse3)
@@ -79,6 +83,11 @@ test-cluster:
 	@TEST_NETWORK=1 $(RUN) tools.images
 	@$(RUN) $(PYTEST) $(or $(TESTS),tests/cluster)
 
+test-driver: deb
+	@$(TOOLS)/setup driver
+	@$(SUBMAKE) simulator $(BUILD)/tests/lanes.so
+	@$(RUN) $(PYTEST) -n 2 --dist loadfile $(or $(TESTS),tests/driver)
+
 # These download whole Debian trees and build in them.
 test-fresh:
 	@$(TOOLS)/setup package
@@ -114,7 +123,7 @@ C_FILES := $(SOURCES) $(TEST_SOURCES) gpu-test/kernel/kernel.c \
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
 	packaging/before-removal \
 	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate \
-	$(TOOLS)/worker $(TOOLS)/kubelet-bed .ci/run
+	$(TOOLS)/worker $(TOOLS)/kubelet-bed tests/driver/build-guest .ci/run
 
 format:
 	clang-format -i $(C_FILES)
@@ -125,7 +134,7 @@ lint:
 
 run-linters:
 	clang-format --dry-run --Werror $(C_FILES)
-	$(PYTHON) -m flake8 --max-line-length 100 tests
+	$(PYTHON) -m flake8 --max-line-length 100 tests tests/driver/guest/agent tests/driver/guest/use-gpu
 	$(MAKE) BUILD=$(BUILD)-lint WARNINGS='$(WARNINGS) -Werror' test-programs gpu-code
 	$(PYTHON) $(TOOLS)/gpu_code.py $(BUILD)-lint/gpu-code $(ROCR)/include
 	$(PYTHON) $(TOOLS)/include_rule.py $(BUILD)-lint/obj
@@ -133,4 +142,4 @@ run-linters:
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) -isystem $(BUILD)-lint/generated $(TEST_CFLAGS) $(ROCR_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench soak test test-package test-engines test-limits test-cluster test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench soak test test-package test-engines test-limits test-cluster test-driver test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters

@@ -13,7 +13,8 @@ from support.services import KUBE
 from tools import demo, reference
 
 PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
-MAKEFILES = "".join(path.read_text() for path in (SOURCE / "Makefile", *SOURCE.glob("*/*.mk")))
+MAKEFILES = "".join(path.read_text() for pattern in ("Makefile", "*/*.mk", "tests/*/*.mk")
+                    for path in SOURCE.glob(pattern))
 
 
 def blocks(language):
