@@ -90,6 +90,11 @@ static inline bool job_is_starting(const struct job *job) {
     return job && (job->state == JOB_WAITING || job->state == JOB_REFUSED);
 }
 
+/* A job that was refused still runs its steps that have `if: always()`. */
+static inline bool job_is_waiting(const struct job *job) {
+    return job && job->state == JOB_WAITING;
+}
+
 static inline bool job_runs_steps(const struct job *job) {
     return job && (job->state == JOB_UNANNOUNCED || job->state == JOB_RUNNING);
 }

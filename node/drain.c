@@ -16,7 +16,9 @@ static const char *find_gap(struct world *world, struct runner *runner) {
     struct subject subject = subject_of_runner(world, runner);
     const struct runner_file_facts *files = last_runner_files(&subject);
 
-    if (runner->listener.pid == 0 || !runner->is_known || runner_may_be_stopped(runner))
+    /* An ephemeral runner has no listener between two jobs. */
+    if ((runner->listener.pid == 0 && !runner->ephemeral) || !runner->is_known ||
+        runner_may_be_stopped(runner))
         return NULL;
     if (!runner->settings.runner.enrolled)
         return "it is not enrolled";
@@ -27,7 +29,7 @@ static const char *find_gap(struct world *world, struct runner *runner) {
 static char *find_work(const struct runner *runner) {
     const struct job *job = runner_live_job(runner);
 
-    if (job && !(job_is_starting(job) && runner->is_held_out))
+    if (job && !(job_is_waiting(job) && runner->is_held_out))
         return xasprintf("the job on %s to end", runner->name);
     if (runner->cleaning && !job)
         return xasprintf("the cleanup on %s to end", runner->name);
@@ -38,8 +40,23 @@ static char *find_work(const struct runner *runner) {
                      runner->listener.pid > 0 || runner->is_held_out ? "stopping" : "starting");
 }
 
-static bool is_of_job(const struct holding *holding) {
+/* A job's containers and daemons do not descend from its worker, but they begin after it. */
+static bool may_be_of_job(const struct world *world, const struct holding *holding) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_live_job(*runner) &&
+            holding->process.start_ticks >= runner_worker(*runner).start_ticks)
+            return true;
     return holding->worker.pid > 0;
+}
+
+static bool is_used_by_job(const struct subject *subject) {
+    const struct holder_facts *holders = facts_holders(subject);
+
+    for (size_t i = 0; holders && i < holders->count; i++)
+        if (gpu_has_holding(subject, &holders->holdings[i]) &&
+            may_be_of_job(subject->world, &holders->holdings[i]))
+            return true;
+    return false;
 }
 
 static char *find_gpu_work(struct world *world, struct gpu *gpu) {
@@ -48,7 +65,7 @@ static char *find_gpu_work(struct world *world, struct gpu *gpu) {
     if (gpu_is_under_test(world, gpu))
         return xasprintf("the test on %s to end", gpu->address);
     /* A job may stray from its runner's GPUs. */
-    if (gpu_find_holder(&subject, is_of_job))
+    if (is_used_by_job(&subject))
         return xasprintf("the job that uses %s to end", gpu->address);
     const struct pod *pod = pods_find_stranger(world, gpu);
 

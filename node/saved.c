@@ -82,8 +82,10 @@ size_t node_accept_gpus(struct node *node) {
 
     inventory_accept(&node->world);
     node_reshape(node);
-    FOR_EACH(id, of_inventory, ELEMENTSOF(of_inventory))
-        n_latches += node_clear(node, check_name(*id), "");
+    FOR_EACH(id, of_inventory, ELEMENTSOF(of_inventory)) {
+        ledger_clear(&node->ledger, check_name(*id), "");
+        n_latches += policy_accept(&node->policy, check_name(*id), &node->world);
+    }
     return n_latches;
 }
 

@@ -39,7 +39,8 @@ static uint64_t find_beginning(const struct image *image, const json_t *origin, 
     uint64_t built_wall_usec = MIN(image->created_wall_usec + USEC_PER_SEC,
                                    MAX(image->tagged_wall_usec, image->created_wall_usec));
 
-    if (image->is_brought)
+    /* A pull that finds the image tagged already has made nothing. */
+    if (image->is_brought || image->tagged_wall_usec < image->pulled_wall_usec)
         return 0;
     if (is_new)
         return MAX(image->pulled_wall_usec, built_wall_usec);
@@ -95,7 +96,7 @@ static json_t *make_origin(const struct world *world, const struct image_facts *
     struct making making = follow_making(image, old, is_new);
 
     if (!making.begun_wall_usec)
-        return json_is_object(old) ? NULL : json_incref(old);
+        return NULL;
     return json_pack("{so so so so sb}", "tags", json_u64(image->tags_digest), "n_tags",
                      json_u64(image->n_tags), "begun_usec", json_u64(making.begun_wall_usec),
                      "ended_usec", json_u64(making.ended_wall_usec), "by_job",

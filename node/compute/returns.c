@@ -87,7 +87,10 @@ static void update_gpu(struct node *node, struct gpu_record *record, bool may_wa
 
     FOR_EACH(finding, node->findings.items, node->findings.count)
         is_faulty |= finding->status == STATUS_FAIL && finding_is_of_gpu(finding, record->address);
-    record->fit_since_usec = is_faulty || node->paused || !awaited ? 0 : record->fit_since_usec ?: node->now.usec;
+    if (is_faulty || node->paused || !awaited)
+        record->fit_since_usec = 0;
+    else if (!record->fit_since_usec)
+        record->fit_since_usec = node->now.usec;
     if (!may_wait || is_faulty)
         record->awaits_test = may_wait;
     else if (record->fit_since_usec)

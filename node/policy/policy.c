@@ -288,17 +288,33 @@ void policy_note_reboot(struct policy *policy) {
             track->latch = LATCH_REBOOTED;
 }
 
-size_t policy_clear(struct policy *policy, const char *check, const char *gpu) {
+static bool outlasts_acceptance(const struct track *track, const struct world *world) {
+    int gpu = world_find_gpu(world, track->gpu);
+
+    return track->latch == LATCH_PERMANENT && gpu >= 0 && world->gpus[gpu].node;
+}
+
+static size_t remove_tracks(struct policy *policy, const char *check, const char *gpu,
+                            const struct world *accepted) {
     size_t n_latched = 0;
 
     for (size_t i = policy->n_tracks; i-- > 0;) {
         if ((check && !streq(policy->tracks[i].check, check)) ||
-            (*gpu && !streq(policy->tracks[i].gpu, gpu)))
+            (*gpu && !streq(policy->tracks[i].gpu, gpu)) ||
+            (accepted && outlasts_acceptance(&policy->tracks[i], accepted)))
             continue;
         n_latched += policy->tracks[i].latch != LATCH_NONE;
         remove_track(policy, i);
     }
     return n_latched;
+}
+
+size_t policy_clear(struct policy *policy, const char *check, const char *gpu) {
+    return remove_tracks(policy, check, gpu, NULL);
+}
+
+size_t policy_accept(struct policy *policy, const char *check, const struct world *world) {
+    return remove_tracks(policy, check, "", world);
 }
 
 bool policy_has_latch_of(const struct policy *policy, const struct runner *runner) {

@@ -68,6 +68,8 @@ void policy_note_reboot(struct policy *policy);
 /* Ends the faults of one check, or of all if it is NULL, on one GPU, or on every subject if that is
  * empty. Returns how many were latched. */
 size_t policy_clear(struct policy *policy, const char *check, const char *gpu);
+/* The same on every subject, but a GPU that stays in the node keeps a permanent latch. */
+size_t policy_accept(struct policy *policy, const char *check, const struct world *world);
 
 bool policy_has_latch_of(const struct policy *policy, const struct runner *runner);
 void policy_forget_runner(struct policy *policy, const struct runner *runner);

@@ -129,7 +129,9 @@ def test_removal_waits_for_a_good_config_and_needs_no_running_daemon(rig, node, 
     machine = Machine(rig, installed=way == "make")
     runner, remove = machine.add_runner(), "dpkg -r runner-health"
     if way == "make":
-        for part in "packaging", "common", "tests/tests.mk", "gpu-test/gpu-test.mk", "Makefile":
+        makefiles = [path.relative_to(SOURCE) for pattern in ("*/*.mk", "tests/*/*.mk")
+                     for path in SOURCE.glob(pattern)]
+        for part in "packaging", "common", "Makefile", *makefiles:
             subprocess.run(["cp", "-r", "--parents", part, rig.folder], cwd=SOURCE, check=True)
         remove = f"{shutil.copy(shutil.which('make'), rig.folder)} -C {rig.folder} uninstall"
     machine.boot()

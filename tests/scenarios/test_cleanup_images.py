@@ -168,6 +168,33 @@ def test_what_cannot_be_pulled_goes_below_fail_below_if_one_job_made_it_and_ran_
     assert sorted(until_pruned(rig, engine)) == ["ci:abc", "nightly:1", "nightly:2"]
 
 
+@pytest.mark.parametrize("job_tags_too", [False, True])
+def test_image_that_the_operator_has_tagged_stays_though_a_job_pulls_it_again(
+        rig, engine, store, pair, job_tags_too):
+    def tag(name):
+        engine.images[key]["RepoTags"].insert(0, name)
+        engine.note("image", "tag", key)
+
+    rig.configure(f"[cleanup]\nkeep_images = image*\n[disk {store}]\nclean_below = 3MiB")
+    rig.reload()
+    key = engine.add_image("rocm/pytorch:1", 11 * MIB)
+    until_booked(rig, 9)
+    tag("golden:1")
+    build(engine, "image9:1")
+    until_booked(rig, 10)
+    job = pair[0].begin_job().admit()
+    engine.note("image", "pull", "rocm/pytorch:1")
+    if job_tags_too:
+        tag("nightly:1")
+    engine.note_run("rocm/pytorch:1", job.labels)
+    job.finish()
+    rig.until_records("--type", "job", count=1)
+    engine.note("container", "create", "image0")
+    fill(store, 1)
+    wait_until(lambda: "since it cannot be pulled again" in rig.cli("status").stdout)
+    assert engine.removed == []
+
+
 @pytest.mark.parametrize("setting, words", [
     ("keep_images = image*", "image local:1 (15 MiB), since it cannot be pulled again; "
                              "[cleanup] prune_images would let it go."),

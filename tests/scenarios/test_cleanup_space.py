@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -140,6 +141,7 @@ def test_folder_goes_whole_with_its_small_files_and_dead_sockets(rig, shm):
 def test_one_file_that_no_job_made_keeps_its_whole_folder(rig, shm):
     runner = start(rig)[0]
     plant(shm / "older", 1, CI)
+    time.sleep(0.05)  # A job's start is known only to a tick.
     run_job(runner, f"cd {shm}; mkdir data; mv older data; head -c 97M /dev/zero >data/big")
     until_said(rig, "/dev/shm/data (98 MiB in 2 files), since no finished job made all of it")
     assert names(shm) == ["data", "data/big", "data/older"]
@@ -428,3 +430,35 @@ class TestCheckouts:
         plant(runner.work / "cache/more", 15)
         until_in_vain(rig)
         assert self.built(runner) == ["first", "second", "third"]
+
+
+def test_file_that_was_written_to_after_its_job_stays(rig, shm):
+    runner, = start(rig, 1)
+    run_job(runner, f"echo >{shm}/notes")
+    rig.until_records("--type", "job", count=1)
+    time.sleep(0.05)  # A file's clock lags by a tick.
+    with open(shm / "notes", "ab") as notes:
+        notes.write(bytes(98 * MIB))
+    wait_until(lambda: "written to outside a job" in rig.cli("status").stdout)
+    assert names(shm) == ["notes"]
+
+
+def test_nothing_goes_beside_a_refused_job_since_its_last_steps_still_run(rig, shm):
+    first, second = start(rig)
+    run_job(first, f"head -c 50M /dev/zero >{shm}/model")
+    rig.cli("hold", "b", expect=0)
+    job = second.begin_job()
+    assert job.started().status == 1
+    plant(shm / "theirs", 47)
+    wait_until(lambda: "waits for the job on runner b" in rig.cli("status").stdout)
+    assert names(shm) == ["model", "theirs"]
+    job.finish()
+    wait_until(lambda: os.listdir(shm) == ["theirs"])
+
+
+def test_runners_tmpdir_is_emptied_and_stays_though_a_job_made_it(rig, shm):
+    runner, = start(rig, 1, TMPDIR=f"{shm}/ci")
+    run_job(runner, f"mkdir {shm}/ci; head -c 30M /dev/zero >{shm}/ci/x")
+    plant(shm / "theirs", 68)
+    wait_until(lambda: "removed" in rig.log.read_text())
+    assert names(shm) == ["ci", "theirs"]

@@ -196,3 +196,48 @@ def test_state_that_has_grown_past_the_limit_keeps_its_holds_and_is_written_smal
     wait_until(lambda: path.stat().st_size < MIB)
     report = rig.restart_daemon()
     assert (report["held"], report["problems"]) == (True, [])
+
+
+def test_accepting_gpus_does_not_forgive_one_that_keeps_leaving_the_bus(rig, node):
+    rig.start_daemon()
+    for boot in "2", "3":
+        node.gpus[7].set_on_bus(False)
+        until_latched(rig)
+        rig.stop_daemon()
+        node.gpus[7].set_on_bus(True)
+        rig.replace_files(**{BOOT_ID: boot + "\n"})
+        rig.start_daemon()
+        if boot == "2":
+            rig.until_verdict("healthy")
+    rig.cli("clear", "--accept")
+    assert latches(rig.status()) == ["gpu.inventory"]
+    rig.cli("clear", expect=0)
+
+
+def test_hold_waits_for_a_refused_job_since_its_last_steps_still_run(rig, node):
+    rig.leave_listeners_running()
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    rig.cli("hold", expect=0)
+    job = runner.begin_job()
+    assert job.started().status == 1
+    assert "the job on" in rig.cli("hold", "--timeout", "1s", expect=1).stderr
+    job.finish()
+    rig.cli("hold", expect=0)
+
+
+def test_hold_on_a_gpu_waits_for_a_job_that_uses_it_from_outside_its_process_tree(rig, node):
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    rig.start_daemon()
+    runner.begin_job().admit()
+    rig.occupy(node.gpus[1], rig.spawn("sleep", "600").pid, GIB)
+    result = rig.cli("hold", "--gpu", node.gpus[1].address, "--timeout", "1s", expect=1)
+    assert f"the job that uses {node.gpus[1].address}" in result.stderr
+
+
+def test_hold_fails_beside_an_ephemeral_runner_that_is_not_enrolled_and_between_jobs(rig, node):
+    runner = rig.add_runner(section="ephemeral = yes\nenrolled = no").start()
+    rig.start_daemon()
+    runner.stop()
+    rig.until(lambda report: not report["runners"][0]["listener_pid"])
+    assert "not enrolled" in rig.cli("hold", expect=1).stderr

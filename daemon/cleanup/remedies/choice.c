@@ -42,6 +42,8 @@ static void count_room(struct disk_facts *disk, struct amount amount, bool is_fr
 /* Counts the entry as going, or takes that back. */
 static void mark(struct tally *tally, const struct litter *litter, bool goes) {
     count_room(&tally->disk, litter->own, goes);
+    if (!tally->files)
+        return;
     FOR_EACH(link, litter->links, litter->n_links) {
         struct linked_file *file = bsearch(&(struct linked_file){link->inode}, tally->files,
                                            tally->n_files, sizeof(*file), compare_files);

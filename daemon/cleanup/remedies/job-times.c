@@ -104,6 +104,15 @@ static size_t count_begun(const struct job_times *times, uint64_t wall_usec) {
     return low;
 }
 
+/* Writing sets both times, while a job that unpacks a file may give it any mtime. */
+static bool was_written_outside_jobs(const struct job_times *times, const struct statx *status) {
+    uint64_t wall_usec = MIN(statx_usec(status->stx_mtime), statx_usec(status->stx_ctime));
+    size_t n_begun = count_begun(times, wall_usec);
+
+    return S_ISREG(status->stx_mode) && wall_usec > statx_guess_birth_usec(status) &&
+           (n_begun == 0 || times->past[n_begun - 1].latest_end_wall_usec < wall_usec);
+}
+
 const char *job_times_find_maker(const struct job_times *times, const struct statx *status,
                                  enum ground ground, const struct past_job **ret) {
     uint64_t born_wall_usec = statx_guess_birth_usec(status);
@@ -126,7 +135,7 @@ const char *job_times_find_maker(const struct job_times *times, const struct sta
     }
     *ret = found;
     if (found)
-        return NULL;
+        return was_written_outside_jobs(times, status) ? "it was written to outside a job" : NULL;
     if (is_during_job && ground == GROUND_SHM)
         return "another user made files there; [cleanup] shm = all would let them go";
     return "no finished job made all of it";

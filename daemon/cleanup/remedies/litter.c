@@ -158,11 +158,12 @@ int litter_set_aside(struct litter *litter) {
     return 0;
 }
 
-void litter_remove(struct litter *litter, const struct litter_rules *rules) {
+bool litter_remove(struct litter *litter, const struct litter_rules *rules) {
     _cleanup_free_ char *doomed = doomed_name(litter);
 
     visit(&(struct walk){.litter = litter, .rules = rules, .removes = true}, litter->heap->fd,
           doomed, 0);
     /* There may have been no room for it before. */
     make_empty_checkout(litter);
+    return faccessat(litter->heap->fd, doomed, F_OK, AT_SYMLINK_NOFOLLOW) < 0;
 }

@@ -40,5 +40,5 @@ void litter_done(struct litter *litter);
 
 /* Renames it, so that no job can ever find a part of it under its name. */
 int litter_set_aside(struct litter *litter);
-/* After that. It follows no link, and enters no mount. */
-void litter_remove(struct litter *litter, const struct litter_rules *rules);
+/* After that. It follows no link, and enters no mount. Returns whether all is gone. */
+bool litter_remove(struct litter *litter, const struct litter_rules *rules);

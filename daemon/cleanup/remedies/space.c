@@ -70,7 +70,10 @@ static void keep_what_lasts(struct kept_paths *kept, const struct remedy_input *
     FOR_EACH(runner, world->runners, world->n_runners) {
         struct subject subject = subject_of_runner(world, *runner);
         _cleanup_free_ char *workspace = runner_workspace(&subject);
+        const char *tmpdir = variables_get(&(*runner)->variables, "TMPDIR");
 
+        if (tmpdir && *tmpdir == '/')
+            kept_paths_add(kept, tmpdir);
         kept_paths_add(kept, (*runner)->directory);
         kept_paths_add(kept, workspace);
         FOR_EACH(place, (*runner)->places.items, (*runner)->places.count)
@@ -137,7 +140,7 @@ static void note_spared(struct clearing *clearing, const struct litter *litter, 
     COPY_STRING(spared.what, what);
     COPY_STRING(spared.why, why);
     COPY_STRING(spared.owner, litter->heap->runner ? litter->heap->runner->name : "");
-    if (litter->n_files > 0)
+    if (litter->all_bytes > 0 || litter->n_files > 1)
         spared_list_add(&clearing->work->spared, clearing->place, spared);
 }
 
@@ -149,10 +152,12 @@ static int survey(struct clearing *clearing, const struct kept_paths *named) {
     if (r < 0)
         return r;
     FOR_EACH(heap, clearing->heaps.items, clearing->heaps.count) {
+        const char *why =
+            kept_paths_cover(named, heap->fd) ? "[cleanup] keep_paths names it" : heap->veto;
         struct spared spared = {0};
 
         COPY_STRING(spared.what, heap->path);
-        COPY_STRING(spared.why, kept_paths_cover(named, heap->fd) ? "[cleanup] keep_paths names it" : heap->veto ?: "");
+        COPY_STRING(spared.why, why ?: "");
         if (*spared.why)
             spared_list_add(&clearing->work->spared, clearing->place, spared);
         else if (!waits_for_job(clearing, heap, &workers))
@@ -191,7 +196,7 @@ static bool may_still_go(struct clearing *clearing, struct litter *const *chosen
     return true;
 }
 
-static void note_removal(struct work *work, const struct litter *litter) {
+static void note_removal(struct work *work, const struct litter *litter, bool is_gone) {
     bool is_checkout = litter->heap->ground == GROUND_CHECKOUT,
          is_last = work->n_notes >= NOTES_MAX - 1;
     struct note *note = work_add_note(work);
@@ -206,7 +211,9 @@ static void note_removal(struct work *work, const struct litter *litter) {
                       : "the disk was below [disk] fail_below, and a finished job's user made it "
                         "during the job";
     COPY_STRING(note->what, is_last ? "more such files" : what);
-    if (is_last)
+    if (!is_gone)
+        COPY_STRING(note->outcome, "set aside, but not all of it could be removed");
+    else if (is_last)
         COPY_STRING(note->outcome, "removed");
     else
         PRINT_STRING(note->outcome, "%" PRIu64 " file%s of %s removed", litter->n_files,
@@ -226,9 +233,10 @@ static void remove_all(struct clearing *clearing, struct litter **chosen, size_t
     }
     clearing->work->is_harmless = true;
     FOR_EACH(litter, chosen, n_aside) {
-        litter_remove(*litter,
-                      &(struct litter_rules){.times = &clearing->times, .kept = &clearing->kept});
-        note_removal(clearing->work, *litter);
+        bool is_gone = litter_remove(
+            *litter, &(struct litter_rules){.times = &clearing->times, .kept = &clearing->kept});
+
+        note_removal(clearing->work, *litter, is_gone);
     }
     clearing->work->is_harmless = false;
 }

@@ -9,7 +9,7 @@ static void recognise(struct worker *worker, const struct world *world) {
         if (!job)
             continue;
         worker->runner = *runner;
-        worker->is_in_hook = job_is_starting(job) || job_is_over(job);
+        worker->is_in_hook = job_is_waiting(job) || job_is_over(job);
     }
 }
 
