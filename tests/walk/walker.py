@@ -260,6 +260,10 @@ class Walk:
         job.run_id, job.litter = run_id, []
         job.was_refused = is_seen and result.status != 0
         job.is_owed = is_seen and key in self.model.enrolled
+        if job.is_owed:
+            # The hook does not wait for this save. A crash before it may lose the job's record.
+            state = self.rig.state_dir / "state.json"
+            wait_until(lambda: state.exists() and f'"{run_id}"' in state.read_text())
         job.n_tests_before = None
         if driver and is_seen and result.status == 0:
             job.n_tests_before = len(driver.sessions)
