@@ -196,7 +196,8 @@ const struct check check_disk_writable = {
                 "Each path of `disk.space`, by real I/O, since a filesystem that has shut down may "
                 "still be flagged `rw`. It writes a byte to a nameless file: as the runner's user "
                 "in the workspace, `/tmp` and `/dev/shm`, and as root in the runner's folder, "
-                "Docker's data and each `[disk PATH]`. With `writable = no` it only reads.",
+                "Docker's data and each `[disk PATH]`. With `writable = no` it only reads, as "
+                "it does where there are no nameless files, such as on NFS.",
             .limits =
                 "Any error fails, except that root may be refused, as on NFS. A `[disk PATH]` that "
                 "has been a mount point fails while it is not one, even after a reboot.",

@@ -26,17 +26,6 @@ int place_open(const struct place *place) {
     }
 }
 
-/* A nameless file leaves nothing behind, even if we are killed, and meets quotas as a job would. */
-static int try_writing(int folder_fd) {
-    _cleanup_close_ int fd = openat(folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-
-    if (fd >= 0)
-        return file_write_all(fd, "", 1);
-    if (errno != EOPNOTSUPP)
-        return file_note_shortage(negative_errno());
-    return faccessat(folder_fd, ".", W_OK | X_OK, 0) < 0 ? negative_errno() : 0;
-}
-
 /* A listing may come from the cache. ext4 and XFS refuse to look for an attribute once they have
  * shut down. */
 static int try_reading(int folder_fd) {
@@ -55,6 +44,20 @@ static int try_reading(int folder_fd) {
 /* Where jobs need not write themselves, a refusal says nothing about the disk. */
 static int unless_refused(int error) {
     return error == -EACCES || error == -EPERM ? 0 : error;
+}
+
+/* A nameless file leaves nothing behind, even if we are killed, and meets quotas as a job would.
+ * NFS and most of FUSE have none. */
+static int try_writing(int folder_fd) {
+    _cleanup_close_ int fd = openat(folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+
+    if (fd >= 0)
+        return file_write_all(fd, "", 1);
+    if (errno != EOPNOTSUPP)
+        return file_note_shortage(negative_errno());
+    if (faccessat(folder_fd, ".", W_OK | X_OK, 0) < 0)
+        return negative_errno();
+    return unless_refused(try_reading(folder_fd));
 }
 
 static struct disk_facts disk_measure(const struct statvfs *status) {

@@ -302,8 +302,8 @@ const struct check check_gpu_kernel = {
                 "keeps silent, and while tasks stay blocked. Warns once of a reset that succeeded, "
                 "on the GPU that began it. Also warns of a non-fatal PCIe error, and of any other "
                 "error that comes five times. A job's page fault, or a hang that the driver "
-                "contains, is no fault. A ring's timeout counts as contained if no reset and no "
-                "other line of a hang follows within 10 s.",
+                "contains, is no fault. A ring's timeout counts as contained after 10 s, unless "
+                "a reset or another line of a hang follows within a minute.",
             .clears =
                 "A hang ends with a reset that succeeds, with a pass of the built-in test, or once "
                 "its lines have stopped for a "

@@ -5,6 +5,8 @@
 #include "checks/ledger.h"
 #include "common/file.h"
 
+#define UNPACK_ADVICE "Unpack the runner's archive over %s again, as the runner's user."
+
 /* Notes the programs that can be run, and returns those that once could. */
 static uint64_t remember(const struct subject *subject, const struct program_facts *programs) {
     char release[24];
@@ -22,12 +24,23 @@ static uint64_t remember(const struct subject *subject, const struct program_fac
     return ledger_seen_ever(subject, "programs", programs->runnable);
 }
 
-static uint64_t list_broken(const struct program_facts *programs) {
-    uint64_t broken = 0;
-
-    for (unsigned program = 0; program < PROGRAM_COUNT; program++)
-        broken |= programs->errors[program] ? BIT(program) : 0;
-    return broken;
+/* This may last for good, so it has a subject of its own, and hides nothing about the listener. */
+static void report_never_run(const struct runner *runner, const struct program_facts *programs,
+                             struct findings *findings) {
+    for (unsigned program = 0; program < PROGRAM_COUNT; program++) {
+        if (!programs->errors[program])
+            continue;
+        finding_advise(findings_add(findings, STATUS_WARN, runner->directory,
+                                    "its program %s cannot be run: %s",
+                                    program_path(program).string,
+                                    strerror(-programs->errors[program])),
+                       UNPACK_ADVICE, runner->directory);
+        return;
+    }
+    if (!(programs->runnable & PROGRAM_NODES))
+        finding_advise(findings_add(findings, STATUS_WARN, runner->directory,
+                                    "it has no Node in externals, so no action in JavaScript runs"),
+                       UNPACK_ADVICE, runner->directory);
 }
 
 /* A failure closes the gate, and whatever starts a runner may be about to unpack it. So a runner
@@ -46,20 +59,18 @@ bool report_lost_programs(const struct subject *subject, struct findings *findin
         (runner->ephemeral && runner->listener.pid == 0))
         return false;
 
-    uint64_t lost = remember(subject, programs) & ~programs->runnable,
-             bad = lost ?: list_broken(programs);
-    if (!bad)
+    uint64_t lost = remember(subject, programs) & ~programs->runnable;
+    if (!lost) {
+        report_never_run(runner, programs, findings);
         return false;
+    }
 
-    unsigned program = (unsigned)__builtin_ctzll(bad);
-    struct finding *finding =
-        REPORT(findings, subject, lost && may_fail(runner) ? STATUS_FAIL : STATUS_WARN,
-               "its program %s cannot be run%s: %s", program_path(program).string,
-               lost ? " any more" : "", strerror(-(programs->errors[program] ?: -ENOENT)));
-
-    finding_advise(finding, "Unpack the runner's archive over %s again, as the runner's user.%s",
-                   runner->directory,
-                   lost ? " If it was removed on purpose, run `runner-health clear runner.service`."
-                        : "");
+    unsigned program = (unsigned)__builtin_ctzll(lost);
+    finding_advise(REPORT(findings, subject, may_fail(runner) ? STATUS_FAIL : STATUS_WARN,
+                          "its program %s cannot be run any more: %s", program_path(program).string,
+                          strerror(-(programs->errors[program] ?: -ENOENT))),
+                   UNPACK_ADVICE
+                   " If it was removed on purpose, run `runner-health clear runner.service`.",
+                   runner->directory);
     return true;
 }

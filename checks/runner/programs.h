@@ -3,5 +3,5 @@
 
 #include "checks/check.h"
 
-/* Returns whether it has added a finding. */
+/* Returns whether one that once ran is lost, which is then the finding about the runner. */
 bool report_lost_programs(const struct subject *subject, struct findings *findings);

@@ -80,15 +80,19 @@ static bool is_render_node_of(const struct world *world, uint32_t render_minor, 
 /* ROCm opens the render node of every GPU that it can reach, so the memory behind the descriptor
  * tells whose heir this is. An APU's memory, and what was evicted, is not listed as VRAM. Old
  * kernels list none. */
-bool heir_keeps(const struct world *world, const struct heir *heir, const struct holding *holding) {
+uint64_t heir_misfit(const struct world *world, const struct heir *heir,
+                     const struct holding *holding) {
     char info[ATTRIBUTE_SIZE];
 
     if (!is_render_node_of(world, heir->render_minor, holding->gpu_id))
-        return false;
+        return HEIR_NO_FIT;
     if (sysfs_read(info, sizeof(info), "/proc/%d/fdinfo/%d", heir->pid, heir->fd) < 0 ||
         !strstr(info, "-vram:"))
-        return true;
-    return drm_client_bytes(info, "vram") + drm_client_bytes(info, "gtt") +
-               drm_client_bytes(info, "cpu") >=
-           holding->bytes / 2;
+        return HEIR_NO_FIT - 1;
+
+    uint64_t bytes = drm_client_bytes(info, "vram") + drm_client_bytes(info, "gtt") +
+                     drm_client_bytes(info, "cpu");
+    if (bytes < holding->bytes / 2)
+        return HEIR_NO_FIT;
+    return MAX(bytes, holding->bytes) - MIN(bytes, holding->bytes);
 }

@@ -23,5 +23,9 @@ struct heirs {
 void heirs_list(struct heirs *heirs);
 void heirs_done(struct heirs *heirs);
 
-/* Whether this descriptor can be what keeps a dead process's holding. */
-bool heir_keeps(const struct world *world, const struct heir *heir, const struct holding *holding);
+#define HEIR_NO_FIT UINT64_MAX
+
+/* By how many bytes the memory behind this descriptor differs from a dead process's holding. The
+ * children of one parent share the descriptor, and so all have the same answer. */
+uint64_t heir_misfit(const struct world *world, const struct heir *heir,
+                     const struct holding *holding);

@@ -111,30 +111,53 @@ static void identify(pid_t pid, struct ancestry *ancestry, struct holding *holde
         job_marks_read(&process, &holder->marks);
 }
 
+/* The children of one dead process. */
+struct family {
+    struct holding *members;
+    size_t count;
+    uint64_t misfit;
+    bool is_of_job;
+};
+
+/* Of several dead processes' children, those whose memory is nearest to this one's. Where that does
+ * not tell, a job's come first, so that no job is failed for its own memory. */
+static struct family find_family(const struct world *world, const struct heirs *heirs,
+                                 struct ancestry *ancestry, const struct holding *dead) {
+    struct family family = {.misfit = HEIR_NO_FIT};
+
+    FOR_EACH(heir, heirs->items, heirs->count) {
+        struct holding kept = {
+            .gpu_id = dead->gpu_id, .has_queue = dead->has_queue, .dead_parent = dead->process.pid};
+        uint64_t misfit = heir_misfit(world, heir, dead);
+
+        if (misfit == HEIR_NO_FIT || misfit > family.misfit)
+            continue;
+        identify(heir->pid, ancestry, &kept);
+        bool is_of_job = kept.worker.pid > 0 || kept.marks.from_job;
+
+        if (kept.exited || (misfit == family.misfit && family.is_of_job && !is_of_job))
+            continue;
+        if (misfit < family.misfit || (is_of_job && !family.is_of_job))
+            family = (struct family){family.members, 0, misfit, is_of_job};
+        if (family.count == 0 || family.members[family.count - 1].process.pid != heir->pid)
+            *ARRAY_APPEND(family.members, family.count) = kept;
+    }
+    return family;
+}
+
 /* Gives a dead process's holding to the children that keep it, if there are any. */
 static void pass_to_heirs(const struct world *world, const struct heirs *heirs,
                           struct ancestry *ancestry, struct holding *holding,
                           struct holder_facts *holders) {
-    const struct holding dead = *holding;
-    pid_t last = 0;
+    struct family family = find_family(world, heirs, ancestry, holding);
 
-    FOR_EACH(heir, heirs->items, heirs->count) {
-        struct holding kept = {.gpu_id = dead.gpu_id,
-                               .bytes = last ? 0 : dead.bytes,
-                               .has_queue = dead.has_queue,
-                               .dead_parent = dead.process.pid};
-
-        if (heir->pid == last || !heir_keeps(world, heir, &dead))
-            continue;
-        identify(heir->pid, ancestry, &kept);
-        if (kept.exited)
-            continue;
-        if (last == 0)
-            *holding = kept;
-        else if (holders->count < HOLDINGS_MAX)
-            holders->holdings[holders->count++] = kept;
-        last = heir->pid;
+    if (family.count > 0) {
+        family.members[0].bytes = holding->bytes;
+        *holding = family.members[0];
     }
+    for (size_t i = 1; i < family.count && holders->count < HOLDINGS_MAX; i++)
+        holders->holdings[holders->count++] = family.members[i];
+    free(family.members);
 }
 
 /* A capture has no /proc, so it keeps what was found there beside KFD's record of the process. */

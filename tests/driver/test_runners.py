@@ -43,6 +43,7 @@ def test_job_passes_and_the_child_that_keeps_its_vram_is_ended_after_it(guest, r
     guest.await_success(f"test ! -e /proc/{child}")
     report = until_states(guest, "idle", "idle")
     assert not report.findings(status="fail") and len(runners[0].events("session")) == 1
+    assert not any("cannot be run" in finding["message"] for finding in report.troubles())
 
 
 def test_step_that_is_killed_for_memory_does_not_end_its_runner(guest, runners):

@@ -21,21 +21,21 @@ def with_devices(node, command="sleep 600"):
         f"{7 + gpu.index}<{gpu.render_node()}" for gpu in node.gpus)
 
 
-def describe_devices(node, pid, used, region="vram"):
+def describe_devices(node, pid, used, region="vram", size=SIZE):
     """As amdgpu_show_fdinfo() prints them. Only the GPU that was used has much memory."""
     wait_until(lambda: os.path.exists(f"/proc/{pid}/fd/{6 + len(node.gpus)}"))
     for gpu in node.gpus:
-        sizes = {"vram": 12, "gtt": 2048, **({region: SIZE >> 10} if gpu is used else {})}
+        sizes = {"vram": 12, "gtt": 2048, **({region: size >> 10} if gpu is used else {})}
         put(node.root / f"proc/{pid}/fdinfo/{7 + gpu.index}",
             f"drm-driver:\tamdgpu\ndrm-pdev:\t{gpu.address}\n" +
             "\n".join(f"drm-memory-{name}:\t{size} KiB" for name, size in sizes.items()))
     return pid
 
 
-def spawn_heir(rig, node, gpu, region="vram"):
+def spawn_heir(rig, node, gpu, region="vram", size=SIZE):
     pid = rig.spawn("bash", "-c", with_devices(node, "exec sleep 600")).pid
     wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "sleep\n")
-    return describe_devices(node, pid, gpu, region)
+    return describe_devices(node, pid, gpu, region, size)
 
 
 def dead_pid(rig, is_reaped=True):
@@ -89,6 +89,29 @@ def test_child_is_the_jobs_while_that_runs_and_is_ended_after_it(rig, node):
     assert rig.check().troubles() == []
     job.finish()
     wait_until(lambda: not any(map(is_alive, children)))
+
+
+@pytest.mark.parametrize("size", [60 * GIB, 20 * GIB, 150 * GIB])
+def test_each_dead_parent_has_only_its_own_children(rig, node, size):
+    runner, gpu, parent = rig.add_runner().start(), node.gpus[0], dead_pid(rig)
+    stranger = spawn_heir(rig, node, gpu, size=size)
+    child = describe_devices(node, runner.begin_job().spawn(True, with_devices(node)), gpu,
+                             size=40 * GIB)
+    gpu.hold(parent, size)
+    gpu.hold(dead_pid(rig), 40 * GIB)
+    finding = rig.check().finding("gpu.memory", "fail")
+    assert finding["message"].startswith(f"{size // GIB} GiB held by pid {stranger} (sleep),")
+    assert f"forked from pid {parent}" in finding["message"]
+    assert f"`kill {stranger}`" in finding["advice"] and str(child) not in finding["advice"]
+
+
+def test_job_keeps_its_memory_where_the_kernel_does_not_tell_whose_child_has_it(rig, node):
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    stranger = rig.spawn("bash", "-c", with_devices(node, "exec sleep 600")).pid
+    child = runner.begin_job().spawn(True, with_devices(node))
+    wait_until(lambda: all(os.path.exists(f"/proc/{pid}/fd/14") for pid in (stranger, child)))
+    node.gpus[0].hold(dead_pid(rig), SIZE)
+    assert rig.check().findings("gpu.memory", "fail") == []
 
 
 def test_memory_of_a_dead_process_counts_on_an_apu(rig):

@@ -52,6 +52,14 @@ def test_program_that_never_worked_only_warns(rig, runner):
     assert "node24" in rig.check().finding("runner.service", "warn")["message"]
 
 
+def test_runner_without_any_node_warns_and_is_still_told_that_it_has_no_listener(rig, node):
+    shutil.rmtree(rig.add_runner().directory / "externals")
+    assert [finding["message"] for finding in rig.check().findings("runner.service", "warn")
+            if "no Node" in finding["message"] or "no listener" in finding["message"]] == [
+        "it has no Node in externals, so no action in JavaScript runs",
+        "no listener is running, and we did not stop it"]
+
+
 def test_clear_accepts_a_node_that_was_removed_on_purpose(rig, runner):
     rig.leave_listeners_running()
     start_sound(rig)

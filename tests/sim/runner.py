@@ -12,6 +12,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from sim.node import put
 from support.waiting import wait_until
 
 OBEY = 'while IFS= read -r line; do eval "$line"; done'
@@ -45,6 +46,8 @@ class Runner:
             (self.directory / folder).mkdir(parents=True)
         for program in "Runner.Listener", "Runner.Worker":
             shutil.copy(shutil.which("bash"), self.directory / "bin" / program)
+        put(node := self.directory / "externals/node20/bin/node", "#!/bin/sh")
+        node.chmod(0o755)
         registration = {"agentId": 1, "agentName": name, "workFolder": "_work"}
         (self.directory / ".runner").write_text(json.dumps(registration), encoding="utf-8-sig")
         self.set_env()

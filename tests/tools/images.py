@@ -48,7 +48,7 @@ def fill_runner(root):
     """Its run.sh waits for the mock service, which a test starts on the pod's loopback."""
     home = root / "home/runner"
     shutil.copytree(PACKAGE, home, ignore=shutil.ignore_patterns("externals"))
-    write(home / "externals/empty", "")
+    write(home / "externals/node20/bin/node", "#!/bin/sh\n")
     (home / "run.sh").rename(home / "real-run.sh")
     write(home / "run.sh", f"#!/bin/bash\nuntil (: >/dev/tcp/127.0.0.1/{SERVICE_PORT}) 2>/dev/null;"
           " do sleep 0.1; done\nexec /home/runner/real-run.sh\n")
