@@ -1,8 +1,18 @@
 """Where the daemon differs from the model, from `check`, or from the jobs that ran."""
 
+import json
+from pathlib import Path
+
 from support.waiting import wait_until
 
 SETTLE_SECONDS = 25
+
+
+def barred_in_last_word(rig):
+    """The hooks read this without a daemon. It is written a moment after `status` has the news."""
+    path = Path(f"{rig.socket}.json")
+    content = json.loads(path.read_text()) if path.exists() else {}
+    return {obstacle["runner"] for obstacle in content.get("obstacles", [])}
 
 
 def differences_from_model(bed, model):
@@ -24,6 +34,8 @@ def differences_from_model(bed, model):
             continue
         compare(f"{key}'s name", bed.names[key], entry["name"])
         compare(f"{key}'s hold", model.is_held(key), entry["held"])
+        compare(f"{key} in the last word", model.is_barred(key),
+                bed.names[key] in barred_in_last_word(bed.rig))
         if bed.style == "hook":
             continue
         compare(f"{key} busy", key in model.busy, entry["busy"])
