@@ -61,6 +61,8 @@ class Scene:
     def assert_unharmed(self):
         self.dials.fork = self.dials.allocation = self.dials.write = self.dials.open = 0
         wait_until(lambda: self.keep_daemon_up() or self.rig.answers())
+        # A full disk leaves the waiting records out of the state, and a crash would lose them.
+        wait_until(lambda: "lost_records" not in (self.rig.state_dir / "state.json").read_text())
         self.rig.kill_daemon()
         self.rig.start_daemon()
         report = self.rig.until(lambda report: report.verdicts() == {
