@@ -218,7 +218,9 @@ char *path_simplify(char *path) {
 }
 
 bool path_equal(const char *a, const char *b) {
-    return path_is_within(a, b) && path_is_within(b, a);
+    _cleanup_free_ char *first = path_simplify(xstrdup(a)), *second = path_simplify(xstrdup(b));
+
+    return *first && streq(first, second);
 }
 
 bool path_is_within(const char *path, const char *folder) {

@@ -153,9 +153,9 @@ static void leave_out_backlog(json_t *content, const char *key, const char *coun
 }
 
 /* Holds and latches come first. Where all does not fit, what waits to be written or sent is left
- * out, and then what the daemon can learn again. */
+ * out, and then the notes on images and on what checks have seen. */
 static int save(void *shared, void *userdata) {
-    static const char *const relearned[] = {"image_uses", "image_origins", "ledger"};
+    static const char *const notes[] = {"image_uses", "image_origins", "ledger"};
     const struct copy *copy = userdata;
     const struct store *store = copy->store;
     _cleanup_json_ json_t *content =
@@ -168,7 +168,7 @@ static int save(void *shared, void *userdata) {
     leave_out_backlog(content, STORE_RECORDS_KEY, STORE_LOST_RECORDS_KEY);
     leave_out_backlog(content, STORE_EVENTS_KEY, STORE_LOST_EVENTS_KEY);
     r = state_write(copy->path, content, store->mode);
-    FOR_EACH(key, relearned, ELEMENTSOF(relearned))
+    FOR_EACH(key, notes, ELEMENTSOF(notes))
         if (lacks_room(r) && json_object_del(content, *key) == 0)
             r = state_write(copy->path, content, store->mode);
     return r;

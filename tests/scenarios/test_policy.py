@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from sim.node import GIB
+from support.full_disk import start_on_full_disk
 from support.rig import SOURCE
 from support.waiting import wait_until
 
@@ -175,11 +176,7 @@ def test_unreadable_state_is_set_aside_and_reported(rig, node, content):
 
 @pytest.mark.root
 def test_full_disk_loses_no_latch_or_hold(rig, node):
-    rig.mount_tmpfs(rig.state_dir, "size=1m")
-    rig.start_daemon()
-    rig.cli("clear", expect=0)
-    with pytest.raises(OSError, match="No space"):
-        (rig.state_dir / "filler").write_bytes(bytes(2 << 20))
+    start_on_full_disk(rig)
     latch(rig, node.gpus[0])
     rig.cli("hold", expect=0)
     rig.kill_daemon()

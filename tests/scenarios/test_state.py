@@ -15,6 +15,7 @@ from sim import strain
 from sim.node import GIB
 from sim.runner import is_alive
 from sim.web import Web
+from support.full_disk import start_on_full_disk
 from support.waiting import wait_until
 
 REFUSAL = "::error title=Runner node unhealthy::"
@@ -339,11 +340,7 @@ def test_each_job_is_recorded_once_and_announced_though_the_daemon_is_killed(rig
 
 @pytest.mark.root
 def test_records_wait_out_a_full_disk_and_a_restart(rig, pair):
-    rig.mount_tmpfs(rig.state_dir, "size=1m")
-    rig.start_daemon()
-    rig.cli("clear", expect=0)
-    with pytest.raises(OSError, match="No space"):
-        (rig.state_dir / "filler").write_bytes(bytes(2 << 20))
+    start_on_full_disk(rig)
     for _ in range(3):
         pair[0].begin_job().admit().finish()
     rig.until(lambda report: "3 records wait" in str(report["problems"]))
@@ -355,11 +352,7 @@ def test_records_wait_out_a_full_disk_and_a_restart(rig, pair):
 
 @pytest.mark.root
 def test_records_that_a_full_disk_loses_are_counted(rig, pair):
-    rig.mount_tmpfs(rig.state_dir, "size=1m")
-    rig.start_daemon()
-    rig.cli("clear", expect=0)
-    with pytest.raises(OSError, match="No space"):
-        (rig.state_dir / "filler").write_bytes(bytes(2 << 20))
+    start_on_full_disk(rig)
     for _ in range(30):
         pair[0].begin_job(GITHUB_WORKFLOW="w" * 999, GITHUB_JOB="j" * 999).admit().finish()
     rig.until(lambda report: "30 records wait" in str(report["problems"]))
