@@ -8,7 +8,7 @@
 #include "cli/capture-tree.h"
 #include "cli/survey.h"
 #include "common/file.h"
-#include "node/report.h"
+#include "node/view/report.h"
 #include "probes/recording.h"
 
 #define CAPTURE_NAME "runner-health-capture"

@@ -5,7 +5,7 @@
 #include "cli/survey.h"
 #include "cli/table.h"
 #include "common/unicode.h"
-#include "node/secrets.h"
+#include "node/view/secrets.h"
 
 #define SECRET_TEXT "(hidden)"
 

@@ -1,5 +1,5 @@
 /* The commands that show a report: check, status and env. */
-#include "node/report.h"
+#include "node/view/report.h"
 
 #include <stdio.h>
 

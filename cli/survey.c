@@ -3,11 +3,11 @@
 #include "common/file.h"
 #include "common/task.h"
 #include "hook/published.h"
+#include "node/gpu-use/sites.h"
 #include "node/pass.h"
-#include "node/samples.h"
 #include "node/saved.h"
-#include "node/sites.h"
 #include "node/storage/state.h"
+#include "node/world/samples.h"
 
 /* For a failure that will not settle, such as VRAM that keeps falling. */
 #define CONFIRM_LIMIT_USEC (15 * USEC_PER_SEC)

@@ -7,8 +7,8 @@
 #include "common/quantity.h"
 #include "node/compute/order.h"
 #include "node/compute/saved.h"
-#include "node/samples.h"
 #include "node/storage/state.h"
+#include "node/world/samples.h"
 
 #define POLL_USEC (100 * USEC_PER_MSEC)
 #define LOOK_USEC USEC_PER_SEC

@@ -50,7 +50,7 @@ struct outage {
     uint64_t start_wall_usec;
 };
 
-/* What node/runner.c must remember from one sample to the next. */
+/* What node/world/runner.c must remember from one sample to the next. */
 struct runner_clues {
     bool registered_ephemeral;
     struct process_id waiter;

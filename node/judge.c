@@ -4,8 +4,8 @@
 #include "checks/ledger.h"
 #include "node/policy/placement.h"
 #include "node/policy/verdict.h"
-#include "node/samples.h"
-#include "node/scope.h"
+#include "node/world/samples.h"
+#include "node/world/scope.h"
 
 _Static_assert(CHECK_COUNT <= 64 && PROBE_COUNT <= 64, "checks and probes are kept in masks");
 

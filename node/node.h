@@ -6,10 +6,10 @@
 #include "checks/ledger.h"
 #include "checks/table.h"
 #include "node/compute/tester.h"
-#include "node/kernel-log.h"
 #include "node/memo.h"
 #include "node/policy/policy.h"
 #include "node/sampling/sampler.h"
+#include "node/world/kernel-log.h"
 
 #define POD_NAME_PREFIX "pod-"
 

@@ -3,12 +3,12 @@
 #include "common/decode.h"
 #include "common/timer.h"
 #include "node/compute/schedule.h"
-#include "node/discovery.h"
-#include "node/inventory.h"
+#include "node/gpu-use/sites.h"
 #include "node/judge.h"
-#include "node/places.h"
-#include "node/samples.h"
-#include "node/sites.h"
+#include "node/world/discovery.h"
+#include "node/world/inventory.h"
+#include "node/world/places.h"
+#include "node/world/samples.h"
 #include "probes/gpu/drm-clients.h"
 
 /* A probe that hangs must not hold up the boot. */

@@ -2,8 +2,8 @@
 
 #include "node/compute/results.h"
 #include "node/compute/saved.h"
-#include "node/inventory.h"
 #include "node/policy/policy-state.h"
+#include "node/world/inventory.h"
 
 /* An ephemeral runner has a new name for each job, so the ledger would grow without end. */
 static json_t *save_ledger(struct node *node) {

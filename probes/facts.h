@@ -6,8 +6,8 @@
 #include "common/product.h"
 #include "probes/docker/facts.h"
 #include "probes/gpu/facts.h"
-#include "probes/host-facts.h"
-#include "probes/pod-facts.h"
+#include "probes/host/facts.h"
+#include "probes/pod/facts.h"
 #include "probes/runner/facts.h"
 
 #define DEFINE_FACTS_GETTER(symbol, type)                                            \

@@ -3,8 +3,8 @@
 
 #include "common/cgroup.h"
 #include "common/file.h"
-#include "node/discovery.h"
-#include "node/samples.h"
+#include "node/world/discovery.h"
+#include "node/world/samples.h"
 
 #define NESTED_WORKERS_MAX 8
 

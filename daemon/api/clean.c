@@ -1,6 +1,6 @@
 #include "daemon/api/clean.h"
 
-#include "node/samples.h"
+#include "node/world/samples.h"
 
 enum {
     BEGINNING,

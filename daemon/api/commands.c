@@ -4,9 +4,9 @@
 #include "common/quantity.h"
 #include "common/unicode.h"
 #include "daemon/service/service.h"
-#include "node/samples.h"
+#include "node/gpu-use/sites.h"
 #include "node/saved.h"
-#include "node/sites.h"
+#include "node/world/samples.h"
 
 #define MEASURE_LIMIT_USEC (20 * USEC_PER_SEC)
 #define RETIRE_LIMIT_USEC (35 * USEC_PER_SEC)

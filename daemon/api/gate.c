@@ -2,9 +2,9 @@
 
 #include "daemon/api/caller.h"
 #include "daemon/service/service.h"
-#include "node/job-variables.h"
 #include "node/policy/placement.h"
-#include "node/samples.h"
+#include "node/view/job-variables.h"
+#include "node/world/samples.h"
 
 /* So that a caller that has hung up, which cannot be seen here, does not stay for ever. */
 #define PATIENCE_MAX_MSEC 60000

@@ -7,9 +7,9 @@
 #include "daemon/jobs/job-record.h"
 #include "daemon/service/service.h"
 #include "node/compute/schedule.h"
-#include "node/job-variables.h"
 #include "node/policy/admission.h"
-#include "node/samples.h"
+#include "node/view/job-variables.h"
+#include "node/world/samples.h"
 
 #define JOB_MESSAGE_ID "2b7e94d1f6c84a0e9c35d8a1407fb6e2"
 /* How often a fault is measured while a job waits for it to pass. */

@@ -5,8 +5,8 @@
 #include "daemon/api/exporter.h"
 #include "daemon/report/outages.h"
 #include "daemon/service/service.h"
-#include "node/report.h"
-#include "node/secrets.h"
+#include "node/view/report.h"
+#include "node/view/secrets.h"
 
 /* How long a reader is kept for a probe's first result. */
 #define FIRST_RESULT_USEC (500 * USEC_PER_MSEC)

@@ -3,7 +3,7 @@
 #include "common/task.h"
 #include "daemon/cleanup/remedy-run.h"
 #include "daemon/jobs/jobs.h"
-#include "node/samples.h"
+#include "node/world/samples.h"
 
 /* An engine that hangs must not hold up the rest. */
 #define LOOK_LIMIT_USEC (2 * USEC_PER_SEC)

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "daemon/state/recorder.h"
-#include "node/viewer.h"
+#include "node/view/viewer.h"
 
 struct cleanup;
 

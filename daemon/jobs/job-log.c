@@ -1,7 +1,7 @@
 #include "daemon/jobs/job-log.h"
 
-#include "node/job-variables.h"
 #include "node/storage/history-text.h"
+#include "node/view/job-variables.h"
 
 #define FINDINGS_SHOWN_MAX 20
 

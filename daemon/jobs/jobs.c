@@ -5,7 +5,7 @@
 #include "daemon/jobs/job-record.h"
 #include "daemon/jobs/watches.h"
 #include "node/policy/verdict.h"
-#include "node/samples.h"
+#include "node/world/samples.h"
 
 /* How often it is saved that a job is still there. */
 #define SEEN_PACE_USEC (5 * USEC_PER_MINUTE)

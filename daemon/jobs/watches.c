@@ -1,7 +1,7 @@
 #include "daemon/jobs/watches.h"
 
 #include "common/file.h"
-#include "node/samples.h"
+#include "node/world/samples.h"
 
 struct exit_watch {
     struct node *node;

@@ -2,7 +2,7 @@
  * Which runner that is on GitHub comes from root's config alone, never from its .runner. */
 #include "clients/labels.h"
 #include "daemon/report/github-labels.h"
-#include "node/job-variables.h"
+#include "node/view/job-variables.h"
 
 static bool is_managed(const struct runner *runner) {
     return runner && (runner_is_tended(runner) || runner->placement.side == SIDE_OUT) &&

@@ -2,7 +2,7 @@
 
 #include "common/product.h"
 #include "common/unicode.h"
-#include "node/job-variables.h"
+#include "node/view/job-variables.h"
 
 #define PREFIX "runner_health_"
 #define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})

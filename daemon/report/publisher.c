@@ -1,9 +1,9 @@
 #include "daemon/report/publisher.h"
 
 #include "common/log.h"
-#include "node/job-variables.h"
 #include "node/policy/placement.h"
 #include "node/saved.h"
+#include "node/view/job-variables.h"
 
 struct publisher {
     struct node *node;

@@ -6,8 +6,8 @@
 #include "common/task.h"
 #include "daemon/service/pod-work.h"
 #include "daemon/service/service.h"
-#include "node/samples.h"
 #include "node/sampling/sampler.h"
+#include "node/world/samples.h"
 
 #define RECOVERY_MESSAGE_ID "47d9b0c2a85e4f13b6c1e93f5a20d784"
 /* A node that has been well for this long gets its attempts back. */

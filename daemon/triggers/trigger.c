@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "common/timer.h"
-#include "node/samples.h"
+#include "node/world/samples.h"
 
 /* A job can cause most of these events, as fast as it likes. */
 #define PACE_USEC (250 * USEC_PER_MSEC)

@@ -7,9 +7,9 @@
 #include "node/compute/results.h"
 #include "node/compute/returns.h"
 #include "node/compute/wants.h"
-#include "node/disturbance.h"
-#include "node/samples.h"
+#include "node/gpu-use/disturbance.h"
 #include "node/sampling/sampler.h"
+#include "node/world/samples.h"
 
 #define FLUKE_SHOWN_USEC USEC_PER_DAY
 

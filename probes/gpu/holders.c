@@ -3,9 +3,9 @@
 #include "common/cgroup.h"
 #include "probes/gpu/drm-clients.h"
 #include "probes/gpu/heirs.h"
-#include "probes/job-marks.h"
 #include "probes/probe.h"
 #include "probes/recording.h"
+#include "probes/runner/job-marks.h"
 #include "probes/sysfs.h"
 
 #define PROCESSES KFD_ROOT "/proc"

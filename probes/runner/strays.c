@@ -1,7 +1,7 @@
 /* The processes that may have come from a job, with all that could prove which one. */
 #include "common/cgroup.h"
-#include "probes/job-marks.h"
 #include "probes/probe.h"
+#include "probes/runner/job-marks.h"
 #include "probes/runner/listeners.h"
 #include "probes/sysfs.h"
 

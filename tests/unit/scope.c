@@ -1,5 +1,5 @@
 /* Which GPUs are a runner's, as some of them vanish. */
-#include "node/scope.h"
+#include "node/world/scope.h"
 
 #include "tests/unit/unit.h"
 

@@ -1,7 +1,7 @@
 #include "daemon/cleanup/remedies/heaps.h"
 
 #include "daemon/cleanup/remedies/work-folder.h"
-#include "node/runner.h"
+#include "node/world/runner.h"
 #include "probes/sysfs.h"
 
 struct search {

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "daemon/cleanup/remedies/remedy.h"
-#include "probes/disk.h"
 #include "probes/docker/image-use.h"
+#include "probes/host/disk.h"
 
 #define BUILD_CACHE "build cache"
 #define BUILD_CACHE_AGE_USEC USEC_PER_DAY

@@ -7,7 +7,7 @@
 
 #include "daemon/cleanup/remedies/choice.h"
 #include "daemon/cleanup/remedies/work-folder.h"
-#include "probes/disk.h"
+#include "probes/host/disk.h"
 #include "probes/sysfs.h"
 
 /* Changes whenever more may go than before: a job has ended, or waits in its started hook. */

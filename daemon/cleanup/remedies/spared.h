@@ -1,7 +1,7 @@
 /* What stays on a full disk, and why. `status` shows it, so that the operator knows what to do. */
 #pragma once
 
-#include "node/viewer.h"
+#include "node/view/viewer.h"
 
 #define NOT_ENOUGH "all that may go would not free enough"
 

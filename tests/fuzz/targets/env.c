@@ -2,7 +2,7 @@
 #include <assert.h>
 
 #include "config/envfile.h"
-#include "node/visibility.h"
+#include "node/world/visibility.h"
 #include "tests/fuzz/fuzz.h"
 
 static void visit(const struct env_line *line, void *variables) {

@@ -1,6 +1,6 @@
 /* The state file: loading it, going on from it, and saving it again. */
 #include "daemon/service/service.h"
-#include "node/report.h"
+#include "node/view/report.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,5 +1,5 @@
 /* The paths whose filesystems a runner's jobs depend on. */
-#include "node/places.h"
+#include "node/world/places.h"
 
 #define USUAL_CONTAINERD_ROOT "/var/lib/containerd"
 

@@ -1,7 +1,7 @@
-#include "node/discovery.h"
+#include "node/world/discovery.h"
 
 #include "common/file.h"
-#include "node/runner.h"
+#include "node/world/runner.h"
 #include "probes/docker/client.h"
 
 static struct runner *find_by_id(const struct world *world, const char *id) {

@@ -1,4 +1,4 @@
-#include "node/visibility.h"
+#include "node/world/visibility.h"
 
 #include <inttypes.h>
 

@@ -3,6 +3,6 @@
 #pragma once
 
 #include "node/node.h"
-#include "node/viewer.h"
+#include "node/view/viewer.h"
 
 json_t *node_report(struct node *node, const struct viewer *viewer);

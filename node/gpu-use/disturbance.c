@@ -1,4 +1,4 @@
-#include "node/disturbance.h"
+#include "node/gpu-use/disturbance.h"
 
 #include "checks/gpu/activity.h"
 #include "node/compute/run.h"

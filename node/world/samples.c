@@ -1,6 +1,6 @@
-#include "node/samples.h"
+#include "node/world/samples.h"
 
-#include "node/scope.h"
+#include "node/world/scope.h"
 
 /* These find the runners and GPUs, and fill the job variables, whatever the checks. */
 #define ALWAYS_PROBED                                                                              \

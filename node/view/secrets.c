@@ -1,4 +1,4 @@
-#include "node/secrets.h"
+#include "node/view/secrets.h"
 
 void secrets_add_problems(struct node *node, json_t *problems) {
     struct subject subject = subject_of_node(&node->world);

@@ -1,4 +1,4 @@
-#include "node/kernel-history.h"
+#include "node/world/kernel-history.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,9 +1,9 @@
-#include "node/report.h"
+#include "node/view/report.h"
 
 #include <inttypes.h>
 
-#include "node/drain.h"
-#include "node/job-variables.h"
+#include "node/gpu-use/drain.h"
+#include "node/view/job-variables.h"
 
 #define REPORT_VERSION 1
 

@@ -1,4 +1,4 @@
-#include "node/job-variables.h"
+#include "node/view/job-variables.h"
 
 #include <inttypes.h>
 

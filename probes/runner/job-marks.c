@@ -1,4 +1,4 @@
-#include "probes/job-marks.h"
+#include "probes/runner/job-marks.h"
 
 #include "probes/sysfs.h"
 

@@ -1,11 +1,11 @@
-#include "node/kernel-log.h"
+#include "node/world/kernel-log.h"
 
 #include <inttypes.h>
 #include <sys/inotify.h>
 
 #include "common/file.h"
 #include "common/procfs.h"
-#include "node/kernel-history.h"
+#include "node/world/kernel-history.h"
 #include "probes/gpu/kernel-lines.h"
 
 /* The kernel refuses a smaller buffer than its longest record. */

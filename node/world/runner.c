@@ -1,7 +1,7 @@
-#include "node/runner.h"
+#include "node/world/runner.h"
 
-#include "node/places.h"
-#include "node/scope.h"
+#include "node/world/places.h"
+#include "node/world/scope.h"
 
 const char *runner_real_id(struct world *world, struct runner *runner) {
     struct subject subject = subject_of_runner(world, runner);

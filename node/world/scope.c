@@ -1,7 +1,7 @@
-#include "node/scope.h"
+#include "node/world/scope.h"
 
 #include "config/gpu-list.h"
-#include "node/visibility.h"
+#include "node/world/visibility.h"
 
 static bool has_minor(const struct minors *minors, uint32_t render_minor) {
     FOR_EACH(minor, minors->items, minors->count)

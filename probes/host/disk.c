@@ -3,7 +3,7 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
-#include "probes/disk.h"
+#include "probes/host/disk.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 

@@ -1,4 +1,4 @@
-#include "node/drain.h"
+#include "node/gpu-use/drain.h"
 
 #include "checks/gpu/activity.h"
 

@@ -1,4 +1,4 @@
-#include "node/inventory.h"
+#include "node/world/inventory.h"
 
 #include <inttypes.h>
 

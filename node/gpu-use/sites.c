@@ -1,9 +1,9 @@
-#include "node/sites.h"
+#include "node/gpu-use/sites.h"
 
 #include "common/command.h"
 #include "common/task.h"
-#include "node/disturbance.h"
-#include "node/samples.h"
+#include "node/gpu-use/disturbance.h"
+#include "node/world/samples.h"
 
 /* A failing command is run again sooner than its interval, but takes at most a tenth of the time.
  */
