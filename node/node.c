@@ -4,6 +4,34 @@
 #define RESTART_USEC (10 * USEC_PER_SEC)
 #define REGISTRATION_USEC (10 * USEC_PER_MINUTE)
 
+struct world *node_world(struct node *node) {
+    return &node->world;
+}
+
+const struct findings *node_findings(const struct node *node) {
+    return &node->findings;
+}
+
+const struct config *node_config(const struct node *node) {
+    return node->config;
+}
+
+sd_event *node_event(const struct node *node) {
+    return node->event;
+}
+
+struct moment node_now(const struct node *node) {
+    return node->now;
+}
+
+bool node_is_ready(const struct node *node) {
+    return node->is_ready;
+}
+
+bool node_is_settled(const struct node *node) {
+    return !node->must_reshape;
+}
+
 void node_wake(struct node *node) {
     node->must_judge = true;
     node_wake_for_request(node);

@@ -87,6 +87,17 @@ struct node {
     uint64_t traced_usec;    /* when that was last asked for a holder that no worker explains */
 };
 
+struct world *node_world(struct node *node);
+const struct findings *node_findings(const struct node *node);
+const struct config *node_config(const struct node *node);
+sd_event *node_event(const struct node *node);
+/* When the current pass began. */
+struct moment node_now(const struct node *node);
+/* True once everything has been measured once, or that has taken too long. */
+bool node_is_ready(const struct node *node);
+/* False from when a GPU, runner or place may have come or gone until a pass has taken that in. */
+bool node_is_settled(const struct node *node);
+
 /* Ask for a pass: soon; soon and with the world updated; or, from within one, at a time. */
 void node_wake(struct node *node);
 void node_reshape(struct node *node);
