@@ -1,7 +1,7 @@
 /* enroll --all: every runner that is found, with its hooks put in force. */
 #include <stdio.h>
 
-#include "cli/enrolment.h"
+#include "cli/enroll/enrolment.h"
 
 #define POLL_USEC (100 * USEC_PER_MSEC)
 #define RESTART_LIMIT_USEC USEC_PER_MINUTE

@@ -1,7 +1,7 @@
 /* What is particular to enrolling a runner in a container. */
 #pragma once
 
-#include "cli/enrolment.h"
+#include "cli/enroll/enrolment.h"
 
 /* The id under which the world's one runner is running, if that is not the id that was given. */
 char *enrolment_find_other_id(struct world *world);

@@ -1,4 +1,4 @@
-#include "cli/enroll-env.h"
+#include "cli/enroll/env.h"
 
 #include "common/file.h"
 #include "common/product.h"

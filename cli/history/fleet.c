@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
-#include "cli/fleet-sources.h"
+#include "cli/history/fleet-sources.h"
 #include "cli/table.h"
 #include "clients/labels.h"
 #include "hook/workflow.h"

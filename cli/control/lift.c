@@ -1,4 +1,4 @@
-#include "cli/lift.h"
+#include "cli/control/lift.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "cli/ranking.h"
+#include "cli/history/ranking.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
-#include "cli/ranking.h"
+#include "cli/history/ranking.h"
 #include "cli/table.h"
 #include "common/file.h"
 #include "common/http.h"

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#include "cli/capture-tree.h"
+#include "cli/inspect/capture-tree.h"
 #include "cli/survey.h"
 #include "common/file.h"
 #include "node/view/report.h"

@@ -1,4 +1,4 @@
-#include "cli/capture-tree.h"
+#include "cli/inspect/capture-tree.h"
 
 #include "common/file.h"
 #include "common/json.h"

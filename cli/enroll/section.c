@@ -1,5 +1,5 @@
 /* A runner's section, in a file of its own in conf.d. */
-#include "cli/enrolment.h"
+#include "cli/enroll/enrolment.h"
 #include "common/file.h"
 
 static char *section_path(const struct enrolment *enrolment) {

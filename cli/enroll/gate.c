@@ -1,6 +1,6 @@
 /* The drop-in that gates the start of a runner's unit, and keeps the unit up when a step is killed
  * for memory. */
-#include "cli/enrolment.h"
+#include "cli/enroll/enrolment.h"
 #include "common/file.h"
 
 #define GATE_FILE "runner-health.conf"

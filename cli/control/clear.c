@@ -1,8 +1,8 @@
 /* runner-health clear. */
 #include <stdio.h>
 
-#include "cli/change.h"
-#include "cli/lift.h"
+#include "cli/control/change.h"
+#include "cli/control/lift.h"
 
 static bool is_trouble(const json_t *finding) {
     return streq(json_get_string(finding, "status"), "warn") ||

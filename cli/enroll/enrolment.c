@@ -1,9 +1,9 @@
 /* The steps that enroll and unenroll share. */
 #include <stdio.h>
 
-#include "cli/enroll-container.h"
-#include "cli/enroll-env.h"
-#include "cli/enrolment.h"
+#include "cli/enroll/container.h"
+#include "cli/enroll/enrolment.h"
+#include "cli/enroll/env.h"
 #include "common/file.h"
 
 void enrolment_done(struct enrolment *enrolment) {

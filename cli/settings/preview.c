@@ -1,4 +1,4 @@
-#include "cli/preview.h"
+#include "cli/settings/preview.h"
 #include "common/file.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* runner-health enroll: its options. */
-#include "cli/enrolment.h"
-#include "cli/mode.h"
-#include "cli/preview.h"
+#include "cli/enroll/enrolment.h"
+#include "cli/settings/mode.h"
+#include "cli/settings/preview.h"
 
 static bool enrolls_any(const struct config *config) {
     FOR_EACH(section, config->runners, config->n_runners) {

@@ -1,4 +1,4 @@
-#include "cli/display.h"
+#include "cli/inspect/display.h"
 
 #include <stdio.h>
 

@@ -1,10 +1,10 @@
 /* runner-health mode. */
-#include "cli/mode.h"
+#include "cli/settings/mode.h"
 
 #include <stdio.h>
 
 #include "cli/edit.h"
-#include "cli/preview.h"
+#include "cli/settings/preview.h"
 #include "common/file.h"
 
 /* Files are read in the order of their names, and the last word counts. */

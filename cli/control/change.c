@@ -1,4 +1,4 @@
-#include "cli/change.h"
+#include "cli/control/change.h"
 
 #include <stdio.h>
 

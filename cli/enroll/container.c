@@ -1,4 +1,4 @@
-#include "cli/enroll-container.h"
+#include "cli/enroll/container.h"
 
 #include <sched.h>
 #include <sys/stat.h>

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "cli/display.h"
+#include "cli/inspect/display.h"
 #include "cli/survey.h"
 #include "common/file.h"
 #include "hook/require.h"

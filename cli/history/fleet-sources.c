@@ -1,4 +1,4 @@
-#include "cli/fleet-sources.h"
+#include "cli/history/fleet-sources.h"
 
 #include "clients/github.h"
 #include "clients/kubernetes.h"

@@ -1,8 +1,8 @@
 /* unenroll, and retire, which is that for every runner and more. */
 #include <stdio.h>
 
-#include "cli/enrolment.h"
-#include "cli/lift.h"
+#include "cli/control/lift.h"
+#include "cli/enroll/enrolment.h"
 #include "common/file.h"
 
 /* A folder that has been deleted leaves only its section, if any, to go by. */

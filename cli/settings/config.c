@@ -1,7 +1,7 @@
 /* The config command. */
 #include <stdio.h>
 
-#include "cli/preview.h"
+#include "cli/settings/preview.h"
 #include "cli/survey.h"
 #include "cli/table.h"
 #include "common/unicode.h"

@@ -1,8 +1,8 @@
 /* enroll: a runner's hooks, its unit's gate and its config section. */
 #include <stdio.h>
 
-#include "cli/enroll-container.h"
-#include "cli/enrolment.h"
+#include "cli/enroll/container.h"
+#include "cli/enroll/enrolment.h"
 #include "common/cgroup.h"
 #include "common/file.h"
 

@@ -1,8 +1,8 @@
 /* The commands that steer the daemon. */
 #include <stdio.h>
 
-#include "cli/change.h"
-#include "cli/lift.h"
+#include "cli/control/change.h"
+#include "cli/control/lift.h"
 #include "common/quantity.h"
 #include "config/gpu-list.h"
 #include "hook/wait.h"

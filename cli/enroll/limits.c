@@ -1,6 +1,6 @@
 /* What enrolling a runner cannot do for it. */
-#include "cli/enroll-container.h"
-#include "cli/enrolment.h"
+#include "cli/enroll/container.h"
+#include "cli/enroll/enrolment.h"
 #include "common/file.h"
 
 #define ADD(enrolment, ...) json_array_append_new((enrolment)->limits, json_textf(__VA_ARGS__))
