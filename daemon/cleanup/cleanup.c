@@ -90,17 +90,17 @@ void cleanup_free(struct cleanup *cleanup) {
     free(cleanup);
 }
 
-#define FOR_EACH_OF_STAGE(run, sweep, wanted)  \
+#define FOR_EACH_OF_PHASE(run, sweep, wanted)  \
     FOR_EACH(run, (sweep)->runs, REMEDY_COUNT) \
-        if ((run)->remedy->stage == (wanted))
+        if ((run)->remedy->phase == (wanted))
 
 /* The one remedy on the node that is making room, or NULL. */
 static const struct remedy_run *find_making_room(const struct world *world) {
     FOR_EACH(runner, world->runners, world->n_runners)
         if ((*runner)->sweep)
-            FOR_EACH_OF_STAGE(run, (*runner)->sweep, STAGE_BACKGROUND)
-                if (run->task)
-                    return run;
+            FOR_EACH_OF_PHASE(run, (*runner)->sweep, PHASE_BACKGROUND)
+    if (run->task)
+        return run;
     return NULL;
 }
 
@@ -110,22 +110,23 @@ static bool must_await_room(const struct sweep *sweep) {
     return sweep->awaits_room && run && run->remedy->holds_jobs && remedy_run_is_pressing(run);
 }
 
-static void start_stage(struct sweep *sweep, enum stage stage) {
-    FOR_EACH_OF_STAGE(run, sweep, stage) {
+static void start_phase(struct sweep *sweep, enum remedy_phase phase) {
+    FOR_EACH_OF_PHASE(run, sweep, phase) {
         remedy_run_start(run);
-        sweep->has_ended_some |= stage == STAGE_END && run->task;
+        sweep->has_ended_some |= phase == PHASE_END && run->task;
     }
 }
 
-static bool stage_is_through(struct node *node, const struct sweep *sweep, enum stage stage) {
+static bool phase_is_through(struct node *node, const struct sweep *sweep,
+                             enum remedy_phase phase) {
     bool through = true;
 
-    FOR_EACH_OF_STAGE(run, sweep, stage) {
+    FOR_EACH_OF_PHASE(run, sweep, phase) {
         if (!remedy_run_is_pressing(run))
             continue;
         through = false;
         /* A child says that it need not be waited for only in shared memory. */
-        if (stage == STAGE_TIDY)
+        if (phase == PHASE_TIDY)
             node_wake_at(node,
                          node->now.usec + MAX(PROGRESS_POLL_USEC,
                                               usec_between(run->started_usec, node->now.usec) / 4));
@@ -137,13 +138,13 @@ static bool look(struct node *node, struct sweep *sweep) {
     bool is_fresh[REMEDY_COUNT], complete = !node->must_reshape;
 
     FOR_EACH(run, sweep->runs, REMEDY_COUNT)
-        if (run->remedy->stage != STAGE_BACKGROUND)
+        if (run->remedy->phase != PHASE_BACKGROUND)
             complete &= is_fresh[run - sweep->runs] = remedy_run_look(run, sweep->look_usec);
     if (!complete && !node_has_reached(node, sweep->look_usec + LOOK_LIMIT_USEC))
         return false;
     /* All at once: what proves a network a job's goes with its containers. */
     FOR_EACH(run, sweep->runs, REMEDY_COUNT) {
-        if (run->remedy->stage == STAGE_BACKGROUND || run->task)
+        if (run->remedy->phase == PHASE_BACKGROUND || run->task)
             continue;
         run->due.count = 0;
         if (is_fresh[run - sweep->runs])
@@ -193,12 +194,12 @@ static bool has_settled(struct node *node, struct sweep *sweep, const struct run
 static void start_making_room(struct sweep *sweep) {
     struct node *node = sweep->cleanup->node;
 
-    FOR_EACH_OF_STAGE(run, sweep, STAGE_BACKGROUND) {
+    FOR_EACH_OF_PHASE(run, sweep, PHASE_BACKGROUND) {
         if (!node->is_ready || node->must_reshape || find_making_room(&node->world) ||
             !remedy_run_has_news(run))
             continue;
         /* A neighbour that always has a job would otherwise never leave a gap to make room in. */
-        bool awaited_job = run->spared && spared_list_awaits_job(run->spared);
+        bool awaited_job = run->kept && kept_list_awaits_job(run->kept);
 
         FOR_EACH(runner, node->world.runners, node->world.n_runners)
             if (runner_is_swept(*runner))
@@ -243,17 +244,17 @@ static bool take_step(struct sweep *sweep) {
     case SWEEP_LOOKING:
         if (!look(node, sweep))
             return false;
-        start_stage(sweep, STAGE_END);
+        start_phase(sweep, PHASE_END);
         sweep->step = SWEEP_ENDING;
         return true;
     case SWEEP_ENDING:
-        if (!stage_is_through(node, sweep, STAGE_END) || !may_begin_repair(sweep))
+        if (!phase_is_through(node, sweep, PHASE_END) || !may_begin_repair(sweep))
             return false;
-        start_stage(sweep, STAGE_TIDY);
+        start_phase(sweep, PHASE_TIDY);
         sweep->step = SWEEP_TIDYING;
         return true;
     case SWEEP_TIDYING:
-        if (!stage_is_through(node, sweep, STAGE_TIDY))
+        if (!phase_is_through(node, sweep, PHASE_TIDY))
             return false;
         sweep->step = SWEEP_SETTLING;
         sweep->lowest_bytes = UINT64_MAX;
@@ -314,12 +315,12 @@ uint64_t cleanup_quiet_since_usec(struct cleanup *cleanup, struct runner *runner
     uint64_t usec =
         own->step == SWEEP_IDLE && !must_await_room(own) ? own->changed_usec : USEC_NEVER;
 
-    FOR_EACH_OF_STAGE(run, own, STAGE_TIDY)
-        usec = remedy_run_is_pressing(run) ? USEC_NEVER : usec;
+    FOR_EACH_OF_PHASE(run, own, PHASE_TIDY)
+    usec = remedy_run_is_pressing(run) ? USEC_NEVER : usec;
     FOR_EACH(each, cleanup->node->world.runners, cleanup->node->world.n_runners)
         if (in_background && (*each)->sweep)
-            FOR_EACH_OF_STAGE(run, (*each)->sweep, STAGE_BACKGROUND)
-                usec = MAX(usec, remedy_run_is_pressing(run) ? USEC_NEVER : run->finished_usec);
+            FOR_EACH_OF_PHASE(run, (*each)->sweep, PHASE_BACKGROUND)
+    usec = MAX(usec, remedy_run_is_pressing(run) ? USEC_NEVER : run->finished_usec);
     return usec;
 }
 
@@ -355,7 +356,7 @@ static void update_sweep(struct sweep *sweep) {
         if (run->task && (!runner_is_tended(runner) || !run->remedy->is_on(&runner->settings) ||
                           (run->remedy->holds_jobs && could_harm_new_job(&node->world, run))))
             task_cancel(run->task);
-        if (run->remedy->stage != STAGE_BACKGROUND && sweep->step == SWEEP_IDLE && node->is_ready &&
+        if (run->remedy->phase != PHASE_BACKGROUND && sweep->step == SWEEP_IDLE && node->is_ready &&
             !node->must_reshape && remedy_run_has_news(run))
             sweep->asked_usec = node->now.usec;
     }
@@ -369,7 +370,7 @@ static bool has_tidied(struct cleanup *cleanup, struct runner *runner, const str
         return false;
     if (runner->sweep)
         FOR_EACH(run, runner->sweep->runs, REMEDY_COUNT)
-            if (run->task && run->remedy->stage != STAGE_BACKGROUND)
+            if (run->task && run->remedy->phase != PHASE_BACKGROUND)
                 return false;
     return true;
 }
@@ -418,7 +419,7 @@ void cleanup_take_up(struct cleanup *cleanup, const struct runner *only) {
 
 char *cleanup_explain_disk(struct cleanup *cleanup, const char *path, const struct viewer *viewer) {
     struct world *world = &cleanup->node->world;
-    _cleanup_free_ struct spared_list *list = xcalloc(1, sizeof(*list));
+    _cleanup_free_ struct kept_list *list = xcalloc(1, sizeof(*list));
     const struct place *full = NULL;
 
     /* Runners that share the disk spare the same files, but only one of them knows the images. */
@@ -434,7 +435,7 @@ char *cleanup_explain_disk(struct cleanup *cleanup, const char *path, const stru
                 full = place;
             }
     }
-    return full ? spared_list_describe(list, full, world, viewer) : xstrdup("");
+    return full ? kept_list_describe(list, full, world, viewer) : xstrdup("");
 }
 
 void cleanup_save(const struct cleanup *cleanup, json_t *state) {

@@ -1,5 +1,5 @@
-/* Clears away what a runner's finished jobs have left. A sweep looks, runs the remedies stage by
- * stage, looks again, and waits while VRAM falls. One begins when a job is over, and whenever a
+/* Clears away what a runner's finished jobs have left. A sweep looks, runs the remedies phase by
+ * phase, looks again, and waits while VRAM falls. One begins when a job is over, and whenever a
  * sample shows something new. */
 #pragma once
 

@@ -17,14 +17,14 @@ struct known_target {
         KNOWN_DONE,
         KNOWN_NOTED,     /* we could not act then */
         KNOWN_SET_ASIDE, /* it is from observe mode, and waits for `clean` */
-        KNOWN_SPARED,
+        KNOWN_POSTPONED,
         KNOWN_FAILED,
     } state;
     bool planned;
 };
 
 static uint64_t digest_target(const struct target *target) {
-    return digest_string(DIGEST_START + target->number + (target->spared != NULL) +
+    return digest_string(DIGEST_START + target->number + (target->why_kept != NULL) +
                              2 * (uint64_t)target->only_below_fail,
                          target->id);
 }
@@ -87,7 +87,7 @@ static void refresh(const struct sample *sample, enum probe_id probe, void *user
 
 bool remedy_run_look(struct remedy_run *run, uint64_t since_usec) {
     struct look look = {since_usec, run->finished_usec, true,
-                        run->remedy->stage == STAGE_BACKGROUND};
+                        run->remedy->phase == PHASE_BACKGROUND};
 
     visit_samples(run, refresh, &look);
     return look.complete;
@@ -179,16 +179,16 @@ static void tell(const struct remedy_run *run, const char *runner, const struct 
 }
 
 /* A job's record is the only place for a guess, so one that comes too late for that is dropped. */
-static void report_spared(struct remedy_run *run) {
+static void report_kept(struct remedy_run *run) {
     struct targets *due = &run->due;
     size_t count = 0;
 
     FOR_EACH(target, due->items, due->count) {
-        if (!target->spared) {
+        if (!target->why_kept) {
             due->items[count++] = *target;
             continue;
         }
-        _cleanup_free_ char *outcome = xasprintf("left, since %s", target->spared);
+        _cleanup_free_ char *outcome = xasprintf("left, since %s", target->why_kept);
 
         remember(run, target, KNOWN_DONE);
         if (target->job.worker.pid > 0 && !target->job.tidied_wall_usec)
@@ -206,9 +206,9 @@ static void note_only(struct remedy_run *run) {
     FOR_EACH(target, run->due.items, run->due.count) {
         /* Room is made when a disk needs it, whenever that was filled. */
         remember(run, target,
-                 is_on && run->remedy->stage != STAGE_BACKGROUND ? KNOWN_SET_ASIDE : KNOWN_NOTED);
+                 is_on && run->remedy->phase != PHASE_BACKGROUND ? KNOWN_SET_ASIDE : KNOWN_NOTED);
         /* Images are nobody's leftovers, so there is nothing to say of them if pruning is off. */
-        if (is_on || run->remedy->stage != STAGE_BACKGROUND)
+        if (is_on || run->remedy->phase != PHASE_BACKGROUND)
             tell(run, run->runner->name, target, is_on ? "would_clean" : "left",
                  is_on ? "would be cleaned, but for observe mode" : outcome, unclaimed);
     }
@@ -229,7 +229,7 @@ static bool take_outcome(struct remedy_run *run, const struct target *target,
         tell(run, run->runner->name, target, "failed", outcome.text, unclaimed);
     }
     remember(run, target,
-             outcome.kind == OUTCOME_NONE     ? KNOWN_SPARED
+             outcome.kind == OUTCOME_NONE     ? KNOWN_POSTPONED
              : outcome.kind == OUTCOME_FAILED ? KNOWN_FAILED
                                               : KNOWN_DONE);
     return outcome.kind == OUTCOME_NONE || outcome.kind == OUTCOME_FAILED;
@@ -275,12 +275,12 @@ static void on_done(void *shared, int result, void *userdata) {
     job_record_unclaimed(run->cleanup->recorder, run->runner->name, unclaimed);
 
     /* Only root's children write notes. */
-    free(TAKE_PTR(run->spared));
+    free(TAKE_PTR(run->kept));
     if (work && !run->remedy->as_runner) {
         FOR_EACH(note, work->notes, work->n_notes)
             take_note(run, note);
-        if (work->spared.count > 0)
-            run->spared = xmemdup(&work->spared, sizeof(work->spared));
+        if (work->kept.count > 0)
+            run->kept = xmemdup(&work->kept, sizeof(work->kept));
     }
     uint64_t remark_digest = work ? digest_string(DIGEST_START, work->remark) : 0;
     if (work && *work->remark && remark_digest != run->remark_digest)
@@ -319,7 +319,7 @@ void remedy_run_start(struct remedy_run *run) {
 
     if (run->task)
         return;
-    report_spared(run);
+    report_kept(run);
     if (run->due.count == 0)
         return;
     run->input = input_of(run);
@@ -349,7 +349,7 @@ void remedy_run_list(const struct remedy_run *run, bool set_aside, json_t *list)
     FOR_EACH(target, targets.items, targets.count) {
         const struct known_target *known = find_known(run, target);
 
-        if (!target->spared &&
+        if (!target->why_kept &&
             (set_aside ? known && known->state == KNOWN_SET_ASIDE : is_due(run, known, true)))
             json_array_append_new(list,
                                   json_pack("{ss ss so}", "runner", run->runner->name, "kind",
@@ -359,12 +359,12 @@ void remedy_run_list(const struct remedy_run *run, bool set_aside, json_t *list)
 }
 
 void remedy_run_explain(const struct remedy_run *run, const struct place *place,
-                        struct spared_list *list) {
+                        struct kept_list *list) {
     struct remedy_input input = input_of(run);
 
-    for (size_t i = 0; input.may_act && run->spared && i < run->spared->count; i++)
-        if (run->spared->items[i].place_digest == digest_string(DIGEST_START, place->path))
-            spared_list_add(list, place, run->spared->items[i]);
+    for (size_t i = 0; input.may_act && run->kept && i < run->kept->count; i++)
+        if (run->kept->items[i].place_digest == digest_string(DIGEST_START, place->path))
+            kept_list_add(list, place, run->kept->items[i]);
     if (run->remedy->explain && runner_is_tended(run->runner))
         run->remedy->explain(&input, place, list);
 }
@@ -381,7 +381,7 @@ json_t *remedy_run_save(struct remedy_run *run) {
         return json_incref(run->saved);
     run->saved = must(json_array());
     FOR_EACH(known, run->known, run->n_known)
-        if (known->state != KNOWN_DONE && known->state != KNOWN_SPARED)
+        if (known->state != KNOWN_DONE && known->state != KNOWN_POSTPONED)
             json_array_append_new(run->saved, json_pack("[Ibb]", (json_int_t)known->digest,
                                                         known->state == KNOWN_FAILED,
                                                         known->state == KNOWN_SET_ASIDE));
@@ -404,6 +404,6 @@ void remedy_run_done(struct remedy_run *run) {
     task_abandon(run->task);
     free(run->due.items);
     free(run->known);
-    free(run->spared);
+    free(run->kept);
     json_decref(run->saved);
 }

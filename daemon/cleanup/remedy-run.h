@@ -27,7 +27,7 @@ struct remedy_run {
     struct backoff backoff;
     uint64_t n_cleaned;
     uint64_t remark_digest, planned_inputs;
-    struct spared_list *spared; /* by its last child; NULL if that spared nothing */
+    struct kept_list *kept; /* by its last child; NULL if that spared nothing */
 
     struct known_target *known;
     size_t n_known;
@@ -49,7 +49,7 @@ bool remedy_run_is_pressing(const struct remedy_run *run);
 void remedy_run_list(const struct remedy_run *run, bool set_aside, json_t *list);
 /* Adds what it leaves on that full disk. */
 void remedy_run_explain(const struct remedy_run *run, const struct place *place,
-                        struct spared_list *list);
+                        struct kept_list *list);
 /* Makes what was set aside due. */
 void remedy_run_take_up(struct remedy_run *run);
 

@@ -27,7 +27,7 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
         if (!target)
             continue;
         if (is_guess)
-            target->spared =
+            target->why_kept =
                 container->restarts ? "it has a restart policy" : "it bears no mark of the job";
         target->stop_only = !container->mounts_workspace && container->marks.job.pid == 0 &&
                             !*container->marks.label;
@@ -158,7 +158,7 @@ static bool is_on(const struct settings *settings) {
 
 const struct remedy remedy_containers = {
     .name = "containers",
-    .stage = STAGE_END,
+    .phase = PHASE_END,
     .needs = PROBE_BIT(containers),
     .as_runner = true,
     .timeout_usec = 5 * USEC_PER_MINUTE,

@@ -54,7 +54,7 @@ static bool is_on(const struct settings *settings) {
 
 const struct remedy remedy_docker_config = {
     .name = "docker_config",
-    .stage = STAGE_TIDY,
+    .phase = PHASE_TIDY,
     .needs = PROBE_BIT(docker_config),
     .as_runner = true,
     .timeout_usec = 10 * USEC_PER_SEC,

@@ -304,32 +304,32 @@ static bool is_on(const struct settings *settings) {
 }
 
 static void explain(const struct remedy_input *input, const struct place *place,
-                    struct spared_list *list) {
+                    struct kept_list *list) {
     const struct image_facts *found = facts_images(&input->subject);
 
     if (!place->holds_images)
         return;
     if (!is_on(input->subject.settings))
-        spared_list_add(list, place,
-                        (struct spared){.what = "every image", .why = "[cleanup] images is no"});
+        kept_list_add(list, place,
+                      (struct kept_item){.what = "every image", .why = "[cleanup] images is no"});
     if (!input->may_act || !found)
         return;
     _cleanup_free_ struct ranked *ranked = rank(input, found);
 
     FOR_EACH(each, ranked, found->count) {
-        struct spared spared = {.bytes = each->image->bytes, .n_files = 1};
+        struct kept_item item = {.bytes = each->image->bytes, .n_files = 1};
 
-        PRINT_STRING(spared.what, "image %s",
+        PRINT_STRING(item.what, "image %s",
                      *each->image->name ? each->image->name : each->image->id);
-        COPY_STRING(spared.why, each->why_kept ?: NOT_ENOUGH);
-        COPY_STRING(spared.owner, input->subject.runner->name);
-        spared_list_add(list, place, spared);
+        COPY_STRING(item.why, each->why_kept ?: NOT_ENOUGH);
+        COPY_STRING(item.owner, input->subject.runner->name);
+        kept_list_add(list, place, item);
     }
 }
 
 const struct remedy remedy_images = {
     .name = "images",
-    .stage = STAGE_BACKGROUND,
+    .phase = PHASE_BACKGROUND,
     .needs = PROBE_BIT(images) | PROBE_BIT(disk),
     .as_runner = true,
 

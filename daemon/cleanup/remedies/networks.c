@@ -39,7 +39,7 @@ static bool is_on(const struct settings *settings) {
 
 const struct remedy remedy_networks = {
     .name = "networks",
-    .stage = STAGE_TIDY,
+    .phase = PHASE_TIDY,
     .needs = PROBE_BIT(containers),
     .as_runner = true,
     .timeout_usec = 2 * USEC_PER_MINUTE,

@@ -80,7 +80,7 @@ static void plan_holder(const struct subject *subject, const struct holding *hol
         target->in_doomed_container = container;
         if (!container && (is_named_to_keep(subject, holding->name) ||
                            is_kept_by_operator(subject, find_stray_of(subject->world, holding))))
-            target->spared = "[cleanup] keep_processes names it";
+            target->why_kept = "[cleanup] keep_processes names it";
     }
 }
 
@@ -107,7 +107,7 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
             marks->is_untracked ? NULL : add_process(targets, claim, stray->id, stray->name, "");
 
         if (target && !marks->is_known)
-            target->spared = "it may be meant to stay, and its environment cannot be read";
+            target->why_kept = "it may be meant to stay, and its environment cannot be read";
     }
 }
 
@@ -203,7 +203,7 @@ static bool is_on(const struct settings *settings) {
 
 const struct remedy remedy_processes = {
     .name = "processes",
-    .stage = STAGE_END,
+    .phase = PHASE_END,
     .needs = PROBE_BIT(strays) | PROBE_BIT(holders),
     .timeout_usec = 2 * KILL_WAIT_USEC,
     .is_on = is_on,

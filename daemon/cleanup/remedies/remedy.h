@@ -6,7 +6,7 @@
 
 #include "checks/ownership.h"
 #include "common/json.h"
-#include "daemon/cleanup/remedies/spared.h"
+#include "node/view/viewer.h"
 
 /* More wait for the next run. */
 #define TARGETS_MAX 1024
@@ -15,8 +15,8 @@ struct target {
     char id[256];   /* the same from one plan to the next */
     char what[200]; /* for people */
     const char *proof;
-    struct job job;     /* that left it; with no worker if that is not known */
-    const char *spared; /* if it is only to be reported: why it is left */
+    struct job job;       /* that left it; with no worker if that is not known */
+    const char *why_kept; /* if it is only to be reported: why it is left */
 
     /* For the remedy's own use. */
     struct process_id process;
@@ -47,12 +47,35 @@ struct outcome {
 void outcome_set(struct outcome *outcome, enum outcome_kind kind, const char *format, ...)
     _printf_(3, 4);
 
+#define NOT_ENOUGH "all that may go would not free enough"
+
+struct kept_item {
+    uint64_t place_digest;
+    char what[200];
+    char why[120];                /* with the setting that would free it, if there is one */
+    char owner[RUNNER_NAME_SIZE]; /* whose user alone may see `what`; empty if anyone may */
+    uint64_t bytes, n_files;      /* 0 where they were not counted */
+    bool awaits_job;              /* then `why` names that job */
+};
+
+/* Holds no pointers. Where there are too many, the smallest are left out. */
+struct kept_list {
+    size_t count;
+    struct kept_item items[32];
+};
+
+void kept_list_add(struct kept_list *list, const struct place *place, struct kept_item item);
+bool kept_list_awaits_job(const struct kept_list *list);
+/* Sentences about that place, for this viewer. Empty if there is nothing to say. */
+char *kept_list_describe(struct kept_list *list, const struct place *place,
+                         const struct world *world, const struct viewer *viewer);
+
 #define NOTES_MAX 128
 /* Shared with the child. */
 struct work {
     atomic_bool unhurried;   /* no hook need wait for the rest */
     atomic_bool is_harmless; /* the rest takes nothing from a job that starts meanwhile */
-    struct spared_list spared;
+    struct kept_list kept;
     char remark[256]; /* a warning about the whole, for the journal */
     size_t n_notes;
     /* What was done to things that no plan could name, since it takes a walk to find them. */
@@ -75,15 +98,15 @@ struct remedy_input {
     const char *state_dir;
 };
 
-enum stage {
-    STAGE_END,        /* what may still be running */
-    STAGE_TIDY,       /* what that may have had in use */
-    STAGE_BACKGROUND, /* making room; one remedy at a time on the node */
+enum remedy_phase {
+    PHASE_END,        /* what may still be running */
+    PHASE_TIDY,       /* what that may have had in use */
+    PHASE_BACKGROUND, /* making room; one remedy at a time on the node */
 };
 
 struct remedy {
     const char *name;
-    enum stage stage;
+    enum remedy_phase phase;
     uint64_t needs; /* the probes that it plans from */
     bool as_runner;
     bool by_path;          /* root reaches the runner's files, so they must be on the host */
@@ -98,7 +121,7 @@ struct remedy {
                  struct work *work);
     /* Optional, and pure: adds what it leaves on a full disk, beyond what its child has told. */
     void (*explain)(const struct remedy_input *input, const struct place *place,
-                    struct spared_list *list);
+                    struct kept_list *list);
 };
 
 /* The table of remedies. Each is defined in this folder as remedy_<symbol>. */

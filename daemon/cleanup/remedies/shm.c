@@ -27,7 +27,7 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
                 : NULL;
 
         if (target)
-            target->spared = "there is room";
+            target->why_kept = "there is room";
     }
 }
 
@@ -37,7 +37,7 @@ static bool is_on(const struct settings *settings) {
 
 const struct remedy remedy_shm = {
     .name = "shm",
-    .stage = STAGE_TIDY,
+    .phase = PHASE_TIDY,
     .needs = PROBE_BIT(shm) | PROBE_BIT(disk),
     .is_on = is_on,
     .plan = plan,

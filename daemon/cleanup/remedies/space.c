@@ -5,7 +5,7 @@
  * in vain. */
 #include <inttypes.h>
 
-#include "daemon/cleanup/remedies/choice.h"
+#include "daemon/cleanup/remedies/space-litter.h"
 #include "daemon/cleanup/remedies/work-folder.h"
 #include "probes/host/disk.h"
 #include "probes/sysfs.h"
@@ -40,6 +40,108 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
             target->place = (size_t)(place - subject.runner->places.items);
         }
     }
+}
+
+/* A file with several names. It is freed only if none of them stays. */
+struct linked_file {
+    uint64_t inode, bytes;
+    int64_t n_staying;
+};
+
+struct tally {
+    struct disk_facts disk; /* as it would be afterwards */
+    struct linked_file *files;
+    size_t n_files;
+};
+
+static int compare_files(const void *a, const void *b) {
+    const struct linked_file *first = a, *second = b;
+
+    return (first->inode > second->inode) - (first->inode < second->inode);
+}
+
+static void list_linked_files(struct tally *tally, struct litter *const *items, size_t count) {
+    size_t n_unique = 0;
+
+    FOR_EACH(litter, items, count)
+        FOR_EACH(link, (*litter)->links, (*litter)->n_links)
+            *ARRAY_APPEND(tally->files, tally->n_files) =
+                (struct linked_file){link->inode, link->bytes, (int64_t)link->n_names};
+    if (!tally->files)
+        return;
+    qsort(tally->files, tally->n_files, sizeof(*tally->files), compare_files);
+    FOR_EACH(file, tally->files, tally->n_files)
+        if (n_unique == 0 || tally->files[n_unique - 1].inode != file->inode)
+            tally->files[n_unique++] = *file;
+    tally->n_files = n_unique;
+}
+
+static void count_room(struct disk_facts *disk, struct amount amount, bool is_freed) {
+    disk->free_bytes += is_freed ? amount.bytes : -amount.bytes;
+    disk->free_inodes += is_freed ? amount.inodes : -amount.inodes;
+}
+
+/* Counts the entry as going, or takes that back. */
+static void mark(struct tally *tally, const struct litter *litter, bool goes) {
+    count_room(&tally->disk, litter->own, goes);
+    if (!tally->files)
+        return;
+    FOR_EACH(link, litter->links, litter->n_links) {
+        struct linked_file *file = bsearch(&(struct linked_file){link->inode}, tally->files,
+                                           tally->n_files, sizeof(*file), compare_files);
+        bool was_freed = file->n_staying == 0;
+
+        file->n_staying += goes ? -1 : 1;
+        if (was_freed || file->n_staying == 0)
+            count_room(&tally->disk, (struct amount){file->bytes, 1}, !was_freed);
+    }
+}
+
+static int compare_turns(const void *a, const void *b, void *lacks_space) {
+    const struct litter *first = *(struct litter *const *)a, *second = *(struct litter *const *)b;
+    uint64_t x = *(bool *)lacks_space ? first->all_bytes : first->own.inodes + first->n_links,
+             y = *(bool *)lacks_space ? second->all_bytes : second->own.inodes + second->n_links;
+
+    /* Only a checkout has a time of use. */
+    if (first->used_wall_usec != second->used_wall_usec)
+        return first->used_wall_usec < second->used_wall_usec ? -1 : 1;
+    return (x < y) - (x > y);
+}
+
+/* Reorders `items`, which may all go, so that the chosen come first, and returns their number.
+ * That is 0 if all together would not lift the disk above its limits. Temporary entries go first,
+ * the largest first, and then checkouts, the least recently used first. None goes that the rest
+ * make needless. */
+static size_t choose_litter(struct litter **items, size_t count, const struct place *place,
+                            const struct disk_facts *disk) {
+    bool lacks_space =
+        limit_is_below(&place->roots_limits.fail_below, disk->free_bytes, disk->total_bytes);
+    struct tally tally = {.disk = *disk};
+    size_t n_chosen = count;
+
+    if (count == 0)
+        return 0;
+    qsort_r(items, count, sizeof(struct litter *), compare_turns, &lacks_space);
+    list_linked_files(&tally, items, count);
+    FOR_EACH(litter, items, count)
+        mark(&tally, *litter, true);
+    if (place_is_full(place, &tally.disk))
+        n_chosen = 0;
+
+    /* From the last in turn, each stays if the others still free enough. */
+    for (size_t i = n_chosen; i-- > 0;) {
+        struct litter *litter = items[i];
+
+        mark(&tally, litter, false);
+        if (place_is_full(place, &tally.disk)) {
+            mark(&tally, litter, true);
+            continue;
+        }
+        items[i] = items[--n_chosen];
+        items[n_chosen] = litter;
+    }
+    free(tally.files);
+    return n_chosen;
 }
 
 struct clearing {
@@ -120,28 +222,28 @@ static char *describe(const struct litter *litter) {
 static bool waits_for_job(struct clearing *clearing, const struct heap *heap,
                           const struct workers *workers) {
     const struct worker *worker = heap_find_user(heap, clearing->world, workers);
-    struct spared spared = {.awaits_job = true};
+    struct kept_item item = {.awaits_job = true};
 
     if (!worker)
         return false;
-    COPY_STRING(spared.what, heap->path);
+    COPY_STRING(item.what, heap->path);
     if (worker->runner)
-        PRINT_STRING(spared.why, "the job on runner %s", worker->runner->name);
+        PRINT_STRING(item.why, "the job on runner %s", worker->runner->name);
     else
-        PRINT_STRING(spared.why, "the job of the worker with pid %" PRId64, worker->id.pid);
-    spared_list_add(&clearing->work->spared, clearing->place, spared);
+        PRINT_STRING(item.why, "the job of the worker with pid %" PRId64, worker->id.pid);
+    kept_list_add(&clearing->work->kept, clearing->place, item);
     return true;
 }
 
-static void note_spared(struct clearing *clearing, const struct litter *litter, const char *why) {
-    struct spared spared = {.bytes = litter->all_bytes, .n_files = litter->n_files};
+static void note_kept(struct clearing *clearing, const struct litter *litter, const char *why) {
+    struct kept_item item = {.bytes = litter->all_bytes, .n_files = litter->n_files};
     _cleanup_free_ char *what = describe(litter);
 
-    COPY_STRING(spared.what, what);
-    COPY_STRING(spared.why, why);
-    COPY_STRING(spared.owner, litter->heap->runner ? litter->heap->runner->name : "");
+    COPY_STRING(item.what, what);
+    COPY_STRING(item.why, why);
+    COPY_STRING(item.owner, litter->heap->runner ? litter->heap->runner->name : "");
     if (litter->all_bytes > 0 || litter->n_files > 1)
-        spared_list_add(&clearing->work->spared, clearing->place, spared);
+        kept_list_add(&clearing->work->kept, clearing->place, item);
 }
 
 static int survey(struct clearing *clearing, const struct kept_paths *named) {
@@ -154,12 +256,12 @@ static int survey(struct clearing *clearing, const struct kept_paths *named) {
     FOR_EACH(heap, clearing->heaps.items, clearing->heaps.count) {
         const char *why =
             kept_paths_cover(named, heap->fd) ? "[cleanup] keep_paths names it" : heap->veto;
-        struct spared spared = {0};
+        struct kept_item item = {0};
 
-        COPY_STRING(spared.what, heap->path);
-        COPY_STRING(spared.why, why ?: "");
-        if (*spared.why)
-            spared_list_add(&clearing->work->spared, clearing->place, spared);
+        COPY_STRING(item.what, heap->path);
+        COPY_STRING(item.why, why ?: "");
+        if (*item.why)
+            kept_list_add(&clearing->work->kept, clearing->place, item);
         else if (!waits_for_job(clearing, heap, &workers))
             list_heap(clearing, heap);
     }
@@ -180,7 +282,7 @@ static bool may_still_go(struct clearing *clearing, struct litter *const *chosen
 
         COPY_STRING(again.name, (*litter)->name);
         litter_survey(&again, &(struct litter_rules){&clearing->times, &clearing->kept, &uses});
-        if (again.why_spared || again.inode != (*litter)->inode)
+        if (again.why_kept || again.inode != (*litter)->inode)
             return false;
     }
     if (workers_load(&after, clearing->world) < 0)
@@ -227,7 +329,7 @@ static void remove_all(struct clearing *clearing, struct litter **chosen, size_t
         int r = litter_set_aside(*litter);
 
         if (r < 0)
-            note_spared(clearing, *litter, error_text(r));
+            note_kept(clearing, *litter, error_text(r));
         else
             chosen[n_aside++] = *litter;
     }
@@ -246,8 +348,8 @@ static void clear(struct clearing *clearing, const struct disk_facts *disk) {
     size_t count = 0;
 
     FOR_EACH(litter, clearing->found, clearing->n_found)
-        if (litter->why_spared)
-            note_spared(clearing, litter, litter->why_spared);
+        if (litter->why_kept)
+            note_kept(clearing, litter, litter->why_kept);
         else
             *ARRAY_APPEND(free_to_go, count) = litter;
 
@@ -258,10 +360,10 @@ static void clear(struct clearing *clearing, const struct disk_facts *disk) {
         return;
     }
     FOR_EACH(litter, free_to_go, count)
-        note_spared(clearing, *litter, NOT_ENOUGH);
+        note_kept(clearing, *litter, NOT_ENOUGH);
     PRINT_STRING(
         clearing->work->remark, "nothing is removed for %.100s%s", clearing->place->path,
-        spared_list_awaits_job(&clearing->work->spared)
+        kept_list_awaits_job(&clearing->work->kept)
             ? " while a job could be using it"
             : ": what finished jobs have left there would not lift it above [disk] fail_below");
 }
@@ -306,16 +408,16 @@ static bool is_on(const struct settings *settings) {
 }
 
 static void explain(const struct remedy_input *input, const struct place *place,
-                    struct spared_list *list) {
+                    struct kept_list *list) {
     if (!is_on(input->subject.settings))
-        spared_list_add(list, place,
-                        (struct spared){.what = "what jobs left",
-                                        .why = "[cleanup] shm, tmp and checkouts are no"});
+        kept_list_add(list, place,
+                      (struct kept_item){.what = "what jobs left",
+                                         .why = "[cleanup] shm, tmp and checkouts are no"});
 }
 
 const struct remedy remedy_space = {
     .name = "space",
-    .stage = STAGE_BACKGROUND,
+    .phase = PHASE_BACKGROUND,
     .needs = PROBE_BIT(disk),
     .holds_jobs = true,
     .timeout_usec = USEC_PER_HOUR,

@@ -1,31 +1,378 @@
-/* Gives the runner what its jobs' containers have made in the workspace, or the next checkout could
- * not remove it. */
 #include "daemon/cleanup/remedies/workspace.h"
 
 #include <inttypes.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdalign.h>
+#include <sys/resource.h>
+#include <sys/xattr.h>
 
+#include "daemon/cleanup/remedies/kept-paths.h"
 #include "daemon/cleanup/remedies/remedy.h"
+#include "daemon/cleanup/remedies/work-folder.h"
 
 #define PROOF "they were made or changed in its workspace during the job"
 #define WHAT "other users' files in the workspace"
 
-static void plan(const struct remedy_input *input, struct targets *targets) {
-    const struct workspace_facts *seen = facts_workspace(&input->subject);
-    const struct runner *runner = input->subject.runner;
-    struct claim claim = {CLAIM_FINISHED, runner, .proof = PROOF};
-    char id[64];
+/* These bound the memory and the descriptors, whatever the size of the tree. */
+#define CHUNK_BYTES 8192
+#define QUEUE_LENGTH 32
+#define DEPTH_MAX 256
+#define HELPERS_MAX 7
 
-    FOR_EACH(job, runner->jobs, runner->n_jobs)
-        claim.job = claim.job || !job_is_over(job) ? claim.job : job;
-    if (!claim.job || (input->may_act && claim.job->was_observed) || !runner->has_credentials ||
-        runner->credentials.uid == 0)
+/* A tree with fewer entries is done before threads could help, or a hook should stop waiting. */
+#define SMALL_TREE 1000
+/* The longest tick of the clock that dates files. */
+#define TICK_USEC (10 * USEC_PER_MSEC)
+
+struct handback {
+    const struct credentials *user;
+    const struct checkouts *checkouts;
+    const struct kept_paths *kept;
+    /* Only what was last changed in one of these is given. */
+    struct period {
+        uint64_t from_wall_usec, to_wall_usec;
+        bool is_job;
+    } periods[RECORDED_JOBS_KEPT + 1];
+    size_t n_periods;
+    bool dry_run;
+    atomic_bool *unhurried; /* set while a long walk has found nothing to do */
+    struct handback_result *result;
+};
+
+struct ruling {
+    bool give;
+    bool enter;       /* for a folder */
+    const char *left; /* why it is not given, though it is foreign and has changed; or NULL */
+};
+
+static const struct period *find_period(const struct handback *handback, uint64_t wall_usec) {
+    FOR_EACH(period, handback->periods, handback->n_periods)
+        if (wall_usec >= period->from_wall_usec && wall_usec <= period->to_wall_usec)
+            return period;
+    return NULL;
+}
+
+/* A list can deny what the mode allows. */
+static bool has_access_list(int fd, const char *name) {
+    _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d%s%s", fd, *name ? "/" : "", name);
+
+    return (*name ? lgetxattr : getxattr)(path, "system.posix_acl_access", NULL, 0) > 0;
+}
+
+static bool mode_allows(const struct credentials *user, const struct statx *status,
+                        unsigned wanted) {
+    unsigned mode =
+        credentials_have_group(user, status->stx_gid) ? status->stx_mode >> 3U : status->stx_mode;
+
+    return (mode & wanted) == wanted;
+}
+
+static struct ruling handback_rule(const struct handback *handback, int fd, const char *name,
+                                   const struct statx *status) {
+    bool is_folder = S_ISDIR(status->stx_mode);
+
+    if (statx_is_mount(status) || kept_paths_have(handback->kept, status))
+        return (struct ruling){0};
+    if (status->stx_uid == handback->user->uid)
+        return (struct ruling){.enter = is_folder};
+
+    /* Moving a file changes it, but does not give it a new birth. */
+    const struct period *changed = find_period(handback, statx_usec(status->stx_ctime));
+    bool is_new = changed && changed->is_job && statx_birth_usec(status) >= changed->from_wall_usec;
+
+    if (!changed && !is_folder)
+        return (struct ruling){0};
+    bool is_open = mode_allows(handback->user, status, is_folder ? S_IROTH | S_IXOTH : S_IROTH) &&
+                   (is_new || !has_access_list(fd, name));
+
+    if (is_folder && !is_open && !is_new)
+        return (struct ruling){.left = changed ? "it is closed to the runner, and no job made it"
+                                               : NULL};
+    if (is_folder)
+        return (struct ruling){.give = changed, .enter = true};
+    if (!S_ISREG(status->stx_mode) && !S_ISLNK(status->stx_mode))
+        return (struct ruling){.left = "it is no plain file"};
+    if (status->stx_nlink != 1)
+        return (struct ruling){.left = "it has another name, which may be elsewhere"};
+    return (struct ruling){.give = is_open, .left = is_open ? NULL : "the runner cannot read it"};
+}
+
+static bool handback_covers(const struct handback *handback, const char *name) {
+    FOR_EACH(checkout, handback->checkouts->items, handback->checkouts->count)
+        if (streq(checkout->name, name))
+            return true;
+    return work_folder_is_runners_own(name);
+}
+
+static bool handback_is_mount_point(const char *path) {
+    return !*path || work_folder_is_runners_own(path) || streq(path, "_temp/_github_home") ||
+           streq(path, "_temp/_github_workflow");
+}
+
+struct folder {
+    int fd;
+    unsigned depth;
+    char *path;   /* from the workspace */
+    uint32_t uid; /* as it was found */
+    atomic_uint references;
+    bool is_due;    /* it is given back after its entries, so that a crash hides none of them */
+    bool is_sealed; /* only root can change its entries, so their names can be trusted */
+};
+
+/* Entries of one folder, as the kernel lists them. */
+struct chunk {
+    struct folder *folder;
+    size_t size;
+    alignas(struct dirent64) char entries[CHUNK_BYTES];
+};
+
+struct walk {
+    const struct handback *handback;
+    atomic_uint_fast64_t n_seen;
+    atomic_bool found_foreign, has_helpers;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct chunk *queue[QUEUE_LENGTH];
+    size_t n_queued, n_busy;
+    pthread_t helpers[HELPERS_MAX];
+    size_t n_helpers;
+};
+
+static void walk_folder(struct walk *walk, int path_fd, const struct statx *status,
+                        struct folder found);
+
+static void note_error(struct walk *walk, int error) {
+    if (error != -ENOENT)
+        atomic_compare_exchange_strong(&walk->handback->result->error, &(int){0}, error);
+}
+
+static void give(struct walk *walk, int fd, const char *name, bool is_leftover) {
+    const struct handback *handback = walk->handback;
+
+    if (!handback->dry_run && fchownat(fd, name, handback->user->uid, handback->user->gid,
+                                       AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
+        note_error(walk, negative_errno());
+    else
+        handback->result->n_given += is_leftover;
+}
+
+static char *path_in(const struct folder *folder, const char *name) {
+    return xasprintf("%s%s%s", folder->path, *folder->path ? "/" : "", name);
+}
+
+/* Notes what is about to be given, unless it goes with its folder; and what is left. */
+static void note_ruling(struct walk *walk, const struct folder *folder, const char *name,
+                        const struct statx *status, struct ruling ruling) {
+    struct handback_result *result = walk->handback->result;
+
+    if (ruling.give && !walk->found_foreign) {
+        walk->found_foreign = true;
+        *walk->handback->unhurried = false;
+    }
+    result->n_left += ruling.left != NULL;
+    if (!ruling.left && (!ruling.give || (folder->is_due && folder->uid == status->stx_uid &&
+                                          !handback_is_mount_point(folder->path))))
         return;
+    _cleanup_free_ char *path = path_in(folder, name);
+    size_t index = handback_is_mount_point(path) && ruling.give ? SIZE_MAX : result->n_paths++;
 
-    PRINT_STRING(id, "after %" PRIu64, claim.job->over.moment.wall_usec);
-    /* Where we may act, it is done unseen, since the check's look is too short to be sure. */
-    if (input->may_act || (seen && seen->changed_wall_usec >= claim.job->start_wall_usec &&
-                           seen->changed_wall_usec <= (claim.job->tidied_wall_usec ?: UINT64_MAX)))
-        targets_add(targets, claim, id, WHAT);
+    if (index < HANDBACK_PATHS_MAX) {
+        COPY_STRING(result->paths[index].path, path);
+        result->paths[index].uid = status->stx_uid;
+        result->paths[index].left = ruling.left;
+    }
+}
+
+/* The recursion ends at DEPTH_MAX. NOLINTBEGIN(misc-no-recursion) */
+
+/* Through a descriptor, so that what is looked at is what is changed. -EAGAIN if it is too fresh:
+ * a second link that is dropped at this very moment shows only in the time of change. */
+static int visit_safely(struct walk *walk, const struct folder *folder, const char *name) {
+    uint64_t opened_usec = clock_usec(CLOCK_REALTIME_COARSE);
+    _cleanup_close_ int fd = openat(folder->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct statx status = {0};
+    int r = fd < 0 ? negative_errno() : file_look(fd, "", &status);
+
+    if (r < 0)
+        return r;
+    struct ruling ruling = handback_rule(walk->handback, fd, "", &status);
+
+    if (ruling.give && !ruling.enter && statx_usec(status.stx_ctime) >= opened_usec)
+        return -EAGAIN;
+    note_ruling(walk, folder, name, &status, ruling);
+    if (ruling.enter)
+        walk_folder(walk, fd, &status,
+                    (struct folder){.depth = folder->depth + 1,
+                                    .path = path_in(folder, name),
+                                    .is_due = ruling.give});
+    else if (ruling.give)
+        give(walk, fd, "", true);
+    return 0;
+}
+
+static int visit(struct walk *walk, const struct folder *folder, const char *name) {
+    struct statx status;
+
+    if (folder->depth == 0 && !handback_covers(walk->handback, name))
+        return 0;
+    int r = file_look(folder->fd, name, &status);
+    if (r < 0)
+        return r;
+    struct ruling ruling = handback_rule(walk->handback, folder->fd, name, &status);
+
+    if (!ruling.enter && (!ruling.give || folder->is_sealed)) {
+        note_ruling(walk, folder, name, &status, ruling);
+        if (ruling.give)
+            give(walk, folder->fd, name, true);
+        return 0;
+    }
+    r = visit_safely(walk, folder, name);
+    if (r != -EAGAIN)
+        return r;
+    sleep_usec(TICK_USEC);
+    return visit_safely(walk, folder, name);
+}
+
+static void release(struct walk *walk, struct folder *folder) {
+    if (--folder->references > 0)
+        return;
+    if (folder->is_due)
+        give(walk, folder->fd, "", !handback_is_mount_point(folder->path));
+    close(folder->fd);
+    free(folder->path);
+    free(folder);
+}
+
+static void work_on(struct walk *walk, struct chunk *chunk) {
+    for (size_t at = 0; at < chunk->size;) {
+        const struct dirent64 *entry = (const struct dirent64 *)(chunk->entries + at);
+        int r = streq(entry->d_name, ".") || streq(entry->d_name, "..")
+                    ? 0
+                    : visit(walk, chunk->folder, entry->d_name);
+
+        if (r < 0)
+            note_error(walk, r);
+        at += entry->d_reclen;
+    }
+    release(walk, chunk->folder);
+    free(chunk);
+}
+
+/* Takes chunks until none is queued, and nobody is at one that could lead to more. */
+static void *help(void *userdata) {
+    struct walk *walk = userdata;
+
+    pthread_mutex_lock(&walk->lock);
+    while (walk->n_queued > 0 || walk->n_busy > 0) {
+        if (walk->n_queued == 0) {
+            pthread_cond_wait(&walk->changed, &walk->lock);
+            continue;
+        }
+
+        struct chunk *chunk = walk->queue[--walk->n_queued];
+        walk->n_busy++;
+        pthread_mutex_unlock(&walk->lock);
+        work_on(walk, chunk);
+        pthread_mutex_lock(&walk->lock);
+        walk->n_busy--;
+    }
+    pthread_cond_broadcast(&walk->changed);
+    pthread_mutex_unlock(&walk->lock);
+    return NULL;
+}
+
+/* Looking at each file first costs what chown -R saves, so other CPUs must make up for it. */
+static void start_helpers(struct walk *walk) {
+    cpu_set_t cpus;
+    int count = sched_getaffinity(0, sizeof(cpus), &cpus) < 0 ? 0 : CPU_COUNT(&cpus) - 1;
+
+    *walk->handback->unhurried = !walk->found_foreign;
+    walk->has_helpers = true;
+    /* So that no hook waits for a CPU. */
+    setpriority(PRIO_PROCESS, 0, 10);
+    while (walk->n_helpers < (size_t)MIN(count, HELPERS_MAX) &&
+           pthread_create(&walk->helpers[walk->n_helpers], NULL, help, walk) == 0)
+        walk->n_helpers++;
+}
+
+static void hand_out(struct walk *walk, struct chunk *chunk) {
+    for (size_t at = 0; !walk->has_helpers && at < chunk->size; walk->n_seen++)
+        at += ((const struct dirent64 *)(chunk->entries + at))->d_reclen;
+    if (!walk->has_helpers && walk->n_seen > SMALL_TREE)
+        start_helpers(walk);
+
+    pthread_mutex_lock(&walk->lock);
+    if (walk->has_helpers && walk->n_queued < QUEUE_LENGTH) {
+        walk->queue[walk->n_queued++] = TAKE_PTR(chunk);
+        pthread_cond_signal(&walk->changed);
+    }
+    pthread_mutex_unlock(&walk->lock);
+    if (chunk)
+        work_on(walk, chunk);
+}
+
+/* Takes over the path in `found`. */
+static void walk_folder(struct walk *walk, int path_fd, const struct statx *status,
+                        struct folder found) {
+    int fd =
+        found.depth > DEPTH_MAX ? -1 : openat(path_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0) {
+        note_error(walk, found.depth > DEPTH_MAX ? -ENAMETOOLONG : negative_errno());
+        free(found.path);
+        return;
+    }
+
+    struct folder *folder = xcalloc(1, sizeof(*folder));
+    *folder = (struct folder){
+        fd, found.depth, found.path, status->stx_uid, .references = 1, .is_due = found.is_due};
+    folder->is_sealed = status->stx_uid == 0 && !(status->stx_mode & (S_IWGRP | S_IWOTH));
+    for (ssize_t size = 1; size > 0;) {
+        _cleanup_free_ struct chunk *chunk = must(malloc(sizeof(*chunk)));
+
+        size = getdents64(fd, chunk->entries, sizeof(chunk->entries));
+        if (size < 0)
+            note_error(walk, negative_errno());
+        if (size <= 0)
+            continue;
+        chunk->folder = folder;
+        chunk->size = (size_t)size;
+        folder->references++;
+        hand_out(walk, TAKE_PTR(chunk));
+    }
+    release(walk, folder);
+}
+
+/* NOLINTEND(misc-no-recursion) */
+
+static int handback_run(const struct handback *handback, int work_fd) {
+    struct walk walk = {handback, .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .changed = PTHREAD_COND_INITIALIZER, .n_busy = 1};
+    struct statx status;
+    int r = file_look(work_fd, "", &status);
+
+    if (r < 0)
+        return r;
+    if (!(status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT))
+        return -ENOSYS;
+    if (kept_paths_cover(handback->kept, work_fd))
+        return 0;
+
+    /* The workspace itself may be a mount. */
+    status.stx_attributes = 0;
+    walk_folder(&walk, work_fd, &status,
+                (struct folder){.path = xstrdup(""),
+                                .is_due = handback_rule(handback, work_fd, "", &status).give});
+
+    pthread_mutex_lock(&walk.lock);
+    walk.n_busy--;
+    pthread_mutex_unlock(&walk.lock);
+    help(&walk);
+    FOR_EACH(helper, walk.helpers, walk.n_helpers)
+        pthread_join(*helper, NULL);
+    return handback->result->error;
 }
 
 /* A job that waits for its started hook has run no container yet, while the last one's may still
@@ -70,6 +417,25 @@ const char *workspace_obstacle(int error) {
            : error == -EXDEV
                ? "it is a link, or not the runner's own; give its real path as [runner] workspace"
                : NULL;
+}
+
+static void plan(const struct remedy_input *input, struct targets *targets) {
+    const struct workspace_facts *seen = facts_workspace(&input->subject);
+    const struct runner *runner = input->subject.runner;
+    struct claim claim = {CLAIM_FINISHED, runner, .proof = PROOF};
+    char id[64];
+
+    FOR_EACH(job, runner->jobs, runner->n_jobs)
+        claim.job = claim.job || !job_is_over(job) ? claim.job : job;
+    if (!claim.job || (input->may_act && claim.job->was_observed) || !runner->has_credentials ||
+        runner->credentials.uid == 0)
+        return;
+
+    PRINT_STRING(id, "after %" PRIu64, claim.job->over.moment.wall_usec);
+    /* Where we may act, it is done unseen, since the check's look is too short to be sure. */
+    if (input->may_act || (seen && seen->changed_wall_usec >= claim.job->start_wall_usec &&
+                           seen->changed_wall_usec <= (claim.job->tidied_wall_usec ?: UINT64_MAX)))
+        targets_add(targets, claim, id, WHAT);
 }
 
 static void add_notes(const struct subject *subject, const struct handback_result *result,
@@ -124,7 +490,7 @@ static bool is_on(const struct settings *settings) {
 
 const struct remedy remedy_workspace = {
     .name = "workspace",
-    .stage = STAGE_TIDY,
+    .phase = PHASE_TIDY,
     .needs = PROBE_BIT(workspace),
     .timeout_usec = USEC_PER_HOUR,
     .by_path = true,
