@@ -9,7 +9,7 @@
 struct arguments {
     const char *operand; /* the one word after the command, or NULL */
     char **operands;     /* all of them, for `history --nodes`; NULL ends them */
-    bool json;
+    bool json, help, version;
     const char *config_path, *socket_path, *sysroot, *state_dir;
     char **runners;
     size_t n_runners;
