@@ -4,9 +4,9 @@ BUILD ?= build
 PKG_CONFIG ?= pkg-config
 PYTHON ?= /usr/bin/python3
 
-LIBRARIES := libsystemd libdrm inih jansson libmicrohttpd nettle libnghttp2 libprotobuf-c
-# See common/library.h.
-LOADED_LIBRARIES := libcurl libcrypto
+LIBRARIES := libsystemd libdrm inih jansson libmicrohttpd nettle hogweed gmp libnghttp2 libprotobuf-c
+# Loaded at first use, and not linked: see common/library.h.
+LOADED_LIBRARIES := libcurl
 # Deferred, so that `make demo` and `make test` can install the libraries first.
 LIBRARY_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(LOADED_LIBRARIES)))
 LIBRARY_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -ldl

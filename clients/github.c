@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "common/jwt.h"
+#include "common/crypto.h"
 #include "common/quantity.h"
 
 /* Enterprise Server knows no later one before 3.21. */

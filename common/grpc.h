@@ -1,18 +1,16 @@
-/* gRPC over a Unix socket, for calls that take an empty message and give one. */
+/* The part of gRPC that we need: calls over a Unix socket that take an empty message and return one
+ * message. libcurl speaks the HTTP/2, so in the daemon only a child may make a call. */
 #pragma once
-
-#include <nghttp2/nghttp2.h>
 
 #include "common/text.h"
 
-/* Before each message: a byte that says "not compressed", and its length in four. */
+/* Each message follows one byte that says whether it is compressed, and four that give its size. */
 #define GRPC_PREFIX_BYTES 5
 #define GRPC_CONTENT_TYPE "application/grpc"
-#define GRPC_HEADER(name, value) \
-    ((nghttp2_nv){(uint8_t *)(name), (uint8_t *)(value), strlen(name), strlen(value), 0})
 
-/* Whether a body is exactly one message, with its prefix. */
+/* True if the body is exactly one uncompressed message with its prefix. */
 bool grpc_is_one_message(const struct text *body);
 
-/* Blocks. Gives the reply's message, without its prefix. -EREMOTEIO if the server refuses. */
+/* Blocks, and gives the reply's message without its prefix. Returns -EREMOTEIO unless the server
+ * ends the call with a grpc-status of 0. */
 int grpc_call(const char *socket_path, const char *method, uint64_t timeout_usec, struct text *ret);

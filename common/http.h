@@ -1,27 +1,30 @@
-/* One blocking HTTP request over the network. In the daemon, only children call it. */
+/* Makes one blocking HTTP request with libcurl, which is loaded at the first request. In the daemon
+ * only children call this, so its own process neither blocks nor maps libcurl. */
 #pragma once
 
 #include "common/http-reply.h"
 
 struct http_request {
     const char *url;
-    const char *json_body;      /* may be NULL */
-    const char *method;         /* by default POST with a body, and GET without */
-    const char *const *headers; /* whole lines, the last followed by NULL; may be NULL */
-    const char *content_type;   /* by default application/json */
-    const char *proxy;          /* NULL for none, and empty for the environment's */
+    const char *http2_socket;       /* if set, HTTP/2 without TLS goes to this Unix socket */
+    const char *json_body;          /* may be NULL */
+    const struct text *binary_body; /* may be NULL; takes the place of json_body */
+    const char *method;             /* by default POST with a body, and GET without */
+    const char *const *headers;     /* whole lines, the last followed by NULL; may be NULL */
+    const char *content_type;       /* by default application/json */
+    const char *proxy;              /* NULL for none, and empty for the environment's */
     const char *ca_file, *cert_file, *key_file;
     bool skip_verification;
     uint64_t timeout_usec;
-    size_t max_size; /* of headers and body together */
+    size_t max_size; /* of the reply's headers and body together */
 };
 
-/* Loads libcurl ahead of its first use. */
+/* Loads libcurl now, for a child that is about to lose sight of the host's libraries. */
 int http_load(void);
 
 /* Any reply is a success, whatever its status. -ETIMEDOUT and -EFBIG mean a limit was passed. */
 int http_perform(const struct http_request *request, struct http_reply *ret);
-/* Like error_text(), with the meanings that http_perform() gives some. */
+/* Describes an error of http_perform(), which gives some errno values a meaning of its own. */
 const char *http_error_text(int error);
 /* Percent-encodes one part of a URL. */
 char *http_escape(const char *string);

@@ -1,5 +1,6 @@
-/* Libraries that are loaded only when they are needed, which in the daemon is only in a child.
- * libcurl and libcrypto bring some thirty others, and every fork would copy their mappings. */
+/* Loads a library at its first use, which in the daemon is always in a child. libcurl brings some
+ * thirty other libraries with it, and if the daemon linked it, every fork would copy their
+ * mappings. */
 #pragma once
 
 #include "common/macro.h"
@@ -9,13 +10,14 @@ struct library_symbol {
     void *pointer; /* to the function pointer that is to be filled */
 };
 
-#define LIBRARY_STRING(name) #name
-/* For an X macro: a member of a struct of function pointers, and its row in the table for one that
- * is called `loaded`. Some names are macros themselves. */
+/* For a list of function names in an X macro: LIBRARY_MEMBER declares a member of a struct of
+ * function pointers, and LIBRARY_ROW the symbol that fills it. The struct must be named `loaded`.
+ */
 #define LIBRARY_MEMBER(name) __typeof__(&(name)) name; // NOLINT: a name takes no parentheses.
-#define LIBRARY_ROW(name) {LIBRARY_STRING(name), &loaded.name},
+#define LIBRARY_ROW(name) {#name, &loaded.name},
 
-/* -ELIBACC if it or a symbol is not there. */
+/* Returns -ELIBACC if the library or one of the symbols is missing. */
 int library_load(const char *file, const struct library_symbol *symbols, size_t count);
-/* For a child that has entered a runner's mounts, where a library may be a job's. */
+/* Makes every later load fail. A child calls this before it enters a runner's mounts, where a job
+ * may have planted a library. */
 void library_load_no_more(void);

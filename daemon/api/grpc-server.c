@@ -1,6 +1,7 @@
 #include "daemon/api/grpc-server.h"
 
 #include <arpa/inet.h>
+#include <nghttp2/nghttp2.h>
 #include <sys/socket.h>
 
 #include "common/alloc.h"
@@ -15,6 +16,9 @@
 #define PATIENCE_USEC (2 * USEC_PER_SEC)
 #define STATUS_UNIMPLEMENTED "12"
 #define STATUS_INVALID_ARGUMENT "3"
+
+#define GRPC_HEADER(name, value) \
+    ((nghttp2_nv){(uint8_t *)(name), (uint8_t *)(value), strlen(name), strlen(value), 0})
 
 struct connection {
     struct grpc_server *server;

@@ -26,7 +26,7 @@ def test_lintian_has_nothing_to_say():
 def test_package_depends_on_the_libraries_that_are_loaded_on_demand():
     depends = subprocess.check_output(
         ["dpkg-deb", "-f", next(SOURCE.glob("runner-health_*.deb")), "Depends"], text=True)
-    assert "libcurl4" in depends and "libssl" in depends
+    assert "libcurl4" in depends
 
 
 def make_packages(folder):

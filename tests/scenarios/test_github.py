@@ -361,3 +361,20 @@ class TestFleet:
             env={"GH_TOKEN": github.token, "GITHUB_ACTIONS": "true"})
         assert "::error title=Runners not available::runner gone is not listed" in result.stdout
         assert other.requests == [] and result.returncode == 1
+
+
+@pytest.mark.parametrize("command, is_usable", [
+    ("rsa -traditional", True), ("pkey", True), ("rsa -pubout", False),
+    ("rsa -traditional -aes128 -passout pass:word", False),
+    ("pkey -aes128 -passout pass:word", False), ("genpkey -algorithm ed25519", False)])
+def test_apps_key_is_a_plain_rsa_key_in_either_form(rig, command, is_usable):
+    github = GitHub(rig)
+    github.add("a")
+    key = subprocess.run(["openssl", *command.split()], input=github.make_app_key().read_text(),
+                         capture_output=True, text=True, check=True).stdout
+    rig.write_secret("key", "A note\n" + key.replace("\n", "\r\n"))
+    rig.configure(f"[github]\nurl = {github.url}/example\napp_id = Iv1.x\n"
+                  f"app_key_file = {rig.folder}/key")
+    result = rig.cli("fleet", "--json")
+    assert ("is not an RSA private key" not in result.stderr) == is_usable
+    assert (201 in github.statuses) == is_usable
