@@ -32,6 +32,7 @@ struct cluster {
     bool is_tainted;             /* the API server has confirmed our taint */
     bool wants_lease, has_lease; /* for the recovery command */
     bool is_braked;              /* too many other nodes are out */
+    struct condition condition;  /* what this pass has decided to tell it */
 };
 
 struct world {

@@ -3,7 +3,6 @@
 #include "checks/gpu/activity.h"
 #include "checks/ledger.h"
 #include "node/policy/placement.h"
-#include "node/policy/verdict.h"
 #include "node/world/samples.h"
 #include "node/world/scope.h"
 
@@ -200,13 +199,6 @@ static bool counts_against(const struct world *world, const struct finding *find
             (finding->latched && runner->is_latched));
 }
 
-static const struct hold *find_own_hold(const struct world *world, const struct runner *runner) {
-    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
-        if (!runner->hold.is_set && gpu_hold_touches(world, *hold, runner))
-            return *hold;
-    return &runner->hold;
-}
-
 /* This includes what its runner finds amiss with its GPUs, such as that one is missing. */
 static bool is_of_held_gpu(const struct world *world, const struct finding *finding) {
     FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
@@ -216,22 +208,6 @@ static bool is_of_held_gpu(const struct world *world, const struct finding *find
                                  gpu_hold_touches(world, *hold, finding->runner)))
             return true;
     return false;
-}
-
-static struct placement place(struct node *node, const struct runner *runner) {
-    struct placement placement = placement_decide(&(struct placement_query){
-        .standing = node_standing(node, runner),
-        .own_hold = runner ? find_own_hold(&node->world, runner) : &node->world.hold,
-        .node_hold = &node->world.hold,
-        .settings = runner ? &runner->settings : node->world.settings,
-        .is_enrolled = !runner || runner->settings.runner.enrolled,
-        .is_known = !runner || runner->is_known,
-        .is_recovering = node->recovery_needs != RECOVERY_NEEDS_NOTHING,
-        .now_usec = node->now.usec,
-    });
-
-    node_wake_at(node, placement.review_usec);
-    return placement;
 }
 
 static void mark_failing_places(struct node *node) {
@@ -260,34 +236,6 @@ static void apply_brake(struct finding *finding) {
                    finding->message);
 }
 
-static bool is_gpu_unfit(const struct node *node, const struct gpu *gpu) {
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (finding_is_of_gpu(finding, gpu->address) &&
-            (finding->status == STATUS_FAIL || (finding->delays_return && !finding->overruled)))
-            return true;
-    return node->recovery_needs != RECOVERY_NEEDS_NOTHING;
-}
-
-static void place_gpu(const struct node *node, struct gpu *gpu) {
-    bool is_held = node->world.hold.is_set || world_find_gpu_hold(&node->world, gpu->address);
-    bool is_enforced = node->world.settings->daemon.mode == MODE_ENFORCE;
-
-    gpu->is_out = is_held || is_gpu_unfit(node, gpu);
-    gpu->is_kept_from_pods = is_held || (is_enforced && (gpu->is_out || gpu->excused));
-}
-
-static void decide_for(struct node *node, struct runner *runner) {
-    standing_update(&runner->standing, &node->findings, runner, node->now);
-    runner->placement = place(node, runner);
-    runner->is_latched = false;
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        runner->is_latched |= finding->latched && finding_counts_against(finding, runner);
-
-    bool is_fit = runner->stopped_by_us && !runner->placement.hold &&
-                  runner->standing.verdict != VERDICT_UNHEALTHY;
-    runner->fit_since_usec = is_fit ? runner->fit_since_usec ?: node->now.usec : 0;
-}
-
 void node_judge(struct node *node) {
     struct world *world = &node->world;
 
@@ -311,12 +259,14 @@ void node_judge(struct node *node) {
                 bitset_add(&finding->runners, (*runner)->index);
     }
 
-    standing_update(&node->standing, &node->findings, NULL, node->now);
-    node->placement = place(node, NULL);
-    FOR_EACH(gpu, world->gpus, world->n_gpus)
-        place_gpu(node, gpu);
-    FOR_EACH(runner, world->runners, world->n_runners)
-        decide_for(node, *runner);
+    node_wake_at(node, placement_update(&(struct placement_pass){
+                           .world = world,
+                           .findings = &node->findings,
+                           .is_recovering = node->recovery_needs != RECOVERY_NEEDS_NOTHING,
+                           .now = node->now,
+                           .standing = &node->standing,
+                           .placement = &node->placement,
+                       }));
     FOR_EACH(ignore, node->policy.ignores, node->policy.n_ignores)
         if (ignore->until_wall_usec > node->now.wall_usec)
             node_wake_at(node, node->now.usec + (ignore->until_wall_usec - node->now.wall_usec));

@@ -83,7 +83,12 @@ void health_socket_update(struct health_socket *health, struct node *node) {
     }
 
     uint64_t called_usec = health->server ? grpc_server_called_usec(health->server) : 0;
-    node->world.cluster.is_polled = called_usec && node->now.usec < called_usec + SILENCE_USEC;
+    bool is_polled = called_usec && node->now.usec < called_usec + SILENCE_USEC;
+
+    /* The taint depends on this, so the next pass must decide it again. */
+    if (is_polled != node->world.cluster.is_polled)
+        node_wake(node);
+    node->world.cluster.is_polled = is_polled;
 }
 
 void health_socket_add_problems(const struct health_socket *health, const struct node *node,

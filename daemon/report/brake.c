@@ -7,26 +7,13 @@
 
 #define RECOUNT_ROUNDS 3
 
-static bool has_fault_to_brake(const struct node *node) {
-    bool has_passing = false;
-
-    FOR_EACH(finding, node->findings.items, node->findings.count) {
-        if (finding->runner || finding->is_of_held_gpu)
-            continue;
-        if (finding->status == STATUS_FAIL && finding->latched)
-            return false;
-        has_passing |= finding->status == STATUS_FAIL || finding->is_braked;
-    }
-    return has_passing && !node->world.hold.is_set;
-}
-
 static json_t *plan(struct reports *reports, const json_t *receipt) {
     struct node *node = reports->node;
     const struct settings *settings = node->world.settings;
     const struct limit *limit = &settings->kubernetes.max_out;
     bool is_on = settings->kubernetes.enabled && settings->daemon.mode == MODE_ENFORCE &&
                  (limit->amount > 0 || limit->permyriad > 0),
-         asks = is_on && has_fault_to_brake(node),
+         asks = is_on && node->world.cluster.condition.asks_brake,
          is_braked = asks && json_get_bool(receipt, "braked");
 
     if (is_braked != node->world.cluster.is_braked)

@@ -104,33 +104,19 @@ static json_t *describe_runners(const struct publisher *publisher) {
     return runners;
 }
 
-static void add_obstacle(json_t *obstacles, const struct runner *runner, const char *kind,
-                         const char *of, char *cause) {
-    json_array_append_new(obstacles,
-                          json_pack("{ss ss ss so}", "runner", runner ? runner->name : "", "kind",
-                                    kind, "of", of, "cause", json_text(cause)));
-    free(cause);
-}
-
-/* Each is listed, since each can be lifted alone. */
-static void add_obstacles(json_t *obstacles, const struct node *node, const struct runner *runner) {
-    const struct hold *holds[] = {runner ? &runner->hold : NULL, &node->world.hold};
+static void add_obstacles(json_t *list, struct node *node, const struct runner *runner) {
+    size_t count;
 
     if (node_placement(node, runner)->side != SIDE_OUT)
         return;
-    FOR_EACH(hold, holds, ELEMENTSOF(holds))
-        if (*hold && (*hold)->is_set)
-            add_obstacle(obstacles, runner, "hold",
-                         runner && *hold == &runner->hold ? runner->name : "",
-                         placement_explain(&(struct placement){.hold = *hold}, NULL));
-    FOR_EACH(hold, node->world.gpu_holds, node->world.n_gpu_holds)
-        if (runner && gpu_hold_touches(&node->world, *hold, runner))
-            add_obstacle(obstacles, runner, "hold", (*hold)->gpu,
-                         placement_explain(&(struct placement){.hold = *hold}, NULL));
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (runner && runner_is_enforced(runner) && finding->latched &&
-            finding->status == STATUS_FAIL && finding_counts_against(finding, runner))
-            add_obstacle(obstacles, runner, "latch", finding->check, finding_describe(finding));
+    _cleanup_free_ struct obstacle *obstacles =
+        placement_list_obstacles(node_world(node), node_findings(node), runner, &count);
+    FOR_EACH(obstacle, obstacles, count) {
+        json_array_append_new(list, json_pack("{ss ss ss so}", "runner", runner ? runner->name : "",
+                                              "kind", obstacle->kind, "of", obstacle->of, "cause",
+                                              json_text(obstacle->cause)));
+        free(obstacle->cause);
+    }
 }
 
 static uint64_t digest_inputs(const struct node *node) {

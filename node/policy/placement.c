@@ -1,5 +1,7 @@
 #include "node/policy/placement.h"
 
+#include "node/policy/verdict.h"
+
 static struct placement find_deserved(const struct placement_query *query) {
     const struct standing *standing = query->standing;
     uint64_t limit_usec = standing->since_usec + query->settings->daemon.unknown_limit_usec;
@@ -8,26 +10,27 @@ static struct placement find_deserved(const struct placement_query *query) {
 
     if (query->own_hold->is_set || query->node_hold->is_set)
         return (struct placement){.deserved = SIDE_OUT,
-                                  REASON_HOLD,
-                                  query->own_hold->is_set ? query->own_hold : query->node_hold};
+                                  .reason = REASON_HOLD,
+                                  .hold =
+                                      query->own_hold->is_set ? query->own_hold : query->node_hold};
     if (standing->verdict == VERDICT_UNHEALTHY)
-        return (struct placement){.deserved = SIDE_OUT, REASON_FAULT};
+        return (struct placement){.deserved = SIDE_OUT, .reason = REASON_FAULT};
     /* Our own troubles take no runner out, however long they last. */
     if (is_unknown && !standing->blind && query->now_usec >= limit_usec)
-        return (struct placement){.deserved = SIDE_OUT, REASON_UNKNOWN};
+        return (struct placement){.deserved = SIDE_OUT, .reason = REASON_UNKNOWN};
     if (query->is_recovering)
-        return (struct placement){.deserved = SIDE_OUT, REASON_RECOVERY};
+        return (struct placement){.deserved = SIDE_OUT, .reason = REASON_RECOVERY};
     if (standing->in_doubt)
-        return (struct placement){.deserved = SIDE_AS_IS, REASON_DOUBT};
+        return (struct placement){.deserved = SIDE_AS_IS, .reason = REASON_DOUBT};
     if (is_unknown)
         return (struct placement){.deserved = SIDE_AS_IS,
-                                  REASON_UNKNOWN,
+                                  .reason = REASON_UNKNOWN,
                                   .review_usec = standing->blind ? 0 : limit_usec};
     if (!query->is_known)
-        return (struct placement){.deserved = SIDE_AS_IS, REASON_UNSEEN};
+        return (struct placement){.deserved = SIDE_AS_IS, .reason = REASON_UNSEEN};
     if (standing->awaits_test)
-        return (struct placement){.deserved = SIDE_AS_IS, REASON_TEST};
-    return (struct placement){.deserved = SIDE_IN, REASON_HEALTHY};
+        return (struct placement){.deserved = SIDE_AS_IS, .reason = REASON_TEST};
+    return (struct placement){.deserved = SIDE_IN, .reason = REASON_HEALTHY};
 }
 
 struct placement placement_decide(const struct placement_query *query) {
@@ -40,15 +43,181 @@ struct placement placement_decide(const struct placement_query *query) {
     return placement;
 }
 
-char *placement_explain(const struct placement *placement, const struct standing *standing) {
-    const struct hold *hold = placement->hold;
+static const struct hold *find_own_hold(const struct world *world, const struct runner *runner) {
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        if (!runner->hold.is_set && gpu_hold_touches(world, *hold, runner))
+            return *hold;
+    return &runner->hold;
+}
 
-    if (hold)
-        return xasprintf("%s%s is held%s%s", *hold->gpu ? "its GPU " : "it", hold->gpu,
-                         *hold->reason ? ": " : "", hold->reason);
+static void place_node(const struct placement_pass *pass) {
+    standing_update(pass->standing, pass->findings, NULL, pass->now);
+    *pass->placement = placement_decide(&(struct placement_query){
+        .standing = pass->standing,
+        .own_hold = &pass->world->hold,
+        .node_hold = &pass->world->hold,
+        .settings = pass->world->settings,
+        .is_enrolled = true,
+        .is_known = true,
+        .is_recovering = pass->is_recovering,
+        .now_usec = pass->now.usec,
+    });
+}
+
+static void place_runner(const struct placement_pass *pass, struct runner *runner) {
+    standing_update(&runner->standing, pass->findings, runner, pass->now);
+    runner->placement = placement_decide(&(struct placement_query){
+        .standing = &runner->standing,
+        .own_hold = find_own_hold(pass->world, runner),
+        .node_hold = &pass->world->hold,
+        .settings = &runner->settings,
+        .is_enrolled = runner->settings.runner.enrolled,
+        .is_known = runner->is_known,
+        .is_recovering = pass->is_recovering,
+        .now_usec = pass->now.usec,
+    });
+    runner->is_latched = false;
+    FOR_EACH(finding, pass->findings->items, pass->findings->count)
+        runner->is_latched |= finding->latched && finding_counts_against(finding, runner);
+
+    if (!runner->stopped_by_us || runner->placement.hold ||
+        runner->standing.verdict == VERDICT_UNHEALTHY)
+        runner->fit_since_usec = 0;
+    else if (!runner->fit_since_usec)
+        runner->fit_since_usec = pass->now.usec;
+}
+
+static void place_gpu(const struct placement_pass *pass, struct gpu *gpu) {
+    const struct world *world = pass->world;
+    bool is_held = world->hold.is_set || world_find_gpu_hold(world, gpu->address);
+    bool is_enforced = world->settings->daemon.mode == MODE_ENFORCE;
+    bool awaits_test = false;
+
+    gpu->has_fault = false;
+    FOR_EACH(finding, pass->findings->items, pass->findings->count) {
+        if (!finding_is_of_gpu(finding, gpu->address))
+            continue;
+        gpu->has_fault |= finding->status == STATUS_FAIL;
+        awaits_test |= finding->delays_return && !finding->overruled;
+    }
+    gpu->is_out = is_held || gpu->has_fault || awaits_test || pass->is_recovering;
+    gpu->is_kept_from_pods = is_held || (is_enforced && (gpu->is_out || gpu->excused));
+}
+
+/* One runner's fault is no reason to keep every pod away. Nor is that of a few GPUs, and while the
+ * device plugin withholds the failed ones, the node is tainted only once all have failed. */
+static bool deserves_taint(const struct placement_pass *pass, uint64_t failed_gpus) {
+    const struct world *world = pass->world;
+    size_t n_failed = (size_t)__builtin_popcountll(failed_gpus);
+    size_t limit = world->cluster.is_polled ? GPUS_MAX : world->settings->kubernetes.taint_gpus;
+
+    if (!world->settings->kubernetes.taint || pass->placement->side != SIDE_OUT)
+        return false;
+    return pass->placement->hold || pass->is_recovering ||
+           (n_failed > 0 && n_failed >= MIN(limit, world_count_live_gpus(world)));
+}
+
+static enum condition_state find_condition_state(const struct world *world,
+                                                 const struct finding *cause) {
+    if (world->hold.is_set)
+        return CONDITION_HELD;
+    if (cause)
+        return cause->status == STATUS_FAIL ? CONDITION_UNHEALTHY : CONDITION_NOT_MEASURED;
+    return world->cluster.is_braked ? CONDITION_BRAKED : CONDITION_HEALTHY;
+}
+
+static struct condition decide_condition(const struct placement_pass *pass) {
+    const struct world *world = pass->world;
+    struct standing own = verdict_decide(pass->findings, NULL, VIEW_NODE_ONLY);
+    struct condition condition = {
+        .state = find_condition_state(world, own.cause),
+        .cause = own.cause,
+        .in_doubt = own.in_doubt,
+    };
+
+    FOR_EACH(finding, pass->findings->items, pass->findings->count) {
+        if (finding->is_braked && !condition.braked)
+            condition.braked = finding;
+        if (finding->runner)
+            continue;
+        condition.in_doubt |= finding->costly && finding_is_suspect(finding);
+        if (finding->is_of_held_gpu)
+            continue;
+        condition.asks_brake |= finding->status == STATUS_FAIL || finding->is_braked;
+        if (finding->status == STATUS_FAIL) {
+            int gpu = world_find_gpu(world, finding->gpu);
+
+            condition.failed_gpus |= gpu >= 0 ? BIT(gpu) : UINT64_MAX;
+        }
+    }
+    /* A latch or a hold keeps the node out, however many other nodes are. */
+    if (own.latch || world->hold.is_set)
+        condition.asks_brake = false;
+    condition.deserves_taint = deserves_taint(pass, condition.failed_gpus);
+    return condition;
+}
+
+uint64_t placement_update(const struct placement_pass *pass) {
+    struct world *world = pass->world;
+
+    place_node(pass);
+    world->cluster.condition = decide_condition(pass);
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        place_gpu(pass, gpu);
+
+    uint64_t review_usec = pass->placement->review_usec;
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        place_runner(pass, *runner);
+        review_usec = MIN(review_usec, (*runner)->placement.review_usec);
+    }
+    return review_usec;
+}
+
+bool placement_wants_taint(const struct world *world, bool is_tainted) {
+    return world->cluster.condition.deserves_taint ||
+           (is_tainted && world->settings->kubernetes.taint &&
+            world->settings->daemon.mode == MODE_ENFORCE && testing_holds_fit_gpu(&world->compute));
+}
+
+static char *explain_hold(const struct hold *hold) {
+    return xasprintf("%s%s is held%s%s", *hold->gpu ? "its GPU " : "it", hold->gpu,
+                     *hold->reason ? ": " : "", hold->reason);
+}
+
+char *placement_explain(const struct placement *placement, const struct standing *standing) {
+    if (placement->hold)
+        return explain_hold(placement->hold);
     if (standing->cause)
         return finding_describe(standing->cause);
-    return xstrdup(placement->reason == REASON_RECOVERY ? "the node is being recovered"
-                   : placement->reason == REASON_TEST   ? "a test must pass first"
-                                                        : "it is being measured");
+    if (placement->reason == REASON_RECOVERY)
+        return xstrdup("the node is being recovered");
+    if (placement->reason == REASON_TEST)
+        return xstrdup("a test must pass first");
+    return xstrdup("it is being measured");
+}
+
+static struct obstacle obstacle_of_hold(const struct hold *hold, const char *of) {
+    return (struct obstacle){.kind = "hold", .of = of, .cause = explain_hold(hold)};
+}
+
+struct obstacle *placement_list_obstacles(const struct world *world,
+                                          const struct findings *findings,
+                                          const struct runner *runner, size_t *ret_count) {
+    struct obstacle *obstacles = NULL;
+    size_t count = 0;
+
+    if (runner && runner->hold.is_set)
+        *ARRAY_APPEND(obstacles, count) = obstacle_of_hold(&runner->hold, runner->name);
+    if (world->hold.is_set)
+        *ARRAY_APPEND(obstacles, count) = obstacle_of_hold(&world->hold, "");
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        if (runner && gpu_hold_touches(world, *hold, runner))
+            *ARRAY_APPEND(obstacles, count) = obstacle_of_hold(*hold, (*hold)->gpu);
+    FOR_EACH(finding, findings->items, findings->count)
+        if (runner && runner_is_enforced(runner) && finding->latched &&
+            finding->status == STATUS_FAIL && finding_counts_against(finding, runner))
+            *ARRAY_APPEND(obstacles, count) = (struct obstacle){
+                .kind = "latch", .of = finding->check, .cause = finding_describe(finding)};
+    *ret_count = count;
+    return obstacles;
 }

@@ -22,16 +22,45 @@ static enum verdict verdict_of(const struct finding *finding, const struct runne
                : VERDICT_HEALTHY;
 }
 
+static void note_blocker(struct standing *standing, const struct finding *finding) {
+    if (!standing->confirmed_blocker && finding->status == STATUS_FAIL)
+        standing->confirmed_blocker = finding;
+    if (!standing->lasting_blocker && !finding->provisional)
+        standing->lasting_blocker = finding;
+    if (finding->may_pass && !finding->latched) {
+        standing->blocker_may_pass = true;
+        standing->disk_blocker_may_pass |= (finding->traits & TRAIT_OF_DISKS) != 0;
+    }
+}
+
+static void note_for_runner(struct standing *standing, const struct finding *finding,
+                            const struct runner *runner) {
+    if (finding_blocks(finding, runner))
+        note_blocker(standing, finding);
+    standing->is_confirming |= finding_is_suspect(finding) && !finding->provisional;
+    standing->has_gpu_fault |= finding->status == STATUS_FAIL &&
+                               (finding->traits & TRAIT_OF_GPUS) &&
+                               (!finding->runner || finding->tested_usec);
+}
+
 struct standing verdict_decide(const struct findings *findings, const struct runner *runner,
                                enum view view) {
-    struct standing standing = {VERDICT_HEALTHY, .blind = true};
+    struct standing standing = {.verdict = VERDICT_HEALTHY, .blind = true};
 
     FOR_EACH(finding, findings->items, findings->count) {
-        if (runner ? !finding_counts_against(finding, runner)
-                   : finding->is_of_held_gpu || (view == VIEW_NODE_ONLY && finding->runner))
-            continue;
-        enum verdict verdict = verdict_of(finding, runner, view);
+        bool awaits_second_sample = finding_is_suspect(finding) && !finding->costly;
 
+        standing.awaits_samples |= finding->is_of_held_gpu && awaits_second_sample;
+        if (runner && !finding_counts_against(finding, runner))
+            continue;
+        standing.awaits_samples |= finding->is_mending;
+        standing.is_pending |= finding->pending;
+        if (runner)
+            note_for_runner(&standing, finding, runner);
+        else if (finding->is_of_held_gpu || (view == VIEW_NODE_ONLY && finding->runner))
+            continue;
+
+        enum verdict verdict = verdict_of(finding, runner, view);
         if (verdict > standing.verdict) {
             standing.verdict = verdict;
             standing.cause = finding;
@@ -39,7 +68,7 @@ struct standing verdict_decide(const struct findings *findings, const struct run
         if (!standing.latch && finding->latched && verdict == VERDICT_UNHEALTHY)
             standing.latch = finding;
         standing.blind &= verdict == VERDICT_HEALTHY || finding->our_trouble;
-        standing.in_doubt |= finding->pending || (finding_is_suspect(finding) && !finding->costly);
+        standing.in_doubt |= finding->pending || awaits_second_sample;
         standing.awaits_test |= (finding->delays_return && !finding->overruled) ||
                                 (finding_is_suspect(finding) && finding->costly);
     }
