@@ -20,10 +20,7 @@ struct check {
     struct manual manual;
     enum per per;
     unsigned traits;
-    bool required; /* the verdict is unknown while this is */
-    /* It reads no job, no lease and no samples but those named below, so what it finds stands until
-     * one of those is taken again. */
-    bool is_steady;
+    bool required;  /* the verdict is unknown while this is */
     uint64_t needs; /* probes without whose facts it is not called */
     uint64_t uses;  /* probes that it can do without */
     /* Optional: why it does not apply to this subject, or NULL if it does. Probes are not run

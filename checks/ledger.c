@@ -130,7 +130,6 @@ void ledger_clear(struct ledger *ledger, const char *check, const char *gpu) {
         replace_string(&entry->earlier_text, NULL);
     }
     ledger->changed = true;
-    ledger->n_clears++;
 }
 
 static void entry_done(struct ledger_entry *entry) {

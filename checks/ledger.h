@@ -11,7 +11,6 @@ struct ledger {
     struct moment now;
     const char *check; /* that is being called */
     bool changed;      /* in what is saved */
-    uint64_t n_clears;
     size_t count;
     struct ledger_entry {
         char *key; /* check, subject and name */

@@ -3,7 +3,6 @@
 #include "common/file.h"
 #include "common/procfs.h"
 #include "common/quantity.h"
-#include <fts.h>
 #include <unistd.h>
 
 int process_read_cgroup(pid_t pid, char *buffer, size_t size) {
@@ -80,46 +79,4 @@ bool process_read_container(pid_t pid, char ret[static CONTAINER_ID_SIZE]) {
     if (!read_container(pid, ret) || (read_container(getpid(), own) && streq(ret, own)))
         memset(ret, 0, CONTAINER_ID_SIZE);
     return *ret;
-}
-
-DEFINE_CLEANUP(FTS *, fts_close)
-
-static int list_tree(char *path, struct text *pids) {
-    _cleanup_(fts_closep) FTS *walk =
-        fts_open((char *[]){path, NULL}, FTS_PHYSICAL | FTS_NOSTAT | FTS_NOCHDIR, NULL);
-
-    if (!walk)
-        return negative_errno();
-    for (FTSENT *entry; (entry = fts_read(walk));) {
-        _cleanup_free_ char *list =
-            entry->fts_info == FTS_D ? xasprintf("%s/cgroup.procs", entry->fts_path) : NULL;
-        _cleanup_text_ struct text content = {0};
-        int r = list ? file_read(list, 16 * MIB, &content, NULL) : 0;
-
-        if (r < 0 && r != -ENOENT)
-            return r;
-        text_add(pids, text_string(&content), content.length);
-    }
-    return 0;
-}
-
-int process_list_cgroup(pid_t pid, struct text *pids) {
-    _cleanup_text_ struct text listed = {0};
-    char cgroup[1024], own_line[16];
-    int r = process_read_cgroup(pid, cgroup, sizeof(cgroup));
-
-    if (r < 0 || streq(cgroup, "/"))
-        return r ?: -ENOENT;
-    _cleanup_free_ char *path =
-        xasprintf("/sys/fs/cgroup%s%s",
-                  access("/sys/fs/cgroup/cgroup.controllers", F_OK) == 0 ? "" : "/systemd", cgroup);
-
-    text_add(&listed, "\n", 1);
-    r = list_tree(path, &listed);
-    /* Another view of the hierarchy, as from a container, would not have the process itself. */
-    PRINT_STRING(own_line, "\n%d\n", pid);
-    if (r < 0 || !strstr(listed.data, own_line))
-        return r ?: -ENOENT;
-    text_add(pids, listed.data + 1, listed.length - 1);
-    return 0;
 }

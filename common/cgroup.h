@@ -18,6 +18,3 @@ bool process_read_pod_uid(pid_t pid, char ret[static POD_UID_SIZE]);
 bool cgroup_container_id(const char *cgroup, char ret[static CONTAINER_ID_SIZE]);
 /* Of a container other than our own. `ret` is empty if there is none. */
 bool process_read_container(pid_t pid, char ret[static CONTAINER_ID_SIZE]);
-
-/* Adds the pids in a process's cgroup and below it, one on each line. */
-int process_list_cgroup(pid_t pid, struct text *pids);

@@ -34,8 +34,6 @@ static unsigned next_kept(const struct task_spec *spec, unsigned first) {
 
     FOR_EACH(kept, spec->kept_fds, TASK_KEPT_FDS_MAX)
         next = *kept >= (int)first ? MIN(next, (unsigned)*kept) : next;
-    FOR_EACH(kept, spec->spare_fds, spec->n_spare_fds)
-        next = *kept >= (int)first ? MIN(next, (unsigned)*kept) : next;
     return next;
 }
 
@@ -102,7 +100,7 @@ static int enter_namespaces(const struct task_spec *spec) {
     return setns(mount_fd, CLONE_NEWNS) < 0 && spec->needs_mounts ? -ECANCELED : 0;
 }
 
-int task_assume(const struct task_spec *spec) {
+static int set_up_child(const struct task_spec *spec) {
     int r = close_inherited(spec);
 
     if (r >= 0 && spec->prepare)
@@ -125,7 +123,7 @@ static int run_child(const struct task *task) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (dup2(null_fd, fd) < 0)
             return negative_errno();
-    return task_assume(&task->spec) ?: task->spec.run(task->shared, task->spec.userdata);
+    return set_up_child(&task->spec) ?: task->spec.run(task->shared, task->spec.userdata);
 }
 
 static void task_free(struct task *task) {

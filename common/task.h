@@ -30,9 +30,6 @@ struct task_spec {
     /* Optional: descriptors that the child keeps. One below 3 stands for none. */
     int kept_fds[TASK_KEPT_FDS_MAX];
 
-    /* Optional: more of them, for a child that is to choose with task_assume(). */
-    const int *spare_fds;
-    size_t n_spare_fds;
     /* In the child: `prepare` (optional) before it changes identity, then `run`. */
     int (*prepare)(void *userdata);
     int (*run)(void *shared, void *userdata);
@@ -51,9 +48,6 @@ int task_event_new(sd_event **ret);
 
 /* *slot is the owner's pointer, and must not move. If this fails, on_done has been called. */
 int task_start(sd_event *event, const struct task_spec *spec, struct task **slot);
-/* In a child that was forked ahead of its work: takes on this identity, and these descriptors
- * alone. */
-int task_assume(const struct task_spec *spec);
 void *task_shared(const struct task *task);
 pid_t task_pid(const struct task *task);
 bool task_is_late(const struct task *task);

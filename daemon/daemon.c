@@ -91,9 +91,6 @@ static void on_pass(void *userdata) {
     services_update(node, parts->store);
     health_socket_update(&daemon->health, node);
     server_dispatch(daemon->server, routes_handle, parts);
-    /* Another pass follows at once. */
-    if (node->hurried && node->must_reshape)
-        return;
     services_plan(node);
     recovery_update(parts->recovery);
     save_and_send(daemon);
@@ -117,7 +114,7 @@ static bool is_saved(void *userdata, uint64_t *mark) {
 }
 
 static void on_request(void *node) {
-    node_wake_for_request(node);
+    node_wake(node);
 }
 
 static void on_config_loaded(void *daemon) {

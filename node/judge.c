@@ -59,7 +59,7 @@ static void call_check(struct node *node, enum check_id check_id, const struct s
     }
     if (check->traits & TRAIT_MUST_ANSWER)
         ledger_best(subject, "answered", true);
-    memos_judge(&node->memos, node->n_origins, check, subject, findings);
+    check->judge(subject, findings);
 }
 
 /* SIGKILL ends a starved or stopped child, so one that outlives it is stuck in the kernel. */
@@ -242,7 +242,6 @@ void node_judge(struct node *node) {
     findings_done(&node->findings);
     node->ledger.now = node->now;
     node->n_origins = 0;
-    memos_begin(&node->memos, world, node->n_rounds + node->n_configs);
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         judge_check(node, id);
 

@@ -32,15 +32,10 @@ bool node_is_settled(const struct node *node) {
     return !node->must_reshape;
 }
 
-void node_wake(struct node *node) {
-    node->must_judge = true;
-    node_wake_for_request(node);
-}
-
 /* sd-event serves first what has been pending longest, and a deferred source is so from its making.
  * If one were reused, slow passes and their children's exits would starve the socket and signals.
  */
-void node_wake_for_request(struct node *node) {
+void node_wake(struct node *node) {
     sd_event_source *old = node->pass_source;
 
     if (sd_event_source_get_enabled(old, NULL) > 0)

@@ -6,7 +6,6 @@
 #include "checks/ledger.h"
 #include "checks/table.h"
 #include "node/compute/tester.h"
-#include "node/memo.h"
 #include "node/policy/policy.h"
 #include "node/sampling/sampler.h"
 #include "node/world/kernel-log.h"
@@ -53,7 +52,6 @@ struct node {
     struct findings findings;
     struct origin *origins;
     size_t n_origins;
-    struct memos memos;
     struct standing standing;
     struct placement placement;
     struct moment now; /* of the current pass */
@@ -68,9 +66,7 @@ struct node {
     } recovery_needs;
     bool is_drained; /* the node is held, and its runners have ended their jobs since */
     bool paused;     /* for either of those, no GPU is touched */
-    bool must_reshape, must_judge;
-    bool hurried; /* a hook has just asked for samples */
-    bool has_started_for_hook;
+    bool must_reshape;
     uint64_t n_reshapes;
     struct pod_waiter {
         char pod[POD_UID_SIZE];
@@ -80,11 +76,10 @@ struct node {
 
     sd_event *event;
     sd_event_handler_t run_pass;
-    sd_event_source *pass_source, *timer, *round_timer, *spare_timer;
-    uint64_t wake_usec, judge_usec;
-    uint64_t n_rounds, n_configs;
+    sd_event_source *pass_source, *timer, *round_timer;
+    uint64_t wake_usec;
+    uint64_t n_rounds;
     uint64_t traced_holders; /* a digest of those for which the owners were last looked up */
-    uint64_t traced_usec;    /* when that was last asked for a holder that no worker explains */
 };
 
 struct world *node_world(struct node *node);
@@ -102,9 +97,6 @@ bool node_is_settled(const struct node *node);
 void node_wake(struct node *node);
 void node_reshape(struct node *node);
 void node_wake_at(struct node *node, uint64_t usec);
-
-/* A pass that judges only if there is news, since a request alone changes no finding. */
-void node_wake_for_request(struct node *node);
 
 /* Whether the time has come. If not, there will be a pass when it does. */
 bool node_has_reached(struct node *node, uint64_t usec);

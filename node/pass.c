@@ -9,14 +9,12 @@
 #include "node/world/inventory.h"
 #include "node/world/places.h"
 #include "node/world/samples.h"
-#include "probes/gpu/drm-clients.h"
 
 /* A probe that hangs must not hold up the boot. */
 #define READY_LIMIT_USEC USEC_PER_SEC
-/* One in so many takes nothing over from earlier samples. */
-#define THOROUGH_ROUNDS 6
-/* By then the hook that took the last spare children has returned, and has the CPUs no more. */
-#define SPARE_DELAY_USEC (5 * USEC_PER_MSEC)
+/* Each new connection is a slight risk of undoing a stop of Docker, so rounds seldom make one. */
+#define RECONNECT_ROUNDS 6
+#define RECONNECT_PAUSE_USEC (10 * USEC_PER_SEC)
 
 /* Until then the GPUs are still measured, since a job that was on its way must be checked. */
 static void note_drained(struct node *node) {
@@ -67,14 +65,17 @@ static void request_round(const struct subject *subject, void *userdata) {
     const struct probe *probe = probe_get(round->probe);
     const struct sample *sample = subject_sample(subject, round->probe);
     bool is_due = round->number % MAX(probe->rounds, 1) == 0;
-    uint64_t thorough_rounds =
-        MAX(THOROUGH_ROUNDS,
-            probe->thorough_pause_usec / subject->world->settings->daemon.interval_usec);
+    uint64_t reconnect_rounds = MAX(
+        RECONNECT_ROUNDS, RECONNECT_PAUSE_USEC / subject->world->settings->daemon.interval_usec);
 
-    if ((is_due || (sample && sample_is_our_trouble(sample))) &&
-        !(probe->idle_only && is_busy(subject)))
-        (round->number % thorough_rounds == 0 ? sample_renew : sample_refresh)(sample,
-                                                                               round->since_usec);
+    if (!is_due && !(sample && sample_is_our_trouble(sample)))
+        return;
+    if (probe->idle_only && is_busy(subject))
+        return;
+    if (round->probe == PROBE_docker_ping && round->number % reconnect_rounds == 0)
+        sample_renew(sample, round->since_usec);
+    else
+        sample_refresh(sample, round->since_usec);
 }
 
 /* A round needs no pass until its results are there. */
@@ -84,41 +85,11 @@ static int on_round(sd_event_source *source, uint64_t usec, void *userdata) {
 
     for (; round.probe < PROBE_COUNT; round.probe++)
         world_visit(&node->world, probe_get(round.probe)->per, request_round, &round);
-    node->must_judge = true;
     if (sd_event_source_get_enabled(node->pass_source, NULL) <= 0 &&
         (node->must_reshape || !sampler_run(node->sampler, FOR_ROUND)))
         node_wake(node);
     return timer_set(node->event, &node->round_timer,
                      round.since_usec + node->world.settings->daemon.interval_usec, on_round, node);
-}
-
-static bool expects_hooks(const struct world *world) {
-    FOR_EACH(runner, world->runners, world->n_runners)
-        if ((*runner)->listener.pid > 0 && (*runner)->settings.runner.enrolled)
-            return true;
-    return false;
-}
-
-static bool wants_spares(struct node *node) {
-    return node->options.periodic && expects_hooks(&node->world) &&
-           !drm_clients_are_sought(&node->world);
-}
-
-static int on_spares_due(sd_event_source *source, uint64_t usec, void *userdata) {
-    struct node *node = userdata;
-
-    if (!node->must_reshape && sd_event_source_get_enabled(node->pass_source, NULL) <= 0 &&
-        sampler_is_idle(node->sampler) && wants_spares(node))
-        sampler_keep_spares(node->sampler);
-    return 0;
-}
-
-static void plan_spares(struct node *node) {
-    if (!wants_spares(node))
-        sampler_drop_spares(node->sampler);
-    else if (!sampler_has_spares(node->sampler))
-        timer_set(node->event, &node->spare_timer, now_usec() + SPARE_DELAY_USEC, on_spares_due,
-                  node);
 }
 
 static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
@@ -127,7 +98,6 @@ static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
 }
 
 static void judge(struct node *node) {
-    node->must_judge = false;
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         if ((check_get(id)->traits & TRAIT_KERNEL_LOG) &&
             check_is_selected(node, id, node->world.settings))
@@ -138,50 +108,25 @@ static void judge(struct node *node) {
     node_trace_holders(node);
     sites_run(node);
     tester_run(node);
-    node->judge_usec = node->wake_usec;
-}
-
-static enum occasion occasion(const struct node *node) {
-    return node->options.periodic ? FOR_REQUEST : FOR_SURVEY;
 }
 
 static int on_pass(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
-    bool hurried = node->hurried, has_started = node->has_started_for_hook;
-    enum news news = sampler_take_news(node->sampler);
-    bool reshapes = node->must_reshape || news == NEWS_SHAPE || must_pause(node) != node->paused;
 
     node->now = moment_now();
     node->wake_usec = USEC_NEVER;
-    node->hurried = node->has_started_for_hook = false;
-    node->must_judge |= reshapes || news != NEWS_NONE || node->now.usec >= node->judge_usec;
-    if (reshapes)
+    if (sampler_take_reshape(node->sampler) || node->must_reshape ||
+        must_pause(node) != node->paused)
         reshape(node);
-
-    /* A hook or `check` may be waiting for probes that the last pass had to hold back. Until they
-     * answer, the CPU is theirs. */
-    if (reshapes &&
-        (sampler_run(node->sampler, hurried ? FOR_HOOK : occasion(node)) || has_started) &&
-        ((hurried && news == NEWS_NONE) || !node->options.periodic))
-        return 0;
-    /* Starting them has collected results, which count only once the world has their shape. */
-    if (sampler_peek_news(node->sampler) == NEWS_SHAPE)
-        node_reshape(node);
-
-    if (!node->is_ready &&
-        (node_measure(node, NULL, DEPTH_FULL, 0) || node_has_reached(node, node->ready_by_usec)))
-        node->is_ready = node->must_judge = true;
-    if (node->must_judge)
-        judge(node);
-    node_wake_at(node, node->judge_usec);
+    if (!node->is_ready)
+        node->is_ready =
+            node_measure(node, NULL, DEPTH_FULL, 0) || node_has_reached(node, node->ready_by_usec);
+    judge(node);
     node->options.on_pass(node->options.userdata);
 
-    /* Children must not start from a world that is known to be out of date. A hook's new job alone
-     * does not make it so. */
-    if (node->hurried || !node->must_reshape)
-        node->has_started_for_hook =
-            sampler_run(node->sampler, node->hurried ? FOR_HOOK : occasion(node)) && node->hurried;
-    plan_spares(node);
+    /* A child must not start from a world that is out of date. The next pass follows at once. */
+    if (!node->must_reshape)
+        sampler_run(node->sampler, node->options.periodic ? FOR_REQUEST : FOR_SURVEY);
     return timer_set(node->event, &node->timer, node->wake_usec, on_timer, node);
 }
 
@@ -191,7 +136,6 @@ static void on_news(void *userdata) {
 
 static void take_config(struct node *node, struct config *config) {
     node->config = config;
-    node->n_configs++;
     node->world.settings = &config->settings;
     node->world.secrets = config->secrets;
     node->world.n_secrets = config->n_secrets;
@@ -239,7 +183,6 @@ void node_free(struct node *node) {
     sd_event_source_disable_unref(node->pass_source);
     sd_event_source_disable_unref(node->timer);
     sd_event_source_disable_unref(node->round_timer);
-    sd_event_source_disable_unref(node->spare_timer);
     FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
         runner_free(*runner);
     free(node->world.all_runners);
@@ -248,7 +191,6 @@ void node_free(struct node *node) {
     free(node->world.gpu_holds);
     free(node->world.places.items);
     findings_done(&node->findings);
-    memos_done(&node->memos);
     free(node->origins);
     free(node->pod_waiters);
     policy_done(&node->policy);
@@ -268,7 +210,6 @@ void node_set_config(struct node *node, struct config *config) {
     _cleanup_(config_freep) struct config *old = node->config;
 
     take_config(node, config);
-    sampler_drop_spares(node->sampler);
     if (node->options.periodic)
         timer_set(node->event, &node->round_timer, now_usec(), on_round, node);
     node_refresh(node);

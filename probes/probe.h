@@ -19,9 +19,6 @@ struct probe {
     bool shapes;      /* its facts decide which subjects there are */
     bool touches_gpu; /* so it rests while the node is held */
     uint64_t after;   /* probes whose first result it waits for, and whose changes it follows */
-    /* If not 0, being thorough has a cost. Rounds then ask for it no more often than this, and the
-     * system's events never do. */
-    uint64_t thorough_pause_usec;
 
     int (*observe)(const struct subject *subject, void *facts);
     /* Optional: how much of the facts is used, and a deadline other than the usual. */

@@ -173,15 +173,6 @@ int sysfs_open_directory(DIR **ret, const char *format, ...) {
     return 0;
 }
 
-uint64_t sysfs_digest_entries(DIR *folder) {
-    uint64_t digest = 0;
-
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        digest += digest_string(DIGEST_START + entry->d_ino, entry->d_name);
-    rewinddir(folder);
-    return digest;
-}
-
 int sysfs_stat(struct stat *ret, const char *format, ...) {
     return fstatat(root_fd, NOTE_PATH(format), ret, 0) < 0 ? negative_errno() : 0;
 }

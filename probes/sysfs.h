@@ -42,8 +42,6 @@ bool gpu_is_asleep(const char *address);
 /* A group's name from /etc/group, or its number. Loads no NSS module from a job's mounts. */
 void group_name_from_file(gid_t gid, char *buffer, size_t size);
 
-/* Of an open folder's names and inodes, and so another once an entry has been made anew. */
-uint64_t sysfs_digest_entries(DIR *folder);
 /* sysfs_read_u64() for an entry of a folder that is open, which spares the kernel the walk there.
  * The format spells the entry's whole path. */
 int sysfs_read_u64_in(DIR *folder, const char *name, uint64_t *ret, const char *format, ...)

@@ -215,7 +215,6 @@ const struct check check_gpu_link = {
             .action = "Power-cycle the node. If the fault returns, reseat the GPU.",
         },
     .per = PER_GPU,
-    .is_steady = true,
     .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(gpu_link),
     .uses = PROBE_BIT(gpu_sensors),

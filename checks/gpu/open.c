@@ -94,7 +94,6 @@ const struct check check_gpu_open = {
             .action = "Read the error and the kernel log. If it outlasts a GPU reset, reboot.",
         },
     .per = PER_NODE,
-    .is_steady = true,
     .traits = TRAIT_OF_GPUS,
     .uses = PROBE_BIT(kfd_open) | PROBE_BIT(gpu_open),
     .exemption = exempt_without_gpus,

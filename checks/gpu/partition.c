@@ -164,7 +164,6 @@ const struct check check_gpu_partition = {
                       "partitions, use `clear --accept`.",
         },
     .per = PER_GPU,
-    .is_steady = true,
     .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(gpu_partition),
     .judge = judge,

@@ -157,7 +157,6 @@ const struct check check_gpu_ras = {
                       "replaced.",
         },
     .per = PER_GPU,
-    .is_steady = true,
     .traits = TRAIT_OF_GPUS | TRAIT_MUST_ANSWER,
     .needs = PROBE_BIT(gpu_ras),
     .uses = PROBE_BIT(pci),

@@ -60,7 +60,6 @@ const struct check check_host_rdma = {
                 "Check the port's cable and its switch. Jobs that span nodes will fail or crawl.",
         },
     .per = PER_NODE,
-    .is_steady = true,
     .needs = PROBE_BIT(rdma),
     .judge = judge,
 };

@@ -152,7 +152,6 @@ const struct check check_rocm_install = {
             .action = "Remove the old release's packages, and install the new one whole.",
         },
     .per = PER_NODE,
-    .is_steady = true,
     .needs = PROBE_BIT(rocm),
     .judge = judge,
 };

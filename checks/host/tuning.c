@@ -117,7 +117,6 @@ const struct check check_host_tuning = {
                       "GPU's firmware.",
         },
     .per = PER_NODE,
-    .is_steady = true,
     .needs = PROBE_BIT(numa),
     .uses = PROBE_BIT(gpu_setup),
     .judge = judge,

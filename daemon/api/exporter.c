@@ -8,7 +8,7 @@
 #define RETRY_USEC (5 * USEC_PER_SEC)
 
 static void on_request(void *node) {
-    node_wake_for_request(node);
+    node_wake(node);
 }
 
 void exporter_update(struct exporter *exporter, struct node *node) {

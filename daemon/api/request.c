@@ -86,7 +86,7 @@ bool request_is_saved(struct api *api, struct request *request, bool published) 
         request->marked_usec = api->node->now.usec;
         request->mark = store_mark(api->store);
         request->public_mark = store_mark(api->public_store);
-        node_wake_for_request(api->node);
+        node_wake(api->node);
     }
     return (store_has_saved(api->store, request->mark) &&
             (!published || store_has_saved_everywhere(api->public_store, request->public_mark))) ||

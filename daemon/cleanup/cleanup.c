@@ -265,11 +265,6 @@ static bool take_step(struct sweep *sweep) {
         if (!node_measure(node, sweep->runner, DEPTH_QUICK, since_usec) &&
             !node_has_reached(node, since_usec + LOOK_LIMIT_USEC))
             return false;
-        /* The look covered only the runners' cgroups, and a GPU's holder may have left those. */
-        if (node->traced_usec > sweep->look_usec && ++sweep->n_turns < TURNS_MAX) {
-            begin_look(sweep, node->traced_usec);
-            return true;
-        }
         start_making_room(sweep);
         if (must_await_room(sweep) || !has_settled(node, sweep, sweep->runner))
             return false;

@@ -62,7 +62,6 @@ void job_note_event(struct node *node, struct job *job, enum job_event event) {
         job_record_end(job->record, had_hook, job->end_wall_usec);
 
     bool is_hook_call = event == JOB_ASKS_TO_START || event == JOB_MAY_BE_ENDING;
-    node->hurried |= is_hook_call;
     /* An admission changes only the findings, so hooks that came together leave together. */
     if (is_hook_call || event == JOB_EXITS || event == JOB_STALLS)
         node_reshape(node);

@@ -92,7 +92,7 @@ static void on_done(void *shared, int result, void *userdata) {
     } else {
         note_failure(channel, result, trouble);
     }
-    node_wake_for_request(channel->reports->node);
+    node_wake(channel->reports->node);
 }
 
 void channel_plan(struct channel *channel) {

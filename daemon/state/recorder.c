@@ -99,7 +99,7 @@ static void on_written(void *shared, int result, void *userdata) {
     for (; result == 0 && recorder->n_writing > 0; recorder->n_writing--)
         backlog_remove(&recorder->backlog, 0);
     recorder->mark = store_mark(recorder->store);
-    node_wake_for_request(recorder->node);
+    node_wake(recorder->node);
 }
 
 void recorder_update(struct recorder *recorder) {

@@ -195,7 +195,7 @@ static void on_done(void *shared, int result, void *userdata) {
         copy->saved_mark =
             copy->saved_serial == store->serial ? store->n_updates : copy->saving_mark;
     }
-    node_wake_for_request(store->node);
+    node_wake(store->node);
 }
 
 void store_update(struct store *store, json_t *content) {

@@ -9,7 +9,7 @@ static int on_bell(sd_event_source *source, int fd, uint32_t events, void *userd
 
     eventfd_read(fd, &(eventfd_t){0});
     FOR_EACH(batch, sampler->batches, sampler->n_batches)
-        batch_collect(*batch, false);
+        batch_collect_if_done(*batch);
     return 0;
 }
 
@@ -36,7 +36,6 @@ static void slot_free(struct slot *slot) {
 void sampler_free(struct sampler *sampler) {
     if (!sampler)
         return;
-    batch_drop_spares(sampler);
     while (sampler->n_batches > 0)
         batch_abandon(sampler->batches[0]);
     free(sampler->batches);
@@ -76,10 +75,8 @@ struct sample *sampler_keep(struct sampler *sampler, enum probe_id probe,
         slot = *ARRAY_APPEND(sampler->slots, sampler->n_slots) = xcalloc(1, sizeof(*slot));
         *slot = (struct slot){.probe = probe, .key = TAKE_PTR(key), .key_digest = key_digest};
     }
-    if (slot->inputs != inputs || slot->valid_since_usec == 0) {
+    if (slot->inputs != inputs || slot->valid_since_usec == 0)
         slot->valid_since_usec = slot->wanted_usec = now_usec();
-        batch_drop_spares(sampler);
-    }
     slot->inputs = inputs;
     slot->subject = *subject;
     slot->kept = true;
@@ -116,24 +113,20 @@ bool sample_renew(const struct sample *sample, uint64_t since_usec) {
 
     if (!slot)
         return true;
-    slot->thorough_wanted_usec = MAX(slot->thorough_wanted_usec, since_usec);
+    slot->renewal_wanted_usec = MAX(slot->renewal_wanted_usec, since_usec);
     return sample_refresh(sample, since_usec) &&
-           (slot->thorough_usec >= since_usec || slot->stalled);
+           (slot->renewed_usec >= since_usec || slot->stalled);
 }
 
 uint64_t sample_version(const struct sample *sample) {
     return sample ? ((const struct slot *)sample)->version : 0;
 }
 
-enum news sampler_take_news(struct sampler *sampler) {
-    enum news news = sampler->news;
+bool sampler_take_reshape(struct sampler *sampler) {
+    bool must_reshape = sampler->must_reshape;
 
-    sampler->news = NEWS_NONE;
-    return news;
-}
-
-enum news sampler_peek_news(const struct sampler *sampler) {
-    return sampler->news;
+    sampler->must_reshape = false;
+    return must_reshape;
 }
 
 static bool is_about_to_answer_first(const struct sample *sample) {
@@ -156,7 +149,7 @@ static bool is_due(const struct slot *slot) {
         probe->after | (probe->as_runner ? PROBE_BIT(account) | PROBE_BIT(runner_process) : 0);
 
     if (!slot->kept || slot->batch ||
-        (slot->sample.started_usec >= slot->wanted_usec && !slot_lacks_thorough_sample(slot)))
+        (slot->sample.started_usec >= slot->wanted_usec && !slot_needs_renewal(slot)))
         return false;
     /* The pings tell who shares an engine. */
     if (probe->of_engine && slot->subject.world->n_runners > 1) {
@@ -178,7 +171,8 @@ static bool has_inherited_child(struct sampler *sampler, struct slot *slot) {
     if (!child)
         return false;
     if (process_is_alive(process_id_from_json(child))) {
-        slot_store_error(slot, now_usec(), -ETIME, json_get_string(child, "reading"));
+        sampler->must_reshape |=
+            slot_store_error(slot, now_usec(), -ETIME, json_get_string(child, "reading"));
         slot->sample.stuck_since_usec = slot->sample.stuck_since_usec ?: now_usec();
         return true;
     }
@@ -187,12 +181,13 @@ static bool has_inherited_child(struct sampler *sampler, struct slot *slot) {
     return false;
 }
 
-static bool lacks_identity(struct slot *slot) {
+static bool lacks_identity(struct sampler *sampler, struct slot *slot) {
     if (!slot_user(slot) || slot_user(slot)->has_credentials)
         return false;
 
     const struct sample *account = subject_sample(&slot->subject, PROBE_account);
-    slot_store_error(slot, now_usec(), account->error ?: -ESRCH, account->reading);
+    sampler->must_reshape |=
+        slot_store_error(slot, now_usec(), account->error ?: -ESRCH, account->reading);
     return true;
 }
 
@@ -230,14 +225,13 @@ bool sampler_run(struct sampler *sampler, enum occasion occasion) {
     size_t n_due = 0;
     bool failed = false;
 
-    /* A round's child may still be at its slow probes. */
-    for (size_t i = 0; occasion == FOR_HOOK && i < sampler->n_batches; i++)
-        batch_collect(sampler->batches[i], true);
+    FOR_EACH(batch, sampler->batches, sampler->n_batches)
+        batch_collect_if_awaited(*batch);
     FOR_EACH(slot, sampler->slots, sampler->n_slots) {
         if (!is_due(*slot))
             continue;
-        (*slot)->is_thorough = slot_lacks_thorough_sample(*slot);
-        if (has_inherited_child(sampler, *slot) || lacks_identity(*slot))
+        (*slot)->is_renewing = slot_needs_renewal(*slot);
+        if (has_inherited_child(sampler, *slot) || lacks_identity(sampler, *slot))
             failed = true;
         else
             *ARRAY_APPEND(due, n_due) = *slot;
@@ -255,32 +249,11 @@ bool sampler_run(struct sampler *sampler, enum occasion occasion) {
         for (size_t j = i + 1; j < n_due; j++)
             if (due[j] && can_share_child(due[i], due[j], occasion))
                 *ARRAY_APPEND(group, count) = TAKE_PTR(due[j]);
-        failed |= batch_start(sampler, group, count, occasion == FOR_HOOK) < 0;
+        batch_start(sampler, group, count);
     }
-
-    return n_due > 0 && !failed;
-}
-
-void sampler_keep_spares(struct sampler *sampler) {
-    batch_fork_spares(sampler);
-}
-
-void sampler_drop_spares(struct sampler *sampler) {
-    batch_drop_spares(sampler);
-}
-
-bool sampler_has_spares(const struct sampler *sampler) {
-    FOR_EACH(spare, sampler->spares, SPARES_COUNT)
-        if (!*spare)
-            return false;
-    return true;
-}
-
-bool sampler_is_idle(const struct sampler *sampler) {
-    FOR_EACH(slot, sampler->slots, sampler->n_slots)
-        if ((*slot)->batch && !(*slot)->stalled)
-            return false;
-    return true;
+    if (failed)
+        sampler->on_samples(sampler->userdata);
+    return n_due > 0;
 }
 
 json_t *sampler_save_stuck(const struct sampler *sampler) {

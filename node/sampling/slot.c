@@ -24,8 +24,8 @@ bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *fact
     }
     slot->sample = (struct sample){slot->facts, changed ? slot->earlier_facts : slot->facts,
                                    slot->facts, .started_usec = started_usec};
-    if (slot->is_thorough)
-        slot->thorough_usec = started_usec;
+    if (slot->is_renewing)
+        slot->renewed_usec = started_usec;
     return changed && probe->shapes;
 }
 
@@ -37,8 +37,8 @@ bool slot_store_error(struct slot *slot, uint64_t started_usec, int error, const
     slot->sample.error = error;
     slot->sample.n_failures = MIN(slot->sample.n_failures + 1, 1000U);
     slot->sample.started_usec = started_usec;
-    if (slot->is_thorough)
-        slot->thorough_usec = started_usec;
+    if (slot->is_renewing)
+        slot->renewed_usec = started_usec;
     COPY_STRING(slot->sample.reading, reading);
     return changed && (probe_get(slot->probe)->shapes || probe_get(slot->probe)->of_engine);
 }

@@ -3,8 +3,6 @@
 
 #include "node/sampling/sampler.h"
 
-/* A hook needs one child as root, and one as its runner's user. */
-#define SPARES_COUNT 2
 struct batch;
 
 struct slot {
@@ -17,9 +15,11 @@ struct slot {
 
     uint64_t inputs;
     uint64_t valid_since_usec; /* when the inputs last changed */
-    uint64_t wanted_usec, thorough_wanted_usec;
-    uint64_t thorough_usec; /* when the latest thorough sample began */
-    bool is_thorough;       /* the one that is being taken */
+    uint64_t wanted_usec;
+
+    /* For sample_renew(): the time asked for, and when the latest such sample began. */
+    uint64_t renewal_wanted_usec, renewed_usec;
+    bool is_renewing; /* the sample that is being taken is such a one */
 
     void *facts, *earlier_facts;
     size_t facts_size;
@@ -39,12 +39,11 @@ struct sampler {
     struct batch **batches; /* one may outlive its last slot */
     size_t n_batches;
     json_t *inherited_stuck;
-    struct batch *spares[SPARES_COUNT]; /* see batch.h */
 
     /* A child rings when it is done, since its exit takes as long again as its probes. */
     int bell_fd;
     sd_event_source *bell_source, *news_timer;
-    enum news news;
+    bool must_reshape;
 };
 
 /* The runner as whom the slot is probed, or NULL for ourselves. */
@@ -57,8 +56,8 @@ static inline const struct runner *slot_user(const struct slot *slot) {
                                                      : runner;
 }
 
-static inline bool slot_lacks_thorough_sample(const struct slot *slot) {
-    return slot->thorough_wanted_usec > slot->thorough_usec;
+static inline bool slot_needs_renewal(const struct slot *slot) {
+    return slot->renewal_wanted_usec > slot->renewed_usec;
 }
 
 /* These two return whether the world must be updated. */

@@ -138,9 +138,10 @@ static void measure(const struct subject *subject, void *userdata) {
     if (!sample || !concerns(measurement, subject) ||
         probe->background != (measurement->depth == DEPTH_BACKGROUND))
         return;
-    if (measurement->depth >= DEPTH_FULL)
+    if (measurement->depth == DEPTH_FULL && measurement->probe == PROBE_docker_ping)
         measurement->complete &= sample_renew(sample, measurement->since_usec);
-    else if (probe->rounds == 0 || sample_is_our_trouble(sample) ||
+    else if (measurement->depth >= DEPTH_FULL || probe->rounds == 0 ||
+             sample_is_our_trouble(sample) ||
              (measurement->depth == DEPTH_AFTER_JOB && !probe->discovers))
         measurement->complete &= sample_refresh(sample, measurement->since_usec);
     else if (sample->started_usec == 0)
@@ -176,8 +177,7 @@ static void renew(const struct subject *subject, void *userdata) {
     const struct runner *runner = subject->runner;
 
     if (!runner || (bitset_has(renewal->runners, runner->index) && !runner_live_job(runner)))
-        (probe_get(renewal->probe)->thorough_pause_usec ? sample_refresh : sample_renew)(
-            subject_sample(subject, renewal->probe), renewal->since_usec);
+        sample_refresh(subject_sample(subject, renewal->probe), renewal->since_usec);
 }
 
 void node_renew(struct node *node, uint64_t probes, const struct bitset *runners) {
@@ -185,7 +185,7 @@ void node_renew(struct node *node, uint64_t probes, const struct bitset *runners
          renewal.probe++)
         if (probes & BIT(renewal.probe))
             world_visit(&node->world, probe_get(renewal.probe)->per, renew, &renewal);
-    node_wake_for_request(node);
+    node_wake(node);
 }
 
 void node_trace_holders(struct node *node) {
@@ -204,12 +204,7 @@ void node_trace_holders(struct node *node) {
     if (digest == node->traced_holders)
         return;
     node->traced_holders = digest;
-
-    /* Not the pass's time, since a shallow look may have begun earlier in this pass. */
-    uint64_t since_usec = now_usec();
-    if (digest != DIGEST_START)
-        node->traced_usec = since_usec;
-    sample_renew(node->world.samples[PROBE_strays], since_usec);
+    sample_refresh(node->world.samples[PROBE_strays], node->now.usec);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         sample_refresh((*runner)->samples[PROBE_containers], node->now.usec);
 }

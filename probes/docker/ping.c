@@ -71,8 +71,6 @@ const struct probe probe_docker_ping = {
     .per = PER_RUNNER,
     .as_runner = true,
     .shapes = true,
-    /* Each new connection is a slight risk of undoing a stop of the engine. */
-    .thorough_pause_usec = 10 * USEC_PER_SEC,
     .after = PROBE_BIT(runner_files),
     .observe = observe,
     .timeout_usec = timeout_usec,

@@ -90,13 +90,3 @@ void drm_clients_add(struct world *world, struct holder_facts *holders) {
         if (sysfs_access(F_OK, KFD_ROOT "/proc/%d", (int)process.id.pid) < 0)
             scan_process(world, (pid_t)process.id.pid, holders);
 }
-
-bool drm_clients_are_sought(struct world *world) {
-    struct subject subject = subject_of_node(world);
-    const struct holder_facts *holders = facts_holders(&subject);
-
-    for (size_t i = 0; holders && i < holders->count; i++)
-        if (holders->holdings[i].is_graphics)
-            return true;
-    return holders && has_unexplained_vram(world, holders);
-}

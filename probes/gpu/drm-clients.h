@@ -7,8 +7,5 @@
  * it is done only while the last sample of some GPU has more in use than KFD accounts for. */
 void drm_clients_add(struct world *world, struct holder_facts *holders);
 
-/* Whether it would look, or has found some. A child that was forked before then would not. */
-bool drm_clients_are_sought(struct world *world);
-
 /* What a render node's fdinfo lists in one region: "vram", "gtt" or "cpu". */
 uint64_t drm_client_bytes(const char *info, const char *region);

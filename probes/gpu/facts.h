@@ -12,8 +12,7 @@ struct mishap {
 };
 
 struct pci_facts {
-    uint64_t listing; /* see sysfs_digest_entries() */
-    bool bus_listed;  /* a capture has no /sys/bus/pci */
+    bool bus_listed; /* a capture has no /sys/bus/pci */
     bool modules_listed, module_loaded;
     char module_version[NAME_SIZE]; /* only AMD's DKMS module has one */
     char kernel[NAME_SIZE + 1];
@@ -35,7 +34,6 @@ static inline const char *driver_version(const struct pci_facts *pci) {
 }
 
 struct topology_facts {
-    uint64_t digest; /* of the generation, and the nodes' properties */
     bool present;
     size_t n_denied; /* nodes that our device cgroup hides */
     struct mishap mishap;
@@ -147,16 +145,13 @@ static inline bool is_unsupported(int error) {
     return error == -ENOENT || error == -EOPNOTSUPP || error == -EINVAL;
 }
 
-#define HWMON_PATH_SIZE 128
 struct gpu_sensor_facts {
-    char hwmon[HWMON_PATH_SIZE];
     bool asleep;
     int metrics_error;
     struct metrics metrics;
     uint64_t watts; /* or METRIC_ABSENT */
     struct temperature {
         int error;
-        uint32_t channel; /* hwmon's number for it; 0 if it has none */
         uint32_t celsius;
         uint32_t throttle_celsius, shutdown_celsius; /* 0 if not known */
     } temperatures[TEMPERATURE_COUNT];

@@ -3,6 +3,8 @@
 #include "probes/facts.h"
 #include "probes/sysfs.h"
 
+#define HWMON_PATH_SIZE 128
+
 /* The GPU's hwmon folder, whose number is arbitrary. */
 static inline int hwmon_find(const char *address, char ret[static HWMON_PATH_SIZE]) {
     _cleanup_closedir_ DIR *folders = NULL;

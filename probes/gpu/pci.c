@@ -31,24 +31,6 @@ static int read_device(const char *address, struct pci_gpu *gpu) {
     return r < 0 && r != -ENOENT ? r : 1;
 }
 
-/* A device's ids never change, so among the same devices only a driver can have. */
-static bool read_drivers_alone(const struct subject *subject, struct pci_facts *pci) {
-    const struct pci_facts *last = facts_pci(subject);
-
-    if (subject->is_thorough || !last || last->mishap.error || last->listing != pci->listing)
-        return false;
-    memcpy(pci->gpus, last->gpus, last->count * sizeof(last->gpus[0]));
-    FOR_EACH(gpu, pci->gpus, last->count) {
-        char driver[sizeof(gpu->driver)] = "";
-
-        sysfs_read_link(driver, sizeof(driver), PCI_DEVICES "/%s/driver", gpu->address);
-        if (!streq(driver, gpu->driver))
-            return false;
-    }
-    pci->count = last->count;
-    return true;
-}
-
 static int compare_addresses(const void *a, const void *b) {
     return strcmp(((const struct pci_gpu *)a)->address, ((const struct pci_gpu *)b)->address);
 }
@@ -76,9 +58,6 @@ static int observe(const struct subject *subject, void *facts) {
         return r;
 
     pci->bus_listed = true;
-    pci->listing = sysfs_digest_entries(devices);
-    if (read_drivers_alone(subject, pci))
-        return 0;
     for (const char *address; (address = directory_next(devices));) {
         struct pci_gpu gpu = {0};
 

@@ -38,54 +38,41 @@ static bool may_take_from_table(const struct subject *subject, const struct metr
 }
 
 /* Channel numbers differ between parts: MI300 has no edge sensor, and APUs have no other. */
-static void find_channels(const char *address, struct gpu_sensor_facts *sensors) {
-    FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
-        *temperature = (struct temperature){.error = -ENOENT};
-    memset(sensors->hwmon, 0, sizeof(sensors->hwmon));
-    if (hwmon_find(address, sensors->hwmon) < 0)
-        return;
+static void find_channels(const char *hwmon, unsigned channels[static TEMPERATURE_COUNT]) {
     for (unsigned channel = 1; channel <= HWMON_CHANNELS_MAX; channel++) {
         char label[16];
 
-        if (sysfs_read(label, sizeof(label), "%s/temp%u_label", sensors->hwmon, channel) < 0)
+        if (sysfs_read(label, sizeof(label), "%s/temp%u_label", hwmon, channel) < 0)
             continue;
         for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++)
             if (streq(label, temperature_name(kind)))
-                sensors->temperatures[kind] = (struct temperature){
-                    .channel = channel,
-                    .throttle_celsius = read_limit(sensors->hwmon, channel, "crit"),
-                    .shutdown_celsius = read_limit(sensors->hwmon, channel, "emergency")};
+                channels[kind] = channel;
     }
 }
 
-/* They last as long as the driver's hwmon folder does. */
-static bool recall_channels(const struct subject *subject, struct gpu_sensor_facts *sensors) {
-    const struct gpu_sensor_facts *last = subject->is_thorough ? NULL : facts_gpu_sensors(subject);
-
-    if (!last || !*last->hwmon || sysfs_access(F_OK, "%s", last->hwmon) < 0)
-        return false;
-    FOR_EACH(temperature, last->temperatures, TEMPERATURE_COUNT)
-        if (temperature->error != (temperature->channel ? 0 : -ENOENT))
-            return false;
-    memcpy(sensors->hwmon, last->hwmon, sizeof(last->hwmon));
-    memcpy(sensors->temperatures, last->temperatures, sizeof(last->temperatures));
-    return true;
-}
-
-static int read_temperatures(const struct subject *subject, int fatal_error,
+/* Returns the error after which the firmware must not be asked again, or 0. */
+static int read_temperatures(const struct subject *subject, const char *hwmon,
                              struct gpu_sensor_facts *sensors) {
+    int fatal_error = is_fatal(sensors->metrics_error) ? sensors->metrics_error : 0;
+    unsigned channels[TEMPERATURE_COUNT] = {0};
+
+    find_channels(hwmon, channels);
     for (size_t kind = 0; kind < TEMPERATURE_COUNT; kind++) {
         struct temperature *temperature = &sensors->temperatures[kind];
         uint64_t millidegrees = 0;
 
-        if (!temperature->channel)
+        if (!channels[kind])
             continue;
+        *temperature = (struct temperature){
+            .throttle_celsius = read_limit(hwmon, channels[kind], "crit"),
+            .shutdown_celsius = read_limit(hwmon, channels[kind], "emergency"),
+        };
         if (may_take_from_table(subject, &sensors->metrics, kind))
             millidegrees = sensors->metrics.values[METRIC_EDGE_CELSIUS + kind] * 1000;
         else
-            temperature->error = fatal_error
-                                     ?: sysfs_read_u64(&millidegrees, "%s/temp%u_input",
-                                                       sensors->hwmon, temperature->channel);
+            temperature->error =
+                fatal_error
+                    ?: sysfs_read_u64(&millidegrees, "%s/temp%u_input", hwmon, channels[kind]);
         temperature->celsius = (uint32_t)MIN(millidegrees / 1000, UINT32_MAX);
         fatal_error = is_fatal(temperature->error) ? temperature->error : 0;
     }
@@ -95,7 +82,7 @@ static int read_temperatures(const struct subject *subject, int fatal_error,
 static int observe(const struct subject *subject, void *facts) {
     const char *address = subject->gpu->address;
     struct gpu_sensor_facts *sensors = facts;
-    const char *hwmon = sensors->hwmon;
+    char hwmon[HWMON_PATH_SIZE];
     uint64_t microwatts, percent;
 
     sensors->asleep = gpu_is_asleep(address);
@@ -107,11 +94,9 @@ static int observe(const struct subject *subject, void *facts) {
     if (sensors->metrics_error == -EPROTONOSUPPORT &&
         sysfs_read_u64(&percent, PCI_DEVICES "/%s/gpu_busy_percent", address) >= 0)
         sensors->metrics.values[METRIC_BUSY_PERCENT] = percent;
-    if (!recall_channels(subject, sensors))
-        find_channels(address, sensors);
-    if (!*hwmon ||
-        read_temperatures(subject, is_fatal(sensors->metrics_error) ? sensors->metrics_error : 0,
-                          sensors) < 0)
+    FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
+        temperature->error = -ENOENT;
+    if (hwmon_find(address, hwmon) < 0 || read_temperatures(subject, hwmon, sensors) < 0)
         return 0;
     if (sensors->watts == METRIC_ABSENT &&
         (sysfs_read_u64(&microwatts, "%s/power1_input", hwmon) >= 0 ||

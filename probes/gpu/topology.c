@@ -30,14 +30,13 @@ static void find_address(uint64_t domain, uint64_t location, struct kfd_node *no
 }
 
 /* Returns 1 for a GPU and 0 for a CPU. */
-static int read_node(unsigned number, struct kfd_node *node, uint64_t *digest) {
+static int read_node(unsigned number, struct kfd_node *node) {
     char properties[ATTRIBUTE_SIZE];
     uint64_t simds, location, minor, gpu_id;
     int r = sysfs_read(properties, sizeof(properties), NODES "/%u/properties", number);
 
     if (r < 0)
         return r;
-    *digest = digest_string(*digest, properties);
     if (properties_get(properties, "simd_count", &simds) < 0)
         return -EBADMSG;
     if (simds == 0)
@@ -80,26 +79,9 @@ static int add_node(struct topology *topology, struct kfd_node *node) {
     return 0;
 }
 
-/* A node's other files change only with its properties, or with the generation. */
-static bool is_unchanged(const struct topology_facts *last, uint64_t digest,
-                         const unsigned *numbers, size_t count) {
-    char properties[ATTRIBUTE_SIZE];
-
-    if (!last || last->mishap.error || last->n_denied > 0)
-        return false;
-    FOR_EACH(number, numbers, count) {
-        if (sysfs_read(properties, sizeof(properties), NODES "/%u/properties", *number) < 0)
-            return false;
-        digest = digest_string(digest, properties);
-    }
-    return digest == last->digest;
-}
-
 DEFINE_USED_SIZE(topology_facts, topology.nodes, topology.count)
 
-/* Returns 1 if `last`, which may be NULL, still holds. */
-static int scan(const struct topology_facts *last, uint64_t generation,
-                struct topology_facts *kfd) {
+static int scan(struct topology_facts *kfd) {
     _cleanup_closedir_ DIR *nodes = NULL;
     _cleanup_free_ unsigned *numbers = NULL;
     size_t count = 0;
@@ -117,15 +99,10 @@ static int scan(const struct topology_facts *last, uint64_t generation,
     if (numbers)
         qsort(numbers, count, sizeof(numbers[0]), compare_numbers);
 
-    kfd->digest = DIGEST_START + generation;
-    if (is_unchanged(last, kfd->digest, numbers, count)) {
-        memcpy(kfd, last, used_size(last));
-        return 1;
-    }
     FOR_EACH(number, numbers, count) {
         struct kfd_node node;
 
-        r = read_node(*number, &node, &kfd->digest);
+        r = read_node(*number, &node);
         if (r > 0)
             r = add_node(&kfd->topology, &node);
         if (r == -EPERM)
@@ -158,12 +135,12 @@ static int observe(const struct subject *subject, void *facts) {
     /* Removing a node renumbers the rest, so a scan counts only if nothing moved meanwhile. */
     for (int attempt = 0; attempt < SCAN_ATTEMPTS; attempt++) {
         uint64_t generation = read_generation();
-        int r = scan(subject->is_thorough ? NULL : facts_topology(subject), generation, facts);
+        int r = scan(facts);
 
         if (r == 0)
             name_devices(subject->world, &((struct topology_facts *)facts)->topology);
         if (r < 0 || generation == read_generation())
-            return MIN(r, 0);
+            return r;
     }
     return -EAGAIN;
 }

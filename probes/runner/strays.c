@@ -48,50 +48,6 @@ static int list_processes(struct scan *scan) {
     return 0;
 }
 
-static int compare_entries(const void *a, const void *b) {
-    return (int)(((const struct entry *)a)->process.id.pid -
-                 ((const struct entry *)b)->process.id.pid);
-}
-
-static void add_process(struct scan *scan, pid_t pid) {
-    struct process process;
-
-    if (pid > 0 && process_read(pid, &process) >= 0 && process.state != 'Z' && !process.of_kernel)
-        ARRAY_APPEND(scan->entries, scan->count)->process = process;
-}
-
-static void sort_without_repeats(struct scan *scan) {
-    size_t count = 0;
-
-    if (scan->entries)
-        qsort(scan->entries, scan->count, sizeof(scan->entries[0]), compare_entries);
-    FOR_EACH(entry, scan->entries, scan->count)
-        if (count == 0 || compare_entries(entry, &scan->entries[count - 1]) != 0)
-            scan->entries[count++] = *entry;
-    scan->count = count;
-}
-
-/* What a job starts stays in its listener's cgroup, unless it asks for another. That is left to the
- * rounds, and to the search for the owner of a GPU's memory. Returns false if this will not do. */
-static bool list_near_runners(struct scan *scan, const struct stray_facts *last) {
-    _cleanup_text_ struct text pids = {0};
-
-    FOR_EACH(runner, scan->world->runners, scan->world->n_runners)
-        if (runner_is_swept(*runner) && ((*runner)->n_jobs > 0 || (*runner)->listener.pid > 0) &&
-            process_list_cgroup((pid_t)(*runner)->listener.pid, &pids) < 0)
-            return false;
-    for (char *rest = pids.data, *line; (line = strsep(&rest, "\n"));)
-        add_process(scan, (pid_t)strtol(line, NULL, 10));
-    FOR_EACH(worker, last->workers, last->n_workers)
-        add_process(scan, (pid_t)worker->id.pid);
-    FOR_EACH(stray, last->strays, last->count) {
-        add_process(scan, (pid_t)stray->id.pid);
-        add_process(scan, stray->parent);
-    }
-    sort_without_repeats(scan);
-    return true;
-}
-
 static bool is_protected(const struct entry *entry) {
     return streq(entry->process.name, LISTENER_NAME) || streq(entry->process.name, WORKER_NAME) ||
            entry->process.id.pid == getppid();
@@ -212,10 +168,8 @@ static int observe(const struct subject *subject, void *facts) {
     struct scan scan = {subject->world};
 
     probe_note("/proc");
-    const struct stray_facts *last = subject->is_thorough ? NULL : facts_strays(subject);
-    int r = last && list_near_runners(&scan, last) ? 0 : list_processes(&scan);
+    int r = list_processes(&scan) ?: collect(&scan, facts);
 
-    r = r ?: collect(&scan, facts);
     free(scan.entries);
     return r;
 }

@@ -64,14 +64,11 @@ def kib_in(path, field):
 
 
 def memory_mib(rig):
-    """The PSS and the private dirty memory of the daemon and its spare children, at a moment when
-    it has no others."""
+    """The PSS and the private dirty memory of the daemon, at a moment when it has no children."""
     while rig.daemon_children():
         time.sleep(0.005)
-    totals = [Path(f"/proc/{pid}/smaps_rollup")
-              for pid in (rig.daemon.pid, *rig.daemon_children(spare=True))]
-    return [sum(kib_in(path, field) for path in totals) / 1024
-            for field in ("Pss", "Private_Dirty")]
+    totals = Path(f"/proc/{rig.daemon.pid}/smaps_rollup")
+    return [kib_in(totals, field) / 1024 for field in ("Pss", "Private_Dirty")]
 
 
 def cpu_ms_per_round(rig, interval_s, rounds):

@@ -12,16 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from sim import strain
 from sim.node import GIB, put
 from sim.runner import is_alive
 from support.machine import cgroup_homes
 from support.rig import BUILD
 from support.waiting import wait_until
-
-
-def spares(rig):
-    return wait_until(lambda: (pids := rig.daemon_children(spare=True))[1:] and pids)
 
 
 @pytest.fixture
@@ -31,34 +26,17 @@ def runner(rig, node):
     return rig.add_runner(ROCR_VISIBLE_DEVICES="0,1").start()
 
 
-def test_started_hook_uses_up_the_spare_children_and_sees_what_is_newer(rig, node, runner):
-    dials = strain.attach(rig)
+def test_started_hook_sees_what_is_newer_than_the_last_round(rig, node, runner):
     rig.start_daemon()
-    first = spares(rig)
     node.gpus[1].set_on_bus(False)
-    dials.fork = strain.ALWAYS
-    hook = runner.begin_job().begin_started()
-    wait_until(lambda: not any(map(is_alive, first)))
-    dials.fork = 0
-    result = hook()
+    result = runner.begin_job().started()
     assert result.status == 1 and "gpu.inventory: 0000:26:00.0" in result.output
 
 
-def test_spare_children_that_are_killed_cost_no_job(rig, runner):
+def test_started_hook_goes_by_a_new_config(rig, runner):
     rig.start_daemon()
-    for pid in spares(rig):
-        os.kill(pid, signal.SIGKILL)
-    assert runner.begin_job().admit().finish()
-    assert spares(rig)
-
-
-def test_spare_children_know_of_a_new_config(rig, runner):
-    rig.start_daemon()
-    before = spares(rig)
     rig.configure("[docker]\nrequired = yes\ntimeout = 1s")
     rig.reload()
-    wait_until(lambda: not any(map(is_alive, before)))
-    spares(rig)
     assert "docker.engine" in runner.begin_job().started().output
 
 
@@ -137,17 +115,16 @@ def test_job_is_cleaned_up_after_though_their_engine_has_left_a_neighbours_mount
     assert not engine.names() and rig.until_records()[0]["outcome"] == "leaked"
 
 
-def test_hook_still_finds_a_graphics_program_that_came_after_the_spares(rig, node):
+def test_hook_still_finds_a_graphics_program_that_came_after_the_start(rig, node):
     rig.configure("[daemon]\ninterval = 1s")
     runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
     rig.start_daemon()
-    before, gpu = spares(rig), node.gpus[7]
+    gpu = node.gpus[7]
     pid = rig.spawn("sh", "-c", f"exec sleep 600 7<{gpu.render_node()}").pid
     put(node.root / f"proc/{pid}/fdinfo/7",
         f"drm-pdev:\t{gpu.address}\ndrm-memory-vram:\t{20 << 20} KiB")
     gpu.leak(20 * GIB)
     rig.until(lambda report: f"pid {pid}" in str(report.troubles()))
-    wait_until(lambda: not any(map(is_alive, before)))
     runner.begin_job().admit()
     assert f"pid {pid}" in str(rig.status().troubles())
 
@@ -229,15 +206,11 @@ def test_hook_waits_for_a_gpus_holder_outside_the_runners_cgroup(rig, node, job_
 
 
 @pytest.mark.root
-def test_leftover_in_the_runners_cgroup_goes_at_once_and_one_outside_it_with_a_round(
-        rig, job_in_cgroup):
+def test_leftover_in_the_runners_cgroup_and_one_outside_it_both_go_at_once(rig, job_in_cgroup):
     job, spawn_outside = job_in_cgroup
     near, far = job.spawn(detached=True), spawn_outside()
     job.finish()
-    assert not is_alive(near) and is_alive(far)
-    rig.configure("[daemon]\ninterval = 100ms")
-    rig.reload()
-    wait_until(lambda: not is_alive(far))
+    assert not is_alive(near) and not is_alive(far)
 
 
 @pytest.mark.unsanitized

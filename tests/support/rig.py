@@ -309,11 +309,6 @@ class Rig(Client):
     def reload(self):
         assert self.request("POST", "/v1/reload")[0] == 200
 
-    def daemon_children(self, spare=False):
-        """Those at work, or else those that wait for the next hook."""
-        def is_spare(pid):
-            with contextlib.suppress(OSError):
-                return Path(f"/proc/{pid}/comm").read_text() == "(rh-spare)\n"
-            return False
+    def daemon_children(self):
         path = Path(f"/proc/{self.daemon.pid}/task/{self.daemon.pid}/children")
-        return [int(pid) for pid in path.read_text().split() if is_spare(pid) == spare]
+        return [int(pid) for pid in path.read_text().split()]

@@ -29,14 +29,9 @@ def count_descriptors(rig):
 
 
 def count_descriptors_at_rest(rig, engine):
-    """The engine's event stream and the spare children come only after the start."""
-    def count():
-        spares = rig.daemon_children(spare=True)
-        lowest = min(count_descriptors(rig) for _ in range(200))
-        return len(spares) == 2 and spares == rig.daemon_children(spare=True) and lowest
-
+    """The engine's event stream comes only after the start."""
     wait_until(lambda: any("/events" in path for path in engine.requests))
-    return wait_until(count)
+    return min(count_descriptors(rig) for _ in range(200))
 
 
 def switch(gpu, fault, is_on):
