@@ -1,4 +1,6 @@
-/* Stops a finished job's containers, all at once and gently, and removes them. */
+/* The remedy for a finished job's containers. All get their stop signal first and share one grace
+ * period, since a hard kill can leak VRAM. Then each is removed. The child runs as the runner's
+ * user, so it can do no more to an engine than the job could. */
 #include "common/cgroup.h"
 #include "daemon/cleanup/remedies/remedy.h"
 #include "probes/docker/client.h"
@@ -6,6 +8,7 @@
 #define POLL_USEC (25 * USEC_PER_MSEC)
 /* The engine itself waits 10 s for a killed container, and then says that it is stuck. */
 #define REMOVE_TIMEOUT_USEC (30 * USEC_PER_SEC)
+/* How long to wait for a removal that somebody else has begun. */
 #define OTHERS_REMOVAL_USEC (5 * USEC_PER_SEC)
 
 static void plan(const struct remedy_input *input, struct targets *targets) {
@@ -16,6 +19,7 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
         struct claim claim = claim_container(&input->subject, container);
         bool is_guess = claim.kind == CLAIM_NONE;
 
+        /* A container that is only suspected may be a stranger's, so it is reported and kept. */
         if (is_guess)
             claim = suspect_container(&input->subject, container);
         struct target *target =
@@ -29,6 +33,8 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
         if (is_guess)
             target->why_kept =
                 container->restarts ? "it has a restart policy" : "it bears no mark of the job";
+        /* Without a label or a mount of the workspace, the proof is too weak to destroy files
+         * on. */
         target->stop_only = !container->mounts_workspace && container->marks.job.pid == 0 &&
                             !*container->marks.label;
     }
@@ -56,15 +62,18 @@ static bool uses_gpu(const struct subject *subject, const char *id) {
     return false;
 }
 
-/* Returns whether its init can be expected to act on the signal. `sleep` cannot. */
+/* Sends the container's stop signal. Returns false if its init cannot act on that signal, as
+ * `sleep` cannot, so that no grace period is spent on it. */
 static bool ask_to_stop(struct docker_client *client, const char *id, const json_t *container) {
     const char *signal_name = json_get_string(json_object_get(container, "Config"), "StopSignal");
     pid_t init = (pid_t)json_get_u64(json_object_get(container, "State"), "Pid");
+    /* The job chooses the signal's name, which goes into the request's path only if it is plain. */
     bool is_term = !docker_name_is_plain(signal_name) || streq(signal_name, "SIGTERM");
     _cleanup_free_ char *path =
         xasprintf("/containers/%s/kill?signal=%s", id, is_term ? "SIGTERM" : signal_name);
     char cgroup[PATH_SIZE];
 
+    /* The pid may be of another namespace or host, so it counts only if its cgroup has the id. */
     bool is_deaf = is_term && process_read_cgroup(init, cgroup, sizeof(cgroup)) >= 0 &&
                    strstr(cgroup, id) && process_is_deaf(init);
     docker_call(client, "POST", path, NULL);
@@ -82,20 +91,20 @@ static bool is_gone_within(struct docker_client *client, const char *id, uint64_
 
 static void remove_container(struct docker_client client, const char *id, const char *how,
                              struct outcome *outcome) {
-    /* With v, its anonymous volumes go too, as under --rm. Named ones never do. */
+    /* With v=1, anonymous volumes go too, as under --rm. Named volumes never do. */
     _cleanup_free_ char *path = xasprintf("/containers/%s?force=1&v=1", id);
 
     client.timeout_usec = MAX(client.timeout_usec, REMOVE_TIMEOUT_USEC);
     if (!docker_call(&client, "DELETE", path, NULL) && client.outcome.http_status != 404) {
         outcome_set(outcome, OUTCOME_FAILED, "%s", docker_failure(&client));
-        /* Under --rm, the engine is at it already. */
+        /* The engine answers 409 while it is removing the container itself, as under --rm. */
         if (client.outcome.http_status != 409 || !is_gone_within(&client, id, OTHERS_REMOVAL_USEC))
             return;
     }
     outcome_set(outcome, OUTCOME_CLEANED, "%s", how);
 }
 
-/* It may be somebody's work, so its files stay. */
+/* Ends a container without removing it, since it may hold somebody's work. */
 static void finish_stopping(struct docker_client *client, const char *id, bool runs,
                             struct outcome *outcome) {
     _cleanup_free_ char *path = xasprintf("/containers/%s/kill?signal=SIGKILL", id);

@@ -1,5 +1,9 @@
-/* Prunes the least recently used images that can be had again, and then old build cache, until
- * there is room. */
+/* The remedy for a disk that Docker has filled. It removes images, the least recently used first,
+ * and old build cache, until there is room.
+ *
+ * Images are nobody's leftovers, so an image goes only if it can be had again: by a pull, or, when
+ * the runners would otherwise go out, by the job that built it. image-book.h remembers which those
+ * are. If pruning cannot free enough space, nothing is pruned. */
 #include <inttypes.h>
 
 #include "daemon/cleanup/remedies/remedy.h"
@@ -11,6 +15,8 @@
 /* Removing an image of tens of GiB takes minutes. */
 #define REMOVE_TIMEOUT_USEC (10 * USEC_PER_MINUTE)
 
+/* Without [disk] clean_to, pruning stops a quarter above clean_below, so that it does not begin
+ * again at once. */
 static bool is_short_of_target(const struct place *place, uint64_t free_bytes,
                                uint64_t total_bytes) {
     const struct disk_limits *limits = &place->roots_limits;
@@ -21,6 +27,7 @@ static bool is_short_of_target(const struct place *place, uint64_t free_bytes,
            limit_is_below(&limits->clean_to, free_bytes, total_bytes);
 }
 
+/* When the oldest live job on the node began, or UINT64_MAX if there is none. */
 static uint64_t oldest_job_wall_usec(const struct world *world) {
     uint64_t wall_usec = UINT64_MAX;
 
@@ -31,9 +38,10 @@ static uint64_t oldest_job_wall_usec(const struct world *world) {
     return wall_usec;
 }
 
+/* What it would take to get an image back, the dearest first. */
 enum worth {
     WORTH_KEEPING,
-    WORTH_A_JOB, /* it goes only where the runners would otherwise go out */
+    WORTH_A_JOB, /* goes only if the runners would otherwise go out */
     WORTH_A_PULL,
 };
 
@@ -41,7 +49,7 @@ struct ranked {
     const struct image *image;
     uint64_t used_wall_usec;
     enum worth worth;
-    const char *why_kept; /* if it is worth keeping */
+    const char *why_kept; /* set with WORTH_KEEPING */
 };
 
 static int compare_uses(const void *a, const void *b) {
@@ -76,7 +84,8 @@ static void appraise(const struct remedy_input *input, struct ranked *ranked, bo
         ranked->worth = can_be_pulled ? WORTH_A_PULL : WORTH_A_JOB;
 }
 
-/* The least recently used first. */
+/* Appraises all images, and returns them with the least recently used first. An image that the book
+ * lacks counts as in use now. */
 static struct ranked *rank(const struct remedy_input *input, const struct image_facts *found) {
     struct ranked *ranked = xcalloc(found->count + 1, sizeof(*ranked));
     uint64_t job_wall_usec = oldest_job_wall_usec(input->subject.world);
@@ -91,8 +100,9 @@ static struct ranked *rank(const struct remedy_input *input, const struct image_
     return ranked;
 }
 
-/* What removing all of that worth or less would free. The engine does not say with whom an image
- * shares its layers, so they are taken to be one stack, of which each has a part. */
+/* Estimates what removing all images of that worth or less would free. The engine does not say
+ * which images share a layer, so all shared layers are taken to be one stack, of which each image
+ * uses the lower part. */
 static uint64_t estimate_bytes(const struct ranked *ranked, size_t count, enum worth worth) {
     uint64_t own_bytes = 0, going_bytes = 0, staying_bytes = 0;
 
@@ -147,7 +157,8 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
     if (!is_low && !is_full)
         return;
 
-    /* Nothing goes unless that can lift the disk above a limit that it is below. */
+    /* No image goes in vain: pruning must be able to lift the disk above a limit that it is
+     * below. */
     _cleanup_free_ struct ranked *ranked = rank(input, found);
     uint64_t after_pulled_bytes =
                  disk->free_bytes + estimate_bytes(ranked, found->count, WORTH_A_PULL),
@@ -157,7 +168,7 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
 
     if (can_clean || can_save)
         add_images(ranked, found->count, WORTH_A_PULL, !can_clean, targets);
-    /* How much there is takes the engine long to tell, so it is weighed when its turn comes. */
+    /* The engine is slow to measure its build cache, so that is left to the child. */
     if (input->may_act)
         targets_add(targets, (struct claim){.proof = "Docker's disk is below [disk] clean_below"},
                     BUILD_CACHE, BUILD_CACHE " that has not been used for a day");
@@ -175,7 +186,7 @@ static bool needs_room(const struct place *store, bool only_below_fail) {
 }
 
 static bool remove_name(struct docker_client client, const char *name, struct outcome *outcome) {
-    /* Never by force, so the engine itself refuses an image that a container has. */
+    /* The removal is never forced, so the engine itself refuses an image that a container uses. */
     _cleanup_free_ char *path = xasprintf("/images/%s", name);
 
     client.timeout_usec = REMOVE_TIMEOUT_USEC;
@@ -199,7 +210,8 @@ static void restore_tag(struct docker_client *client, const char *id, const char
         docker_call(client, "POST", path, NULL);
 }
 
-/* The plan may be minutes old by now, so the image is looked at once more. */
+/* The plan may be minutes old. The image stays if it has been used since, if that cannot be told,
+ * or if it now has a name in [cleanup] keep_images. */
 static void remove_image(const struct subject *subject, struct docker_client *client,
                          const struct target *target, struct outcome *outcome) {
     _cleanup_free_ char *path = xasprintf("/images/%s/json", target->id);
@@ -214,7 +226,8 @@ static void remove_image(const struct subject *subject, struct docker_client *cl
         image_is_listed(subject->settings->cleanup.keep_images, image))
         return;
 
-    /* By id, the engine refuses an image that has tags in several repositories. */
+    /* The engine refuses to remove by id an image with tags in several repositories, so all tags
+     * but the first go by name. If the image then cannot go, it gets those tags back. */
     const json_t *tags = json_object_get(image, "RepoTags");
     size_t next = 1;
     while (next < json_array_size(tags) &&
@@ -228,7 +241,7 @@ static void remove_image(const struct subject *subject, struct docker_client *cl
         restore_tag(client, target->id, json_string_value(json_array_get(tags, next)) ?: "");
 }
 
-/* Whether it would lift the disk above a limit that it is below. */
+/* Whether removing the old build cache would lift the disk above a limit that it is below. */
 static bool build_cache_would_help(const struct place *store, struct docker_client *client,
                                    uint64_t age_usec) {
     const struct disk_limits *limits = &store->roots_limits;
@@ -255,6 +268,7 @@ static bool build_cache_would_help(const struct place *store, struct docker_clie
 
 static void prune_build_cache(const struct subject *subject, struct docker_client *client,
                               bool goes_alone, struct outcome *outcome) {
+    /* Cache that a running job may have used stays, even if that job is more than a day old. */
     uint64_t age_usec = MAX(BUILD_CACHE_AGE_USEC, usec_between(oldest_job_wall_usec(subject->world),
                                                                clock_usec(CLOCK_REALTIME)));
     _cleanup_free_ char *filters =
@@ -284,6 +298,7 @@ static int apply(const struct remedy_input *input, const struct targets *targets
         return client.outcome.error ?: -ENOTCONN;
     client.timeout_usec = IMAGE_REQUEST_TIMEOUT_USEC;
     for (size_t i = 0; i < targets->count; i++) {
+        /* The disk is measured before each removal, so that no more goes than is needed. */
         if (!needs_room(store, targets->items[i].only_below_fail))
             continue;
         if (streq(targets->items[i].id, BUILD_CACHE))

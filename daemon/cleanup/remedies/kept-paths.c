@@ -29,7 +29,7 @@ static bool add_matches(const char *pattern, void *userdata) {
 
     if (*pattern != '/')
         return false;
-    /* A name may hold brackets that are not meant as a pattern. */
+    /* The pattern is also tried as a plain path, since a name may have brackets of its own. */
     kept_paths_add(loader->kept, rooted);
     if (strpbrk(pattern, "*?[") && glob(rooted, GLOB_NOSORT | GLOB_PERIOD, NULL, &matches) == 0)
         FOR_EACH(path, matches.gl_pathv, matches.gl_pathc)
@@ -69,6 +69,7 @@ bool kept_paths_cover(const struct kept_paths *kept, int folder_fd) {
          text_addf(&path, "/..")) {
         if (kept_paths_have(kept, &status))
             return true;
+        /* The root folder is its own parent. */
         if (status.stx_ino == below.stx_ino && status.stx_dev_major == below.stx_dev_major &&
             status.stx_dev_minor == below.stx_dev_minor)
             break;

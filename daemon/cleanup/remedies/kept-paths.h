@@ -1,5 +1,6 @@
-/* The files and folders of [cleanup] keep_paths. They are known by inode, so that it makes no
- * difference by which path or link a walk comes to them. For children only. */
+/* The files and folders that [cleanup] keep_paths protects. They are known by inode, so that they
+ * are safe by whichever path or link a walk comes to them. These functions block, so only children
+ * call them. */
 #pragma once
 
 #include "common/file.h"
@@ -13,11 +14,12 @@ struct kept_paths {
     size_t count;
 };
 
-/* Those of the node and of every runner, since runners share folders. */
+/* Loads the paths of the node and of every runner, since runners share folders such as /tmp. */
 void kept_paths_load(struct kept_paths *kept, const struct world *world);
+/* If the path is a symbolic link, both the link and its target are kept. */
 void kept_paths_add(struct kept_paths *kept, const char *path);
 void kept_paths_done(struct kept_paths *kept);
 
 bool kept_paths_have(const struct kept_paths *kept, const struct statx *status);
-/* Whether this folder or one above it is kept. */
+/* Whether this folder, or a folder above it, is kept. */
 bool kept_paths_cover(const struct kept_paths *kept, int folder_fd);

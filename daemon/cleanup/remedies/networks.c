@@ -1,4 +1,5 @@
-/* Removes a finished job's networks. The engine refuses one that a running container uses. */
+/* The remedy for a finished job's networks. It runs after the containers have gone. The engine
+ * refuses to remove a network that a running container uses, which protects other jobs. */
 #include "daemon/cleanup/remedies/remedy.h"
 #include "probes/docker/client.h"
 

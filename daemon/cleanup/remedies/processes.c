@@ -1,4 +1,6 @@
-/* Ends a finished job's processes: SIGTERM, a grace period, and SIGKILL last. */
+/* The remedy for a finished job's processes. They get SIGTERM, a grace period and only then
+ * SIGKILL, since a hard kill can leak VRAM. The child runs as root, and signals only through
+ * pidfds, so a pid that has been reused is never hit. */
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -9,10 +11,11 @@
 #include "config/list.h"
 #include "daemon/cleanup/remedies/remedy.h"
 
-/* For the kernel to tear a killed process down. One that takes longer is stuck in the driver. */
+/* A killed process that takes longer than this to exit is stuck, usually in the GPU driver. */
 #define KILL_WAIT_USEC (5 * USEC_PER_SEC)
 
-/* The kernel keeps only the start of a name. */
+/* The kernel keeps only the start of a name, so a name of full length also matches a longer
+ * pattern. */
 static bool is_called(const char *pattern, void *name) {
     pattern = path_basename(pattern);
     return fnmatch(pattern, name, 0) == 0 ||
@@ -24,6 +27,7 @@ static bool is_named_to_keep(const struct subject *subject, const char *name) {
            list_any(subject->settings->cleanup.keep_processes, is_called, (void *)name);
 }
 
+/* [cleanup] keep_processes protects the processes that it names, and their descendants. */
 static bool is_kept_by_operator(const struct subject *subject, const struct stray *stray) {
     for (; stray; stray = find_parent_of(facts_strays(subject), stray))
         if (is_named_to_keep(subject, stray->name))
@@ -31,7 +35,8 @@ static bool is_kept_by_operator(const struct subject *subject, const struct stra
     return false;
 }
 
-/* The marks that say whether its job wants it kept: its own, or else its nearest ancestor's. */
+/* Finds the marks that say whether the job wants this process kept. A process that has cleared its
+ * environment takes those of its nearest ancestor that has any. */
 static const struct job_marks *find_telling_marks(const struct subject *subject,
                                                   const struct stray *stray) {
     const struct job_marks *marks = &stray->marks;
@@ -57,6 +62,8 @@ static struct target *add_process(struct targets *targets, struct claim claim,
     return target;
 }
 
+/* Plans the end of a process that holds a GPU. Inside a container it gets SIGTERM directly, since
+ * the container's init may not pass the signal on. */
 static void plan_holder(const struct subject *subject, const struct holding *holding,
                         struct targets *targets) {
     const struct holder_facts *holders = facts_holders(subject);
@@ -65,6 +72,7 @@ static void plan_holder(const struct subject *subject, const struct holding *hol
     uint64_t bytes = 0;
     char detail[64];
 
+    /* With [cleanup] containers off, the processes inside containers stay too. */
     if (claim.kind != CLAIM_FINISHED || claim.runner != subject->runner ||
         (container && !subject->settings->cleanup.containers))
         return;
@@ -96,7 +104,8 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
     FOR_EACH(stray, found->strays, found->count) {
         struct claim claim = claim_stray(subject, stray);
 
-        /* The death of a job's container's init would kill all the rest at once. */
+        /* Processes in a job's containers are left to the remedy for containers: ending an init
+         * here would kill all else in its container at once. */
         if (claim.kind != CLAIM_FINISHED ||
             (stray->container_digest &&
              stray->container_digest != container_digest(subject->runner->container.id)) ||
@@ -111,7 +120,9 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
     }
 }
 
-/* A job can run an engine of its own, which can call any container the job's. */
+/* A job can run an engine of its own, which can claim that any container is the job's, and so have
+ * root signal a stranger's process. We believe only root's engine, or any engine about a process
+ * below the service manager of the runner's own user. */
 static bool engine_may_speak_for(const struct subject *subject, const struct target *target) {
     const struct container_facts *listed = facts_containers(subject);
     char cgroup[PATH_SIZE], manager[48];
@@ -129,6 +140,7 @@ struct ending {
     bool awaited[TARGETS_MAX];
 };
 
+/* Waits until the awaited processes have exited, and gives `outcome` to every one that exits. */
 static void await_exits(struct ending *ending, uint64_t limit_usec, const char *outcome) {
     size_t count = ending->targets->count;
 
@@ -147,6 +159,7 @@ static void await_exits(struct ending *ending, uint64_t limit_usec, const char *
     }
 }
 
+/* Sends SIGTERM and returns a pidfd. -ECANCELED means that the engine's word was not believed. */
 static int ask_to_end(const struct subject *subject, const struct target *target) {
     if (target->in_doomed_container && !engine_may_speak_for(subject, target))
         return -ECANCELED;
@@ -155,7 +168,7 @@ static int ask_to_end(const struct subject *subject, const struct target *target
     int r = fd < 0 ? fd : pidfd_signal(fd, SIGTERM);
     if (r < 0)
         return r;
-    /* A stopped process would not see it. */
+    /* A stopped process would not act on SIGTERM. */
     pidfd_signal(fd, SIGCONT);
     return TAKE_FD(fd);
 }
@@ -169,7 +182,8 @@ static int apply(const struct remedy_input *input, const struct targets *targets
     ending->work = work;
     for (size_t i = 0; i < targets->count; i++) {
         const struct target *target = &targets->items[i];
-        /* First, or one that ignores further signals while it winds down would look deaf. */
+        /* Look before signalling: a process may ignore further signals while it shuts down, and
+         * would then seem deaf and lose its grace period. */
         ending->awaited[i] = target->on_gpu || !process_is_deaf((pid_t)target->process.pid);
 
         int fd = ask_to_end(&input->subject, target);
@@ -185,7 +199,7 @@ static int apply(const struct remedy_input *input, const struct targets *targets
         ending->awaited[i] = true;
         if (ending->pidfds[i].fd < 0)
             continue;
-        /* Its container's removal has the last word. */
+        /* A process in a container is killed, if need be, by the remedy for containers. */
         if (targets->items[i].in_doomed_container) {
             close(TAKE_FD(ending->pidfds[i].fd));
             continue;

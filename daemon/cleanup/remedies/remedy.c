@@ -6,7 +6,7 @@
 #include "common/quantity.h"
 
 #define SHOWN_MAX 4
-/* For the order alone, where it may be inodes that are short. */
+/* Each file adds this to an item's rank, since it may be inodes that the disk lacks. */
 #define FILE_BYTES (4 * KIB)
 
 struct target *targets_add(struct targets *targets, struct claim claim, const char *id,
@@ -40,7 +40,7 @@ struct note *work_add_note(struct work *work) {
     return work->n_notes < NOTES_MAX ? &work->notes[work->n_notes++] : NULL;
 }
 
-/* What was not counted is a whole folder. */
+/* An item that was not measured is a whole folder, and ranks first. */
 static uint64_t weight_of(const struct kept_item *item) {
     return item->bytes + item->n_files * FILE_BYTES ?: UINT64_MAX;
 }

@@ -1,5 +1,8 @@
-/* A remedy clears away one kind of leftover. When it runs, observe mode, retries and the log are
- * the business of remedy-run.c, not its own. */
+/* A remedy clears away one kind of leftover, and each has a module of its name in this folder.
+ *
+ * A remedy has two halves. plan() is pure: it reads samples and names targets, each with the proof
+ * that it may go. apply() acts on those targets in a child, where it may block. Observe mode,
+ * retries and the log are the same for all remedies, and are left to remedy-run.c. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,20 +11,22 @@
 #include "common/json.h"
 #include "node/view/viewer.h"
 
-/* More wait for the next run. */
+/* Targets beyond this number wait for the next run. */
 #define TARGETS_MAX 1024
 
+/* A thing that a plan wants cleared away, or only reported. */
 struct target {
     char id[256];   /* the same from one plan to the next */
-    char what[200]; /* for people */
+    char what[200]; /* a description for the log */
     const char *proof;
-    struct job job;       /* that left it; with no worker if that is not known */
-    const char *why_kept; /* if it is only to be reported: why it is left */
+    struct job job;       /* the job that left it; its worker is unset if that is unknown */
+    const char *why_kept; /* if set, the target is reported and not touched */
 
-    /* For the remedy's own use. */
+    /* The remaining members pass from a remedy's plan() to its apply(). */
     struct process_id process;
+    /* A target whose number has changed counts as a new one, and is tried again at once. */
     uint64_t number;
-    size_t place;
+    size_t place; /* an index into the runner's places */
     bool on_gpu, in_doomed_container, stop_only, only_below_fail;
 };
 
@@ -30,14 +35,14 @@ struct targets {
     size_t count;
 };
 
-/* Returns NULL if there is no room. */
+/* Returns NULL if the list is full. */
 struct target *targets_add(struct targets *targets, struct claim claim, const char *id,
                            const char *what_format, ...) _printf_(4, 5);
 
 struct outcome {
     enum outcome_kind {
-        OUTCOME_NONE, /* it was not reached, or is in use: try again later, and say nothing */
-        OUTCOME_NEEDLESS,
+        OUTCOME_NONE,     /* not reached, or in use: tried again later, and not logged */
+        OUTCOME_NEEDLESS, /* there was nothing to do */
         OUTCOME_CLEANED,
         OUTCOME_FAILED,
     } kind;
@@ -49,16 +54,19 @@ void outcome_set(struct outcome *outcome, enum outcome_kind kind, const char *fo
 
 #define NOT_ENOUGH "all that may go would not free enough"
 
+/* Something that stays on a full disk, and why. `status` shows these, so that the operator knows
+ * what to remove or which setting to change. */
 struct kept_item {
     uint64_t place_digest;
     char what[200];
-    char why[120];                /* with the setting that would free it, if there is one */
-    char owner[RUNNER_NAME_SIZE]; /* whose user alone may see `what`; empty if anyone may */
+    char why[120];                /* names the setting that would free it, if there is one */
+    char owner[RUNNER_NAME_SIZE]; /* the runner whose user may see `what`; empty if anyone may */
     uint64_t bytes, n_files;      /* 0 where they were not counted */
-    bool awaits_job;              /* then `why` names that job */
+    bool awaits_job;              /* if set, `why` names the job that must end first */
 };
 
-/* Holds no pointers. Where there are too many, the smallest are left out. */
+/* The list has no pointers, so that a child can fill it in shared memory. A full list drops its
+ * smallest items. */
 struct kept_list {
     size_t count;
     struct kept_item items[32];
@@ -66,21 +74,22 @@ struct kept_list {
 
 void kept_list_add(struct kept_list *list, const struct place *place, struct kept_item item);
 bool kept_list_awaits_job(const struct kept_list *list);
-/* Sentences about that place, for this viewer. Empty if there is nothing to say. */
+/* Returns sentences about the largest items on that place's disk, without the names that the viewer
+ * may not see. The text is empty if there are no items. */
 char *kept_list_describe(struct kept_list *list, const struct place *place,
                          const struct world *world, const struct viewer *viewer);
 
 #define NOTES_MAX 128
-/* Shared with the child. */
+/* What a remedy's child tells the daemon, in memory that they share. */
 struct work {
-    atomic_bool unhurried;   /* no hook need wait for the rest */
-    atomic_bool is_harmless; /* the rest takes nothing from a job that starts meanwhile */
+    atomic_bool unhurried;   /* no hook need wait for the remaining work */
+    atomic_bool is_harmless; /* the remaining work takes nothing from a job that starts now */
     struct kept_list kept;
-    char remark[256]; /* a warning about the whole, for the journal */
+    char remark[256]; /* a warning about the whole run, for the journal */
     size_t n_notes;
-    /* What was done to things that no plan could name, since it takes a walk to find them. */
+    /* Notes say what was done to things that no plan could name, since only a walk finds them. */
     struct note {
-        struct process_id job;         /* its worker, if that job is among its runner's latest */
+        struct process_id job;         /* the job's worker, if the runner still has that job */
         char runner[RUNNER_NAME_SIZE]; /* empty for a line that goes only to the journal */
         char what[300], outcome[80];
         const char *proof; /* a literal, which is at the same address in the parent */
@@ -88,38 +97,39 @@ struct work {
     struct outcome outcomes[]; /* one for each target */
 };
 
-/* Returns NULL if there is no room. */
+/* Returns NULL if all notes are taken. */
 struct note *work_add_note(struct work *work);
-/* One runner, as a remedy sees it. */
+/* All that a remedy is told about the runner that it works for. */
 struct remedy_input {
     struct subject subject;
-    bool may_act;
+    bool may_act; /* false in observe mode, or if the remedy is switched off */
     const json_t *image_uses, *image_origins; /* see image-book.h */
     const char *state_dir;
 };
 
+/* A sweep runs its remedies in this sequence. */
 enum remedy_phase {
-    PHASE_END,        /* what may still be running */
-    PHASE_TIDY,       /* what that may have had in use */
-    PHASE_BACKGROUND, /* making room; one remedy at a time on the node */
+    PHASE_END,        /* ends what may still be running */
+    PHASE_TIDY,       /* removes or repairs what that may have had in use */
+    PHASE_BACKGROUND, /* makes room on a disk; one remedy at a time on the node */
 };
 
 struct remedy {
     const char *name;
     enum remedy_phase phase;
-    uint64_t needs; /* the probes that it plans from */
-    bool as_runner;
-    bool by_path;          /* root reaches the runner's files, so they must be on the host */
-    bool holds_jobs;       /* though in the background, the runners with a full disk wait for it */
-    uint64_t timeout_usec; /* beyond the grace period */
+    uint64_t needs;        /* the probes that it plans from */
+    bool as_runner;        /* the child runs as the runner's user, and not as root */
+    bool by_path;          /* root opens the runner's files, so the runner must be on the host */
+    bool holds_jobs;       /* hooks on a full disk wait for it, even in the background */
+    uint64_t timeout_usec; /* added to [cleanup] grace */
 
     bool (*is_on)(const struct settings *settings);
-    /* Pure. */
+    /* Lists the targets. The daemon itself calls this, so it must do no I/O. */
     void (*plan)(const struct remedy_input *input, struct targets *targets);
-    /* In a child. NULL for one that only reports. */
+    /* Acts on the targets, in a child. NULL for a remedy that only reports. */
     int (*apply)(const struct remedy_input *input, const struct targets *targets,
                  struct work *work);
-    /* Optional, and pure: adds what it leaves on a full disk, beyond what its child has told. */
+    /* Optional, and pure. Adds what stays on a full disk, beyond what the child has listed. */
     void (*explain)(const struct remedy_input *input, const struct place *place,
                     struct kept_list *list);
 };

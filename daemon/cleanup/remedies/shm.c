@@ -1,5 +1,5 @@
-/* Reports what a job probably left in /dev/shm. Time and user are no proof, so nothing is removed
- * here: see space.c. */
+/* Reports what a job has probably left in /dev/shm. A file's time and user are no proof, so this
+ * remedy removes nothing. When /dev/shm is full it stays silent, and space.c takes over. */
 #include "daemon/cleanup/remedies/remedy.h"
 
 static bool has_room(const struct subject *of_runner) {

@@ -26,8 +26,8 @@ struct search {
     dev_t device;
 };
 
-/* Takes over `fd`. Several runners may add one folder, which is then cleared if any of them allows
- * it. */
+/* Adds a heap if it is on the disk in question, and takes over `fd`. Several runners may add one
+ * folder, which is then cleared if any of them allows it. */
 static void add(struct search *search, enum ground ground, struct runner *runner, const char *path,
                 int fd) {
     struct heap heap = {.ground = ground,
@@ -52,7 +52,8 @@ static void add(struct search *search, enum ground ground, struct runner *runner
     *ARRAY_APPEND(search->heaps.items, search->heaps.count) = heap;
 }
 
-/* With no more than the rights of the runner's user, since a job may have chosen it. */
+/* A job can set TMPDIR in the runner's .env. The folder is opened as the runner's user, and must be
+ * writable for that user, so that a job cannot aim root at other folders. */
 static int open_tmpdir(const struct runner *runner, const char *path) {
     _cleanup_(credentials_return) int borrowed = credentials_borrow(&runner->credentials);
 
@@ -76,7 +77,8 @@ struct heaps heaps_find(struct world *world, dev_t device) {
 
         add(&search, GROUND_SHM, runner, SHM_PATH, sysfs_open(O_PATH | O_DIRECTORY, SHM_PATH));
         add(&search, GROUND_TMP, runner, "/tmp", open("/tmp", O_PATH | O_DIRECTORY | O_CLOEXEC));
-        /* Only a runner whose disk is full has its next job wait for us. */
+        /* A checkout may go only if the runner's next job waits for us, as it does on a full
+         * disk. */
         if (runner_has_full_disk(runner))
             add(&search, GROUND_CHECKOUT, runner, workspace, work_folder_open(&subject));
         if (tmpdir && *tmpdir == '/' && !runner->home->has_own_view)
@@ -126,6 +128,7 @@ void workers_done(struct workers *workers) {
     free(workers->items);
 }
 
+/* Whether the process descends from a worker that is in one of our hooks. */
 static bool workers_have_hook(const struct workers *workers, pid_t pid) {
     struct process ancestor;
 
@@ -137,6 +140,8 @@ static bool workers_have_hook(const struct workers *workers, pid_t pid) {
     return false;
 }
 
+/* Whether the worker's mounts include the heap. A live worker whose mounts cannot be read is
+ * assumed to have it. */
 static bool has_mounted(const struct worker *worker, const struct heap *heap) {
     _cleanup_(mounts_done) struct mounts mounts = {0};
 
@@ -149,6 +154,7 @@ static bool has_mounted(const struct worker *worker, const struct heap *heap) {
     return false;
 }
 
+/* True only if the worker's user is proven unable to enter the heap. */
 static bool is_denied(const struct worker *worker, const struct heap *heap) {
     struct credentials user;
 
@@ -159,7 +165,8 @@ static bool is_denied(const struct worker *worker, const struct heap *heap) {
     return borrowed >= 0 && faccessat(heap->fd, ".", X_OK, AT_EACCESS) < 0 && errno == EACCES;
 }
 
-/* With Docker, a job can start a container that has the host's /tmp or /dev/shm. */
+/* A job with Docker can start a container that mounts the host's /tmp or /dev/shm, whatever its own
+ * mounts are. A job is assumed to have Docker unless we know otherwise. */
 static bool may_have_docker(struct world *world, const struct worker *worker) {
     if (!worker->runner)
         return true;
@@ -169,6 +176,7 @@ static bool may_have_docker(struct world *world, const struct worker *worker) {
     return !ping || ping->outcome.kind != DOCKER_UNUSED;
 }
 
+/* A worker that cannot be tied to any runner is assumed to reach every workspace. */
 static bool can_reach(struct world *world, const struct worker *worker, const struct heap *heap) {
     if (heap->ground == GROUND_CHECKOUT)
         return worker->runner
@@ -203,7 +211,7 @@ static int compare_inodes(const void *a, const void *b) {
     return first->is_hooks_folder - second->is_hooks_folder;
 }
 
-/* Follows links. It asks no file server, which may be down. */
+/* Finds the inode behind a name, following links. No file server is asked, since it may be down. */
 static int look_through(int folder_fd, const char *name, struct used_inode *ret) {
     struct statx status;
 
@@ -246,7 +254,8 @@ static void add_mounts(struct uses *uses, pid_t pid) {
     }
 }
 
-/* Processes with one namespace and one root have the same table of mounts. */
+/* Processes with the same mount namespace and root have the same mounts, which are read only once.
+ * A process that cannot be compared counts as new. */
 static bool has_new_view(json_t *seen, int process_fd) {
     struct used_inode namespace = {0}, root = {0};
     char key[64];
@@ -280,7 +289,7 @@ int uses_load(struct uses *uses, const struct workers *workers) {
 
     if (!proc)
         return negative_errno();
-    /* It is sent when someone opens a leased file. */
+    /* SIGIO would end us if somebody opened a file while has_no_other_user() tests it. */
     signal(SIGIO, SIG_IGN);
     for (struct process process; process_next(proc, &process);)
         if (process.id.pid != getpid())
@@ -316,7 +325,8 @@ static bool has_inode(const struct uses *uses, const struct statx *status, bool 
            bsearch(&wanted, uses->inodes, uses->n_inodes, sizeof(wanted), compare_inodes);
 }
 
-/* The kernel grants a lease only if no other descriptor or mapping of the file exists. */
+/* The kernel grants F_SETLEASE only if nobody else has the file open or mapped. This finds uses
+ * that /proc/PID/fd does not show. Any failure counts as a use. */
 static bool has_no_other_user(int folder_fd, const char *name) {
     _cleanup_close_ int fd =
         openat(folder_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -324,7 +334,8 @@ static bool has_no_other_user(int folder_fd, const char *name) {
     return fd >= 0 && fcntl(fd, F_SETLEASE, F_WRLCK) >= 0;
 }
 
-/* To connect a datagram socket sends nothing, and is refused only if nobody is bound there. */
+/* Tests whether a socket's file has lost its server. Connecting a datagram socket disturbs no
+ * server, and gives ECONNREFUSED only if nothing is bound there. */
 static bool is_dead_socket(int folder_fd, const char *name) {
     _cleanup_close_ int file_fd = openat(folder_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC),
                         fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);

@@ -7,7 +7,8 @@
 #include "node/storage/history.h"
 
 #define DEPTH_MAX 256
-/* An entry that stays is weighed only for the report, and may be a huge data set. */
+/* An entry that stays may be a huge data set, and is weighed only for `status`, so that walk is cut
+ * short. */
 #define WEIGHED_FILES_MAX 100000
 
 static bool may_be_cleared(const struct runner *runner) {
@@ -25,7 +26,8 @@ static void add_recent(struct job_times *times, const struct runner *runner) {
                                   .worker = job->worker, .container_users = job->container_users};
 }
 
-/* A record's times are cut to the second. No step runs in a job's first or last. */
+/* A record's times are rounded down to the second, so its start is moved a second on, lest the job
+ * be credited with an older file. */
 static void add_recorded(struct job_times *times, const struct runner *runner,
                          const json_t *record) {
     uint64_t start_wall_usec = json_get_date(record, "started") + USEC_PER_SEC,
@@ -72,8 +74,10 @@ void job_times_done(struct job_times *times) {
     free(times->past);
 }
 
+/* Whether the job, or a container of it, could have made a file of that owner on that ground. */
 static bool could_write_as(const struct past_job *job, uid_t uid, enum ground ground) {
-    /* The host's temporary folders are not those of a runner in a container. */
+    /* A runner in a container has temporary folders of its own, so it made nothing in the
+     * host's. */
     if ((ground == GROUND_CHECKOUT || !job->runner->home->has_own_view) &&
         (uid == job->runner->credentials.uid ||
          (ground == GROUND_SHM && job->runner->settings.cleanup.shm == SHM_ALL)))
@@ -86,7 +90,7 @@ static bool could_write_as(const struct past_job *job, uid_t uid, enum ground gr
     return false;
 }
 
-/* How many jobs had begun by then. */
+/* Counts the jobs that had begun by that time. */
 static size_t count_begun(const struct job_times *times, uint64_t wall_usec) {
     size_t low = 0;
 
@@ -101,7 +105,8 @@ static size_t count_begun(const struct job_times *times, uint64_t wall_usec) {
     return low;
 }
 
-/* Writing sets both times, while a job that unpacks a file may give it any mtime. */
+/* A file that was written to while no job ran is in somebody else's use. A write sets both mtime
+ * and ctime, while unpacking an archive may set any mtime, so the earlier of the two counts. */
 static bool was_written_outside_jobs(const struct job_times *times, const struct statx *status) {
     uint64_t wall_usec = MIN(statx_usec(status->stx_mtime), statx_usec(status->stx_ctime));
     size_t n_begun = count_begun(times, wall_usec);
@@ -110,6 +115,9 @@ static bool was_written_outside_jobs(const struct job_times *times, const struct
            (n_begun == 0 || times->past[n_begun - 1].latest_end_wall_usec < wall_usec);
 }
 
+/* Finds the finished job that made a file. Returns NULL and sets *ret if the file may go, and
+ * otherwise the reason why it stays. If several jobs could have made it, the settings of all their
+ * runners must let it go. */
 static const char *job_times_find_maker(const struct job_times *times, const struct statx *status,
                                         enum ground ground, const struct past_job **ret) {
     uint64_t born_wall_usec = statx_guess_birth_usec(status);
@@ -154,6 +162,7 @@ struct walk {
     uint64_t n_seen;
 };
 
+/* Returns why a file is not ours to remove, or NULL. Both the survey and the removal ask this. */
 static const char *find_why_foreign(const struct walk *walk, const struct statx *status,
                                     const struct past_job **ret_maker) {
     const struct litter *litter = walk->litter;
@@ -163,10 +172,12 @@ static const char *find_why_foreign(const struct walk *walk, const struct statx 
         return "it is mounted";
     if (kept_paths_have(walk->rules->kept, status))
         return "[cleanup] keep_paths names it, or it holds a runner's or Docker's files";
-    /* A checkout outlives the history. What is older than the checkout has been moved into it. */
+    /* A checkout may be older than the history, so the runner's own files in it need no job. That
+     * does not hold for a file that is older than the checkout, which was moved in. */
     if (heap->ground == GROUND_CHECKOUT && status->stx_uid == heap->runner->credentials.uid &&
         statx_birth_usec(status) >= litter->born_wall_usec)
         return NULL;
+    /* A job may have chosen TMPDIR, so root removes only the runner's own files there. */
     if (heap->ground == GROUND_TMPDIR && status->stx_uid != heap->runner->credentials.uid)
         return "another user made files there";
     return job_times_find_maker(walk->rules->times, status, heap->ground, ret_maker);
@@ -190,12 +201,13 @@ static void weigh(struct litter *litter, const struct statx *status) {
     litter->own.inodes++;
 }
 
-/* Returns whether to go on below it. */
+/* Judges and weighs one file for the survey. Returns whether the walk should go on below it. */
 static bool examine(struct walk *walk, int folder_fd, const char *name, const struct statx *status,
                     unsigned depth) {
     struct litter *litter = walk->litter;
     const struct past_job *maker = NULL;
-    /* The runner starts our hooks in NAME/NAME, which we make again. */
+    /* Our own hooks run in NAME/NAME, which must not keep the checkout. We make that folder
+     * anew. */
     bool counts_hooks = litter->heap->ground != GROUND_CHECKOUT || depth != 1;
 
     if (!litter->why_kept)
@@ -211,7 +223,8 @@ static bool examine(struct walk *walk, int folder_fd, const char *name, const st
     return !litter->why_kept || walk->n_seen++ < WEIGHED_FILES_MAX;
 }
 
-/* NULL unless it is still the folder that was looked at. */
+/* Opens a folder. Returns NULL if a link, a mount or another folder has taken its place since
+ * file_look() gave `status`, since that could lead the walk out of the tree. */
 static DIR *enter(int folder_fd, const char *name, const struct statx *status) {
     _cleanup_close_ int fd =
         openat(folder_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -234,13 +247,15 @@ static void visit(struct walk *walk, int folder_fd, const char *name, unsigned d
 
     if (file_look(folder_fd, name, &status) < 0)
         return;
-    /* A later job could move what is not its own into the tree that we are removing. */
+    /* The removal judges each file again, since a later job could move somebody else's files into
+     * the tree meanwhile. */
     if (walk->removes ? find_why_foreign(walk, &status, &maker) != NULL
                       : !examine(walk, folder_fd, name, &status, depth))
         return;
 
     _cleanup_closedir_ DIR *folder =
         S_ISDIR(status.stx_mode) && depth < DEPTH_MAX ? enter(folder_fd, name, &status) : NULL;
+    /* What we cannot see may be something that must stay. */
     if (S_ISDIR(status.stx_mode) && !folder && !walk->litter->why_kept)
         walk->litter->why_kept = "it cannot be read to its end";
     for (const struct dirent *entry;
@@ -276,7 +291,8 @@ static char *doomed_name(const struct litter *litter) {
     return xasprintf(DOOMED_PREFIX "%" PRIu64, litter->inode);
 }
 
-/* A job that waits in its started hook will run its steps in the empty NAME/NAME. */
+/* A job that waits in its started hook needs NAME/NAME to run its steps in. The folders are made as
+ * the runner's user, so that they are its own and a planted link gains a job nothing. */
 static void make_empty_checkout(const struct litter *litter) {
     const struct heap *heap = litter->heap;
 
@@ -303,7 +319,7 @@ bool litter_remove(struct litter *litter, const struct litter_rules *rules) {
 
     visit(&(struct walk){.litter = litter, .rules = rules, .removes = true}, litter->heap->fd,
           doomed, 0);
-    /* There may have been no room for it before. */
+    /* The full disk may have had no room for the empty checkout until now. */
     make_empty_checkout(litter);
     return faccessat(litter->heap->fd, doomed, F_OK, AT_SYMLINK_NOFOLLOW) < 0;
 }

@@ -1,8 +1,10 @@
-/* Makes room on a disk that is so full that its runners would go out.
+/* The remedy for a disk that is so full that its runners would go out.
  *
- * Only here may things go on time and user alone: whole entries of the temporary folders, and whole
- * checkouts, while no job that could be using them runs. All is weighed first, so that nothing goes
- * in vain. */
+ * Only here may things go on the evidence of time and user alone: whole entries of the temporary
+ * folders, and whole checkouts. So the child works in careful steps. It finds the folders that
+ * no running job can reach (space-heaps.h), and surveys each entry in them (space-litter.h). It
+ * chooses the least that frees enough, or nothing. It then surveys the chosen entries again, and
+ * removes them. */
 #include <inttypes.h>
 
 #include "daemon/cleanup/remedies/space-litter.h"
@@ -10,7 +12,8 @@
 #include "probes/host/disk.h"
 #include "probes/sysfs.h"
 
-/* Changes whenever more may go than before: a job has ended, or waits in its started hook. */
+/* This time moves whenever more may go than before, because a job has ended or waits in its started
+ * hook. As the target's number, it has the disk tried again at once. */
 static uint64_t last_change_wall_usec(const struct world *world) {
     uint64_t wall_usec = 0;
 
@@ -42,14 +45,14 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
     }
 }
 
-/* A file with several names. It is freed only if none of them stays. */
+/* A file with several names. Its space is freed only if none of them stays. */
 struct linked_file {
     uint64_t inode, bytes;
     int64_t n_staying;
 };
 
 struct tally {
-    struct disk_facts disk; /* as it would be afterwards */
+    struct disk_facts disk; /* as it would be after the removals */
     struct linked_file *files;
     size_t n_files;
 };
@@ -81,7 +84,7 @@ static void count_room(struct disk_facts *disk, struct amount amount, bool is_fr
     disk->free_inodes += is_freed ? amount.inodes : -amount.inodes;
 }
 
-/* Counts the entry as going, or takes that back. */
+/* Counts the entry as removed, or with `goes` false takes that back. */
 static void mark(struct tally *tally, const struct litter *litter, bool goes) {
     count_room(&tally->disk, litter->own, goes);
     if (!tally->files)
@@ -102,16 +105,17 @@ static int compare_turns(const void *a, const void *b, void *lacks_space) {
     uint64_t x = *(bool *)lacks_space ? first->all_bytes : first->own.inodes + first->n_links,
              y = *(bool *)lacks_space ? second->all_bytes : second->own.inodes + second->n_links;
 
-    /* Only a checkout has a time of use. */
+    /* Temporary entries have a time of 0, which puts them before all checkouts. */
     if (first->used_wall_usec != second->used_wall_usec)
         return first->used_wall_usec < second->used_wall_usec ? -1 : 1;
     return (x < y) - (x > y);
 }
 
-/* Reorders `items`, which may all go, so that the chosen come first, and returns their number.
- * That is 0 if all together would not lift the disk above its limits. Temporary entries go first,
- * the largest first, and then checkouts, the least recently used first. None goes that the rest
- * make needless. */
+/* Chooses what to remove from `items`, which may all go. Moves the chosen to the front and returns
+ * their number, which is 0 if even all of them would not lift the disk above its limits.
+ *
+ * Temporary entries are preferred, the largest first, and then checkouts, the least recently used
+ * first. */
 static size_t choose_litter(struct litter **items, size_t count, const struct place *place,
                             const struct disk_facts *disk) {
     bool lacks_space =
@@ -128,7 +132,7 @@ static size_t choose_litter(struct litter **items, size_t count, const struct pl
     if (place_is_full(place, &tally.disk))
         n_chosen = 0;
 
-    /* From the last in turn, each stays if the others still free enough. */
+    /* Starting with the least preferred, each entry stays if the others still free enough. */
     for (size_t i = n_chosen; i-- > 0;) {
         struct litter *litter = items[i];
 
@@ -144,6 +148,7 @@ static size_t choose_litter(struct litter **items, size_t count, const struct pl
     return n_chosen;
 }
 
+/* One attempt to make room on one disk. */
 struct clearing {
     struct world *world;
     const struct place *place;
@@ -164,7 +169,8 @@ static void clearing_done(struct clearing *clearing) {
     job_times_done(&clearing->times);
 }
 
-/* These may lie in /tmp, and are no temporary files. */
+/* Protects our state, the runners' folders and Docker's data. Any of them may lie in /tmp and look
+ * like something that a job has made. */
 static void keep_what_lasts(struct kept_paths *kept, const struct remedy_input *input) {
     struct world *world = input->subject.world;
 
@@ -196,7 +202,7 @@ static void list_heap(struct clearing *clearing, const struct heap *heap) {
     _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d", heap->fd);
     _cleanup_closedir_ DIR *top = opendir(path);
 
-    /* In a workspace, that is only what a crash has left of a checkout. */
+    /* In a workspace, this loop takes only the remains of a removal that was cut short. */
     for (const struct dirent *entry; top && (entry = readdir(top));)
         if (heap->ground == GROUND_CHECKOUT
                 ? after_prefix(entry->d_name, DOOMED_PREFIX) != NULL
@@ -206,6 +212,7 @@ static void list_heap(struct clearing *clearing, const struct heap *heap) {
         return;
     _cleanup_(checkouts_done) struct checkouts checkouts = checkouts_list(heap->runner, heap->fd);
 
+    /* The shape NAME/NAME alone is no proof: a job must have used the folder, or made it. */
     FOR_EACH(checkout, checkouts.items, checkouts.count)
         if (checkout->is_on_record ||
             job_times_had_job_at(&clearing->times, heap->runner, checkout->born_wall_usec))
@@ -218,7 +225,7 @@ static char *describe(const struct litter *litter) {
                      litter->heap->path, litter->name);
 }
 
-/* Returns whether a job could be using the heap, and then says so. */
+/* Returns true if a running job could be using the heap, and notes that job for `status`. */
 static bool waits_for_job(struct clearing *clearing, const struct heap *heap,
                           const struct workers *workers) {
     const struct worker *worker = heap_find_user(heap, clearing->world, workers);
@@ -249,6 +256,7 @@ static void note_kept(struct clearing *clearing, const struct litter *litter, co
 static int survey(struct clearing *clearing, const struct kept_paths *named) {
     _cleanup_(workers_done) struct workers workers = {0};
     _cleanup_(uses_done) struct uses uses = {0};
+    /* If we cannot tell what is in use, nothing may go. */
     int r = workers_load(&workers, clearing->world) ?: uses_load(&uses, &workers);
 
     if (r < 0)
@@ -270,7 +278,8 @@ static int survey(struct clearing *clearing, const struct kept_paths *named) {
     return 0;
 }
 
-/* The survey may have taken minutes. */
+/* Checks the chosen entries again, since the survey may have taken minutes. If one has been
+ * replaced or come into use, or a job has begun that can reach it, none goes. */
 static bool may_still_go(struct clearing *clearing, struct litter *const *chosen, size_t count) {
     _cleanup_(workers_done) struct workers before = {0}, after = {0};
     _cleanup_(uses_done) struct uses uses = {0};
@@ -285,6 +294,7 @@ static bool may_still_go(struct clearing *clearing, struct litter *const *chosen
         if (again.why_kept || again.inode != (*litter)->inode)
             return false;
     }
+    /* The second survey took time too, so the workers are listed once more, last of all. */
     if (workers_load(&after, clearing->world) < 0)
         return false;
     FOR_EACH(heap, clearing->heaps.items, clearing->heaps.count) {
@@ -333,6 +343,8 @@ static void remove_all(struct clearing *clearing, struct litter **chosen, size_t
         else
             chosen[n_aside++] = *litter;
     }
+    /* All chosen entries have lost their names, so a job that starts now cannot come to use
+     * them. */
     clearing->work->is_harmless = true;
     FOR_EACH(litter, chosen, n_aside) {
         bool is_gone = litter_remove(
@@ -377,6 +389,7 @@ static int make_room(const struct remedy_input *input, const struct place *place
     struct disk_facts disk;
     struct stat status;
 
+    /* The disk is measured afresh, since somebody may have made room since the plan. */
     if (fd < 0 || fstat(fd, &status) < 0 || place_measure(place, &disk) < 0 ||
         !place_is_full(place, &disk))
         return 0;

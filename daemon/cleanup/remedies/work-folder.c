@@ -5,7 +5,7 @@
 
 #define MAPPING_FOLDER "_PipelineMapping"
 
-/* Opens `path` below a folder, through no link and never upwards. */
+/* Opens `path` below a folder. A link or ".." could lead out of that folder, and gives -EXDEV. */
 static int open_below(int start_fd, const char *path) {
     _cleanup_free_ char *copy = xstrdup(path);
     _cleanup_close_ int fd = -1;
@@ -29,6 +29,8 @@ static int describe(int fd, struct statx *ret) {
     return statx(fd, "", AT_EMPTY_PATH, STATX_UID | STATX_MNT_ID, ret) < 0 ? negative_errno() : 0;
 }
 
+/* Whether the workspace contains another runner's folder, or lies in one. Working there would give
+ * away or remove that runner's files. */
 static bool holds_other_runner(const struct subject *subject) {
     _cleanup_free_ char *spelled = runner_workspace(subject), *real = realpath(spelled, NULL);
 
@@ -62,8 +64,10 @@ int work_folder_open(const struct subject *subject) {
         return negative_errno();
     if (holds_other_runner(subject))
         return -EXDEV;
+    /* Only the operator can set [runner] workspace, so that path may lead anywhere. */
     if (*listed)
         return open_below(top_fd, listed);
+    /* A path from the registration must stay below the runner's own folder. */
     const char *folder = account ? account->real_directory : subject->runner->directory,
                *below = after_prefix(work, folder);
     if (!below || !path_is_within(work, folder))
@@ -73,7 +77,9 @@ int work_folder_open(const struct subject *subject) {
     int r = fd < 0 ? fd : describe(top_fd, &top) ?: describe(fd, &workspace);
     if (r < 0)
         return r;
-    /* Docker makes a missing folder as root, so its own owner need not be the runner. */
+    /* The owners must show that this is the runner's tree. Docker makes a missing workspace as
+     * root, so another owner is accepted inside the runner's own folder, unless the workspace is a
+     * mount of something else. */
     bool is_runners = (top.stx_uid == uid || top.stx_uid == 0) &&
                       (workspace.stx_uid == uid ||
                        (top.stx_uid == uid && top.stx_mnt_id == workspace.stx_mnt_id));
@@ -95,7 +101,8 @@ static DIR *list_below(int fd, const char *name) {
     return folder;
 }
 
-/* The runner rewrites OWNER/REPO/PipelineFolder.json there as each job begins. */
+/* When a job last used the checkout, or 0. The runner rewrites
+ * _PipelineMapping/OWNER/REPO/PipelineFolder.json as each job begins. */
 static uint64_t mapped_wall_usec(int work_fd, const char *name) {
     _cleanup_closedir_ DIR *owners = list_below(work_fd, MAPPING_FOLDER);
     uint64_t wall_usec = 0;
@@ -111,6 +118,8 @@ static uint64_t mapped_wall_usec(int work_fd, const char *name) {
     return wall_usec;
 }
 
+/* Fills in a checkout. Returns false for a mount, and for a folder that neither is on record nor
+ * has the shape NAME/NAME, such as a cache that the operator keeps in the workspace. */
 static bool examine_checkout(const struct runner *runner, int work_fd, struct checkout *checkout) {
     _cleanup_close_ int fd = open_below(work_fd, checkout->name);
     struct statx outer, inner;

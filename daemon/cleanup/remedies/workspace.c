@@ -14,25 +14,26 @@
 #define PROOF "they were made or changed in its workspace during the job"
 #define WHAT "other users' files in the workspace"
 
-/* These bound the memory and the descriptors, whatever the size of the tree. */
+/* The walk's memory and descriptors are bounded, whatever tree a job has built. */
 #define CHUNK_BYTES 8192
 #define QUEUE_LENGTH 32
 #define DEPTH_MAX 256
 #define HELPERS_MAX 7
 
-/* A tree with fewer entries is done before threads could help, or a hook should stop waiting. */
+/* Up to this many entries, the walk uses no threads and the hook waits for all of it. */
 #define SMALL_TREE 1000
 /* The longest tick of the clock that dates files. */
 #define TICK_USEC (10 * USEC_PER_MSEC)
 
+/* The terms of one repair. */
 struct handback {
     const struct credentials *user;
     const struct checkouts *checkouts;
     const struct kept_paths *kept;
-    /* Only what was last changed in one of these is given. */
+    /* An entry is given only if it was last changed in one of these periods. */
     struct period {
         uint64_t from_wall_usec, to_wall_usec;
-        bool is_job;
+        bool is_job; /* false for the period that an operator's request adds */
     } periods[RECORDED_JOBS_KEPT + 1];
     size_t n_periods;
     bool dry_run;
@@ -40,10 +41,11 @@ struct handback {
     struct handback_result *result;
 };
 
+/* What to do with one entry. A ruling with nothing set passes the entry by in silence. */
 struct ruling {
     bool give;
-    bool enter;       /* for a folder */
-    const char *left; /* why it is not given, though it is foreign and has changed; or NULL */
+    bool enter;       /* only for a folder */
+    const char *left; /* why a foreign entry that has changed is not given; or NULL */
 };
 
 static const struct period *find_period(const struct handback *handback, uint64_t wall_usec) {
@@ -53,7 +55,7 @@ static const struct period *find_period(const struct handback *handback, uint64_
     return NULL;
 }
 
-/* A list can deny what the mode allows. */
+/* An access control list can deny the runner a file that the mode seems to allow. */
 static bool has_access_list(int fd, const char *name) {
     _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d%s%s", fd, *name ? "/" : "", name);
 
@@ -68,36 +70,47 @@ static bool mode_allows(const struct credentials *user, const struct statx *stat
     return (mode & wanted) == wanted;
 }
 
+/* Decides what may be done with an entry. `fd` and `name` are as for file_look(), which gave
+ * `status`. */
 static struct ruling handback_rule(const struct handback *handback, int fd, const char *name,
                                    const struct statx *status) {
     bool is_folder = S_ISDIR(status->stx_mode);
 
+    /* A mount brings in files from outside the workspace, and kept paths are the operator's. */
     if (statx_is_mount(status) || kept_paths_have(handback->kept, status))
         return (struct ruling){0};
     if (status->stx_uid == handback->user->uid)
         return (struct ruling){.enter = is_folder};
 
-    /* Moving a file changes it, but does not give it a new birth. */
+    /* Moving an entry sets its time of change but not its birth. So only the birth tells what a job
+     * has made from what it has moved in. */
     const struct period *changed = find_period(handback, statx_usec(status->stx_ctime));
     bool is_new = changed && changed->is_job && statx_birth_usec(status) >= changed->from_wall_usec;
 
+    /* A file that no job has touched is no leftover. An untouched folder may still hold some. */
     if (!changed && !is_folder)
         return (struct ruling){0};
     bool is_open = mode_allows(handback->user, status, is_folder ? S_IROTH | S_IXOTH : S_IROTH) &&
                    (is_new || !has_access_list(fd, name));
 
+    /* Giving or entering an old, closed folder would open somebody's private files to the job. */
     if (is_folder && !is_open && !is_new)
         return (struct ruling){.left = changed ? "it is closed to the runner, and no job made it"
                                                : NULL};
     if (is_folder)
         return (struct ruling){.give = changed, .enter = true};
+    /* Owning a device node, a socket or a FIFO would give the job access to what is behind it. */
     if (!S_ISREG(status->stx_mode) && !S_ISLNK(status->stx_mode))
         return (struct ruling){.left = "it is no plain file"};
+    /* A hard link shares its owner with a file that may be anywhere on the disk. */
     if (status->stx_nlink != 1)
         return (struct ruling){.left = "it has another name, which may be elsewhere"};
+    /* An unreadable file may be a secret. The runner can remove it once it owns the folder. */
     return (struct ruling){.give = is_open, .left = is_open ? NULL : "the runner cannot read it"};
 }
 
+/* At the top of the workspace, only checkouts and the runner's own folders are repaired. Any other
+ * folder there may be the operator's. */
 static bool handback_covers(const struct handback *handback, const char *name) {
     FOR_EACH(checkout, handback->checkouts->items, handback->checkouts->count)
         if (streq(checkout->name, name))
@@ -105,6 +118,8 @@ static bool handback_covers(const struct handback *handback, const char *name) {
     return work_folder_is_runners_own(name);
 }
 
+/* Docker makes these folders as root when the runner asks it to mount them. They are given back
+ * too, but not reported, since no job left them. */
 static bool handback_is_mount_point(const char *path) {
     return !*path || work_folder_is_runners_own(path) || streq(path, "_temp/_github_home") ||
            streq(path, "_temp/_github_workflow");
@@ -113,14 +128,18 @@ static bool handback_is_mount_point(const char *path) {
 struct folder {
     int fd;
     unsigned depth;
-    char *path;   /* from the workspace */
-    uint32_t uid; /* as it was found */
+    char *path;   /* relative to the workspace */
+    uint32_t uid; /* the owner before the repair */
     atomic_uint references;
-    bool is_due;    /* it is given back after its entries, so that a crash hides none of them */
-    bool is_sealed; /* only root can change its entries, so their names can be trusted */
+    /* A due folder is given after its entries. After a crash, the next walk thus still finds it as
+     * it was, and goes on inside. */
+    bool is_due;
+    /* Only root can change a sealed folder, so no job can swap an entry between our look and our
+     * chown. */
+    bool is_sealed;
 };
 
-/* Entries of one folder, as the kernel lists them. */
+/* A batch of one folder's entries, as the kernel lists them. Threads share the work by chunks. */
 struct chunk {
     struct folder *folder;
     size_t size;
@@ -144,10 +163,12 @@ static void walk_folder(struct walk *walk, int path_fd, const struct statx *stat
                         struct folder found);
 
 static void note_error(struct walk *walk, int error) {
+    /* An entry that has vanished needs no repair. */
     if (error != -ENOENT)
         atomic_compare_exchange_strong(&walk->handback->result->error, &(int){0}, error);
 }
 
+/* Changes the owner of the entry itself, and never of what a symbolic link points to. */
 static void give(struct walk *walk, int fd, const char *name, bool is_leftover) {
     const struct handback *handback = walk->handback;
 
@@ -162,7 +183,8 @@ static char *path_in(const struct folder *folder, const char *name) {
     return xasprintf("%s%s%s", folder->path, *folder->path ? "/" : "", name);
 }
 
-/* Notes what is about to be given, unless it goes with its folder; and what is left. */
+/* Lists an entry that is left, or is about to be given. An entry that goes with its folder is not
+ * listed by itself. */
 static void note_ruling(struct walk *walk, const struct folder *folder, const char *name,
                         const struct statx *status, struct ruling ruling) {
     struct handback_result *result = walk->handback->result;
@@ -187,8 +209,12 @@ static void note_ruling(struct walk *walk, const struct folder *folder, const ch
 
 /* The recursion ends at DEPTH_MAX. NOLINTBEGIN(misc-no-recursion) */
 
-/* Through a descriptor, so that what is looked at is what is changed. -EAGAIN if it is too fresh:
- * a second link that is dropped at this very moment shows only in the time of change. */
+/* Visits an entry through a descriptor, so that a job cannot swap it between the look and the
+ * chown.
+ *
+ * A job could also drop a hard link just after we have opened it, so that an outside file seems to
+ * have one name. Only the time of change shows that, so a file that has changed since the open
+ * gives -EAGAIN. */
 static int visit_safely(struct walk *walk, const struct folder *folder, const char *name) {
     uint64_t opened_usec = clock_usec(CLOCK_REALTIME_COARSE);
     _cleanup_close_ int fd = openat(folder->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -222,6 +248,7 @@ static int visit(struct walk *walk, const struct folder *folder, const char *nam
         return r;
     struct ruling ruling = handback_rule(walk->handback, folder->fd, name, &status);
 
+    /* Going by name is faster, and is safe if nothing is to be done or the folder is sealed. */
     if (!ruling.enter && (!ruling.give || folder->is_sealed)) {
         note_ruling(walk, folder, name, &status, ruling);
         if (ruling.give)
@@ -235,6 +262,7 @@ static int visit(struct walk *walk, const struct folder *folder, const char *nam
     return visit_safely(walk, folder, name);
 }
 
+/* Drops a reference. The last one goes when all of the folder's own entries have been visited. */
 static void release(struct walk *walk, struct folder *folder) {
     if (--folder->references > 0)
         return;
@@ -260,7 +288,7 @@ static void work_on(struct walk *walk, struct chunk *chunk) {
     free(chunk);
 }
 
-/* Takes chunks until none is queued, and nobody is at one that could lead to more. */
+/* Takes chunks until the queue is empty and no thread is at work that could add to it. */
 static void *help(void *userdata) {
     struct walk *walk = userdata;
 
@@ -283,20 +311,21 @@ static void *help(void *userdata) {
     return NULL;
 }
 
-/* Looking at each file first costs what chown -R saves, so other CPUs must make up for it. */
+/* Looking at each file first makes the walk slower than chown -R, so a large tree gets threads. */
 static void start_helpers(struct walk *walk) {
     cpu_set_t cpus;
     int count = sched_getaffinity(0, sizeof(cpus), &cpus) < 0 ? 0 : CPU_COUNT(&cpus) - 1;
 
     *walk->handback->unhurried = !walk->found_foreign;
     walk->has_helpers = true;
-    /* So that no hook waits for a CPU. */
+    /* A lower priority keeps the threads from delaying hooks. */
     setpriority(PRIO_PROCESS, 0, 10);
     while (walk->n_helpers < (size_t)MIN(count, HELPERS_MAX) &&
            pthread_create(&walk->helpers[walk->n_helpers], NULL, help, walk) == 0)
         walk->n_helpers++;
 }
 
+/* Queues a chunk for the threads, or works on it here if there are none or the queue is full. */
 static void hand_out(struct walk *walk, struct chunk *chunk) {
     for (size_t at = 0; !walk->has_helpers && at < chunk->size; walk->n_seen++)
         at += ((const struct dirent64 *)(chunk->entries + at))->d_reclen;
@@ -347,6 +376,7 @@ static void walk_folder(struct walk *walk, int path_fd, const struct statx *stat
 
 /* NOLINTEND(misc-no-recursion) */
 
+/* `work_fd` may be an O_PATH descriptor. */
 static int handback_run(const struct handback *handback, int work_fd) {
     struct walk walk = {handback, .lock = PTHREAD_MUTEX_INITIALIZER,
                         .changed = PTHREAD_COND_INITIALIZER, .n_busy = 1};
@@ -355,12 +385,13 @@ static int handback_run(const struct handback *handback, int work_fd) {
 
     if (r < 0)
         return r;
+    /* Before Linux 5.8, statx() does not show mounts, so the walk could not stay out of them. */
     if (!(status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT))
         return -ENOSYS;
     if (kept_paths_cover(handback->kept, work_fd))
         return 0;
 
-    /* The workspace itself may be a mount. */
+    /* The workspace itself may be a mount, which work_folder_open() has accepted. */
     status.stx_attributes = 0;
     walk_folder(&walk, work_fd, &status,
                 (struct folder){.path = xstrdup(""),
@@ -375,8 +406,9 @@ static int handback_run(const struct handback *handback, int work_fd) {
     return handback->result->error;
 }
 
-/* A job that waits for its started hook has run no container yet, while the last one's may still
- * be writing. */
+/* What has changed after this time may be a live job's, and is not touched. A job that still waits
+ * for its started hook has run no container, while the last job's may still be writing, so such a
+ * job sets no limit. */
 static uint64_t cutoff_wall_usec(const struct runner *runner) {
     const struct job *live = runner->n_jobs > 0 && !job_is_over(runner->jobs) ? runner->jobs : NULL;
 
@@ -403,6 +435,7 @@ int workspace_repair(const struct subject *subject, bool on_request, bool dry_ru
 
     kept_paths_load(&kept, subject->world);
     FOR_EACH(job, runner->jobs, runner->n_jobs)
+        /* What jobs left in observe mode waits for the operator's request. */
         if (job_is_over(job) && (on_request || !job->was_observed) &&
             handback.n_periods < RECORDED_JOBS_KEPT)
             handback.periods[handback.n_periods++] = (struct period){
@@ -432,7 +465,8 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
         return;
 
     PRINT_STRING(id, "after %" PRIu64, claim.job->over.moment.wall_usec);
-    /* Where we may act, it is done unseen, since the check's look is too short to be sure. */
+    /* The probe looks at only part of the tree, so where we may act we walk it after every job. In
+     * observe mode, only what the probe has seen is reported. */
     if (input->may_act || (seen && seen->changed_wall_usec >= claim.job->start_wall_usec &&
                            seen->changed_wall_usec <= (claim.job->tidied_wall_usec ?: UINT64_MAX)))
         targets_add(targets, claim, id, WHAT);
