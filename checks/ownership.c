@@ -88,7 +88,7 @@ static bool has_runners_temp(const struct subject *subject, const struct stray *
                         *temp = xasprintf("%s/_temp", workspace);
 
     /* Containers of one image have the same user and paths. */
-    if (subject->runner->home->is_container &&
+    if (runner_is_in_container(subject->runner) &&
         stray->container_digest != container_digest(subject->runner->container.id))
         return false;
     return stray->uid == subject->runner->credentials.uid &&

@@ -2,26 +2,6 @@
 
 #include "common/task.h"
 
-const struct home home_host = {.is_host = true, .is_swept = true, .category = "(others)"};
-const struct home home_mounted = {.is_host = true,
-                                  .has_own_view = true,
-                                  .is_container = true,
-                                  .is_swept = true,
-                                  .category = "(others)"};
-const struct home home_container = {
-    .has_own_view = true, .is_container = true, .is_swept = true, .category = "(others)"};
-/* Kubernetes cleans up after a pod. */
-const struct home home_pod = {.has_own_view = true, .is_short_lived = true, .category = "(pods)"};
-
-void runner_set_id(struct runner *runner, const char *id) {
-    runner->home = !*id || *id == '/'                   ? &home_host
-                   : after_prefix(id, CONTAINER_PREFIX) ? &home_container
-                                                        : &home_pod;
-    COPY_STRING(runner->id, id);
-    COPY_STRING(runner->directory, runner->home == &home_host ? id : "");
-    COPY_STRING(runner->pod, runner->home == &home_pod ? id : "");
-}
-
 void runner_leave(struct runner *runner) {
     free(runner->places.items);
     runner->places = (struct places){0};
@@ -89,7 +69,7 @@ void runner_forget_old_jobs(struct runner *runner) {
 void runner_lend_identity(const struct runner *runner, struct task_spec *spec) {
     spec->credentials = &runner->credentials;
     spec->mounts_of = runner->stand_in;
-    spec->needs_mounts = runner->home->is_container;
+    spec->needs_mounts = runner_is_in_container(runner);
     spec->keeps_bus = *runner->container.name;
     spec->needs_curl = runner->has_remote_engine;
     spec->kept_fds[1] = runner->engine_connections.fds[0];

@@ -9,27 +9,12 @@
 #include "config/variables.h"
 #include "model/actions.h"
 #include "model/gpu.h"
+#include "model/home.h"
 #include "model/job.h"
 #include "model/place.h"
 #include "model/standing.h"
 
 #define RECORDED_JOBS_KEPT 4
-
-/* Where a runner lives. */
-struct home {
-    bool is_host;         /* its folder is ours at the same path, and it may have a unit */
-    bool has_own_view;    /* of /dev, /tmp and the libraries, which its jobs may have written */
-    bool is_container;    /* outside Kubernetes */
-    bool is_swept;        /* we clean up after its jobs */
-    bool is_short_lived;  /* it comes and goes with each job */
-    const char *category; /* what metrics call one that has no section */
-};
-
-/* The second is a container into which a folder of the host is mounted, at the same path. */
-extern const struct home home_host, home_mounted, home_container, home_pod;
-
-/* The id of a runner that is known by its container's name starts with this. */
-#define CONTAINER_PREFIX "container:"
 
 #define CONTAINER_ADVICE \
     "Give it a container of its own, whose command starts it, and start that with --init."
@@ -133,6 +118,10 @@ struct runner {
     uint64_t fit_since_usec; /* since when only tests keep it out; else 0 */
 };
 
+static inline bool runner_is_pod(const struct runner *runner) {
+    return *runner->pod;
+}
+
 /* What `enroll` takes for it. */
 static inline const char *runner_address(const struct runner *runner) {
     return after_prefix(runner->id, CONTAINER_PREFIX) ?: runner->directory;
@@ -140,10 +129,9 @@ static inline const char *runner_address(const struct runner *runner) {
 
 /* Its container is down, and the host's devices and disks say nothing of it. */
 static inline bool runner_is_out_of_sight(const struct runner *runner) {
-    return runner->home->is_container && runner->stand_in.pid == 0;
+    return runner_is_in_container(runner) && runner->stand_in.pid == 0;
 }
 
-void runner_set_id(struct runner *runner, const char *id);
 /* Drops what holds only while it is present. */
 void runner_leave(struct runner *runner);
 void runner_free(struct runner *runner);
@@ -163,12 +151,12 @@ struct task_spec;
 void runner_lend_identity(const struct runner *runner, struct task_spec *spec);
 
 static inline bool runner_is_swept(const struct runner *runner) {
-    return runner->is_present && runner->settings.runner.enrolled && runner->home->is_swept;
+    return runner->is_present && runner->settings.runner.enrolled && runner_may_be_swept(runner);
 }
 
 /* Whether that includes its files, which root must be able to reach by their paths. */
 static inline bool runner_has_files_swept(const struct runner *runner) {
-    return runner_is_swept(runner) && runner->home->is_host;
+    return runner_is_swept(runner) && runner_has_host_folder(runner);
 }
 
 /* Where its engine keeps its images; NULL if that is not known. */

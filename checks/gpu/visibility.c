@@ -18,7 +18,8 @@ static char *describe_choice(const struct runner *runner) {
     if (runner->scope.source == SCOPE_CONFIG)
         return xasprintf("gpus = %.200s", runner->settings.runner.gpus);
     if (runner->scope.source == SCOPE_POD)
-        text_addf(&text, "the %s's render nodes", runner->home->is_container ? "container" : "pod");
+        text_addf(&text, "the %s's render nodes",
+                  runner_is_in_container(runner) ? "container" : "pod");
     if (rocr)
         text_join(&text, " with ", ROCR_VARIABLE "=%.200s", rocr);
     if (hip)

@@ -46,7 +46,7 @@ static void report_never_run(const struct runner *runner, const struct program_f
 /* A failure closes the gate, and whatever starts a runner may be about to unpack it. So a runner
  * fails only if it is up, or if we stopped it. Only on the host can we see its programs return. */
 static bool may_fail(const struct runner *runner) {
-    return runner->home->is_host &&
+    return runner_has_host_folder(runner) &&
            (runner->listener.pid > 0 ||
             (!runner->ephemeral && (runner->stopped_by_us || runner->is_withdrawn)));
 }

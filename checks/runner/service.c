@@ -17,7 +17,7 @@ static void judge_withdrawn(const struct subject *subject, struct findings *find
                               "is offline for %s",
                               DURATION(runner->out_for_usec), DURATION(limit_usec)),
                        "Bring it back before then, or it must be registered again.");
-    else if (!*runner->unit.name && runner->stand_in.pid == 0 && !runner->home->is_container)
+    else if (runner_starter(runner) == STARTER_LOOP && runner->stand_in.pid == 0)
         finding_advise(
             REPORT(findings, subject, STATUS_WARN,
                    "we stopped it, and it has neither a unit nor a waiting loop to start it again"),
@@ -163,7 +163,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
     else if (runner->ephemeral)
         REPORT(findings, subject, STATUS_SKIP, "ephemeral, and between jobs");
     else if (files && !*files->agent_name && runner->settings.runner.enrolled &&
-             runner->home->is_host)
+             runner_has_host_folder(runner))
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "no listener is running, and it is not registered"),
                        "Register it again or, if it was removed, run `runner-health unenroll %s`.",

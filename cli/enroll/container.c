@@ -25,7 +25,7 @@ char *enrolment_find_other_id(struct world *world) {
         const struct listener *listener = &running->listeners[i];
 
         if (*listener->container.name &&
-            (runner->home->is_host
+            (runner_has_host_folder(runner)
                  ? is_same_for(listener->id, listener->directory, runner->directory)
                  : streq(listener->container.name, runner_address(runner))))
             return xstrdup(listener->runner_id);
@@ -62,8 +62,9 @@ int enrolment_check_container(const struct enrolment *enrolment) {
     const struct runner *runner = enrolment->runner;
     _cleanup_free_ char *socket_folder =
         path_dirname(enrolment->socket_path ?: DEFAULT_SOCKET_PATH);
-    const char *const needed[] = {runner->home->is_host ? enrolment->account->real_directory : "",
-                                  enrolment->hook_folder, socket_folder};
+    const char *const needed[] = {
+        runner_has_host_folder(runner) ? enrolment->account->real_directory : "",
+        enrolment->hook_folder, socket_folder};
     struct process_id inside = find_process_inside(runner);
     _cleanup_text_ struct text missing = {0};
 
@@ -101,10 +102,10 @@ void enrolment_recall_wrapper(struct enrolment *enrolment) {
         process_read_credentials((pid_t)wrapper.pid, &runner->credentials) < 0)
         return;
     runner->stand_in = runner->wrapper = wrapper;
-    if (runner->home == &home_container)
+    if (runner_is_known_by_container(runner))
         COPY_STRING(runner->directory, json_get_string(saved, "folder"));
     else
-        runner->home = &home_mounted;
+        runner_note_container(runner, true);
 }
 
 int enrolment_run_in_container(struct enrolment *enrolment, int (*step)(struct enrolment *, bool),

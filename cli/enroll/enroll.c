@@ -59,7 +59,8 @@ static int take_options(struct enrolment *enrolment) {
     _cleanup_free_ char *error = NULL;
     struct settings scratch;
 
-    if (enrolment->runner->home->is_host && !looks_like_runner(enrolment->runner->directory))
+    if (runner_has_host_folder(enrolment->runner) &&
+        !looks_like_runner(enrolment->runner->directory))
         return complain(EXIT_USAGE,
                         "%s is not a runner's folder: it has neither bin/" LISTENER_NAME
                         " nor .runner",

@@ -86,13 +86,14 @@ static int edit_env(struct enrolment *enrolment, bool adding) {
 int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
     const struct runner *runner = enrolment->runner;
 
-    if (runner->home == &home_container && (runner->stand_in.pid == 0 || !*runner->directory))
+    if (runner_is_known_by_container(runner) && (runner->stand_in.pid == 0 || !*runner->directory))
         return complain(0, "the container of %s is down, so its .env is left as it is",
                         enrolment->name);
-    if (runner->home == &home_container && adding && enrolment_has_hooks_from_container(enrolment))
+    if (runner_is_known_by_container(runner) && adding &&
+        enrolment_has_hooks_from_container(enrolment))
         return 0;
-    return runner->home->is_container ? enrolment_run_in_container(enrolment, edit_env, adding)
-                                      : edit_env(enrolment, adding);
+    return runner_is_in_container(runner) ? enrolment_run_in_container(enrolment, edit_env, adding)
+                                          : edit_env(enrolment, adding);
 }
 
 bool enrolment_tell_daemon(const struct enrolment *enrolment, const char *route) {
@@ -140,7 +141,8 @@ int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool h
     if (!enrolled && !has_daemon && enrolment->runner->wrapper.pid > 0 &&
         enrolment->runner->listener.pid == 0)
         puts("Its container is paused. `docker restart` brings it back.");
-    if (restart_due && enrolled && !*enrolment->unit.name && !enrolment->runner->home->is_container)
+    if (restart_due && enrolled && !*enrolment->unit.name &&
+        !runner_is_in_container(enrolment->runner))
         puts("A restart is due before the hooks run. Stop the runner between jobs, and start it in "
              "that loop.");
     else if (restart_due && enrolled &&

@@ -43,7 +43,7 @@ static void note_container(struct enrolment *enrolment) {
         ADD(enrolment, "Its container %s, so after a fault something else must start it again.",
             runner->container.is_removed_at_exit ? "is removed when it ends"
                                                  : "is not root's Docker's");
-    if (runner->home->is_host)
+    if (runner_has_host_folder(runner))
         return;
     ADD(enrolment, "Its folder is not on the host at the same path, so its files are not repaired "
                    "or cleared away.");
@@ -57,7 +57,7 @@ static void note_container(struct enrolment *enrolment) {
 
 void enrolment_find_limits(struct enrolment *enrolment) {
     enrolment->limits = must(json_array());
-    if (enrolment->runner->home->is_container) {
+    if (runner_is_in_container(enrolment->runner)) {
         note_container(enrolment);
         return;
     }

@@ -9,7 +9,7 @@ static char *section_path(const struct enrolment *enrolment) {
 }
 
 static void add_address(struct text *lines, const struct runner *runner) {
-    text_addf(lines, "%s = \"%s\"\n", runner->home->is_host ? "directory" : "container",
+    text_addf(lines, "%s = \"%s\"\n", runner_has_host_folder(runner) ? "directory" : "container",
               runner_address(runner));
 }
 

@@ -59,7 +59,7 @@ static struct runner *find_by_hints(struct node *node, const struct request *req
         struct subject subject = subject_of_runner(&node->world, *runner);
         const struct runner_file_facts *files = facts_runner_files(&subject);
 
-        if ((*runner)->home->is_host && path_is_within(workspace, (*runner)->directory))
+        if (runner_has_host_folder(*runner) && path_is_within(workspace, (*runner)->directory))
             return *runner;
         if (*name &&
             (streq(name, (*runner)->name) || (files && !found && streq(name, files->agent_name))))

@@ -88,7 +88,7 @@ static bool find_runner(struct api *api, struct request *request, bool is_gate,
     if (!*ret && node->world.n_runners == 1)
         *ret = node->world.runners[0];
     /* Only through the caller can a container that has just started be looked into. */
-    if (*ret && (*ret)->home == &home_container &&
+    if (*ret && runner_is_known_by_container(*ret) &&
         !node_discover(node, request_since_usec(request))) {
         request_keep_waiting(api, request, NULL);
         return false;
@@ -145,7 +145,7 @@ void handle_wait(struct api *api, struct request *request) {
     if (patience_msec == 0 || patience_msec > PATIENCE_MAX_MSEC)
         json_object_set_new(request->body, "patience_ms", json_integer(PATIENCE_MAX_MSEC));
     if (!request->result && find_runner(api, request, is_gate, &runner)) {
-        if (runner && !is_gate && runner->home->is_host)
+        if (runner && !is_gate && runner_has_host_folder(runner))
             note_waiter(api, request, runner);
         decide(api, request, runner, is_gate);
     }

@@ -40,7 +40,7 @@ static struct known_target *find_known(const struct remedy_run *run, const struc
 
 static void plan(const struct remedy_run *run, const struct remedy_input *input,
                  struct targets *targets) {
-    if (run->remedy->by_path ? run->runner->home->is_host
+    if (run->remedy->by_path ? runner_has_host_folder(run->runner)
                              : !(run->remedy->as_runner && runner_is_out_of_sight(run->runner)))
         run->remedy->plan(input, targets);
 }

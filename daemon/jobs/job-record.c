@@ -260,7 +260,7 @@ json_t *job_record_finish(const struct job *job, const struct runner *runner) {
     json_array_extend(leftovers, json_object_get(job->record, "leftovers"));
     json_object_set_new(record, "leftovers", leftovers);
     json_object_set_new(record, "container_users", container_users_to_json(&job->container_users));
-    if (runner->has_credentials && runner->home->is_host)
+    if (runner->has_credentials && runner_has_host_folder(runner))
         json_object_set_new(record, "uid", json_u64(runner->credentials.uid));
     return record;
 }

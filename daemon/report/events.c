@@ -83,7 +83,7 @@ static void add_verdict(struct reports *reports, const struct runner *runner, co
         state = old;
     /* Pods come and go with each job, and nobody in a chat needs to hear that a node is new. */
     bool is_quiet = !*old && streq(state, "healthy") &&
-                    ((runner && runner->home->is_short_lived) ||
+                    ((runner && runner_is_short_lived(runner)) ||
                      reports->node->world.settings->webhook.format == WEBHOOK_SLACK);
     if (!streq(state, old) && !is_quiet)
         add(reports, "verdict", runner,

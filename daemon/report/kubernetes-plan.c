@@ -22,7 +22,7 @@ static json_t *plan_runners(const struct reports *reports, json_t *idle) {
             continue;
         json_object_set_new(out, runner->name, json_text(cause ? cause->check : "hold"));
         if (pod_waits_in_vain(&node->world, runner) ||
-            (runner->home == &home_pod && runner->listener.pid > 0 && !runner_live_job(runner) &&
+            (runner_is_pod(runner) && runner->listener.pid > 0 && !runner_live_job(runner) &&
              node->world.settings->kubernetes.remove_idle))
             json_array_append_new(idle, json_text(runner->pod));
     }

@@ -37,7 +37,7 @@ static void add(json_t *families, const char *name, const char *const *labels, d
 
 /* Pods come and go with each job, and anyone can make up a runner, so only root's have names. */
 static const char *series_name(const struct runner *runner) {
-    return runner->section ? runner->name : runner->home->category;
+    return runner->section ? runner->name : runner_category(runner);
 }
 
 void metrics_count_job(struct reports *reports, const struct runner *runner, const char *outcome) {
@@ -103,7 +103,8 @@ static bool is_in_service(struct node *node, const struct gpu *gpu) {
     size_t n_users = 0, n_out = 0;
 
     FOR_EACH(runner, world->runners, world->n_runners)
-        if ((*runner)->home->is_host && runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0)) {
+        if (runner_has_host_folder(*runner) &&
+            runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0)) {
             n_users++;
             n_out += *(*runner)->outage.check || runner_is_down(node, *runner);
         }

@@ -66,7 +66,7 @@ static json_t *describe_runner(struct node *node, struct runner *runner) {
                        json_text(workspace), "unit", json_text(runner->unit.name), "masks"));
 
     /* Containers of one image have the same paths. */
-    if (runner->home->is_container)
+    if (runner_is_in_container(runner))
         json_object_set_new(
             entry, "agent",
             json_text(last_runner_files(&subject) ? last_runner_files(&subject)->agent_name : ""));

@@ -32,7 +32,7 @@ static const char *restart_obstacle(const struct service *service, const struct 
         return "[local] enabled is no";
     if (runner->listener.pid == 0 && !runner->stopped_by_us)
         return "it is not running, and we start only what we stopped";
-    if (!*runner->unit.name && runner->home->is_container)
+    if (!*runner->unit.name && runner_is_in_container(runner))
         return runner->stopped_by_us || runner_container_comes_back(runner)
                    ? NULL
                    : "we could not start its container again";
@@ -263,7 +263,7 @@ void services_save(const struct node *node, json_t *state) {
                 "out_since_usec", (json_int_t)service->out_since_wall_usec, "restart_of",
                 process_id_to_json(service->restart_of), "in_loop", service->in_loop, "held_out",
                 (*runner)->is_held_out, "folder",
-                (*runner)->home == &home_container ? json_text((*runner)->directory) : NULL)));
+                runner_is_known_by_container(*runner) ? json_text((*runner)->directory) : NULL)));
     }
 }
 
@@ -282,7 +282,7 @@ void services_load(struct node *node, const struct store *store, const json_t *s
         runner->is_held_out = json_get_bool(saved, "held_out");
         /* With no listener, nothing else leads into its container. */
         runner->wrapper = service->withdrawal.receipt.wrapper;
-        if (runner->home == &home_container)
+        if (runner_is_known_by_container(runner))
             COPY_STRING(runner->directory, json_get_string(saved, "folder"));
         if (same_boot)
             service->restart_of = process_id_from_json(json_object_get(saved, "restart_of"));

@@ -54,11 +54,11 @@ static int place_watches(void *shared, void *userdata) {
     for (size_t i = 0; i < world->n_runners; i++) {
         const struct runner *runner = world->runners[i];
         _cleanup_free_ char *folder =
-            runner->home->is_host
+            runner_has_host_folder(runner)
                 ? xstrdup(runner->directory)
                 : xasprintf("/proc/%d/root%s", (int)runner->stand_in.pid, runner->directory);
 
-        if (*runner->directory && !runner->home->is_short_lived)
+        if (*runner->directory && !runner_is_short_lived(runner))
             watches->of_runners[i] = inotify_add_watch(files->fd, folder, CHANGES);
     }
     return 0;
@@ -93,7 +93,7 @@ static uint64_t digest_folders(const struct world *world) {
 
     FOR_EACH(runner, world->runners, world->n_runners)
         digest = digest_string(
-            digest + (uint64_t)((*runner)->home->is_short_lived ? 0 : (*runner)->stand_in.pid),
+            digest + (uint64_t)(runner_is_short_lived(*runner) ? 0 : (*runner)->stand_in.pid),
             (*runner)->directory);
     return digest;
 }

@@ -213,7 +213,7 @@ json_t *job_container_variables(struct node *node, struct runner *runner) {
     /* The host's engine, or a pod's privileged sidecar, has them all. Only where we run inside the
      * pod ourselves are its own all that there are. */
     _cleanup_json_ json_t *visibility = visibility_variables(
-        runner, runner->scope.source == SCOPE_POD && !runner->home->has_own_view);
+        runner, runner->scope.source == SCOPE_POD && !runner_has_own_view(runner));
     json_object_update(variables, visibility);
     return variables;
 }

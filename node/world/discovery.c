@@ -80,7 +80,7 @@ static void keep_configured(struct node *node) {
             find_by_id(world, id) ? NULL : world_recall_runner(world, section->label);
 
         /* If the id is new, and the name's old one has left the config, it has been moved. */
-        if (namesake && namesake->home != &home_pod && !is_configured(node->config, namesake->id)) {
+        if (namesake && !runner_is_pod(namesake) && !is_configured(node->config, namesake->id)) {
             runner_leave(namesake);
             runner_set_id(namesake, id);
         }
@@ -121,7 +121,7 @@ static void keep_pods(struct node *node) {
     const struct listener_facts *running = facts_listeners(&subject);
 
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
-        if ((*runner)->home == &home_pod &&
+        if (runner_is_pod(*runner) &&
             (process_is_alive((*runner)->clues.waiter) || process_is_alive((*runner)->listener) ||
              process_is_alive(runner_worker(*runner))))
             keep_pod(world, (*runner)->pod);
@@ -213,7 +213,7 @@ static void give_names(struct world *world) {
         struct subject subject = subject_of_runner(world, runner);
         const struct runner_file_facts *files = last_runner_files(&subject);
 
-        if (runner->home == &home_pod)
+        if (runner_is_pod(runner))
             name_pod(world, runner);
         else if (!runner->section)
             give_free_name(world, runner,

@@ -64,11 +64,11 @@ static void add_own(struct node *node, struct runner *runner) {
 
     add(&runner->places, runner->directory,
         (struct place){.role = "the runner's folder",
-                       .is_proved_by_root = !runner->home->has_own_view});
+                       .is_proved_by_root = !runner_has_own_view(runner)});
     add(&runner->places, workspace,
         (struct place){.role = "the workspace", .made_later = true, .written = true});
     /* Its engine's paths are not among its own. */
-    if (runner->home->has_own_view)
+    if (runner_has_own_view(runner))
         return;
     if (*engine->root_directory)
         add_engines(&subject, engine);
@@ -85,7 +85,7 @@ static struct disk_limits limits_under(const struct section *section, struct set
 /* A pod's or a container's disks speak only for that runner. */
 static bool has_host_runner(const struct world *world) {
     FOR_EACH(runner, world->runners, world->n_runners)
-        if (!(*runner)->home->has_own_view)
+        if (!runner_has_own_view(*runner))
             return true;
     return false;
 }
@@ -119,7 +119,7 @@ void places_update(struct node *node, struct runner *runner) {
     }
 
     /* Those are the host's paths. */
-    if (runner && runner->home->has_own_view)
+    if (runner && runner_has_own_view(runner))
         return;
     FOR_EACH(section, node->config->disks, node->config->n_disks) {
         struct place *place =

@@ -7,28 +7,7 @@ const char *runner_real_id(struct world *world, struct runner *runner) {
     struct subject subject = subject_of_runner(world, runner);
     const struct account_facts *account = facts_account(&subject);
 
-    return account && runner->home->is_host ? account->real_directory : runner->id;
-}
-
-static void adapt_to_home(struct runner *runner, const struct runner_file_facts *files) {
-    bool is_unseen =
-        runner->home->is_container && (runner->stand_in.pid == 0 || !files || !files->in_pod);
-    struct settings *settings = &runner->settings;
-
-    if (runner->home == &home_pod) {
-        settings->runner.enrolled = settings->runner.ephemeral = true;
-        settings->local.enabled = false;
-        settings->checks[CHECK_docker_leftovers] = CHECK_OFF;
-    }
-    if (runner->cannot_be_held_back)
-        settings->local.enabled = false;
-    if (!runner->home->is_host || is_unseen)
-        settings->checks[CHECK_workspace_owner] = CHECK_OFF;
-    /* At a pod's or container's gate, neither its runner nor its engine need be there yet. */
-    if (!*runner->directory || is_unseen) {
-        settings->docker.required = DOCKER_NO;
-        settings->checks[CHECK_runner_env] = settings->checks[CHECK_disk_writable] = CHECK_OFF;
-    }
+    return account && runner_has_host_folder(runner) ? account->real_directory : runner->id;
 }
 
 static void update_settings(const struct node *node, struct runner *runner,
@@ -131,7 +110,7 @@ static bool shares_container(const struct subject *subject, const struct runner 
 static void update_container(struct runner *runner, const struct listener *listener) {
     char id[CONTAINER_ID_SIZE];
 
-    if (listener && runner->home == &home_container)
+    if (listener && runner_is_known_by_container(runner))
         COPY_STRING(runner->directory, listener->directory);
     if (runner->stand_in.pid > 0 && !process_id_equal(runner->stand_in, runner->clues.located)) {
         runner->clues.located = runner->stand_in;
@@ -144,8 +123,7 @@ static void update_container(struct runner *runner, const struct listener *liste
             COPY_STRING(runner->container.name, runner->settings.runner.container);
             runner->docker_seen = false;
         }
-        if (runner->home->is_host)
-            runner->home = *id ? &home_mounted : &home_host;
+        runner_note_container(runner, *id);
         if (runner->listener.pid > 0)
             runner->wrapper = find_wrapper(runner);
     }
@@ -173,9 +151,9 @@ static void update_processes(const struct subject *subject, struct runner *runne
     runner->stand_in = runner->listener.pid > 0  ? runner->listener
                        : runner->wrapper.pid > 0 ? runner->wrapper
                                                  : runner->clues.waiter;
-    if (runner->home != &home_pod)
+    if (!runner_is_pod(runner))
         update_container(runner, listener);
-    runner->cannot_be_held_back = runner->home->is_container && !*runner->unit.name &&
+    runner->cannot_be_held_back = runner_starter(runner) == STARTER_CONTAINER &&
                                   runner->listener.pid > 0 &&
                                   (runner->wrapper.pid == 0 || shares_container(subject, runner));
 
@@ -205,7 +183,7 @@ static void update_identity(const struct subject *subject, struct runner *runner
         runner->credentials = live->credentials;
         runner->has_credentials = true;
         runner->groups_changed = runner->listener.pid > 0 && account &&
-                                 !runner->home->has_own_view &&
+                                 !runner_has_own_view(runner) &&
                                  gained_groups(&live->credentials, &account->configured);
         runner->clues.inherited = live->inherited;
         return;
@@ -308,7 +286,8 @@ static bool is_deleted(const struct subject *subject) {
     const struct sample *account = subject_sample(subject, PROBE_account);
     const struct runner *runner = subject->runner;
 
-    return runner->home->is_host && runner->listener.pid == 0 && !runner_live_job(runner) &&
+    return runner_has_host_folder(runner) && runner->listener.pid == 0 &&
+           !runner_live_job(runner) &&
            (files ? files->lacks_folder : account && account->error == -ENOENT);
 }
 
@@ -323,10 +302,10 @@ void runner_update(struct node *node, struct runner *runner) {
     if (files && *files->agent_name)
         runner->clues.registered_ephemeral = files->ephemeral;
     runner->ephemeral = runner->settings.runner.ephemeral || runner->clues.registered_ephemeral;
-    if (runner->home->is_host)
+    if (runner_has_host_folder(runner))
         update_unit(&subject, id, listener);
     update_processes(&subject, runner, listener);
-    adapt_to_home(runner, files);
+    runner_adapt_settings(runner, runner->stand_in.pid > 0 && files && files->in_pod);
     update_identity(&subject, runner);
     update_variables(&subject, runner);
     update_docker(&subject, runner);
@@ -341,9 +320,9 @@ void runner_update(struct node *node, struct runner *runner) {
     scope_update(&node->world, runner);
     /* A container may be meant to have none. With containerMode: kubernetes, the job's pod has
      * them. */
-    if (runner->home->has_own_view && runner->scope.intended.count == 0 &&
+    if (runner_has_own_view(runner) && runner->scope.intended.count == 0 &&
         !runner->scope.bad_source &&
-        (runner->home == &home_pod || !files || !(files->sees_kfd || files->seen.count > 0)))
+        (runner_is_pod(runner) || !files || !(files->sees_kfd || files->seen.count > 0)))
         runner->settings.gpu.min_per_runner = 0;
     places_update(node, runner);
     runner->is_known = runner->is_known || has_been_seen(&subject);

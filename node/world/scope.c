@@ -52,7 +52,7 @@ static void select_visible(const struct world *world, const struct runner *runne
     const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
                *hip = variables_get(&runner->variables, hip_name);
     /* Until its own are known, a pod or a container must not be judged on every GPU. */
-    bool in_pod = runner->home->has_own_view || (files && files->in_pod);
+    bool in_pod = runner_has_own_view(runner) || (files && files->in_pod);
     char ignored[ENTRY_SIZE];
 
     struct selection own = {0};

@@ -205,7 +205,7 @@ static int count_spares(const struct world *world, const struct runner *runner) 
 
 static struct docker_client client_of(const struct world *world, const struct runner *runner) {
     return (struct docker_client){.timeout_usec = runner->settings.docker.timeout_usec,
-                                  .has_own_view = runner->home->has_own_view,
+                                  .has_own_view = runner_has_own_view(runner),
                                   .is_in_docker = *runner->container.name,
                                   .n_spares = count_spares(world, runner),
                                   .connections = &runner->engine_connections};

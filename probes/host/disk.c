@@ -129,7 +129,7 @@ static int observe_from_host(const struct subject *subject, void *facts) {
 
     if (!place->is_proved_by_root && place->limits.writable)
         return 0;
-    if (subject->runner && subject->runner->home->has_own_view)
+    if (subject->runner && runner_has_own_view(subject->runner))
         return 0;
 
     _cleanup_close_ int fd = place_open(place);

@@ -19,7 +19,7 @@ static const char *find_reader(const struct world *world, const char *path) {
     if (can_read(&(struct credentials){ANY_USER, ANY_USER}, path))
         return "";
     FOR_EACH(runner, world->runners, world->n_runners)
-        if ((*runner)->has_credentials && (*runner)->home->is_host &&
+        if ((*runner)->has_credentials && runner_has_host_folder(*runner) &&
             can_read(&(*runner)->credentials, path))
             return (*runner)->name;
     return NULL;

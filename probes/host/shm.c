@@ -8,7 +8,7 @@ static int observe(const struct subject *subject, void *facts) {
     struct shm_facts *shm = facts;
     int r = sysfs_open_directory(&folder, SHM_PATH);
 
-    if (r < 0 || runner->n_jobs == 0 || runner->home->has_own_view)
+    if (r < 0 || runner->n_jobs == 0 || runner_has_own_view(runner))
         return r == -ENOENT ? 0 : r;
     for (const struct dirent *entry; shm->count < SHM_FILES_MAX && (entry = readdir(folder));) {
         struct statx status;

@@ -65,12 +65,12 @@ static int observe(const struct subject *subject, void *facts) {
     struct credentials live;
     struct stat folder;
 
-    if (runner_is_out_of_sight(runner) && !runner->home->is_host) {
+    if (runner_is_out_of_sight(runner) && !runner_has_host_folder(runner)) {
         account->configured = (struct credentials){.uid = NOBODY_ID, .gid = NOBODY_ID};
         return 0;
     }
     /* Neither its folder nor its user means anything on the host. */
-    if (!runner->home->is_host) {
+    if (!runner_has_host_folder(runner)) {
         COPY_STRING(account->real_directory, runner->directory);
         int r = process_read_credentials((pid_t)runner->stand_in.pid, &account->configured);
         PRINT_STRING(account->user, "uid %u", account->configured.uid);

@@ -167,7 +167,7 @@ static int observe(const struct subject *subject, void *facts) {
         read_registration(subject->runner, files);
     }
     read_pod_devices(files);
-    if (subject->runner->home->has_own_view)
+    if (runner_has_own_view(subject->runner))
         list_own_devices(files);
     /* An init container has neither the runner's folder nor its hooks. */
     if (!*subject->runner->directory)

@@ -121,7 +121,7 @@ static int observe(const struct subject *subject, void *facts) {
     struct process listener;
 
     probe_note("%s/_diag", runner->directory);
-    int r = runner->listener.pid > 0 || runner->home->is_host
+    int r = runner->listener.pid > 0 || runner_has_host_folder(runner)
                 ? read_story(runner, &story, &written_wall_usec)
                 : 0;
 

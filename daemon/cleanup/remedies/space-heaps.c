@@ -81,7 +81,7 @@ struct heaps heaps_find(struct world *world, dev_t device) {
          * disk. */
         if (runner_has_full_disk(runner))
             add(&search, GROUND_CHECKOUT, runner, workspace, work_folder_open(&subject));
-        if (tmpdir && *tmpdir == '/' && !runner->home->has_own_view)
+        if (tmpdir && *tmpdir == '/' && !runner_has_own_view(runner))
             add(&search, GROUND_TMPDIR, runner, tmpdir, open_tmpdir(runner, tmpdir));
     }
     return search.heaps;

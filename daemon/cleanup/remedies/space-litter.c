@@ -78,7 +78,7 @@ void job_times_done(struct job_times *times) {
 static bool could_write_as(const struct past_job *job, uid_t uid, enum ground ground) {
     /* A runner in a container has temporary folders of its own, so it made nothing in the
      * host's. */
-    if ((ground == GROUND_CHECKOUT || !job->runner->home->has_own_view) &&
+    if ((ground == GROUND_CHECKOUT || !runner_has_own_view(job->runner)) &&
         (uid == job->runner->credentials.uid ||
          (ground == GROUND_SHM && job->runner->settings.cleanup.shm == SHM_ALL)))
         return true;

@@ -37,7 +37,7 @@ static bool holds_other_runner(const struct subject *subject) {
     if (!real)
         return false;
     FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
-        _cleanup_free_ char *other = (*runner)->section && (*runner)->home->is_host
+        _cleanup_free_ char *other = (*runner)->section && runner_has_host_folder(*runner)
                                          ? realpath((*runner)->directory, NULL)
                                          : NULL;
 
@@ -58,7 +58,7 @@ int work_folder_open(const struct subject *subject) {
     uid_t uid = subject->runner->credentials.uid;
     struct statx top, workspace;
 
-    if (!subject->runner->home->is_host)
+    if (!runner_has_host_folder(subject->runner))
         return -ENOENT;
     if (top_fd < 0)
         return negative_errno();
