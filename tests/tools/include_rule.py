@@ -56,14 +56,14 @@ def check_source(path):
 def check_uses(sources, objects):
     """By the symbols, since a shared header would hide who calls whom."""
     owners, wanted = {}, {}
-    for source in sources:
-        listing = subprocess.run(["nm", "-gP", objects / source.with_suffix(".o")], check=True,
-                                 capture_output=True, text=True).stdout
-        for name, kind, *_ in map(str.split, listing.splitlines()):
-            if kind == "U":
-                wanted.setdefault(source, []).append(name)
-            else:
-                owners[name] = source
+    source_of = {f"{objects / source.with_suffix('.o')}:": source for source in sources}
+    listing = subprocess.run(["nm", "-AgP", *(name[:-1] for name in source_of)], check=True,
+                             capture_output=True, text=True).stdout
+    for file, name, kind, *_ in map(str.split, listing.splitlines()):
+        if kind == "U":
+            wanted.setdefault(source_of[file], []).append(name)
+        else:
+            owners[name] = source_of[file]
     uses = {source: {owners[name] for name in names if name in owners}
             for source, names in wanted.items()}
     while True:
