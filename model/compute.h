@@ -5,15 +5,6 @@
 #include "common/text.h"
 #include "model/gpu-test.h"
 
-/* Who may use a GPU. Whatever would disturb it starts only while it is free, and no job is admitted
- * while a test has it. */
-enum lease {
-    LEASE_FREE,
-    LEASE_JOB,      /* a runner that was given it has a job */
-    LEASE_TEST,     /* the built-in test or a site command runs on it */
-    LEASE_DRAINING, /* that is being ended, or its memory is on the way back */
-};
-
 struct test_result {
     enum test_outcome outcome;
     enum test_kind kind;
@@ -38,7 +29,6 @@ struct gpu_record {
     uint64_t speeds_setup, speeds[SPEED_COUNT], best_speeds[SPEED_COUNT];
 
     /* The rest is not saved. */
-    enum lease lease;
     uint64_t stuck_since_usec;
     uint64_t stalled_usec; /* in all, of runs that jobs have ended since the last result */
     /* Of the latest attempts that were not cut short. */

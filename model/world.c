@@ -137,17 +137,6 @@ bool gpu_has_job(const struct world *world, const struct gpu *gpu,
     return false;
 }
 
-enum lease gpu_lease(const struct world *world, const struct gpu *gpu) {
-    const struct gpu_record *record = compute_find(&world->compute, gpu->address);
-
-    if (record && record->lease != LEASE_FREE)
-        return record->lease;
-    FOR_EACH(site, world->sites, world->n_sites)
-        if ((*site)->state != SITE_RESTING && streq((*site)->gpu, gpu->address))
-            return (*site)->state == SITE_RUNNING ? LEASE_TEST : LEASE_DRAINING;
-    return gpu_is_idle(world, gpu) ? LEASE_FREE : LEASE_JOB;
-}
-
 bool site_guards(const struct world *world, const struct site *site, const struct runner *runner) {
     int gpu = world_find_gpu(world, site->gpu);
 

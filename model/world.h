@@ -5,6 +5,7 @@
 #include "common/command.h"
 #include "model/compute.h"
 #include "model/kernel-events.h"
+#include "model/occupant.h"
 #include "model/runner.h"
 
 #define RUNNERS_MAX BITSET_SIZE
@@ -59,6 +60,7 @@ struct world {
     size_t n_sites;
     struct kernel_history kernel;
     struct compute compute;
+    struct occupants occupants;
     struct cluster cluster;
     struct ledger *ledger;
     struct places places; /* used only while no runner is on the host */
@@ -117,7 +119,6 @@ struct runner *world_add_runner(struct world *world, const char *id, const char 
 /* For what was saved under a name: the runner that has it, or a new one that is not present. */
 struct runner *world_expect_runner(struct world *world, const char *name);
 
-enum lease gpu_lease(const struct world *world, const struct gpu *gpu);
 /* Whether a runner that was given this GPU has a job that passes the test. */
 bool gpu_has_job(const struct world *world, const struct gpu *gpu,
                  bool (*test)(const struct job *job));
@@ -126,8 +127,12 @@ static inline bool gpu_is_idle(const struct world *world, const struct gpu *gpu)
     return !gpu_has_job(world, gpu, job_is_live);
 }
 
+static inline enum occupant gpu_occupant(const struct world *world, const struct gpu *gpu) {
+    return occupants_find(&world->occupants, gpu->address);
+}
+
 static inline bool gpu_is_under_test(const struct world *world, const struct gpu *gpu) {
-    return gpu_lease(world, gpu) >= LEASE_TEST;
+    return gpu_occupant(world, gpu) != OCCUPANT_NONE;
 }
 
 /* Whether the runner is withdrawn, and this command must pass before it returns. */

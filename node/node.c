@@ -1,5 +1,7 @@
 #include "node/node.h"
 
+#include "node/gpu-use/disturbance.h"
+
 /* How long a listener may be missing while it restarts, or registers for its next job. */
 #define RESTART_USEC (10 * USEC_PER_SEC)
 #define REGISTRATION_USEC (10 * USEC_PER_MINUTE)
@@ -30,6 +32,23 @@ bool node_is_ready(const struct node *node) {
 
 bool node_is_settled(const struct node *node) {
     return !node->must_reshape;
+}
+
+bool node_is_drained(const struct node *node) {
+    return node->is_drained;
+}
+
+bool node_is_paused(const struct node *node) {
+    return node->paused;
+}
+
+bool node_is_recovering(const struct node *node) {
+    return node->recovery_needs != RECOVERY_NEEDS_NOTHING;
+}
+
+void node_set_recovery_needs(struct node *node, enum recovery_needs needs) {
+    node->recovery_needs = needs;
+    node_wake(node);
 }
 
 /* sd-event serves first what has been pending longest, and a deferred source is so from its making.
@@ -75,12 +94,12 @@ bool check_is_selected(const struct node *node, enum check_id id, const struct s
 const char *check_exemption(const struct node *node, enum check_id id,
                             const struct subject *subject) {
     const struct check *check = check_get(id);
+    const char *obstacle =
+        gpu_find_obstacle(node, subject, (struct disturbance){.kind = DISTURBANCE_PROBE});
 
     if (subject->runner && subject->runner->is_deleted && id != CHECK_runner_service)
         return "the runner's folder is gone";
-    if (node->paused && (check->traits & TRAIT_OF_GPUS))
-        return node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE
-                   ? "the recovery command is at work, so no GPU is touched"
-                   : "the node is held, so no GPU is touched";
+    if (obstacle && (check->traits & TRAIT_OF_GPUS))
+        return obstacle;
     return check->exemption ? check->exemption(subject) : NULL;
 }

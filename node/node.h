@@ -36,6 +36,13 @@ struct origin {
     struct subject subject;
 };
 
+/* What the recovery command needs of the node. */
+enum recovery_needs {
+    RECOVERY_NEEDS_NOTHING,
+    RECOVERY_NEEDS_RUNNERS_OUT,
+    RECOVERY_NEEDS_GPUS_LEFT_ALONE,
+};
+
 struct node {
     struct node_options options;
     struct config *config;
@@ -58,12 +65,7 @@ struct node {
 
     bool is_ready; /* all has been measured once, or that has taken too long */
     uint64_t ready_by_usec;
-    /* What the recovery command needs. */
-    enum {
-        RECOVERY_NEEDS_NOTHING,
-        RECOVERY_NEEDS_RUNNERS_OUT,
-        RECOVERY_NEEDS_GPUS_LEFT_ALONE,
-    } recovery_needs;
+    enum recovery_needs recovery_needs;
     bool is_drained; /* the node is held, and its runners have ended their jobs since */
     bool paused;     /* for either of those, no GPU is touched */
     bool must_reshape;
@@ -92,6 +94,13 @@ struct moment node_now(const struct node *node);
 bool node_is_ready(const struct node *node);
 /* False from when a GPU, runner or place may have come or gone until a pass has taken that in. */
 bool node_is_settled(const struct node *node);
+/* True once the node is held and its runners have ended their jobs. */
+bool node_is_drained(const struct node *node);
+/* True while no GPU is read, because the node is drained or the recovery command is at work. */
+bool node_is_paused(const struct node *node);
+/* True from when runners are taken out for the recovery command until its effect has settled. */
+bool node_is_recovering(const struct node *node);
+void node_set_recovery_needs(struct node *node, enum recovery_needs needs);
 
 /* Ask for a pass: soon; soon and with the world updated; or, from within one, at a time. */
 void node_wake(struct node *node);

@@ -1,20 +1,30 @@
 #include "checks/gpu/activity.h"
 
-bool gpu_has_holding(const struct subject *subject, const struct holding *holding) {
+static bool gpu_has_holding(const struct subject *subject, const struct holding *holding) {
     FOR_EACH(node, subject->world->live.nodes, subject->world->live.count)
         if (node->gpu_id == holding->gpu_id)
             return !subject->gpu || streq(node->address, subject->gpu->address);
     return false;
 }
 
-const struct holding *gpu_find_holder(const struct subject *subject,
-                                      bool (*test)(const struct holding *holding)) {
+const struct holding *gpu_next_holding(const struct subject *subject,
+                                       const struct holding *previous) {
     const struct holder_facts *holders = facts_holders(subject);
 
-    for (size_t i = 0; holders && i < holders->count; i++)
-        if ((!test || test(&holders->holdings[i])) &&
-            gpu_has_holding(subject, &holders->holdings[i]))
-            return &holders->holdings[i];
+    if (!holders)
+        return NULL;
+    for (const struct holding *holding = previous ? previous + 1 : holders->holdings;
+         holding < holders->holdings + holders->count; holding++)
+        if (gpu_has_holding(subject, holding))
+            return holding;
+    return NULL;
+}
+
+const struct holding *gpu_find_holder(const struct subject *subject,
+                                      bool (*test)(const struct holding *holding)) {
+    FOR_EACH_HOLDING(holding, subject)
+        if (!test || test(holding))
+            return holding;
     return NULL;
 }
 

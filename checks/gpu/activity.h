@@ -10,7 +10,12 @@
 /* A reset follows a hang within seconds, and a hung GPU repeats its lines as often. */
 #define HANG_QUIET_USEC USEC_PER_MINUTE
 
-bool gpu_has_holding(const struct subject *subject, const struct holding *holding);
+/* Walks the holdings on the subject's GPU, or on all GPUs if the subject has none. */
+#define FOR_EACH_HOLDING(item, subject) \
+    for (const struct holding *item = NULL; ((item) = gpu_next_holding(subject, item));)
+
+const struct holding *gpu_next_holding(const struct subject *subject,
+                                       const struct holding *previous);
 /* The first of its holders that passes the test, or NULL. A NULL test passes all. */
 const struct holding *gpu_find_holder(const struct subject *subject,
                                       bool (*test)(const struct holding *holding));

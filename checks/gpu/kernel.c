@@ -102,9 +102,8 @@ static bool has_come_to_rest(const struct subject *subject, const struct kernel_
 
     if (!holders || !vram || !facts_gpu_sensors(subject))
         return false;
-    FOR_EACH(holding, holders->holdings, holders->count) {
-        if (!gpu_has_holding(subject, holding) || !holding_can_work(holding) ||
-            holding->is_our_test)
+    FOR_EACH_HOLDING(holding, subject) {
+        if (!holding_can_work(holding) || holding->is_our_test)
             continue;
         if (holding->exited ||
             (holding->process.start_ticks <= ticks &&

@@ -176,13 +176,12 @@ static bool is_live_test(const struct holding *holding) {
     return holding->is_our_test && !holding_is_stuck(holding);
 }
 
-/* `check` has no leases, and knows the daemon's test by its process. */
+/* `check` does not know the daemon's occupants, so it recognises the test by its process. */
 static bool is_being_tested(const struct subject *subject) {
-    const struct gpu_record *record = compute_find(&subject->world->compute, subject->gpu->address);
+    enum occupant occupant = gpu_occupant(subject->world, subject->gpu);
 
-    return (record && record->lease != LEASE_FREE) || gpu_find_holder(subject, is_live_test) ||
-           (gpu_is_under_test(subject->world, subject->gpu) &&
-            gpu_is_idle(subject->world, subject->gpu));
+    return occupant == OCCUPANT_TEST || gpu_find_holder(subject, is_live_test) ||
+           (occupant == OCCUPANT_SITE_COMMAND && gpu_is_idle(subject->world, subject->gpu));
 }
 
 static void judge(const struct subject *subject, struct findings *findings) {

@@ -1,11 +1,9 @@
 #include "daemon/service/recovery.h"
 
-#include "checks/gpu/activity.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/task.h"
-#include "daemon/service/pod-work.h"
-#include "daemon/service/service.h"
+#include "node/gpu-use/disturbance.h"
 #include "node/sampling/sampler.h"
 #include "node/world/samples.h"
 
@@ -96,19 +94,27 @@ static void find_fault(const struct node *node, struct fault *fault) {
     COPY_STRING(fault->gpus, text_string(&gpus));
 }
 
+static bool pods_have_sound_gpu(const struct node *node) {
+    FOR_EACH(logical, node->world.live.nodes, node->world.live.count) {
+        bool fails = false;
+
+        FOR_EACH(finding, node->findings.items, node->findings.count)
+            fails |= finding->status == STATUS_FAIL && finding_is_of_gpu(finding, logical->address);
+        if (!fails && pods_find_owner(last_pods(&node->world), logical))
+            return true;
+    }
+    return false;
+}
+
 /* What no waiting of ours would change. */
-static const char *find_lasting_obstacle(const struct recovery *recovery) {
+static const char *find_lasting_obstacle(const struct recovery *recovery, const char *in_the_way) {
     const struct node *node = recovery->node;
 
     if (recovery->step != RECOVERY_SAVING &&
         recovery->n_attempts >= node->world.settings->recovery.attempts)
         return "its attempts are used up";
-
-    FOR_EACH(runner, node->world.runners, node->world.n_runners)
-        if ((*runner)->hold.is_set)
-            return "an operator has placed a hold";
-    if (node->world.hold.is_set)
-        return "an operator has placed a hold";
+    if (in_the_way == obstacle_hold)
+        return in_the_way;
 
     FOR_EACH(each, node->world.runners, node->world.n_runners) {
         const struct runner *runner = *each;
@@ -132,14 +138,10 @@ static bool needs_lease(const struct settings *settings) {
     return settings->kubernetes.enabled && settings->kubernetes.max_recovering > 0;
 }
 
-static bool is_drained(struct recovery *recovery) {
-    struct node *node = recovery->node;
-
-    FOR_EACH(runner, node->world.runners, node->world.n_runners)
-        if (!service_is_at_rest(*runner) || (*runner)->cleaning)
-            return false;
-    recovery->delay = world_has_pods(&node->world) ? pods_find_obstacle(&node->world) : NULL;
-    return !recovery->delay && !node->must_reshape;
+static enum recovery_needs needs_of(enum step step) {
+    if (step >= RECOVERY_RUNNING)
+        return RECOVERY_NEEDS_GPUS_LEFT_ALONE;
+    return step >= RECOVERY_DRAINING ? RECOVERY_NEEDS_RUNNERS_OUT : RECOVERY_NEEDS_NOTHING;
 }
 
 static void go_to(struct recovery *recovery, enum step step) {
@@ -148,10 +150,7 @@ static void go_to(struct recovery *recovery, enum step step) {
     recovery->step_mark = store_mark(recovery->store);
     recovery->node->world.cluster.wants_lease =
         step != RECOVERY_IDLE && needs_lease(recovery->node->world.settings);
-    recovery->node->recovery_needs = step >= RECOVERY_RUNNING    ? RECOVERY_NEEDS_GPUS_LEFT_ALONE
-                                     : step >= RECOVERY_DRAINING ? RECOVERY_NEEDS_RUNNERS_OUT
-                                                                 : RECOVERY_NEEDS_NOTHING;
-    node_wake(recovery->node);
+    node_set_recovery_needs(recovery->node, needs_of(step));
 }
 
 static void record(struct recovery *recovery, const char *event, const char *detail) {
@@ -229,7 +228,11 @@ static void begin_attempt(struct recovery *recovery) {
 
 static void prepare(struct recovery *recovery) {
     struct node *node = recovery->node;
-    const char *obstacle = *recovery->fault.check ? find_lasting_obstacle(recovery) : NULL;
+    struct subject subject = subject_of_node(&node->world);
+    const char *in_the_way =
+        gpu_find_obstacle(node, &subject, (struct disturbance){.kind = DISTURBANCE_RESET});
+    const char *obstacle =
+        *recovery->fault.check ? find_lasting_obstacle(recovery, in_the_way) : NULL;
 
     if (obstacle == only_observing && obstacle != recovery->obstacle)
         record(recovery, "would_run", recovery->fault.cause);
@@ -249,7 +252,8 @@ static void prepare(struct recovery *recovery) {
             go_to(recovery, RECOVERY_QUEUED);
     } else if (recovery->step < RECOVERY_DRAINING) {
         go_to(recovery, RECOVERY_DRAINING);
-    } else if (!is_drained(recovery)) {
+    } else if (in_the_way || !node_is_settled(node)) {
+        recovery->delay = in_the_way == obstacle_runner_at_work ? NULL : in_the_way;
         recovery->step_usec = now_usec();
     } else if (node_discover(node, recovery->step_usec) &&
                sample_refresh(node->world.samples[PROBE_holders], recovery->step_usec)) {

@@ -22,14 +22,16 @@ static bool is_out_for_gpu(const struct node *node, const struct runner *runner)
     return runner->placement.reason == REASON_RECOVERY;
 }
 
-static bool is_settled(const struct compute *compute, const struct gpu_record *record) {
+static bool is_settled(const struct world *world, const struct gpu_record *record) {
+    const struct compute *compute = &world->compute;
     enum test_kind kind;
 
     FOR_EACH(link, compute->links, compute->n_links)
         if (link_has_end(link, record->address) &&
             result_needs_repeat(&link->last, link->n_failures))
             return false;
-    return !returns_need_test(record, &kind) && record->lease == LEASE_FREE &&
+    return !returns_need_test(record, &kind) &&
+           occupants_find(&world->occupants, record->address) != OCCUPANT_TEST &&
            !result_needs_repeat(&record->last, record->n_failures);
 }
 
@@ -60,7 +62,7 @@ static bool is_late(struct node *node, uint64_t fit_since_usec) {
 /* For what has been well by every other sign since then. */
 static bool must_wait_for(struct node *node, struct gpu_record *record, uint64_t fit_since_usec) {
     record->owed_usec = MAX(record->owed_usec, fit_since_usec);
-    if (is_settled(&node->world.compute, record) && !asks_sibling(&node->world, record))
+    if (is_settled(&node->world, record) && !asks_sibling(&node->world, record))
         return false;
     if (!is_late(node, fit_since_usec))
         return true;
@@ -83,7 +85,7 @@ static bool must_wait(struct node *node, const struct runner *runner) {
 }
 
 static void update_gpu(struct node *node, struct gpu_record *record, bool may_wait) {
-    bool awaited = record->awaits_test, is_faulty = node->recovery_needs != RECOVERY_NEEDS_NOTHING;
+    bool awaited = record->awaits_test, is_faulty = node_is_recovering(node);
 
     FOR_EACH(finding, node->findings.items, node->findings.count)
         is_faulty |= finding->status == STATUS_FAIL && finding_is_of_gpu(finding, record->address);

@@ -23,13 +23,17 @@ static struct gpu_record *record_of(const struct test_run *run, size_t index) {
     return results_record(&run->node->world.compute, run->gpus[index].address);
 }
 
-static void go_to(struct test_run *run, unsigned state) {
+static void vacate_gpus(const struct test_run *run) {
+    if (run->state < RUN_STUCK)
+        FOR_EACH(gpu, run->gpus, run->n_gpus)
+            occupants_remove(&run->node->world.occupants, gpu->address);
+}
+
+static void go_to(struct test_run *run, enum run_state state) {
+    if (state >= RUN_STUCK)
+        vacate_gpus(run);
     run->state = state;
     run->state_usec = run->sampled_usec = now_usec();
-    for (size_t i = 0; i < run->n_gpus; i++)
-        record_of(run, i)->lease = state == RUN_WORKING ? LEASE_TEST
-                                   : state < RUN_STUCK  ? LEASE_DRAINING
-                                                        : LEASE_FREE;
     record_of(run, 0)->stuck_since_usec = state == RUN_STUCK ? run->state_usec : 0;
     node_wake(run->node);
 }
@@ -110,13 +114,13 @@ static void on_gone(void *userdata) {
     go_to(userdata, RUN_OVER);
 }
 
-static void lease_gpu(struct test_run *run, struct gpu *gpu) {
+static void add_gpu(struct test_run *run, struct gpu *gpu) {
     struct subject subject = subject_of_gpu(&run->node->world, gpu);
     const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
-    struct leased_gpu *leased = &run->gpus[run->n_gpus++];
+    struct run_gpu *used = &run->gpus[run->n_gpus++];
 
-    COPY_STRING(leased->address, gpu->address);
-    leased->used_bytes = vram ? vram->used_bytes : 0;
+    COPY_STRING(used->address, gpu->address);
+    used->used_bytes = vram ? vram->used_bytes : 0;
 }
 
 void run_start(const struct subject *subject, struct node *node, struct run_plan plan) {
@@ -131,8 +135,10 @@ void run_start(const struct subject *subject, struct node *node, struct run_plan
                                        .setup = helper_setup(subject),
                                        .began = moment_now(),
                                        .began_ticks = ticks_now()};
-    lease_gpu(run, subject->gpu);
+    add_gpu(run, subject->gpu);
     if (plan.is_void) {
+        /* The run never occupies its GPU, which a site command may have. */
+        run->state = RUN_OVER;
         conclude(run, &(struct test_answer){0}, TEST_NOT_TESTED, "%s", lack ?: "it has no peer");
         run->has_news = true;
         go_to(run, RUN_OVER);
@@ -141,7 +147,9 @@ void run_start(const struct subject *subject, struct node *node, struct run_plan
 
     for (size_t i = 0; i < node->world.n_gpus; i++)
         if (plan.peers & BIT(i))
-            lease_gpu(run, &node->world.gpus[i]);
+            add_gpu(run, &node->world.gpus[i]);
+    FOR_EACH(gpu, run->gpus, run->n_gpus)
+        occupants_add(&node->world.occupants, gpu->address, OCCUPANT_TEST);
     go_to(run, RUN_WORKING);
     helper_start(node->event, subject, plan.kind, plan.peers,
                  (struct task_spec){.timeout_usec = RUN_LIMIT_USEC,
@@ -219,15 +227,15 @@ static bool measure_return(struct test_run *run, bool *ret) {
     *ret = true;
     for (size_t i = 0; holders && i < holders->count; i++)
         *ret &= holders->holdings[i].process.pid != run->pid;
-    FOR_EACH(leased, run->gpus, run->n_gpus) {
-        int index = world_find_gpu(world, leased->address);
+    FOR_EACH(used, run->gpus, run->n_gpus) {
+        int index = world_find_gpu(world, used->address);
         if (index < 0)
             continue;
 
         subject.gpu = &world->gpus[index];
         is_measured &= sample_refresh(subject.gpu->samples[PROBE_gpu_vram], run->sampled_usec);
         const struct gpu_vram_facts *vram = facts_gpu_vram(&subject);
-        *ret &= !vram || vram->used_bytes <= leased->used_bytes + DRAIN_SLACK_BYTES;
+        *ret &= !vram || vram->used_bytes <= used->used_bytes + DRAIN_SLACK_BYTES;
     }
     return is_measured;
 }
@@ -254,6 +262,7 @@ void run_follow(struct test_run *run) {
 }
 
 void run_free(struct test_run *run) {
+    vacate_gpus(run);
     helper_done(&run->helper);
     free(run);
 }

@@ -15,18 +15,21 @@ struct run_plan {
     uint64_t peers; /* a mask of the world's GPUs, which holds only for one pass */
 };
 
+/* A run only moves forward. It occupies its GPUs in the states before RUN_STUCK. */
+enum run_state {
+    RUN_WORKING,
+    RUN_ENDING,   /* the helper has been killed, and has yet to exit */
+    RUN_DRAINING, /* the helper has exited, and the driver has yet to free its memory */
+    RUN_STUCK,    /* the helper does not exit */
+    RUN_OVER,
+};
+
 struct test_run {
     struct node *node;
     struct run_plan plan;
-    enum {
-        RUN_WORKING,
-        RUN_ENDING,
-        RUN_DRAINING,
-        RUN_STUCK,
-        RUN_OVER
-    } state;
+    enum run_state state;
     /* Its own GPU, and then the peers. */
-    struct leased_gpu {
+    struct run_gpu {
         char address[PCI_ADDRESS_SIZE];
         uint64_t used_bytes; /* before it began */
     } gpus[GPUS_MAX];

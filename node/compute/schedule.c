@@ -13,27 +13,26 @@
 
 #define FLUKE_SHOWN_USEC USEC_PER_DAY
 
-static const char its_turn[] = "another test comes first";
-
 static uint64_t find_probes(const struct node *node) {
     return testing_is_in_use(node) || node->tester.order || node->tester.n_runs > 0
                ? PROBE_BIT(rocr) | PROBE_BIT(holders) | PROBE_BIT(gpu_vram)
                : 0;
 }
 
-static struct disturbance disturbance_of(const struct node *node, enum idle_extent extent,
-                                         bool is_ordered) {
-    return (struct disturbance){.extent = extent,
-                                .is_ordered = is_ordered,
-                                .needs_hooks = node->world.settings->compute.needs_hooks};
+static const char *find_test_obstacle(struct node *node, struct gpu *gpu, struct disturbance test) {
+    struct subject subject = subject_of_gpu(&node->world, gpu);
+
+    test.kind = DISTURBANCE_TEST;
+    test.needs_hooks = node->world.settings->compute.needs_hooks;
+    return gpu_find_obstacle(node, &subject, test);
 }
 
 static bool is_wanted_still(struct node *node, const struct test_run *run) {
     int index = world_find_gpu(&node->world, run->gpus[0].address);
-    struct disturbance disturbance = disturbance_of(node, run->plan.extent, run->plan.order);
+    struct disturbance test = {
+        .extent = run->plan.extent, .is_by_operator = run->plan.order, .has_begun = true};
 
-    disturbance.has_begun = true;
-    if (index < 0 || gpu_find_obstacle(node, &node->world.gpus[index], disturbance))
+    if (index < 0 || find_test_obstacle(node, &node->world.gpus[index], test))
         return false;
     if (run->plan.order)
         return node->tester.order && node->tester.order->id == run->plan.order;
@@ -77,12 +76,13 @@ static void update_record(struct node *node, const struct gpu *gpu, struct gpu_r
 
 static uint64_t choose_peers(struct node *node, const struct gpu *gpu, bool is_ordered) {
     struct world *world = &node->world;
+    struct disturbance test = {.extent = IDLE_GPU, .is_by_operator = is_ordered};
     uint64_t peers = 0;
 
     FOR_EACH(peer, world->gpus, world->n_gpus)
-        if (peer != gpu && gpus_share_hive(gpu, peer) && gpu_lease(world, peer) == LEASE_FREE &&
+        if (peer != gpu && gpus_share_hive(gpu, peer) &&
             compute_find(&world->compute, peer->address)->n_failures == 0 &&
-            !gpu_find_obstacle(node, peer, disturbance_of(node, IDLE_GPU, is_ordered)) &&
+            !find_test_obstacle(node, peer, test) &&
             (is_ordered || !gpu_is_latched(node, peer->address)))
             peers |= BIT(peer - world->gpus);
     return peers;
@@ -115,10 +115,10 @@ static bool has_hung_twice(const struct compute *compute, uint64_t setup) {
     return count >= 2;
 }
 
-static const char *find_obstacle(struct node *node, const struct gpu *gpu, struct run_plan plan) {
+static const char *find_obstacle(struct node *node, struct gpu *gpu, struct run_plan plan) {
     const struct tester *tester = &node->tester;
-    const char *obstacle =
-        gpu_find_obstacle(node, gpu, disturbance_of(node, plan.extent, plan.order));
+    const char *obstacle = find_test_obstacle(
+        node, gpu, (struct disturbance){.extent = plan.extent, .is_by_operator = plan.order});
 
     if (obstacle)
         return obstacle;
@@ -128,11 +128,8 @@ static const char *find_obstacle(struct node *node, const struct gpu *gpu, struc
         if ((*run)->state == RUN_STUCK)
             return "an earlier test is stuck in the driver";
         else if ((*run)->plan.is_alone || plan.is_alone)
-            return its_turn;
-    return tester->n_runs >= node->world.settings->compute.parallel ||
-                   gpu_lease(&node->world, gpu) != LEASE_FREE
-               ? its_turn
-               : NULL;
+            return obstacle_other_test;
+    return tester->n_runs >= node->world.settings->compute.parallel ? obstacle_other_test : NULL;
 }
 
 /* A job may have begun, or ROCr been replaced, since the last round. */

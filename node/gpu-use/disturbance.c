@@ -3,12 +3,9 @@
 #include "checks/gpu/activity.h"
 #include "node/compute/run.h"
 
-static bool has_site_command(const struct world *world, const struct gpu *gpu) {
-    FOR_EACH(site, world->sites, world->n_sites)
-        if ((*site)->state != SITE_RESTING && streq((*site)->gpu, gpu->address))
-            return true;
-    return false;
-}
+const char obstacle_other_test[] = "another test comes first";
+const char obstacle_hold[] = "an operator has placed a hold";
+const char obstacle_runner_at_work[] = "a runner is still at work";
 
 static bool is_our_test(const struct node *node, const struct holding *holding) {
     FOR_EACH(run, node->tester.runs, node->tester.n_runs)
@@ -26,31 +23,31 @@ static bool is_at_work(const struct node *node, const struct holding *holding,
            pods_find(last_pods(&node->world), holding->pod) != NULL;
 }
 
-static const char *find_work(struct node *node, const struct gpu *gpu,
-                             struct disturbance disturbance) {
-    struct world *world = &node->world;
-    struct subject subject = subject_of_node(world);
-    const struct holder_facts *holders = facts_holders(&subject);
+static const char *find_work(const struct node *node, const struct subject *subject,
+                             enum idle_extent extent) {
+    struct world *world = subject->world;
+    const struct gpu *gpu = subject->gpu;
 
     FOR_EACH(other, world->gpus, world->n_gpus) {
-        if (other != gpu && disturbance.extent != IDLE_NODE &&
-            !(disturbance.extent == IDLE_HIVE && gpus_share_hive(gpu, other)))
+        if (other != gpu && extent != IDLE_NODE &&
+            !(extent == IDLE_HIVE && gpus_share_hive(gpu, other)))
             continue;
         if (!gpu_is_idle(world, other))
             return "a job is running";
 
-        subject.gpu = other;
-        bool may_be_site_command = other == gpu && has_site_command(world, gpu);
-        for (size_t i = 0; holders && i < holders->count; i++)
-            if (gpu_has_holding(&subject, &holders->holdings[i]) &&
-                is_at_work(node, &holders->holdings[i], may_be_site_command))
+        struct subject of_other = subject_of_gpu(world, other);
+        bool may_be_site_command =
+            other == gpu && gpu_occupant(world, gpu) == OCCUPANT_SITE_COMMAND;
+        FOR_EACH_HOLDING(holding, &of_other)
+            if (is_at_work(node, holding, may_be_site_command))
                 return "a process is using a GPU";
     }
-    return holders ? NULL : "it is not known whether the GPUs are in use";
+    return facts_holders(subject) ? NULL : "it is not known whether the GPUs are in use";
 }
 
-static const char *find_claim(struct node *node, const struct gpu *gpu) {
-    struct world *world = &node->world;
+/* Looks for someone who has a right to the GPU, though nothing of theirs runs on it now. */
+static const char *find_claim(const struct node *node, const struct gpu *gpu) {
+    const struct world *world = &node->world;
 
     if (world->hold.is_set || node->recovery_needs != RECOVERY_NEEDS_NOTHING)
         return "the node is held, or is being recovered";
@@ -63,9 +60,9 @@ static const char *find_claim(struct node *node, const struct gpu *gpu) {
     return pods_find_stranger(world, gpu) ? "a pod has it" : NULL;
 }
 
-/* What would spoil the result, or be hidden by it. */
-static const char *find_trouble(struct node *node, const struct gpu *gpu) {
-    struct world *world = &node->world;
+/* Looks for anything that would spoil a test's result, or that the test would hide. */
+static const char *find_trouble(const struct node *node, struct world *world,
+                                const struct gpu *gpu) {
     struct subject subject = subject_of_node(world);
 
     if (gpu_find_holder(&subject, holding_is_stuck))
@@ -109,17 +106,90 @@ static const char *find_unguarded_user(struct world *world, const struct gpu *gp
     return NULL;
 }
 
-const char *gpu_find_obstacle(struct node *node, const struct gpu *gpu,
-                              struct disturbance disturbance) {
+static const char *find_test_obstacle(const struct node *node, const struct subject *subject,
+                                      struct disturbance test) {
+    struct world *world = subject->world;
+    const struct gpu *gpu = subject->gpu;
+
     if (node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE)
         return "the recovery command is at work";
-    const char *obstacle = find_work(node, gpu, disturbance);
 
-    if (obstacle || disturbance.is_ordered)
+    const char *obstacle = find_work(node, subject, test.extent);
+    if (!obstacle && !test.is_by_operator)
+        obstacle = find_claim(node, gpu);
+    if (obstacle || test.has_begun)
         return obstacle;
-    obstacle = find_claim(node, gpu);
-    if (obstacle || disturbance.has_begun)
-        return obstacle;
-    obstacle = find_trouble(node, gpu);
-    return obstacle || !disturbance.needs_hooks ? obstacle : find_unguarded_user(&node->world, gpu);
+
+    if (!test.is_by_operator)
+        obstacle = find_trouble(node, world, gpu);
+    if (!obstacle && !test.is_by_operator && test.needs_hooks)
+        obstacle = find_unguarded_user(world, gpu);
+    if (!obstacle && gpu_is_under_test(world, gpu))
+        obstacle = obstacle_other_test;
+    return obstacle;
+}
+
+/* The caller has made sure that every process which still has a GPU is stuck. */
+static bool has_stuck_process(const struct world *world, const struct holder_facts *holders,
+                              const struct pod *pod) {
+    FOR_EACH(logical, world->live.nodes, world->live.count)
+        for (size_t i = 0; holders && i < holders->count; i++)
+            if (holders->holdings[i].gpu_id == logical->gpu_id &&
+                pods_find_owner(last_pods(world), logical) == pod)
+                return true;
+    return false;
+}
+
+/* A process that is stuck in the driver does not count as work, and nor does the pod that it keeps
+ * from ending, since a reset is the cure for both. */
+static const char *find_pod_work(struct world *world) {
+    struct subject subject = subject_of_node(world);
+    const struct holder_facts *holders = facts_holders(&subject);
+
+    if (world->settings->kubernetes.enabled && world->settings->kubernetes.taint &&
+        !world->cluster.is_tainted)
+        return "the taint is not confirmed yet";
+    if (!holders && world->live.count > 0)
+        return "it is not known whether a process uses a GPU";
+    for (size_t i = 0; holders && i < holders->count; i++)
+        if (!holding_is_stuck(&holders->holdings[i]))
+            return "a process still uses a GPU";
+
+    /* Between its steps, or while it compiles, a job has no process on its GPU. */
+    FOR_EACH(logical, world->live.nodes, world->live.count) {
+        const struct pod *pod = pods_find_owner(last_pods(world), logical);
+
+        if (pod && !has_stuck_process(world, holders, pod))
+            return "a pod still has a GPU";
+    }
+    return NULL;
+}
+
+static const char *find_reset_obstacle(struct world *world) {
+    if (world->hold.is_set)
+        return obstacle_hold;
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->hold.is_set)
+            return obstacle_hold;
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (!(*runner)->is_at_rest || (*runner)->cleaning)
+            return obstacle_runner_at_work;
+    return world_has_pods(world) ? find_pod_work(world) : NULL;
+}
+
+static const char *find_probe_obstacle(const struct node *node) {
+    if (!node->paused)
+        return NULL;
+    if (node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE)
+        return "the recovery command is at work, so no GPU is touched";
+    return "the node is held, so no GPU is touched";
+}
+
+const char *gpu_find_obstacle(const struct node *node, const struct subject *subject,
+                              struct disturbance disturbance) {
+    if (disturbance.kind == DISTURBANCE_PROBE)
+        return find_probe_obstacle(node);
+    if (disturbance.kind == DISTURBANCE_RESET)
+        return find_reset_obstacle(subject->world);
+    return find_test_obstacle(node, subject, disturbance);
 }

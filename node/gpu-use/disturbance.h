@@ -1,15 +1,34 @@
-/* The one answer to "may this GPU be disturbed?", for the built-in test and for site commands. */
+/* The one answer to "may this GPU be disturbed?". Everything of ours that touches a GPU asks here:
+ * probes, the built-in test, site commands and the recovery command. The answer comes from the
+ * latest samples, so a caller that is about to start something refreshes them and asks again. */
 #pragma once
 
 #include "node/node.h"
 
-struct disturbance {
-    enum idle_extent extent; /* how far around the GPU there must be no work */
-    bool is_ordered;         /* by an operator, who may test a GPU that is held or faulty */
-    bool needs_hooks;        /* all who may be given the GPU must call our hook, which ends it */
-    bool has_begun;          /* so only a new claim on the GPU counts */
+enum disturbance_kind {
+    /* Reading a GPU or opening its devices, which a job does not forbid. A queue may appear at any
+     * moment, so the child that opens a device also looks for queues itself, just before. */
+    DISTURBANCE_PROBE,
+    /* Running work on the subject's GPU. */
+    DISTURBANCE_TEST,
+    /* A reset or a reboot. A reset ends every process that has /dev/kfd open, so the whole node
+     * must be at rest, whichever GPU the subject names. */
+    DISTURBANCE_RESET,
 };
 
-/* Why not, or NULL if it may. */
-const char *gpu_find_obstacle(struct node *node, const struct gpu *gpu,
+struct disturbance {
+    enum disturbance_kind kind;
+
+    /* The remaining members describe a test. */
+    enum idle_extent extent; /* how far around the GPU there must be no work */
+    bool is_by_operator;     /* an operator may test a GPU that is held or faulty */
+    bool needs_hooks;        /* whoever may get the GPU must call our hook, which ends the test */
+    bool has_begun;          /* the test is running, and gives way only to work or a claim */
+};
+
+/* The obstacles that callers tell from the rest, by their address. */
+extern const char obstacle_other_test[], obstacle_hold[], obstacle_runner_at_work[];
+
+/* Returns why the subject's GPU may not be disturbed in this way now, or NULL if it may. */
+const char *gpu_find_obstacle(const struct node *node, const struct subject *subject,
                               struct disturbance disturbance);

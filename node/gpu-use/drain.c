@@ -50,11 +50,8 @@ static bool may_be_of_job(const struct world *world, const struct holding *holdi
 }
 
 static bool is_used_by_job(const struct subject *subject) {
-    const struct holder_facts *holders = facts_holders(subject);
-
-    for (size_t i = 0; holders && i < holders->count; i++)
-        if (gpu_has_holding(subject, &holders->holdings[i]) &&
-            may_be_of_job(subject->world, &holders->holdings[i]))
+    FOR_EACH_HOLDING(holding, subject)
+        if (may_be_of_job(subject->world, holding))
             return true;
     return false;
 }

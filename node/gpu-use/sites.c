@@ -63,7 +63,14 @@ static void keep(struct node *node, const char *name, const struct settings *set
     scheduled->site.is_removed = false;
 }
 
+static void come_to_rest(struct scheduled_site *scheduled) {
+    if (scheduled->site.state != SITE_RESTING)
+        occupants_remove(&scheduled->node->world.occupants, scheduled->site.gpu);
+    scheduled->site.state = SITE_RESTING;
+}
+
 static void site_free(struct scheduled_site *scheduled) {
+    come_to_rest(scheduled);
     task_abandon(scheduled->task);
     free(scheduled);
 }
@@ -163,7 +170,7 @@ static void on_done(void *shared, int result, void *userdata) {
     scheduled->site.stuck_since_usec = scheduled->task ? now_usec() : 0;
     if (scheduled->task || scheduled->site.state == SITE_RUNNING)
         store_result(scheduled, &outcome);
-    scheduled->site.state = SITE_RESTING;
+    come_to_rest(scheduled);
     give_gpu_back(scheduled);
 }
 
@@ -178,6 +185,9 @@ static void on_gone(void *userdata) {
 static void start(struct scheduled_site *scheduled) {
     scheduled->started_usec = now_usec();
     scheduled->site.state = SITE_RUNNING;
+    if (*scheduled->site.gpu)
+        occupants_add(&scheduled->node->world.occupants, scheduled->site.gpu,
+                      OCCUPANT_SITE_COMMAND);
     task_start(scheduled->node->event,
                &(struct task_spec){.shared_size = sizeof(struct command_result),
                                    .timeout_usec =
@@ -215,8 +225,8 @@ static uint64_t wanted_usec(const struct scheduled_site *scheduled) {
     return usec;
 }
 
-static const struct gpu *gpu_of(const struct scheduled_site *scheduled) {
-    const struct world *world = &scheduled->node->world;
+static struct gpu *gpu_of(const struct scheduled_site *scheduled) {
+    struct world *world = &scheduled->node->world;
     int index = world_find_gpu(world, scheduled->site.gpu);
 
     return index >= 0 ? &world->gpus[index] : NULL;
@@ -234,24 +244,23 @@ static bool has_job(const struct scheduled_site *scheduled) {
     return false;
 }
 
-static const char *find_obstacle(const struct scheduled_site *scheduled, const struct gpu *gpu) {
+static const char *find_obstacle(const struct scheduled_site *scheduled, struct gpu *gpu) {
     struct node *node = scheduled->node;
+    struct subject subject = subject_of_gpu(&node->world, gpu);
 
     /* Without the daemon, nobody would end the command when a job arrives. */
     if (!node->options.periodic && !is_named(node, scheduled->site.name))
         return "the daemon runs it while this GPU is idle";
-    const char *obstacle = gpu_find_obstacle(
-        node, gpu, (struct disturbance){.extent = IDLE_GPU, .has_begun = scheduled->task});
-
-    return obstacle || scheduled->task || gpu_lease(&node->world, gpu) == LEASE_FREE
-               ? obstacle
-               : "another test comes first";
+    return gpu_find_obstacle(node, &subject,
+                             (struct disturbance){.kind = DISTURBANCE_TEST,
+                                                  .extent = IDLE_GPU,
+                                                  .has_begun = scheduled->task});
 }
 
 void sites_run(struct node *node) {
     FOR_EACH(site, node->world.sites, node->world.n_sites) {
         struct scheduled_site *scheduled = scheduled_of(*site);
-        const struct gpu *gpu = gpu_of(scheduled);
+        struct gpu *gpu = gpu_of(scheduled);
         const char *obstacle = gpu ? find_obstacle(scheduled, gpu) : NULL;
         bool busy = has_job(scheduled);
 

@@ -1,5 +1,6 @@
 #include "node/world/samples.h"
 
+#include "node/gpu-use/disturbance.h"
 #include "node/world/scope.h"
 
 /* These find the runners and GPUs, and fill the job variables, whatever the checks. */
@@ -84,13 +85,15 @@ static void keep_samples(const struct subject *subject, void *userdata) {
                               : subject->gpu    ? subject->gpu->samples
                                                 : subject->world->samples;
     uint64_t wanted = wanted_probes(node, subject);
+    const char *obstacle =
+        gpu_find_obstacle(node, subject, (struct disturbance){.kind = DISTURBANCE_PROBE});
 
     for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
         const struct probe *probe = probe_get(id);
 
         if (probe->per != update->per)
             continue;
-        samples[id] = (wanted & BIT(id)) && !(probe->touches_gpu && node->paused)
+        samples[id] = (wanted & BIT(id)) && !(probe->touches_gpu && obstacle)
                           ? sampler_keep(node->sampler, id, subject, digest_inputs(subject, probe))
                           : NULL;
     }
