@@ -17,7 +17,7 @@
 
 #define RENDER_PREFIX "/dev/dri/renderD"
 
-static const struct test_order *confining;
+static const struct test_request *confining;
 static _Atomic uint32_t reset_event = UINT32_MAX;
 
 static bool has_minor(const struct test_target *targets, size_t count, uint64_t minor) {
@@ -115,16 +115,16 @@ static void require_access(const char *path) {
         conclude(TEST_NOT_TESTED, "uid %u may not open %s: %s", geteuid(), path, strerror(errno));
 }
 
-void devices_confine(const struct test_order *order) {
+void devices_confine(const struct test_request *request) {
     char path[32];
 
-    confining = order;
+    confining = request;
     /* With XNACK on, KFD maps shared memory on the hidden GPUs too. On an APU it then follows a
      * NULL pointer, in svm_range_reserve_bos(). */
     if (setenv("HSA_XNACK", "0", 1) < 0)
         conclude(TEST_NOT_TESTED, "XNACK cannot be turned off: %s", strerror(errno));
     require_access("/dev/kfd");
-    FOR_EACH(target, order->partitions, order->n_partitions) {
+    FOR_EACH(target, request->partitions, request->n_partitions) {
         PRINT_STRING(path, RENDER_PREFIX "%u", target->render_minor);
         require_access(path);
     }

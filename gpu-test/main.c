@@ -8,25 +8,25 @@
 #include "gpu-test/devices.h"
 #include "gpu-test/stages.h"
 
-static void test_partition(const struct test_order *order, const struct code *code,
+static void test_partition(const struct test_request *request, const struct code *code,
                            uint32_t gpu_id) {
     struct engine engine = {0};
 
     answer_begin_stage(STAGE_LOAD);
     if (!rocr_find_agent(gpu_id, &engine.gpu) || !rocr_find_agent(0, &engine.cpu))
         conclude(TEST_NOT_TESTED, "%s does not list this GPU; it may be too old for %s",
-                 order->library, order->arch);
+                 request->library, request->arch);
     stage_require_room(&engine.gpu);
     engine_load(&engine, code);
 
-    if (order->kind == TEST_PEERS) {
-        stage_peers(&engine, order);
+    if (request->kind == TEST_PEERS) {
+        stage_peers(&engine, request);
         return;
     }
     stage_compute(&engine);
     stage_pattern(&engine);
-    if (order->kind == TEST_DEEP) {
-        stage_memory(&engine, order->memory_limit_bytes);
+    if (request->kind == TEST_DEEP) {
+        stage_memory(&engine, request->memory_limit_bytes);
         stage_copy(&engine);
     }
 }
@@ -41,16 +41,16 @@ int main(void) {
     /* No core dump of the GPU's mappings, and no tracing by others who run as nobody. */
     prctl(PR_SET_DUMPABLE, 0);
 
-    const struct test_order *order = &exchange->order;
-    const struct code *code = code_find(order->arch);
+    const struct test_request *request = &exchange->request;
+    const struct code *code = code_find(request->arch);
     if (!code)
         conclude(TEST_NOT_TESTED, "the test has no code for %s",
-                 *order->arch ? order->arch : "this GPU");
-    devices_confine(order);
-    rocr_start(order);
-    for (uint32_t i = 0; i < order->n_partitions; i++) {
+                 *request->arch ? request->arch : "this GPU");
+    devices_confine(request);
+    rocr_start(request);
+    for (uint32_t i = 0; i < request->n_partitions; i++) {
         answer_get()->partition = i;
-        test_partition(order, code, order->partitions[i].gpu_id);
+        test_partition(request, code, request->partitions[i].gpu_id);
     }
     conclude(TEST_PASSED, "%s", "");
 }

@@ -41,8 +41,8 @@ static int on_event(const int *type, void *userdata) {
              *type == HSA_AMD_GPU_MEMORY_FAULT_EVENT ? "a page fault" : "a memory error");
 }
 
-void rocr_start(const struct test_order *order) {
-    _cleanup_free_ char *path = trust_require(order);
+void rocr_start(const struct test_request *request) {
+    _cleanup_free_ char *path = trust_require(request);
     void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
     if (!library)
         conclude(TEST_NOT_TESTED, "ROCr cannot be loaded: %s", dlerror());

@@ -13,7 +13,7 @@ struct agent {
     hsa_handle id, pool;
 };
 
-void rocr_start(const struct test_order *order);
+void rocr_start(const struct test_request *request);
 
 /* Returns false if ROCr does not list it. A gpu_id of 0 asks for a CPU. */
 bool rocr_find_agent(uint32_t gpu_id, struct agent *ret);

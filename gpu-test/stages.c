@@ -164,16 +164,16 @@ static bool test_peer(struct engine *engine, const struct agent *peer) {
     return n_wrong == 0;
 }
 
-void stage_peers(struct engine *engine, const struct test_order *order) {
+void stage_peers(struct engine *engine, const struct test_request *request) {
     struct test_answer *answer = answer_get();
 
-    for (uint32_t i = 0; i < order->n_peers; i++) {
+    for (uint32_t i = 0; i < request->n_peers; i++) {
         uint32_t access;
         struct agent peer;
 
         answer->peer = i;
         answer_begin_stage(STAGE_PEERS);
-        if (!rocr_find_agent(order->peers[i].gpu_id, &peer))
+        if (!rocr_find_agent(request->peers[i].gpu_id, &peer))
             continue;
         MUST(amd_agent_memory_pool_get_info, engine->gpu.id, peer.pool,
              HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS, &access);

@@ -11,4 +11,4 @@ void stage_pattern(struct engine *engine);
 void stage_memory(struct engine *engine, uint64_t limit_bytes);
 void stage_copy(struct engine *engine);
 /* A wrong answer from one peer is noted, and the rest are still tried. */
-void stage_peers(struct engine *engine, const struct test_order *order);
+void stage_peers(struct engine *engine, const struct test_request *request);

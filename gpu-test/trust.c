@@ -27,7 +27,7 @@ static bool others_can_write(const char *path, const struct stat *status, bool t
 
 /* Walks the path as the kernel would. In a sticky folder on the way, nobody can replace what is
  * root's. Returns false if it leads nowhere. */
-static bool require_roots(const struct test_order *order, const char *path) {
+static bool require_roots(const struct test_request *request, const char *path) {
     _cleanup_free_ char *rest = xstrdup(path), *reached = xstrdup("");
 
     for (unsigned n_links = 0; *rest;) {
@@ -40,7 +40,7 @@ static bool require_roots(const struct test_order *order, const char *path) {
         if (lstat(next, &status) < 0 || n_links > LINKS_MAX)
             return false;
         bool is_sticky_passage = *after && status.st_uid == 0 && (status.st_mode & S_ISVTX);
-        if (!is_sticky_passage && others_can_write(next, &status, order->trusts_group_root))
+        if (!is_sticky_passage && others_can_write(next, &status, request->trusts_group_root))
             conclude(TEST_NOT_TESTED,
                      "ROCr is not loaded, since someone other than root can change %s",
                      next + strspn(next, "/") - 1);
@@ -60,16 +60,16 @@ static bool require_roots(const struct test_order *order, const char *path) {
 }
 
 /* ROCr loads some of these later, by name. */
-static void require_neighbours(const struct test_order *order, const char *library) {
+static void require_neighbours(const struct test_request *request, const char *library) {
     _cleanup_free_ char *folder = path_dirname(library);
     _cleanup_closedir_ DIR *entries = opendir(folder);
 
-    require_roots(order, folder);
+    require_roots(request, folder);
     for (const char *name; entries && (name = directory_next(entries));) {
         _cleanup_free_ char *path = xasprintf("%s/%s", folder, name);
 
         if (strstr(name, ".so"))
-            require_roots(order, path);
+            require_roots(request, path);
     }
 }
 
@@ -93,7 +93,7 @@ static FILE *list_needs(const char *library, pid_t *ret_pid) {
     return errno ? NULL : fdopen(fds[0], "r");
 }
 
-static void require_needs(const struct test_order *order, const char *library) {
+static void require_needs(const struct test_request *request, const char *library) {
     char line[2 * PATH_MAX] = "";
     int status = 0;
     pid_t pid;
@@ -107,7 +107,7 @@ static void require_needs(const struct test_order *order, const char *library) {
 
         if (path && end > path && after_prefix(end, "(0x")) {
             end[-1] = '\0';
-            require_roots(order, path);
+            require_roots(request, path);
         }
     }
     fclose(list);
@@ -115,15 +115,15 @@ static void require_needs(const struct test_order *order, const char *library) {
         conclude(TEST_NOT_TESTED, "ROCr cannot be loaded: %s", trim(line));
 }
 
-char *trust_require(const struct test_order *order) {
-    char *real = realpath(order->library, NULL);
+char *trust_require(const struct test_request *request) {
+    char *real = realpath(request->library, NULL);
 
-    if (!real || !require_roots(order, order->library))
-        conclude(TEST_NOT_TESTED, "uid %u cannot reach %s: %s", geteuid(), order->library,
+    if (!real || !require_roots(request, request->library))
+        conclude(TEST_NOT_TESTED, "uid %u cannot reach %s: %s", geteuid(), request->library,
                  strerror(errno));
-    require_neighbours(order, order->library);
-    if (!streq(real, order->library))
-        require_neighbours(order, real);
-    require_needs(order, real);
+    require_neighbours(request, request->library);
+    if (!streq(real, request->library))
+        require_neighbours(request, real);
+    require_needs(request, real);
     return real;
 }

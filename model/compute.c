@@ -10,7 +10,7 @@ struct gpu_record *compute_find(const struct compute *compute, const char *addre
 }
 
 bool compute_is_proven(const struct compute *compute, uint64_t setup, enum test_kind kind) {
-    FOR_EACH(proof, compute->proofs, PROOFS_MAX)
+    FOR_EACH(proof, compute->proofs, compute->n_proofs)
         if (proof->setup == setup && proof->kind == kind)
             return true;
     return false;
@@ -23,19 +23,22 @@ bool testing_holds_fit_gpu(const struct compute *compute) {
     return false;
 }
 
+const char *const test_kind_names[TEST_KIND_COUNT] = {"quick", "deep", "peers"};
+const char *const test_stage_names[STAGE_COUNT] = {"library", "start",  "load", "compute",
+                                                   "pattern", "memory", "copy", "peers"};
+const char *const test_outcome_names[TEST_OUTCOME_COUNT] = {
+    "pending", "not tested", "passed", "wrong", "hung", "faulted", "reset", "refused", "crashed"};
+
 const char *test_kind_name(enum test_kind kind) {
-    return (const char *const[TEST_KIND_COUNT]){"quick", "deep", "peers"}[kind];
+    return test_kind_names[kind];
 }
 
 const char *test_stage_name(enum test_stage stage) {
-    return (const char *const[STAGE_COUNT]){"library", "start",  "load", "compute",
-                                            "pattern", "memory", "copy", "peers"}[stage];
+    return test_stage_names[stage];
 }
 
 const char *test_outcome_name(enum test_outcome outcome) {
-    return (const char *const[TEST_OUTCOME_COUNT]){"pending", "not tested", "passed",
-                                                   "wrong",   "hung",       "faulted",
-                                                   "reset",   "refused",    "crashed"}[outcome];
+    return test_outcome_names[outcome];
 }
 
 const char *test_speed_name(enum test_speed speed) {

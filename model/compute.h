@@ -1,4 +1,5 @@
-/* What the built-in GPU test has found. node/compute/ runs it and keeps this current. */
+/* What the built-in GPU test has found, as plain data, so that the pure check gpu.compute can judge
+ * it. node/compute/ runs the test and keeps these records current. */
 #pragma once
 
 #include "common/clock.h"
@@ -20,27 +21,27 @@ struct gpu_record {
     char address[PCI_ADDRESS_SIZE];
     struct test_result last;    /* the latest pass or failure, of a quick or a deep test */
     unsigned n_failures;        /* in a row */
-    enum test_kind failed_kind; /* the least that reaches what failed, and so can end the failure */
-    bool is_sick;               /* its finding fails, so a further failure needs no proof */
-    bool awaits_test;           /* it was kept from pods, and stays so until the deep test */
+    enum test_kind failed_kind; /* the smallest test whose pass can end the failure */
+    bool is_sick;               /* the GPU's finding fails, so a further failure needs no proof */
+    bool awaits_test;           /* the GPU stays withheld from pods until its deep test */
     char not_tested[TEST_DETAIL_SIZE]; /* why the latest attempt gave no result; or empty */
-    uint64_t fluke_wall_usec;          /* when it lately gave a wrong result, and then passed */
-    /* Of its latest deep test, and the best of the earlier ones, with one setup. */
+    uint64_t fluke_wall_usec; /* when the GPU last gave a wrong result that did not recur */
+    /* The speeds of the latest deep test, and the best of the earlier ones with the same setup. */
     uint64_t speeds_setup, speeds[SPEED_COUNT], best_speeds[SPEED_COUNT];
 
-    /* The rest is not saved. */
+    /* The members below are not saved. */
     uint64_t stuck_since_usec;
-    uint64_t stalled_usec; /* in all, of runs that jobs have ended since the last result */
-    /* Of the latest attempts that were not cut short. */
+    uint64_t stalled_usec; /* how long cancelled runs have stalled since the last result */
+    /* The times and the setup of the latest attempts that were not cancelled. */
     uint64_t began_usec[TEST_KIND_COUNT], ended_usec, tried_setup;
-    bool had_job;            /* and has not been tested since */
-    uint64_t owed_usec;      /* a runner's return needs a deep test that begins after this */
-    uint64_t fit_since_usec; /* since when it awaits only that; else 0 */
-    bool is_overdue;         /* and the runner has returned without */
+    bool had_job;            /* a job has run since the last test */
+    uint64_t owed_usec;      /* a return to service needs a deep test that begins after this */
+    uint64_t fit_since_usec; /* since when only that test is lacking; else 0 */
+    bool is_overdue;         /* the return has gone ahead without that test */
     const char *waiting;     /* why a test that is due does not begin; or NULL */
 };
 
-/* One GPU has failed to write and read another's memory. */
+/* A failure of `reader` to write and read the memory of `peer`. */
 struct link_record {
     char reader[PCI_ADDRESS_SIZE], peer[PCI_ADDRESS_SIZE];
     struct test_result last;
@@ -58,9 +59,10 @@ struct compute {
         uint64_t setup;
         enum test_kind kind;
     } proofs[PROOFS_MAX];
+    size_t n_proofs;
     bool is_armed;  /* an operator's test has passed */
     bool is_halted; /* a reset or a reboot has interrupted a first run */
-    /* A run with a setup that has never passed. It is saved before it begins. */
+    /* The note of a run whose setup has never passed, which is saved before the run begins. */
     struct first_run {
         bool is_set;
         uint64_t began_ticks;
@@ -68,7 +70,7 @@ struct compute {
     uint64_t serial; /* counts the changes in what is saved */
 };
 
-/* NULL if it has none. */
+/* Returns NULL if the GPU has no record. */
 struct gpu_record *compute_find(const struct compute *compute, const char *address);
 /* Whether a GPU has passed such a test with that setup, so that the test itself is not in doubt. */
 bool compute_is_proven(const struct compute *compute, uint64_t setup, enum test_kind kind);
@@ -76,14 +78,15 @@ bool compute_is_proven(const struct compute *compute, uint64_t setup, enum test_
 /* Whether a GPU is kept from pods only until its deep test. */
 bool testing_holds_fit_gpu(const struct compute *compute);
 
-/* The least test that goes as far as this one came. */
+/* Returns the smallest test that includes the stage which this result reached. */
 static inline enum test_kind result_reach(const struct test_result *result) {
-    return result->stage == STAGE_PEERS    ? TEST_PEERS
-           : result->stage >= STAGE_MEMORY ? TEST_DEEP
-                                           : TEST_QUICK;
+    if (result->stage == STAGE_PEERS)
+        return TEST_PEERS;
+    return result->stage >= STAGE_MEMORY ? TEST_DEEP : TEST_QUICK;
 }
 
-/* The deep test of memory runs the same code as the quick one's pattern. */
+/* Returns whether some GPU has passed what this result failed. The deep test of memory runs the
+ * same code as the quick test's pattern, so a quick pass proves it. */
 static inline bool result_is_proven(const struct compute *compute,
                                     const struct test_result *result) {
     bool is_bad_memory = result->outcome == TEST_WRONG && result->stage == STAGE_MEMORY;
@@ -92,14 +95,15 @@ static inline bool result_is_proven(const struct compute *compute,
                              is_bad_memory ? TEST_QUICK : result_reach(result));
 }
 
-/* A run for the peers loads its kernel before it touches any of them. */
+/* A run for the peers loads its kernel before it touches any peer, so a failure in that stage is
+ * the GPU's own. */
 static inline bool result_is_of_gpu_alone(const struct test_result *result) {
     return result->kind != TEST_PEERS ||
            (test_has_failed(result->outcome) && result->stage == STAGE_LOAD);
 }
 
-/* A failure is tried once more, in a new process and with a new seed. A hang is not, since ending
- * it may cost a reset. */
+/* A failure is tried once more, in a new process and with a new seed. A hang is not, since ending a
+ * hung queue may cost a reset. */
 static inline bool result_needs_repeat(const struct test_result *result, unsigned n_failures) {
     return n_failures == 1 && result->outcome != TEST_HUNG;
 }
@@ -108,9 +112,13 @@ static inline bool link_has_end(const struct link_record *link, const char *addr
     return streq(link->reader, address) || streq(link->peer, address);
 }
 
+extern const char *const test_kind_names[TEST_KIND_COUNT];
+extern const char *const test_stage_names[STAGE_COUNT];
+extern const char *const test_outcome_names[TEST_OUTCOME_COUNT];
+
 const char *test_kind_name(enum test_kind kind);
 const char *test_stage_name(enum test_stage stage);
 const char *test_outcome_name(enum test_outcome outcome);
 const char *test_speed_name(enum test_speed speed);
-/* Such as "it hung while computing". */
+/* Returns a clause such as "it hung while computing". */
 char *result_describe(const struct test_result *result, size_t n_partitions);

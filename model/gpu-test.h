@@ -59,7 +59,7 @@ struct test_target {
     uint32_t gpu_id, render_minor;
 };
 
-struct test_order {
+struct test_request {
     uint32_t kind;
     char arch[16];
     char library[1024];
@@ -76,12 +76,12 @@ struct test_answer {
     char detail[TEST_DETAIL_SIZE];
     uint64_t tested_bytes;
     uint64_t speeds[SPEED_COUNT];      /* in MB/s, of the slowest partition or peer; else 0 */
-    uint64_t right_peers, wrong_peers; /* masks of the order's peers */
+    uint64_t right_peers, wrong_peers; /* masks of the request's peers */
 };
 
 struct test_exchange {
     uint32_t version;
-    struct test_order order;
+    struct test_request request;
     struct test_answer answer;
 };
 

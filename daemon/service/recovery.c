@@ -1,5 +1,6 @@
 #include "daemon/service/recovery.h"
 
+#include "common/fields.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/task.h"
@@ -13,9 +14,9 @@
 
 static const char only_observing[] = "runner-health is in observe mode or warn mode";
 
-/* What the command is to cure. */
+/* The fault that the command is meant to cure. */
 struct fault {
-    char check[CHECK_NAME_SIZE]; /* empty if no fault calls for it */
+    char check[CHECK_NAME_SIZE]; /* empty if no fault calls for the command */
     char cause[1024];
     char gpus[GPUS_MAX * PCI_ADDRESS_SIZE];
 };
@@ -26,7 +27,7 @@ struct recovery {
     struct recorder *recorder;
     enum step {
         RECOVERY_IDLE,
-        RECOVERY_QUEUED, /* for the cluster's Lease */
+        RECOVERY_QUEUED, /* waiting for the cluster's Lease */
         RECOVERY_DRAINING,
         RECOVERY_SAVING,
         RECOVERY_RUNNING,
@@ -37,13 +38,14 @@ struct recovery {
     struct task *task;
     bool succeeded;
     struct fault fault;
-    const char *obstacle; /* why it does not run, or NULL */
-    const char *delay;    /* what it waits for, beyond the runners; or NULL */
+    const char *obstacle; /* why the command does not run, or NULL */
+    const char *delay;    /* what the command waits for besides the runners, or NULL */
 };
 
 struct recovery *recovery_new(struct node *node, const struct store *store,
                               struct recorder *recorder) {
-    return xmemdup(&(struct recovery){node, store, recorder}, sizeof(struct recovery));
+    return xmemdup(&(struct recovery){.node = node, .store = store, .recorder = recorder},
+                   sizeof(struct recovery));
 }
 
 void recovery_free(struct recovery *recovery) {
@@ -56,7 +58,7 @@ void recovery_give_attempts_back(struct recovery *recovery) {
     recovery->n_attempts = 0;
 }
 
-/* One that came back after a reboot is beyond this. */
+/* Only a fresh latch calls for the command. A latch that came back after a reboot is beyond it. */
 static bool is_recoverable(const struct node *node, const struct finding *finding) {
     if (!finding->latched || finding->status != STATUS_FAIL || finding->is_of_held_gpu)
         return false;
@@ -67,25 +69,27 @@ static bool is_recoverable(const struct node *node, const struct finding *findin
     return false;
 }
 
-/* Of each hive it names one GPU, whose reset takes the rest. */
-static void find_fault(const struct node *node, struct fault *fault) {
-    _cleanup_json_ json_t *hives = json_object();
+/* A reset of one GPU takes its whole hive, so the command is told of only one GPU of each. */
+static bool is_hive_named(const struct world *world, const char *named, const char *address) {
+    int index = world_find_gpu(world, address);
+
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        if (index >= 0 && gpus_share_hive(gpu, &world->gpus[index]) && strstr(named, gpu->address))
+            return true;
+    return strstr(named, address);
+}
+
+static void find_fault(struct node *node, struct fault *fault) {
+    const struct findings *findings = node_findings(node);
     _cleanup_text_ struct text gpus = {0};
     const struct finding *first = NULL;
 
-    FOR_EACH(finding, node->findings.items, node->findings.count) {
+    FOR_EACH(finding, findings->items, findings->count) {
         if (!is_recoverable(node, finding))
             continue;
         first = first ?: finding;
-
-        int index = world_find_gpu(&node->world, finding->gpu);
-        const struct kfd_node *logical = index < 0 ? NULL : node->world.gpus[index].node;
-        _cleanup_free_ char *hive = logical && logical->hive_id
-                                        ? xasprintf("%jx", (uintmax_t)logical->hive_id)
-                                        : xstrdup(finding->gpu);
-        if (*finding->gpu && !json_object_get(hives, hive))
+        if (*finding->gpu && !is_hive_named(&node->world, text_string(&gpus), finding->gpu))
             text_join(&gpus, " ", "%s", finding->gpu);
-        json_object_set_new(hives, hive, json_true());
     }
     _cleanup_free_ char *cause = first ? finding_describe(first) : NULL;
 
@@ -106,7 +110,8 @@ static bool pods_have_sound_gpu(const struct node *node) {
     return false;
 }
 
-/* What no waiting of ours would change. */
+/* Looks for an obstacle that waiting would not remove, so that no runner is taken out in vain.
+ * `in_the_way` is the answer of gpu_find_obstacle(). */
 static const char *find_lasting_obstacle(const struct recovery *recovery, const char *in_the_way) {
     const struct node *node = recovery->node;
 
@@ -180,8 +185,10 @@ static int run_child(void *shared, void *userdata) {
                                      fault->gpus,
                                      NULL};
 
-    return command_run(&(struct command){settings->recovery.command, geteuid() == 0 ? "root" : "",
-                                         settings->recovery.timeout_usec, variables},
+    return command_run(&(struct command){.line = settings->recovery.command,
+                                         .user = geteuid() == 0 ? "root" : "",
+                                         .timeout_usec = settings->recovery.timeout_usec,
+                                         .variables = variables},
                        shared);
 }
 
@@ -198,8 +205,8 @@ static void on_done(void *shared, int error, void *userdata) {
     go_to(recovery, RECOVERY_SETTLING);
 }
 
-/* The child keeps the command's deadline itself, and stays for as long as the command does. Nothing
- * may touch the GPUs until then, however long that is. */
+/* The child enforces the command's deadline, and exits only once the command has. Nothing may touch
+ * the GPUs before that, so the task itself has in effect no deadline. */
 static void start(struct recovery *recovery) {
     go_to(recovery, RECOVERY_RUNNING);
     kernel_log_forget(&recovery->node->kernel_log, "");
@@ -221,7 +228,8 @@ static void begin_attempt(struct recovery *recovery) {
         go_to(recovery, RECOVERY_SAVING);
     } else if (store_is_durable(recovery->store, recovery->step_mark) &&
                recorder_is_idle(recovery->recorder)) {
-        /* Unless the count outlives a reboot, the cap would not hold. */
+        /* The attempt is saved first, since the cap on attempts must hold even if the command
+         * reboots the node. */
         start(recovery);
     }
 }
@@ -257,7 +265,7 @@ static void prepare(struct recovery *recovery) {
         recovery->step_usec = now_usec();
     } else if (node_discover(node, recovery->step_usec) &&
                sample_refresh(node->world.samples[PROBE_holders], recovery->step_usec)) {
-        /* Afresh, since a listener may have started since the last round. */
+        /* The samples above are fresh, since a listener may have started after the last round. */
         begin_attempt(recovery);
     }
 }
@@ -294,21 +302,42 @@ json_t *recovery_report(const struct recovery *recovery) {
                           json_text(recovery->obstacle), "waiting", json_text(recovery->delay)));
 }
 
+struct saved_recovery {
+    bool is_running, is_under_way, succeeded;
+    uint64_t n_attempts, attempted_wall_usec;
+};
+
+static const struct field saved_fields[] = {
+    FIELD(struct saved_recovery, "running", is_running, .flags = FIELD_THIS_BOOT),
+    FIELD(struct saved_recovery, "attempts", n_attempts),
+    FIELD(struct saved_recovery, "attempted_usec", attempted_wall_usec),
+    FIELD(struct saved_recovery, "under_way", is_under_way, .flags = FIELD_THIS_BOOT),
+    FIELD(struct saved_recovery, "succeeded", succeeded, .flags = FIELD_THIS_BOOT),
+    {0},
+};
+
 json_t *recovery_save(const struct recovery *recovery) {
-    return must(json_pack("{sb sI sI sb sb}", "running", recovery->step == RECOVERY_RUNNING,
-                          "attempts", (json_int_t)recovery->n_attempts, "attempted_usec",
-                          (json_int_t)recovery->attempted_wall_usec, "under_way",
-                          recovery->step >= RECOVERY_SAVING, "succeeded",
-                          recovery->step == RECOVERY_SETTLING && recovery->succeeded));
+    struct saved_recovery saved = {
+        .is_running = recovery->step == RECOVERY_RUNNING,
+        .is_under_way = recovery->step >= RECOVERY_SAVING,
+        .succeeded = recovery->step == RECOVERY_SETTLING && recovery->succeeded,
+        .n_attempts = recovery->n_attempts,
+        .attempted_wall_usec = recovery->attempted_wall_usec,
+    };
+
+    return fields_write(saved_fields, &saved);
 }
 
-void recovery_load(struct recovery *recovery, const json_t *saved, bool same_boot) {
-    recovery->n_attempts = json_get_u64(saved, "attempts");
-    recovery->attempted_wall_usec = json_get_u64(saved, "attempted_usec");
-    if (!same_boot || !json_get_bool(saved, "under_way"))
+void recovery_load(struct recovery *recovery, const json_t *object, bool same_boot) {
+    struct saved_recovery saved = {0};
+
+    fields_load(saved_fields, &saved, object, same_boot);
+    recovery->n_attempts = saved.n_attempts;
+    recovery->attempted_wall_usec = saved.attempted_wall_usec;
+    if (!saved.is_under_way)
         return;
     go_to(recovery, RECOVERY_SETTLING);
-    recovery->succeeded = json_get_bool(saved, "succeeded");
-    if (json_get_bool(saved, "running"))
+    recovery->succeeded = saved.succeeded;
+    if (saved.is_running)
         record(recovery, "failed", "it was ended with the daemon");
 }

@@ -91,7 +91,8 @@ void order_follow(struct node *node) {
 
     if (!order)
         return;
-    /* Under a hold, the GPUs were not read until the order came. */
+    /* A held node reads no GPU until an operator test begins, so the samples may not be there yet.
+     */
     bool is_measured = node_measure(node, NULL, DEPTH_QUICK, 0);
     FOR_EACH(row, order->rows, order->n_rows) {
         const char *dead_end =
@@ -108,7 +109,7 @@ void order_follow(struct node *node) {
         end_order(node);
 }
 
-/* What is wrong with its links, or else NULL. */
+/* Returns what is wrong with the GPU's links, or NULL. */
 static char *describe_links(const struct world *world, const char *address) {
     _cleanup_text_ struct text partners = {0}, others = {0};
 
@@ -146,7 +147,7 @@ static json_t *report_speeds(const struct order_row *row, const struct gpu_recor
     return speeds;
 }
 
-static json_t *report_row(struct node *node, const struct order_row *row) {
+static json_t *report_row(struct node *node, const struct order_row *row, bool *ret_failed) {
     struct world *world = &node->world;
     const struct gpu_record *record = results_record(&world->compute, row->address);
     const struct test_run *run = run_find(&node->tester, row->address);
@@ -158,21 +159,37 @@ static json_t *report_row(struct node *node, const struct order_row *row) {
     _cleanup_free_ char *own =
         result_describe(&row->result, index < 0 ? 1 : world->gpus[index].n_partitions);
     _cleanup_free_ char *warning = find_warning(&world->compute, row, record);
+    const char *state = "waiting", *waiting = NULL, *stage = NULL;
 
-    return json_pack(
-        "{ss ss so so so so so so sf so}", "address", row->address, "state",
-        row->step == ROW_DONE ? "done"
-        : is_running          ? "running"
-                              : "waiting",
-        "waiting", json_text(row->step == ROW_DONE || is_running ? NULL : record->waiting), "stage",
-        json_text(is_running ? test_stage_name(helper_read(&run->helper).stage)
-                  : links    ? test_stage_name(STAGE_PEERS)
-                  : test_has_failed(row->result.outcome) ? test_stage_name(row->result.stage)
-                                                         : NULL),
-        "result", json_text(links ? "peers" : test_outcome_name(row->result.outcome)), "message",
-        json_text(links ?: own), "warning", json_text_or_null(warning), "bytes_per_second",
-        report_speeds(row, record), "seconds", (double)row->result.took_usec / USEC_PER_SEC,
-        "failed", json_boolean(links || test_has_failed(row->result.outcome)));
+    if (row->step == ROW_DONE)
+        state = "done";
+    else if (is_running)
+        state = "running";
+    else
+        waiting = record->waiting;
+
+    if (is_running)
+        stage = test_stage_name(helper_read(&run->helper).stage);
+    else if (links)
+        stage = test_stage_name(STAGE_PEERS);
+    else if (test_has_failed(row->result.outcome))
+        stage = test_stage_name(row->result.stage);
+
+    *ret_failed = links || test_has_failed(row->result.outcome);
+    return must(json_pack("{ss ss so so so so so so sf sb}", "address", row->address, "state",
+                          state, "waiting", json_text(waiting), "stage", json_text(stage), "result",
+                          json_text(links ? "peers" : test_outcome_name(row->result.outcome)),
+                          "message", json_text(links ?: own), "warning", json_text_or_null(warning),
+                          "bytes_per_second", report_speeds(row, record), "seconds",
+                          (double)row->result.took_usec / USEC_PER_SEC, "failed", *ret_failed));
+}
+
+static const char *name_result(bool is_done, bool has_failed, bool has_passed) {
+    if (!is_done)
+        return "pending";
+    if (has_failed)
+        return "failed";
+    return has_passed ? "passed" : "not tested";
 }
 
 json_t *order_take_progress(struct node *node) {
@@ -183,24 +200,21 @@ json_t *order_take_progress(struct node *node) {
     order->asked_usec = node->now.usec;
     FOR_EACH(row, order->rows, order->n_rows) {
         const struct test_run *run = run_find(&node->tester, row->address);
-        json_t *entry = must(report_row(node, row));
+        bool row_has_failed;
 
+        json_array_append_new(gpus, report_row(node, row, &row_has_failed));
         is_done &= row->step == ROW_DONE && !(run && run->state < RUN_STUCK);
-        has_failed |= json_get_bool(entry, "failed");
+        has_failed |= row_has_failed;
         has_passed &= row->result.outcome == TEST_PASSED;
-        json_array_append_new(gpus, entry);
     }
 
-    /* Whoever asks may exit now, and must not leave the note of a first run behind. */
+    /* Without a daemon, the caller exits as soon as it is done. A first run's note that was left
+     * behind would halt testing after the next reboot. */
     is_done &= !node->world.compute.first_run.is_set;
 
     json_t *progress = must(json_pack("{so sb sb ss so}", "id", json_u64(order->id), "deep",
                                       order->is_deep, "done", is_done, "result",
-                                      !is_done     ? "pending"
-                                      : has_failed ? "failed"
-                                      : has_passed ? "passed"
-                                                   : "not tested",
-                                      "gpus", gpus));
+                                      name_result(is_done, has_failed, has_passed), "gpus", gpus));
     if (is_done)
         end_order(node);
     return progress;

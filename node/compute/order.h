@@ -1,5 +1,6 @@
-/* An operator's `runner-health test`: which GPUs, and how far each has come. There is one at a
- * time, and it lapses unless its progress is asked for. */
+/* An operator test, as `runner-health test` asks for: which GPUs it covers, and how far each has
+ * come. Only one exists at a time. It lapses unless its progress is asked for, so that an
+ * interrupted command leaves no test running. */
 #pragma once
 
 #include "common/json.h"
@@ -13,8 +14,8 @@ struct order_row {
         ROW_DONE
     } step;
     bool is_repeat;
-    bool has_missed_peers;     /* it has some, and the run for them came to nothing */
-    struct test_result result; /* of its own test */
+    bool has_missed_peers;     /* the GPU has peers, but the run for them gave no result */
+    struct test_result result; /* of the GPU's own test, without its peers */
 };
 
 struct order {
@@ -24,12 +25,13 @@ struct order {
     size_t n_rows;
 };
 
-/* An empty address means every GPU. Returns why it cannot be done, or NULL. */
+/* An empty address means every GPU. Returns why the test cannot be done, or NULL. */
 char *order_place(struct node *node, const char *address, bool is_deep);
-/* The reply of /v1/test. Once that says "done", the order is gone. */
+/* Returns the reply of /v1/test. A reply that says "done" ends the operator test. */
 json_t *order_take_progress(struct node *node);
 
-/* These are for the schedule. NULL if the GPU has no row that is still open. */
+/* The schedule calls the functions below. This one returns NULL unless the GPU has an unfinished
+ * row. */
 struct order_row *order_find_row(const struct tester *tester, const char *address);
 void order_take_result(struct node *node, const struct test_run *run);
 void order_follow(struct node *node);

@@ -16,7 +16,8 @@ static void prove(struct compute *compute, uint64_t setup, enum test_kind kind) 
     if (compute_is_proven(compute, setup, kind))
         return;
     memmove(compute->proofs + 1, compute->proofs, (PROOFS_MAX - 1) * sizeof(compute->proofs[0]));
-    compute->proofs[0] = (struct proof){setup, kind};
+    compute->proofs[0] = (struct proof){.setup = setup, .kind = kind};
+    compute->n_proofs = MIN(compute->n_proofs + 1, PROOFS_MAX);
 }
 
 static void take_pass(struct compute *compute, struct gpu_record *record,

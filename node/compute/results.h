@@ -1,20 +1,21 @@
-/* Takes the results of runs into the world's records. */
+/* Keeps the GPU test's records in the world. Every change to what is saved raises the serial
+ * number, which is how the daemon knows to save. */
 #pragma once
 
 #include "model/world.h"
 
-/* Makes it if need be, which may move the others. */
+/* Returns the GPU's record, and adds one if it has none. Adding a record may move the others. */
 struct gpu_record *results_record(struct compute *compute, const char *address);
 
-/* For a quick or a deep test. */
+/* Takes the result of a quick or a deep test. */
 void results_take(struct compute *compute, struct gpu_record *record,
                   const struct test_result *result);
 void results_take_link(struct compute *compute, const char *reader, const char *peer,
                        const struct test_result *result);
-/* Those that are 0 stay as they were. */
+/* A speed of 0 was not measured, and leaves the recorded one as it is. */
 void results_take_speeds(struct gpu_record *record, uint64_t setup,
                          const uint64_t speeds[static SPEED_COUNT]);
 
-/* For `clear`: forgets every failure. */
+/* For `clear`: forgets the failures of one GPU, or of all if `gpu` is empty. */
 void results_forgive(struct compute *compute, const char *gpu);
 void results_done(struct compute *compute);

@@ -1,5 +1,9 @@
 #include "node/compute/run.h"
 
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
 #include "common/alloc.h"
 #include "common/file.h"
 #include "common/product.h"
@@ -7,17 +11,162 @@
 #include "node/compute/results.h"
 #include "node/sampling/sampler.h"
 #include "probes/facts.h"
+#include "probes/sysfs.h"
 
-/* For a helper that keeps announcing steps. */
+#define NOBODY 65534
+/* An APU shares the host's memory, so a test takes no more than this of it. */
+#define SHARED_MEMORY_LIMIT_BYTES (4 * GIB)
+
+/* Each step has its own deadline. This limit ends a helper that announces new steps for ever. */
 #define RUN_LIMIT_USEC USEC_PER_HOUR
-/* How often we look for a job that calls no hook, and for the memory's return. */
+/* How often we look for a job that calls no hook, and how often for the memory to come back. */
 #define WATCH_USEC (500 * USEC_PER_MSEC)
 #define DRAIN_POLL_USEC (20 * USEC_PER_MSEC)
-/* After this long, gpu.memory judges what is left. */
+/* Memory that is not back after this long is left for gpu.memory to judge. */
 #define DRAIN_LIMIT_USEC (10 * USEC_PER_SEC)
 #define DRAIN_SLACK_BYTES (16 * MIB)
-/* A kill takes this long at least before the helper counts as stuck, however short the timeout. */
+/* A killed helper gets at least this long to exit before it counts as stuck. */
 #define EXIT_LIMIT_USEC (5 * USEC_PER_SEC)
+
+uint64_t helper_setup(const struct subject *subject) {
+    const struct rocr_facts *rocr = facts_rocr(subject);
+    const struct kfd_node *logical = subject->gpu->node;
+    const uint64_t mode[] = {logical->device_id, logical->compute_units,
+                             logical->memory_bytes / GIB, subject->gpu->n_partitions};
+
+    if (!rocr)
+        return 0;
+    return digest_string(digest_bytes(rocr->identity, mode, sizeof(mode)),
+                         driver_version(facts_pci(subject)) ?: "");
+}
+
+char *helper_find_lack(const struct subject *subject) {
+    const struct rocr_facts *rocr = facts_rocr(subject);
+    const char *named = subject->settings->compute.library;
+
+    if (!rocr)
+        return xstrdup("the search for ROCr gave no answer");
+    if (!*rocr->helper)
+        return xstrdup(GPU_TEST_PROGRAM " is not installed");
+    if (!*rocr->library && *named)
+        return xasprintf("[compute] library names %s, which does not exist", named);
+    if (!*rocr->library)
+        return xstrdup("there is no " ROCR_LIBRARY "; install ROCr, or set [compute] library");
+    return NULL;
+}
+
+static bool has_runner_in_group_root(const struct world *world) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (!(*runner)->has_credentials || credentials_have_group(&(*runner)->credentials, 0))
+            return true;
+    return false;
+}
+
+static void write_request(const struct subject *subject, enum test_kind kind, uint64_t peers,
+                          struct test_request *request) {
+    const struct world *world = subject->world;
+    const struct gpu *gpu = subject->gpu;
+    const struct gpu_model *model = gpu_model_find(gpu->device_id);
+
+    request->kind = kind;
+    COPY_STRING(request->arch, gpu_arch(gpu->node->gfx_version).string);
+    COPY_STRING(request->library, facts_rocr(subject)->library);
+    request->trusts_group_root = !has_runner_in_group_root(world);
+    request->memory_limit_bytes = !model || model->kind == MODEL_SHARED_MEMORY
+                                      ? SHARED_MEMORY_LIMIT_BYTES / gpu->n_partitions
+                                      : UINT64_MAX;
+    /* The partitions of a GPU share its links, so one partition is enough to test them. */
+    FOR_EACH(node, world->live.nodes, world->live.count)
+        if (streq(node->address, gpu->address) &&
+            request->n_partitions < (kind == TEST_PEERS ? 1 : PARTITIONS_MAX))
+            request->partitions[request->n_partitions++] =
+                (struct test_target){.gpu_id = node->gpu_id, .render_minor = node->render_minor};
+    for (size_t i = 0; i < world->n_gpus; i++)
+        if (peers & BIT(i))
+            request->peers[request->n_peers++] =
+                (struct test_target){.gpu_id = world->gpus[i].node->gpu_id,
+                                     .render_minor = world->gpus[i].node->render_minor};
+}
+
+/* The child finds this through `launching`, in its copy of our memory, since the task's userdata is
+ * the run. */
+struct launch {
+    const struct subject *subject;
+    struct credentials credentials;
+    int fd;
+};
+
+static struct launch *launching;
+
+static void join_group_of(struct credentials *credentials, const char *path) {
+    struct stat status;
+
+    if (sysfs_stat(&status, "%s", path) >= 0 && status.st_gid != 0)
+        credentials_add_group(credentials, status.st_gid);
+}
+
+static int join_groups(void *userdata) {
+    const struct world *world = launching->subject->world;
+    int r = sysfs_set_root(world->sysroot);
+    char path[32];
+
+    join_group_of(&launching->credentials, "/dev/kfd");
+    FOR_EACH(node, world->live.nodes, world->live.count) {
+        PRINT_STRING(path, "/dev/dri/renderD%u", node->render_minor);
+        join_group_of(&launching->credentials, path);
+    }
+    return r;
+}
+
+/* The environment is empty, since ROCr's variables can load code and hide compute units. */
+static int become_helper(void *shared, void *userdata) {
+    const struct rocr_facts *rocr = facts_rocr(launching->subject);
+    sigset_t none;
+
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (rocr && dup2(launching->fd, STDIN_FILENO) >= 0 && chdir("/") >= 0 &&
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) >= 0)
+        execle(rocr->helper, GPU_TEST_PROGRAM, launching->subject->gpu->address, NULL,
+               (char *[]){NULL});
+    return negative_errno();
+}
+
+/* `spec` needs only its deadline and callbacks. Its on_done is called whatever happens. */
+static void helper_start(sd_event *event, const struct subject *subject, enum test_kind kind,
+                         uint64_t peers, struct task_spec spec, struct helper *helper) {
+    struct test_exchange exchange = {.version = TEST_EXCHANGE_VERSION,
+                                     .answer.step_usec = now_usec()};
+    struct launch launch = {.subject = subject, .credentials = {.uid = NOBODY, .gid = NOBODY}};
+
+    write_request(subject, kind, peers, &exchange.request);
+    launch.fd = helper->fd = memfd_create(GPU_TEST_PROGRAM, MFD_CLOEXEC);
+    int r = helper->fd < 0 ? negative_errno()
+                           : file_write_all(helper->fd, (char *)&exchange, sizeof(exchange));
+    if (r < 0) {
+        spec.on_done(NULL, r, spec.userdata);
+        return;
+    }
+    spec.credentials = geteuid() == 0 ? &launch.credentials : NULL;
+    spec.kept_fds[0] = helper->fd;
+    spec.prepare = join_groups;
+    spec.run = become_helper;
+    launching = &launch;
+    task_start(event, &spec, &helper->task);
+    launching = NULL;
+}
+
+struct test_answer helper_read(const struct helper *helper) {
+    struct test_answer answer;
+
+    if (pread(helper->fd, &answer, sizeof(answer), offsetof(struct test_exchange, answer)) !=
+            sizeof(answer) ||
+        answer.stage >= STAGE_COUNT || answer.outcome >= TEST_OUTCOME_COUNT)
+        return (struct test_answer){0};
+    answer.detail[sizeof(answer.detail) - 1] = '\0';
+    answer.step_usec = MIN(answer.step_usec, now_usec());
+    return answer;
+}
 
 static struct gpu_record *record_of(const struct test_run *run, size_t index) {
     return results_record(&run->node->world.compute, run->gpus[index].address);
@@ -61,7 +210,7 @@ _printf_(4, 5) static void conclude(struct test_run *run, const struct test_answ
     struct gpu_record *record = record_of(run, 0);
     struct test_result *result = &run->result;
 
-    /* Until then the GPU has had no part in it. */
+    /* A failure while ROCr loads says nothing about the GPU. */
     result->outcome = answer->stage == STAGE_LIBRARY ? TEST_NOT_TESTED : outcome;
     COPY_STRING(result->detail, result->outcome == outcome ? detail : "ROCr crashed when loaded");
     result->stage = answer->stage;
@@ -69,7 +218,8 @@ _printf_(4, 5) static void conclude(struct test_run *run, const struct test_answ
     result->tested_bytes = answer->tested_bytes;
     record->ended_usec = now_usec();
     result->took_usec = record->ended_usec - result->began.usec;
-    /* Where tests have worked, one that could not begin is still owed. */
+    /* If tests have worked with this setup, a test that could not begin is still owed, so its start
+     * is not noted. */
     if (result->outcome != TEST_NOT_TESTED || result->kind == TEST_PEERS || run->plan.is_void ||
         !compute_is_proven(&run->node->world.compute, result->setup, TEST_QUICK))
         record->began_usec[result->kind] = result->began.usec;
@@ -160,8 +310,9 @@ void run_start(const struct subject *subject, struct node *node, struct run_plan
     run->pid = run->helper.task ? task_pid(run->helper.task) : 0;
 }
 
-/* Or a GPU whose jobs follow each other closely could hang every time, and never be caught. These
- * two stages take milliseconds. */
+/* Adds up the time that cancelled runs have spent in stages which should take milliseconds.
+ * Otherwise a GPU whose jobs follow each other closely could hang in every test and never be
+ * caught. */
 static void count_stall(struct test_run *run, const struct test_answer *answer) {
     uint64_t usec = usec_between(answer->step_usec, now_usec()),
              *sum_usec = &record_of(run, 0)->stalled_usec;
@@ -177,7 +328,7 @@ static void count_stall(struct test_run *run, const struct test_answer *answer) 
 void run_cancel(struct test_run *run) {
     if (run->state != RUN_WORKING)
         return;
-    /* It may have answered already, and be slow to exit. */
+    /* The helper may have answered already, and only be slow to exit. */
     struct test_answer answer = helper_read(&run->helper);
     if (answer.outcome != TEST_PENDING)
         conclude_at_exit(run, 0);
@@ -217,7 +368,8 @@ static void watch_for_work(struct test_run *run) {
     }
 }
 
-/* Returns whether the samples are there, and sets *ret to whether they show the memory back. */
+/* Returns whether fresh samples have arrived. Sets *ret to whether they show that the helper's
+ * memory has been freed. */
 static bool measure_return(struct test_run *run, bool *ret) {
     struct world *world = &run->node->world;
     struct subject subject = subject_of_node(world);
@@ -263,7 +415,8 @@ void run_follow(struct test_run *run) {
 
 void run_free(struct test_run *run) {
     vacate_gpus(run);
-    helper_done(&run->helper);
+    task_abandon(run->helper.task);
+    closep(&run->helper.fd);
     free(run);
 }
 

@@ -1,170 +1,156 @@
 #include "node/compute/saved.h"
 
-#include <inttypes.h>
-
 #include "common/alloc.h"
-#include "node/compute/results.h"
+#include "common/fields.h"
 #include "node/storage/state.h"
 
-#define FIND_BY_NAME(name_of, count, name)                \
-    ({                                                    \
-        unsigned found = (count)-1;                       \
-        while (found > 0 && !streq(name_of(found), name)) \
-            found--;                                      \
-        found;                                            \
-    })
+static const struct field result_fields[] = {
+    FIELD_ENUM(struct test_result, "outcome", outcome, test_outcome_names),
+    FIELD_ENUM(struct test_result, "kind", kind, test_kind_names),
+    FIELD_ENUM(struct test_result, "stage", stage, test_stage_names),
+    FIELD(struct test_result, "partition", partition),
+    FIELD(struct test_result, "detail", detail),
+    FIELD_HEX(struct test_result, "setup", setup),
+    FIELD(struct test_result, "began_usec", began.wall_usec),
+    FIELD(struct test_result, "uptime_usec", began.usec, .flags = FIELD_THIS_BOOT),
+    FIELD(struct test_result, "ticks", began_ticks, .flags = FIELD_THIS_BOOT),
+    FIELD(struct test_result, "took_usec", took_usec),
+    FIELD(struct test_result, "bytes", tested_bytes),
+    {0},
+};
 
-/* As text, since jansson has no integers above INT64_MAX. */
-static json_t *save_digest(uint64_t digest) {
-    return json_textf("%016" PRIx64, digest);
+/* The layout of a record's two arrays of speeds. */
+struct speeds {
+    uint64_t of[SPEED_COUNT];
+};
+
+static const struct field speed_fields[] = {
+    FIELD(struct speeds, "memory", of[SPEED_MEMORY]),
+    FIELD(struct speeds, "copy", of[SPEED_COPY]),
+    FIELD(struct speeds, "peers", of[SPEED_PEERS]),
+    {0},
+};
+
+static const struct field gpu_fields[] = {
+    FIELD(struct gpu_record, "address", address),
+    FIELD_STRUCT(struct gpu_record, "last", last, result_fields),
+    FIELD(struct gpu_record, "failures", n_failures),
+    FIELD_ENUM(struct gpu_record, "failed_kind", failed_kind, test_kind_names),
+    FIELD(struct gpu_record, "sick", is_sick),
+    FIELD(struct gpu_record, "awaits_test", awaits_test),
+    FIELD(struct gpu_record, "not_tested", not_tested),
+    FIELD(struct gpu_record, "fluke_usec", fluke_wall_usec),
+    FIELD_HEX(struct gpu_record, "speeds_setup", speeds_setup),
+    FIELD_STRUCT(struct gpu_record, "speeds", speeds, speed_fields),
+    FIELD_STRUCT(struct gpu_record, "best_speeds", best_speeds, speed_fields),
+    {0},
+};
+
+static const struct field link_fields[] = {
+    FIELD(struct link_record, "reader", reader),
+    FIELD(struct link_record, "peer", peer),
+    FIELD_STRUCT(struct link_record, "last", last, result_fields),
+    FIELD(struct link_record, "failures", n_failures),
+    {0},
+};
+
+static const struct field proof_fields[] = {
+    FIELD_HEX(struct proof, "setup", setup),
+    FIELD_ENUM(struct proof, "kind", kind, test_kind_names),
+    {0},
+};
+
+static json_t *write_first_run(const struct field *field, const void *member) {
+    const struct first_run *note = member;
+
+    return note->is_set ? json_u64(note->began_ticks) : json_null();
 }
 
-static uint64_t load_digest(const json_t *saved, const char *key) {
-    uint64_t digest = 0;
-
-    parse_u64(json_get_string(saved, key), 16, &digest);
-    return digest;
+static void read_first_run(const struct field *field, void *member, const json_t *value,
+                           bool same_boot) {
+    *(struct first_run *)member =
+        (struct first_run){.is_set = json_is_integer(value),
+                           .began_ticks = (uint64_t)MAX(json_integer_value(value), 0)};
 }
 
-static enum test_kind load_kind(const json_t *saved, const char *key) {
-    return FIND_BY_NAME(test_kind_name, TEST_KIND_COUNT, json_get_string(saved, key));
-}
+static const struct field_type field_first_run = {.write = write_first_run, .read = read_first_run};
 
-static json_t *save_result(const struct test_result *result) {
-    return json_pack(
-        "{ss ss ss so so so so so so so so}", "outcome", test_outcome_name(result->outcome), "kind",
-        test_kind_name(result->kind), "stage", test_stage_name(result->stage), "partition",
-        json_u64(result->partition), "detail", json_text(result->detail), "setup",
-        save_digest(result->setup), "began_usec", json_u64(result->began.wall_usec), "uptime_usec",
-        json_u64(result->began.usec), "ticks", json_u64(result->began_ticks), "took_usec",
-        json_u64(result->took_usec), "bytes", json_u64(result->tested_bytes));
-}
+static const struct field compute_fields[] = {
+    FIELD(struct compute, "armed", is_armed),
+    FIELD(struct compute, "halted", is_halted),
+    FIELD_AS(&field_first_run, struct compute, "first_run_ticks", first_run),
+    FIELD_LIST(struct compute, "gpus", gpus, n_gpus, gpu_fields),
+    FIELD_LIST(struct compute, "links", links, n_links, link_fields),
+    FIELD_ARRAY(struct compute, "proofs", proofs, n_proofs, proof_fields),
+    {0},
+};
 
-static struct test_result load_result(const json_t *saved, bool same_boot) {
-    struct test_result result = {
-        FIND_BY_NAME(test_outcome_name, TEST_OUTCOME_COUNT, json_get_string(saved, "outcome")),
-        load_kind(saved, "kind"),
-        FIND_BY_NAME(test_stage_name, STAGE_COUNT, json_get_string(saved, "stage")),
-        (uint32_t)json_get_u64(saved, "partition"),
-        .setup = load_digest(saved, "setup"),
-        .began = {same_boot ? json_get_u64(saved, "uptime_usec") : 0,
-                  json_get_u64(saved, "began_usec")},
-        .began_ticks = same_boot ? json_get_u64(saved, "ticks") : 0,
-        .took_usec = json_get_u64(saved, "took_usec"),
-        .tested_bytes = json_get_u64(saved, "bytes"),
-    };
+/* What must be known of a saved copy before it is loaded. */
+struct stamp {
+    unsigned version;
+    char boot_id[BOOT_ID_SIZE];
+    uint64_t serial;
+};
 
-    COPY_STRING(result.detail, json_get_string(saved, "detail"));
-    return result;
-}
+static const struct field stamp_fields[] = {
+    FIELD(struct stamp, "version", version),
+    FIELD(struct stamp, "boot_id", boot_id),
+    FIELD(struct stamp, "serial", serial),
+    {0},
+};
 
-static json_t *save_speeds(const uint64_t *speeds) {
-    json_t *saved = json_object();
+json_t *compute_save(const struct compute *compute) {
+    struct stamp stamp = {.version = STATE_VERSION, .serial = compute->serial};
 
-    for (enum test_speed speed = 0; speed < SPEED_COUNT; speed++)
-        json_object_set_new(saved, test_speed_name(speed), json_u64(speeds[speed]));
+    boot_id_read(stamp.boot_id);
+    json_t *saved = fields_write(stamp_fields, &stamp);
+    fields_write_into(saved, compute_fields, compute);
     return saved;
 }
 
-static json_t *save_gpu(const struct gpu_record *record) {
-    return json_pack("{ss so so ss sb sb so so so so so}", "address", record->address, "last",
-                     save_result(&record->last), "failures", json_u64(record->n_failures),
-                     "failed_kind", test_kind_name(record->failed_kind), "sick", record->is_sick,
-                     "awaits_test", record->awaits_test, "not_tested",
-                     json_text(record->not_tested), "fluke_usec", json_u64(record->fluke_wall_usec),
-                     "speeds_setup", save_digest(record->speeds_setup), "speeds",
-                     save_speeds(record->speeds), "best_speeds", save_speeds(record->best_speeds));
+/* Makes a count from a damaged file agree with its result. */
+static unsigned mend_failures(unsigned n_failures, const struct test_result *last) {
+    return test_has_failed(last->outcome) ? MAX(n_failures % 1000, 1) : 0;
 }
 
-static unsigned load_failures(const json_t *saved, const struct test_result *last) {
-    return test_has_failed(last->outcome) ? (unsigned)MAX(json_get_u64(saved, "failures") % 1000, 1)
-                                          : 0;
-}
+static void load(struct compute *compute, const json_t *saved, const struct stamp *stamp) {
+    char boot_id[BOOT_ID_SIZE];
 
-static void load_gpu(struct compute *compute, const json_t *saved, bool same_boot) {
-    struct gpu_record *record = results_record(compute, json_get_string(saved, "address"));
+    boot_id_read(boot_id);
+    bool same_boot = streq(stamp->boot_id, boot_id);
 
-    record->last = load_result(json_object_get(saved, "last"), same_boot);
-    record->n_failures = load_failures(saved, &record->last);
-    record->failed_kind = MIN(load_kind(saved, "failed_kind"), TEST_DEEP);
-    record->is_sick = json_get_bool(saved, "sick");
-    record->awaits_test = json_get_bool(saved, "awaits_test");
-    COPY_STRING(record->not_tested, json_get_string(saved, "not_tested"));
-    record->fluke_wall_usec = json_get_u64(saved, "fluke_usec");
-    record->speeds_setup = load_digest(saved, "speeds_setup");
-    for (enum test_speed speed = 0; speed < SPEED_COUNT; speed++) {
-        const char *name = test_speed_name(speed);
-
-        record->speeds[speed] = json_get_u64(json_object_get(saved, "speeds"), name);
-        record->best_speeds[speed] = json_get_u64(json_object_get(saved, "best_speeds"), name);
+    compute->serial = stamp->serial;
+    fields_load(compute_fields, compute, saved, same_boot);
+    if (compute->first_run.is_set && !same_boot) {
+        compute->first_run.is_set = false;
+        compute->is_halted = true;
     }
-    record->ended_usec = record->last.began.usec;
-    record->tried_setup = record->last.setup;
-}
+    FOR_EACH(record, compute->gpus, compute->n_gpus) {
+        record->n_failures = mend_failures(record->n_failures, &record->last);
+        record->failed_kind = MIN(record->failed_kind, TEST_DEEP);
+        record->ended_usec = record->last.began.usec;
+        record->tried_setup = record->last.setup;
+    }
+    for (size_t i = compute->n_links; i-- > 0;) {
+        struct link_record *link = &compute->links[i];
 
-static void load_link(struct compute *compute, const json_t *saved, bool same_boot) {
-    struct link_record link = {.last = load_result(json_object_get(saved, "last"), same_boot)};
-
-    COPY_STRING(link.reader, json_get_string(saved, "reader"));
-    COPY_STRING(link.peer, json_get_string(saved, "peer"));
-    link.n_failures = load_failures(saved, &link.last);
-    if (link.n_failures > 0)
-        *ARRAY_APPEND(compute->links, compute->n_links) = link;
-}
-
-json_t *compute_save(const struct compute *compute) {
-    json_t *gpus = json_array(), *links = json_array(), *proofs = json_array();
-    char boot_id[BOOT_ID_SIZE];
-
-    FOR_EACH(record, compute->gpus, compute->n_gpus)
-        json_array_append_new(gpus, save_gpu(record));
-    FOR_EACH(link, compute->links, compute->n_links)
-        json_array_append_new(links, json_pack("{ss ss so so}", "reader", link->reader, "peer",
-                                               link->peer, "last", save_result(&link->last),
-                                               "failures", json_u64(link->n_failures)));
-    FOR_EACH(proof, compute->proofs, PROOFS_MAX)
-        if (proof->setup)
-            json_array_append_new(proofs, json_pack("{so ss}", "setup", save_digest(proof->setup),
-                                                    "kind", test_kind_name(proof->kind)));
-    boot_id_read(boot_id);
-    return must(json_pack("{si ss so sb sb so so so so}", "version", STATE_VERSION, "boot_id",
-                          boot_id, "serial", json_u64(compute->serial), "armed", compute->is_armed,
-                          "halted", compute->is_halted, "first_run_ticks",
-                          compute->first_run.is_set ? json_u64(compute->first_run.began_ticks)
-                                                    : json_null(),
-                          "gpus", gpus, "links", links, "proofs", proofs));
-}
-
-static void load(struct compute *compute, const json_t *saved) {
-    char boot_id[BOOT_ID_SIZE];
-    const json_t *item;
-    size_t i;
-
-    boot_id_read(boot_id);
-    bool same_boot = streq(json_get_string(saved, "boot_id"), boot_id),
-         was_in_first_run = json_is_integer(json_object_get(saved, "first_run_ticks"));
-
-    compute->serial = json_get_u64(saved, "serial");
-    compute->is_armed = json_get_bool(saved, "armed");
-    compute->is_halted = json_get_bool(saved, "halted") || (was_in_first_run && !same_boot);
-    compute->first_run =
-        (struct first_run){was_in_first_run && same_boot, json_get_u64(saved, "first_run_ticks")};
-    json_array_foreach(json_object_get(saved, "gpus"), i, item)
-        load_gpu(compute, item, same_boot);
-    json_array_foreach(json_object_get(saved, "links"), i, item)
-        load_link(compute, item, same_boot);
-    json_array_foreach(json_object_get(saved, "proofs"), i, item)
-        if (i < PROOFS_MAX)
-            compute->proofs[i] =
-                (struct proof){load_digest(item, "setup"), load_kind(item, "kind")};
+        link->n_failures = mend_failures(link->n_failures, &link->last);
+        if (link->n_failures == 0)
+            ARRAY_REMOVE(compute->links, compute->n_links, i);
+    }
 }
 
 void compute_load(struct compute *compute, const json_t *of_state, const char *state_folder) {
     _cleanup_free_ char *path = state_folder ? xasprintf("%s/" COMPUTE_FILE, state_folder) : NULL;
     _cleanup_json_ json_t *of_file = NULL;
+    struct stamp file_stamp = {0}, state_stamp = {0};
 
     if (path)
         state_read(path, &of_file);
-    load(compute,
-         json_get_u64(of_file, "serial") > json_get_u64(of_state, "serial") ? of_file : of_state);
+    fields_read(stamp_fields, &file_stamp, of_file);
+    fields_read(stamp_fields, &state_stamp, of_state);
+    if (file_stamp.serial > state_stamp.serial)
+        load(compute, of_file, &file_stamp);
+    else
+        load(compute, of_state, &state_stamp);
 }

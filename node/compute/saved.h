@@ -8,5 +8,5 @@
 #define COMPUTE_FILE "compute.json"
 
 json_t *compute_save(const struct compute *compute);
-/* Either may be NULL. */
+/* `compute` must be empty. `of_state` and `state_folder` may each be NULL. */
 void compute_load(struct compute *compute, const json_t *of_state, const char *state_folder);

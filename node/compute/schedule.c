@@ -1,17 +1,80 @@
 #include "node/compute/schedule.h"
 
 #include "common/alloc.h"
-#include "node/compute/first-run.h"
-#include "node/compute/obstacles.h"
+#include "common/log.h"
+#include "node/compute/due.h"
 #include "node/compute/order.h"
 #include "node/compute/results.h"
-#include "node/compute/returns.h"
-#include "node/compute/wants.h"
 #include "node/gpu-use/disturbance.h"
 #include "node/sampling/sampler.h"
 #include "node/world/samples.h"
 
+#define SAVE_POLL_USEC (20 * USEC_PER_MSEC)
+/* An operator's test does not wait for a disk that is stuck. */
+#define SAVE_LIMIT_USEC (2 * USEC_PER_SEC)
+/* The driver resets a GPU 9 s after its queue has hung, so after a first run that hung we wait for
+ * this many of the test's timeouts. */
+#define QUIET_TIMEOUTS 2
+
 #define FLUKE_SHOWN_USEC USEC_PER_DAY
+
+static void set_first_run(struct node *node, bool is_set) {
+    node->world.compute.first_run =
+        (struct first_run){.is_set = is_set, .began_ticks = ticks_now()};
+    node->world.compute.serial++;
+    node->tester.noted_usec = is_set ? node->now.usec : 0;
+    node->tester.note_mark = 0;
+    node_wake(node);
+}
+
+/* Notes that a first run is about to begin. Returns true once the note is saved. */
+static bool first_run_is_noted(struct node *node, bool is_ordered) {
+    if (!node->tester.noted_usec)
+        set_first_run(node, true);
+    if (node->options.is_saved(node->options.userdata, &node->tester.note_mark) ||
+        (is_ordered && node->now.usec >= node->tester.noted_usec + SAVE_LIMIT_USEC))
+        return true;
+    node_wake_at(node,
+                 node->now.usec + MAX(SAVE_POLL_USEC, node->now.usec - node->tester.noted_usec));
+    return false;
+}
+
+static void halt(struct node *node) {
+    log_warning("a reset interrupted the first test of a GPU, so testing stops until "
+                "`runner-health test` is run");
+    node->world.compute.is_halted = true;
+    node->tester.quiet_until_usec = 0;
+    set_first_run(node, false);
+}
+
+static void first_run_take_result(struct node *node, const struct test_run *run) {
+    if (!run->plan.is_first || !node->world.compute.first_run.is_set)
+        return;
+    if (run->result.outcome == TEST_RESET)
+        halt(node);
+    else if (run->result.outcome == TEST_HUNG || run->result.outcome == TEST_FAULTED)
+        node->tester.quiet_until_usec =
+            now_usec() + QUIET_TIMEOUTS * node->world.settings->compute.timeout_usec;
+}
+
+/* Halts testing if the kernel logs a reset while the note stands. Drops the note once no reset can
+ * follow any more. */
+static void first_run_follow(struct node *node) {
+    const struct kernel_history *history = &node->world.kernel;
+    const struct first_run *note = &node->world.compute.first_run;
+
+    if (!note->is_set || history->reading)
+        return;
+    FOR_EACH(event, history->events, history->count)
+        if (event->kind >= KERNEL_RESET_BEGUN && event->kind <= KERNEL_RESET_DONE &&
+            kernel_ticks_at(history, event->last_usec) >= note->began_ticks) {
+            halt(node);
+            return;
+        }
+    if (node->tester.n_runs == 0 && !node->tester.look_usec &&
+        node_has_reached(node, node->tester.quiet_until_usec))
+        set_first_run(node, false);
+}
 
 static uint64_t find_probes(const struct node *node) {
     return testing_is_in_use(node) || node->tester.order || node->tester.n_runs > 0
@@ -91,7 +154,8 @@ static uint64_t choose_peers(struct node *node, const struct gpu *gpu, bool is_o
 static struct run_plan make_plan(struct node *node, const struct subject *subject,
                                  struct want want) {
     _cleanup_free_ char *lack = helper_find_lack(subject);
-    struct run_plan plan = {want.kind, (enum idle_extent)subject->settings->compute.needs_idle,
+    struct run_plan plan = {.kind = want.kind,
+                            .extent = (enum idle_extent)subject->settings->compute.needs_idle,
                             .order = want.is_ordered ? node->tester.order->id : 0};
 
     plan.peers = want.kind == TEST_PEERS ? choose_peers(node, subject->gpu, want.is_ordered) : 0;
@@ -99,13 +163,15 @@ static struct run_plan make_plan(struct node *node, const struct subject *subjec
     plan.is_first =
         !plan.is_void && !compute_is_proven(&node->world.compute, helper_setup(subject), want.kind);
     plan.is_alone = plan.is_first || want.is_risky;
-    plan.extent = plan.is_first   ? IDLE_NODE
-                  : plan.is_alone ? MIN(plan.extent, IDLE_HIVE)
-                                  : plan.extent;
+    if (plan.is_first)
+        plan.extent = IDLE_NODE;
+    else if (plan.is_alone)
+        plan.extent = MIN(plan.extent, IDLE_HIVE);
     return plan;
 }
 
-/* One may be the GPU's fault. Two are most likely the test's. */
+/* A hang on one GPU may be that GPU's fault. Hangs on two, with an unproven setup, are most likely
+ * the test's. */
 static bool has_hung_twice(const struct compute *compute, uint64_t setup) {
     size_t count = 0;
 
@@ -141,7 +207,8 @@ static bool has_looked_afresh(struct node *node) {
     return node_measure(node, NULL, DEPTH_QUICK, tester->look_usec) && has_rocr;
 }
 
-/* Returns whether it waits only for a fresh look or for its note. */
+/* Returns true if the run waits only for fresh samples or for its note to be saved. No other run
+ * may start before it then. */
 static bool try_to_start(struct node *node, const struct subject *subject,
                          struct gpu_record *record, struct want want) {
     struct run_plan plan = make_plan(node, subject, want);
@@ -167,7 +234,8 @@ static bool try_to_start(struct node *node, const struct subject *subject,
     return false;
 }
 
-/* What must run alone goes first, or the others would keep it waiting. Peers go last. */
+/* A test that must run alone goes first, since the others would keep it waiting. Tests of peers go
+ * last. */
 static int rank_of(struct want want) {
     return want.kind == TEST_PEERS ? 2 : !want.is_risky;
 }

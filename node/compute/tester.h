@@ -1,5 +1,5 @@
-/* The built-in GPU test, as the node runs it. schedule.c ties this folder together: it takes what
- * is due from wants.c, asks obstacles.c whom that would disturb, and starts a run. */
+/* The state of the built-in GPU test that is not saved. due.c says which test is due, schedule.c
+ * decides when it starts, run.c runs it, and results.c keeps what it found. */
 #pragma once
 
 #include <stddef.h>
@@ -10,9 +10,9 @@ struct tester {
     size_t n_runs;
     struct order *order; /* NULL if there is none */
     uint64_t n_orders;
-    uint64_t probes;    /* that it needs now */
-    uint64_t look_usec; /* since when a run waits for a fresh look at the jobs */
-    /* For the note of a first run. */
+    uint64_t probes;    /* the probes that testing needs now */
+    uint64_t look_usec; /* since when a run has waited for fresh samples; else 0 */
+    /* When the note of a first run was made, and the store's mark for it. */
     uint64_t noted_usec, note_mark;
-    uint64_t quiet_until_usec; /* if it hung, a reset may follow until then */
+    uint64_t quiet_until_usec; /* after a first run that hung, a reset may follow until then */
 };

@@ -14,7 +14,8 @@ static bool is_our_test(const struct node *node, const struct holding *holding) 
     return false;
 }
 
-/* A site command's processes cannot be told from others on the host, but are in no job or pod. */
+/* A site command's processes cannot be told from others on the host. While one runs, only a process
+ * of a job or a pod counts as work. */
 static bool is_at_work(const struct node *node, const struct holding *holding,
                        bool may_be_site_command) {
     if (is_our_test(node, holding) || !holding->has_queue)

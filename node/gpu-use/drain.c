@@ -11,7 +11,7 @@ static bool covers_gpu(const struct world *world, const struct hold *hold, const
     return hold == &world->hold || streq(hold->gpu, gpu->address);
 }
 
-/* Why nothing keeps the runner's next job from running, or NULL. */
+/* Returns why a hold cannot keep this runner from taking a job, or NULL if it can. */
 static const char *find_gap(struct world *world, struct runner *runner) {
     struct subject subject = subject_of_runner(world, runner);
     const struct runner_file_facts *files = last_runner_files(&subject);
@@ -40,7 +40,8 @@ static char *find_work(const struct runner *runner) {
                      runner->listener.pid > 0 || runner->is_held_out ? "stopping" : "starting");
 }
 
-/* A job's containers and daemons do not descend from its worker, but they begin after it. */
+/* A job's containers and daemons do not descend from its worker, so any process that began after a
+ * live worker counts. */
 static bool may_be_of_job(const struct world *world, const struct holding *holding) {
     FOR_EACH(runner, world->runners, world->n_runners)
         if (runner_live_job(*runner) &&
@@ -61,7 +62,7 @@ static char *find_gpu_work(struct world *world, struct gpu *gpu) {
 
     if (gpu_is_under_test(world, gpu))
         return xasprintf("the test on %s to end", gpu->address);
-    /* A job may stray from its runner's GPUs. */
+    /* A job may use a GPU that its runner was not given. */
     if (is_used_by_job(&subject))
         return xasprintf("the job that uses %s to end", gpu->address);
     const struct pod *pod = pods_find_stranger(world, gpu);

@@ -5,7 +5,7 @@
 #include "node/node.h"
 
 struct drain {
-    char *waiting;  /* for what, as in "the job on a to end"; or NULL */
+    char *waiting;  /* what has yet to end, as in "the job on a to end"; or NULL */
     char *obstacle; /* why a job could still start, which no wait will change; or NULL */
 };
 

@@ -10,13 +10,13 @@
 #define FAILING_DUTY 10
 
 struct scheduled_site {
-    struct site site; /* first, so that a site leads here */
+    struct site site; /* first, so that scheduled_of() can cast */
     struct node *node;
     struct settings settings;
     bool had_job;
     struct task *task;
     uint64_t started_usec, ended_usec, due_usec;
-    uint64_t look_usec; /* since when it waits for a fresh look at the workers */
+    uint64_t look_usec; /* since when a due command has waited for fresh samples */
 };
 
 static struct scheduled_site *scheduled_of(const struct site *site) {
@@ -53,7 +53,7 @@ static void keep(struct node *node, const char *name, const struct settings *set
     }
     if (!streq(scheduled->settings.site.command, settings->site.command) ||
         !streq(scheduled->settings.site.user, settings->site.user)) {
-        /* What another command has found says nothing of this one. */
+        /* The result of the old command says nothing about the new one. */
         stop(scheduled);
         scheduled->site.sampled_usec = scheduled->due_usec = 0;
     }
@@ -139,13 +139,15 @@ static int run_child(void *shared, void *userdata) {
 
     const char *const variables[] = {ROCR_VARIABLE, text_string(&indices), "RUNNER_GPU_ADDRESS",
                                      scheduled->site.gpu, NULL};
-    return command_run(&(struct command){settings->site.command, settings->site.user,
-                                         settings->site.timeout_usec,
-                                         *scheduled->site.gpu ? variables : NULL},
+    return command_run(&(struct command){.line = settings->site.command,
+                                         .user = settings->site.user,
+                                         .timeout_usec = settings->site.timeout_usec,
+                                         .variables = *scheduled->site.gpu ? variables : NULL},
                        shared);
 }
 
-/* The last sample of VRAM may show what the command held. */
+/* The last sample of VRAM may still show what the command held, so hooks must wait for a newer one.
+ */
 static void give_gpu_back(struct scheduled_site *scheduled) {
     struct node *node = scheduled->node;
     int gpu = world_find_gpu(&node->world, scheduled->site.gpu);
@@ -165,7 +167,7 @@ static void on_done(void *shared, int result, void *userdata) {
     struct command_result outcome =
         shared ? *(struct command_result *)shared : (struct command_result){0};
 
-    /* A child that is still there could not end the command, even with SIGKILL. */
+    /* If the task still exists, its child could not end the command even with SIGKILL. */
     outcome.error = scheduled->task ? -ETIME : result;
     scheduled->site.stuck_since_usec = scheduled->task ? now_usec() : 0;
     if (scheduled->task || scheduled->site.state == SITE_RUNNING)
@@ -181,7 +183,7 @@ static void on_gone(void *userdata) {
     give_gpu_back(scheduled);
 }
 
-/* The child keeps the command's own deadline. */
+/* The child enforces the command's own deadline. The task's is later, for a child that is stuck. */
 static void start(struct scheduled_site *scheduled) {
     scheduled->started_usec = now_usec();
     scheduled->site.state = SITE_RUNNING;
@@ -200,7 +202,8 @@ static void start(struct scheduled_site *scheduled) {
                &scheduled->task);
 }
 
-/* When policy, or a runner that waits to return, wants the next run. */
+/* Returns when the next run is due. Policy, or a runner that waits to return, may want it before
+ * the interval is over. */
 static uint64_t wanted_usec(const struct scheduled_site *scheduled) {
     const struct site *site = &scheduled->site;
     const struct node *node = scheduled->node;
