@@ -21,8 +21,9 @@ int address_parse(const char *string, struct sockaddr_storage *ret) {
         return inet_pton(AF_INET6, host + 1, &v6->sin6_addr) == 1 ? 0 : -EINVAL;
     }
     *v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
-    return !*host || inet_pton(AF_INET, streq(host, "localhost") ? "127.0.0.1" : host,
-                               &v4->sin_addr) == 1
-               ? 0
-               : -EINVAL;
+    if (!*host)
+        return 0;
+    const char *numeric = streq(host, "localhost") ? "127.0.0.1" : host;
+
+    return inet_pton(AF_INET, numeric, &v4->sin_addr) == 1 ? 0 : -EINVAL;
 }

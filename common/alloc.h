@@ -1,4 +1,5 @@
-/* Running out of memory is fatal: systemd restarts the daemon, and hooks pass meanwhile. */
+/* Allocation that cannot fail, and arrays that grow. Running out of memory aborts, which saves
+ * every caller an error path: systemd restarts the daemon, and hooks let jobs pass meanwhile. */
 #pragma once
 
 #include <stdarg.h>
@@ -11,6 +12,7 @@ static inline void freep(void *pointer) {
 }
 #define _cleanup_free_ _cleanup_(freep)
 
+/* Returns its argument, or aborts if that is NULL. */
 __attribute__((returns_nonnull)) void *must(void *allocated);
 __attribute__((returns_nonnull)) void *xcalloc(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *xmemdup(const void *data, size_t size);
@@ -20,7 +22,8 @@ __attribute__((returns_nonnull)) char *xasprintf(const char *format, ...) _print
 __attribute__((returns_nonnull)) char *xvasprintf(const char *format, va_list arguments)
     _printf_(1, 0);
 
-/* In a function whose parameters end in `format, ...`: the text that they spell. */
+/* Formats the arguments of a function whose parameters end in `format, ...`. The caller frees the
+ * result. */
 #define XFORMAT(format)                                         \
     ({                                                          \
         va_list format_arguments;                               \
@@ -33,6 +36,8 @@ __attribute__((returns_nonnull)) char *xvasprintf(const char *format, va_list ar
 /* Frees *target and stores `owned` there. */
 void replace_string(char **target, char *owned);
 
+/* Makes room for one more item, and zeroes it. The array must have been allocated by this
+ * function. */
 __attribute__((returns_nonnull)) void *array_grow(void *array, size_t count, size_t item_size);
 
 /* Appends a zeroed item to a heap array and returns its address. Earlier items may move. */

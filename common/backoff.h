@@ -1,10 +1,11 @@
-/* When to try again: after a pause that doubles with each failure in a row, up to a limit. */
+/* Decides when to try again: after a pause that doubles with each failure in a row, up to a limit.
+ * The caller passes the time in, so pure code can use this too. */
 #pragma once
 
 #include "common/clock.h"
 #include "common/macro.h"
 
-/* Zeroed, it lets the next try begin at once. */
+/* A zeroed back-off lets the next try begin at once. */
 struct backoff {
     unsigned n_failures;
     uint64_t due_usec;

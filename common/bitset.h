@@ -1,4 +1,5 @@
-/* A set of runners or of logical GPUs, by index. */
+/* A set of runners or of logical GPUs, by index. Its size is fixed, so it is copied by
+ * assignment. */
 #pragma once
 
 #include "common/macro.h"
@@ -17,7 +18,7 @@ static inline bool bitset_has(const struct bitset *set, size_t index) {
     return set->words[index / 64] & BIT(index % 64);
 }
 
-/* The first member at or after `index`, or BITSET_SIZE. */
+/* Returns the first member at or after `index`, or BITSET_SIZE. */
 static inline size_t bitset_next(const struct bitset *set, size_t index) {
     for (; index < BITSET_SIZE; index = (index / 64 + 1) * 64) {
         uint64_t rest = set->words[index / 64] >> (index % 64);

@@ -10,7 +10,8 @@
 
 static sd_bus *kept_bus;
 
-/* The manager's own socket, as systemctl uses: a user need not have a session bus. */
+/* Connects to the manager's private socket, as systemctl does, since a user need not have a session
+ * bus. */
 static int open_user_manager(uid_t uid, sd_bus **ret) {
     _cleanup_bus_ sd_bus *bus = NULL;
     const struct credentials user = {.uid = uid, .gid = uid};
@@ -48,7 +49,7 @@ int bus_open(const struct unit_id *unit, sd_bus **ret) {
 }
 
 void bus_release(sd_bus **bus) {
-    /* Closing would end the kept one for all who come later. */
+    /* The kept connection stays open for later callers. */
     *bus = *bus == kept_bus ? sd_bus_unref(*bus) : sd_bus_close_unref(*bus);
 }
 
@@ -116,7 +117,8 @@ int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret
         return 0;
     }
 
-    /* A stop job takes the unit out of "active" before its process ends; a death, after. */
+    /* A unit that is stopped leaves "active" before its process ends. A unit whose process dies
+     * leaves it afterwards. */
     r = bus_get_u64(bus, unit, SYSTEMD_UNIT, "ActiveExitTimestampMonotonic", &left_active_usec);
     if (r >= 0)
         r = bus_get_u64(bus, unit, SYSTEMD_SERVICE, "ExecMainExitTimestampMonotonic",
@@ -132,10 +134,11 @@ enum unit_choice bus_get_unit_choice(sd_bus *bus, const char *unit) {
     char state[32] = "";
 
     bus_get_string(bus, unit, SYSTEMD_UNIT, "UnitFileState", state, sizeof(state));
-    return streq(state, "enabled")         ? UNIT_ENABLED
-           : streq(state, "disabled")      ? UNIT_DISABLED
-           : after_prefix(state, "masked") ? UNIT_MASKED
-                                           : UNIT_NOT_ENABLED;
+    if (streq(state, "enabled"))
+        return UNIT_ENABLED;
+    if (streq(state, "disabled"))
+        return UNIT_DISABLED;
+    return after_prefix(state, "masked") ? UNIT_MASKED : UNIT_NOT_ENABLED;
 }
 
 bool unit_from_cgroup(const char *cgroup, struct unit_id *ret) {
@@ -154,7 +157,7 @@ bool unit_from_cgroup(const char *cgroup, struct unit_id *ret) {
             unit.uid = (uid_t)strtoul(uid, NULL, 10);
             continue;
         }
-        /* systemd escapes some names with an underscore. Anything deeper is the service's own. */
+        /* systemd escapes some names with an underscore. Deeper cgroups belong to the service. */
         if (!COPY_STRING(unit.name, part + (*part == '_')))
             return false;
         *ret = unit;

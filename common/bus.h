@@ -1,4 +1,5 @@
-/* Blocking calls to systemd. In the daemon, only children make them. */
+/* Asks systemd about units, over D-Bus. The calls block, so in the daemon only children make
+ * them. */
 #pragma once
 
 #include <systemd/sd-bus.h>
@@ -22,10 +23,12 @@ struct unit_id {
     uid_t uid;
 };
 
-/* Connects to the manager that owns `unit`; to a user's as that user. -ENOMEDIUM: no systemd. */
+/* Connects to the manager that owns `unit`. A user's manager is called as that user. Returns
+ * -ENOMEDIUM if the machine does not run systemd. */
 int bus_open(const struct unit_id *unit, sd_bus **ret);
 void bus_release(sd_bus **bus);
-/* For a child that is about to enter a container, where the system's bus is out of reach. */
+/* Connects to the system bus now, for later calls of bus_open(). A child does this before it enters
+ * a container, where that bus is out of reach. */
 void bus_keep_for_later(void);
 
 /* Reads a property, and leaves the message inside its variant. */
@@ -35,20 +38,20 @@ int bus_get_string(sd_bus *bus, const char *unit, const char *interface, const c
                    char *buffer, size_t size);
 int bus_get_u64(sd_bus *bus, const char *unit, const char *interface, const char *property,
                 uint64_t *ret);
-/* 1 if a job is queued or running for the unit, else 0. ret_path, if not NULL, gets the job's. */
+/* Returns 1 if systemd has a job queued or running for the unit, else 0. ret_path may be NULL. */
 int bus_get_job(sd_bus *bus, const char *unit, char **ret_path);
 
 enum service_state {
     SERVICE_STOPPED,
     SERVICE_SKIPPED, /* its ExecCondition= said no */
-    SERVICE_ENDED,   /* by itself or by a signal, and not by a stop job */
+    SERVICE_ENDED,   /* it exited or was killed, without a stop job */
     SERVICE_RUNNING,
 };
 
 int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret);
 
 enum unit_choice {
-    UNIT_NOT_ENABLED, /* or it cannot be told */
+    UNIT_NOT_ENABLED, /* any other state, or an unknown one */
     UNIT_ENABLED,
     UNIT_DISABLED,
     UNIT_MASKED,
@@ -57,7 +60,7 @@ enum unit_choice {
 /* What the operator has chosen with `systemctl enable`, `disable` or `mask`. */
 enum unit_choice bus_get_unit_choice(sd_bus *bus, const char *unit);
 
-/* The service that a cgroup path belongs to. Returns false for a scope, such as a login. */
+/* Finds the service that a cgroup path belongs to. Returns false for a scope, such as a login. */
 bool unit_from_cgroup(const char *cgroup, struct unit_id *ret);
 
 static inline bool unit_id_equal(const struct unit_id *a, const struct unit_id *b) {

@@ -3,7 +3,6 @@
 #include "common/file.h"
 #include "common/procfs.h"
 #include "common/quantity.h"
-#include <unistd.h>
 
 int process_read_cgroup(pid_t pid, char *buffer, size_t size) {
     _cleanup_text_ struct text content = {0};
@@ -48,11 +47,11 @@ bool cgroup_pod_uid(const char *cgroup, char ret[static POD_UID_SIZE]) {
     for (const char *at = cgroup; (at = strstr(at, "pod")); at++) {
         const char *uid = at + strlen("pod"), *delegated = strstr(cgroup, "/user@");
 
-        /* A user may call the cgroups below their own service manager anything. */
+        /* Users can name the cgroups below their own service manager, and so could fake a pod. */
         if (strspn(uid, "0123456789abcdef-_") != POD_UID_SIZE - 1 || (delegated && delegated < at))
             continue;
         copy_string(ret, POD_UID_SIZE, uid);
-        /* systemd's driver spells it with underscores. */
+        /* The kubelet's systemd driver writes the UID with underscores. */
         for (char *mark; (mark = strchr(ret, '_'));)
             *mark = '-';
         return true;

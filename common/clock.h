@@ -1,3 +1,5 @@
+/* Times and durations, all in microseconds. A name that ends in _wall_usec is on the wall clock,
+ * and any other point in time is on the monotonic clock. */
 #pragma once
 
 #include <stdint.h>
@@ -34,7 +36,7 @@ static inline uint64_t now_usec(void) {
 }
 
 static inline struct moment moment_now(void) {
-    return (struct moment){now_usec(), clock_usec(CLOCK_REALTIME)};
+    return (struct moment){.usec = now_usec(), .wall_usec = clock_usec(CLOCK_REALTIME)};
 }
 
 /* The time from `earlier` to `later`; 0 if a clock step has swapped them. */
@@ -43,7 +45,8 @@ static inline uint64_t usec_between(uint64_t earlier_usec, uint64_t later_usec) 
 }
 
 static inline void sleep_usec(uint64_t usec) {
-    struct timespec time = {(time_t)(usec / USEC_PER_SEC), (long)(usec % USEC_PER_SEC * 1000)};
+    struct timespec time = {.tv_sec = (time_t)(usec / USEC_PER_SEC),
+                            .tv_nsec = (long)(usec % USEC_PER_SEC * 1000)};
 
     nanosleep(&time, NULL);
 }

@@ -33,7 +33,8 @@ bool credentials_are_ours(const struct credentials *credentials) {
            includes_groups(credentials, &ours);
 }
 
-/* A user namespace may forbid setgroups(). Root passes permission checks whatever its groups. */
+/* A user namespace may forbid setgroups(). That is harmless for root, whose groups do not
+ * matter. */
 static int set_groups(const struct credentials *credentials) {
     if (setgroups(credentials->n_groups, credentials->groups) < 0 && credentials->uid != 0)
         return negative_errno();
@@ -49,7 +50,8 @@ int credentials_become(const struct credentials *credentials) {
     int r = set_groups(credentials);
     if (r < 0)
         return r;
-    /* Undumpable, so that the user's jobs cannot read or trace our memory. */
+    /* The process is made undumpable, so that the user's jobs cannot trace it or read its
+     * memory. */
     if (setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0 ||
         prctl(PR_SET_DUMPABLE, 0) < 0)
         return negative_errno();

@@ -4,7 +4,7 @@
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
-/* UTF-32's little-endian mark starts like UTF-16's, so it goes first. */
+/* The first matching mark wins, and that of UTF-32LE starts like that of UTF-16LE. */
 static struct encoding {
     const char *name, *mark;
     size_t mark_size, unit_size;
@@ -44,7 +44,7 @@ void decode_text(const char *data, size_t size, struct text *ret) {
 
     while (size < encoding->mark_size || memcmp(data, encoding->mark, encoding->mark_size) != 0)
         encoding++;
-    /* As for a lack of memory, there is no way to go on. */
+    /* A missing converter is fatal, as a lack of memory is. */
     if (load(encoding) < 0)
         abort();
 
@@ -60,7 +60,7 @@ void decode_text(const char *data, size_t size, struct text *ret) {
         text_add(ret, chunk, (size_t)(end - chunk));
         if (error == 0 || error == E2BIG)
             continue;
-        /* One replacement stands for all of a character that breaks off. */
+        /* A character that breaks off becomes a single U+FFFD, however many bytes it has. */
         size_t n_bad = MIN(encoding->unit_size, n_left);
 
         while (n_bad < n_left &&

@@ -5,8 +5,8 @@
 
 #include "common/text.h"
 
-/* Loads the converters. Call it before any child enters a runner's mounts, or that would load them
- * from there. */
+/* Loads iconv's converters. Call this before any child enters a runner's mounts, or the child would
+ * load the runner's libraries as code. */
 int decode_init(void);
-/* NUL bytes are kept. */
+/* Appends the decoded text to `ret`. NUL bytes are kept. */
 void decode_text(const char *data, size_t size, struct text *ret);

@@ -11,7 +11,8 @@ int file_note_shortage(int result) {
     return result;
 }
 
-/* From a device, ENOMEM may be the driver's fault. From a plain file, it is our trouble. */
+/* ENOMEM counts as our own shortage only for plain files. From a device, it may be a fault of the
+ * driver. */
 static int note_shortage(int result) {
     if (result == -ENOMEM)
         shortage = result;
@@ -69,7 +70,8 @@ int file_read_rest(int fd, size_t max_size, struct text *ret) {
 int file_read(const char *path, size_t max_size, struct text *ret, struct stat *ret_status) {
     struct stat status;
 
-    /* Look first, because opening a device has effects; and again, in case it was swapped. */
+    /* The type is checked before the open, since opening a device has effects, and again after it,
+     * in case the file was swapped. */
     if (stat(path, &status) < 0)
         return negative_errno();
     int r = require_regular(&status);
@@ -180,7 +182,7 @@ char *path_find_helper(const char *name) {
     static const char *const places[] = {".", "../libexec/runner-health"};
     char program[PATH_MAX];
 
-    /* After an upgrade the link leads nowhere, but still names the folder. */
+    /* After an upgrade this link leads to a deleted file, but still names the right folder. */
     if (file_read_link(AT_FDCWD, "/proc/self/exe", program, sizeof(program)) < 0)
         return NULL;
 

@@ -1,3 +1,6 @@
+/* Files, folders and paths. Many files that we read are under a job's control, so reads are bounded
+ * in size and never wait on a FIFO. A failure that comes from our own lack of descriptors is
+ * remembered, so that it is not mistaken for a missing file. */
 #pragma once
 
 #include <dirent.h>
@@ -18,15 +21,15 @@ DEFINE_CLEANUP(DIR *, closedir)
 #define _cleanup_closedir_ _cleanup_(closedirp)
 
 static inline uint64_t statx_usec(struct statx_timestamp time) {
-    return timespec_usec((struct timespec){time.tv_sec, time.tv_nsec});
+    return timespec_usec((struct timespec){.tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec});
 }
 
-/* 0 if the filesystem does not record it, as tmpfs does not before Linux 5.18. */
+/* Returns 0 if the filesystem records no births, as tmpfs does not before Linux 5.18. */
 static inline uint64_t statx_birth_usec(const struct statx *status) {
     return status->stx_mask & STATX_BTIME ? statx_usec(status->stx_btime) : 0;
 }
 
-/* The same, or else the oldest time that it has, which is the nearest to it. */
+/* Returns the file's birth or, if that is not recorded, the earlier of its atime and mtime. */
 static inline uint64_t statx_guess_birth_usec(const struct statx *status) {
     return statx_birth_usec(status)
                ?: MIN(statx_usec(status->stx_atime), statx_usec(status->stx_mtime));
@@ -36,7 +39,8 @@ static inline bool statx_is_mount(const struct statx *status) {
     return (status->stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) != 0;
 }
 
-/* Looks at a name in a folder, or with "" at the descriptor itself. It follows no link. */
+/* Calls statx() on a name in a folder, or with "" on the descriptor itself. Follows no link,
+ * triggers no automount and asks no file server. */
 int file_look(int fd, const char *name, struct statx *ret);
 
 /* Reads a regular file whole. Never waits on a FIFO or opens a device: those give -EBADFD.
@@ -49,10 +53,11 @@ int file_read_small(int dir_fd, const char *path, char *buffer, size_t size);
 
 int file_read_link(int dir_fd, const char *path, char *buffer, size_t size);
 
-/* The error, if a lack of descriptors or memory has kept these from opening a file since the last
- * call. Whoever took that file for missing has proved nothing. */
+/* Returns the error if a lack of descriptors or memory has kept this thread from opening a file
+ * since the last call, and otherwise 0. After such an error, a file that seemed to be missing may
+ * well exist. */
 int file_take_shortage(void);
-/* For a descriptor that was to be made in another way. Returns `result`. */
+/* Notes a shortage that another way of making a descriptor has met. Returns `result`. */
 int file_note_shortage(int result);
 
 int file_write_all(int fd, const char *data, size_t size);
@@ -62,22 +67,22 @@ int file_replace(const char *path, const char *data, size_t size, mode_t mode);
 
 int make_directories(const char *path, mode_t mode);
 
-/* opendir(), with its shortage noted. */
+/* Like opendir(), and notes a shortage for file_take_shortage(). */
 DIR *directory_open(const char *path);
-/* The next entry whose name does not start with a dot, or NULL. */
+/* Returns the next entry whose name does not start with a dot, or NULL. */
 const char *directory_next(DIR *directory);
 
 const char *path_basename(const char *path);
 char *path_dirname(const char *path);
-/* A file of ours that is beside this program, or in libexec. NULL if it is missing. */
+/* Finds a file of ours beside this program, or in libexec. Returns NULL if it is missing. */
 char *path_find_helper(const char *name);
 /* Rewrites an absolute path in place as the runner does: without ".", "..", and slashes that are
  * doubled or final. It follows no link. Any other path is left as it is. Returns `path`. */
 char *path_simplify(char *path);
-/* These compare paths as simplified, and never look at the disk. */
+/* Paths are compared after path_simplify(), without a look at the disk. */
 bool path_equal(const char *a, const char *b);
 /* Whether `path` is `folder` or lies below it. */
 bool path_is_within(const char *path, const char *folder);
 
-/* Like strerror(), for a negative errno, with the meanings that file_read() gives some. */
+/* Like strerror(), for a negative errno. -EBADFD has the meaning that file_read() gives it. */
 const char *error_text(int error);

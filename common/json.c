@@ -7,7 +7,8 @@ static void *allocate(size_t size) {
     return must(malloc(size));
 }
 
-/* jansson would drop a member without a word, or take a good file for a damaged one. */
+/* Left to itself, jansson would silently drop a member when memory runs out, or report a good file
+ * as damaged. */
 __attribute__((constructor)) static void abort_without_memory(void) {
     json_set_alloc_funcs(allocate, free);
 }
@@ -88,6 +89,6 @@ json_t *process_id_to_json(struct process_id id) {
 }
 
 struct process_id process_id_from_json(const json_t *object) {
-    return (struct process_id){(int64_t)json_get_u64(object, "pid"),
-                               json_get_u64(object, "start_ticks")};
+    return (struct process_id){.pid = (int64_t)json_get_u64(object, "pid"),
+                               .start_ticks = json_get_u64(object, "start_ticks")};
 }

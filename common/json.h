@@ -1,3 +1,6 @@
+/* Additions to jansson. The writers accept any bytes, since much of our text comes from jobs and
+ * devices. The readers are lenient, and suit a look at one or two keys. To read or write a whole
+ * struct, use fields.h. */
 #pragma once
 
 #include <jansson.h>
@@ -6,22 +9,22 @@
 
 #define _cleanup_json_ _cleanup_(json_decrefp)
 
-/* A JSON string of any bytes, made safe by unicode_clean(). NULL gives null. */
+/* Makes a JSON string of any bytes, cleaned by unicode_clean(). NULL gives null. */
 json_t *json_text(const char *string);
 json_t *json_textf(const char *format, ...) _printf_(1, 2);
-/* Likewise, and null for an empty one. */
+/* Like json_text(), but an empty string gives null too. */
 json_t *json_text_or_null(const char *string);
 json_t *json_u64(uint64_t value);
-/* An ISO 8601 date in UTC. 0 gives null. */
+/* Makes an ISO 8601 date in UTC. 0 gives null. */
 json_t *json_date(uint64_t wall_usec);
 
-/* A member, or "", 0 or false if it is missing or of another type. */
+/* Each getter returns a member, or "", 0 or false if that is missing or of another type. */
 const char *json_get_string(const json_t *object, const char *key);
 uint64_t json_get_u64(const json_t *object, const char *key);
 uint64_t json_get_date(const json_t *object, const char *key);
 bool json_get_bool(const json_t *object, const char *key);
 
-/* A copy of a member that is an object; else an empty one. */
+/* Returns a copy of a member that is an object, and otherwise an empty object. */
 json_t *json_copy_object(const json_t *object, const char *key);
 void json_add_u64(json_t *object, const char *key, uint64_t amount);
 

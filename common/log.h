@@ -1,4 +1,5 @@
-/* Logs to the journal when standard error leads there, and to standard error otherwise. */
+/* Logs to the journal when standard error leads there, and to standard error otherwise. Every
+ * message passes through unicode_clean(), so text from a job cannot forge a line of the log. */
 #pragma once
 
 #include <syslog.h>

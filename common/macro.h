@@ -1,3 +1,4 @@
+/* The small macros that all of the code uses: for loops, scope cleanup and errors. */
 #pragma once
 
 #include <errno.h>
@@ -13,6 +14,7 @@
 #define ELEMENTSOF(array) (sizeof(array) / sizeof((array)[0]))
 #define BIT(n) (UINT64_C(1) << (n))
 
+/* Points `item` at each element in turn. The array may be NULL if the count is 0. */
 #define FOR_EACH(item, array, count)                                               \
     for (__typeof__((array)[0]) *item = (array),                                   \
                                 *item##_end = (count) > 0 ? item + (count) : item; \
@@ -40,7 +42,7 @@
             release(*pointer);                                 \
     }
 
-/* The error of the call that just failed. Never 0, whatever the call left in errno. */
+/* Returns the error of the call that has just failed. The result is negative even if errno is 0. */
 static inline int negative_errno(void) {
     int error = -errno;
 

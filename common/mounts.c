@@ -74,9 +74,9 @@ const struct mount *mounts_find(const struct mounts *mounts, uint64_t id) {
 }
 
 struct location mount_locate(const struct mount *mount, const char *path) {
-    return (struct location){
-        mount->device,
-        path_simplify(xasprintf("%s/%s", mount->root, after_prefix(path, mount->point) ?: ""))};
+    return (struct location){.device = mount->device,
+                             .path = path_simplify(xasprintf(
+                                 "%s/%s", mount->root, after_prefix(path, mount->point) ?: ""))};
 }
 
 int location_of_folder(int fd, struct location *ret) {

@@ -6,7 +6,8 @@
 #include "common/file.h"
 #include "common/quantity.h"
 
-/* Deeper than any real process tree, and a bound should pids be reused during the walk. */
+/* No real process tree is this deep. The limit ends a walk that reused pids have led in a
+ * circle. */
 #define ANCESTORS_MAX 128
 #define EXITING_FLAG 0x4
 #define KERNEL_THREAD_FLAG 0x200000
@@ -96,7 +97,7 @@ bool process_next(DIR *proc, struct process *ret) {
     return false;
 }
 
-/* -ESRCH for a zombie too. */
+/* Returns -ESRCH if the process is gone or a zombie, or its pid has been reused. */
 static int check_alive(struct process_id id) {
     struct process process;
     int r = id.pid > 0 ? process_read((pid_t)id.pid, &process) : -ESRCH;
@@ -155,7 +156,7 @@ int process_find_child(pid_t parent, const char *name, struct process *ret) {
 
     _cleanup_close_ int own_fd = procfs_open("thread-self/children", O_PATH);
 
-    /* A kernel without CONFIG_PROC_CHILDREN. */
+    /* A kernel without CONFIG_PROC_CHILDREN has no such lists, so all of /proc is searched. */
     if (own_fd < 0)
         return own_fd == -ENOENT ? scan_for_child(parent, name, ret) : own_fd;
 
@@ -240,6 +241,7 @@ int process_open(struct process_id id) {
     _cleanup_close_ int fd = (int)syscall(SYS_pidfd_open, (pid_t)id.pid, 0);
     if (fd < 0)
         return negative_errno();
+    /* The check comes after the open, or the pid could be reused between the two. */
     return check_alive(id) ?: TAKE_FD(fd);
 }
 
@@ -263,7 +265,8 @@ bool process_is_deaf(pid_t pid) {
         process_mask_has(pid, "SigBlk:", SIGTERM))
         return process_mask_has(pid, "SigIgn:", SIGTERM);
 
-    /* An init that waits with sigwait(), as tini does, shows no handler. It has a child, though. */
+    /* An init that waits in sigwait(), as tini does, shows no handler. It is told by having a
+     * child. */
     PRINT_STRING(path, "/proc/%d/task/%d/children", pid, pid);
     return file_read_small(AT_FDCWD, path, children, sizeof(children)) == 0;
 }

@@ -10,15 +10,16 @@
 #define DEFAULT_RUNTIME_DIR "/run/runner-health"
 #define DEFAULT_SOCKET_PATH DEFAULT_RUNTIME_DIR "/api.sock"
 #define DEFAULT_STATE_DIR "/var/lib/runner-health"
-/* What any user may know when the daemon is away: beside its socket, and for after a reboot in the
- * state folder. */
+/* The public file tells any user the node's state while the daemon is away. A copy lies beside the
+ * socket, and another in the state folder, which outlives a reboot. */
 #define PUBLIC_SUFFIX ".json"
 #define PUBLIC_FILE "public.json"
-/* As much of runner-health-hook as the kernel keeps. */
+/* The kernel keeps only this much of the name runner-health-hook. */
 #define HOOK_PROCESS_NAME "runner-health-h"
 #define HOOK_STARTED_SCRIPT "job-started.sh"
 #define HOOK_COMPLETED_SCRIPT "job-completed.sh"
-/* What fleets' workflows read in a runner pod: --device arguments, and a Docker env file. */
+/* Workflows read these files in a runner pod. They hold --device arguments and a Docker env
+ * file. */
 #define POD_DEVICES_FILE "gha-render-devices"
 #define POD_ISOLATION_FILE "gha-gpu-isolation-settings"
 #define POD_INFO_DIR "/etc/podinfo"

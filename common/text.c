@@ -106,7 +106,8 @@ int parse_u64(const char *string, int base, uint64_t *ret) {
     return 0;
 }
 
-/* How many letters must be added, dropped, changed or swapped, in the first 127, ignoring case. */
+/* Counts the letters that must be added, dropped, changed or swapped to turn one string into the
+ * other. Case is ignored, and so is all beyond 127 letters. */
 static size_t edit_distance(const char *a, const char *b) {
     size_t a_length = strnlen(a, 127), b_length = strnlen(b, 127);
     uint8_t table[128][128];

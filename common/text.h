@@ -1,4 +1,5 @@
-/* Strings: building, comparing and parsing them. */
+/* Builds, compares and parses strings. A struct text grows as needed. The functions for fixed
+ * buffers always end the string, and say whether it was cut. */
 #pragma once
 
 #include <string.h>
@@ -40,12 +41,12 @@ static inline const char *plural(uint64_t count) {
     return count == 1 ? "" : "s";
 }
 
-/* What follows `prefix`, or NULL if the string does not start with it. */
+/* Returns what follows `prefix`, or NULL if the string does not start with it. */
 const char *after_prefix(const char *string, const char *prefix);
 bool ends_with(const char *string, const char *suffix);
 char *trim(char *string);
 void make_lower(char *string);
-/* Whether it holds only letters, digits and that punctuation. An empty one does. */
+/* Whether the string holds only letters, digits and that punctuation. An empty string does. */
 bool is_made_of(const char *string, const char *punctuation);
 
 /* Both return false if the string had to be cut. */
@@ -57,18 +58,20 @@ bool print_string(char *target, size_t size, const char *format, ...) _printf_(3
 /* The whole string must be the number: no sign, no space, not empty. */
 int parse_u64(const char *string, int base, uint64_t *ret);
 
-/* Tracks which candidate a mistyped word stands for. Starts as {.word = word}. `best` stays empty
- * unless one is a slip away, or begins with the word: a far one would mean something else. */
+/* Finds what a mistyped word may have meant. Start with {.word = word}, and offer each candidate.
+ * `best` stays empty unless a candidate is a typo or two away, or begins with the word, since a
+ * wild guess would mislead. */
 struct nearest {
     const char *word;
     size_t distance;
     char best[128];
 };
 void nearest_offer(struct nearest *nearest, const char *candidate);
-/* Says that there is no such `kind` of thing, and then what was meant, or else `fallback`. */
+/* Returns a message that there is no such `kind` of thing. It ends with the best candidate, or else
+ * with `fallback`. */
 char *nearest_explain(const struct nearest *nearest, const char *kind, const char *fallback);
 
-/* FNV-1a, to notice changes. Not for anything that must resist an attacker. */
+/* The digest is FNV-1a. It serves to notice changes, and does not resist an attacker. */
 #define DIGEST_START UINT64_C(0xcbf29ce484222325)
 uint64_t digest_bytes(uint64_t digest, const void *data, size_t size);
 uint64_t digest_string(uint64_t digest, const char *string);

@@ -1,3 +1,5 @@
+/* A timer of the event loop that is made on first use, so that callers only ever say when it is
+ * due. */
 #pragma once
 
 #include <systemd/sd-event.h>

@@ -5,14 +5,23 @@
 /* Returns the bytes used. A malformed sequence uses its longest valid prefix, at least one byte. */
 static size_t next_utf8(const uint8_t *bytes, size_t size, uint32_t *ret) {
     uint8_t lead = bytes[0];
-    size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-    uint8_t low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-    uint8_t high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    size_t length = 2U + (lead >= 0xe0) + (lead >= 0xf0);
+    uint8_t low = 0x80, high = 0xbf;
     uint32_t code = lead & (0x7fU >> length);
 
     *ret = lead < 0x80 ? lead : MALFORMED;
     if (lead < 0xc2 || lead > 0xf4)
         return 1;
+    /* After these leads, a narrower range for the second byte rules out overlong forms, surrogates
+     * and codes beyond U+10FFFF. */
+    if (lead == 0xe0)
+        low = 0xa0;
+    else if (lead == 0xf0)
+        low = 0x90;
+    else if (lead == 0xed)
+        high = 0x9f;
+    else if (lead == 0xf4)
+        high = 0x8f;
     for (size_t i = 1; i < length; i++, low = 0x80, high = 0xbf) {
         if (i >= size || bytes[i] < low || bytes[i] > high)
             return i;

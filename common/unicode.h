@@ -1,3 +1,5 @@
+/* Prepares text for people to read. Names from jobs and devices can hold any bytes, and could
+ * otherwise break a line of a log or send commands to a terminal. */
 #pragma once
 
 #include "common/text.h"
@@ -6,5 +8,5 @@
  * direction characters. Works in place; each offending byte becomes '?'. */
 char *unicode_clean(char *string);
 
-/* The number of characters, for aligning columns. */
+/* Counts the characters, for aligning columns. */
 size_t unicode_width(const char *string);

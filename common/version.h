@@ -3,11 +3,13 @@
 
 #include "common/macro.h"
 
-/* Takes "<", "<=", "=", "==", "!=", ">=" or ">" off the front. Returns which results of a
- * comparison satisfy it, for comparison_holds(); with no operator, equality. */
+/* Takes "<", "<=", "=", "==", "!=", ">=" or ">" off the front, and returns it in the form that
+ * comparison_holds() takes. No operator means equality. */
 unsigned comparison_parse(const char **cursor);
-bool comparison_holds(unsigned comparison, int order);
+/* `sign` is negative, zero or positive, as from strcmp(). */
+bool comparison_holds(unsigned comparison, int sign);
 
-/* Whether a version lies in a range, or -EINVAL if that is malformed. A bound covers all that start
- * with it, so "6.2" takes 6.2.4. A range is "6.2", "6.0-6.4", "6.0..6.4" or ">=6.0, <7". */
+/* Returns whether a version lies in a range, or -EINVAL if the range is malformed. A range is
+ * "6.2", "6.0-6.4", "6.0..6.4" or ">=6.0, <7". A bound covers all versions that start with it, so
+ * "6.2" includes 6.2.4. */
 int version_in_range(const char *version, const char *range);
