@@ -34,7 +34,7 @@ struct gpu {
     bool remembered;
     bool seen;              /* KFD has listed it since the driver was loaded */
     bool excused;           /* the operator has accepted the node without it */
-    bool spare;             /* given to another driver, or a display card that never computed */
+    bool has_other_use;     /* given to another driver, or a display card that never computed */
     bool has_fault;         /* a check of this GPU, or of all GPUs, fails */
     bool is_out;            /* it has a fault or a hold, or awaits a test */
     bool is_kept_from_pods; /* it is out or excused, and the mode lets us act on that */

@@ -61,7 +61,7 @@ void world_visit(struct world *world, enum per per,
         FOR_EACH(gpu, world->gpus, world->n_gpus) {
             subject.gpu = gpu;
             /* Without KFD's word, the bus alone tells which GPUs there are to look at. */
-            if (gpu->node || (!world->live_known && !gpu->spare && !gpu->excused))
+            if (gpu->node || (!world->live_known && !gpu->has_other_use && !gpu->excused))
                 visit(&subject, userdata);
         }
         return;

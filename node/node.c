@@ -51,6 +51,22 @@ void node_set_recovery_needs(struct node *node, enum recovery_needs needs) {
     node_wake(node);
 }
 
+bool node_has_fresh_latch(const struct node *node, const struct finding *finding) {
+    FOR_EACH(track, node->policy.tracks, node->policy.n_tracks)
+        if (track->latch == LATCH_SET && streq(track->check, finding->check) &&
+            streq(track_subject(track), finding->subject))
+            return true;
+    return false;
+}
+
+void node_expect_reset(struct node *node) {
+    kernel_log_forget(&node->kernel_log, "");
+}
+
+void node_note_reset(struct node *node) {
+    policy_note_reboot(&node->policy);
+}
+
 /* sd-event serves first what has been pending longest, and a deferred source is so from its making.
  * If one were reused, slow passes and their children's exits would starve the socket and signals.
  */

@@ -101,6 +101,12 @@ bool node_is_paused(const struct node *node);
 /* True from when runners are taken out for the recovery command until its effect has settled. */
 bool node_is_recovering(const struct node *node);
 void node_set_recovery_needs(struct node *node, enum recovery_needs needs);
+/* True if the finding has a latch that a reset or a reboot has not yet failed to cure. */
+bool node_has_fresh_latch(const struct node *node, const struct finding *finding);
+/* Forgets what the kernel has logged of the GPUs, since they are about to be reset. */
+void node_expect_reset(struct node *node);
+/* Lets a successful reset end the latches that a reboot would end. */
+void node_note_reset(struct node *node);
 
 /* Ask for a pass: soon; soon and with the world updated; or, from within one, at a time. */
 void node_wake(struct node *node);

@@ -28,7 +28,7 @@ static void note_drained(struct node *node) {
 /* An operator may test the GPUs of a node that is held. */
 static bool must_pause(struct node *node) {
     note_drained(node);
-    return (node->is_drained && !node->tester.order && node->tester.n_runs == 0) ||
+    return (node->is_drained && !node->tester.operator_test && node->tester.n_runs == 0) ||
            node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE;
 }
 

@@ -1,7 +1,6 @@
 #include "node/saved.h"
 
 #include "node/compute/results.h"
-#include "node/compute/saved.h"
 #include "node/policy/policy-state.h"
 #include "node/world/inventory.h"
 

@@ -16,7 +16,7 @@ static size_t count_known(const struct world *world) {
     size_t count = 0;
 
     FOR_EACH(gpu, world->gpus, world->n_gpus)
-        count += gpu->node || (!gpu->excused && (gpu->remembered || !gpu->spare));
+        count += gpu->node || (!gpu->excused && (gpu->remembered || !gpu->has_other_use));
     return count;
 }
 
@@ -25,10 +25,10 @@ static struct finding *report_absent(const struct subject *subject, const struct
     const struct gpu *gpu = subject->gpu;
     size_t present = world_count_live_gpus(subject->world),
            expected = subject->settings->gpu.count ?: count_known(subject->world);
-    const char *where = !on_bus            ? "is gone from the PCI bus"
-                        : !*on_bus->driver ? "is on the PCI bus, but no driver has taken it"
-                        : gpu->spare       ? "is bound to another driver"
-                                           : "is on the PCI bus, but not in KFD";
+    const char *where = !on_bus              ? "is gone from the PCI bus"
+                        : !*on_bus->driver   ? "is on the PCI bus, but no driver has taken it"
+                        : gpu->has_other_use ? "is bound to another driver"
+                                             : "is on the PCI bus, but not in KFD";
     struct finding *finding =
         REPORT(findings, subject, STATUS_FAIL, "this %s %s; %zu of %zu GPUs are present",
                gpu_product(gpu->device_id).string, where, present, expected);
@@ -113,7 +113,7 @@ static void judge_gpu(const struct subject *subject, struct findings *findings) 
         finding = report_present(subject, findings);
     else if (gpu->excused && !gpu->node)
         finding = REPORT(findings, subject, STATUS_SKIP, "the node was accepted without this GPU");
-    else if (gpu->spare && !gpu->remembered)
+    else if (gpu->has_other_use && !gpu->remembered)
         finding = REPORT(findings, subject, STATUS_SKIP, "not used for compute (driver: %s)",
                          on_bus && *on_bus->driver ? on_bus->driver : "none");
     else if (facts_topology(subject)->n_denied > 0)

@@ -32,7 +32,7 @@ static struct finding *quote(const struct subject *subject, enum status status, 
 
 static bool has_gpus_left_out(const struct world *world) {
     FOR_EACH(gpu, world->gpus, world->n_gpus)
-        if (!gpu->node && (gpu->excused || gpu->spare))
+        if (!gpu->node && (gpu->excused || gpu->has_other_use))
             return true;
     return false;
 }
@@ -280,7 +280,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
         struct subject of_gpu = subject_of_gpu(world, gpu);
         struct story story = story_read(&of_gpu);
 
-        if (gpu->node || !(gpu->spare || gpu->excused))
+        if (gpu->node || !(gpu->has_other_use || gpu->excused))
             judge_story(&of_gpu, &story, has_gone_quiet ? stray.open : NULL, findings);
     }
 }

@@ -5,8 +5,8 @@
 #include "common/alloc.h"
 #include "common/file.h"
 #include "common/quantity.h"
-#include "node/compute/order.h"
-#include "node/compute/saved.h"
+#include "node/compute/operator-test.h"
+#include "node/compute/results.h"
 #include "node/storage/state.h"
 #include "node/world/samples.h"
 
@@ -106,10 +106,12 @@ static void on_pass(void *userdata) {
         if (!node->is_ready || !node_measure(node, NULL, DEPTH_QUICK, 0))
             return;
 
-        _cleanup_free_ char *refusal = order_place(node, arguments->gpu ?: "", arguments->deep);
+        _cleanup_free_ char *refusal =
+            operator_test_begin(node, arguments->gpu ?: "", arguments->deep);
         progress->status = refusal ? complain(EXIT_USAGE, "%s", refusal) : 0;
     }
-    progress->survey.done = progress->status || !take_progress(progress, order_take_progress(node));
+    progress->survey.done =
+        progress->status || !take_progress(progress, operator_test_take_progress(node));
     /* Without the daemon's rounds, only this shows that a job has ended. */
     if (node->now.usec >= progress->sampled_usec + LOOK_USEC) {
         progress->sampled_usec = node->now.usec;

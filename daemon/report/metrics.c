@@ -188,7 +188,7 @@ static json_t *measure(struct reports *reports) {
             (double)node->standing.since_wall_usec / USEC_PER_SEC);
     measure_findings(node, families);
     FOR_EACH(gpu, node->world.gpus, node->world.n_gpus)
-        if (!gpu->spare && !gpu->excused)
+        if (!gpu->has_other_use && !gpu->excused)
             measure_gpu(node, gpu, families);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         measure_runner(reports, *runner, families);

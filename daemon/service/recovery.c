@@ -60,13 +60,8 @@ void recovery_give_attempts_back(struct recovery *recovery) {
 
 /* Only a fresh latch calls for the command. A latch that came back after a reboot is beyond it. */
 static bool is_recoverable(const struct node *node, const struct finding *finding) {
-    if (!finding->latched || finding->status != STATUS_FAIL || finding->is_of_held_gpu)
-        return false;
-    FOR_EACH(track, node->policy.tracks, node->policy.n_tracks)
-        if (track->latch == LATCH_SET && streq(track->check, finding->check) &&
-            streq(track_subject(track), finding->subject))
-            return true;
-    return false;
+    return finding->latched && finding->status == STATUS_FAIL && !finding->is_of_held_gpu &&
+           node_has_fresh_latch(node, finding);
 }
 
 /* A reset of one GPU takes its whole hive, so the command is told of only one GPU of each. */
@@ -80,6 +75,7 @@ static bool is_hive_named(const struct world *world, const char *named, const ch
 }
 
 static void find_fault(struct node *node, struct fault *fault) {
+    const struct world *world = node_world(node);
     const struct findings *findings = node_findings(node);
     _cleanup_text_ struct text gpus = {0};
     const struct finding *first = NULL;
@@ -88,23 +84,22 @@ static void find_fault(struct node *node, struct fault *fault) {
         if (!is_recoverable(node, finding))
             continue;
         first = first ?: finding;
-        if (*finding->gpu && !is_hive_named(&node->world, text_string(&gpus), finding->gpu))
+        if (*finding->gpu && !is_hive_named(world, text_string(&gpus), finding->gpu))
             text_join(&gpus, " ", "%s", finding->gpu);
     }
     _cleanup_free_ char *cause = first ? finding_describe(first) : NULL;
 
-    COPY_STRING(fault->check, first && *node->world.settings->recovery.command ? first->check : "");
+    COPY_STRING(fault->check, first && *world->settings->recovery.command ? first->check : "");
     COPY_STRING(fault->cause, cause ?: "");
     COPY_STRING(fault->gpus, text_string(&gpus));
 }
 
-static bool pods_have_sound_gpu(const struct node *node) {
-    FOR_EACH(logical, node->world.live.nodes, node->world.live.count) {
-        bool fails = false;
+static bool pods_have_sound_gpu(const struct world *world) {
+    FOR_EACH(logical, world->live.nodes, world->live.count) {
+        int index = world_find_gpu(world, logical->address);
 
-        FOR_EACH(finding, node->findings.items, node->findings.count)
-            fails |= finding->status == STATUS_FAIL && finding_is_of_gpu(finding, logical->address);
-        if (!fails && pods_find_owner(last_pods(&node->world), logical))
+        if ((index < 0 || !world->gpus[index].has_fault) &&
+            pods_find_owner(last_pods(world), logical))
             return true;
     }
     return false;
@@ -113,15 +108,15 @@ static bool pods_have_sound_gpu(const struct node *node) {
 /* Looks for an obstacle that waiting would not remove, so that no runner is taken out in vain.
  * `in_the_way` is the answer of gpu_find_obstacle(). */
 static const char *find_lasting_obstacle(const struct recovery *recovery, const char *in_the_way) {
-    const struct node *node = recovery->node;
+    const struct world *world = node_world(recovery->node);
 
     if (recovery->step != RECOVERY_SAVING &&
-        recovery->n_attempts >= node->world.settings->recovery.attempts)
+        recovery->n_attempts >= world->settings->recovery.attempts)
         return "its attempts are used up";
     if (in_the_way == obstacle_hold)
         return in_the_way;
 
-    FOR_EACH(each, node->world.runners, node->world.n_runners) {
+    FOR_EACH(each, world->runners, world->n_runners) {
         const struct runner *runner = *each;
         bool can_withdraw =
             !*runner->pod
@@ -130,13 +125,13 @@ static const char *find_lasting_obstacle(const struct recovery *recovery, const 
 
         if (!can_withdraw && (runner->listener.pid > 0 || runner_live_job(runner)))
             return "a runner that we may not stop is running";
-        if (runner->settings.runner.enrolled && !node->world.settings->recovery.drain &&
+        if (runner->settings.runner.enrolled && !world->settings->recovery.drain &&
             (runner->placement.deserved != SIDE_OUT || runner->placement.reason == REASON_RECOVERY))
             return "a runner is still in service, and [recovery] drain is no";
     }
-    if (!node->world.settings->recovery.drain && pods_have_sound_gpu(node))
+    if (!world->settings->recovery.drain && pods_have_sound_gpu(world))
         return "a pod has a GPU that works, and [recovery] drain is no";
-    return node->world.settings->daemon.mode != MODE_ENFORCE ? only_observing : NULL;
+    return world->settings->daemon.mode != MODE_ENFORCE ? only_observing : NULL;
 }
 
 static bool needs_lease(const struct settings *settings) {
@@ -150,11 +145,12 @@ static enum recovery_needs needs_of(enum step step) {
 }
 
 static void go_to(struct recovery *recovery, enum step step) {
+    struct world *world = node_world(recovery->node);
+
     recovery->step = step;
     recovery->step_usec = now_usec();
     recovery->step_mark = store_mark(recovery->store);
-    recovery->node->world.cluster.wants_lease =
-        step != RECOVERY_IDLE && needs_lease(recovery->node->world.settings);
+    world->cluster.wants_lease = step != RECOVERY_IDLE && needs_lease(world->settings);
     node_set_recovery_needs(recovery->node, needs_of(step));
 }
 
@@ -175,7 +171,7 @@ static void record(struct recovery *recovery, const char *event, const char *det
 
 static int run_child(void *shared, void *userdata) {
     const struct recovery *recovery = userdata;
-    const struct settings *settings = recovery->node->world.settings;
+    const struct settings *settings = node_world(recovery->node)->settings;
     const struct fault *fault = &recovery->fault;
     const char *const variables[] = {"RUNNER_HEALTH_CHECK",
                                      fault->check,
@@ -209,8 +205,8 @@ static void on_done(void *shared, int error, void *userdata) {
  * the GPUs before that, so the task itself has in effect no deadline. */
 static void start(struct recovery *recovery) {
     go_to(recovery, RECOVERY_RUNNING);
-    kernel_log_forget(&recovery->node->kernel_log, "");
-    task_start(recovery->node->event,
+    node_expect_reset(recovery->node);
+    task_start(node_event(recovery->node),
                &(struct task_spec){.shared_size = sizeof(struct command_result),
                                    .timeout_usec = 365 * USEC_PER_DAY,
                                    .grace_usec = COMMAND_ENDING_USEC,
@@ -223,7 +219,7 @@ static void start(struct recovery *recovery) {
 static void begin_attempt(struct recovery *recovery) {
     if (recovery->step == RECOVERY_DRAINING) {
         recovery->n_attempts++;
-        recovery->attempted_wall_usec = recovery->node->now.wall_usec;
+        recovery->attempted_wall_usec = node_now(recovery->node).wall_usec;
         record(recovery, "begins", recovery->fault.cause);
         go_to(recovery, RECOVERY_SAVING);
     } else if (store_is_durable(recovery->store, recovery->step_mark) &&
@@ -236,7 +232,8 @@ static void begin_attempt(struct recovery *recovery) {
 
 static void prepare(struct recovery *recovery) {
     struct node *node = recovery->node;
-    struct subject subject = subject_of_node(&node->world);
+    struct world *world = node_world(node);
+    struct subject subject = subject_of_node(world);
     const char *in_the_way =
         gpu_find_obstacle(node, &subject, (struct disturbance){.kind = DISTURBANCE_RESET});
     const char *obstacle =
@@ -253,7 +250,7 @@ static void prepare(struct recovery *recovery) {
         recovery->n_attempts -= recovery->step == RECOVERY_SAVING && recovery->n_attempts > 0;
         if (recovery->step != RECOVERY_IDLE)
             go_to(recovery, RECOVERY_IDLE);
-    } else if (needs_lease(node->world.settings) && !node->world.cluster.has_lease) {
+    } else if (needs_lease(world->settings) && !world->cluster.has_lease) {
         recovery->delay = "it does not have the cluster's Lease yet";
         recovery->n_attempts -= recovery->step == RECOVERY_SAVING;
         if (recovery->step != RECOVERY_QUEUED)
@@ -264,7 +261,7 @@ static void prepare(struct recovery *recovery) {
         recovery->delay = in_the_way == obstacle_runner_at_work ? NULL : in_the_way;
         recovery->step_usec = now_usec();
     } else if (node_discover(node, recovery->step_usec) &&
-               sample_refresh(node->world.samples[PROBE_holders], recovery->step_usec)) {
+               sample_refresh(world->samples[PROBE_holders], recovery->step_usec)) {
         /* The samples above are fresh, since a listener may have started after the last round. */
         begin_attempt(recovery);
     }
@@ -272,22 +269,23 @@ static void prepare(struct recovery *recovery) {
 
 void recovery_update(struct recovery *recovery) {
     struct node *node = recovery->node;
-    uint64_t settled_usec = recovery->step_usec + node->world.settings->recovery.settle_usec;
+    struct world *world = node_world(node);
+    uint64_t settled_usec = recovery->step_usec + world->settings->recovery.settle_usec;
 
-    if (recovery->step == RECOVERY_RUNNING || !recovery->node->is_ready)
+    if (recovery->step == RECOVERY_RUNNING || !node_is_ready(node))
         return;
     if (recovery->step == RECOVERY_SETTLING && !node_has_reached(node, settled_usec))
         return;
     if (recovery->step == RECOVERY_SETTLING) {
         if (recovery->succeeded)
-            policy_note_reboot(&node->policy);
+            node_note_reset(node);
         go_to(recovery, RECOVERY_IDLE);
         return;
     }
 
     find_fault(node, &recovery->fault);
-    if (node->standing.verdict == VERDICT_HEALTHY &&
-        node->now.wall_usec > recovery->attempted_wall_usec + FORGIVE_USEC)
+    if (node_standing(node, NULL)->verdict == VERDICT_HEALTHY &&
+        node_now(node).wall_usec > recovery->attempted_wall_usec + FORGIVE_USEC)
         recovery->n_attempts = 0;
     prepare(recovery);
 }
@@ -295,7 +293,7 @@ void recovery_update(struct recovery *recovery) {
 json_t *recovery_report(const struct recovery *recovery) {
     static const char *const names[] = {"idle",   "queued",  "draining",
                                         "saving", "running", "settling"};
-    if (!*recovery->node->world.settings->recovery.command)
+    if (!*node_world(recovery->node)->settings->recovery.command)
         return json_null();
     return must(json_pack("{ss sI so so}", "state", names[recovery->step], "attempts",
                           (json_int_t)recovery->n_attempts, "obstacle",

@@ -3,7 +3,7 @@
 #include "common/backoff.h"
 #include "common/log.h"
 #include "common/quantity.h"
-#include "node/compute/order.h"
+#include "node/compute/operator-test.h"
 #include "node/compute/results.h"
 #include "node/compute/run.h"
 
@@ -35,14 +35,9 @@ static bool returns_need_test(const struct gpu_record *record, enum test_kind *r
            (*ret == TEST_DEEP || (record->n_failures == 0 && !*record->not_tested));
 }
 
-static bool is_out_for_gpu(const struct node *node, const struct runner *runner) {
-    if (runner->placement.side != SIDE_OUT)
-        return false;
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (finding->status == STATUS_FAIL && (finding->traits & TRAIT_OF_GPUS) &&
-            (!finding->runner || finding->tested_usec) && finding_counts_against(finding, runner))
-            return true;
-    return runner->placement.reason == REASON_RECOVERY;
+static bool is_out_for_gpu(const struct runner *runner) {
+    return runner->placement.side == SIDE_OUT &&
+           (runner->standing.has_gpu_fault || runner->placement.reason == REASON_RECOVERY);
 }
 
 static bool is_settled(const struct world *world, const struct gpu_record *record) {
@@ -110,11 +105,13 @@ static bool must_wait(struct node *node, const struct runner *runner) {
     return waits;
 }
 
-static void update_gpu(struct node *node, struct gpu_record *record, bool may_wait) {
-    bool awaited = record->awaits_test, is_faulty = node_is_recovering(node);
+static void update_gpu(struct node *node, struct gpu_record *record, bool is_in_use) {
+    int index = world_find_gpu(&node->world, record->address);
+    const struct gpu *gpu = index >= 0 ? &node->world.gpus[index] : NULL;
+    bool may_wait = is_in_use && world_has_pods(&node->world) && gpu && gpu->node;
+    bool is_faulty = node_is_recovering(node) || (gpu && gpu->has_fault);
+    bool awaited = record->awaits_test;
 
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        is_faulty |= finding->status == STATUS_FAIL && finding_is_of_gpu(finding, record->address);
     if (is_faulty || node->paused || !awaited)
         record->fit_since_usec = 0;
     else if (!record->fit_since_usec)
@@ -134,17 +131,14 @@ void returns_update(struct node *node) {
     bool is_in_use = testing_is_in_use(node);
 
     FOR_EACH(record, world->compute.gpus, world->compute.n_gpus) {
-        int index = world_find_gpu(world, record->address);
-
         record->is_overdue &= is_in_use && record->began_usec[TEST_DEEP] < record->owed_usec;
-        update_gpu(node, record,
-                   is_in_use && world_has_pods(world) && index >= 0 && world->gpus[index].node);
+        update_gpu(node, record, is_in_use);
     }
     FOR_EACH(each, world->runners, world->n_runners) {
         struct runner *runner = *each;
         bool awaited = runner->awaits_test;
 
-        if (!is_in_use || is_out_for_gpu(node, runner))
+        if (!is_in_use || is_out_for_gpu(runner))
             runner->awaits_test = is_in_use;
         else if (awaited && runner->is_known && runner->fit_since_usec)
             runner->awaits_test = must_wait(node, runner);
@@ -157,16 +151,17 @@ void returns_update(struct node *node) {
 
 static const struct want nothing = {.due_usec = USEC_NEVER};
 
-static struct want want_of_order(const struct order *order, const struct order_row *row,
-                                 const struct gpu_record *record) {
+static struct want want_of_operator(const struct operator_test *test,
+                                    const struct operator_test_row *row,
+                                    const struct gpu_record *record) {
     if (row->step == ROW_ITSELF)
-        return (struct want){.kind = order->is_deep ? TEST_DEEP : TEST_QUICK,
+        return (struct want){.kind = test->is_deep ? TEST_DEEP : TEST_QUICK,
                              .is_risky = record->n_failures > 0,
-                             .is_ordered = true};
-    FOR_EACH(other, order->rows, order->n_rows)
+                             .is_by_operator = true};
+    FOR_EACH(other, test->rows, test->n_rows)
         if (other->step == ROW_ITSELF)
             return nothing;
-    return (struct want){.kind = TEST_PEERS, .is_risky = true, .is_ordered = true};
+    return (struct want){.kind = TEST_PEERS, .is_risky = true, .is_by_operator = true};
 }
 
 static uint64_t rested_usec(const struct settings *settings, const struct gpu_record *record) {
@@ -231,14 +226,15 @@ static void add_findings(const struct node *node, const struct gpu_record *recor
 
 struct want want_find(struct node *node, const struct subject *subject,
                       const struct gpu_record *record) {
-    const struct order_row *row = order_find_row(&node->tester, record->address);
+    const struct operator_test_row *row = operator_test_find_row(&node->tester, record->address);
     const struct settings *settings = subject->settings;
     struct want want = nothing;
     enum test_kind kind;
 
     if (row)
-        return want_of_order(node->tester.order, row, record);
-    if (node->tester.order || !testing_is_in_use(node) || gpu_is_latched(node, record->address))
+        return want_of_operator(node->tester.operator_test, row, record);
+    if (node->tester.operator_test || !testing_is_in_use(node) ||
+        gpu_is_latched(node, record->address))
         return nothing;
     if (record->n_failures > 0 && !may_retry(subject, &record->last)) {
         if (record->failed_kind == TEST_QUICK)

@@ -11,7 +11,7 @@ struct want {
     uint64_t due_usec; /* USEC_NEVER if no test is wanted */
     enum test_kind kind;
     bool is_risky; /* the GPU has failed before, so the test runs alone and on an idle hive */
-    bool is_ordered;
+    bool is_by_operator;
 };
 
 /* Returns whether the daemon tests GPUs without being asked. */

@@ -1,8 +1,14 @@
 /* Keeps the GPU test's records in the world. Every change to what is saved raises the serial
- * number, which is how the daemon knows to save. */
+ * number, which is how the daemon knows to save.
+ *
+ * The records are saved as part of the state. Without a daemon, `runner-health test` leaves them in
+ * COMPUTE_FILE beside the state, and whoever loads them takes the newer of the two copies. */
 #pragma once
 
+#include "common/json.h"
 #include "model/world.h"
+
+#define COMPUTE_FILE "compute.json"
 
 /* Returns the GPU's record, and adds one if it has none. Adding a record may move the others. */
 struct gpu_record *results_record(struct compute *compute, const char *address);
@@ -19,3 +25,7 @@ void results_take_speeds(struct gpu_record *record, uint64_t setup,
 /* For `clear`: forgets the failures of one GPU, or of all if `gpu` is empty. */
 void results_forgive(struct compute *compute, const char *gpu);
 void results_done(struct compute *compute);
+
+json_t *compute_save(const struct compute *compute);
+/* `compute` must be empty. `of_state` and `state_folder` may each be NULL. */
+void compute_load(struct compute *compute, const json_t *of_state, const char *state_folder);

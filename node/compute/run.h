@@ -23,11 +23,11 @@ struct test_answer helper_read(const struct helper *helper);
 struct run_plan {
     enum test_kind kind;
     enum idle_extent extent;
-    bool is_alone;  /* no other run may go on beside this one */
-    bool is_first;  /* no GPU has passed this kind of test with this setup */
-    bool is_void;   /* ROCr or a peer is lacking, so no helper is started */
-    uint64_t order; /* the id of the operator test; 0 for an unattended run */
-    uint64_t peers; /* a mask of indices into world->gpus, valid only in this pass */
+    bool is_alone;          /* no other run may go on beside this one */
+    bool is_first;          /* no GPU has passed this kind of test with this setup */
+    bool is_void;           /* ROCr or a peer is lacking, so no helper is started */
+    uint64_t operator_test; /* the id of the operator test; 0 for an unattended run */
+    uint64_t peers;         /* a mask of indices into world->gpus, valid only in this pass */
 };
 
 /* A run only moves forward. It occupies its GPUs in the states before RUN_STUCK. */

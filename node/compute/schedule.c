@@ -3,7 +3,7 @@
 #include "common/alloc.h"
 #include "common/log.h"
 #include "node/compute/due.h"
-#include "node/compute/order.h"
+#include "node/compute/operator-test.h"
 #include "node/compute/results.h"
 #include "node/gpu-use/disturbance.h"
 #include "node/sampling/sampler.h"
@@ -28,11 +28,11 @@ static void set_first_run(struct node *node, bool is_set) {
 }
 
 /* Notes that a first run is about to begin. Returns true once the note is saved. */
-static bool first_run_is_noted(struct node *node, bool is_ordered) {
+static bool first_run_is_noted(struct node *node, bool is_by_operator) {
     if (!node->tester.noted_usec)
         set_first_run(node, true);
     if (node->options.is_saved(node->options.userdata, &node->tester.note_mark) ||
-        (is_ordered && node->now.usec >= node->tester.noted_usec + SAVE_LIMIT_USEC))
+        (is_by_operator && node->now.usec >= node->tester.noted_usec + SAVE_LIMIT_USEC))
         return true;
     node_wake_at(node,
                  node->now.usec + MAX(SAVE_POLL_USEC, node->now.usec - node->tester.noted_usec));
@@ -77,7 +77,7 @@ static void first_run_follow(struct node *node) {
 }
 
 static uint64_t find_probes(const struct node *node) {
-    return testing_is_in_use(node) || node->tester.order || node->tester.n_runs > 0
+    return testing_is_in_use(node) || node->tester.operator_test || node->tester.n_runs > 0
                ? PROBE_BIT(rocr) | PROBE_BIT(holders) | PROBE_BIT(gpu_vram)
                : 0;
 }
@@ -93,12 +93,12 @@ static const char *find_test_obstacle(struct node *node, struct gpu *gpu, struct
 static bool is_wanted_still(struct node *node, const struct test_run *run) {
     int index = world_find_gpu(&node->world, run->gpus[0].address);
     struct disturbance test = {
-        .extent = run->plan.extent, .is_by_operator = run->plan.order, .has_begun = true};
+        .extent = run->plan.extent, .is_by_operator = run->plan.operator_test, .has_begun = true};
 
     if (index < 0 || find_test_obstacle(node, &node->world.gpus[index], test))
         return false;
-    if (run->plan.order)
-        return node->tester.order && node->tester.order->id == run->plan.order;
+    if (run->plan.operator_test)
+        return operator_test_id(node) == run->plan.operator_test;
     return testing_is_in_use(node);
 }
 
@@ -113,7 +113,7 @@ static void follow_runs(struct node *node) {
         run_follow(run);
         if (run->has_news) {
             first_run_take_result(node, run);
-            order_take_result(node, run);
+            operator_test_take_result(node, run);
             run->has_news = false;
         }
         if (run->state == RUN_OVER) {
@@ -137,16 +137,16 @@ static void update_record(struct node *node, const struct gpu *gpu, struct gpu_r
     record->had_job |= !gpu_is_idle(&node->world, gpu);
 }
 
-static uint64_t choose_peers(struct node *node, const struct gpu *gpu, bool is_ordered) {
+static uint64_t choose_peers(struct node *node, const struct gpu *gpu, bool is_by_operator) {
     struct world *world = &node->world;
-    struct disturbance test = {.extent = IDLE_GPU, .is_by_operator = is_ordered};
+    struct disturbance test = {.extent = IDLE_GPU, .is_by_operator = is_by_operator};
     uint64_t peers = 0;
 
     FOR_EACH(peer, world->gpus, world->n_gpus)
         if (peer != gpu && gpus_share_hive(gpu, peer) &&
             compute_find(&world->compute, peer->address)->n_failures == 0 &&
             !find_test_obstacle(node, peer, test) &&
-            (is_ordered || !gpu_is_latched(node, peer->address)))
+            (is_by_operator || !gpu_is_latched(node, peer->address)))
             peers |= BIT(peer - world->gpus);
     return peers;
 }
@@ -156,9 +156,11 @@ static struct run_plan make_plan(struct node *node, const struct subject *subjec
     _cleanup_free_ char *lack = helper_find_lack(subject);
     struct run_plan plan = {.kind = want.kind,
                             .extent = (enum idle_extent)subject->settings->compute.needs_idle,
-                            .order = want.is_ordered ? node->tester.order->id : 0};
+                            .operator_test =
+                                want.is_by_operator ? node->tester.operator_test->id : 0};
 
-    plan.peers = want.kind == TEST_PEERS ? choose_peers(node, subject->gpu, want.is_ordered) : 0;
+    plan.peers =
+        want.kind == TEST_PEERS ? choose_peers(node, subject->gpu, want.is_by_operator) : 0;
     plan.is_void = lack || (want.kind == TEST_PEERS && !plan.peers && node->tester.n_runs == 0);
     plan.is_first =
         !plan.is_void && !compute_is_proven(&node->world.compute, helper_setup(subject), want.kind);
@@ -184,7 +186,8 @@ static bool has_hung_twice(const struct compute *compute, uint64_t setup) {
 static const char *find_obstacle(struct node *node, struct gpu *gpu, struct run_plan plan) {
     const struct tester *tester = &node->tester;
     const char *obstacle = find_test_obstacle(
-        node, gpu, (struct disturbance){.extent = plan.extent, .is_by_operator = plan.order});
+        node, gpu,
+        (struct disturbance){.extent = plan.extent, .is_by_operator = plan.operator_test});
 
     if (obstacle)
         return obstacle;
@@ -214,7 +217,7 @@ static bool try_to_start(struct node *node, const struct subject *subject,
     struct run_plan plan = make_plan(node, subject, want);
 
     record->waiting = plan.is_void ? NULL : find_obstacle(node, subject->gpu, plan);
-    if (plan.is_first && !want.is_ordered &&
+    if (plan.is_first && !want.is_by_operator &&
         has_hung_twice(&node->world.compute, helper_setup(subject)))
         record->waiting =
             "the test has hung on two GPUs, and passed on none; run `runner-health test`";
@@ -222,12 +225,12 @@ static bool try_to_start(struct node *node, const struct subject *subject,
         return false;
     if (!has_looked_afresh(node))
         return true;
-    if (plan.is_first && !first_run_is_noted(node, want.is_ordered)) {
+    if (plan.is_first && !first_run_is_noted(node, want.is_by_operator)) {
         record->waiting = "the state is being saved";
         return true;
     }
-    if (want.is_ordered && !node->tester.order->has_begun) {
-        node->tester.order->has_begun = true;
+    if (want.is_by_operator && !node->tester.operator_test->has_begun) {
+        node->tester.operator_test->has_begun = true;
         node->world.compute.is_halted = false;
     }
     run_start(subject, node, plan);
@@ -266,7 +269,7 @@ void tester_run(struct node *node) {
     if (!node->is_ready)
         return;
     follow_runs(node);
-    order_follow(node);
+    operator_test_follow(node);
     first_run_follow(node);
     returns_update(node);
     if (find_probes(node) != node->tester.probes) {
@@ -307,6 +310,6 @@ void tester_done(struct node *node) {
     FOR_EACH(run, node->tester.runs, node->tester.n_runs)
         run_free(*run);
     free(node->tester.runs);
-    free(node->tester.order);
+    free(node->tester.operator_test);
     results_done(&node->world.compute);
 }

@@ -8,8 +8,8 @@
 struct tester {
     struct test_run **runs;
     size_t n_runs;
-    struct order *order; /* NULL if there is none */
-    uint64_t n_orders;
+    struct operator_test *operator_test; /* NULL if there is none */
+    uint64_t n_operator_tests;
     uint64_t probes;    /* the probes that testing needs now */
     uint64_t look_usec; /* since when a run has waited for fresh samples; else 0 */
     /* When the note of a first run was made, and the store's mark for it. */

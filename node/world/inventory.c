@@ -30,9 +30,10 @@ static void add_from_bus(struct world *world, const struct pci_facts *pci) {
 
         /* An old or integrated display chip beside the compute GPUs is not expected in KFD. */
         if (gpu && !gpu->node)
-            gpu->spare = foreign || (found->is_display && !gpu->remembered &&
-                                     world->live.count > 0 && !gpu_model_find(found->device_id) &&
-                                     !has_live_twin(world, found->device_id));
+            gpu->has_other_use =
+                foreign ||
+                (found->is_display && !gpu->remembered && world->live.count > 0 &&
+                 !gpu_model_find(found->device_id) && !has_live_twin(world, found->device_id));
     }
 }
 
@@ -77,8 +78,8 @@ static bool bus_and_kfd_agree(const struct world *world, const struct pci_facts 
         return false;
     FOR_EACH(found, pci->gpus, pci->count) {
         int index = world_find_gpu(world, found->address);
-        if (index < 0 ||
-            !(world->gpus[index].node || world->gpus[index].spare || world->gpus[index].excused))
+        if (index < 0 || !(world->gpus[index].node || world->gpus[index].has_other_use ||
+                           world->gpus[index].excused))
             return false;
         n_in_both += world->gpus[index].node != NULL;
     }

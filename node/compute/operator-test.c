@@ -1,4 +1,4 @@
-#include "node/compute/order.h"
+#include "node/compute/operator-test.h"
 
 #include "checks/gpu/compute-links.h"
 #include "checks/gpu/compute-remarks.h"
@@ -9,8 +9,8 @@
 
 #define LAPSE_USEC (5 * USEC_PER_SEC)
 
-char *order_place(struct node *node, const char *address, bool is_deep) {
-    _cleanup_free_ struct order *order = xcalloc(1, sizeof(*order));
+char *operator_test_begin(struct node *node, const char *address, bool is_deep) {
+    _cleanup_free_ struct operator_test *test = xcalloc(1, sizeof(*test));
     char wanted[PCI_ADDRESS_SIZE] = "";
 
     if (*address && node->world.n_gpus > 0 &&
@@ -19,26 +19,30 @@ char *order_place(struct node *node, const char *address, bool is_deep) {
     FOR_EACH(gpu, node->world.gpus, node->world.n_gpus)
         if ((gpu->node || gpu->remembered) &&
             (*wanted ? streq(gpu->address, wanted) : !gpu->excused))
-            copy_string(order->rows[order->n_rows++].address, PCI_ADDRESS_SIZE, gpu->address);
+            copy_string(test->rows[test->n_rows++].address, PCI_ADDRESS_SIZE, gpu->address);
 
-    order->id = ++node->tester.n_orders;
-    order->asked_usec = now_usec();
-    order->is_deep = is_deep;
-    node->tester.order = TAKE_PTR(order);
+    test->id = ++node->tester.n_operator_tests;
+    test->asked_usec = now_usec();
+    test->is_deep = is_deep;
+    node->tester.operator_test = TAKE_PTR(test);
     node_reshape(node);
     return NULL;
 }
 
-static void end_order(struct node *node) {
-    free(TAKE_PTR(node->tester.order));
+uint64_t operator_test_id(const struct node *node) {
+    return node->tester.operator_test ? node->tester.operator_test->id : 0;
+}
+
+static void end_test(struct node *node) {
+    free(TAKE_PTR(node->tester.operator_test));
     node_reshape(node);
 }
 
-struct order_row *order_find_row(const struct tester *tester, const char *address) {
-    for (size_t i = 0; tester->order && i < tester->order->n_rows; i++)
-        if (streq(tester->order->rows[i].address, address) &&
-            tester->order->rows[i].step != ROW_DONE)
-            return &tester->order->rows[i];
+struct operator_test_row *operator_test_find_row(const struct tester *tester, const char *address) {
+    for (size_t i = 0; tester->operator_test && i < tester->operator_test->n_rows; i++)
+        if (streq(tester->operator_test->rows[i].address, address) &&
+            tester->operator_test->rows[i].step != ROW_DONE)
+            return &tester->operator_test->rows[i];
     return NULL;
 }
 
@@ -49,12 +53,13 @@ static bool has_link_to_repeat(const struct compute *compute, const char *reader
     return false;
 }
 
-void order_take_result(struct node *node, const struct test_run *run) {
-    struct order_row *row = order_find_row(&node->tester, run->gpus[0].address);
+void operator_test_take_result(struct node *node, const struct test_run *run) {
+    struct operator_test_row *row = operator_test_find_row(&node->tester, run->gpus[0].address);
     struct compute *compute = &node->world.compute;
     const struct test_result *result = &run->result;
 
-    if (!row || run->plan.order != node->tester.order->id || result->outcome == TEST_PENDING)
+    if (!row || run->plan.operator_test != node->tester.operator_test->id ||
+        result->outcome == TEST_PENDING)
         return;
     if (result_is_of_gpu_alone(result))
         row->result = *result;
@@ -73,12 +78,12 @@ void order_take_result(struct node *node, const struct test_run *run) {
             result->kind == TEST_DEEP && result->outcome == TEST_PASSED ? ROW_PEERS : ROW_DONE;
 }
 
-static const char *find_dead_end(const struct node *node, const struct order_row *row) {
+static const char *find_dead_end(const struct node *node, const struct operator_test_row *row) {
     int index = world_find_gpu(&node->world, row->address);
 
     if (index < 0 || !node->world.gpus[index].node)
         return "KFD does not list it";
-    if (node->world.compute.is_halted && node->tester.order->has_begun)
+    if (node->world.compute.is_halted && node->tester.operator_test->has_begun)
         return "a reset interrupted the first run; --gpu tries another GPU";
     FOR_EACH(run, node->tester.runs, node->tester.n_runs)
         if ((*run)->state == RUN_STUCK)
@@ -86,15 +91,15 @@ static const char *find_dead_end(const struct node *node, const struct order_row
     return NULL;
 }
 
-void order_follow(struct node *node) {
-    struct order *order = node->tester.order;
+void operator_test_follow(struct node *node) {
+    struct operator_test *test = node->tester.operator_test;
 
-    if (!order)
+    if (!test)
         return;
     /* A held node reads no GPU until an operator test begins, so the samples may not be there yet.
      */
     bool is_measured = node_measure(node, NULL, DEPTH_QUICK, 0);
-    FOR_EACH(row, order->rows, order->n_rows) {
+    FOR_EACH(row, test->rows, test->n_rows) {
         const char *dead_end =
             row->step == ROW_DONE || !is_measured ? NULL : find_dead_end(node, row);
 
@@ -105,8 +110,8 @@ void order_follow(struct node *node) {
         if (dead_end)
             row->step = ROW_DONE;
     }
-    if (node_has_reached(node, order->asked_usec + LAPSE_USEC))
-        end_order(node);
+    if (node_has_reached(node, test->asked_usec + LAPSE_USEC))
+        end_test(node);
 }
 
 /* Returns what is wrong with the GPU's links, or NULL. */
@@ -122,7 +127,7 @@ static char *describe_links(const struct world *world, const char *address) {
     return others.length > 0 ? xasprintf("its link to %s is bad", others.data) : NULL;
 }
 
-static char *find_warning(const struct compute *compute, const struct order_row *row,
+static char *find_warning(const struct compute *compute, const struct operator_test_row *row,
                           const struct gpu_record *record) {
     if (test_has_failed(row->result.outcome) && !record->is_sick &&
         !result_is_proven(compute, &row->result))
@@ -136,7 +141,7 @@ static char *find_warning(const struct compute *compute, const struct order_row 
                : compute_remarks(compute, record);
 }
 
-static json_t *report_speeds(const struct order_row *row, const struct gpu_record *record) {
+static json_t *report_speeds(const struct operator_test_row *row, const struct gpu_record *record) {
     json_t *speeds = json_object();
 
     for (enum test_speed speed = 0; speed < SPEED_COUNT; speed++)
@@ -147,15 +152,17 @@ static json_t *report_speeds(const struct order_row *row, const struct gpu_recor
     return speeds;
 }
 
-static json_t *report_row(struct node *node, const struct order_row *row, bool *ret_failed) {
+static json_t *report_row(struct node *node, const struct operator_test_row *row,
+                          bool *ret_failed) {
     struct world *world = &node->world;
     const struct gpu_record *record = results_record(&world->compute, row->address);
     const struct test_run *run = run_find(&node->tester, row->address);
     int index = world_find_gpu(world, row->address);
     bool has_passed = row->result.outcome == TEST_PASSED,
          is_running = run && run->state == RUN_WORKING;
-    _cleanup_free_ char *links =
-        has_passed && node->tester.order->is_deep ? describe_links(world, row->address) : NULL;
+    _cleanup_free_ char *links = has_passed && node->tester.operator_test->is_deep
+                                     ? describe_links(world, row->address)
+                                     : NULL;
     _cleanup_free_ char *own =
         result_describe(&row->result, index < 0 ? 1 : world->gpus[index].n_partitions);
     _cleanup_free_ char *warning = find_warning(&world->compute, row, record);
@@ -192,13 +199,13 @@ static const char *name_result(bool is_done, bool has_failed, bool has_passed) {
     return has_passed ? "passed" : "not tested";
 }
 
-json_t *order_take_progress(struct node *node) {
-    struct order *order = node->tester.order;
+json_t *operator_test_take_progress(struct node *node) {
+    struct operator_test *test = node->tester.operator_test;
     json_t *gpus = json_array();
-    bool is_done = true, has_failed = false, has_passed = order->n_rows > 0;
+    bool is_done = true, has_failed = false, has_passed = test->n_rows > 0;
 
-    order->asked_usec = node->now.usec;
-    FOR_EACH(row, order->rows, order->n_rows) {
+    test->asked_usec = node->now.usec;
+    FOR_EACH(row, test->rows, test->n_rows) {
         const struct test_run *run = run_find(&node->tester, row->address);
         bool row_has_failed;
 
@@ -212,10 +219,10 @@ json_t *order_take_progress(struct node *node) {
      * behind would halt testing after the next reboot. */
     is_done &= !node->world.compute.first_run.is_set;
 
-    json_t *progress = must(json_pack("{so sb sb ss so}", "id", json_u64(order->id), "deep",
-                                      order->is_deep, "done", is_done, "result",
+    json_t *progress = must(json_pack("{so sb sb ss so}", "id", json_u64(test->id), "deep",
+                                      test->is_deep, "done", is_done, "result",
                                       name_result(is_done, has_failed, has_passed), "gpus", gpus));
     if (is_done)
-        end_order(node);
+        end_test(node);
     return progress;
 }
