@@ -121,7 +121,8 @@ static void on_config_loaded(void *daemon) {
     reports_reset(((struct daemon *)daemon)->parts.reports, false);
 }
 
-static void on_job_recorded(void *reports, struct runner *runner, const json_t *record) {
+static void on_job_recorded(void *reports, struct runner *runner,
+                            const struct history_record *record) {
     reports_note_job_end(reports, runner, record);
 }
 

@@ -63,6 +63,10 @@ bool job_advance(struct job *job, enum job_event event, struct job_time now) {
 
 void job_done(struct job *job) {
     free(TAKE_PTR(job->fault));
-    json_decref(TAKE_PTR(job->record));
-    json_decref(TAKE_PTR(job->saved_record));
+    if (!job->record)
+        return;
+    fields_release(job_record_fields, &job->record->facts);
+    leftovers_done(&job->record->unclaimed);
+    free(job->record->baselines);
+    free(TAKE_PTR(job->record));
 }

@@ -1,24 +1,15 @@
-/* A job is its worker process, and lasts until that exits. The hooks only move it from state to
- * state. A runner remembers its last few jobs after that, since they prove what is theirs. */
+/* A job, and the states that it goes through.
+ *
+ * A job is its worker process, and lasts until that process exits. Hooks may fail or be called by
+ * the job's own steps, so they only move a job from state to state. A runner remembers its last few
+ * jobs after their end, since their times and marks prove which leftovers are theirs. */
 #pragma once
 
-#include "common/clock.h"
-#include "common/json.h"
+#include "model/history-record.h"
 
 #define DOCKER_LABEL_SIZE 8
 #define CHECKOUT_NAME_SIZE 104
-#define CONTAINER_USERS_MAX 4
-
-/* A user as whom a job's containers ran, and which of the host's folders they could write. */
-struct container_user {
-    uint32_t uid;
-    bool in_shm, in_tmp;
-};
-
-struct container_users {
-    size_t count;
-    struct container_user items[CONTAINER_USERS_MAX];
-};
+#define ERROR_KINDS 3
 
 /* docs/architecture.md has the diagram. */
 enum job_state {
@@ -53,6 +44,22 @@ struct job_time {
     uint64_t ticks;
 };
 
+/* A GPU's uncorrectable, deferred and corrected errors when a job was first seen on it. */
+struct error_baseline {
+    char gpu[PCI_ADDRESS_SIZE];
+    uint64_t counts[ERROR_KINDS];
+};
+
+/* A job's record while it still grows. daemon/jobs/job-record.h fills it in. */
+struct open_record {
+    struct job_record facts;
+    /* What the job probably left on its GPUs, though no remedy has proof. Each look replaces it. */
+    struct leftovers unclaimed;
+    uint64_t kernel_usec; /* the time of the last kernel event that has been considered */
+    struct error_baseline *baselines;
+    size_t n_baselines;
+};
+
 struct job {
     enum job_state state;
     uint64_t state_usec; /* since when; a wait that is still of use starts it over */
@@ -76,8 +83,8 @@ struct job {
     /* These are the daemon's, until it is recorded. */
     uint64_t seen_ticks, seen_wall_usec; /* when it was last saved as alive */
     uint64_t containers_version;         /* of the listing that it last took in */
-    char *fault;                   /* the first that touched its runner after it was admitted */
-    json_t *record, *saved_record; /* see daemon/jobs/job-record.h */
+    char *fault; /* the first that touched its runner after it was admitted */
+    struct open_record *record;
 };
 
 struct job job_make(struct process_id worker, uint64_t start_wall_usec);
@@ -101,6 +108,10 @@ static inline bool job_runs_steps(const struct job *job) {
 
 static inline bool job_is_ending(const struct job *job) {
     return job && (job->state == JOB_ENDING || job->state == JOB_OVER);
+}
+
+static inline bool job_was_refused(const struct job *job) {
+    return job && job->record && job->record->facts.outcome == JOB_OUTCOME_REFUSED;
 }
 
 static inline bool job_is_live(const struct job *job) {

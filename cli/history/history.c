@@ -9,22 +9,22 @@
 #include "cli/table.h"
 #include "common/file.h"
 #include "common/http.h"
-#include "node/storage/history-text.h"
+#include "common/quantity.h"
 
 static json_t *make_query(const struct arguments *arguments) {
-    const char *const given[][2] = {
-        {"runner", arguments->operand},    {"since", arguments->since},
-        {"until", arguments->until},       {"run", arguments->run},
-        {"workflow", arguments->workflow}, {"repository", arguments->repository},
-        {"type", arguments->type},         {"outcome", arguments->outcome},
-        {"limit", arguments->limit},
+    const struct history_query query = {
+        .runner = arguments->operand,
+        .since = arguments->since,
+        .until = arguments->until,
+        .run = arguments->run,
+        .workflow = arguments->workflow,
+        .repository = arguments->repository,
+        .type = arguments->type,
+        .outcome = arguments->outcome,
+        .limit = arguments->limit,
     };
-    json_t *query = must(json_object());
 
-    for (size_t i = 0; i < ELEMENTSOF(given); i++)
-        if (given[i][1])
-            json_object_set_new(query, given[i][0], json_text(given[i][1]));
-    return query;
+    return fields_write(history_query_fields, &query);
 }
 
 static int fetch(const struct arguments *arguments, const json_t *query, json_t **ret) {
@@ -61,74 +61,93 @@ static int fetch(const struct arguments *arguments, const json_t *query, json_t 
     return 0;
 }
 
-static void show_records(const json_t *history) {
-    const json_t *records = json_object_get(history, "records"), *record, *line;
-    size_t i, j;
+static void show_record(const json_t *object) {
+    _cleanup_record_ struct history_record record = {0};
+    const json_t *line;
+    size_t i;
 
-    json_array_foreach(records, i, record) {
-        _cleanup_json_ json_t *lines = record_describe(record),
-                              *time = json_text(json_get_string(record, "time"));
+    if (history_record_from_json(object, &record) < 0)
+        return;
 
-        json_array_foreach(lines, j, line)
-            printf("%-20s  %s\n", j == 0 ? json_string_value(time) : "", json_string_value(line));
-    }
-    if (json_get_u64(history, "matched") > json_array_size(records) && json_array_size(records) > 0)
-        printf("These are the last %zu of %" PRIu64 " records; --limit shows more.\n",
-               json_array_size(records), json_get_u64(history, "matched"));
-    if (json_get_u64(history, "damaged"))
-        printf("%" PRIu64 " damaged record%s skipped.\n", json_get_u64(history, "damaged"),
-               json_get_u64(history, "damaged") == 1 ? " was" : "s were");
-    if (json_array_size(records) > 0)
+    _cleanup_json_ json_t *lines = history_record_describe(&record);
+    json_array_foreach(lines, i, line)
+        printf("%-20s  %s\n", i == 0 && record.wall_usec ? DATE(record.wall_usec) : "",
+               json_string_value(line));
+}
+
+static void show_records(const struct history_answer *answer, const json_t *records) {
+    size_t count = json_array_size(records);
+
+    for (size_t i = 0; i < count; i++)
+        show_record(json_array_get(records, i));
+    if (answer->n_matched > count && count > 0)
+        printf("These are the last %zu of %" PRIu64 " records; --limit shows more.\n", count,
+               answer->n_matched);
+    if (answer->n_damaged > 0)
+        printf("%" PRIu64 " damaged record%s skipped.\n", answer->n_damaged,
+               answer->n_damaged == 1 ? " was" : "s were");
+    if (answer->n_later > 0)
+        printf("%" PRIu64 " record%s of a later version %s skipped.\n", answer->n_later,
+               plural(answer->n_later), answer->n_later == 1 ? "was" : "were");
+    if (count > 0)
         putchar('\n');
 }
 
-static void show_summary(const json_t *summary) {
-    const json_t *jobs = json_object_get(summary, "jobs"), *item;
+static void show_counts(const struct history_summary *summary) {
+    const uint64_t *jobs = summary->n_jobs_by_outcome;
+    _cleanup_json_ json_t *printable_node = json_text(summary->node);
+
+    if (*summary->node)
+        printf("Node %s\n", json_string_value(printable_node));
+    printf("%" PRIu64 " job%s", summary->n_jobs, plural(summary->n_jobs));
+    if (summary->since_wall_usec)
+        printf(" since %s", DATE(summary->since_wall_usec));
+    printf(": %" PRIu64 " clean, %" PRIu64 " left something, %" PRIu64 " hit by a fault, %" PRIu64
+           " refused",
+           jobs[JOB_OUTCOME_CLEAN], jobs[JOB_OUTCOME_LEAKED], jobs[JOB_OUTCOME_FAULT],
+           jobs[JOB_OUTCOME_REFUSED]);
+    if (jobs[JOB_OUTCOME_WOULD_REFUSE] > 0)
+        printf(", %" PRIu64 " would have been refused", jobs[JOB_OUTCOME_WOULD_REFUSE]);
+    puts(".");
+    printf("%" PRIu64 " fault%s caught with no job lost.\n", summary->n_faults_caught,
+           summary->n_faults_caught == 1 ? " was" : "s were");
+}
+
+static void show_tables(const struct history_summary *summary) {
     struct table outages = TABLE("OUT OF SERVICE FOR", "MINUTES", "TIMES"),
                  leaks = TABLE("LEAKS MOST", "WORKFLOW", "JOBS", "LEFTOVERS"),
                  runners = TABLE("RUNNER", "AVAILABLE", "MINUTES OUT");
-    _cleanup_json_ json_t *node = json_text(json_get_string(summary, "node"));
-    uint64_t n_caught = json_get_u64(summary, "faults_caught");
-    size_t i;
 
-    if (json_string_length(node) > 0)
-        printf("Node %s\n", json_string_value(node));
-    printf("%" PRIu64 " job%s%s%s: %" PRIu64 " clean, %" PRIu64 " left something, %" PRIu64
-           " hit by a fault, %" PRIu64 " refused",
-           json_get_u64(jobs, "total"), plural(json_get_u64(jobs, "total")),
-           *json_get_string(summary, "since") ? " since " : "", json_get_string(summary, "since"),
-           json_get_u64(jobs, "clean"), json_get_u64(jobs, "leaked"), json_get_u64(jobs, "fault"),
-           json_get_u64(jobs, "refused"));
-    if (json_get_u64(jobs, "would_refuse"))
-        printf(", %" PRIu64 " would have been refused", json_get_u64(jobs, "would_refuse"));
-    puts(".");
-    printf("%" PRIu64 " fault%s caught with no job lost.\n", n_caught,
-           n_caught == 1 ? " was" : "s were");
-
-    json_array_foreach(json_object_get(summary, "runners"), i, item) {
-        table_add(&runners, "%s", json_get_string(item, "name"));
-        table_add(&runners, "%.2f%%",
-                  100 * json_number_value(json_object_get(item, "availability")));
-        table_add(&runners, "%.1f", (double)json_get_u64(item, "seconds_out") / 60);
+    FOR_EACH(runner, summary->runners, summary->n_runners) {
+        table_add(&runners, "%s", runner->name ?: "");
+        table_add(&runners, "%.2f%%", 100 * runner->availability);
+        table_add(&runners, "%.1f", (double)runner->seconds_out / 60);
     }
     table_finish(&runners);
-
-    json_array_foreach(json_object_get(summary, "out_of_service"), i, item) {
-        table_add(&outages, "%s%s", json_get_string(item, "check"),
-                  json_get_bool(item, "enforced") ? "" : " (observed only)");
-        table_add(&outages, "%.1f", (double)json_get_u64(item, "seconds") / 60);
-        table_add(&outages, "%" PRIu64, json_get_u64(item, "times"));
+    FOR_EACH(outage, summary->outages, summary->n_outages) {
+        table_add(&outages, "%s%s", outage->check ?: "",
+                  outage->is_enforced ? "" : " (observed only)");
+        table_add(&outages, "%.1f", (double)outage->seconds / 60);
+        table_add(&outages, "%" PRIu64, outage->times);
     }
     table_finish(&outages);
-    json_array_foreach(json_object_get(summary, "leaks"), i, item) {
-        table_add(&leaks, "%s",
-                  *json_get_string(item, "repository") ? json_get_string(item, "repository") : "-");
-        table_add(&leaks, "%s",
-                  *json_get_string(item, "workflow") ? json_get_string(item, "workflow") : "-");
-        table_add(&leaks, "%" PRIu64, json_get_u64(item, "jobs"));
-        table_add(&leaks, "%" PRIu64, json_get_u64(item, "leftovers"));
+    FOR_EACH(leak, summary->leaks, summary->n_leaks) {
+        table_add(&leaks, "%s", is_empty(leak->repository) ? "-" : leak->repository);
+        table_add(&leaks, "%s", is_empty(leak->workflow) ? "-" : leak->workflow);
+        table_add(&leaks, "%" PRIu64, leak->n_jobs);
+        table_add(&leaks, "%" PRIu64, leak->n_leftovers);
     }
     table_finish(&leaks);
+}
+
+static void show_history(const json_t *history) {
+    struct history_answer answer = {.summary = HISTORY_SUMMARY_EMPTY};
+
+    fields_read(history_answer_fields, &answer, history);
+    show_records(&answer, json_object_get(history, "records"));
+    show_counts(&answer.summary);
+    show_tables(&answer.summary);
+    history_summary_done(&answer.summary);
 }
 
 int command_history(const struct arguments *arguments) {
@@ -143,11 +162,9 @@ int command_history(const struct arguments *arguments) {
     int status = fetch(arguments, query, &history);
     if (status != 0)
         return status;
-    if (arguments->json) {
+    if (arguments->json)
         print_json(history);
-        return EXIT_HEALTHY;
-    }
-    show_records(history);
-    show_summary(json_object_get(history, "summary"));
+    else
+        show_history(history);
     return EXIT_HEALTHY;
 }

@@ -79,15 +79,13 @@ static bool note_answer(struct api *api, const struct request *request, const st
 
     if (cause && (is_first || !is_refused))
         log_job(request, runner, is_refused ? "was refused" : "would have been refused", cause);
-    job_record_refusal(job->record, cause, is_refused);
+    job_record_refusal(job, cause, is_refused);
     job_note_event(api->node, job, is_refused ? JOB_IS_REFUSED : JOB_IS_ADMITTED);
     if (!is_first)
         return false;
-    _cleanup_json_ json_t *record = job_record_finish(job, runner);
+    _cleanup_record_ struct history_record record = job_record_finish(job, runner);
 
-    json_object_set_new(record, "proceed", json_boolean(!is_refused));
-    json_object_del(record, "outcome");
-    return reports_note_job_start(api->reports, runner, record);
+    return reports_note_job_start(api->reports, runner, &record);
 }
 
 /* Takes over `refusal`, which is the cause, or NULL to let the job run. */
@@ -264,10 +262,10 @@ static void answer_completed(struct api *api, struct request *request, struct ru
             job->fault = xstrdup(fault);
 
         job_record_unclaimed_findings(job, node, runner);
-        _cleanup_json_ json_t *record = job_record_finish(job, runner);
-        job_log_record(reply, record);
-        if (!fault && streq(json_get_string(record, "outcome"), "fault"))
-            fault = xstrdup(json_get_string(record, "cause"));
+        _cleanup_record_ struct history_record record = job_record_finish(job, runner);
+        job_log_record(reply, &record);
+        if (!fault && record.job.outcome == JOB_OUTCOME_FAULT)
+            fault = xstrdup(record.job.cause);
     }
     if (runner->cleaning)
         job_log_line(reply, "cleaning up goes on in the background");

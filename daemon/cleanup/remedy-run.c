@@ -163,18 +163,20 @@ static void remember(struct remedy_run *run, const struct target *target, unsign
 }
 
 static void tell(const struct remedy_run *run, const char *runner, const struct target *target,
-                 const char *action, const char *outcome, json_t *unclaimed) {
+                 enum leftover_action action, const char *outcome, struct leftovers *unclaimed) {
     const char *name = run->remedy->name, *run_id = target->job.run_id;
-    json_t *leftover =
-        must(json_pack("{ss so ss ss so}", "kind", name, "what", json_text(target->what), "proof",
-                       target->proof, "action", action, "outcome", json_text(outcome)));
+    struct leftover leftover = {.kind = name,
+                                .what = target->what,
+                                .proof = target->proof,
+                                .action = action,
+                                .outcome = outcome};
 
-    log_fields(streq(action, "failed") ? LOG_WARNING : LOG_NOTICE,
+    log_fields(action == LEFTOVER_FAILED ? LOG_WARNING : LOG_NOTICE,
                LOG_FIELDS("MESSAGE_ID", REMEDY_MESSAGE_ID, "RUNNER", runner, "REMEDY", name,
-                          "ACTION", action, "RUN_ID", run_id),
+                          "ACTION", leftover_action_name(action), "RUN_ID", run_id),
                "runner %s: %s%s%s: %s%s (%s)", runner, target->what, *run_id ? " of run " : "",
-               run_id, streq(action, "failed") ? "not cleaned: " : "", outcome, target->proof);
-    run->cleanup->on_leftover(run->cleanup->userdata, name, action);
+               run_id, action == LEFTOVER_FAILED ? "not cleaned: " : "", outcome, target->proof);
+    run->cleanup->on_leftover(run->cleanup->userdata, name, leftover_action_name(action));
     job_record_leftover(&run->cleanup->node->world, &target->job, leftover, unclaimed);
 }
 
@@ -192,13 +194,13 @@ static void report_kept(struct remedy_run *run) {
 
         remember(run, target, KNOWN_DONE);
         if (target->job.worker.pid > 0 && !target->job.tidied_wall_usec)
-            tell(run, run->runner->name, target, "left", outcome, NULL);
+            tell(run, run->runner->name, target, LEFTOVER_LEFT, outcome, NULL);
     }
     due->count = count;
 }
 
 static void note_only(struct remedy_run *run) {
-    _cleanup_json_ json_t *unclaimed = json_array();
+    _cleanup_leftovers_ struct leftovers unclaimed = {0};
     bool is_on = run->remedy->is_on(&run->runner->settings);
     char outcome[80];
 
@@ -209,24 +211,24 @@ static void note_only(struct remedy_run *run) {
                  is_on && run->remedy->phase != PHASE_BACKGROUND ? KNOWN_SET_ASIDE : KNOWN_NOTED);
         /* Images are nobody's leftovers, so there is nothing to say of them if pruning is off. */
         if (is_on || run->remedy->phase != PHASE_BACKGROUND)
-            tell(run, run->runner->name, target, is_on ? "would_clean" : "left",
-                 is_on ? "would be cleaned, but for observe mode" : outcome, unclaimed);
+            tell(run, run->runner->name, target, is_on ? LEFTOVER_WOULD_CLEAN : LEFTOVER_LEFT,
+                 is_on ? "would be cleaned, but for observe mode" : outcome, &unclaimed);
     }
-    job_record_unclaimed(run->cleanup->recorder, run->runner->name, unclaimed);
+    job_record_cleanup(run->cleanup->recorder, run->runner->name, &unclaimed);
     run->due.count = 0;
 }
 
 /* Returns whether the target is to be tried again. */
 static bool take_outcome(struct remedy_run *run, const struct target *target,
-                         struct outcome outcome, json_t *unclaimed) {
+                         struct outcome outcome, struct leftovers *unclaimed) {
     const struct known_target *known = find_known(run, target);
 
     outcome.text[sizeof(outcome.text) - 1] = '\0';
     if (outcome.kind == OUTCOME_CLEANED) {
         run->n_cleaned++;
-        tell(run, run->runner->name, target, "cleaned", outcome.text, unclaimed);
+        tell(run, run->runner->name, target, LEFTOVER_CLEANED, outcome.text, unclaimed);
     } else if (outcome.kind == OUTCOME_FAILED && !(known && known->state == KNOWN_FAILED)) {
-        tell(run, run->runner->name, target, "failed", outcome.text, unclaimed);
+        tell(run, run->runner->name, target, LEFTOVER_FAILED, outcome.text, unclaimed);
     }
     remember(run, target,
              outcome.kind == OUTCOME_NONE     ? KNOWN_POSTPONED
@@ -237,7 +239,7 @@ static bool take_outcome(struct remedy_run *run, const struct target *target,
 
 static void take_note(struct remedy_run *run, const struct note *note) {
     const struct runner *runner = world_find_runner(&run->cleanup->node->world, note->runner);
-    _cleanup_json_ json_t *unclaimed = json_array();
+    _cleanup_leftovers_ struct leftovers unclaimed = {0};
     struct target target = {.proof = note->proof};
 
     if (!*note->runner) {
@@ -249,8 +251,8 @@ static void take_note(struct remedy_run *run, const struct note *note) {
     if (runner && runner_find_job(runner, note->job))
         target.job = *runner_find_job(runner, note->job);
     run->n_cleaned++;
-    tell(run, note->runner, &target, "cleaned", note->outcome, unclaimed);
-    job_record_unclaimed(run->cleanup->recorder, note->runner, unclaimed);
+    tell(run, note->runner, &target, LEFTOVER_CLEANED, note->outcome, &unclaimed);
+    job_record_cleanup(run->cleanup->recorder, note->runner, &unclaimed);
 }
 
 static void refresh_now(const struct sample *sample, enum probe_id probe, void *userdata) {
@@ -260,7 +262,7 @@ static void refresh_now(const struct sample *sample, enum probe_id probe, void *
 static void on_done(void *shared, int result, void *userdata) {
     struct remedy_run *run = userdata;
     const struct work *work = shared;
-    _cleanup_json_ json_t *unclaimed = json_array();
+    _cleanup_leftovers_ struct leftovers unclaimed = {0};
     struct node *node = run->cleanup->node;
     uint64_t n_cleaned = run->n_cleaned;
     bool retries = false;
@@ -270,9 +272,9 @@ static void on_done(void *shared, int result, void *userdata) {
 
         if (outcome.kind == OUTCOME_NONE && result < 0)
             outcome_set(&outcome, OUTCOME_FAILED, "%s", error_text(result));
-        retries |= take_outcome(run, &run->due.items[i], outcome, unclaimed);
+        retries |= take_outcome(run, &run->due.items[i], outcome, &unclaimed);
     }
-    job_record_unclaimed(run->cleanup->recorder, run->runner->name, unclaimed);
+    job_record_cleanup(run->cleanup->recorder, run->runner->name, &unclaimed);
 
     /* Only root's children write notes. */
     free(TAKE_PTR(run->kept));

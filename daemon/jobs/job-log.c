@@ -1,6 +1,5 @@
 #include "daemon/jobs/job-log.h"
 
-#include "node/storage/history-text.h"
 #include "node/view/job-variables.h"
 
 #define FINDINGS_SHOWN_MAX 20
@@ -82,29 +81,30 @@ void job_log_findings(json_t *reply, const struct node *node, const struct runne
         job_log_line(reply, "  and %zu more", count - FINDINGS_SHOWN_MAX);
 }
 
-static const char *headline(const json_t *record) {
-    if (streq(json_get_string(record, "outcome"), "fault"))
+static const char *headline(const struct job_record *job) {
+    if (job->outcome == JOB_OUTCOME_FAULT)
         return "The node had a fault during this job. If the job failed, that may be why, and a "
                "re-run should help.";
-    if (streq(json_get_string(record, "outcome"), "refused"))
+    if (job->outcome == JOB_OUTCOME_REFUSED)
         return "The node was unhealthy, so this job was refused. Your change is not at fault: "
                "re-run the job.";
-    if (json_get_u64(record, "n_leftovers") > 0)
+    if (job->leftovers.total > 0)
         return "The node had no fault during this job, but the job left something behind.";
-    if (json_array_size(json_object_get(record, "events")) > 0)
+    if (job->n_events > 0)
         return "The node had no fault during this job. Its GPUs reported the following.";
     return NULL;
 }
 
-void job_log_record(json_t *reply, const json_t *record) {
-    _cleanup_json_ json_t *lines = record_describe(record);
+void job_log_record(json_t *reply, const struct history_record *record) {
+    _cleanup_json_ json_t *lines = history_record_describe(record);
     const json_t *line;
     size_t i;
 
     json_array_foreach(lines, i, line)
         job_log_line(reply, "%s", json_string_value(line));
-    json_object_set(reply, "record", (json_t *)record);
-    if (json_get_bool(record, "enforced") && headline(record))
-        json_object_set_new(reply, "summary",
-                            json_pack("{ss sO}", "headline", headline(record), "lines", lines));
+    json_object_set_new(reply, "record", history_record_to_json(record));
+    if (record->is_enforced && headline(&record->job))
+        json_object_set_new(
+            reply, "summary",
+            json_pack("{ss sO}", "headline", headline(&record->job), "lines", lines));
 }

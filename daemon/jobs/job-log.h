@@ -13,4 +13,4 @@ void job_log_gpus(json_t *reply, struct node *node, const struct runner *runner)
 /* Those findings that touch the runner and are not well. */
 void job_log_findings(json_t *reply, const struct node *node, const struct runner *runner);
 /* A job's record, in the log and, if there is something to say, in the step summary. */
-void job_log_record(json_t *reply, const json_t *record);
+void job_log_record(json_t *reply, const struct history_record *record);

@@ -2,141 +2,160 @@
 
 #include <inttypes.h>
 
-#include "daemon/jobs/container-users.h"
 #include "probes/gpu/models.h"
 
-/* These bound a record. The journal has every leftover. */
-#define LEFTOVERS_MAX 50
 #define EVENTS_MAX 20
-#define FIELD_MAX 200
 
-json_t *job_record_new(const struct world *world) {
-    uint64_t last_usec = 0;
+const struct field job_description_fields[] = {
+    FIELD(struct job_description, "repository", repository),
+    FIELD(struct job_description, "workflow", workflow),
+    FIELD(struct job_description, "job", name),
+    FIELD(struct job_description, "server_url", server_url),
+    FIELD(struct job_description, "run_id", run_id),
+    FIELD(struct job_description, "run_attempt", attempt),
+    FIELD(struct job_description, "tracking_id", tracking_id),
+    FIELD(struct job_description, "workspace", workspace),
+    {0},
+};
+
+struct open_record *job_record_new(const struct world *world) {
+    struct open_record *record = xcalloc(1, sizeof(*record));
 
     FOR_EACH(event, world->kernel.events, world->kernel.count)
-        last_usec = MAX(last_usec, event->last_usec);
-    return must(json_pack("{s[] s[] s{} s{sI}}", "gpus", "leftovers", "events", "baseline",
-                          "kernel_usec", (json_int_t)last_usec));
+        record->kernel_usec = MAX(record->kernel_usec, event->last_usec);
+    return record;
 }
 
 static bool is_number(const char *string) {
     return *string && strlen(string) < 20 && !string[strspn(string, DIGITS)];
 }
 
-void job_record_introduce(json_t *record, const json_t *description) {
-    static const char *const names[] = {"repository", "workflow", "job"};
-    const char *server = json_get_string(description, "server_url"),
-               *repository = json_get_string(description, "repository"),
-               *run_id = json_get_string(description, "run_id"),
-               *attempt = json_get_string(description, "run_attempt"),
-               *host = after_prefix(server, "https://") ?: after_prefix(server, "http://");
+/* Returns NULL unless each part is plain, since a job must not choose where the link leads. */
+static char *make_url(const struct job_description *told) {
+    const char *host =
+        after_prefix(told->server_url, "https://") ?: after_prefix(told->server_url, "http://");
+    bool has_attempt = is_number(told->attempt);
 
-    if (*json_get_string(record, "repository") || !*repository)
+    if (is_empty(host) || !is_made_of(host, ".:-") || !is_made_of(told->repository, "/._-"))
+        return NULL;
+    return xasprintf("%s/%s/actions/runs/%s%s%s", told->server_url, told->repository, told->run_id,
+                     has_attempt ? "/attempts/" : "", has_attempt ? told->attempt : "");
+}
+
+void job_record_introduce(struct job_record *record, const struct job_description *description) {
+    if (!is_empty(record->repository) || !*description->repository)
         return;
-    FOR_EACH(name, names, ELEMENTSOF(names))
-        json_object_set_new(record, *name,
-                            json_textf("%.*s", FIELD_MAX, json_get_string(description, *name)));
-    if (is_number(attempt))
-        json_object_set_new(record, "attempt", json_integer(strtoll(attempt, NULL, 10)));
-    if (!is_number(run_id))
+    replace_string(&record->repository, xstrdup(description->repository));
+    replace_string(&record->workflow, xstrdup(description->workflow));
+    replace_string(&record->name, xstrdup(description->name));
+    if (is_number(description->attempt))
+        record->attempt = known_number(strtoull(description->attempt, NULL, 10));
+    if (!is_number(description->run_id))
         return;
-    json_object_set_new(record, "run_id", json_text(run_id));
-    if (!is_empty(host) && is_made_of(host, ".:-") && is_made_of(repository, "/._-"))
-        json_object_set_new(record, "url",
-                            json_textf("%.*s/%.*s/actions/runs/%s%s%s", FIELD_MAX, server,
-                                       FIELD_MAX, repository, run_id,
-                                       is_number(attempt) ? "/attempts/" : "",
-                                       is_number(attempt) ? attempt : ""));
+    replace_string(&record->run_id, xstrdup(description->run_id));
+    replace_string(&record->url, make_url(description));
 }
 
-static void raise_to(json_t *object, const char *key, uint64_t value) {
-    if (value > json_get_u64(object, key))
-        json_object_set_new(object, key, json_u64(value));
+/* Keeps the latest text for each GPU and kind, so that a flood of lines does not grow the record.
+ */
+static void note_event(struct job_record *record, const char *address, enum gpu_event_kind kind,
+                       const char *text) {
+    FOR_EACH(event, record->events, record->n_events)
+        if (event->kind == kind && streq(event->gpu, address)) {
+            replace_string(&event->text, xstrdup(text));
+            return;
+        }
+    if (record->n_events >= EVENTS_MAX)
+        return;
+
+    struct gpu_event *event = ARRAY_APPEND(record->events, record->n_events);
+    *event = (struct gpu_event){.kind = kind, .text = xstrdup(text)};
+    COPY_STRING(event->gpu, address);
 }
 
-/* One entry for each GPU and kind, so that a flood of lines does not grow the record. */
-static void note_event(json_t *record, const char *address, const char *kind, const char *text) {
-    json_t *events = json_object_get(record, "events");
-    char key[64];
+static void note_new_errors(struct job_record *record, const struct error_baseline *before,
+                            const struct error_baseline *now) {
+    static const enum gpu_event_kind kinds[ERROR_KINDS] = {GPU_EVENT_UNCORRECTABLE,
+                                                           GPU_EVENT_DEFERRED, GPU_EVENT_CORRECTED};
 
-    PRINT_STRING(key, "%s %s", address, kind);
-    if (json_object_size(events) < EVENTS_MAX || json_object_get(events, key))
-        json_object_set_new(events, key,
-                            json_pack("{so ss so}", "gpu", json_text_or_null(address), "kind", kind,
-                                      "text", json_text(text)));
+    for (size_t i = 0; i < ERROR_KINDS; i++) {
+        uint64_t count = now->counts[i] - before->counts[i];
+        char text[80];
+
+        if (now->counts[i] <= before->counts[i])
+            continue;
+        PRINT_STRING(text, "%" PRIu64 " %s error%s", count, gpu_event_kind_name(kinds[i]),
+                     plural(count));
+        note_event(record, now->gpu, kinds[i], text);
+    }
 }
 
-static void observe_errors(json_t *record, const struct subject *subject) {
-    static const char *const kinds[] = {"uncorrectable", "deferred", "corrected"};
+static void observe_errors(struct open_record *record, const struct subject *subject) {
     const struct gpu_ras_facts *ras = facts_gpu_ras(subject);
-    json_t *baselines = json_object_get(record, "baseline");
-    const json_t *baseline = json_object_get(baselines, subject->gpu->address);
-    uint64_t counts[3] = {0};
+    struct error_baseline now = {0};
 
     if (!ras || ras->mishap.error || ras->n_blocks == 0)
         return;
+    COPY_STRING(now.gpu, subject->gpu->address);
     FOR_EACH(block, ras->blocks, ras->n_blocks) {
-        counts[0] += block->uncorrectable;
-        counts[1] += block->deferred;
-        counts[2] += block->corrected;
+        now.counts[0] += block->uncorrectable;
+        now.counts[1] += block->deferred;
+        now.counts[2] += block->corrected;
     }
-    if (!baseline)
-        json_object_set_new(baselines, subject->gpu->address,
-                            json_pack("[III]", (json_int_t)counts[0], (json_int_t)counts[1],
-                                      (json_int_t)counts[2]));
-    for (size_t i = 0; baseline && i < ELEMENTSOF(kinds); i++) {
-        uint64_t before = (uint64_t)json_integer_value(json_array_get(baseline, i));
-        char text[80];
-
-        if (counts[i] <= before)
-            continue;
-        PRINT_STRING(text, "%" PRIu64 " %s error%s", counts[i] - before, kinds[i],
-                     plural(counts[i] - before));
-        note_event(record, subject->gpu->address, kinds[i], text);
-    }
+    FOR_EACH(baseline, record->baselines, record->n_baselines)
+        if (streq(baseline->gpu, now.gpu)) {
+            note_new_errors(&record->facts, baseline, &now);
+            return;
+        }
+    *ARRAY_APPEND(record->baselines, record->n_baselines) = now;
 }
 
-static void observe_gpu(struct job *job, const struct subject *subject, uint64_t since_usec) {
+static struct job_gpu *find_or_add_gpu(struct job_record *record, const char *address) {
+    FOR_EACH(gpu, record->gpus, record->n_gpus)
+        if (streq(gpu->address, address))
+            return gpu;
+
+    struct job_gpu *gpu = ARRAY_APPEND(record->gpus, record->n_gpus);
+    COPY_STRING(gpu->address, address);
+    return gpu;
+}
+
+/* A sample from before `since_usec` shows an earlier job, so it sets no peak. */
+static void observe_gpu(struct open_record *record, const struct subject *subject,
+                        uint64_t since_usec) {
     const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
     const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject);
-    json_t *gpus = json_object_get(job->record, "gpus"),
-           *entry = json_array_find(gpus, "address", subject->gpu->address);
+    struct job_gpu *gpu = find_or_add_gpu(&record->facts, subject->gpu->address);
 
-    if (!entry) {
-        entry = json_pack("{ss sn sn}", "address", subject->gpu->address, "peak_vram_bytes",
-                          "peak_celsius");
-        json_array_append_new(gpus, entry);
-    }
     if (vram && vram->counted &&
         subject_sample(subject, PROBE_gpu_vram)->started_usec >= since_usec)
-        raise_to(entry, "peak_vram_bytes", vram->used_bytes);
+        gpu->peak_vram_bytes = MAX(gpu->peak_vram_bytes, vram->used_bytes);
     if (sensors && subject_sample(subject, PROBE_gpu_sensors)->started_usec >= since_usec)
         FOR_EACH(temperature, sensors->temperatures, TEMPERATURE_COUNT)
-            raise_to(entry, "peak_celsius", temperature->error ? 0 : temperature->celsius);
-    observe_errors(job->record, subject);
+            if (!temperature->error)
+                gpu->peak_celsius = MAX(gpu->peak_celsius, temperature->celsius);
+    observe_errors(record, subject);
 }
 
-static const char *event_kind(enum kernel_kind kind) {
-    static const char *const names[KERNEL_KIND_COUNT] = {
-        [KERNEL_HANG] = "hang",
-        [KERNEL_RESET_BEGUN] = "reset",
-        [KERNEL_RESET_ASKED] = "reset",
-        [KERNEL_JOB_BUG] = "job_bug",
-        [KERNEL_WARNING] = "warning",
-        [KERNEL_FATAL] = "fatal",
-        [KERNEL_FATAL_INTERRUPT] = "fatal",
-        [KERNEL_CRASH] = "fatal",
-        [KERNEL_DOWN] = "fatal",
-        [KERNEL_BLOCKED] = "hang",
-        [KERNEL_FIRMWARE_SILENT] = "fatal",
-        [KERNEL_INIT_FAILED] = "fatal",
-        [KERNEL_WORN_OUT] = "fatal",
-    };
+/* The kernel's events that have no row here are not recorded. */
+static const enum gpu_event_kind recorded_as[KERNEL_KIND_COUNT] = {
+    [KERNEL_HANG] = GPU_EVENT_HANG,
+    [KERNEL_RESET_BEGUN] = GPU_EVENT_RESET,
+    [KERNEL_RESET_ASKED] = GPU_EVENT_RESET,
+    [KERNEL_JOB_BUG] = GPU_EVENT_JOB_BUG,
+    [KERNEL_WARNING] = GPU_EVENT_WARNING,
+    [KERNEL_FATAL] = GPU_EVENT_FATAL,
+    [KERNEL_FATAL_INTERRUPT] = GPU_EVENT_FATAL,
+    [KERNEL_CRASH] = GPU_EVENT_FATAL,
+    [KERNEL_DOWN] = GPU_EVENT_FATAL,
+    [KERNEL_BLOCKED] = GPU_EVENT_HANG,
+    [KERNEL_FIRMWARE_SILENT] = GPU_EVENT_FATAL,
+    [KERNEL_INIT_FAILED] = GPU_EVENT_FATAL,
+    [KERNEL_WORN_OUT] = GPU_EVENT_FATAL,
+};
 
-    return names[kind];
-}
-
-/* A reset, and a fatal interrupt, take the whole hive. */
+/* An event touches the runners of its GPU, or all runners if it names no GPU that we know. A reset
+ * and a fatal interrupt also touch the rest of the hive. */
 static bool event_touches(const struct world *world, const struct kernel_event *event,
                           const struct runner *runner) {
     int index = world_find_gpu(world, event->address);
@@ -145,7 +164,8 @@ static bool event_touches(const struct world *world, const struct kernel_event *
     if (index < 0 || runner_uses_gpu(runner, (size_t)index, 0))
         return true;
     FOR_EACH(own, runner->scope.selected.nodes, runner->scope.selected.count)
-        if ((streq(event_kind(event->kind), "reset") || event->kind == KERNEL_FATAL_INTERRUPT) &&
+        if ((recorded_as[event->kind] == GPU_EVENT_RESET ||
+             event->kind == KERNEL_FATAL_INTERRUPT) &&
             node && node->hive_id && !gpu_is_virtual(node->device_id) &&
             node->hive_id == world->live.nodes[*own].hive_id)
             return true;
@@ -153,143 +173,168 @@ static bool event_touches(const struct world *world, const struct kernel_event *
 }
 
 void job_record_observe(struct job *job, struct world *world, struct runner *runner) {
-    json_t *baseline = json_object_get(job->record, "baseline");
-    uint64_t seen_usec = json_get_u64(baseline, "kernel_usec");
+    struct open_record *record = job->record;
+    uint64_t seen_usec = record->kernel_usec;
     uint64_t since_usec =
         usec_between(usec_between(job->start_wall_usec, clock_usec(CLOCK_REALTIME)), now_usec());
 
-    /* Until it is let in, what is on its GPUs is not the job's. */
+    /* Until a job is admitted, what is on its GPUs belongs to someone else. */
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         if (job->state != JOB_WAITING && !job_was_refused(job) &&
             runner_uses_gpu(runner, (size_t)(gpu - world->gpus), 0)) {
             struct subject subject = subject_of_gpu(world, gpu);
 
-            observe_gpu(job, &subject, since_usec);
+            observe_gpu(record, &subject, since_usec);
         }
     FOR_EACH(event, world->kernel.events, world->kernel.count) {
         if (event->last_usec <= seen_usec)
             continue;
-        raise_to(baseline, "kernel_usec", event->last_usec);
-        if (!world->kernel.reading && event_kind(event->kind) &&
+        record->kernel_usec = MAX(record->kernel_usec, event->last_usec);
+        if (!world->kernel.reading && recorded_as[event->kind] != GPU_EVENT_NONE &&
             event_touches(world, event, runner))
-            note_event(job->record, event->address, event_kind(event->kind), event->line);
+            note_event(&record->facts, event->address, recorded_as[event->kind], event->line);
     }
+}
+
+static bool appeared_during_job(const struct finding *finding, const struct job *job) {
+    if (finding->began_ticks)
+        return finding->began_ticks >= job->worker.start_ticks &&
+               finding->began_ticks < job->end_ticks;
+    /* An undated finding is known to be new only if the job was admitted to a healthy node. */
+    return job->admitted_wall_usec && job->record->facts.outcome == JOB_OUTCOME_UNKNOWN;
 }
 
 void job_record_unclaimed_findings(struct job *job, const struct node *node,
                                    const struct runner *runner) {
-    /* What has no beginning may have been there before a job that did not pass on a healthy node.
-     */
-    bool found_it_free = job->admitted_wall_usec && !*json_get_string(job->record, "outcome");
-    json_t *left = must(json_array());
+    const struct findings *findings = node_findings(node);
 
-    FOR_EACH(finding, node->findings.items, node->findings.count) {
+    leftovers_done(&job->record->unclaimed);
+    FOR_EACH(finding, findings->items, findings->count) {
         if (!finding->is_unclaimed || !finding_counts_against(finding, runner) ||
-            job_was_refused(job))
+            job_was_refused(job) || !appeared_during_job(finding, job))
             continue;
-        if (finding->began_ticks ? finding->began_ticks >= job->worker.start_ticks &&
-                                       finding->began_ticks < job->end_ticks
-                                 : found_it_free)
-            json_array_append_new(
-                left, json_pack("{ss so ss ss ss}", "kind", "vram", "what",
-                                json_textf("%s: %s", finding->subject, finding->message), "proof",
-                                "it appeared on the job's GPU during the job", "action", "left",
-                                "outcome", "left, since nothing proves whose it is"));
+
+        _cleanup_free_ char *what = xasprintf("%s: %s", finding->subject, finding->message);
+        leftovers_add(&job->record->unclaimed,
+                      &(struct leftover){.kind = "vram",
+                                         .what = what,
+                                         .proof = "it appeared on the job's GPU during the job",
+                                         .action = LEFTOVER_LEFT,
+                                         .outcome = "left, since nothing proves whose it is"});
     }
-    json_object_set_new(job->record, "unclaimed", left);
 }
 
-void job_record_refusal(json_t *record, const char *cause, bool enforced) {
-    json_object_set_new(record, "outcome",
-                        json_text(!cause     ? NULL
-                                  : enforced ? "refused"
-                                             : "would_refuse"));
-    json_object_set_new(record, "cause", json_text(cause));
+void job_record_refusal(struct job *job, const char *cause, bool enforced) {
+    struct job_record *record = &job->record->facts;
+
+    record->outcome = JOB_OUTCOME_UNKNOWN;
+    if (cause)
+        record->outcome = enforced ? JOB_OUTCOME_REFUSED : JOB_OUTCOME_WOULD_REFUSE;
+    replace_string(&record->cause, cause ? xstrdup(cause) : NULL);
 }
 
-bool job_was_refused(const struct job *job) {
-    return streq(json_get_string(job->record, "outcome"), "refused");
+void job_record_end(struct job *job, bool had_hook, uint64_t wall_usec) {
+    job->record->facts.end_wall_usec = wall_usec;
+    job->record->facts.hook_missed = known_bool(!had_hook);
 }
 
-void job_record_end(json_t *record, bool had_hook, uint64_t wall_usec) {
-    json_object_set_new(record, "ended", json_date(wall_usec));
-    json_object_set_new(record, "hook_missed", json_boolean(!had_hook));
+/* Returns the first fault of the node that touched the job, or NULL. */
+static char *find_fault(const struct job *job) {
+    const struct job_record *record = &job->record->facts;
+
+    if (job->fault)
+        return xstrdup(job->fault);
+    FOR_EACH(event, record->events, record->n_events)
+        if (event->kind == GPU_EVENT_UNCORRECTABLE || event->kind == GPU_EVENT_RESET ||
+            event->kind == GPU_EVENT_FATAL)
+            return xasprintf("%s: %s", event->gpu, event->text ?: "");
+    return NULL;
 }
 
-static bool is_nodes_fault(const json_t *event) {
-    const char *kind = json_get_string(event, "kind");
+static struct maybe_number count_seconds(const struct job *job) {
+    uint64_t end_wall_usec = job->end_wall_usec;
 
-    return streq(kind, "uncorrectable") || streq(kind, "reset") || streq(kind, "fatal");
+    if (job_is_live(job))
+        end_wall_usec = clock_usec(CLOCK_REALTIME);
+    else if (!job->record->facts.end_wall_usec)
+        return (struct maybe_number){0};
+    return known_number(usec_between(job->start_wall_usec, end_wall_usec) / USEC_PER_SEC);
 }
 
-json_t *job_record_finish(const struct job *job, const struct runner *runner) {
-    static const char *const copied[] = {"repository", "workflow", "job",  "run_id",     "attempt",
-                                         "url",        "ended",    "gpus", "hook_missed"};
-    _cleanup_free_ char *cause = job->fault ? xstrdup(job->fault) : NULL;
-    const char *refusal = json_get_string(job->record, "outcome"), *key;
-    json_t *unclaimed = json_object_get(job->record, "unclaimed"), *leftovers = json_array();
-    uint64_t n_leftovers = json_get_u64(job->record, "n_leftovers") + json_array_size(unclaimed),
-             end_usec = job_is_live(job)                      ? clock_usec(CLOCK_REALTIME)
-                        : json_get_date(job->record, "ended") ? job->end_wall_usec
-                                                              : 0;
-    json_t *events = json_array(), *event;
+/* The unclaimed leftovers go first, so that a full list does not drop them. */
+static struct leftovers join_leftovers(const struct open_record *record) {
+    struct leftovers all = {0};
 
-    json_object_foreach(json_object_get(job->record, "events"), key, event) {
-        json_array_append(events, event);
-        if (!cause && is_nodes_fault(event))
-            cause =
-                xasprintf("%s: %s", json_get_string(event, "gpu"), json_get_string(event, "text"));
-    }
+    FOR_EACH(leftover, record->unclaimed.items, record->unclaimed.count)
+        leftovers_add(&all, leftover);
+    FOR_EACH(leftover, record->facts.leftovers.items, record->facts.leftovers.count)
+        leftovers_add(&all, leftover);
+    all.total = record->unclaimed.count + record->facts.leftovers.total;
+    return all;
+}
 
-    json_t *record = must(
-        json_pack("{ss ss sb ss so so so sI so}", "type", "job", "runner", runner->name, "enforced",
-                  runner_is_enforced(runner), "outcome",
-                  *refusal      ? refusal
-                  : cause       ? "fault"
-                  : n_leftovers ? "leaked"
-                                : "clean",
-                  "cause", json_text(*refusal ? json_get_string(job->record, "cause") : cause),
-                  "started", json_date(job->start_wall_usec), "seconds",
-                  end_usec ? json_u64((usec_between(job->start_wall_usec, end_usec) / USEC_PER_SEC))
-                           : json_null(),
-                  "n_leftovers", (json_int_t)n_leftovers, "events", events));
-    FOR_EACH(name, copied, ELEMENTSOF(copied))
-        json_object_set_new(record, *name,
-                            json_deep_copy(json_object_get(job->record, *name) ?: json_null()));
-    json_array_extend(leftovers, unclaimed);
-    json_array_extend(leftovers, json_object_get(job->record, "leftovers"));
-    json_object_set_new(record, "leftovers", leftovers);
-    json_object_set_new(record, "container_users", container_users_to_json(&job->container_users));
+struct history_record job_record_finish(const struct job *job, const struct runner *runner) {
+    struct history_record record = {.type = RECORD_JOB,
+                                    .is_enforced = runner_is_enforced(runner),
+                                    .start_wall_usec = job->start_wall_usec,
+                                    .seconds = count_seconds(job),
+                                    .container_users = job->container_users};
+    /* The facts are copied by their table, so that a new member needs no code here. */
+    _cleanup_json_ json_t *facts = fields_write(job_record_fields, &job->record->facts);
+
+    fields_read(job_record_fields, &record.job, facts);
+    leftovers_done(&record.job.leftovers);
+    record.job.leftovers = join_leftovers(job->record);
+    COPY_STRING(record.runner, runner->name);
     if (runner->has_credentials && runner_has_host_folder(runner))
-        json_object_set_new(record, "uid", json_u64(runner->credentials.uid));
+        record.uid = known_number(runner->credentials.uid);
+
+    /* A refusal has set the outcome already, and outranks the others. */
+    if (record.job.outcome != JOB_OUTCOME_UNKNOWN)
+        return record;
+    replace_string(&record.job.cause, find_fault(job));
+    if (record.job.cause)
+        record.job.outcome = JOB_OUTCOME_FAULT;
+    else if (record.job.leftovers.total > 0)
+        record.job.outcome = JOB_OUTCOME_LEAKED;
+    else
+        record.job.outcome = JOB_OUTCOME_CLEAN;
     return record;
 }
 
-void job_record_leftover(const struct world *world, const struct job *culprit, json_t *leftover,
-                         json_t *unclaimed) {
+void job_record_leftover(const struct world *world, const struct job *culprit,
+                         struct leftover leftover, struct leftovers *unclaimed) {
     FOR_EACH(runner, world->runners, world->n_runners) {
         const struct job *job = runner_find_job(*runner, culprit->worker);
 
-        if (!job || !job->record)
-            continue;
-        uint64_t count = json_get_u64(job->record, "n_leftovers");
-
-        raise_to(job->record, "n_leftovers", count + 1);
-        json_array_append_new(
-            count < LEFTOVERS_MAX ? json_object_get(job->record, "leftovers") : NULL, leftover);
-        return;
+        if (job && job->record) {
+            leftovers_add(&job->record->facts.leftovers, &leftover);
+            return;
+        }
     }
-    json_object_set_new(leftover, "run_id", json_text_or_null(culprit->run_id));
-    json_array_append_new(unclaimed, leftover);
+    leftover.run_id = culprit->run_id;
+    if (unclaimed)
+        leftovers_add(unclaimed, &leftover);
 }
 
-void job_record_unclaimed(struct recorder *recorder, const char *runner, json_t *unclaimed) {
-    size_t count = json_array_size(unclaimed);
+void job_record_cleanup(struct recorder *recorder, const char *runner,
+                        const struct leftovers *unclaimed) {
+    struct history_record record = {.type = RECORD_CLEANUP, .cleanup = *unclaimed};
 
-    if (count == 0)
-        return;
-    while (json_array_size(unclaimed) > LEFTOVERS_MAX)
-        json_array_remove(unclaimed, json_array_size(unclaimed) - 1);
-    recorder_add(recorder, json_pack("{ss ss sI sO}", "type", "cleanup", "runner", runner,
-                                     "n_leftovers", (json_int_t)count, "leftovers", unclaimed));
+    COPY_STRING(record.runner, runner);
+    if (unclaimed->total > 0)
+        recorder_queue(recorder, &record);
+}
+
+void job_record_unclaimed(struct recorder *recorder, const char *runner, const json_t *unclaimed) {
+    _cleanup_leftovers_ struct leftovers leftovers = {0};
+
+    for (size_t i = 0; i < json_array_size(unclaimed); i++) {
+        struct leftover leftover = {0};
+
+        fields_read(leftover_fields, &leftover, json_array_get(unclaimed, i));
+        leftovers_add(&leftovers, &leftover);
+        fields_release(leftover_fields, &leftover);
+    }
+    job_record_cleanup(recorder, runner, &leftovers);
 }

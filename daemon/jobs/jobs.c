@@ -1,7 +1,6 @@
 #include "daemon/jobs/jobs.h"
 
 #include "common/file.h"
-#include "daemon/jobs/container-users.h"
 #include "daemon/jobs/job-record.h"
 #include "daemon/jobs/watches.h"
 #include "node/policy/verdict.h"
@@ -59,7 +58,7 @@ void job_note_event(struct node *node, struct job *job, enum job_event event) {
     if (event == JOB_IS_ADMITTED)
         note_seen(job);
     if (event == JOB_EXITS)
-        job_record_end(job->record, had_hook, job->end_wall_usec);
+        job_record_end(job, had_hook, job->end_wall_usec);
 
     bool is_hook_call = event == JOB_ASKS_TO_START || event == JOB_MAY_BE_ENDING;
     /* An admission changes only the findings, so hooks that came together leave together. */
@@ -80,11 +79,14 @@ static void note_checkout(const struct subject *subject, struct job *job, const 
 }
 
 void job_introduce(struct node *node, struct runner *runner, struct job *job,
-                   const json_t *description) {
+                   const json_t *request) {
+    struct job_description told = {0};
+
+    fields_read(job_description_fields, &told, request);
     struct subject subject = subject_of_runner(&node->world, runner);
-    const char *tracking_id = json_get_string(description, "tracking_id");
-    uint64_t digest =
-        after_prefix(tracking_id, TRACKING_PREFIX) ? digest_string(DIGEST_START, tracking_id) : 0;
+    uint64_t digest = after_prefix(told.tracking_id, TRACKING_PREFIX)
+                          ? digest_string(DIGEST_START, told.tracking_id)
+                          : 0;
 
     /* A job tells its own tracking id, and so could name a neighbour's. */
     FOR_EACH(other, node->world.all_runners, node->world.n_all_runners)
@@ -92,9 +94,9 @@ void job_introduce(struct node *node, struct runner *runner, struct job *job,
             if (*other != runner && theirs->tracking_digest == digest)
                 digest = 0;
     job->tracking_digest = job->tracking_digest ?: digest;
-    note_checkout(&subject, job, json_get_string(description, "workspace"));
-    job_record_introduce(job->record, description);
-    COPY_STRING(job->run_id, json_get_string(job->record, "run_id"));
+    note_checkout(&subject, job, told.workspace);
+    job_record_introduce(&job->record->facts, &told);
+    COPY_STRING(job->run_id, job->record->facts.run_id ?: "");
 }
 
 static void note_fault(const struct node *node, const struct runner *runner, struct job *job) {
@@ -128,12 +130,49 @@ static void follow_live(struct node *node, struct runner *runner, struct job *jo
     job_record_observe(job, &node->world, runner);
 }
 
+static void add_container_user(struct container_users *users, struct container_user user) {
+    FOR_EACH(known, users->items, users->count)
+        if (known->uid == user.uid) {
+            known->in_shm |= user.in_shm;
+            known->in_tmp |= user.in_tmp;
+            return;
+        }
+    if (users->count < CONTAINER_USERS_MAX)
+        users->items[users->count++] = user;
+}
+
+static bool container_is_of_job(const struct container *container, const struct job *job) {
+    const struct docker_marks *marks = &container->marks;
+
+    if (marks->job.pid > 0)
+        return process_id_equal(marks->job, job->worker);
+    return (*marks->label || container->mounts_workspace) && !marks->of_others &&
+           marks->created_wall_usec >= job->start_wall_usec &&
+           marks->created_wall_usec < job->end_wall_usec;
+}
+
+/* Notes as whom the job's containers ran. With the job's times, that tells which temporary files
+ * the job made. */
+static void add_container_users(struct job *job, const struct container_facts *found) {
+    /* A rootless engine can write only as the runner's user, whatever user it reports. */
+    if (!found || !found->is_roots)
+        return;
+    FOR_EACH(container, found->containers, found->count)
+        if (container->has_user && !container->restarts && container_is_of_job(container, job))
+            add_container_user(&job->container_users, container->user);
+    /* A container that was removed before we saw it cannot be asked. It is taken to have run as
+     * most GPU tests do: as root, with --ipc=host. */
+    if (process_id_equal(found->job_with_vanished, job->worker))
+        add_container_user(&job->container_users,
+                           (struct container_user){.uid = 0, .in_shm = true});
+}
+
 static void note_container_users(struct node *node, struct runner *runner, struct job *job) {
     struct subject subject = subject_of_runner(&node->world, runner);
     uint64_t version = sample_version(runner->samples[PROBE_containers]);
 
     if (job->record && version != job->containers_version)
-        container_users_update(&subject, job);
+        add_container_users(job, facts_containers(&subject));
     job->containers_version = version;
 }
 
@@ -160,7 +199,7 @@ static bool complete_record(struct node *node, struct runner *runner, struct job
     if (!node_measure(node, runner, DEPTH_AFTER_JOB, job->over.moment.usec) &&
         !node_has_reached(node, job->state_usec + JOB_ENDING_LIMIT_USEC))
         return false;
-    if (json_get_bool(job->record, "hook_missed"))
+    if (job->record->facts.hook_missed.value)
         job_record_observe(job, &node->world, runner);
     job_record_unclaimed_findings(job, node, runner);
     sample_refresh(runner->samples[PROBE_workspace], node->now.usec);
@@ -178,10 +217,10 @@ void jobs_record(struct jobs *jobs) {
 
             if (job->state != JOB_TIDIED || !complete_record(node, *runner, job))
                 continue;
-            json_t *record = job_record_finish(job, *runner);
+            _cleanup_record_ struct history_record record = job_record_finish(job, *runner);
 
-            jobs->on_recorded(jobs->userdata, *runner, record);
-            recorder_add(jobs->recorder, record);
+            jobs->on_recorded(jobs->userdata, *runner, &record);
+            recorder_queue(jobs->recorder, &record);
             job_note_event(node, job, JOB_IS_RECORDED);
             job_done(job);
         }

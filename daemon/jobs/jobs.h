@@ -12,7 +12,8 @@
 
 struct jobs;
 
-typedef void job_observer(void *userdata, struct runner *runner, const json_t *record);
+typedef void job_observer(void *userdata, struct runner *runner,
+                          const struct history_record *record);
 
 struct jobs *jobs_new(struct node *node, struct recorder *recorder, job_observer *on_recorded,
                       void *userdata);
@@ -24,7 +25,7 @@ struct job *job_open(struct node *node, struct runner *runner, struct process_id
 void job_note_event(struct node *node, struct job *job, enum job_event event);
 /* Takes what a hook's request says of the job. The first word counts. */
 void job_introduce(struct node *node, struct runner *runner, struct job *job,
-                   const json_t *description);
+                   const json_t *request);
 
 /* The two steps of a pass. Cleanup comes between them. */
 void jobs_follow(struct jobs *jobs);

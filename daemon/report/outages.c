@@ -2,28 +2,30 @@
 
 #include "daemon/jobs/job-record.h"
 #include "daemon/report/metrics.h"
-#include "node/storage/history-summary.h"
 
 /* A job that ended this shortly before its runner went out met the same fault. */
 #define SAME_FAULT_USEC (10 * USEC_PER_SEC)
 
-static json_t *describe(const struct runner *runner) {
+/* The record borrows the outage's cause. */
+static struct history_record describe(const struct runner *runner) {
     const struct outage *outage = &runner->outage;
+    struct history_record record = {.type = RECORD_OUTAGE,
+                                    .is_enforced = outage->is_enforced,
+                                    .start_wall_usec = outage->start_wall_usec,
+                                    .outage = {.cause = outage->cause,
+                                               .cost_job = known_bool(outage->cost_job),
+                                               .is_resumed = outage->is_resumed}};
 
-    return must(json_pack("{ss ss sb so ss so sb sb}", "type", "outage", "runner", runner->name,
-                          "enforced", outage->is_enforced, "started",
-                          json_date(outage->start_wall_usec), "check", outage->check, "cause",
-                          json_text(outage->cause), "cost_job", outage->cost_job, "resumed",
-                          outage->is_resumed));
+    COPY_STRING(record.runner, runner->name);
+    COPY_STRING(record.outage.check, outage->check);
+    return record;
 }
 
-static json_t *describe_until(const struct runner *runner, uint64_t wall_usec) {
-    json_t *record = describe(runner);
+static struct history_record describe_until(const struct runner *runner, uint64_t wall_usec) {
+    struct history_record record = describe(runner);
 
-    json_object_set_new(record, "time", json_date(wall_usec));
-    json_object_set_new(
-        record, "seconds",
-        json_u64(usec_between(runner->outage.start_wall_usec, wall_usec) / USEC_PER_SEC));
+    record.wall_usec = wall_usec;
+    record.seconds = known_number(usec_between(record.start_wall_usec, wall_usec) / USEC_PER_SEC);
     return record;
 }
 
@@ -85,11 +87,11 @@ static void update(struct reports *reports, struct runner *runner) {
         return;
 
     if (*outage->check) {
-        json_t *record = describe_until(runner, now.wall_usec);
+        struct history_record record = describe_until(runner, now.wall_usec);
 
-        if (outage_is_caught_fault(record))
+        if (outage_is_caught_fault(&record))
             metrics_count_caught_fault(reports);
-        recorder_add(reports->recorder, record);
+        recorder_queue(reports->recorder, &record);
     }
 
     struct outage next = {.cause = *check ? find_cause(runner, check) : NULL,
@@ -117,11 +119,11 @@ json_t *outages_ongoing(const struct node *node) {
     FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners) {
         if (!*(*runner)->outage.check)
             continue;
-        json_t *record = describe_until(*runner, node->now.wall_usec);
+        struct history_record record = describe_until(*runner, node->now.wall_usec);
 
-        json_object_set_new(record, "version", json_integer(HISTORY_VERSION));
-        json_object_set_new(record, "ongoing", json_true());
-        json_array_append_new(records, record);
+        record.version = HISTORY_VERSION;
+        record.outage.is_ongoing = true;
+        json_array_append_new(records, history_record_to_json(&record));
     }
     return records;
 }
@@ -132,8 +134,10 @@ json_t *outages_save(const struct world *world) {
     FOR_EACH(runner, world->all_runners, world->n_all_runners) {
         if (!*(*runner)->outage.check)
             continue;
-        json_t *item = describe(*runner);
+        struct history_record record = describe(*runner);
+        json_t *item = history_record_to_json(&record);
 
+        json_object_del(item, "seconds");
         json_object_set_new(item, "interrupted", json_text((*runner)->outage.interrupted));
         json_object_set_new(saved, (*runner)->name, item);
     }

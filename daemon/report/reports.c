@@ -82,17 +82,23 @@ bool reports_are_idle(const struct reports *reports) {
 }
 
 bool reports_note_job_start(struct reports *reports, const struct runner *runner,
-                            const json_t *record) {
-    return events_add_job(reports, "job_started", runner, record);
+                            const struct history_record *record) {
+    _cleanup_json_ json_t *job = history_record_to_json(record);
+
+    json_object_set_new(job, "proceed", json_boolean(record->job.outcome != JOB_OUTCOME_REFUSED));
+    json_object_del(job, "outcome");
+    return events_add_job(reports, "job_started", runner, job);
 }
 
-void reports_note_job_end(struct reports *reports, struct runner *runner, const json_t *record) {
-    const char *outcome = json_get_string(record, "outcome");
+void reports_note_job_end(struct reports *reports, struct runner *runner,
+                          const struct history_record *record) {
+    _cleanup_json_ json_t *job = history_record_to_json(record);
+    enum job_outcome outcome = record->job.outcome;
 
-    if (streq(outcome, "refused") || streq(outcome, "fault"))
+    if (outcome == JOB_OUTCOME_REFUSED || outcome == JOB_OUTCOME_FAULT)
         runner->lost_job_wall_usec = reports->node->now.wall_usec;
-    metrics_count_job(reports, runner, outcome);
-    events_add_job(reports, "job_completed", runner, record);
+    metrics_count_job(reports, runner, job_outcome_name(outcome));
+    events_add_job(reports, "job_completed", runner, job);
 }
 
 void reports_note_leftover(struct reports *reports, const char *remedy, const char *action) {

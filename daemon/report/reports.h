@@ -23,8 +23,9 @@ bool reports_are_idle(const struct reports *reports);
 
 /* Returns whether the webhook is to hear of it. The records are those of job-record.h. */
 bool reports_note_job_start(struct reports *reports, const struct runner *runner,
-                            const json_t *record);
-void reports_note_job_end(struct reports *reports, struct runner *runner, const json_t *record);
+                            const struct history_record *record);
+void reports_note_job_end(struct reports *reports, struct runner *runner,
+                          const struct history_record *record);
 void reports_note_leftover(struct reports *reports, const char *remedy, const char *action);
 void reports_note_hook(struct reports *reports, const char *hook, uint64_t usec);
 

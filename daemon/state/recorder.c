@@ -62,20 +62,28 @@ const char *recorder_folder(const struct recorder *recorder) {
     return recorder->folder;
 }
 
-void recorder_add(struct recorder *recorder, json_t *record) {
-    json_t *dated = must(json_pack("{si so}", "version", HISTORY_VERSION, "time",
-                                   json_date(clock_usec(CLOCK_REALTIME))));
+void recorder_queue(struct recorder *recorder, const struct history_record *record) {
+    struct history_record dated = *record;
 
-    json_object_update_new(dated, must(record));
+    dated.version = HISTORY_VERSION;
+    dated.wall_usec = record->wall_usec ?: clock_usec(CLOCK_REALTIME);
     while (backlog_is_full(&recorder->backlog) &&
            backlog_get(&recorder->backlog, recorder->n_writing)) {
         backlog_remove(&recorder->backlog, recorder->n_writing);
         recorder->n_lost_records++;
         recorder->lost_wall_usec = clock_usec(CLOCK_REALTIME);
     }
-    backlog_add(&recorder->backlog, dated);
+    backlog_add(&recorder->backlog, history_record_to_json(&dated));
     recorder->mark = store_mark(recorder->store);
     node_wake(recorder->node);
+}
+
+void recorder_add(struct recorder *recorder, json_t *object) {
+    _cleanup_record_ struct history_record record = {0};
+
+    history_record_from_json(object, &record);
+    recorder_queue(recorder, &record);
+    json_decref(object);
 }
 
 static int write_records(void *shared, void *userdata) {

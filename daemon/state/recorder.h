@@ -13,8 +13,10 @@ struct recorder *recorder_new(struct node *node, const struct store *store, cons
 void recorder_free(struct recorder *recorder);
 const char *recorder_folder(const struct recorder *recorder);
 
-/* Takes over the record, and adds the version, the time and an id. */
-void recorder_add(struct recorder *recorder, json_t *record);
+/* Queues a copy of the record, with the version, an id and, unless it has one, the time. */
+void recorder_queue(struct recorder *recorder, const struct history_record *record);
+/* Takes over a record that is still JSON. */
+void recorder_add(struct recorder *recorder, json_t *object);
 /* After the state has been handed to the store. */
 void recorder_update(struct recorder *recorder);
 /* Whether all is written, or there is no use in waiting for that. */

@@ -1,27 +1,63 @@
-/* What the records of a period add up to. */
+/* What the records of a period add up to. The history's reader counts a summary, and `history` and
+ * `history --nodes` read it back from JSON by the same table. */
 #pragma once
 
-#include "common/json.h"
+#include <math.h>
 
-/* An outage's check, while the runner has no listener and we do not keep it out. */
-#define OUTAGE_DOWN "down"
+#include "model/history-record.h"
 
-struct history_summary {
-    uint64_t since_wall_usec, until_wall_usec;
-    json_t *jobs, *outages, *leaks;
-    uint64_t first_wall_usec; /* of the whole history */
-    json_t *runners;
-    uint64_t n_caught;
+struct runner_summary {
+    char *name;
+    uint64_t seconds_out;
+    double availability;
 };
 
-struct history_summary history_summary_new(uint64_t since_wall_usec, uint64_t until_wall_usec);
-void history_summary_add_runner(struct history_summary *summary, const char *name);
-/* For every record, whatever the filter: availability is of time, and not of some kind of job. */
-void history_summary_note(struct history_summary *summary, const json_t *record, bool is_of_runner);
-/* For those that the filter lets through. */
-void history_summary_add(struct history_summary *summary, const json_t *record);
-/* Also frees it. */
-json_t *history_summary_finish(struct history_summary *summary, const char *node);
+/* The outages that one check caused. Enforced and observed ones are counted apart. */
+struct outage_summary {
+    char *check;
+    bool is_enforced;
+    uint64_t times, seconds, minutes;
+};
 
-/* Whether the record is of a fault that took a runner out, and cost no job. */
-bool outage_is_caught_fault(const json_t *record);
+/* The jobs of one workflow that left something behind. */
+struct leak_summary {
+    char *repository, *workflow;
+    uint64_t n_jobs, n_leftovers;
+};
+
+struct history_summary {
+    char node[256];
+    uint64_t since_wall_usec, until_wall_usec; /* 0 for an open end */
+    uint64_t n_jobs, n_jobs_by_outcome[JOB_OUTCOME_COUNT];
+    uint64_t n_faults_caught;
+    double availability; /* the mean of all runners, or NAN if there are none */
+
+    /* Each list has its worst item first. */
+    struct runner_summary *runners;
+    size_t n_runners;
+    struct outage_summary *outages;
+    size_t n_outages;
+    struct leak_summary *leaks;
+    size_t n_leaks;
+};
+
+#define HISTORY_SUMMARY_EMPTY \
+    { .availability = NAN }
+
+extern const struct field history_summary_fields[];
+
+void history_summary_done(struct history_summary *summary);
+
+/* A summary while it is being counted. */
+struct tally;
+
+struct tally *tally_new(uint64_t since_wall_usec, uint64_t until_wall_usec);
+/* Makes the runner count even if it has no record. */
+void tally_add_runner(struct tally *tally, const char *name);
+/* Call this for every record, whatever the filter says, since availability is a share of all the
+ * time. `is_of_runner` is false if the filter asks for another runner. */
+void tally_add_time(struct tally *tally, const struct history_record *record, bool is_of_runner);
+/* Call this for the records that the filter lets through. */
+void tally_add_match(struct tally *tally, const struct history_record *record);
+/* Frees the tally. */
+struct history_summary tally_finish(struct tally *tally);

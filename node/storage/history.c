@@ -4,20 +4,42 @@
 
 #include "common/file.h"
 #include "common/quantity.h"
-#include "node/storage/history-summary.h"
 
 #define CURRENT_FILE "history.jsonl"
 #define EARLIER_FILE "history.1.jsonl"
 #define DEFAULT_LIMIT 50
-/* More than one call of history_append() writes. */
+/* This is more than one call of history_append() ever writes. */
 #define TAIL_BYTES (256 * KIB)
 
 DEFINE_CLEANUP(FILE *, fclose)
 
+const struct field history_query_fields[] = {
+    FIELD_TEXT(struct history_query, "runner", runner, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "since", since, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "until", until, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "run", run, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "workflow", workflow, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "repository", repository, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "type", type, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "outcome", outcome, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "limit", limit, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
+
+const struct field history_answer_fields[] = {
+    FIELD(struct history_answer, "version", version),
+    FIELD(struct history_answer, "matched", n_matched),
+    FIELD(struct history_answer, "damaged", n_damaged),
+    FIELD(struct history_answer, "later_version", n_later, .flags = FIELD_OMIT_EMPTY),
+    FIELD_STRUCT(struct history_answer, "summary", summary, history_summary_fields),
+    {0},
+};
+
+/* Takes a date, or an age such as "7d". No text leaves *ret as it is. */
 static bool parse_time(const char *text, uint64_t wall_usec, uint64_t *ret) {
     uint64_t ago_usec;
 
-    if (!*text || parse_date(text, ret) >= 0)
+    if (is_empty(text) || parse_date(text, ret) >= 0)
         return true;
     if (parse_duration(text, &ago_usec) < 0)
         return false;
@@ -25,39 +47,46 @@ static bool parse_time(const char *text, uint64_t wall_usec, uint64_t *ret) {
     return true;
 }
 
-static bool is_one_of(const char *word, const char *words) {
-    _cleanup_free_ char *padded = xasprintf(" %s,", word);
-
-    return !*word || (!strchr(word, ',') && strstr(words, padded));
-}
-
-int history_filter_parse(const json_t *query, uint64_t wall_usec, struct history_filter *ret,
-                         char **ret_error) {
-    const char *limit = json_get_string(query, "limit");
-
+/* Returns what is wrong with the query, or NULL. */
+static char *make_filter(const struct history_query *query, uint64_t wall_usec,
+                         struct history_filter *ret) {
     *ret = (struct history_filter){.until_wall_usec = UINT64_MAX, .limit = DEFAULT_LIMIT};
-    COPY_STRING(ret->runner, json_get_string(query, "runner"));
-    COPY_STRING(ret->repository, json_get_string(query, "repository"));
-    COPY_STRING(ret->workflow, json_get_string(query, "workflow"));
-    COPY_STRING(ret->run_id, json_get_string(query, "run"));
-    COPY_STRING(ret->type, json_get_string(query, "type"));
-    COPY_STRING(ret->outcome, json_get_string(query, "outcome"));
+    COPY_STRING(ret->runner, query->runner ?: "");
+    COPY_STRING(ret->repository, query->repository ?: "");
+    COPY_STRING(ret->workflow, query->workflow ?: "");
+    COPY_STRING(ret->run_id, query->run ?: "");
+    for (enum record_type type = RECORD_JOB; type < RECORD_TYPE_COUNT; type++)
+        if (streq_ptr(query->type, record_type_name(type)))
+            ret->type = type;
+    for (enum job_outcome outcome = JOB_OUTCOME_CLEAN; outcome < JOB_OUTCOME_COUNT; outcome++)
+        if (streq_ptr(query->outcome, job_outcome_name(outcome)))
+            ret->outcome = outcome;
 
-    if (!parse_time(json_get_string(query, "since"), wall_usec, &ret->since_wall_usec) ||
-        !parse_time(json_get_string(query, "until"), wall_usec, &ret->until_wall_usec))
-        *ret_error =
-            xstrdup("since or until takes an age such as 7d, or a date such as 2025-06-01");
-    else if (*limit && (parse_u64(limit, 10, &ret->limit) < 0 || ret->limit > HISTORY_LIMIT_MAX))
-        *ret_error = xasprintf("limit takes a number from 0 to %d", HISTORY_LIMIT_MAX);
-    else if (!is_one_of(ret->type, " job, cleanup, outage, recovery,"))
-        *ret_error = xstrdup("type is job, cleanup, outage or recovery");
-    else if (!is_one_of(ret->outcome, " clean, leaked, fault, refused, would_refuse,"))
-        *ret_error = xstrdup("outcome is clean, leaked, fault, refused or would_refuse");
-    else
-        return 0;
-    return -EINVAL;
+    if (!parse_time(query->since, wall_usec, &ret->since_wall_usec) ||
+        !parse_time(query->until, wall_usec, &ret->until_wall_usec))
+        return xstrdup("since or until takes an age such as 7d, or a date such as 2025-06-01");
+    if (!is_empty(query->limit) &&
+        (parse_u64(query->limit, 10, &ret->limit) < 0 || ret->limit > HISTORY_LIMIT_MAX))
+        return xasprintf("limit takes a number from 0 to %d", HISTORY_LIMIT_MAX);
+    if (!is_empty(query->type) && ret->type == RECORD_UNKNOWN)
+        return xstrdup("type is job, cleanup, outage or recovery");
+    if (!is_empty(query->outcome) && ret->outcome == JOB_OUTCOME_UNKNOWN)
+        return xstrdup("outcome is clean, leaked, fault, refused or would_refuse");
+    return NULL;
 }
 
+int history_filter_parse(const json_t *object, uint64_t wall_usec, struct history_filter *ret,
+                         char **ret_error) {
+    struct history_query query = {0};
+
+    fields_read(history_query_fields, &query, object);
+    *ret_error = make_filter(&query, wall_usec, ret);
+    fields_release(history_query_fields, &query);
+    return *ret_error ? -EINVAL : 0;
+}
+
+/* Opens the current file for appending. If `wanted_bytes` would take that past its half of
+ * `max_bytes`, it first replaces the earlier file. */
 static int open_current(const char *folder, uint64_t wanted_bytes, uint64_t max_bytes) {
     _cleanup_free_ char *current = xasprintf("%s/" CURRENT_FILE, folder),
                         *earlier = xasprintf("%s/" EARLIER_FILE, folder);
@@ -71,7 +100,7 @@ static int open_current(const char *folder, uint64_t wanted_bytes, uint64_t max_
     return fd < 0 ? negative_errno() : fd;
 }
 
-/* Empty if there is no file. */
+/* Returns the end of the current file, or an empty string if there is no file. */
 static char *read_tail(const char *folder) {
     _cleanup_free_ char *path = xasprintf("%s/" CURRENT_FILE, folder);
     _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
@@ -80,7 +109,7 @@ static char *read_tail(const char *folder) {
         fd < 0 ? 0
                : pread(fd, tail, TAIL_BYTES, MAX(lseek(fd, 0, SEEK_END) - (off_t)TAIL_BYTES, 0));
 
-    /* A power cut can leave NULs. */
+    /* A power cut can leave NULs, which would hide the rest from strstr(). */
     for (ssize_t i = 0; i < length; i++)
         if (!tail[i])
             tail[i] = ' ';
@@ -104,14 +133,14 @@ int history_append(const char *folder, const json_t *records, uint64_t max_bytes
     if (fd < 0)
         return fd;
 
-    /* A torn record must not take the next one with it. */
+    /* A crash may have left half a line, which must not spoil the next record too. */
     off_t size = lseek(fd, 0, SEEK_END);
     char last = '\n';
     int r = size > 0 && pread(fd, &last, 1, size - 1) == 1 && last != '\n'
                 ? file_write_all(fd, "\n", 1)
                 : 0;
     r = r ?: file_write_all(fd, text_string(&lines), lines.length);
-    /* They will all be sent again. */
+    /* The caller will try all the records again, so no part of them may stay. */
     if (r < 0)
         return ftruncate(fd, size) < 0 ? negative_errno() : r;
     fdatasync(fd);
@@ -120,48 +149,49 @@ int history_append(const char *folder, const json_t *records, uint64_t max_bytes
 
 struct reading {
     const struct history_filter *filter;
-    struct history_summary summary;
-    json_t **newest; /* a ring */
-    uint64_t n_matched, n_damaged;
+    struct tally *tally;
+    json_t **newest; /* a ring of the last `limit` records that matched */
+    struct history_answer answer;
 };
 
-static bool has_text(const json_t *record, const char *key, const char *wanted) {
-    return !*wanted || strcasecmp(json_get_string(record, key), wanted) == 0;
+static bool text_matches(const char *wanted, const char *text) {
+    return !*wanted || (text && strcasecmp(text, wanted) == 0);
 }
 
-static void hide_names(json_t *record) {
-    static const char *const names[] = {"repository", "workflow", "job",
-                                        "run_id",     "attempt",  "url"};
-
-    if (streq(json_get_string(record, "type"), "job"))
-        FOR_EACH(name, names, ELEMENTSOF(names))
-            json_object_set_new(record, *name, json_null());
-    json_array_clear(json_object_get(record, "leftovers"));
+static bool filter_matches(const struct history_filter *filter,
+                           const struct history_record *record) {
+    return record_is_within(record, filter->since_wall_usec, filter->until_wall_usec) &&
+           (filter->type == RECORD_UNKNOWN || filter->type == record->type) &&
+           (filter->outcome == JOB_OUTCOME_UNKNOWN || filter->outcome == record->job.outcome) &&
+           text_matches(filter->runner, record->runner) &&
+           text_matches(filter->repository, record->job.repository) &&
+           text_matches(filter->workflow, record->job.workflow) &&
+           text_matches(filter->run_id, record->job.run_id);
 }
 
-static void take_record(struct reading *reading, json_t *record) {
+/* `object` is NULL for a line that is not JSON. */
+static void take_record(struct reading *reading, json_t *object) {
     const struct history_filter *filter = reading->filter;
-    uint64_t time_usec = json_get_date(record, "time");
+    _cleanup_record_ struct history_record record = {0};
+    int r = history_record_from_json(object, &record);
 
-    if (filter->may_see && !filter->may_see(record, filter->userdata))
-        hide_names(record);
-    history_summary_note(&reading->summary, record, has_text(record, "runner", filter->runner));
-    if (time_usec + USEC_PER_SEC <= filter->since_wall_usec ||
-        (json_get_date(record, "started") ?: time_usec) > filter->until_wall_usec ||
-        !has_text(record, "runner", filter->runner) || !has_text(record, "type", filter->type) ||
-        !has_text(record, "repository", filter->repository) ||
-        !has_text(record, "workflow", filter->workflow) ||
-        !has_text(record, "run_id", filter->run_id) ||
-        !has_text(record, "outcome", filter->outcome))
+    reading->answer.n_damaged += r == -EBADMSG;
+    reading->answer.n_later += r == -EPROTONOSUPPORT;
+    if (r < 0)
         return;
-    history_summary_add(&reading->summary, record);
+    if (filter->may_see && !filter->may_see(object, filter->userdata))
+        history_record_hide_names(&record, object);
+    tally_add_time(reading->tally, &record, text_matches(filter->runner, record.runner));
+    if (!filter_matches(filter, &record))
+        return;
+    tally_add_match(reading->tally, &record);
     if (filter->limit > 0) {
-        json_t **slot = &reading->newest[reading->n_matched % filter->limit];
+        json_t **slot = &reading->newest[reading->answer.n_matched % filter->limit];
 
         json_decref(*slot);
-        *slot = json_incref(record);
+        *slot = json_incref(object);
     }
-    reading->n_matched++;
+    reading->answer.n_matched++;
 }
 
 static void read_file(struct reading *reading, FILE *file) {
@@ -169,12 +199,9 @@ static void read_file(struct reading *reading, FILE *file) {
     size_t size = 0;
 
     for (ssize_t length; file && (length = getline(&line, &size, file)) > 0;) {
-        _cleanup_json_ json_t *record = json_loadb(line, (size_t)length, 0, NULL);
+        _cleanup_json_ json_t *object = json_loadb(line, (size_t)length, 0, NULL);
 
-        if (*json_get_string(record, "type"))
-            take_record(reading, record);
-        else
-            reading->n_damaged++;
+        take_record(reading, object);
     }
 }
 
@@ -191,28 +218,32 @@ int history_read(const char *folder, const struct history_filter *filter, const 
     _cleanup_free_ json_t **newest = xcalloc(filter->limit + 1, sizeof(json_t *));
     int r = open_for_reading(folder, EARLIER_FILE, &earlier)
                 ?: open_for_reading(folder, CURRENT_FILE, &current);
-    json_t *record;
+    json_t *item;
     size_t i;
 
     if (r < 0)
         return r;
 
-    struct reading reading = {
-        filter, history_summary_new(filter->since_wall_usec, filter->until_wall_usec), newest};
-    json_array_foreach(*filter->runner ? NULL : filter->runners, i, record)
-        history_summary_add_runner(&reading.summary, json_string_value(record));
+    struct reading reading = {.filter = filter,
+                              .tally = tally_new(filter->since_wall_usec, filter->until_wall_usec),
+                              .newest = newest,
+                              .answer.version = HISTORY_VERSION};
+    json_array_foreach(*filter->runner ? NULL : filter->runners, i, item)
+        tally_add_runner(reading.tally, json_string_value(item));
     read_file(&reading, earlier);
     read_file(&reading, current);
-    json_array_foreach(ongoing, i, record)
-        take_record(&reading, record);
+    json_array_foreach(ongoing, i, item)
+        take_record(&reading, item);
 
+    struct history_answer *answer = &reading.answer;
     json_t *records = json_array();
-    for (uint64_t n = reading.n_matched - MIN(reading.n_matched, filter->limit);
-         n < reading.n_matched; n++)
+    for (uint64_t n = answer->n_matched - MIN(answer->n_matched, filter->limit);
+         n < answer->n_matched; n++)
         json_array_append_new(records, newest[n % filter->limit]);
-    *ret = must(json_pack("{si sI sI so so}", "version", HISTORY_VERSION, "matched",
-                          (json_int_t)reading.n_matched, "damaged", (json_int_t)reading.n_damaged,
-                          "summary", history_summary_finish(&reading.summary, filter->node),
-                          "records", records));
+    answer->summary = tally_finish(reading.tally);
+    COPY_STRING(answer->summary.node, filter->node);
+    *ret = fields_write(history_answer_fields, answer);
+    json_object_set_new(*ret, "records", records);
+    history_summary_done(&answer->summary);
     return 0;
 }

@@ -31,6 +31,7 @@ static struct job_time at(uint64_t ticks) {
 
 /* The newest is still running half of the time. */
 static void make_jobs(struct scene *scene, size_t number) {
+    static struct open_record record;
     struct runner *runner = &scene->runners[number];
     uint64_t ticks = 1000 + roll(scene, JOB_TICKS);
 
@@ -40,7 +41,7 @@ static void make_jobs(struct scene *scene, size_t number) {
         *job = job_make((struct process_id){(int64_t)(100 + 10 * number + i), ticks},
                         ticks * TICK_USEC);
         job->tracking_digest = (uint64_t)job->worker.pid;
-        job->record = json_true();
+        job->record = &record;
         job_advance(job, JOB_ASKS_TO_START, at(ticks));
         job_advance(job, JOB_IS_ADMITTED, at(ticks));
         if (i > 0 || roll(scene, 2))

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "daemon/jobs/container-users.h"
 #include "node/storage/history.h"
 
 #define DEPTH_MAX 256
@@ -28,16 +27,19 @@ static void add_recent(struct job_times *times, const struct runner *runner) {
 
 /* A record's times are rounded down to the second, so its start is moved a second on, lest the job
  * be credited with an older file. */
-static void add_recorded(struct job_times *times, const struct runner *runner,
-                         const json_t *record) {
-    uint64_t start_wall_usec = json_get_date(record, "started") + USEC_PER_SEC,
-             end_wall_usec = json_get_date(record, "ended");
+static void add_recorded(struct job_times *times, const struct world *world, const json_t *object) {
+    _cleanup_record_ struct history_record record = {0};
 
-    if (start_wall_usec < end_wall_usec && streq(json_get_string(record, "runner"), runner->name))
-        *ARRAY_APPEND(times->past, times->n_past) =
-            (struct past_job){runner, start_wall_usec, end_wall_usec,
-                              .container_users = container_users_from_json(
-                                  json_object_get(record, "container_users"))};
+    history_record_from_json(object, &record);
+    uint64_t start_wall_usec = record.start_wall_usec + USEC_PER_SEC;
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (start_wall_usec < record.job.end_wall_usec && streq(record.runner, (*runner)->name) &&
+            may_be_cleared(*runner))
+            *ARRAY_APPEND(times->past, times->n_past) =
+                (struct past_job){.runner = *runner,
+                                  .start_wall_usec = start_wall_usec,
+                                  .end_wall_usec = record.job.end_wall_usec,
+                                  .container_users = record.container_users};
 }
 
 static int compare_starts(const void *a, const void *b) {
@@ -49,7 +51,7 @@ static int compare_starts(const void *a, const void *b) {
 
 void job_times_load(struct job_times *times, const struct remedy_input *input) {
     const struct history_filter filter = {
-        .until_wall_usec = UINT64_MAX, .type = "job", .limit = HISTORY_LIMIT_MAX};
+        .until_wall_usec = UINT64_MAX, .type = RECORD_JOB, .limit = HISTORY_LIMIT_MAX};
     const struct world *world = input->subject.world;
     _cleanup_json_ json_t *history = NULL;
     uint64_t latest_wall_usec = 0;
@@ -57,13 +59,11 @@ void job_times_load(struct job_times *times, const struct remedy_input *input) {
     size_t i;
 
     history_read(input->state_dir, &filter, NULL, &history);
-    FOR_EACH(runner, world->runners, world->n_runners) {
-        if (!may_be_cleared(*runner))
-            continue;
-        add_recent(times, *runner);
-        json_array_foreach(json_object_get(history, "records"), i, record)
-            add_recorded(times, *runner, record);
-    }
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (may_be_cleared(*runner))
+            add_recent(times, *runner);
+    json_array_foreach(json_object_get(history, "records"), i, record)
+        add_recorded(times, world, record);
     if (times->past)
         qsort(times->past, times->n_past, sizeof(*times->past), compare_starts);
     FOR_EACH(job, times->past, times->n_past)

@@ -1,13 +1,12 @@
 /* The history's file, up to its summary and its words. */
 #include <assert.h>
 
-#include "node/storage/history-text.h"
 #include "node/storage/history.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     _cleanup_json_ json_t *history = NULL;
-    const json_t *record;
+    const json_t *object;
     size_t i;
 
     fuzz_write("history.jsonl", data, size);
@@ -15,7 +14,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                          &(struct history_filter){.until_wall_usec = UINT64_MAX, .limit = 3}, NULL,
                          &history);
     assert(r == 0);
-    json_array_foreach(json_object_get(history, "records"), i, record)
-        json_decref(record_describe(record));
+    json_array_foreach(json_object_get(history, "records"), i, object) {
+        _cleanup_record_ struct history_record record = {0};
+
+        r = history_record_from_json(object, &record);
+        assert(r == 0);
+        json_decref(history_record_describe(&record));
+    }
     return 0;
 }

@@ -7,11 +7,13 @@
 #include "tests/fuzz/fuzz.h"
 
 static void handle(struct request *request, void *api) {
-    _cleanup_json_ json_t *record = json_object();
+    _cleanup_record_ struct history_record record = {0};
+    struct job_description description = {0};
     _cleanup_free_ char *error = NULL;
 
     /* Only a real worker's request would get this far. */
-    job_record_introduce(record, request->body);
+    fields_read(job_description_fields, &description, request->body);
+    job_record_introduce(&record.job, &description);
     /* That route would start a child. */
     if (streq(request->path, "/v1/history"))
         history_filter_parse(request->body, 0, &(struct history_filter){0}, &error);
