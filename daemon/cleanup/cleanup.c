@@ -85,8 +85,7 @@ void cleanup_free(struct cleanup *cleanup) {
         return;
     FOR_EACH(runner, cleanup->node->world.all_runners, cleanup->node->world.n_all_runners)
         drop_sweep(*runner);
-    json_decref(cleanup->images.uses);
-    json_decref(cleanup->images.origins);
+    image_book_done(&cleanup->images);
     free(cleanup);
 }
 
@@ -436,8 +435,7 @@ char *cleanup_explain_disk(struct cleanup *cleanup, const char *path, const stru
 void cleanup_save(const struct cleanup *cleanup, json_t *state) {
     const struct world *world = &cleanup->node->world;
 
-    json_object_set(state, "image_uses", cleanup->images.uses);
-    json_object_set(state, "image_origins", cleanup->images.origins);
+    image_book_save(&cleanup->images, state);
     for (size_t i = 0; i < world->n_all_runners; i++) {
         struct sweep *sweep = world->all_runners[i]->sweep;
 
@@ -460,8 +458,7 @@ void cleanup_load(struct cleanup *cleanup, const json_t *state) {
     const json_t *saved;
     size_t i;
 
-    cleanup->images = (struct image_book){json_copy_object(state, "image_uses"),
-                                          json_copy_object(state, "image_origins")};
+    image_book_load(&cleanup->images, state);
     json_array_foreach(json_object_get(state, "runners"), i, saved)
         FOR_EACH(run, sweep_of(cleanup, cleanup->node->world.all_runners[i])->runs, REMEDY_COUNT)
             remedy_run_load(run,

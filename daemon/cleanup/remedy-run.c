@@ -46,13 +46,13 @@ static void plan(const struct remedy_run *run, const struct remedy_input *input,
 }
 
 static struct remedy_input input_of(const struct remedy_run *run) {
-    struct remedy_input input = {subject_of_runner(&run->cleanup->node->world, run->runner),
-                                 runner_is_tended(run->runner) &&
-                                     run->remedy->is_on(&run->runner->settings)};
+    struct remedy_input input = {
+        .subject = subject_of_runner(node_world(run->cleanup->node), run->runner),
+        .may_act = runner_is_tended(run->runner) && run->remedy->is_on(&run->runner->settings),
+        .state_dir = recorder_folder(run->cleanup->recorder),
+    };
 
-    input.image_uses = image_book_page(run->cleanup->images.uses, &input.subject);
-    input.image_origins = image_book_page(run->cleanup->images.origins, &input.subject);
-    input.state_dir = recorder_folder(run->cleanup->recorder);
+    input.images = image_book_page(&run->cleanup->images, &input.subject);
     return input;
 }
 

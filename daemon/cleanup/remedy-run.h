@@ -3,7 +3,6 @@
 
 #include "common/backoff.h"
 #include "daemon/cleanup/cleanup.h"
-#include "daemon/cleanup/image-book.h"
 #include "daemon/cleanup/remedies/remedy.h"
 
 struct cleanup {

@@ -2,6 +2,7 @@
  * period, since a hard kill can leak VRAM. Then each is removed. The child runs as the runner's
  * user, so it can do no more to an engine than the job could. */
 #include "common/cgroup.h"
+#include "common/fields.h"
 #include "daemon/cleanup/remedies/remedy.h"
 #include "probes/docker/client.h"
 
@@ -40,16 +41,39 @@ static void plan(const struct remedy_input *input, struct targets *targets) {
     }
 }
 
-static json_t *inspect(struct docker_client *client, const char *id) {
+/* What the engine says of a container at this moment. */
+struct inspection {
+    bool is_answered, is_running;
+    uint32_t init_pid;
+    char stop_signal[64];
+};
+
+static const struct field state_fields[] = {
+    FIELD(struct inspection, "Running", is_running),
+    FIELD(struct inspection, "Pid", init_pid),
+    {0},
+};
+
+static const struct field config_fields[] = {
+    FIELD(struct inspection, "StopSignal", stop_signal),
+    {0},
+};
+
+static const struct field inspection_fields[] = {
+    FIELD_GROUP("State", state_fields),
+    FIELD_GROUP("Config", config_fields),
+    {0},
+};
+
+static struct inspection inspect(struct docker_client *client, const char *id) {
     _cleanup_free_ char *path = xasprintf("/containers/%s/json", id);
-    json_t *container = NULL;
+    _cleanup_json_ json_t *reply = NULL;
 
-    docker_get(client, path, &container);
+    docker_get(client, path, &reply);
+    struct inspection container = {.is_answered = reply != NULL};
+
+    fields_read(inspection_fields, &container, reply);
     return container;
-}
-
-static bool is_running(const json_t *container) {
-    return json_get_bool(json_object_get(container, "State"), "Running");
 }
 
 static bool uses_gpu(const struct subject *subject, const char *id) {
@@ -64,9 +88,10 @@ static bool uses_gpu(const struct subject *subject, const char *id) {
 
 /* Sends the container's stop signal. Returns false if its init cannot act on that signal, as
  * `sleep` cannot, so that no grace period is spent on it. */
-static bool ask_to_stop(struct docker_client *client, const char *id, const json_t *container) {
-    const char *signal_name = json_get_string(json_object_get(container, "Config"), "StopSignal");
-    pid_t init = (pid_t)json_get_u64(json_object_get(container, "State"), "Pid");
+static bool ask_to_stop(struct docker_client *client, const char *id,
+                        const struct inspection *container) {
+    const char *signal_name = container->stop_signal;
+    pid_t init = (pid_t)container->init_pid;
     /* The job chooses the signal's name, which goes into the request's path only if it is plain. */
     bool is_term = !docker_name_is_plain(signal_name) || streq(signal_name, "SIGTERM");
     _cleanup_free_ char *path =
@@ -82,7 +107,7 @@ static bool ask_to_stop(struct docker_client *client, const char *id, const json
 
 static bool is_gone_within(struct docker_client *client, const char *id, uint64_t usec) {
     for (uint64_t limit_usec = now_usec() + usec; now_usec() < limit_usec; sleep_usec(POLL_USEC)) {
-        json_decref(inspect(client, id));
+        inspect(client, id);
         if (client->outcome.http_status == 404)
             return true;
     }
@@ -117,6 +142,13 @@ static void finish_stopping(struct docker_client *client, const char *id, bool r
                     runs ? "killed, since its stop signal did not end it" : "stopped");
 }
 
+static const char *describe_removal(bool ran, bool still_runs) {
+    if (!ran)
+        return "removed";
+    return still_runs ? "killed and removed, since its stop signal did not end it"
+                      : "stopped and removed";
+}
+
 static int apply(const struct remedy_input *input, const struct targets *targets,
                  struct work *work) {
     const struct subject *subject = &input->subject;
@@ -126,14 +158,14 @@ static int apply(const struct remedy_input *input, const struct targets *targets
     if (!docker_connect(subject, &client))
         return client.outcome.error ?: -ENOTCONN;
     for (size_t i = 0; i < targets->count; i++) {
-        _cleanup_json_ json_t *container = inspect(&client, targets->items[i].id);
+        struct inspection container = inspect(&client, targets->items[i].id);
 
         if (client.outcome.http_status == 404)
             work->outcomes[i].kind = OUTCOME_NEEDLESS;
-        else if (!container)
+        else if (!container.is_answered)
             outcome_set(&work->outcomes[i], OUTCOME_FAILED, "%s", docker_failure(&client));
-        ran[i] = is_running(container);
-        listens[i] = ran[i] && ask_to_stop(&client, targets->items[i].id, container);
+        ran[i] = container.is_running;
+        listens[i] = ran[i] && ask_to_stop(&client, targets->items[i].id, &container);
     }
 
     uint64_t limit_usec = now_usec() + subject->settings->cleanup.grace_usec;
@@ -144,19 +176,15 @@ static int apply(const struct remedy_input *input, const struct targets *targets
         if (work->outcomes[i].kind != OUTCOME_NONE)
             continue;
         for (bool waits = runs; waits; sleep_usec(waits ? POLL_USEC : 0)) {
-            _cleanup_json_ json_t *container = inspect(&client, id);
+            struct inspection container = inspect(&client, id);
 
-            runs = container ? is_running(container) : client.outcome.http_status != 404;
+            runs = container.is_answered ? container.is_running : client.outcome.http_status != 404;
             waits = runs && now_usec() < limit_usec && (listens[i] || uses_gpu(subject, id));
         }
         if (targets->items[i].stop_only)
             finish_stopping(&client, id, runs, &work->outcomes[i]);
         else
-            remove_container(client, id,
-                             !ran[i] ? "removed"
-                             : runs  ? "killed and removed, since its stop signal did not end it"
-                                     : "stopped and removed",
-                             &work->outcomes[i]);
+            remove_container(client, id, describe_removal(ran[i], runs), &work->outcomes[i]);
     }
     return 0;
 }

@@ -6,6 +6,7 @@
  * are. If pruning cannot free enough space, nothing is pruned. */
 #include <inttypes.h>
 
+#include "common/fields.h"
 #include "daemon/cleanup/remedies/remedy.h"
 #include "probes/docker/image-use.h"
 #include "probes/host/disk.h"
@@ -64,11 +65,12 @@ static int compare_uses(const void *a, const void *b) {
 static void appraise(const struct remedy_input *input, struct ranked *ranked, bool is_recent,
                      uint64_t job_wall_usec) {
     const struct image *image = ranked->image;
-    const json_t *origin = json_object_get(input->image_origins, image->id);
-    bool can_be_pulled = !image->tags_digest || image->is_named ||
-                         (uint64_t)json_integer_value(origin) == image->tags_digest;
-    bool is_of_job =
-        json_get_bool(origin, "by_job") && json_get_u64(origin, "tags") == image->tags_digest;
+    struct image_origin origin = image_page_find(input->images, image->id).origin;
+    /* A tag that was added since may be the operator's, and no pull or job would restore it. */
+    bool has_same_tags = origin.tags_digest == image->tags_digest;
+    bool can_be_pulled =
+        !image->tags_digest || image->is_named || (origin.kind == ORIGIN_PULLED && has_same_tags);
+    bool is_of_job = origin.is_by_job && has_same_tags;
 
     if (image->in_use)
         ranked->why_kept = "a container or another image uses it";
@@ -92,7 +94,9 @@ static struct ranked *rank(const struct remedy_input *input, const struct image_
 
     for (size_t i = 0; i < found->count; i++)
         ranked[i] = (struct ranked){
-            &found->images[i], json_get_u64(input->image_uses, found->images[i].id) ?: UINT64_MAX};
+            .image = &found->images[i],
+            .used_wall_usec =
+                image_page_find(input->images, found->images[i].id).used_wall_usec ?: UINT64_MAX};
     qsort(ranked, found->count, sizeof(*ranked), compare_uses);
     for (size_t i = 0; i < found->count; i++)
         appraise(input, &ranked[i],
@@ -241,6 +245,19 @@ static void remove_image(const struct subject *subject, struct docker_client *cl
         restore_tag(client, target->id, json_string_value(json_array_get(tags, next)) ?: "");
 }
 
+/* An item of BuildCache, in the engine's reply to /system/df. */
+struct cache_record {
+    bool is_in_use;
+    uint64_t used_wall_usec, bytes;
+};
+
+static const struct field cache_record_fields[] = {
+    FIELD(struct cache_record, "InUse", is_in_use),
+    FIELD_DATE(struct cache_record, "LastUsedAt", used_wall_usec),
+    FIELD(struct cache_record, "Size", bytes),
+    {0},
+};
+
 /* Whether removing the old build cache would lift the disk above a limit that it is below. */
 static bool build_cache_would_help(const struct place *store, struct docker_client *client,
                                    uint64_t age_usec) {
@@ -249,16 +266,19 @@ static bool build_cache_would_help(const struct place *store, struct docker_clie
     uint64_t bytes = 0, wall_usec = clock_usec(CLOCK_REALTIME);
     _cleanup_json_ json_t *usage = NULL;
     struct disk_facts disk;
-    const json_t *record;
+    const json_t *item;
     size_t i;
 
     if (!docker_get(client, "/system/df?type=build-cache", &usage) ||
         place_measure(store, &disk) < 0)
         return false;
-    json_array_foreach(json_object_get(usage, "BuildCache"), i, record)
-        if (!json_get_bool(record, "InUse") &&
-            usec_between(json_get_date(record, "LastUsedAt"), wall_usec) > age_usec)
-            bytes += json_get_u64(record, "Size");
+    json_array_foreach(json_object_get(usage, "BuildCache"), i, item) {
+        struct cache_record record = {0};
+
+        fields_read(cache_record_fields, &record, item);
+        if (!record.is_in_use && usec_between(record.used_wall_usec, wall_usec) > age_usec)
+            bytes += record.bytes;
+    }
     FOR_EACH(limit, steps, ELEMENTSOF(steps))
         if (limit_is_below(*limit, disk.free_bytes, disk.total_bytes) &&
             !limit_is_below(*limit, disk.free_bytes + bytes, disk.total_bytes))
@@ -284,9 +304,10 @@ static void prune_build_cache(const struct subject *subject, struct docker_clien
         return;
 
     _cleanup_json_ json_t *result = json_loads(text_string(&body), 0, NULL);
-    if (json_get_u64(result, "SpaceReclaimed") > 0)
-        outcome_set(outcome, OUTCOME_CLEANED, "%s removed",
-                    BYTES(json_get_u64(result, "SpaceReclaimed")));
+    uint64_t bytes = json_get_u64(result, "SpaceReclaimed");
+
+    if (bytes > 0)
+        outcome_set(outcome, OUTCOME_CLEANED, "%s removed", BYTES(bytes));
 }
 
 static int apply(const struct remedy_input *input, const struct targets *targets,
@@ -347,7 +368,6 @@ const struct remedy remedy_images = {
     .phase = PHASE_BACKGROUND,
     .needs = PROBE_BIT(images) | PROBE_BIT(disk),
     .as_runner = true,
-
     .timeout_usec = USEC_PER_HOUR,
     .is_on = is_on,
     .plan = plan,

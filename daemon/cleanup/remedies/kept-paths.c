@@ -15,10 +15,11 @@ void kept_paths_add(struct kept_paths *kept, const char *path) {
 
     if (lstat(path, &status) < 0)
         return;
-    *ARRAY_APPEND(kept->inodes, kept->count) = (struct kept_inode){status.st_dev, status.st_ino};
+    *ARRAY_APPEND(kept->inodes, kept->count) =
+        (struct kept_inode){.device = status.st_dev, .number = status.st_ino};
     if (S_ISLNK(status.st_mode) && stat(path, &status) >= 0)
         *ARRAY_APPEND(kept->inodes, kept->count) =
-            (struct kept_inode){status.st_dev, status.st_ino};
+            (struct kept_inode){.device = status.st_dev, .number = status.st_ino};
 }
 
 static bool add_matches(const char *pattern, void *userdata) {
@@ -41,7 +42,7 @@ static bool add_matches(const char *pattern, void *userdata) {
 
 void kept_paths_load(struct kept_paths *kept, const struct world *world) {
     const char *common = world->settings->cleanup.keep_paths;
-    struct loader loader = {kept, world->sysroot};
+    struct loader loader = {.kept = kept, .sysroot = world->sysroot};
 
     list_any(common, add_matches, &loader);
     FOR_EACH(runner, world->runners, world->n_runners)

@@ -187,7 +187,7 @@ static int apply(const struct remedy_input *input, const struct targets *targets
         ending->awaited[i] = target->on_gpu || !process_is_deaf((pid_t)target->process.pid);
 
         int fd = ask_to_end(&input->subject, target);
-        ending->pidfds[i] = (struct pollfd){fd, POLLIN};
+        ending->pidfds[i] = (struct pollfd){.fd = fd, .events = POLLIN};
         if (fd == -ESRCH || fd == -ECANCELED)
             work->outcomes[i].kind = OUTCOME_NEEDLESS;
         else if (fd < 0)

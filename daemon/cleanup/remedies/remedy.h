@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 
 #include "checks/ownership.h"
-#include "common/json.h"
+#include "daemon/cleanup/remedies/image-book.h"
 #include "node/view/viewer.h"
 
 /* Targets beyond this number wait for the next run. */
@@ -102,8 +102,8 @@ struct note *work_add_note(struct work *work);
 /* All that a remedy is told about the runner that it works for. */
 struct remedy_input {
     struct subject subject;
-    bool may_act; /* false in observe mode, or if the remedy is switched off */
-    const json_t *image_uses, *image_origins; /* see image-book.h */
+    bool may_act;                    /* false in observe mode, or if the remedy is switched off */
+    const struct image_page *images; /* what the book has on its engine; may be NULL */
     const char *state_dir;
 };
 

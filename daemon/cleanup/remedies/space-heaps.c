@@ -197,8 +197,8 @@ const struct worker *heap_find_user(const struct heap *heap, struct world *world
 }
 
 static struct used_inode inode_of(const struct statx *status) {
-    return (struct used_inode){makedev(status->stx_dev_major, status->stx_dev_minor),
-                               status->stx_ino};
+    return (struct used_inode){.device = makedev(status->stx_dev_major, status->stx_dev_minor),
+                               .number = status->stx_ino};
 }
 
 static int compare_inodes(const void *a, const void *b) {

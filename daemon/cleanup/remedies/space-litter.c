@@ -14,15 +14,26 @@ static bool may_be_cleared(const struct runner *runner) {
     return runner_has_files_swept(runner) && runner_is_tended(runner) && runner->has_credentials;
 }
 
+/* Returns until when a finished job, or what it left running, could have made files. */
+static uint64_t end_of_writing(const struct job *job) {
+    if (job->tidied_wall_usec)
+        return job->tidied_wall_usec;
+    /* While the worker lives, what a wrapper does after our completed hook is not the job's. */
+    if (job->end_ticks == UINT64_MAX)
+        return job->over.moment.wall_usec;
+    return clock_usec(CLOCK_REALTIME);
+}
+
 static void add_recent(struct job_times *times, const struct runner *runner) {
     FOR_EACH(job, runner->jobs, runner->n_jobs)
         if (job_is_over(job))
-            *ARRAY_APPEND(times->past, times->n_past) =
-                (struct past_job){runner, job->start_wall_usec,
-                                  job->tidied_wall_usec
-                                      ?: job->end_ticks == UINT64_MAX ? job->over.moment.wall_usec
-                                                                      : clock_usec(CLOCK_REALTIME),
-                                  .worker = job->worker, .container_users = job->container_users};
+            *ARRAY_APPEND(times->past, times->n_past) = (struct past_job){
+                .runner = runner,
+                .start_wall_usec = job->start_wall_usec,
+                .end_wall_usec = end_of_writing(job),
+                .worker = job->worker,
+                .container_users = job->container_users,
+            };
 }
 
 /* A record's times are rounded down to the second, so its start is moved a second on, lest the job
@@ -193,8 +204,8 @@ static void weigh(struct litter *litter, const struct statx *status) {
     litter->n_files++;
     litter->all_bytes += bytes / MAX(status->stx_nlink, 1);
     if (status->stx_nlink > 1) {
-        *ARRAY_APPEND(litter->links, litter->n_links) =
-            (struct hard_link){status->stx_ino, bytes, status->stx_nlink};
+        *ARRAY_APPEND(litter->links, litter->n_links) = (struct hard_link){
+            .inode = status->stx_ino, .bytes = bytes, .n_names = status->stx_nlink};
         return;
     }
     litter->own.bytes += bytes;

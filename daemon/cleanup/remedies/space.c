@@ -68,8 +68,8 @@ static void list_linked_files(struct tally *tally, struct litter *const *items, 
 
     FOR_EACH(litter, items, count)
         FOR_EACH(link, (*litter)->links, (*litter)->n_links)
-            *ARRAY_APPEND(tally->files, tally->n_files) =
-                (struct linked_file){link->inode, link->bytes, (int64_t)link->n_names};
+            *ARRAY_APPEND(tally->files, tally->n_files) = (struct linked_file){
+                .inode = link->inode, .bytes = link->bytes, .n_staying = (int64_t)link->n_names};
     if (!tally->files)
         return;
     qsort(tally->files, tally->n_files, sizeof(*tally->files), compare_files);
@@ -90,13 +90,15 @@ static void mark(struct tally *tally, const struct litter *litter, bool goes) {
     if (!tally->files)
         return;
     FOR_EACH(link, litter->links, litter->n_links) {
-        struct linked_file *file = bsearch(&(struct linked_file){link->inode}, tally->files,
-                                           tally->n_files, sizeof(*file), compare_files);
+        struct linked_file *file =
+            bsearch(&(struct linked_file){.inode = link->inode}, tally->files, tally->n_files,
+                    sizeof(*file), compare_files);
         bool was_freed = file->n_staying == 0;
 
         file->n_staying += goes ? -1 : 1;
         if (was_freed || file->n_staying == 0)
-            count_room(&tally->disk, (struct amount){file->bytes, 1}, !was_freed);
+            count_room(&tally->disk, (struct amount){.bytes = file->bytes, .inodes = 1},
+                       !was_freed);
     }
 }
 
@@ -274,7 +276,9 @@ static int survey(struct clearing *clearing, const struct kept_paths *named) {
             list_heap(clearing, heap);
     }
     FOR_EACH(litter, clearing->found, clearing->n_found)
-        litter_survey(litter, &(struct litter_rules){&clearing->times, &clearing->kept, &uses});
+        litter_survey(litter, &(struct litter_rules){.times = &clearing->times,
+                                                     .kept = &clearing->kept,
+                                                     .uses = &uses});
     return 0;
 }
 
@@ -290,7 +294,9 @@ static bool may_still_go(struct clearing *clearing, struct litter *const *chosen
         _cleanup_(litter_done) struct litter again = {.heap = (*litter)->heap};
 
         COPY_STRING(again.name, (*litter)->name);
-        litter_survey(&again, &(struct litter_rules){&clearing->times, &clearing->kept, &uses});
+        litter_survey(&again, &(struct litter_rules){.times = &clearing->times,
+                                                     .kept = &clearing->kept,
+                                                     .uses = &uses});
         if (again.why_kept || again.inode != (*litter)->inode)
             return false;
     }

@@ -355,8 +355,12 @@ static void walk_folder(struct walk *walk, int path_fd, const struct statx *stat
     }
 
     struct folder *folder = xcalloc(1, sizeof(*folder));
-    *folder = (struct folder){
-        fd, found.depth, found.path, status->stx_uid, .references = 1, .is_due = found.is_due};
+    *folder = (struct folder){.fd = fd,
+                              .depth = found.depth,
+                              .path = found.path,
+                              .uid = status->stx_uid,
+                              .references = 1,
+                              .is_due = found.is_due};
     folder->is_sealed = status->stx_uid == 0 && !(status->stx_mode & (S_IWGRP | S_IWOTH));
     for (ssize_t size = 1; size > 0;) {
         _cleanup_free_ struct chunk *chunk = must(malloc(sizeof(*chunk)));
@@ -378,8 +382,10 @@ static void walk_folder(struct walk *walk, int path_fd, const struct statx *stat
 
 /* `work_fd` may be an O_PATH descriptor. */
 static int handback_run(const struct handback *handback, int work_fd) {
-    struct walk walk = {handback, .lock = PTHREAD_MUTEX_INITIALIZER,
-                        .changed = PTHREAD_COND_INITIALIZER, .n_busy = 1};
+    struct walk walk = {.handback = handback,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .changed = PTHREAD_COND_INITIALIZER,
+                        .n_busy = 1};
     struct statx status;
     int r = file_look(work_fd, "", &status);
 
@@ -429,8 +435,12 @@ int workspace_repair(const struct subject *subject, bool on_request, bool dry_ru
 
     _cleanup_(checkouts_done) struct checkouts checkouts = checkouts_list(runner, fd);
     _cleanup_(kept_paths_done) struct kept_paths kept = {0};
-    struct handback handback = {&runner->credentials,   &checkouts,      &kept, .dry_run = dry_run,
-                                .unhurried = unhurried, .result = result};
+    struct handback handback = {.user = &runner->credentials,
+                                .checkouts = &checkouts,
+                                .kept = &kept,
+                                .dry_run = dry_run,
+                                .unhurried = unhurried,
+                                .result = result};
     uint64_t cutoff = cutoff_wall_usec(runner);
 
     kept_paths_load(&kept, subject->world);
@@ -438,28 +448,32 @@ int workspace_repair(const struct subject *subject, bool on_request, bool dry_ru
         /* What jobs left in observe mode waits for the operator's request. */
         if (job_is_over(job) && (on_request || !job->was_observed) &&
             handback.n_periods < RECORDED_JOBS_KEPT)
-            handback.periods[handback.n_periods++] = (struct period){
-                job->start_wall_usec, MIN(job->tidied_wall_usec ?: cutoff, cutoff), true};
+            handback.periods[handback.n_periods++] =
+                (struct period){.from_wall_usec = job->start_wall_usec,
+                                .to_wall_usec = MIN(job->tidied_wall_usec ?: cutoff, cutoff),
+                                .is_job = true};
     if (on_request)
-        handback.periods[handback.n_periods++] = (struct period){0, cutoff, false};
+        handback.periods[handback.n_periods++] = (struct period){.to_wall_usec = cutoff};
     return handback_run(&handback, fd);
 }
 
 const char *workspace_obstacle(int error) {
-    return error == -ENOSYS ? "that needs Linux 5.8"
-           : error == -EXDEV
-               ? "it is a link, or not the runner's own; give its real path as [runner] workspace"
-               : NULL;
+    if (error == -ENOSYS)
+        return "that needs Linux 5.8";
+    if (error == -EXDEV)
+        return "it is a link, or not the runner's own; give its real path as [runner] workspace";
+    return NULL;
 }
 
 static void plan(const struct remedy_input *input, struct targets *targets) {
     const struct workspace_facts *seen = facts_workspace(&input->subject);
     const struct runner *runner = input->subject.runner;
-    struct claim claim = {CLAIM_FINISHED, runner, .proof = PROOF};
+    struct claim claim = {.kind = CLAIM_FINISHED, .runner = runner, .proof = PROOF};
     char id[64];
 
     FOR_EACH(job, runner->jobs, runner->n_jobs)
-        claim.job = claim.job || !job_is_over(job) ? claim.job : job;
+        if (!claim.job && job_is_over(job))
+            claim.job = job;
     if (!claim.job || (input->may_act && claim.job->was_observed) || !runner->has_credentials ||
         runner->credentials.uid == 0)
         return;
@@ -491,7 +505,8 @@ static void sum_up(const struct handback_result *result, int error, struct outco
     const struct handback_path *example = NULL;
 
     FOR_EACH(entry, result->paths, MIN(result->n_paths, HANDBACK_PATHS_MAX))
-        example = example || entry->left ? example : entry;
+        if (!example && !entry->left)
+            example = entry;
     text_addf(&text, "%" PRIu64 " given back", n_given);
     if (example)
         text_addf(&text, ", such as %.100s of uid %u", example->path, example->uid);
