@@ -34,6 +34,14 @@ bool node_is_settled(const struct node *node) {
     return !node->must_reshape;
 }
 
+uint64_t node_shape_version(const struct node *node) {
+    return node->n_reshapes;
+}
+
+const struct subject *node_finding_subject(const struct node *node, const struct finding *finding) {
+    return &node->origins[finding->origin].subject;
+}
+
 bool node_is_drained(const struct node *node) {
     return node->is_drained;
 }

@@ -94,6 +94,10 @@ struct moment node_now(const struct node *node);
 bool node_is_ready(const struct node *node);
 /* False from when a GPU, runner or place may have come or gone until a pass has taken that in. */
 bool node_is_settled(const struct node *node);
+/* Changes whenever a pass has updated the world's GPUs, runners and places. */
+uint64_t node_shape_version(const struct node *node);
+/* What the check was judging when it made this finding, which must be of the current pass. */
+const struct subject *node_finding_subject(const struct node *node, const struct finding *finding);
 /* True once the node is held and its runners have ended their jobs. */
 bool node_is_drained(const struct node *node);
 /* True while no GPU is read, because the node is drained or the recovery command is at work. */

@@ -1,6 +1,9 @@
-/* Clears away what a runner's finished jobs have left. A sweep looks, runs the remedies phase by
- * phase, looks again, and waits while VRAM falls. One begins when a job is over, and whenever a
- * sample shows something new. */
+/* Decides when the remedies run, which clear away what a runner's finished jobs have left.
+ *
+ * Each runner has a sweep. A sweep takes fresh samples, runs the remedies phase by phase, looks
+ * again if it has ended anything, and then waits while VRAM falls. A sweep begins when a job is
+ * over, and whenever a sample shows something new. Nothing here blocks: each pass moves the sweeps
+ * on as far as they can go. */
 #pragma once
 
 #include "daemon/state/recorder.h"
@@ -13,27 +16,30 @@ typedef void leftover_observer(void *userdata, const char *remedy, const char *a
 struct cleanup *cleanup_new(struct node *node, const struct store *store, struct recorder *recorder,
                             leftover_observer *on_leftover, void *userdata);
 void cleanup_free(struct cleanup *cleanup);
-/* For node_options.more_probes. */
+/* Returns the probes that cleanup needs beyond those of the checks, for
+ * node_options.more_probes. */
 uint64_t cleanup_probes(const struct subject *subject);
 void cleanup_update(struct cleanup *cleanup);
 
-/* Asks for a sweep that looks at or after `since_usec`, and returns whether that is through. */
+/* Asks for a sweep whose samples begin at or after `since_usec`, and returns whether it has
+ * finished. */
 bool cleanup_request(struct cleanup *cleanup, struct runner *runner, uint64_t since_usec);
-/* When the runner's remedies last changed something, or could have; USEC_NEVER while they are at
- * it. Pruning, for any runner, counts only with `in_background`. */
+/* Returns when the runner's remedies last changed something, or USEC_NEVER while they are at work.
+ * With `in_background`, the making of room for any runner counts too. */
 uint64_t cleanup_quiet_since_usec(struct cleanup *cleanup, struct runner *runner,
                                   bool in_background);
 
-/* What jobs left in observe mode is set aside, until an operator has it taken up. NULL stands for
- * every runner. The lists have each leftover's runner, kind and description. */
+/* What jobs left in observe mode is set aside, until the operator's `clean` takes it up. With
+ * `only` NULL, these cover every runner. The lists are for replies, and give each leftover's
+ * runner, kind and description. */
 json_t *cleanup_list_set_aside(struct cleanup *cleanup, const struct runner *only);
 json_t *cleanup_list_due(struct cleanup *cleanup);
 void cleanup_take_up(struct cleanup *cleanup, const struct runner *only);
 
-/* What making room waits for on the disk at `path`, and what it has spared there. Empty if that
- * disk is not full. */
+/* Says what is kept on the full disk at `path`, and which job the making of room waits for. The
+ * text is empty if that disk is not full. */
 char *cleanup_explain_disk(struct cleanup *cleanup, const char *path, const struct viewer *viewer);
 
-/* After node_save() and node_load(). */
+/* Call these after node_save() and node_load(), since they use the state's list of runners. */
 void cleanup_save(const struct cleanup *cleanup, json_t *state);
 void cleanup_load(struct cleanup *cleanup, const json_t *state);

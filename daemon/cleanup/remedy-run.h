@@ -1,4 +1,7 @@
-/* One remedy at work for one runner: what is new, what is tried again, and what is said. */
+/* Runs one remedy for one runner, and does what is the same for all remedies. It remembers which
+ * targets have had their turn, so that each is reported once and a failure is retried less and less
+ * often. In observe mode it starts no child, and only reports. The header is private to
+ * daemon/cleanup/. */
 #pragma once
 
 #include "common/backoff.h"
@@ -7,6 +10,7 @@
 
 struct cleanup {
     struct node *node;
+    struct world *world;
     const struct store *store;
     struct recorder *recorder;
     leftover_observer *on_leftover;
@@ -19,40 +23,42 @@ struct remedy_run {
     struct cleanup *cleanup;
     struct runner *runner;
 
-    struct targets due; /* from the last plan, until they have been dealt with */
+    struct targets due; /* the targets of the last plan that await their turn */
     struct task *task;
     struct remedy_input input; /* valid only while the child is being started */
     uint64_t started_usec, finished_usec;
     struct backoff backoff;
     uint64_t n_cleaned;
     uint64_t remark_digest, planned_inputs;
-    struct kept_list *kept; /* by its last child; NULL if that spared nothing */
+    struct kept_list *kept; /* what its last child left on a full disk; or NULL */
 
     struct known_target *known;
     size_t n_known;
     json_t *saved; /* NULL when that is out of date */
 };
 
-/* Asks for the samples that the remedy plans from, and returns whether they are there. One that is
- * taken in the background is asked for only after the remedy's own work. */
+/* Asks for the samples that the remedy plans from, and returns whether they are there. A slow,
+ * background probe is asked for only by a background remedy, and only after that has done work. */
 bool remedy_run_look(struct remedy_run *run, uint64_t since_usec);
-/* These return whether anything is due. The second plans only if that could have changed. */
+/* Both plan, and return whether anything is due. remedy_run_has_news() skips the plan if its inputs
+ * have not changed. */
 bool remedy_run_plan(struct remedy_run *run);
 bool remedy_run_has_news(struct remedy_run *run);
-/* Acts on what is due, or only notes it where we may not act. */
+/* Starts a child for the targets that are due, or only reports them if we may not act. */
 void remedy_run_start(struct remedy_run *run);
-/* Whether its child is running, and a hook should wait for that. */
+/* Whether the remedy's child is running, and hooks should wait for it. */
 bool remedy_run_is_pressing(const struct remedy_run *run);
 
-/* Adds to `list` what it would act on now, or else what is set aside for `clean`. */
+/* Adds to `list` the targets that are due now or, with `set_aside`, those that wait for `clean`. */
 void remedy_run_list(const struct remedy_run *run, bool set_aside, json_t *list);
-/* Adds what it leaves on that full disk. */
+/* Adds what the remedy leaves on that full disk. */
 void remedy_run_explain(const struct remedy_run *run, const struct place *place,
                         struct kept_list *list);
-/* Makes what was set aside due. */
+/* Makes the targets due that were set aside in observe mode. */
 void remedy_run_take_up(struct remedy_run *run);
 
-/* What has been reported and is still there, so that the next daemon does not count it again. */
+/* The state keeps the targets that were reported and are still there, so that the next daemon
+ * neither counts them again nor cleans what was set aside. */
 json_t *remedy_run_save(struct remedy_run *run);
 void remedy_run_load(struct remedy_run *run, const json_t *saved);
 void remedy_run_done(struct remedy_run *run);
