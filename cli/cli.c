@@ -1,4 +1,3 @@
-/* What the commands share. */
 #include "cli/cli.h"
 
 #include <stdio.h>
@@ -9,15 +8,9 @@
 #include "hook/ask.h"
 #include "hook/published.h"
 
-/* A change may be answered only after a full measurement. */
+/* A change gets longer, since the daemon may take a full measurement before it answers. */
 #define READ_TIMEOUT_USEC (10 * USEC_PER_SEC)
 #define CHANGE_TIMEOUT_USEC (40 * USEC_PER_SEC)
-
-int exit_status_of(const char *verdict) {
-    if (streq(verdict, "healthy"))
-        return EXIT_HEALTHY;
-    return streq(verdict, "unhealthy") ? EXIT_UNHEALTHY : EXIT_UNKNOWN;
-}
 
 int load_config(const char *path, struct config **ret) {
     _cleanup_free_ char *error = NULL;
@@ -43,11 +36,10 @@ int load_visible_config(const struct arguments *arguments, struct config **ret) 
 
 int try_daemon(const struct arguments *arguments, const char *route, const json_t *body,
                json_t **ret) {
+    uint64_t default_usec = body ? CHANGE_TIMEOUT_USEC : READ_TIMEOUT_USEC;
+
     return ask_daemon(arguments->socket_path, route, body,
-                      arguments->answer_timeout_usec
-                          ?: body ? CHANGE_TIMEOUT_USEC
-                                  : READ_TIMEOUT_USEC,
-                      ret);
+                      arguments->answer_timeout_usec ?: default_usec, ret);
 }
 
 int call_daemon(const struct arguments *arguments, const char *route, const json_t *body,
@@ -65,4 +57,34 @@ int call_daemon(const struct arguments *arguments, const char *route, const json
                         json_get_string(reply, "error"));
     *ret = TAKE_PTR(reply);
     return 0;
+}
+
+static void fill_missing_strings(const struct field *table, char *owner) {
+    for (const struct field *field = table; field->key; field++) {
+        char *member = owner + field->offset;
+
+        if (field->type == &field_string && !*(char **)member)
+            *(char **)member = xstrdup("");
+        else if (field->type == &field_struct)
+            fill_missing_strings(field->table, member);
+        else if (field->type == &field_list)
+            for (size_t i = 0; i < *(size_t *)(member + field->count_distance); i++)
+                fill_missing_strings(field->table, *(char **)member + i * field->item_size);
+    }
+}
+
+void reply_read(const struct field *table, void *owner, const json_t *reply) {
+    fields_read(table, owner, reply);
+    fill_missing_strings(table, owner);
+}
+
+const struct field listed_leftover_fields[] = {
+    FIELD(struct listed_leftover, "runner", runner),
+    FIELD(struct listed_leftover, "what", what),
+    {0},
+};
+
+void print_lines(const char *prefix, const struct string_list *lines) {
+    FOR_EACH(line, lines->items, lines->count)
+        printf("%s%s\n", prefix, *line);
 }

@@ -29,7 +29,7 @@ static int write_as(const char *path, const struct text *content, const struct c
     if (!content)
         return unlink(path) < 0 ? negative_errno() : 0;
 
-    /* A link stays a link. It is followed with no more than the user's rights. */
+    /* The target of a link is replaced, so the link stays. Only the user's rights apply to it. */
     _cleanup_free_ char *target = realpath(path, NULL);
     int r = make_directories(folder, 0755);
     return r < 0
@@ -38,7 +38,7 @@ static int write_as(const char *path, const struct text *content, const struct c
 }
 
 int edit_file(const char *path, const struct text *content, const struct credentials *user,
-              json_t *changes) {
+              struct string_list *changes) {
     _cleanup_text_ struct text old = {0};
     struct stat status = {.st_mode = 0644};
     int r = read_as(path, user, &old, &status);
@@ -52,6 +52,6 @@ int edit_file(const char *path, const struct text *content, const struct credent
         return complain(EXIT_USAGE, "cannot %s %s: %s%s", content ? "write" : "remove", path,
                         error_text(r),
                         geteuid() != 0 && (r == -EACCES || r == -EPERM) ? "; run as root" : "");
-    json_array_append_new(changes, json_textf("%s %s", content ? "wrote" : "removed", path));
+    string_list_addf(changes, "%s %s", content ? "wrote" : "removed", path);
     return 0;
 }

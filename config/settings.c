@@ -364,6 +364,9 @@ const struct setting setting_table[] = {
 
 const size_t setting_count = ELEMENTSOF(setting_table);
 
+const char *const mode_names[] = {
+    [MODE_ENFORCE] = "enforce", [MODE_OBSERVE] = "observe", [MODE_WARN] = "warn"};
+
 static char flat_letter(char letter) {
     return (char)(letter == '.' || letter == '-' ? '_' : toupper((unsigned char)letter));
 }

@@ -29,8 +29,10 @@ enum mode {
     MODE_WARN
 };
 
+extern const char *const mode_names[MODE_WARN + 1];
+
 static inline const char *mode_name(int mode) {
-    return mode == MODE_OBSERVE ? "observe" : mode == MODE_WARN ? "warn" : "enforce";
+    return mode_names[mode];
 }
 
 enum on_unknown {

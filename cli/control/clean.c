@@ -1,29 +1,69 @@
-/* runner-health clean. */
+/* runner-health clean: has the daemon clear away what jobs left before it could act, and prints
+ * what the daemon did. */
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "cli/cli.h"
 #include "common/clock.h"
 
-/* A little longer than the daemon gives it. */
+/* The daemon gives a repair an hour, and the command waits a little longer. */
 #define TIMEOUT_USEC (61 * USEC_PER_MINUTE)
 
-static void show(const json_t *repair, bool dry_run) {
+struct repaired_path {
+    char *path;
+    uint64_t uid;
+    char *left; /* why it was not given back; empty if it was */
+};
+
+struct repaired_workspace {
+    char *name, *error;
+    uint64_t n_given, n_left;
+    struct repaired_path *listed; /* the first few of `n_paths` */
+    size_t n_listed;
+    uint64_t n_paths;
+};
+
+struct cleaning {
+    enum mode mode;
+    struct listed_leftover *leftovers;
+    struct repaired_workspace *workspaces;
+    size_t n_leftovers, n_workspaces;
+};
+
+static const struct field path_fields[] = {
+    FIELD(struct repaired_path, "path", path),
+    FIELD(struct repaired_path, "uid", uid),
+    FIELD(struct repaired_path, "left", left),
+    {0},
+};
+
+static const struct field workspace_fields[] = {
+    FIELD(struct repaired_workspace, "name", name),
+    FIELD(struct repaired_workspace, "given", n_given),
+    FIELD(struct repaired_workspace, "left", n_left),
+    FIELD_LIST(struct repaired_workspace, "paths", listed, n_listed, path_fields),
+    FIELD(struct repaired_workspace, "n_paths", n_paths),
+    FIELD(struct repaired_workspace, "error", error),
+    {0},
+};
+
+static const struct field cleaning_fields[] = {
+    FIELD_ENUM(struct cleaning, "mode", mode, mode_names),
+    FIELD_LIST(struct cleaning, "leftovers", leftovers, n_leftovers, listed_leftover_fields),
+    FIELD_LIST(struct cleaning, "runners", workspaces, n_workspaces, workspace_fields),
+    {0},
+};
+
+static void print_workspace(const struct repaired_workspace *workspace, bool dry_run) {
     const char *given = dry_run ? "would give back" : "gave back";
-    const json_t *paths = json_object_get(repair, "paths"), *entry;
-    size_t i;
 
-    json_array_foreach(paths, i, entry) {
-        const char *left = json_get_string(entry, "left");
-
-        printf("%s %s of uid %" PRIu64 "%s%s\n", *left ? "left" : given,
-               json_get_string(entry, "path"), json_get_u64(entry, "uid"), *left ? ": " : "", left);
-    }
-    if (json_get_u64(repair, "n_paths") > json_array_size(paths))
-        printf("and %" PRIu64 " more\n", json_get_u64(repair, "n_paths") - json_array_size(paths));
-    printf("%s: %s %" PRIu64 " files and folders in all, and left %" PRIu64 ".\n",
-           json_get_string(repair, "name"), given, json_get_u64(repair, "given"),
-           json_get_u64(repair, "left"));
+    FOR_EACH(entry, workspace->listed, workspace->n_listed)
+        printf("%s %s of uid %" PRIu64 "%s%s\n", *entry->left ? "left" : given, entry->path,
+               entry->uid, *entry->left ? ": " : "", entry->left);
+    if (workspace->n_paths > workspace->n_listed)
+        printf("and %" PRIu64 " more\n", workspace->n_paths - workspace->n_listed);
+    printf("%s: %s %" PRIu64 " files and folders in all, and left %" PRIu64 ".\n", workspace->name,
+           given, workspace->n_given, workspace->n_left);
 }
 
 int command_clean(const struct arguments *arguments) {
@@ -31,30 +71,30 @@ int command_clean(const struct arguments *arguments) {
                           *body = json_pack("{so sb}", "runner", json_text(arguments->operand),
                                             "dry_run", arguments->dry_run);
     struct arguments patient = *arguments;
-    const json_t *repair;
-    size_t i;
+    struct cleaning cleaning = {0};
 
     patient.answer_timeout_usec = TIMEOUT_USEC;
     int status = call_daemon(&patient, "/v1/clean", body, &reply);
     if (status != 0)
         return status;
+    reply_read(cleaning_fields, &cleaning, reply);
 
     if (arguments->json)
         print_json(reply);
     else
-        json_array_foreach(json_object_get(reply, "leftovers"), i, repair)
-            printf("%s: %s %s\n", json_get_string(repair, "runner"),
-                   arguments->dry_run ? "would clear away" : "clearing away",
-                   json_get_string(repair, "what"));
-    json_array_foreach(json_object_get(reply, "runners"), i, repair) {
+        FOR_EACH(leftover, cleaning.leftovers, cleaning.n_leftovers)
+            printf("%s: %s %s\n", leftover->runner,
+                   arguments->dry_run ? "would clear away" : "clearing away", leftover->what);
+    FOR_EACH(workspace, cleaning.workspaces, cleaning.n_workspaces) {
         if (!arguments->json)
-            show(repair, arguments->dry_run);
-        if (*json_get_string(repair, "error"))
+            print_workspace(workspace, arguments->dry_run);
+        if (*workspace->error)
             status = complain(EXIT_UNHEALTHY, "the workspace of %s is not wholly repaired: %s",
-                              json_get_string(repair, "name"), json_get_string(repair, "error"));
+                              workspace->name, workspace->error);
     }
-    if (!arguments->json && streq(json_get_string(reply, "mode"), "observe"))
+    if (!arguments->json && cleaning.mode == MODE_OBSERVE)
         puts("In observe mode no process or container is touched. For those, run `runner-health "
              "mode warn` first.");
+    fields_release(cleaning_fields, &cleaning);
     return status;
 }

@@ -1,39 +1,104 @@
-/* The commands that steer the daemon. */
+/* The commands that steer the daemon: hold, release, restart, wait, clear, ignore and reload.
+ *
+ * The daemon keeps a request once it has accepted it. A command that waits for the effect only
+ * watches the report, so interrupting the command undoes nothing. */
+#include <inttypes.h>
 #include <stdio.h>
 
-#include "cli/control/change.h"
 #include "cli/control/lift.h"
+#include "cli/report.h"
 #include "common/quantity.h"
 #include "config/gpu-list.h"
 #include "hook/wait.h"
 
 #define POLL_USEC (100 * USEC_PER_MSEC)
-/* A shorter wait is not worth a word. */
+/* A wait is announced only once it has lasted this long. */
 #define SILENT_USEC USEC_PER_SEC
-/* How long the daemon may be away, and how long a restarted runner has to show a listener. */
+/* How long the daemon may fail to answer during a wait. */
 #define RECONNECT_USEC (30 * USEC_PER_SEC)
+/* How long a restarted runner has to show a listener. */
 #define START_LIMIT_USEC USEC_PER_MINUTE
+
+/* The daemon's answer to a change. Each route fills only the members that concern it. */
+struct answer {
+    json_t *json;
+    enum verdict verdict;
+    bool held, released;
+    char *cause, *check, *until;
+    uint64_t cleared;
+    struct string_list runners, problems;
+};
+
+static const struct field answer_fields[] = {
+    FIELD_AS(&field_reported_verdict, struct answer, "verdict", verdict),
+    FIELD(struct answer, "held", held),
+    FIELD(struct answer, "released", released),
+    FIELD(struct answer, "cause", cause),
+    FIELD(struct answer, "check", check),
+    FIELD(struct answer, "until", until),
+    FIELD(struct answer, "cleared", cleared),
+    FIELD_STRING_LIST(struct answer, "runners", runners),
+    FIELD_STRING_LIST(struct answer, "problems", problems),
+    {0},
+};
+
+static void answer_done(struct answer *answer) {
+    fields_release(answer_fields, answer);
+    json_decref(answer->json);
+}
+
+/* Asks for a change, and prints the problems that the daemon names in its answer. Takes over
+ * `body`, and returns an exit status. */
+static int post_change(const struct arguments *arguments, const char *route, json_t *body,
+                       struct answer *ret) {
+    int status = call_daemon(arguments, route, must(body), &ret->json);
+
+    json_decref(body);
+    ret->verdict = VERDICT_UNKNOWN;
+    reply_read(answer_fields, ret, ret->json);
+    FOR_EACH(problem, ret->problems.items, ret->problems.count)
+        complain(0, "%s", *problem);
+    return status;
+}
+
+/* Prints the answer for --json, and otherwise the text. Returns `status`. */
+_printf_(4, 5) static int conclude(const struct arguments *arguments, const struct answer *answer,
+                                   int status, const char *format, ...) {
+    _cleanup_free_ char *text = XFORMAT(format);
+
+    if (arguments->json)
+        print_json(answer->json);
+    else
+        puts(text);
+    return status;
+}
+
+static char *describe_verdict(const struct answer *answer) {
+    return xasprintf("%s%s%s%s", verdict_name(answer->verdict), answer->held ? " and held" : "",
+                     *answer->cause ? ": " : "", answer->cause);
+}
 
 static char *name_subject(const struct arguments *arguments) {
     return arguments->gpu ? xasprintf("GPU %s", arguments->gpu)
                           : xstrdup(arguments->operand ?: "The node");
 }
 
-/* One look at the report. Returns an exit status, or KEEP_WAITING with what it waits for. */
+/* A report_test returns an exit status, or KEEP_WAITING with what it waits for in *ret_awaited. */
 #define KEEP_WAITING (-1)
-typedef int report_test(const json_t *report, void *userdata, char **ret_awaited);
+typedef int report_test(const struct report *report, void *userdata, char **ret_awaited);
 
-/* Polls, so that it outlasts a restart of the daemon. */
+/* Waits until `test` gives an exit status. Polling lets the wait outlast a restart of the daemon.
+ */
 static int await_report(const struct arguments *arguments, report_test *test, void *userdata,
                         const char *goal) {
     uint64_t started_usec = now_usec(), answered_usec = started_usec;
     _cleanup_free_ char *awaited = xstrdup("the daemon"), *told = NULL;
 
     for (;; sleep_usec(POLL_USEC)) {
-        _cleanup_json_ json_t *report = NULL;
+        _cleanup_report_ struct report report = {0};
 
-        if (try_daemon(arguments, "/v1/status", NULL, &report) == 200) {
-            int status = test(report, userdata, &awaited);
+        if (report_try_fetch(arguments, &report)) {
+            int status = test(&report, userdata, &awaited);
 
             if (status != KEEP_WAITING)
                 return status;
@@ -52,137 +117,133 @@ static int await_report(const struct arguments *arguments, report_test *test, vo
     }
 }
 
-/* The report's entry for the hold that the command names, or NULL. */
-static const json_t *find_hold(const struct arguments *arguments, const json_t *report) {
+/* Returns the report's entry for the hold that the command names, or NULL. */
+static const struct report_hold *find_hold(const struct arguments *arguments,
+                                           const struct report *report) {
     char gpu[PCI_ADDRESS_SIZE];
 
     if (arguments->gpu && pci_address_parse(arguments->gpu, gpu) >= 0)
-        return json_array_find(json_object_get(report, "held_gpus"), "gpu", gpu);
+        return report_find_gpu_hold(report, gpu);
     if (is_empty(arguments->operand))
-        return json_object_get(report, "hold");
-    return json_object_get(
-        json_array_find(json_object_get(report, "runners"), "name", arguments->operand)
-            ?: json_array_find(json_object_get(report, "removed_runners"), "name",
-                               arguments->operand),
-        "hold");
+        return &report->hold;
+
+    const struct report_runner *runner = report_find_runner(report, arguments->operand);
+    if (runner)
+        return &runner->hold;
+    FOR_EACH(removed, report->removed_runners, report->n_removed_runners)
+        if (streq(removed->name, arguments->operand))
+            return &removed->hold;
+    return NULL;
 }
 
-static int test_drained(const json_t *report, void *arguments, char **ret_awaited) {
-    const json_t *hold = find_hold(arguments, report);
+static int test_drained(const struct report *report, void *arguments, char **ret_awaited) {
+    const struct report_hold *hold = find_hold(arguments, report);
 
-    if (!json_is_object(hold))
+    if (!hold || hold->of == HELD_NOTHING)
         return complain(EXIT_UNHEALTHY, "someone has lifted the hold");
-    if (*json_get_string(hold, "obstacle"))
+    if (*hold->obstacle)
         return complain(
             EXIT_UNHEALTHY,
             "%s. Enroll it and restart it, or stop it between jobs. The hold stays in force",
-            json_get_string(hold, "obstacle"));
-    replace_string(ret_awaited, xstrdup(json_get_string(hold, "waiting")));
-    return *json_get_string(hold, "waiting") ? KEEP_WAITING : 0;
+            hold->obstacle);
+    replace_string(ret_awaited, xstrdup(hold->waiting));
+    return *hold->waiting ? KEEP_WAITING : 0;
 }
 
 int command_hold(const struct arguments *arguments) {
     _cleanup_free_ char *subject = name_subject(arguments);
-    _cleanup_json_ json_t *reply = NULL;
+    _cleanup_(answer_done) struct answer answer = {0};
     int status =
         post_change(arguments, "/v1/hold",
                     json_pack("{so so so}", "runner", json_text(arguments->operand), "gpu",
                               json_text(arguments->gpu), "reason", json_text(arguments->reason)),
-                    &reply);
-    const json_t *names = json_object_get(reply, "runners");
+                    &answer);
 
     if (status == 0)
         status = await_report(arguments, test_drained, (void *)arguments, "the hold");
-    for (size_t i = 0;
-         status == 0 && arguments->gpu && !arguments->json && i < json_array_size(names); i++)
-        printf("Runner %s has that GPU, and is held with it.\n",
-               json_string_value(json_array_get(names, i)));
-    return status ?: conclude(arguments, reply, EXIT_HEALTHY, "%s is held.", subject);
+    if (status != 0)
+        return status;
+    if (arguments->gpu && !arguments->json)
+        FOR_EACH(name, answer.runners.items, answer.runners.count)
+            printf("Runner %s has that GPU, and is held with it.\n", *name);
+    return conclude(arguments, &answer, EXIT_HEALTHY, "%s is held.", subject);
 }
 
 int command_release(const struct arguments *arguments) {
-    _cleanup_json_ json_t *reply = NULL;
-    int status = lift_without_daemon(arguments, "hold");
+    _cleanup_(answer_done) struct answer answer = {0};
+    int status = lift_without_daemon(arguments, LIFT_HOLD);
 
     if (status >= 0)
         return status;
     status = post_change(arguments, "/v1/release",
                          json_pack("{so so}", "runner", json_text(arguments->operand), "gpu",
                                    json_text(arguments->gpu)),
-                         &reply);
-
+                         &answer);
     if (status != 0)
         return status;
 
-    _cleanup_free_ char *verdict = describe_verdict(reply), *subject = name_subject(arguments);
-    return conclude(arguments, reply, exit_status_of(json_get_string(reply, "verdict")),
-                    "%s %s, and %sis %s", subject,
-                    json_get_bool(reply, "released") ? "is released" : "had no hold of its own",
+    _cleanup_free_ char *verdict = describe_verdict(&answer), *subject = name_subject(arguments);
+    return conclude(arguments, &answer, exit_status_of(answer.verdict), "%s %s, and %sis %s",
+                    subject, answer.released ? "is released" : "had no hold of its own",
                     arguments->gpu ? "the node " : "", verdict);
 }
 
-static int test_runner_restarted(const json_t *runner, uint64_t idle_usec) {
-    const char *name = json_get_string(runner, "name");
-
-    if (json_get_bool(runner, "restart_pending"))
+static int test_runner_restarted(const struct report_runner *runner, uint64_t idle_usec) {
+    if (runner->restart_pending)
         return KEEP_WAITING;
-    if (json_get_u64(runner, "listener_pid"))
+    if (runner->listener_pid)
         return 0;
-    /* A fault that the restart itself cures takes a few samples to end. */
-    if (json_get_bool(runner, "held") ||
-        (idle_usec > START_LIMIT_USEC / 4 && !streq(json_get_string(runner, "verdict"), "healthy")))
-        return complain(EXIT_UNHEALTHY, "%s is stopped, and stays so while it is %s", name,
-                        json_get_bool(runner, "held") ? "held"
-                                                      : json_get_string(runner, "verdict"));
-    return idle_usec < START_LIMIT_USEC
-               ? KEEP_WAITING
-               : complain(EXIT_UNHEALTHY,
-                          "%s is stopped and has not come back; see `runner-health status`", name);
+    /* A fault that the restart itself cures takes a few samples to end, so it gets some time. */
+    if (runner->held || (idle_usec > START_LIMIT_USEC / 4 && runner->verdict != VERDICT_HEALTHY))
+        return complain(EXIT_UNHEALTHY, "%s is stopped, and stays so while it is %s", runner->name,
+                        runner->held ? "held" : verdict_name(runner->verdict));
+    if (idle_usec < START_LIMIT_USEC)
+        return KEEP_WAITING;
+    return complain(EXIT_UNHEALTHY,
+                    "%s is stopped and has not come back; see `runner-health status`",
+                    runner->name);
 }
 
 struct restart {
-    const json_t *names;
-    uint64_t pending_usec; /* when one of them last had its old listener */
+    const struct string_list *names;
+    uint64_t pending_usec; /* when any of those runners last had its old listener */
 };
 
-static int test_restarted(const json_t *report, void *userdata, char **ret_awaited) {
+static int test_restarted(const struct report *report, void *userdata, char **ret_awaited) {
     struct restart *restart = userdata;
-    const json_t *runner;
     int result = 0;
-    size_t i;
 
-    json_array_foreach(json_object_get(report, "runners"), i, runner) {
-        const char *name = json_get_string(runner, "name");
-
-        if (!json_array_has_string(restart->names, name))
+    FOR_EACH(runner, report->runners, report->n_runners) {
+        if (!string_list_has(restart->names, runner->name))
             continue;
-        if (json_get_bool(runner, "restart_pending"))
+        if (runner->restart_pending)
             restart->pending_usec = now_usec();
 
         int status = test_runner_restarted(runner, now_usec() - restart->pending_usec);
         if (status > 0)
             return status;
-        if (status == KEEP_WAITING)
-            replace_string(ret_awaited, json_get_bool(runner, "busy")
-                                            ? xasprintf("the job on %s to end", name)
-                                            : xasprintf("%s to restart", name));
-        result = status ?: result;
+        if (status == KEEP_WAITING) {
+            replace_string(
+                ret_awaited,
+                xasprintf(runner->busy ? "the job on %s to end" : "%s to restart", runner->name));
+            result = KEEP_WAITING;
+        }
     }
     return result;
 }
 
 int command_restart(const struct arguments *arguments) {
-    _cleanup_json_ json_t *reply = NULL;
+    _cleanup_(answer_done) struct answer answer = {0};
     int status = post_change(arguments, "/v1/restart",
-                             json_pack("{so}", "runner", json_text(arguments->operand)), &reply);
-    const json_t *names = json_object_get(reply, "runners");
+                             json_pack("{so}", "runner", json_text(arguments->operand)), &answer);
+    struct restart restart = {.names = &answer.runners, .pending_usec = now_usec()};
 
     if (status == 0)
-        status = await_report(arguments, test_restarted, &(struct restart){names, now_usec()},
-                              "the request");
-    return status
-               ?: conclude(arguments, reply, EXIT_HEALTHY, "Restarted %zu runner%s.",
-                           json_array_size(names), plural(json_array_size(names)));
+        status = await_report(arguments, test_restarted, &restart, "the request");
+    if (status != 0)
+        return status;
+    return conclude(arguments, &answer, EXIT_HEALTHY, "Restarted %zu runner%s.",
+                    answer.runners.count, plural(answer.runners.count));
 }
 
 int command_wait(const struct arguments *arguments) {
@@ -195,8 +256,62 @@ int command_wait(const struct arguments *arguments) {
     return status;
 }
 
+static bool is_trouble(const struct report_finding *finding) {
+    return finding->status == STATUS_WARN || finding->status == STATUS_FAIL;
+}
+
+static bool is_still_there(const struct report_finding *finding, const struct report *report) {
+    FOR_EACH(other, report->findings, report->n_findings)
+        if (is_trouble(other) && streq(other->check, finding->check) &&
+            streq(other->subject, finding->subject))
+            return true;
+    return false;
+}
+
+/* The node's verdict leaves out held GPUs, so it would not show that one of them still fails. */
+static void print_failures_of_held(const struct report *report) {
+    FOR_EACH(finding, report->findings, report->n_findings)
+        if (finding->status == STATUS_FAIL && report_find_gpu_hold(report, finding->subject))
+            printf("The held GPU %s still fails %s: %s\n", finding->subject, finding->check,
+                   finding->message);
+}
+
+int command_clear(const struct arguments *arguments) {
+    _cleanup_(answer_done) struct answer answer = {0};
+    _cleanup_report_ struct report before = {0}, after = {0};
+    _cleanup_string_list_ struct string_list forgiven = {0};
+    int status = arguments->accept ? -1 : lift_without_daemon(arguments, LIFT_LATCH);
+
+    if (status >= 0)
+        return status;
+    status = report_fetch(arguments, &before);
+    if (status == 0)
+        status = post_change(arguments, "/v1/clear",
+                             json_pack("{so so sb}", "check", json_text(arguments->operand), "gpu",
+                                       json_text(arguments->gpu), "accept", arguments->accept),
+                             &answer);
+    if (status == 0)
+        status = report_fetch(arguments, &after);
+    if (status != 0)
+        return status;
+
+    FOR_EACH(finding, before.findings, before.n_findings)
+        if (is_trouble(finding) && !is_still_there(finding, &after))
+            string_list_addf(&forgiven, "%s: %s: %s", finding->check, finding->subject,
+                             finding->message);
+    json_object_set_new(answer.json, "forgiven", string_list_to_json(&forgiven));
+    if (!arguments->json) {
+        print_lines("Forgiven: ", &forgiven);
+        print_failures_of_held(&after);
+    }
+
+    _cleanup_free_ char *verdict = describe_verdict(&answer);
+    return conclude(arguments, &answer, EXIT_HEALTHY, "Cleared %" PRIu64 " latch%s. The node is %s",
+                    answer.cleared, answer.cleared == 1 ? "" : "es", verdict);
+}
+
 int command_ignore(const struct arguments *arguments) {
-    _cleanup_json_ json_t *reply = NULL;
+    _cleanup_(answer_done) struct answer answer = {0};
     uint64_t usec;
 
     if (!arguments->duration || parse_duration(arguments->duration, &usec) < 0)
@@ -208,21 +323,21 @@ int command_ignore(const struct arguments *arguments) {
                     json_pack("{so so so so}", "check", json_text(arguments->operand), "gpu",
                               json_text(arguments->gpu), "for", json_text(arguments->duration),
                               "reason", json_text(arguments->reason)),
-                    &reply);
+                    &answer);
     if (status != 0)
         return status;
 
-    _cleanup_free_ char *ignored = xasprintf("%s%s%s", json_get_string(reply, "check"),
-                                             arguments->gpu ? " on " : "", arguments->gpu ?: "");
+    _cleanup_free_ char *ignored =
+        xasprintf("%s%s%s", answer.check, arguments->gpu ? " on " : "", arguments->gpu ?: "");
     if (usec == 0)
-        return conclude(arguments, reply, EXIT_HEALTHY, "%s is no longer ignored.", ignored);
-    return conclude(arguments, reply, EXIT_HEALTHY, "%s is ignored until %s.", ignored,
-                    json_get_string(reply, "until"));
+        return conclude(arguments, &answer, EXIT_HEALTHY, "%s is no longer ignored.", ignored);
+    return conclude(arguments, &answer, EXIT_HEALTHY, "%s is ignored until %s.", ignored,
+                    answer.until);
 }
 
 int command_reload(const struct arguments *arguments) {
-    _cleanup_json_ json_t *reply = NULL;
-    int status = post_change(arguments, "/v1/reload", json_object(), &reply);
+    _cleanup_(answer_done) struct answer answer = {0};
+    int status = post_change(arguments, "/v1/reload", json_object(), &answer);
 
-    return status ?: conclude(arguments, reply, EXIT_HEALTHY, "The configuration is reloaded.");
+    return status ?: conclude(arguments, &answer, EXIT_HEALTHY, "The configuration is reloaded.");
 }

@@ -1,17 +1,89 @@
-/* The steps that enroll and unenroll share. */
-#include <stdio.h>
-
-#include "cli/enroll/container.h"
 #include "cli/enroll/enrolment.h"
-#include "cli/enroll/env.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+
 #include "common/file.h"
+#include "node/storage/state.h"
+#include "probes/runner/listeners.h"
 
 void enrolment_done(struct enrolment *enrolment) {
     survey_done(&enrolment->survey);
     free(enrolment->hook_folder);
     free(enrolment->socket_path);
-    json_decref(enrolment->changes);
-    json_decref(enrolment->limits);
+    string_list_done(&enrolment->changes);
+    string_list_done(&enrolment->limits);
+}
+
+bool is_same_file_for(struct process_id process, const char *path, const char *ours) {
+    _cleanup_free_ char *theirs = xasprintf("/proc/%d/root%s", (int)process.pid, path);
+    struct stat a, b;
+
+    return stat(ours, &a) >= 0 && stat(theirs, &b) >= 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* If the world's only runner is running under another id than the operator gave, returns that id.
+ */
+static char *find_other_id(struct world *world) {
+    struct subject subject = subject_of_node(world);
+    const struct listener_facts *running = facts_listeners(&subject);
+    const struct runner *runner = world->runners[0];
+
+    for (size_t i = 0; running && runner->listener.pid == 0 && i < running->count; i++) {
+        const struct listener *listener = &running->listeners[i];
+
+        if (*listener->container.name &&
+            (runner_has_host_folder(runner)
+                 ? is_same_file_for(listener->id, listener->directory, runner->directory)
+                 : streq(listener->container.name, runner_address(runner))))
+            return xstrdup(listener->runner_id);
+    }
+    return NULL;
+}
+
+/* The few members of the daemon's state that lead into the container of a runner that is out. */
+struct saved_runner {
+    char folder[PATH_SIZE];
+    struct process_id wrapper;
+};
+
+static const struct field local_receipt_fields[] = {
+    FIELD(struct saved_runner, "wrapper", wrapper),
+    {0},
+};
+
+static const struct field receipts_fields[] = {
+    FIELD_GROUP("local", local_receipt_fields),
+    {0},
+};
+
+static const struct field saved_runner_fields[] = {
+    FIELD(struct saved_runner, "folder", folder),
+    FIELD_GROUP("receipts", receipts_fields),
+    {0},
+};
+
+/* A runner that is out has no listener, so its wrapper is the only process in its container that we
+ * know. The daemon's state names that process. */
+static void recall_wrapper(struct enrolment *enrolment) {
+    _cleanup_free_ char *path =
+        xasprintf("%s/" STATE_FILE, enrolment->arguments->state_dir ?: DEFAULT_STATE_DIR);
+    struct runner *runner = enrolment->runner;
+    _cleanup_json_ json_t *state = NULL;
+    struct saved_runner saved = {0};
+
+    state_read(path, &state);
+    fields_read(saved_runner_fields, &saved,
+                json_array_find(json_object_get(state, "runners"), "directory", runner->id));
+    if (runner->listener.pid > 0 || !process_is_alive(saved.wrapper) ||
+        process_read_credentials((pid_t)saved.wrapper.pid, &runner->credentials) < 0)
+        return;
+    runner->stand_in = runner->wrapper = saved.wrapper;
+    if (runner_is_known_by_container(runner))
+        COPY_STRING(runner->directory, saved.folder);
+    else
+        runner_note_container(runner, true);
 }
 
 static int survey_one(struct enrolment *enrolment, const char *id) {
@@ -34,66 +106,26 @@ int enrolment_find_runner(struct enrolment *enrolment) {
 
     /* A folder may be run from a container, and a container may run a folder of the host. */
     if (status == 0) {
-        _cleanup_free_ char *other = enrolment_find_other_id(&enrolment->survey.node->world);
+        _cleanup_free_ char *other = find_other_id(node_world(enrolment->survey.node));
 
         status = other ? survey_one(enrolment, other) : 0;
     }
     if (status != 0)
         return status;
 
-    struct world *world = &enrolment->survey.node->world;
+    struct world *world = node_world(enrolment->survey.node);
     struct subject subject = subject_of_runner(world, world->runners[0]);
     enrolment->runner = subject.runner;
     enrolment->account = facts_account(&subject);
     enrolment->unit = subject.runner->unit;
     COPY_STRING(enrolment->name, subject.runner->name);
-    enrolment_recall_wrapper(enrolment);
+    recall_wrapper(enrolment);
     if (runner_is_out_of_sight(subject.runner) && !subject.runner->section)
         return complain(EXIT_USAGE, "%s is neither a folder nor a container with a running runner",
                         operand);
     return enrolment->account
                ? 0
                : complain(EXIT_UNKNOWN, "cannot find out whose runner %s is", operand);
-}
-
-static int edit_env(struct enrolment *enrolment, bool adding) {
-    const struct runner *runner = enrolment->runner;
-    const struct variables *inherited = &runner->clues.inherited;
-    _cleanup_free_ char *path = xasprintf("%s/.env", runner->directory);
-    _cleanup_text_ struct text old = {0}, new = {0};
-    int status = edit_read(path, &runner->credentials, &old);
-
-    if (status != 0)
-        return status;
-    if (adding && memchr(old.data, '\0', old.length))
-        return complain(EXIT_USAGE, "%s is not UTF-8 text; save it as that first", path);
-    if (adding)
-        env_add_hooks(&old,
-                      &(struct env_hooks){enrolment->hook_folder,
-                                          enrolment->socket_path,
-                                          {variables_get(inherited, HOOK_STARTED_VARIABLE),
-                                           variables_get(inherited, HOOK_COMPLETED_VARIABLE)}},
-                      &new);
-    else
-        env_remove_hooks(&old, &new);
-
-    enrolment->env_changed =
-        new.length != old.length || memcmp(new.data, old.data, old.length) != 0;
-    return enrolment->env_changed ? edit_file(path, &new, &runner->credentials, enrolment->changes)
-                                  : 0;
-}
-
-int enrolment_edit_env(struct enrolment *enrolment, bool adding) {
-    const struct runner *runner = enrolment->runner;
-
-    if (runner_is_known_by_container(runner) && (runner->stand_in.pid == 0 || !*runner->directory))
-        return complain(0, "the container of %s is down, so its .env is left as it is",
-                        enrolment->name);
-    if (runner_is_known_by_container(runner) && adding &&
-        enrolment_has_hooks_from_container(enrolment))
-        return 0;
-    return runner_is_in_container(runner) ? enrolment_run_in_container(enrolment, edit_env, adding)
-                                          : edit_env(enrolment, adding);
 }
 
 bool enrolment_tell_daemon(const struct enrolment *enrolment, const char *route) {
@@ -112,16 +144,26 @@ bool enrolment_needs_restart(const struct enrolment *enrolment) {
 }
 
 json_t *enrolment_describe(const struct enrolment *enrolment, bool enrolled) {
-    return must(json_pack("{ss sb sb sO sb so sO*}", "runner", enrolment->name, "enrolled",
-                          enrolled, "changed", json_array_size(enrolment->changes) > 0, "changes",
-                          enrolment->changes, "restart_due", enrolment_needs_restart(enrolment),
-                          "unit", json_text_or_null(enrolment->unit.name), "limits",
-                          enrolment->limits));
+    return must(json_pack("{ss sb sb so sb so so*}", "runner", enrolment->name, "enrolled",
+                          enrolled, "changed", enrolment->changes.count > 0, "changes",
+                          string_list_to_json(&enrolment->changes), "restart_due",
+                          enrolment_needs_restart(enrolment), "unit",
+                          json_text_or_null(enrolment->unit.name), "limits",
+                          enrolled ? string_list_to_json(&enrolment->limits) : NULL));
 }
 
-void print_lines(const char *indent, const json_t *lines) {
-    for (size_t i = 0; i < json_array_size(lines); i++)
-        printf("%s%s\n", indent, json_string_value(json_array_get(lines, i)));
+static void print_restart_advice(const struct enrolment *enrolment, bool has_daemon) {
+    const struct runner *runner = enrolment->runner;
+    bool has_unit = *enrolment->unit.name;
+
+    fputs("A restart is due before the hooks run. ", stdout);
+    if (!has_unit && !runner_is_in_container(runner))
+        puts("Stop the runner between jobs, and start it in that loop.");
+    else if (has_daemon && runner->settings.local.enabled &&
+             (has_unit || runner_container_comes_back(runner)))
+        printf("`runner-health restart %s` does it between jobs.\n", enrolment->name);
+    else
+        puts("Restart it between jobs.");
 }
 
 int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool has_daemon) {
@@ -132,27 +174,17 @@ int enrolment_summarise(const struct enrolment *enrolment, bool enrolled, bool h
         print_json(result);
         return EXIT_HEALTHY;
     }
-    print_lines("", enrolment->changes);
+    print_lines("", &enrolment->changes);
     printf("Runner %s is %s%s.\n", enrolment->name, enrolled ? "enrolled" : "not enrolled",
-           json_get_bool(result, "changed") ? "" : "; nothing was changed");
-    print_lines("", enrolment->limits);
+           enrolment->changes.count > 0 ? "" : "; nothing was changed");
+    print_lines("", &enrolment->limits);
     if (enrolled && !has_daemon)
         puts("The daemon is not running. Start it with `systemctl enable --now runner-health`.");
     if (!enrolled && !has_daemon && enrolment->runner->wrapper.pid > 0 &&
         enrolment->runner->listener.pid == 0)
         puts("Its container is paused. `docker restart` brings it back.");
-    if (restart_due && enrolled && !*enrolment->unit.name &&
-        !runner_is_in_container(enrolment->runner))
-        puts("A restart is due before the hooks run. Stop the runner between jobs, and start it in "
-             "that loop.");
-    else if (restart_due && enrolled &&
-             !(has_daemon && enrolment->runner->settings.local.enabled &&
-               (*enrolment->unit.name || runner_container_comes_back(enrolment->runner))))
-        puts("A restart is due before the hooks run. Restart it between jobs.");
-    else if (restart_due && enrolled)
-        printf("A restart is due before the hooks run. `runner-health restart %s` does it between "
-               "jobs.\n",
-               enrolment->name);
+    if (restart_due && enrolled)
+        print_restart_advice(enrolment, has_daemon);
     else if (restart_due)
         puts("A restart is due. Until then the runner calls our hooks, which pass, so keep them "
              "installed.");

@@ -1,3 +1,4 @@
+/* runner-health explain: prints the manual that each check carries in its own source. */
 #include <stdio.h>
 
 #include "checks/table.h"
@@ -27,14 +28,12 @@ static int list_checks(bool as_json) {
     return EXIT_HEALTHY;
 }
 
-int command_explain(const struct arguments *arguments) {
-    static const char *const parts[][2] = {
-        {"What it reads", "reads"},
-        {"Limits", "limits"},
-        {"What clears it", "clears"},
-        {"What to do", "action"},
-    };
+static void print_part(const char *heading, const char *text) {
+    printf("\n%s\n", heading);
+    print_wrapped("  ", text);
+}
 
+int command_explain(const struct arguments *arguments) {
     if (!arguments->operand)
         return list_checks(arguments->json);
 
@@ -44,18 +43,20 @@ int command_explain(const struct arguments *arguments) {
         return complain(EXIT_USAGE, "%s", suggestion);
     }
 
-    _cleanup_json_ json_t *manual = describe((enum check_id)id);
     if (arguments->json) {
-        print_json(manual);
+        _cleanup_json_ json_t *description = describe((enum check_id)id);
+
+        print_json(description);
         return EXIT_HEALTHY;
     }
-    printf("%s%s\n", json_get_string(manual, "check"),
-           json_get_bool(manual, "required") ? " (required: without it, the verdict is unknown)"
-                                             : "");
-    print_wrapped("  ", json_get_string(manual, "summary"));
-    for (size_t i = 0; i < ELEMENTSOF(parts); i++) {
-        printf("\n%s\n", parts[i][0]);
-        print_wrapped("  ", json_get_string(manual, parts[i][1]));
-    }
+
+    const struct check *check = check_get((enum check_id)id);
+    printf("%s%s\n", check_name((enum check_id)id),
+           check->required ? " (required: without it, the verdict is unknown)" : "");
+    print_wrapped("  ", check->manual.summary);
+    print_part("What it reads", check->manual.reads);
+    print_part("Limits", check->manual.limits);
+    print_part("What clears it", check->manual.clears);
+    print_part("What to do", check->manual.action);
     return EXIT_HEALTHY;
 }

@@ -1,4 +1,6 @@
-/* The config command. */
+/* runner-health config: shows the settings in force, prints a sample, or checks a file.
+ *
+ * The first two gather one row for each setting, and print the rows as a config file or as JSON. */
 #include <stdio.h>
 
 #include "cli/settings/preview.h"
@@ -12,26 +14,62 @@
 static const char *const reach_names[] = {
     [REACH_NODE] = "node", [REACH_RUNNER] = "runner", [REACH_ENV] = "env"};
 
+/* A setting as one section has it. */
+struct row {
+    char *section, *key, *value, *origin, *default_value, *description, *choices;
+    enum reach reach;
+    bool in_effect;
+};
+
+struct rows {
+    struct row *items;
+    size_t count;
+};
+
+static const struct field row_fields[] = {
+    FIELD(struct row, "section", section),
+    FIELD(struct row, "key", key),
+    FIELD(struct row, "value", value),
+    FIELD(struct row, "origin", origin),
+    FIELD(struct row, "default", default_value),
+    FIELD(struct row, "description", description),
+    FIELD(struct row, "choices", choices),
+    FIELD_ENUM(struct row, "reach", reach, reach_names),
+    FIELD(struct row, "in_effect", in_effect),
+    {0},
+};
+
+static const struct field rows_fields[] = {
+    FIELD_LIST(struct rows, "settings", items, count, row_fields),
+    {0},
+};
+
+static void rows_done(struct rows *rows) {
+    fields_release(rows_fields, rows);
+}
+
 static bool needs_name(const struct setting *setting) {
     return streq(setting->section, "runner") || streq(setting->section, "site");
 }
 
-static void add_row(json_t *rows, const struct setting *setting, const char *section,
+/* A setting that stands in another section than its own goes by its flat name. */
+static void add_row(struct rows *rows, const struct setting *setting, const char *section,
                     const char *value, const char *origin) {
-    _cleanup_free_ char *flat = setting_flat_name(setting);
-    bool is_own = after_prefix(section, setting->section);
-
-    json_array_append_new(
-        rows, must(json_pack("{so ss so so ss so so ss sb}", "section", json_text(section), "key",
-                             is_own ? setting->key : flat, "value",
-                             json_text(setting_is_hidden(setting) && *value ? SECRET_TEXT : value),
-                             "origin", json_text(origin), "default", setting->default_value,
-                             "description", json_text(setting->description), "choices",
-                             json_text(setting->choices), "reach", reach_names[setting->reach],
-                             "in_effect", true)));
+    *ARRAY_APPEND(rows->items, rows->count) = (struct row){
+        .section = unicode_clean(xstrdup(section)),
+        .key = after_prefix(section, setting->section) ? xstrdup(setting->key)
+                                                       : setting_flat_name(setting),
+        .value = unicode_clean(xstrdup(setting_is_hidden(setting) && *value ? SECRET_TEXT : value)),
+        .origin = unicode_clean(xstrdup(origin)),
+        .default_value = xstrdup(setting->default_value),
+        .description = setting->description ? xstrdup(setting->description) : NULL,
+        .choices = setting->choices ? xstrdup(setting->choices) : NULL,
+        .reach = setting->reach,
+        .in_effect = true,
+    };
 }
 
-static void add_section(json_t *rows, const struct section *section, const char *kind) {
+static void add_section(struct rows *rows, const struct section *section, const char *kind) {
     _cleanup_free_ char *header = section->label ? xasprintf("%s %s", kind, section->label) : NULL;
 
     FOR_EACH(setting, setting_table, setting_count) {
@@ -48,10 +86,10 @@ static void add_section(json_t *rows, const struct section *section, const char 
     }
 }
 
-/* A runner's .env is read as its user, so that takes a look at the node. */
-static void add_overrides(json_t *rows, struct node *node) {
-    FOR_EACH(runner, node->world.runners, node->world.n_runners) {
-        struct subject subject = subject_of_runner(&node->world, *runner);
+/* Adds the settings in each runner's .env. A probe has read those files, as the runner's user. */
+static void add_overrides(struct rows *rows, struct world *world) {
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        struct subject subject = subject_of_runner(world, *runner);
         const struct runner_file_facts *files = facts_runner_files(&subject);
         _cleanup_free_ char *header = xasprintf("runner %s", (*runner)->name),
                             *origin = xasprintf("%s/.env", (*runner)->directory);
@@ -69,63 +107,52 @@ static void add_overrides(json_t *rows, struct node *node) {
     }
 }
 
-static void print_rows(const json_t *rows) {
+static void print_rows(const struct rows *rows) {
     const char *section = "";
-    const json_t *row;
-    size_t i;
 
-    json_array_foreach(rows, i, row) {
-        const char *value = json_get_string(row, "value");
-        bool is_label_only = after_prefix(json_get_string(row, "section"), "disk ") && !*value;
-        bool needs_quotes = strpbrk(value, "#;") && !strchr(value, '"');
+    FOR_EACH(row, rows->items, rows->count) {
+        bool is_label_only = after_prefix(row->section, "disk ") && !*row->value;
+        bool needs_quotes = strpbrk(row->value, "#;") && !strchr(row->value, '"');
         _cleanup_free_ char *line =
-            xasprintf(needs_quotes ? "%s = \"%s\"" : "%s = %s", json_get_string(row, "key"), value);
+            xasprintf(needs_quotes ? "%s = \"%s\"" : "%s = %s", row->key, row->value);
 
-        if (!streq(section, json_get_string(row, "section"))) {
-            section = json_get_string(row, "section");
-            printf("%s[%s]\n", i > 0 ? "\n" : "", section);
+        if (!streq(section, row->section)) {
+            section = row->section;
+            printf("%s[%s]\n", row > rows->items ? "\n" : "", section);
         }
         if (!is_label_only)
-            printf("%-40s # %s\n", line, json_get_string(row, "origin"));
+            printf("%-40s # %s\n", line, row->origin);
     }
 }
 
-static json_t *sample_rows(void) {
-    json_t *rows = must(json_array());
-
+static void add_defaults(struct rows *rows) {
     FOR_EACH(setting, setting_table, setting_count) {
         _cleanup_free_ char *header =
             xasprintf("%s%s", setting->section, needs_name(setting) ? " NAME" : "");
 
         add_row(rows, setting, header, setting->default_value, "default");
     }
-    return rows;
 }
 
-static void print_sample(const json_t *rows) {
+static void print_sample(const struct rows *rows) {
     const char *section = "";
-    const json_t *row;
-    size_t i;
 
     puts("# runner-health needs no configuration to start. These are the defaults.");
-    json_array_foreach(rows, i, row) {
-        const char *value = json_get_string(row, "value");
-
-        if (!streq(section, json_get_string(row, "section"))) {
-            section = json_get_string(row, "section");
+    FOR_EACH(row, rows->items, rows->count) {
+        if (!streq(section, row->section)) {
+            section = row->section;
             printf("\n%s[%s]\n", ends_with(section, " NAME") ? "#" : "", section);
             if (streq(section, "checks"))
                 puts("# Each is on, warn (never worse than a warning) or off.");
         }
-        print_wrapped("# ", json_get_string(row, "description"));
-        printf("#%s =%s%s\n", json_get_string(row, "key"), *value ? " " : "", value);
+        print_wrapped("# ", row->description ?: "");
+        printf("#%s =%s%s\n", row->key, *row->value ? " " : "", row->value);
     }
 }
 
-/* Takes over `rows`. */
-static int show(const struct arguments *arguments, json_t *rows,
-                void (*print)(const json_t *rows)) {
-    _cleanup_json_ json_t *result = json_pack("{so}", "settings", rows);
+static int show(const struct arguments *arguments, const struct rows *rows,
+                void (*print)(const struct rows *rows)) {
+    _cleanup_json_ json_t *result = fields_write(rows_fields, rows);
 
     if (arguments->json)
         print_json(result);
@@ -134,7 +161,8 @@ static int show(const struct arguments *arguments, json_t *rows,
     return EXIT_HEALTHY;
 }
 
-/* Which users there are to keep secrets from takes a look at the node. */
+/* Says which secrets a job could read, or returns NULL. The node is measured to learn which users
+ * the runners have. */
 static char *find_open_secrets(const struct arguments *arguments) {
     _cleanup_(survey_done) struct survey survey = {0};
     _cleanup_json_ json_t *problems = json_array();
@@ -175,12 +203,15 @@ static int check_file(const struct arguments *arguments) {
 
 int command_config(const struct arguments *given) {
     _cleanup_(survey_done) struct survey survey = {.needs_whole_config = true};
+    _cleanup_(rows_done) struct rows rows = {0};
     struct arguments arguments = *given;
 
     arguments.config_path = given->operand ? given->operand : given->config_path;
     arguments.only = check_name(CHECK_runner_env);
-    if (arguments.sample)
-        return show(given, sample_rows(), print_sample);
+    if (arguments.sample) {
+        add_defaults(&rows);
+        return show(given, &rows, print_sample);
+    }
     if (arguments.check)
         return check_file(&arguments);
 
@@ -188,15 +219,14 @@ int command_config(const struct arguments *given) {
     if (status != 0)
         return status;
 
-    const struct config *config = survey.node->config;
-    json_t *rows = must(json_array());
-    add_section(rows, &config->node, "");
+    const struct config *config = node_config(survey.node);
+    add_section(&rows, &config->node, "");
     FOR_EACH(section, config->disks, config->n_disks)
-        add_section(rows, section, "disk");
+        add_section(&rows, section, "disk");
     FOR_EACH(section, config->runners, config->n_runners)
-        add_section(rows, section, "runner");
+        add_section(&rows, section, "runner");
     FOR_EACH(section, config->sites, config->n_sites)
-        add_section(rows, section, "site");
-    add_overrides(rows, survey.node);
-    return show(given, rows, print_rows);
+        add_section(&rows, section, "site");
+    add_overrides(&rows, node_world(survey.node));
+    return show(given, &rows, print_rows);
 }

@@ -1,9 +1,12 @@
-/* Asking the daemon what a config would do. */
+/* Asking the daemon what a config would do: which runners would go out, and what would be cleaned.
+ * Only the daemon can tell, since the answer depends on its latches and on what it saw jobs leave.
+ */
 #pragma once
 
 #include "cli/cli.h"
 
-/* A `mode` overrules the config's. Returns NULL, and says why, if the daemon cannot tell. */
+/* A `mode` that is not NULL overrules the config's. Returns the daemon's reply. If the daemon
+ * cannot tell, this says why and returns NULL. */
 json_t *preview_ask(const struct arguments *arguments, const struct config *config,
                     const char *mode);
-void preview_print(const json_t *preview);
+void preview_print(const json_t *reply);
