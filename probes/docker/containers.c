@@ -1,5 +1,7 @@
-/* The engine's containers and networks that bear this runner's marks. */
+/* Lists the containers and networks that may belong to a runner's jobs, with the marks that could
+ * prove it. checks/ownership.c decides whose they are. */
 #include "probes/docker/client.h"
+#include "probes/docker/replies.h"
 #include "probes/probe.h"
 #include "probes/runner/listeners.h"
 #include "probes/sysfs.h"
@@ -9,47 +11,56 @@ struct listing {
     struct docker_client client;
     struct container_facts *found;
     char *workspace;
-    json_t *image_labels;  /* by image, so that each is asked for once */
-    json_t *network_users; /* by network: whether all its containers are marked */
+    /* The marks in each image's own labels, so that the engine is asked once for each image. */
+    size_t n_images;
+    struct marked_image {
+        char id[DOCKER_TEXT_SIZE];
+        struct docker_marks marks;
+    } * images;
+    /* Each network that has containers. */
+    size_t n_uses;
+    struct network_use {
+        const char *name; /* points into the engine's reply */
+        bool has_unmarked;
+    } * uses;
 };
 
 static void listing_done(struct listing *listing) {
     free(listing->workspace);
-    json_decref(listing->image_labels);
-    json_decref(listing->network_users);
+    free(listing->images);
+    free(listing->uses);
 }
 
-static const char *find_runners_label(const struct subject *subject, const json_t *labels) {
+/* Returns the label that the runner itself puts on its containers, or "" if `labels` lacks it. */
+static const char *find_runners_label(const struct subject *subject,
+                                      const struct docker_labels *labels) {
     const struct runner_file_facts *files = facts_runner_files(subject);
 
     FOR_EACH(job, subject->runner->jobs, subject->runner->n_jobs)
-        if (*job->docker_label && json_object_get(labels, job->docker_label))
+        if (docker_has_label(labels, job->docker_label))
             return job->docker_label;
-    return files && *files->docker_label && json_object_get(labels, files->docker_label)
-               ? files->docker_label
-               : "";
+    return files && docker_has_label(labels, files->docker_label) ? files->docker_label : "";
 }
 
-static bool has_others_label(const struct subject *subject, const json_t *labels) {
+static bool has_others_label(const struct subject *subject, const struct docker_labels *labels) {
     FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
         struct subject other = subject_of_runner(subject->world, *runner);
 
         if (*runner != subject->runner && *find_runners_label(&other, labels))
             return true;
     }
-    return json_object_get(labels, RUNNER_LABEL) &&
-           !streq(json_get_string(labels, RUNNER_LABEL), subject->runner->name);
+    return docker_has_label(labels, RUNNER_LABEL) && !streq(labels->runner, subject->runner->name);
 }
 
-static void read_labels(const struct subject *subject, const json_t *labels,
+static void read_labels(const struct subject *subject, const struct docker_labels *labels,
                         struct docker_marks *marks) {
     char *rest;
 
     COPY_STRING(marks->label, find_runners_label(subject, labels));
-    if (!streq(json_get_string(labels, RUNNER_LABEL), subject->runner->name))
+    if (!streq(labels->runner, subject->runner->name))
         return;
 
-    long pid = strtol(json_get_string(labels, JOB_LABEL), &rest, 10);
+    long pid = strtol(labels->job, &rest, 10);
     if (pid > 0 && pid <= INT32_MAX && *rest == '-' &&
         parse_u64(rest + 1, 10, &marks->job.start_ticks) >= 0)
         marks->job.pid = pid;
@@ -60,47 +71,56 @@ static bool is_labelled(const struct docker_marks *marks) {
     return marks->job.pid > 0 || *marks->label;
 }
 
-/* `docker commit` bakes a container's labels into the image, for anyone who runs it later. */
+/* Returns NULL if the engine fails. An image that is gone has no marks. */
+static const struct docker_marks *find_image_marks(struct listing *listing, const char *id) {
+    _cleanup_json_ json_t *reply = NULL;
+
+    FOR_EACH(known, listing->images, listing->n_images)
+        if (streq(known->id, id))
+            return &known->marks;
+
+    _cleanup_free_ char *path = xasprintf("/images/%s/json", id);
+    if (docker_name_is_plain(id) && !docker_get(&listing->client, path, &reply) &&
+        listing->client.outcome.http_status != 404)
+        return NULL;
+
+    struct docker_image image = docker_image_read(reply);
+    struct marked_image *added = ARRAY_APPEND(listing->images, listing->n_images);
+
+    COPY_STRING(added->id, id);
+    read_labels(listing->subject, &image.labels, &added->marks);
+    return &added->marks;
+}
+
+/* `docker commit` bakes a container's labels into the image, so anyone who runs that image later
+ * has them too. Returns false if the engine fails. */
 static bool drop_inherited_labels(struct listing *listing, const char *image_id,
                                   struct docker_marks *marks) {
-    struct docker_marks inherited = {0};
+    const struct docker_marks *inherited = find_image_marks(listing, image_id);
 
-    if (!json_object_get(listing->image_labels, image_id) && docker_name_is_plain(image_id)) {
-        _cleanup_free_ char *path = xasprintf("/images/%s/json", image_id);
-        _cleanup_json_ json_t *image = NULL;
-
-        if (!docker_get(&listing->client, path, &image) &&
-            listing->client.outcome.http_status != 404)
-            return false;
-        json_object_set(listing->image_labels, image_id,
-                        json_object_get(json_object_get(image, "Config"), "Labels") ?: json_null());
-    }
-    read_labels(listing->subject, json_object_get(listing->image_labels, image_id), &inherited);
-    if (process_id_equal(inherited.job, marks->job))
+    if (!inherited)
+        return false;
+    if (process_id_equal(inherited->job, marks->job))
         marks->job = (struct process_id){0};
-    if (streq(inherited.label, marks->label))
+    if (streq(inherited->label, marks->label))
         *marks->label = '\0';
     return true;
 }
 
 static bool mounts_workspace(const struct subject *subject, const char *workspace,
-                             const json_t *item) {
-    const char *real = subject->settings->runner.workspace;
-    const json_t *mount;
-    size_t i;
-
-    json_array_foreach(json_object_get(item, "Mounts"), i, mount)
-        if (path_is_within(json_get_string(mount, "Source"), workspace) ||
-            path_is_within(json_get_string(mount, "Source"), real))
+                             const struct docker_container *item) {
+    FOR_EACH(mount, item->mounts, item->n_mounts)
+        if (path_is_within(mount->source, workspace) ||
+            path_is_within(mount->source, subject->settings->runner.workspace))
             return true;
     return false;
 }
 
-/* A mount is the weakest proof: a neighbour may share a cache in this workspace. */
-static bool mounts_others_workspace(const struct subject *subject, const json_t *item) {
+/* A mount is the weakest proof, since a neighbour may share a cache in this runner's workspace. */
+static bool mounts_others_workspace(const struct subject *subject,
+                                    const struct docker_container *item) {
     FOR_EACH(runner, subject->world->runners, subject->world->n_runners) {
         struct subject other = subject_of_runner(subject->world, *runner);
-
         _cleanup_free_ char *workspace = runner_workspace(&other);
 
         if (*runner != subject->runner && mounts_workspace(&other, workspace, item))
@@ -109,22 +129,18 @@ static bool mounts_others_workspace(const struct subject *subject, const json_t 
     return false;
 }
 
-static bool mounts_part_of(const json_t *item, const char *folder) {
-    const json_t *mount;
-    size_t i;
-
-    json_array_foreach(json_object_get(item, "Mounts"), i, mount)
-        if (path_is_within(json_get_string(mount, "Source"), folder) &&
-            !json_is_false(json_object_get(mount, "RW")))
+static bool may_write_within(const struct docker_container *item, const char *folder) {
+    FOR_EACH(mount, item->mounts, item->n_mounts)
+        if (path_is_within(mount->source, folder) && !mount->is_read_only)
             return true;
     return false;
 }
 
-/* A user's name means something only inside the image. While it runs, its process tells. */
-static bool find_user(const json_t *details, uint32_t *ret) {
-    const char *user = json_get_string(json_object_get(details, "Config"), "User");
-    pid_t pid = (pid_t)json_get_u64(json_object_get(details, "State"), "Pid");
-    _cleanup_free_ char *name = xstrndup(user, strcspn(user, ":"));
+/* A user's name means something only inside the image, so a running process is the better source.
+ */
+static bool find_user(const struct docker_details *details, uint32_t *ret) {
+    _cleanup_free_ char *name = xstrndup(details->user, strcspn(details->user, ":"));
+    pid_t pid = (pid_t)details->pid;
     struct credentials credentials;
     uint64_t uid = 0;
 
@@ -136,29 +152,29 @@ static bool find_user(const json_t *details, uint32_t *ret) {
     return true;
 }
 
-static void examine(struct listing *listing, const json_t *item, struct container *container) {
+/* Asks the engine for what the listing does not say of a container. */
+static void examine(struct listing *listing, const struct docker_container *item,
+                    struct container *container) {
     _cleanup_free_ char *path = xasprintf("/containers/%s/json", container->id);
-    _cleanup_json_ json_t *details = NULL;
+    _cleanup_json_ json_t *reply = NULL;
 
     container->restarts = !is_labelled(&container->marks);
-    if (!docker_get(&listing->client, path, &details))
+    if (!docker_get(&listing->client, path, &reply))
         return;
-    const json_t *host = json_object_get(details, "HostConfig");
-    const char *policy = json_get_string(json_object_get(host, "RestartPolicy"), "Name");
+    struct docker_details details = docker_details_read(reply);
 
-    container->restarts &= *policy && !streq(policy, "no");
-    container->has_user = find_user(details, &container->user.uid);
-    container->user.in_shm =
-        streq(json_get_string(host, "IpcMode"), "host") || mounts_part_of(item, SHM_PATH);
-    container->user.in_tmp = mounts_part_of(item, "/tmp");
-    /* An operator may have begun a moment before or after the job. */
-    if (json_get_date(details, "Created")) {
-        container->marks.created_wall_usec = json_get_date(details, "Created");
+    container->restarts &= *details.restart_policy && !streq(details.restart_policy, "no");
+    container->has_user = find_user(&details, &container->user.uid);
+    container->user.in_shm = streq(details.ipc_mode, "host") || may_write_within(item, SHM_PATH);
+    container->user.in_tmp = may_write_within(item, "/tmp");
+    /* The listing gives only the second, in which an operator may have made a container too. */
+    if (details.created_wall_usec) {
+        container->marks.created_wall_usec = details.created_wall_usec;
         container->marks.is_exact = true;
     }
 }
 
-/* Whether it was made during a job that has not been cleaned up after. */
+/* Whether the container was made during a job that has not been cleaned up after. */
 static bool is_of_open_job(const struct runner *runner, const struct docker_marks *marks) {
     FOR_EACH(job, runner->jobs, runner->n_jobs)
         if (!job->tidied_wall_usec &&
@@ -172,92 +188,108 @@ static bool may_be_of_job(const struct subject *subject, const struct docker_mar
 
     if (marks->of_others)
         return false;
-    /* One that is to be stopped may have to wait for a neighbour's job to end. */
+    /* Stopping an unmarked container may have to wait for a neighbour's job to end, so one from
+     * an earlier job counts too. */
     if (subject->settings->cleanup.unmarked_containers && runner->n_jobs > 0)
         return marks->created_wall_usec + USEC_PER_SEC >
                runner->jobs[runner->n_jobs - 1].start_wall_usec;
     return is_of_open_job(runner, marks);
 }
 
-static void note_networks(struct listing *listing, const json_t *item, bool is_marked) {
+static struct network_use *find_use(const struct listing *listing, const char *name) {
+    FOR_EACH(use, listing->uses, listing->n_uses)
+        if (streq(use->name, name))
+            return use;
+    return NULL;
+}
+
+static void note_networks(struct listing *listing, const struct docker_container *item,
+                          bool is_marked) {
     const json_t *attachment;
     const char *name;
 
-    json_object_foreach(json_object_get(json_object_get(item, "NetworkSettings"), "Networks"), name,
-                        attachment)
-        if (!is_marked || !json_object_get(listing->network_users, name))
-            json_object_set_new(listing->network_users, name, json_boolean(is_marked));
+    json_object_foreach((json_t *)item->networks, name, attachment) {
+        struct network_use *use =
+            find_use(listing, name) ?: ARRAY_APPEND(listing->uses, listing->n_uses);
+
+        use->name = name;
+        use->has_unmarked |= !is_marked;
+    }
 }
 
-static bool take_container(struct listing *listing, const json_t *item) {
+/* Returns false if the engine fails. */
+static bool take_container(struct listing *listing, const json_t *object) {
+    _cleanup_(docker_container_done) struct docker_container item = docker_container_read(object);
+    const struct subject *subject = listing->subject;
     struct container_facts *found = listing->found;
-    const char *state = json_get_string(item, "State"),
-               *name = json_string_value(json_array_get(json_object_get(item, "Names"), 0)) ?: "";
     struct container container;
 
+    /* Facts are compared byte by byte, so the padding must be zero too. */
     memset(&container, 0, sizeof(container));
-    COPY_STRING(container.name, name + (*name == '/'));
-    container.running =
-        streq(state, "running") || streq(state, "paused") || streq(state, "restarting");
-    container.stuck = streq(state, "dead") || streq(state, "removing");
+    COPY_STRING(container.name, item.name);
+    container.running = item.state == DOCKER_STATE_RUNNING || item.state == DOCKER_STATE_PAUSED ||
+                        item.state == DOCKER_STATE_RESTARTING;
+    container.stuck = item.state == DOCKER_STATE_DEAD || item.state == DOCKER_STATE_REMOVING;
     container.mounts_workspace =
-        found->is_local && mounts_workspace(listing->subject, listing->workspace, item);
-    container.marks.created_wall_usec = json_get_u64(item, "Created") * USEC_PER_SEC;
-    read_labels(listing->subject, json_object_get(item, "Labels"), &container.marks);
+        found->is_local && mounts_workspace(subject, listing->workspace, &item);
+    container.marks.created_wall_usec = item.created_wall_sec * USEC_PER_SEC;
+    read_labels(subject, &item.labels, &container.marks);
     if (is_labelled(&container.marks) &&
-        !drop_inherited_labels(listing, json_get_string(item, "ImageID"), &container.marks))
+        !drop_inherited_labels(listing, item.image_id, &container.marks))
         return false;
 
-    /* Asked last, since it takes a look at every runner. */
+    /* Other runners' marks take a look at every runner, so they are sought only where they matter.
+     */
     if (is_labelled(&container.marks) || container.mounts_workspace ||
-        may_be_of_job(listing->subject, &container.marks))
-        container.marks.of_others =
-            has_others_label(listing->subject, json_object_get(item, "Labels"));
+        may_be_of_job(subject, &container.marks))
+        container.marks.of_others = has_others_label(subject, &item.labels);
     if (container.mounts_workspace && container.marks.job.pid == 0)
-        container.marks.of_others |= mounts_others_workspace(listing->subject, item);
+        container.marks.of_others |= mounts_others_workspace(subject, &item);
 
     bool is_own =
         is_labelled(&container.marks) || (container.mounts_workspace && !container.marks.of_others);
     bool is_suspect =
-        container.running && found->is_local && may_be_of_job(listing->subject, &container.marks);
+        container.running && found->is_local && may_be_of_job(subject, &container.marks);
     bool is_wanted = (is_own || is_suspect || container.stuck) && found->count < CONTAINERS_MAX &&
-                     COPY_STRING(container.id, json_get_string(item, "Id")) &&
-                     docker_name_is_plain(container.id);
+                     COPY_STRING(container.id, item.id) && docker_name_is_plain(container.id);
 
     if (is_wanted &&
-        (is_labelled(&container.marks) ? is_of_open_job(listing->subject->runner, &container.marks)
+        (is_labelled(&container.marks) ? is_of_open_job(subject->runner, &container.marks)
                                        : is_own || is_suspect))
-        examine(listing, item, &container);
-    note_networks(listing, item, is_own && !container.restarts);
+        examine(listing, &item, &container);
+    note_networks(listing, &item, is_own && !container.restarts);
     if (is_wanted)
         found->containers[found->count++] = container;
     return true;
 }
 
-static void take_network(struct listing *listing, const json_t *item) {
+/* The engine makes these networks anew whenever it starts, which may be during a job. */
+static bool is_engines_own(const char *name) {
+    return streq(name, "bridge") || streq(name, "host") || streq(name, "none") ||
+           streq(name, "podman");
+}
+
+static void take_network(struct listing *listing, const json_t *object) {
+    _cleanup_(docker_network_done) struct docker_network item = docker_network_read(object);
+    const struct network_use *use = find_use(listing, item.name);
     struct container_facts *found = listing->found;
     struct network network;
-    const json_t *config;
     uint32_t prefix;
-    size_t i;
 
-    json_array_foreach(json_object_get(json_object_get(item, "IPAM"), "Config"), i, config)
+    FOR_EACH(subnet, item.subnets, item.n_subnets)
         if (found->n_subnets < SUBNETS_MAX)
-            found->n_subnets += docker_parse_subnet(json_get_string(config, "Subnet"),
-                                                    &found->subnets[found->n_subnets], &prefix);
+            found->n_subnets +=
+                docker_parse_subnet(subnet->text, &found->subnets[found->n_subnets], &prefix);
 
     memset(&network, 0, sizeof(network));
-    COPY_STRING(network.name, json_get_string(item, "Name"));
-    network.marks.created_wall_usec = json_get_date(item, "Created");
+    COPY_STRING(network.name, item.name);
+    network.marks.created_wall_usec = item.created_wall_usec;
     network.marks.is_exact = true;
-    /* The engine makes its own anew whenever it starts, which may be during a job. */
-    network.serves_marked = json_get_bool(listing->network_users, json_get_string(item, "Name")) &&
-                            !streq(network.name, "bridge") && !streq(network.name, "host") &&
-                            !streq(network.name, "none") && !streq(network.name, "podman");
-    read_labels(listing->subject, json_object_get(item, "Labels"), &network.marks);
-    network.marks.of_others = has_others_label(listing->subject, json_object_get(item, "Labels"));
+    network.serves_marked = use && !use->has_unmarked && !is_engines_own(item.name);
+    read_labels(listing->subject, &item.labels, &network.marks);
+    network.marks.of_others = has_others_label(listing->subject, &item.labels);
     if ((is_labelled(&network.marks) || network.serves_marked) &&
-        found->n_networks < NETWORKS_MAX && COPY_STRING(network.id, json_get_string(item, "Id")) &&
+        found->n_networks < NETWORKS_MAX && COPY_STRING(network.id, item.id) &&
         docker_name_is_plain(network.id))
         found->networks[found->n_networks++] = network;
 }
@@ -266,26 +298,26 @@ static void take_network(struct listing *listing, const json_t *item) {
 static void look_for_vanished(struct listing *listing, const json_t *containers) {
     const struct runner *runner = listing->subject->runner;
     const struct job *job = NULL;
-    const json_t *event;
+    const json_t *object;
     size_t i;
 
     FOR_EACH(each, runner->jobs, runner->n_jobs)
-        job = job_is_over(each) && !each->tidied_wall_usec ? each : job;
-    _cleanup_json_ json_t *events = job && listing->found->is_roots
-                                        ? docker_get_events(&listing->client, job->start_wall_usec)
-                                        : NULL;
+        if (job_is_over(each) && !each->tidied_wall_usec)
+            job = each;
+    if (!job || !listing->found->is_roots)
+        return;
 
-    json_array_foreach(events, i, event) {
-        const json_t *actor = json_object_get(event, "Actor");
-        uint64_t wall_usec = docker_event_wall_usec(event);
+    _cleanup_json_ json_t *events = docker_get_events(&listing->client, job->start_wall_usec);
+    json_array_foreach(events, i, object) {
+        struct docker_event event = docker_event_read(object);
         struct docker_marks marks = {0};
 
-        read_labels(listing->subject, json_object_get(actor, "Attributes"), &marks);
-        if (streq(json_get_string(event, "Type"), "container") &&
-            streq(json_get_string(event, "Action"), "die") && wall_usec >= job->start_wall_usec &&
-            wall_usec < job->end_wall_usec &&
-            !json_array_find(containers, "Id", json_get_string(actor, "ID")) &&
-            (marks.job.pid > 0 ? process_id_equal(marks.job, job->worker) : *marks.label != '\0'))
+        if (event.type != DOCKER_OF_CONTAINER || event.action != DOCKER_DID_DIE ||
+            event.wall_usec < job->start_wall_usec || event.wall_usec >= job->end_wall_usec ||
+            json_array_find(containers, "Id", event.id))
+            continue;
+        read_labels(listing->subject, &event.labels, &marks);
+        if (marks.job.pid > 0 ? process_id_equal(marks.job, job->worker) : *marks.label != '\0')
             listing->found->job_with_vanished = job->worker;
     }
 }
@@ -315,7 +347,8 @@ static bool list(struct listing *listing) {
     return true;
 }
 
-/* A neighbour that asks the engine for this runner cannot see its programs, but only their user. */
+/* The child may run as a neighbour that shares the engine. It then cannot see which program a
+ * worker runs, but only its user. */
 static bool may_be_own_worker(const struct subject *subject, pid_t pid) {
     const struct account_facts *account = facts_account(subject);
     struct credentials user;
@@ -328,7 +361,7 @@ static bool may_be_own_worker(const struct subject *subject, pid_t pid) {
     return r >= 0 && (!account || streq(directory, account->real_directory));
 }
 
-/* Afterwards, so that no job can have begun unseen and made something that is listed. */
+/* Called after the listing, so that no job can have begun unseen and made something in it. */
 static struct process_id find_worker(const struct subject *subject) {
     const struct runner *runner = subject->runner;
     struct process process;
@@ -340,7 +373,7 @@ static struct process_id find_worker(const struct subject *subject) {
                    ? process.id
                    : (struct process_id){0};
 
-    /* Its listener may be one that we have not seen yet. */
+    /* The runner may have a listener that we have not seen yet. */
     _cleanup_closedir_ DIR *proc = procfs_open_directory(".");
     while (proc && process_next(proc, &process))
         if (streq(process.name, WORKER_NAME) && may_be_own_worker(subject, (pid_t)process.id.pid))
@@ -350,8 +383,7 @@ static struct process_id find_worker(const struct subject *subject) {
 
 static int observe(const struct subject *subject, void *facts) {
     _cleanup_(listing_done) struct listing listing = {
-        subject, .found = facts, .workspace = runner_workspace(subject),
-        .image_labels = json_object(), .network_users = json_object()};
+        .subject = subject, .found = facts, .workspace = runner_workspace(subject)};
 
     if (!list(&listing))
         listing.found->count = listing.found->n_networks = 0;

@@ -1,10 +1,46 @@
-/* /version and /info. Unlike a ping, they go through containerd, and hang when that does. */
+/* Asks an engine for /version and /info. Unlike a ping, these requests go through containerd, and
+ * hang when that does. */
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "probes/docker/client.h"
+#include "probes/docker/replies.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
+
+/* The parts of both replies that we use. */
+struct description {
+    char version[NAME_SIZE], root_directory[PATH_SIZE], containerd_socket[PATH_SIZE];
+    bool is_rootless;
+    const json_t *components, *security_options, *driver_status;
+    size_t n_pools;
+    struct named_pool {
+        char base[NAME_SIZE];
+        uint32_t network_prefix;
+    } * pools;
+};
+
+static const struct field version_fields[] = {
+    FIELD(struct description, "Version", version),
+    FIELD_BORROWED(struct description, "Components", components),
+    {0},
+};
+
+static const struct field pool_fields[] = {
+    FIELD(struct named_pool, "Base", base),
+    FIELD(struct named_pool, "Size", network_prefix),
+    {0},
+};
+
+static const struct field info_fields[] = {
+    FIELD(struct description, "DockerRootDir", root_directory),
+    FIELDS_WITHIN("Containerd", FIELD(struct description, "Address", containerd_socket)),
+    FIELD(struct description, "Rootless", is_rootless),
+    FIELD_BORROWED(struct description, "SecurityOptions", security_options),
+    FIELD_BORROWED(struct description, "DriverStatus", driver_status),
+    FIELD_LIST(struct description, "DefaultAddressPools", pools, n_pools, pool_fields),
+    {0},
+};
 
 static void add_range(struct docker_info_facts *engine, unsigned long inside, unsigned long outside,
                       unsigned long count) {
@@ -13,7 +49,8 @@ static void add_range(struct docker_info_facts *engine, unsigned long inside, un
             (struct gid_range){(uint32_t)inside, (uint32_t)outside, (uint32_t)count};
 }
 
-/* The map of the process that listens. That is systemd, with no map, under socket activation. */
+/* Reads the gid map of the process that listens on the socket. Under socket activation that is
+ * systemd, which has none. */
 static void read_live_map(const char *path, struct docker_info_facts *engine) {
     _cleanup_close_ int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     _cleanup_text_ struct text map = {0};
@@ -36,7 +73,8 @@ static void read_live_map(const char *path, struct docker_info_facts *engine) {
     }
 }
 
-/* The user's own group becomes 0, and the subordinate ranges follow it. */
+/* Works the gid map out from /etc/subgid: the user's own group becomes 0, and the subordinate
+ * ranges follow it. */
 static void read_configured_map(const char *user, struct docker_info_facts *engine) {
     _cleanup_free_ char *uid = xasprintf("%u", geteuid());
     _cleanup_text_ struct text content = {0};
@@ -55,29 +93,38 @@ static void read_configured_map(const char *user, struct docker_info_facts *engi
     }
 }
 
-static void take_info(const json_t *info, bool is_local, struct docker_info_facts *engine) {
+static void take_version(const json_t *reply, struct docker_info_facts *engine) {
+    struct description said = {0};
+
+    fields_read(version_fields, &said, reply);
+    COPY_STRING(engine->version, said.version);
+    engine->podman = json_array_find(said.components, "Name", "Podman Engine");
+}
+
+static void take_info(const json_t *reply, bool is_local, struct docker_info_facts *engine) {
+    struct description said = {0};
     const json_t *pair;
     size_t i;
 
+    fields_read(info_fields, &said, reply);
     engine->described = true;
-    /* podman 4.3 has only a field of its own. */
+    /* podman 4.3 says so only in a field of its own. */
     engine->rootless =
-        json_get_bool(info, "Rootless") ||
-        json_array_has_string(json_object_get(info, "SecurityOptions"), "name=rootless");
-    json_array_foreach(json_object_get(info, "DriverStatus"), i, pair)
+        said.is_rootless || json_array_has_string(said.security_options, "name=rootless");
+    json_array_foreach(said.driver_status, i, pair)
         engine->containerd_store |= json_array_has_string(pair, "io.containerd.snapshotter.v1");
-    json_array_foreach(json_object_get(info, "DefaultAddressPools"), i, pair) {
-        struct address_pool pool = {.network_prefix = (uint32_t)json_get_u64(pair, "Size")};
+    FOR_EACH(named, said.pools, said.n_pools) {
+        struct address_pool pool = {.network_prefix = named->network_prefix};
 
         if (engine->n_pools < ADDRESS_POOLS_MAX &&
-            docker_parse_subnet(json_get_string(pair, "Base"), &pool.base, &pool.prefix) &&
+            docker_parse_subnet(named->base, &pool.base, &pool.prefix) &&
             pool.network_prefix >= pool.prefix && pool.network_prefix <= 32)
             engine->pools[engine->n_pools++] = pool;
     }
-    COPY_STRING(engine->containerd_socket,
-                json_get_string(json_object_get(info, "Containerd"), "Address"));
-    if (is_local && *json_get_string(info, "DockerRootDir") == '/')
-        COPY_STRING(engine->root_directory, json_get_string(info, "DockerRootDir"));
+    COPY_STRING(engine->containerd_socket, said.containerd_socket);
+    if (is_local && *said.root_directory == '/')
+        COPY_STRING(engine->root_directory, said.root_directory);
+    fields_release(info_fields, &said);
 }
 
 static int observe(const struct subject *subject, void *facts) {
@@ -91,9 +138,7 @@ static int observe(const struct subject *subject, void *facts) {
     engine->outcome = client.outcome;
     if (!answered)
         return docker_sharing_error(subject, &client);
-    COPY_STRING(engine->version, json_get_string(version, "Version"));
-    engine->podman =
-        json_array_find(json_object_get(version, "Components"), "Name", "Podman Engine");
+    take_version(version, engine);
 
     /* /info counts every container and image, so a slow one is no fault. */
     if (docker_get(&client, "/info", &info))

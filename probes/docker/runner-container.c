@@ -1,6 +1,7 @@
 #include "probes/docker/runner-container.h"
 
 #include "probes/docker/client.h"
+#include "probes/docker/replies.h"
 
 #define HTTP_NOT_MODIFIED 304
 #define HTTP_NOT_FOUND 404
@@ -10,18 +11,18 @@
 void runner_container_describe(const struct settings *settings,
                                struct runner_container *container) {
     _cleanup_free_ char *path = xasprintf("/containers/%s/json", container->id);
-    _cleanup_json_ json_t *details = NULL;
+    _cleanup_json_ json_t *reply = NULL;
     struct docker_client client;
 
     if (!docker_connect_as_root(MIN(settings->docker.timeout_usec, DESCRIBE_LIMIT_USEC), &client) ||
-        !docker_get(&client, path, &details))
+        !docker_get(&client, path, &reply))
         return;
-    const char *name = after_prefix(json_get_string(details, "Name"), "/") ?: "";
+    struct docker_details details = docker_details_read(reply);
+    const char *name = after_prefix(details.name, "/") ?: "";
 
     if (strlen(name) < sizeof(container->name))
         COPY_STRING(container->name, name);
-    container->is_removed_at_exit =
-        json_get_bool(json_object_get(details, "HostConfig"), "AutoRemove");
+    container->is_removed_at_exit = details.is_removed_at_exit;
 }
 
 int runner_container_start(const struct settings *settings, const char *id, bool even_if_running) {

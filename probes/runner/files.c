@@ -2,6 +2,7 @@
 
 #include "common/crypto.h"
 #include "common/decode.h"
+#include "common/fields.h"
 #include "common/json.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
@@ -76,6 +77,21 @@ static void derive_docker_label(const struct text *registration,
     print_string(ret, DOCKER_LABEL_SIZE, "%.6s", sha256_hex(lower, strlen(lower)).string);
 }
 
+/* A just-in-time configuration spells its keys with a capital, and its values as strings. */
+static const struct field just_in_time_fields[] = {
+    FIELD(struct runner_file_facts, "AgentName", agent_name),
+    FIELD(struct runner_file_facts, "WorkFolder", work_folder),
+    FIELD(struct runner_file_facts, "Ephemeral", ephemeral),
+    {0},
+};
+
+static const struct field registration_fields[] = {
+    FIELD(struct runner_file_facts, "agentName", agent_name),
+    FIELD(struct runner_file_facts, "workFolder", work_folder),
+    FIELD(struct runner_file_facts, "ephemeral", ephemeral),
+    {0},
+};
+
 /* An ephemeral runner has no .runner between jobs. */
 static void read_registration(const struct runner *runner, struct runner_file_facts *files) {
     _cleanup_text_ struct text original = {0}, migrated = {0};
@@ -87,16 +103,9 @@ static void read_registration(const struct runner *runner, struct runner_file_fa
         read_decoded(runner, ".runner_migrated", &migrated) >= 0 ? &migrated : &original;
     _cleanup_json_ json_t *registration =
         json_loadb(text_string(content), content->length, JSON_DECODE_INT_AS_REAL, NULL);
-    COPY_STRING(files->agent_name, json_get_string(registration, "agentName"));
-    COPY_STRING(files->work_folder, json_get_string(registration, "workFolder"));
-    /* A just-in-time configuration spells its keys with a capital, and its values as strings. */
-    if (!*files->agent_name)
-        COPY_STRING(files->agent_name, json_get_string(registration, "AgentName"));
-    if (!*files->work_folder)
-        COPY_STRING(files->work_folder, json_get_string(registration, "WorkFolder"));
-    files->ephemeral = json_get_bool(registration, "ephemeral") ||
-                       json_get_bool(registration, "Ephemeral") ||
-                       strcasecmp(json_get_string(registration, "Ephemeral"), "true") == 0;
+    fields_read(just_in_time_fields, files, registration);
+    fields_read(registration_fields, files, registration);
+    files->ephemeral |= strcasecmp(json_get_string(registration, "Ephemeral"), "true") == 0;
 }
 
 /* Ready-made --device arguments, where a pod has some of its node's GPUs. */
