@@ -343,10 +343,6 @@ json_t *docker_get_events(struct docker_client *client, uint64_t since_wall_usec
     return events;
 }
 
-uint64_t docker_event_wall_usec(const json_t *event) {
-    return json_get_u64(event, "timeNano") / 1000 ?: json_get_u64(event, "time") * USEC_PER_SEC;
-}
-
 const char *docker_failure(const struct docker_client *client) {
     if (client->outcome.kind == DOCKER_REFUSED)
         return *client->refusal ? client->refusal : "the engine refused";

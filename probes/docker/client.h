@@ -49,7 +49,6 @@ bool docker_call(struct docker_client *client, const char *method, const char *p
                  struct text *ret_body);
 /* An array of the engine's events since then, of which it keeps a few hundred; or NULL. */
 json_t *docker_get_events(struct docker_client *client, uint64_t since_wall_usec);
-uint64_t docker_event_wall_usec(const json_t *event);
 /* Why the last request failed. */
 const char *docker_failure(const struct docker_client *client);
 

@@ -5,12 +5,6 @@
 #include "config/list.h"
 
 #define SHORT_ID_LENGTH 12
-/* Before a name, in the keys for these kinds of use. */
-#define PULLED "pulled "
-#define NAMED_HERE "named here "
-#define BROUGHT "brought "
-
-static const char *const name_lists[] = {"RepoTags", "RepoDigests"};
 
 static const char *without_default_registry(const char *name) {
     name = after_prefix(name, "docker.io/") ?: name;
@@ -29,119 +23,136 @@ static char *short_name(const char *name) {
     return xasprintf("%s%s", name, strchr(strrchr(name, '/') ?: name, ':') ? "" : ":latest");
 }
 
-static void note_time(json_t *uses, const char *kind, const char *name, uint64_t wall_usec) {
-    _cleanup_free_ char *key = xasprintf("%s%s", kind, name);
+/* Counts through the image's tags and then its digests. NULL past the last. */
+static const char *image_name(const struct docker_image *image, size_t index) {
+    size_t n_tags = json_array_size(image->tags);
+    const json_t *name = index < n_tags ? json_array_get(image->tags, index)
+                                        : json_array_get(image->digests, index - n_tags);
 
-    json_object_set_new(uses, key, json_u64(MAX(wall_usec, json_get_u64(uses, key))));
+    if (!name)
+        return NULL;
+    return json_string_value(name) ?: "";
 }
 
-void image_uses_note(json_t *uses, const char *name, uint64_t wall_usec) {
-    _cleanup_free_ char *shortened = short_name(name);
-
-    note_time(uses, "", shortened, wall_usec);
-}
-
-static void take_event(const json_t *event, json_t *uses) {
-    const json_t *actor = json_object_get(event, "Actor");
-    const char *action = json_get_string(event, "Action"), *type = json_get_string(event, "Type");
-    bool of_container = streq(type, "container");
-    uint64_t wall_usec = docker_event_wall_usec(event);
-
-    if (of_container ? !streq(action, "create") && !streq(action, "start") && !streq(action, "die")
-                     : !streq(type, "image") || streq(action, "delete") || streq(action, "untag"))
-        return;
-
-    _cleanup_free_ char *name =
-        short_name(of_container ? json_get_string(json_object_get(actor, "Attributes"), "image")
-                                : json_get_string(actor, "ID"));
-
-    note_time(uses, "", name, wall_usec);
-    if (streq(action, "pull") || streq(action, "push"))
-        note_time(uses, PULLED, name, wall_usec);
-    else if (streq(action, "tag") || streq(action, "load") || streq(action, "import"))
-        note_time(uses, NAMED_HERE, name, wall_usec);
-    if (streq(action, "load") || streq(action, "import"))
-        note_time(uses, BROUGHT, name, wall_usec);
-}
-
-json_t *image_uses_from_events(const json_t *events) {
-    json_t *uses = events ? must(json_object()) : NULL;
-    const json_t *event;
-    size_t i;
-
-    json_array_foreach(events, i, event)
-        take_event(event, uses);
-    return uses;
-}
-
-static uint64_t time_of(const json_t *uses, const char *kind, const char *name) {
-    _cleanup_free_ char *shortened = short_name(name ?: ""),
-                        *key = xasprintf("%s%s", kind, shortened);
-
-    return json_get_u64(uses, key);
-}
-
-static uint64_t last_time_of(const json_t *uses, const char *kind, const json_t *image) {
-    uint64_t wall_usec = time_of(uses, kind, json_get_string(image, "Id"));
-    const json_t *name;
-    size_t i;
-
-    FOR_EACH(list, name_lists, ELEMENTSOF(name_lists))
-        json_array_foreach(json_object_get(image, *list), i, name)
-            wall_usec = MAX(wall_usec, time_of(uses, kind, json_string_value(name)));
-    return wall_usec;
-}
-
-uint64_t image_last_use(const json_t *uses, const json_t *image) {
-    return last_time_of(uses, "", image);
-}
-
-uint64_t image_last_pull(const json_t *uses, const json_t *image) {
-    return last_time_of(uses, PULLED, image);
-}
-
-uint64_t image_last_nameless_pull(const json_t *uses, const json_t *images) {
-    _cleanup_json_ json_t *present = must(json_object());
-    const json_t *image, *name, *time;
-    uint64_t wall_usec = 0;
-    const char *key;
-    size_t i, j;
-
-    json_array_foreach(images, i, image) {
-        image_uses_note(present, json_get_string(image, "Id"), 1);
-        FOR_EACH(list, name_lists, ELEMENTSOF(name_lists))
-            json_array_foreach(json_object_get(image, *list), j, name)
-                image_uses_note(present, json_string_value(name) ?: "", 1);
-    }
-    json_object_foreach((json_t *)uses, key, time)
-        if (after_prefix(key, PULLED) && !json_object_get(present, after_prefix(key, PULLED)))
-            wall_usec = MAX(wall_usec, (uint64_t)json_integer_value(time));
-    return wall_usec;
-}
-
-uint64_t image_last_tagging(const json_t *uses, const json_t *image) {
-    return time_of(uses, NAMED_HERE, json_get_string(image, "Id"));
-}
-
-const char *image_tag(const json_t *image, size_t index) {
-    const char *tag = json_string_value(json_array_get(json_object_get(image, "RepoTags"), index));
+const char *image_tag(const struct docker_image *image, size_t index) {
+    const char *tag = json_string_value(json_array_get(image->tags, index));
 
     return streq_ptr(tag, "<none>:<none>") ? NULL : tag;
 }
 
-/* Docker's events of a pull give the name, and podman's the id. */
-bool image_was_seen_pulled(const json_t *uses, const json_t *image) {
-    const char *id = json_get_string(image, "Id"), *tag;
+static struct image_use *find_use(const struct image_uses *uses, const char *name) {
+    _cleanup_free_ char *shortened = short_name(name);
 
-    for (size_t i = 0; (tag = image_tag(image, i)); i++)
-        if (MAX(time_of(uses, PULLED, tag), time_of(uses, PULLED, id)) <=
-            time_of(uses, NAMED_HERE, id))
-            return false;
-    return true;
+    FOR_EACH(use, uses->items, uses->count)
+        if (streq(use->name, shortened))
+            return use;
+    return NULL;
 }
 
-bool image_was_seen_brought(const json_t *uses, const json_t *image) {
-    return time_of(uses, BROUGHT, json_get_string(image, "Id")) > 0;
+static struct image_use use_of(const struct image_uses *uses, const char *name) {
+    const struct image_use *use = find_use(uses, name);
+
+    return use ? *use : (struct image_use){0};
+}
+
+void image_uses_note(struct image_uses *uses, const char *name, uint64_t wall_usec) {
+    struct image_use *use = find_use(uses, name);
+
+    if (!use) {
+        use = ARRAY_APPEND(uses->items, uses->count);
+        use->name = short_name(name);
+    }
+    use->used_wall_usec = MAX(use->used_wall_usec, wall_usec);
+}
+
+static bool is_use(const struct docker_event *event) {
+    if (event->type == DOCKER_OF_CONTAINER)
+        return event->action == DOCKER_DID_CREATE || event->action == DOCKER_DID_START ||
+               event->action == DOCKER_DID_DIE;
+    return event->type == DOCKER_OF_IMAGE && event->action != DOCKER_DID_DELETE &&
+           event->action != DOCKER_DID_UNTAG;
+}
+
+static void take_use(struct image_uses *uses, const struct docker_event *event) {
+    const char *name = event->type == DOCKER_OF_CONTAINER ? event->image : event->id;
+    bool is_brought = event->action == DOCKER_DID_LOAD || event->action == DOCKER_DID_IMPORT;
+
+    image_uses_note(uses, name, event->wall_usec);
+    struct image_use *use = find_use(uses, name);
+
+    use->is_brought |= is_brought;
+    if (event->action == DOCKER_DID_PULL || event->action == DOCKER_DID_PUSH)
+        use->pulled_wall_usec = MAX(use->pulled_wall_usec, event->wall_usec);
+    else if (event->action == DOCKER_DID_TAG || is_brought)
+        use->tagged_wall_usec = MAX(use->tagged_wall_usec, event->wall_usec);
+}
+
+struct image_uses image_uses_from_events(const json_t *events) {
+    struct image_uses uses = {0};
+    const json_t *object;
+    size_t i;
+
+    json_array_foreach(events, i, object) {
+        struct docker_event event = docker_event_read(object);
+
+        if (is_use(&event))
+            take_use(&uses, &event);
+    }
+    return uses;
+}
+
+void image_uses_done(struct image_uses *uses) {
+    FOR_EACH(use, uses->items, uses->count)
+        free(use->name);
+    free(uses->items);
+}
+
+struct image_use image_uses_find(const struct image_uses *uses, const struct docker_image *image) {
+    struct image_use total = use_of(uses, image->id);
+    const char *name;
+
+    for (size_t i = 0; (name = image_name(image, i)); i++) {
+        struct image_use use = use_of(uses, name);
+
+        total.used_wall_usec = MAX(total.used_wall_usec, use.used_wall_usec);
+        total.pulled_wall_usec = MAX(total.pulled_wall_usec, use.pulled_wall_usec);
+    }
+    return total;
+}
+
+uint64_t image_last_nameless_pull(const struct image_uses *uses, const json_t *images) {
+    _cleanup_free_ bool *is_present = xcalloc(uses->count + 1, sizeof(bool));
+    uint64_t wall_usec = 0;
+    const json_t *object;
+    size_t i;
+
+    json_array_foreach(images, i, object) {
+        struct docker_image image = docker_image_read(object);
+        size_t next = 0;
+
+        for (const char *name = image.id; name; name = image_name(&image, next++)) {
+            const struct image_use *use = find_use(uses, name);
+
+            if (use)
+                is_present[use - uses->items] = true;
+        }
+    }
+    for (i = 0; i < uses->count; i++)
+        if (!is_present[i])
+            wall_usec = MAX(wall_usec, uses->items[i].pulled_wall_usec);
+    return wall_usec;
+}
+
+/* Docker's event of a pull gives the name, and podman's gives the id. */
+bool image_was_seen_pulled(const struct image_uses *uses, const struct docker_image *image) {
+    struct image_use by_id = use_of(uses, image->id);
+    const char *tag;
+
+    for (size_t i = 0; (tag = image_tag(image, i)); i++)
+        if (MAX(use_of(uses, tag).pulled_wall_usec, by_id.pulled_wall_usec) <=
+            by_id.tagged_wall_usec)
+            return false;
+    return true;
 }
 
 static char *repository_of(const char *name) {
@@ -154,7 +165,7 @@ static char *repository_of(const char *name) {
     return repository;
 }
 
-bool image_tags_are_within(const json_t *image, const json_t *repositories) {
+bool image_tags_are_within(const struct docker_image *image, const json_t *repositories) {
     const json_t *name;
     const char *tag;
 
@@ -173,26 +184,24 @@ bool image_tags_are_within(const json_t *image, const json_t *repositories) {
     return true;
 }
 
-static bool matches(const char *pattern, void *image) {
-    const char *id = json_get_string(image, "Id");
-    const json_t *item;
-    size_t i;
+static bool matches(const char *pattern, void *userdata) {
+    const struct docker_image *image = userdata;
+    const char *id = image->id, *name;
 
     if (strlen(pattern) >= SHORT_ID_LENGTH &&
         (after_prefix(id, pattern) || after_prefix(after_prefix(id, "sha256:") ?: id, pattern)))
         return true;
     pattern = without_default_registry(pattern);
-    FOR_EACH(key, name_lists, ELEMENTSOF(name_lists))
-        json_array_foreach(json_object_get(image, *key), i, item) {
-            const char *name = without_default_registry(json_string_value(item) ?: "");
-            _cleanup_free_ char *repository = repository_of(name);
+    for (size_t i = 0; (name = image_name(image, i)); i++) {
+        name = without_default_registry(name);
+        _cleanup_free_ char *repository = repository_of(name);
 
-            if (fnmatch(pattern, name, 0) == 0 || fnmatch(pattern, repository, 0) == 0)
-                return true;
-        }
+        if (fnmatch(pattern, name, 0) == 0 || fnmatch(pattern, repository, 0) == 0)
+            return true;
+    }
     return false;
 }
 
-bool image_is_listed(const char *list, const json_t *image) {
+bool image_is_listed(const char *list, const struct docker_image *image) {
     return list_any(list, matches, (void *)image);
 }

@@ -219,20 +219,23 @@ static void restore_tag(struct docker_client *client, const char *id, const char
 static void remove_image(const struct subject *subject, struct docker_client *client,
                          const struct target *target, struct outcome *outcome) {
     _cleanup_free_ char *path = xasprintf("/images/%s/json", target->id);
-    _cleanup_json_ json_t *events = docker_get_events(client, target->number),
-                          *uses = image_uses_from_events(events), *image = NULL;
+    _cleanup_json_ json_t *events = docker_get_events(client, target->number), *reply = NULL;
+    _cleanup_(image_uses_done) struct image_uses uses = image_uses_from_events(events);
 
-    if (!uses && client->outcome.http_status != 404) {
+    if (!events && client->outcome.http_status != 404) {
         outcome_set(outcome, OUTCOME_FAILED, "its use cannot be told: %s", docker_failure(client));
         return;
     }
-    if (!docker_get(client, path, &image) || image_last_use(uses, image) > target->number ||
-        image_is_listed(subject->settings->cleanup.keep_images, image))
+    if (!docker_get(client, path, &reply))
+        return;
+    struct docker_image image = docker_image_read(reply);
+    if (image_uses_find(&uses, &image).used_wall_usec > target->number ||
+        image_is_listed(subject->settings->cleanup.keep_images, &image))
         return;
 
     /* The engine refuses to remove by id an image with tags in several repositories, so all tags
      * but the first go by name. If the image then cannot go, it gets those tags back. */
-    const json_t *tags = json_object_get(image, "RepoTags");
+    const json_t *tags = image.tags;
     size_t next = 1;
     while (next < json_array_size(tags) &&
            remove_name(*client, json_string_value(json_array_get(tags, next)) ?: "", outcome))
