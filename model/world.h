@@ -74,9 +74,7 @@ struct subject {
     struct runner *runner;
     struct place *place;
     struct site *site;
-    /* For a probe. Otherwise it may keep what it last read, where it can tell cheaply that this is
-     * still so. */
-    bool is_thorough;
+    bool needs_new_connection; /* for the ping of an engine: see sample_renew() */
 };
 
 /* The sample of the subject itself, or of the runner or node around it. NULL if there is none. */

@@ -16,14 +16,14 @@ struct call {
     bool visited;
 };
 
-/* A probe that hangs must not hold up the confirmation of what the others see. */
+/* Hung probes are left out, so that they do not hold up the confirmation of what the others see. */
 static void note_oldest(const struct sample *sample, uint64_t *oldest_usec) {
     if (sample->error != -ETIME)
         *oldest_usec = MIN(*oldest_usec, sample->started_usec);
 }
 
-/* One late answer may be the fault of a busy host. Until that is ruled out, the verdict is unknown.
- */
+/* Judges a probe that used to answer and now does not. A single late answer may be the fault of a
+ * busy host, so the verdict is unknown until that is ruled out. */
 static void judge_silence(const struct node *node, const struct subject *subject,
                           const struct sample *sample, struct finding *finding) {
     bool outlives_kill =
@@ -118,7 +118,10 @@ static void complete_finding(struct node *node, const struct origin *origin,
     allow_for_teardown(node, finding);
     overrule(node, finding, subject->settings->checks[origin->check]);
     finding->measured = finding->status;
-    finding->sampled_usec = subject->site ? subject->site->sampled_usec : finding->tested_usec ?: node->now.usec;
+    if (subject->site)
+        finding->sampled_usec = subject->site->sampled_usec;
+    else
+        finding->sampled_usec = finding->tested_usec ?: node->now.usec;
     finding_visit_samples(node, finding, note_oldest, &finding->sampled_usec);
 }
 
@@ -126,7 +129,7 @@ static void record_call(struct node *node, enum check_id id, const struct subjec
                         size_t first) {
     struct origin *origin = ARRAY_APPEND(node->origins, node->n_origins);
 
-    *origin = (struct origin){id, *subject};
+    *origin = (struct origin){.check = id, .subject = *subject};
     FOR_EACH(finding, node->findings.items + first, node->findings.count - first)
         complete_finding(node, origin, finding);
 }
@@ -146,7 +149,7 @@ static void judge_subject(const struct subject *subject, void *userdata) {
 static void judge_check(struct node *node, enum check_id id) {
     const struct check *check = check_get(id);
     struct subject subject = subject_of_node(&node->world);
-    struct call call = {node, id};
+    struct call call = {.node = node, .id = id};
 
     node->ledger.check = check_name(id);
     world_visit(&node->world, check->per, judge_subject, &call);
@@ -164,7 +167,8 @@ static void judge_check(struct node *node, enum check_id id) {
     record_call(node, id, &subject, node->findings.count - 1);
 }
 
-/* The operator's word holds for latches too, though they stay stored beneath it. */
+/* An ignore, or a check that is off or set to warn, overrules a latch too. The latch stays stored.
+ */
 static void overrule_latch(struct node *node, struct finding *finding) {
     const struct settings *settings = finding->runner && finding->runner->is_present
                                           ? &finding->runner->settings
@@ -190,8 +194,8 @@ static bool is_partial(const struct node *node) {
     return !node->is_ready;
 }
 
-/* Until a runner has been looked at, it seems to have every GPU. So no failure counts against it
- * then, but for a latch if one did before. */
+/* A runner that has not been probed yet seems to have every GPU. So no failure counts against it,
+ * except a latch if the saved state says that it had one. */
 static bool counts_against(const struct world *world, const struct finding *finding,
                            const struct runner *runner) {
     return finding_touches(world, finding, runner) &&
@@ -199,7 +203,8 @@ static bool counts_against(const struct world *world, const struct finding *find
             (finding->latched && runner->is_latched));
 }
 
-/* This includes what its runner finds amiss with its GPUs, such as that one is missing. */
+/* A runner's own finding about its GPUs, such as that one is missing, counts as being of the held
+ * GPU. */
 static bool is_of_held_gpu(const struct world *world, const struct finding *finding) {
     FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
         if ((*hold)->is_set &&
@@ -225,7 +230,8 @@ static void mark_failing_places(struct node *node) {
     }
 }
 
-/* After policy, so that what would latch still does. */
+/* Turns a failure into a warning while too many other nodes are out. This comes after policy, so
+ * that what would latch still does. */
 static void apply_brake(struct finding *finding) {
     if (MAX(finding->status, finding->measured) < STATUS_FAIL || finding->latched ||
         finding->latch_after_usec == 0)

@@ -1,5 +1,5 @@
-/* Calls the checks and policy, and sets each standing and placement. Missing data is handled here,
- * once, so that no check passes without any. */
+/* Calls the checks and then policy, and has each standing and placement decided. Missing data is
+ * handled here, once, so that no check can pass without a measurement. */
 #pragma once
 
 #include "node/node.h"

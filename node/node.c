@@ -75,9 +75,9 @@ void node_note_reset(struct node *node) {
     policy_note_reboot(&node->policy);
 }
 
-/* sd-event serves first what has been pending longest, and a deferred source is so from its making.
- * If one were reused, slow passes and their children's exits would starve the socket and signals.
- */
+/* Each pass gets a new event source. sd-event serves first the source that has been pending
+ * longest, and a deferred source counts as pending from its creation. So with a reused one, slow
+ * passes would starve the socket and the signals. */
 void node_wake(struct node *node) {
     sd_event_source *old = node->pass_source;
 

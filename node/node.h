@@ -1,6 +1,7 @@
-/* The node: its world, its findings and its verdicts. `runner-health check` and the daemon both
- * run this. Callbacks only store a result and wake one pass, which does everything else: see
- * pass.h. */
+/* The node: the machine's world, findings and verdicts. `runner-health check` and the daemon both
+ * run this code, so they cannot disagree.
+ *
+ * Callbacks only store a result and ask for a pass, which does everything else: see pass.h. */
 #pragma once
 
 #include "checks/ledger.h"
@@ -15,7 +16,7 @@
 struct node_options {
     const char *sysroot;
     const char *state_dir;      /* NULL if it has none */
-    const char *recording_path; /* for `capture`, as is the next */
+    const char *recording_path; /* for `capture`: where the probes record */
     struct text *kernel_transcript;
     char *const *directories; /* if any, these are the only runners */
     size_t n_directories;
@@ -25,12 +26,13 @@ struct node_options {
     bool periodic;
     uint64_t (*more_probes)(const struct subject *subject); /* optional: beyond the checks' own */
     void (*on_pass)(void *userdata);
-    /* For tests of GPUs: whether what was true when *mark was 0 is saved, and outlives a reboot. */
+    /* Lets a GPU test wait until its start is saved durably. Start with *mark at 0, and call again
+     * with the same mark until this returns true. */
     bool (*is_saved)(void *userdata, uint64_t *mark);
     void *userdata;
 };
 
-/* One call of a check. */
+/* The call of a check that made a finding. */
 struct origin {
     enum check_id check;
     struct subject subject;
@@ -52,9 +54,7 @@ struct node {
     struct ledger ledger;
     struct kernel_log kernel_log;
     struct tester tester;
-    json_t *saved; /* see saved.h */
-    uint64_t saved_reshape;
-    uint64_t saved_compute;
+    struct hardware_json *hardware_json; /* private to saved.c */
 
     struct findings findings;
     struct origin *origins;
@@ -63,11 +63,10 @@ struct node {
     struct placement placement;
     struct moment now; /* of the current pass */
 
-    bool is_ready; /* all has been measured once, or that has taken too long */
-    uint64_t ready_by_usec;
+    bool is_ready; /* see node_is_ready() */
     enum recovery_needs recovery_needs;
-    bool is_drained; /* the node is held, and its runners have ended their jobs since */
-    bool paused;     /* for either of those, no GPU is touched */
+    bool is_drained; /* see node_is_drained() */
+    bool paused;     /* see node_is_paused() */
     bool must_reshape;
     uint64_t n_reshapes;
     struct pod_waiter {
@@ -78,10 +77,9 @@ struct node {
 
     sd_event *event;
     sd_event_handler_t run_pass;
-    sd_event_source *pass_source, *timer, *round_timer;
+    sd_event_source *pass_source;
     uint64_t wake_usec;
-    uint64_t n_rounds;
-    uint64_t traced_holders; /* a digest of those for which the owners were last looked up */
+    uint64_t traced_holders; /* a digest of the VRAM holders last looked up */
 };
 
 struct world *node_world(struct node *node);
@@ -112,25 +110,27 @@ void node_expect_reset(struct node *node);
 /* Lets a successful reset end the latches that a reboot would end. */
 void node_note_reset(struct node *node);
 
-/* Ask for a pass: soon; soon and with the world updated; or, from within one, at a time. */
+/* Asks for a pass, soon. */
 void node_wake(struct node *node);
+/* Asks for a pass that first updates which GPUs, runners and places there are. */
 void node_reshape(struct node *node);
+/* Asks for a pass at a time. Only the current pass remembers this, so each must ask again. */
 void node_wake_at(struct node *node, uint64_t usec);
 
-/* Whether the time has come. If not, there will be a pass when it does. */
+/* Whether the time has come. If not, asks for a pass at that time. */
 bool node_has_reached(struct node *node, uint64_t usec);
 
-/* Whether the runner has lacked a listener for longer than a restart takes, though it is not out.
+/* Whether the runner is meant to work, but has lacked a listener for longer than a restart takes.
  */
 bool runner_is_down(struct node *node, const struct runner *runner);
 
 /* Whether the check is neither off nor left out by --only. */
 bool check_is_selected(const struct node *node, enum check_id id, const struct settings *settings);
-/* Why it is not judged now, or NULL. */
+/* Why the check does not apply to this subject now, or NULL if it does. */
 const char *check_exemption(const struct node *node, enum check_id id,
                             const struct subject *subject);
 
-/* Of a runner or, with NULL, of the whole node. */
+/* These two give a runner's result or, if `runner` is NULL, the whole node's. */
 static inline const struct standing *node_standing(const struct node *node,
                                                    const struct runner *runner) {
     return runner ? &runner->standing : &node->standing;

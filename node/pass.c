@@ -5,18 +5,32 @@
 #include "node/compute/schedule.h"
 #include "node/gpu-use/sites.h"
 #include "node/judge.h"
+#include "node/saved.h"
 #include "node/world/discovery.h"
 #include "node/world/inventory.h"
 #include "node/world/places.h"
 #include "node/world/samples.h"
 
-/* A probe that hangs must not hold up the boot. */
+/* The node is ready after this long at the latest, so that a hung probe does not hold up the boot.
+ */
 #define READY_LIMIT_USEC USEC_PER_SEC
 /* Each new connection is a slight risk of undoing a stop of Docker, so rounds seldom make one. */
 #define RECONNECT_ROUNDS 6
 #define RECONNECT_PAUSE_USEC (10 * USEC_PER_SEC)
 
-/* Until then the GPUs are still measured, since a job that was on its way must be checked. */
+/* A node, with the timing of its passes and rounds, which no other module needs. */
+struct timed_node {
+    struct node node; /* first, so that a node leads here */
+    sd_event_source *timer, *round_timer;
+    uint64_t n_rounds, ready_by_usec;
+};
+
+static struct timed_node *timing_of(struct node *node) {
+    return (struct timed_node *)node;
+}
+
+/* A held node is drained once all its runners are out. Until then its GPUs are still measured,
+ * since a job that was on its way must be checked. */
 static void note_drained(struct node *node) {
     bool has_work = false;
 
@@ -25,7 +39,7 @@ static void note_drained(struct node *node) {
     node->is_drained = node->world.hold.is_set && (node->is_drained || !has_work);
 }
 
-/* An operator may test the GPUs of a node that is held. */
+/* No GPU is touched on a drained node, unless an operator tests it, or during a recovery. */
 static bool must_pause(struct node *node) {
     note_drained(node);
     return (node->is_drained && !node->tester.operator_test && node->tester.n_runs == 0) ||
@@ -78,17 +92,18 @@ static void request_round(const struct subject *subject, void *userdata) {
         sample_refresh(sample, round->since_usec);
 }
 
-/* A round needs no pass until its results are there. */
+/* Starts a round's probes. Their results ask for a pass, so the round asks for one only if it has
+ * started nothing. */
 static int on_round(sd_event_source *source, uint64_t usec, void *userdata) {
     struct node *node = userdata;
-    struct round round = {++node->n_rounds, now_usec()};
+    struct round round = {.number = ++timing_of(node)->n_rounds, .since_usec = now_usec()};
 
     for (; round.probe < PROBE_COUNT; round.probe++)
         world_visit(&node->world, probe_get(round.probe)->per, request_round, &round);
     if (sd_event_source_get_enabled(node->pass_source, NULL) <= 0 &&
         (node->must_reshape || !sampler_run(node->sampler, FOR_ROUND)))
         node_wake(node);
-    return timer_set(node->event, &node->round_timer,
+    return timer_set(node->event, &timing_of(node)->round_timer,
                      round.since_usec + node->world.settings->daemon.interval_usec, on_round, node);
 }
 
@@ -119,15 +134,15 @@ static int on_pass(sd_event_source *source, void *userdata) {
         must_pause(node) != node->paused)
         reshape(node);
     if (!node->is_ready)
-        node->is_ready =
-            node_measure(node, NULL, DEPTH_FULL, 0) || node_has_reached(node, node->ready_by_usec);
+        node->is_ready = node_measure(node, NULL, DEPTH_FULL, 0) ||
+                         node_has_reached(node, timing_of(node)->ready_by_usec);
     judge(node);
     node->options.on_pass(node->options.userdata);
 
     /* A child must not start from a world that is out of date. The next pass follows at once. */
     if (!node->must_reshape)
         sampler_run(node->sampler, node->options.periodic ? FOR_REQUEST : FOR_SURVEY);
-    return timer_set(node->event, &node->timer, node->wake_usec, on_timer, node);
+    return timer_set(node->event, &timing_of(node)->timer, node->wake_usec, on_timer, node);
 }
 
 static void on_news(void *userdata) {
@@ -143,7 +158,7 @@ static void take_config(struct node *node, struct config *config) {
 
 int node_new(sd_event *event, struct config *config, const struct node_options *options,
              struct node **ret) {
-    _cleanup_(node_freep) struct node *node = xcalloc(1, sizeof(*node));
+    _cleanup_(node_freep) struct node *node = xcalloc(1, sizeof(struct timed_node));
 
     node->event = event;
     node->options = *options;
@@ -155,7 +170,7 @@ int node_new(sd_event *event, struct config *config, const struct node_options *
     node->kernel_log.transcript = options->kernel_transcript;
     node->must_reshape = true;
     node->run_pass = on_pass;
-    node->ready_by_usec = now_usec() + READY_LIMIT_USEC;
+    timing_of(node)->ready_by_usec = now_usec() + READY_LIMIT_USEC;
 
     int r = decode_init()
                 ?: sampler_new(event, options->sysroot, options->recording_path, on_news, node,
@@ -163,8 +178,8 @@ int node_new(sd_event *event, struct config *config, const struct node_options *
     if (r >= 0)
         r = sd_event_add_defer(event, &node->pass_source, on_pass, node);
     if (r >= 0 && options->periodic)
-        r = timer_set(event, &node->round_timer, now_usec() + config->settings.daemon.interval_usec,
-                      on_round, node);
+        r = timer_set(event, &timing_of(node)->round_timer,
+                      now_usec() + config->settings.daemon.interval_usec, on_round, node);
     if (r < 0)
         return r;
     *ret = TAKE_PTR(node);
@@ -179,10 +194,10 @@ void node_free(struct node *node) {
     tester_done(node);
     kernel_log_done(&node->kernel_log);
     ledger_done(&node->ledger);
-    json_decref(node->saved);
+    hardware_json_free(node->hardware_json);
     sd_event_source_disable_unref(node->pass_source);
-    sd_event_source_disable_unref(node->timer);
-    sd_event_source_disable_unref(node->round_timer);
+    sd_event_source_disable_unref(timing_of(node)->timer);
+    sd_event_source_disable_unref(timing_of(node)->round_timer);
     FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
         runner_free(*runner);
     free(node->world.all_runners);
@@ -206,12 +221,12 @@ void node_refresh(struct node *node) {
 }
 
 void node_set_config(struct node *node, struct config *config) {
-    /* Nothing may be left pointing into the old one when it goes. */
+    /* The old config is freed last, when the refresh has left nothing that points into it. */
     _cleanup_(config_freep) struct config *old = node->config;
 
     take_config(node, config);
     if (node->options.periodic)
-        timer_set(node->event, &node->round_timer, now_usec(), on_round, node);
+        timer_set(node->event, &timing_of(node)->round_timer, now_usec(), on_round, node);
     node_refresh(node);
     node_measure(node, NULL, DEPTH_FULL, node->now.usec);
 }

@@ -1,8 +1,23 @@
 #include "node/saved.h"
 
+#include "common/fields.h"
 #include "node/compute/results.h"
 #include "node/policy/policy-state.h"
 #include "node/world/inventory.h"
+
+/* Every pass saves the state, so these large parts are converted again only after a change. */
+struct hardware_json {
+    json_t *object;
+    uint64_t n_reshapes, compute_serial; /* as of the last conversion */
+};
+
+/* What the node adds to each entry of "runners", beside the name and the id. */
+static const struct field runner_fields[] = {
+    FIELD(struct runner, "docker_seen", docker_seen),
+    FIELD(struct runner, "latched", is_latched),
+    FIELD(struct runner, "awaits_test", awaits_test, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
 
 /* An ephemeral runner has a new name for each job, so the ledger would grow without end. */
 static json_t *save_ledger(struct node *node) {
@@ -13,21 +28,32 @@ static json_t *save_ledger(struct node *node) {
 }
 
 void node_save_hardware(struct node *node, json_t *state) {
-    bool is_first = !node->saved;
+    bool is_first = !node->hardware_json;
 
-    node->saved = node->saved ?: must(json_object());
-    if (is_first || node->saved_reshape != node->n_reshapes)
-        json_object_set_new(node->saved, "inventory", inventory_save(&node->world));
+    if (is_first) {
+        node->hardware_json = xcalloc(1, sizeof(*node->hardware_json));
+        node->hardware_json->object = must(json_object());
+    }
+    struct hardware_json *last = node->hardware_json;
+
+    if (is_first || last->n_reshapes != node->n_reshapes)
+        json_object_set_new(last->object, "inventory", inventory_save(&node->world));
     if (is_first || node->ledger.changed)
-        json_object_set_new(node->saved, "ledger", save_ledger(node));
+        json_object_set_new(last->object, "ledger", save_ledger(node));
     if (is_first || node->kernel_log.changed)
-        json_object_set_new(node->saved, "kernel_log", kernel_log_save(&node->kernel_log));
-    if (node->saved_compute != node->world.compute.serial)
-        json_object_set_new(node->saved, "compute", compute_save(&node->world.compute));
-    node->saved_compute = node->world.compute.serial;
-    node->saved_reshape = node->n_reshapes;
+        json_object_set_new(last->object, "kernel_log", kernel_log_save(&node->kernel_log));
+    if (last->compute_serial != node->world.compute.serial)
+        json_object_set_new(last->object, "compute", compute_save(&node->world.compute));
+    last->compute_serial = node->world.compute.serial;
+    last->n_reshapes = node->n_reshapes;
     node->ledger.changed = node->kernel_log.changed = false;
-    json_object_update(state, node->saved);
+    json_object_update(state, last->object);
+}
+
+void hardware_json_free(struct hardware_json *json) {
+    if (json)
+        json_decref(json->object);
+    free(json);
 }
 
 void node_load_hardware(struct node *node, const json_t *state, bool same_boot) {
@@ -41,12 +67,13 @@ void node_load_hardware(struct node *node, const json_t *state, bool same_boot) 
 void node_save(struct node *node, json_t *state) {
     json_t *runners = must(json_array());
 
-    FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
-        json_array_append_new(
-            runners, must(json_pack("{ss so sb sb so*}", "name", (*runner)->name, "directory",
-                                    json_text((*runner)->id), "docker_seen", (*runner)->docker_seen,
-                                    "latched", (*runner)->is_latched, "awaits_test",
-                                    (*runner)->awaits_test ? json_true() : NULL)));
+    FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners) {
+        json_t *entry = must(
+            json_pack("{ss so}", "name", (*runner)->name, "directory", json_text((*runner)->id)));
+
+        fields_write_into(entry, runner_fields, *runner);
+        json_array_append_new(runners, entry);
+    }
     json_object_update_new(state,
                            must(json_pack("{so so so}", "runners", runners, "policy",
                                           policy_save(&node->policy, &node->world), "stuck_probes",
@@ -62,9 +89,7 @@ void node_load(struct node *node, const json_t *state, bool same_boot) {
         struct runner *runner = world_add_runner(&node->world, json_get_string(saved, "directory"),
                                                  json_get_string(saved, "name"));
 
-        runner->docker_seen = json_get_bool(saved, "docker_seen");
-        runner->is_latched = json_get_bool(saved, "latched");
-        runner->awaits_test = json_get_bool(saved, "awaits_test");
+        fields_read(runner_fields, runner, saved);
     }
     policy_load(&node->policy, &node->world, json_object_get(state, "policy"));
     node_load_hardware(node, state, same_boot);

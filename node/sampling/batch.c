@@ -55,7 +55,7 @@ static bool run_next(const struct batch *batch) {
     struct entry *entry = &batch->board->entries[i];
     struct subject subject = slot->subject;
 
-    subject.is_thorough = slot->is_renewing;
+    subject.needs_new_connection = slot->is_renewing;
     sysfs_set_notepad(entry->reading);
     file_take_shortage();
     int r = probe_get(slot->probe)->observe(&subject, (char *)batch->board + batch->offsets[i]);

@@ -17,9 +17,14 @@ int sampler_new(sd_event *event, const char *sysroot, const char *recording_path
                 void (*on_samples)(void *userdata), void *userdata, struct sampler **ret) {
     struct sampler *sampler = *ret = xcalloc(1, sizeof(*sampler));
 
-    *sampler =
-        (struct sampler){event,      sysroot,  recording_path,
-                         on_samples, userdata, .bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    *sampler = (struct sampler){
+        .event = event,
+        .sysroot = sysroot,
+        .recording_path = recording_path,
+        .on_samples = on_samples,
+        .userdata = userdata,
+        .bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+    };
     if (sampler->bell_fd < 0)
         return negative_errno();
     return sd_event_add_io(event, &sampler->bell_source, sampler->bell_fd, EPOLLIN, on_bell,
@@ -54,26 +59,33 @@ void sampler_begin_update(struct sampler *sampler) {
         (*slot)->kept = false;
 }
 
-static struct slot *find_slot(const struct sampler *sampler, const char *key, uint64_t key_digest) {
-    FOR_EACH(slot, sampler->slots, sampler->n_slots)
-        if ((*slot)->key_digest == key_digest && streq((*slot)->key, key))
-            return *slot;
+/* Updates name the slots in much the same sequence each time, so a search that goes on after the
+ * last match usually ends at its first step. */
+static struct slot *find_slot(struct sampler *sampler, const char *key) {
+    for (size_t n_tried = 0; n_tried < sampler->n_slots; n_tried++) {
+        struct slot *slot = sampler->slots[sampler->next_index++ % sampler->n_slots];
+
+        if (streq(slot->key, key))
+            return slot;
+    }
     return NULL;
+}
+
+static const char *subject_id(const struct subject *subject) {
+    if (subject->runner)
+        return subject->runner->id;
+    return subject->gpu ? subject->gpu->address : "";
 }
 
 struct sample *sampler_keep(struct sampler *sampler, enum probe_id probe,
                             const struct subject *subject, uint64_t inputs) {
-    _cleanup_free_ char *key = xasprintf("%s %s %s", probe_get(probe)->name,
-                                         subject->runner ? subject->runner->id
-                                         : subject->gpu  ? subject->gpu->address
-                                                         : "",
+    _cleanup_free_ char *key = xasprintf("%s %s %s", probe_get(probe)->name, subject_id(subject),
                                          subject->place ? subject->place->path : "");
-    uint64_t key_digest = digest_string(DIGEST_START, key);
-    struct slot *slot = find_slot(sampler, key, key_digest);
+    struct slot *slot = find_slot(sampler, key);
 
     if (!slot) {
         slot = *ARRAY_APPEND(sampler->slots, sampler->n_slots) = xcalloc(1, sizeof(*slot));
-        *slot = (struct slot){.probe = probe, .key = TAKE_PTR(key), .key_digest = key_digest};
+        *slot = (struct slot){.probe = probe, .key = TAKE_PTR(key)};
     }
     if (slot->inputs != inputs || slot->valid_since_usec == 0)
         slot->valid_since_usec = slot->wanted_usec = now_usec();
@@ -151,7 +163,8 @@ static bool is_due(const struct slot *slot) {
     if (!slot->kept || slot->batch ||
         (slot->sample.started_usec >= slot->wanted_usec && !slot_needs_renewal(slot)))
         return false;
-    /* The pings tell who shares an engine. */
+    /* The pings tell who shares an engine, so its other probes wait for every runner's first ping.
+     */
     if (probe->of_engine && slot->subject.world->n_runners > 1) {
         after |= PROBE_BIT(docker_ping);
         if (awaits_first_pings(slot->subject.world))
@@ -165,6 +178,7 @@ static bool is_due(const struct slot *slot) {
     return true;
 }
 
+/* Fails the slot if a child of an earlier daemon is still stuck in its probe. */
 static bool has_inherited_child(struct sampler *sampler, struct slot *slot) {
     const json_t *child = json_object_get(sampler->inherited_stuck, slot->key);
 
@@ -181,6 +195,7 @@ static bool has_inherited_child(struct sampler *sampler, struct slot *slot) {
     return false;
 }
 
+/* Fails the slot if its probe must run as a runner's user who is not known. */
 static bool lacks_identity(struct sampler *sampler, struct slot *slot) {
     if (!slot_user(slot) || slot_user(slot)->has_credentials)
         return false;
@@ -195,29 +210,35 @@ static bool lacks_identity(struct sampler *sampler, struct slot *slot) {
 static bool can_share_child(const struct slot *a, const struct slot *b, enum occasion occasion) {
     const struct probe *first = probe_get(a->probe), *second = probe_get(b->probe);
 
-    bool is_alike =
-        occasion == FOR_ROUND ||
-        (occasion == FOR_SURVEY ? probe_asks_firmware(first) == probe_asks_firmware(second)
-                                : !first->rounds == !second->rounds);
-
-    return !first->alone && !second->alone && is_alike && first->background == second->background &&
-           slot_user(a) == slot_user(b);
+    if (first->alone || second->alone || first->background != second->background ||
+        slot_user(a) != slot_user(b))
+        return false;
+    if (occasion == FOR_SURVEY)
+        return probe_asks_firmware(first) == probe_asks_firmware(second);
+    return occasion == FOR_ROUND || (first->rounds == 0) == (second->rounds == 0);
 }
 
-/* The quick ones come first, and last those that wait for firmware or an engine. */
-static int rank(const struct slot *slot) {
-    const struct probe *probe = probe_get(slot->probe);
-
-    return probe->rounds == 0 ? 0 : probe->of_engine || probe_asks_firmware(probe) ? 2 : 1;
+/* Quick probes come first, and last those that wait for firmware or an engine. */
+static int rank(const struct probe *probe) {
+    if (probe->rounds == 0)
+        return 0;
+    return probe->of_engine || probe_asks_firmware(probe) ? 2 : 1;
 }
 
-/* What was late last time goes last. Root's child starts first, since it has the most to read. */
+/* A probe that was late last time goes last. Among equals, root's child starts first, since it has
+ * the most to read. */
 static int compare_turns(const void *a, const void *b) {
     const struct slot *first = *(struct slot *const *)a, *second = *(struct slot *const *)b;
+    const struct probe *first_probe = probe_get(first->probe),
+                       *second_probe = probe_get(second->probe);
 
-    return ((first->sample.error == -ETIME) - (second->sample.error == -ETIME))
-               ?: rank(first) - rank(second) ?: probe_get(first->probe)->as_runner - probe_get(second->probe)->as_runner
-               ?: (int)first->probe - (int)second->probe;
+    if ((first->sample.error == -ETIME) != (second->sample.error == -ETIME))
+        return first->sample.error == -ETIME ? 1 : -1;
+    if (rank(first_probe) != rank(second_probe))
+        return rank(first_probe) - rank(second_probe);
+    if (first_probe->as_runner != second_probe->as_runner)
+        return first_probe->as_runner ? 1 : -1;
+    return (int)first->probe - (int)second->probe;
 }
 
 bool sampler_run(struct sampler *sampler, enum occasion occasion) {

@@ -13,9 +13,9 @@
 struct sampler;
 
 enum occasion {
-    FOR_ROUND,  /* nobody waits for the quick probes, so the slow ones may share their child */
-    FOR_SURVEY, /* `check`: likewise, but the runners are found while the GPUs are read */
-    FOR_REQUEST,
+    FOR_ROUND,   /* nobody waits, so quick and slow probes share a child */
+    FOR_SURVEY,  /* for `check`: only the GPUs' slow probes get their own child */
+    FOR_REQUEST, /* a hook may wait, so slow probes get children of their own */
 };
 
 /* on_samples is called when there is news. *ret must be freed even on failure. */
@@ -35,15 +35,17 @@ void sampler_end_update(struct sampler *sampler);
 bool sample_refresh(const struct sample *sample, uint64_t since_usec);
 /* Like sample_refresh(), for an engine's ping that must be made on a new connection. */
 bool sample_renew(const struct sample *sample, uint64_t since_usec);
-/* Counts the changes of its facts. */
+/* A number that rises whenever the sample's facts change. */
 uint64_t sample_version(const struct sample *sample);
 
 /* Whether the results since the last call mean that the world must be updated. */
 bool sampler_take_reshape(struct sampler *sampler);
 
-/* Starts what has been asked for. Returns whether that was anything, so that news will follow. */
+/* Starts the probes that have been asked for. If there were any, returns true, and on_samples
+ * follows. */
 bool sampler_run(struct sampler *sampler, enum occasion occasion);
 
-/* Children that outlive SIGKILL, so that the next daemon does not start more behind them. */
+/* The state lists the children that outlive SIGKILL, so that the next daemon starts no more behind
+ * them. */
 json_t *sampler_save_stuck(const struct sampler *sampler);
 void sampler_load_stuck(struct sampler *sampler, json_t *stuck);

@@ -22,8 +22,10 @@ bool slot_store_facts(struct slot *slot, uint64_t started_usec, const void *fact
         slot->facts_size = size;
         slot->version++;
     }
-    slot->sample = (struct sample){slot->facts, changed ? slot->earlier_facts : slot->facts,
-                                   slot->facts, .started_usec = started_usec};
+    slot->sample = (struct sample){.facts = slot->facts,
+                                   .earlier_facts = changed ? slot->earlier_facts : slot->facts,
+                                   .last_facts = slot->facts,
+                                   .started_usec = started_usec};
     if (slot->is_renewing)
         slot->renewed_usec = started_usec;
     return changed && probe->shapes;

@@ -3,7 +3,8 @@
 #include "node/gpu-use/disturbance.h"
 #include "node/world/scope.h"
 
-/* These find the runners and GPUs, and fill the job variables, whatever the checks. */
+/* The probes that find the runners and GPUs, and fill the job variables, run whatever the checks.
+ */
 #define ALWAYS_PROBED                                                                              \
     (PROBE_BIT(pci) | PROBE_BIT(topology) | PROBE_BIT(rocm) | PROBE_BIT(listeners) |               \
      PROBE_BIT(units) | PROBE_BIT(account) | PROBE_BIT(runner_process) | PROBE_BIT(runner_files) | \
@@ -12,10 +13,11 @@
 struct update {
     struct node *node;
     enum per per;
+    uint64_t common_probes;
 };
 
-static uint64_t wanted_probes(const struct node *node, const struct subject *subject) {
-    bool uses_docker = settings_use_docker(subject->settings);
+/* The probes that are wanted whichever checks apply to a subject. */
+static uint64_t find_common_probes(const struct node *node) {
     uint64_t probes = ALWAYS_PROBED | node->tester.probes;
 
     if (world_has_pods(&node->world))
@@ -28,6 +30,13 @@ static uint64_t wanted_probes(const struct node *node, const struct subject *sub
     FOR_EACH(runner, node->world.runners, node->world.n_runners)
         if ((*runner)->engine->containerd_store)
             probes |= PROBE_BIT(containerd);
+    return probes;
+}
+
+static uint64_t find_own_probes(const struct node *node, const struct subject *subject) {
+    bool uses_docker = settings_use_docker(subject->settings);
+    uint64_t probes = 0;
+
     if (node->options.more_probes)
         probes |= node->options.more_probes(subject);
     for (enum check_id id = 0; id < CHECK_COUNT; id++) {
@@ -61,9 +70,9 @@ static uint64_t digest_runner(const struct runner *runner) {
     return digest_string(digest, runner->unit.name);
 }
 
-static uint64_t digest_inputs(const struct subject *subject, const struct probe *probe) {
-    uint64_t digest = subject->runner ? digest_runner(subject->runner) : DIGEST_START;
-
+/* Adds to the subject's digest whatever else this probe depends on. */
+static uint64_t digest_inputs(uint64_t digest, const struct subject *subject,
+                              const struct probe *probe) {
     if (probe->of_engine && subject->runner->engine_user)
         digest = digest_string(digest, subject->runner->engine_user->id);
     if (probe->tries_users)
@@ -77,14 +86,20 @@ static uint64_t digest_inputs(const struct subject *subject, const struct probe 
     return digest;
 }
 
+static struct sample **own_samples(const struct subject *subject) {
+    if (subject->place)
+        return subject->place->samples;
+    if (subject->runner)
+        return subject->runner->samples;
+    return subject->gpu ? subject->gpu->samples : subject->world->samples;
+}
+
 static void keep_samples(const struct subject *subject, void *userdata) {
     const struct update *update = userdata;
     struct node *node = update->node;
-    struct sample **samples = subject->place    ? subject->place->samples
-                              : subject->runner ? subject->runner->samples
-                              : subject->gpu    ? subject->gpu->samples
-                                                : subject->world->samples;
-    uint64_t wanted = wanted_probes(node, subject);
+    struct sample **samples = own_samples(subject);
+    uint64_t wanted = update->common_probes | find_own_probes(node, subject);
+    uint64_t digest = subject->runner ? digest_runner(subject->runner) : DIGEST_START;
     const char *obstacle =
         gpu_find_obstacle(node, subject, (struct disturbance){.kind = DISTURBANCE_PROBE});
 
@@ -93,16 +108,19 @@ static void keep_samples(const struct subject *subject, void *userdata) {
 
         if (probe->per != update->per)
             continue;
-        samples[id] = (wanted & BIT(id)) && !(probe->touches_gpu && obstacle)
-                          ? sampler_keep(node->sampler, id, subject, digest_inputs(subject, probe))
-                          : NULL;
+        samples[id] =
+            (wanted & BIT(id)) && !(probe->touches_gpu && obstacle)
+                ? sampler_keep(node->sampler, id, subject, digest_inputs(digest, subject, probe))
+                : NULL;
     }
 }
 
 void samples_update(struct node *node) {
+    struct update update = {.node = node, .common_probes = find_common_probes(node)};
+
     sampler_begin_update(node->sampler);
-    for (enum per per = PER_NODE; per <= PER_PLACE; per++)
-        world_visit(&node->world, per, keep_samples, &(struct update){node, per});
+    for (update.per = PER_NODE; update.per <= PER_PLACE; update.per++)
+        world_visit(&node->world, update.per, keep_samples, &update);
     sampler_end_update(node->sampler);
 }
 
@@ -153,7 +171,10 @@ static void measure(const struct subject *subject, void *userdata) {
 
 bool node_measure(struct node *node, const struct runner *runner, enum depth depth,
                   uint64_t since_usec) {
-    struct measurement measurement = {runner, depth, since_usec, .complete = !node->must_reshape};
+    struct measurement measurement = {.runner = runner,
+                                      .depth = depth,
+                                      .since_usec = since_usec,
+                                      .complete = !node->must_reshape};
 
     for (; measurement.probe < PROBE_COUNT; measurement.probe++)
         world_visit(&node->world, probe_get(measurement.probe)->per, measure, &measurement);
@@ -184,8 +205,8 @@ static void renew(const struct subject *subject, void *userdata) {
 }
 
 void node_renew(struct node *node, uint64_t probes, const struct bitset *runners) {
-    for (struct renewal renewal = {0, runners, now_usec()}; renewal.probe < PROBE_COUNT;
-         renewal.probe++)
+    for (struct renewal renewal = {.runners = runners, .since_usec = now_usec()};
+         renewal.probe < PROBE_COUNT; renewal.probe++)
         if (probes & BIT(renewal.probe))
             world_visit(&node->world, probe_get(renewal.probe)->per, renew, &renewal);
     node_wake(node);

@@ -1,8 +1,10 @@
-/* Which samples there are, and which of them a request for a fresh measurement covers. */
+/* Decides which samples should exist, and which of them a request for a fresh measurement covers.
+ * The sampler only runs probes, and knows nothing of checks. */
 #pragma once
 
 #include "node/node.h"
 
+/* Part of an update of the world: gives each subject the samples that its checks need. */
 void samples_update(struct node *node);
 
 enum depth {
@@ -12,15 +14,16 @@ enum depth {
     DEPTH_BACKGROUND, /* only the probes that the others leave out */
 };
 
-/* These ask for samples that start at or after `since_usec`, and return whether they are all
- * there. Call them on each pass until then. A NULL runner means the whole node. */
+/* Asks for samples that start at or after `since_usec`, and returns whether they are all there.
+ * Call it on each pass until then. A NULL runner means the whole node. */
 bool node_measure(struct node *node, const struct runner *runner, enum depth depth,
                   uint64_t since_usec);
+/* Like node_measure(), for the probes that find runners. */
 bool node_discover(struct node *node, uint64_t since_usec);
-/* Has these probes run afresh, since the system says that something has changed. Those of a runner
- * run only if it is in `runners`, and has no job. */
+/* Runs these probes again, since the system says that something has changed. A runner's probes run
+ * only if it is in `runners` and has no job. */
 void node_renew(struct node *node, uint64_t probes, const struct bitset *runners);
-/* Likewise for the samples behind one finding. The time may lie ahead. */
+/* Asks for new samples behind one finding. `since_usec` may lie ahead. */
 void node_recheck(struct node *node, const struct finding *finding, uint64_t since_usec);
 
 /* Calls `visit` for each sample that a finding rests on. */

@@ -46,7 +46,7 @@ static int observe(const struct subject *subject, void *facts) {
     struct docker_client client;
     struct stat status;
 
-    if (subject->is_thorough || is_in_doubt(subject))
+    if (subject->needs_new_connection || is_in_doubt(subject))
         docker_connect_anew(subject, &client);
     else
         docker_connect(subject, &client);
