@@ -7,22 +7,33 @@
 
 #define REMEDY_MESSAGE_ID "e1a6c3f09b5d4872a4f7d20c8b93561e"
 #define LAST_RETRY_USEC USEC_PER_HOUR
-/* While runners are out for a full disk. Nothing tells us when a file is closed. */
+/* Runners are out while their disk is full, and nothing tells us when a file there is closed, so
+ * that remedy is retried more often. */
 #define LAST_URGENT_RETRY_USEC USEC_PER_MINUTE
 
-/* A target that is still planned for, though it has had its turn. */
-struct known_target {
-    uint64_t digest;
-    enum {
-        KNOWN_DONE,
-        KNOWN_NOTED,     /* we could not act then */
-        KNOWN_SET_ASIDE, /* it is from observe mode, and waits for `clean` */
-        KNOWN_POSTPONED,
-        KNOWN_FAILED,
-    } state;
-    bool planned;
+enum known_state {
+    KNOWN_DONE,
+    KNOWN_NOTED,     /* reported only, since we could not act then */
+    KNOWN_SET_ASIDE, /* left in observe mode, and waiting for `clean` */
+    KNOWN_POSTPONED, /* not reached, or in use */
+    KNOWN_FAILED,
 };
 
+/* A target that has had its turn. It is forgotten once a plan no longer names it. */
+struct known_target {
+    uint64_t digest;
+    enum known_state state;
+    bool planned; /* used only within remedy_run_plan() */
+};
+
+/* The state has a known target as an array with these items. */
+enum {
+    SAVED_DIGEST,
+    SAVED_HAS_FAILED,
+    SAVED_IS_SET_ASIDE,
+};
+
+/* The digests are saved, so a change here would have every leftover reported again. */
 static uint64_t digest_target(const struct target *target) {
     return digest_string(DIGEST_START + target->number + (target->why_kept != NULL) +
                              2 * (uint64_t)target->only_below_fail,
@@ -38,6 +49,7 @@ static struct known_target *find_known(const struct remedy_run *run, const struc
     return NULL;
 }
 
+/* A remedy gets no targets where its child could not reach the runner's files or engine. */
 static void plan(const struct remedy_run *run, const struct remedy_input *input,
                  struct targets *targets) {
     if (run->remedy->by_path ? runner_has_host_folder(run->runner)
@@ -47,7 +59,7 @@ static void plan(const struct remedy_run *run, const struct remedy_input *input,
 
 static struct remedy_input input_of(const struct remedy_run *run) {
     struct remedy_input input = {
-        .subject = subject_of_runner(node_world(run->cleanup->node), run->runner),
+        .subject = subject_of_runner(run->cleanup->world, run->runner),
         .may_act = runner_is_tended(run->runner) && run->remedy->is_on(&run->runner->settings),
         .state_dir = recorder_folder(run->cleanup->recorder),
     };
@@ -60,7 +72,7 @@ static struct remedy_input input_of(const struct remedy_run *run) {
 static void visit_samples(const struct remedy_run *run,
                           void (*visit)(const struct sample *, enum probe_id, void *),
                           void *userdata) {
-    struct subject subject = subject_of_runner(&run->cleanup->node->world, run->runner);
+    struct subject subject = subject_of_runner(run->cleanup->world, run->runner);
 
     for (enum probe_id id = 0; id < PROBE_COUNT; id++) {
         if (!(run->remedy->needs & BIT(id)))
@@ -86,8 +98,10 @@ static void refresh(const struct sample *sample, enum probe_id probe, void *user
 }
 
 bool remedy_run_look(struct remedy_run *run, uint64_t since_usec) {
-    struct look look = {since_usec, run->finished_usec, true,
-                        run->remedy->phase == PHASE_BACKGROUND};
+    struct look look = {.since_usec = since_usec,
+                        .finished_usec = run->finished_usec,
+                        .complete = true,
+                        .waits_for_background = run->remedy->phase == PHASE_BACKGROUND};
 
     visit_samples(run, refresh, &look);
     return look.complete;
@@ -97,23 +111,24 @@ static void add_version(const struct sample *sample, enum probe_id probe, void *
     *(uint64_t *)digest = *(uint64_t *)digest * 31 + sample_version(sample);
 }
 
-/* Changes whenever a plan could. */
+/* The digest changes whenever the remedy's plan could. */
 static uint64_t digest_inputs(const struct remedy_run *run) {
     const struct node *node = run->cleanup->node;
-    uint64_t digest = node->n_reshapes * 31 + run->finished_usec;
+    uint64_t digest = node_shape_version(node) * 31 + run->finished_usec;
 
     visit_samples(run, add_version, &digest);
     if (run->remedy->holds_jobs)
-        FOR_EACH(runner, node->world.runners, node->world.n_runners)
+        FOR_EACH(runner, run->cleanup->world->runners, run->cleanup->world->n_runners)
             digest = digest * 31 + ((*runner)->n_jobs > 0 ? (*runner)->jobs->state : 0);
-    return digest * 2 + (node->now.usec >= run->backoff.due_usec);
+    return digest * 2 + (node_now(node).usec >= run->backoff.due_usec);
 }
 
 static bool is_due(const struct remedy_run *run, const struct known_target *known, bool may_act) {
     if (!known)
         return true;
     return may_act && known->state != KNOWN_DONE && known->state != KNOWN_SET_ASIDE &&
-           (known->state == KNOWN_NOTED || run->cleanup->node->now.usec >= run->backoff.due_usec);
+           (known->state == KNOWN_NOTED ||
+            node_now(run->cleanup->node).usec >= run->backoff.due_usec);
 }
 
 bool remedy_run_plan(struct remedy_run *run) {
@@ -141,7 +156,6 @@ bool remedy_run_plan(struct remedy_run *run) {
             continue;
         }
         ARRAY_REMOVE(run->known, run->n_known, i);
-        json_decref(TAKE_PTR(run->saved));
     }
     return count > 0;
 }
@@ -155,11 +169,10 @@ bool remedy_run_has_news(struct remedy_run *run) {
     return remedy_run_plan(run);
 }
 
-static void remember(struct remedy_run *run, const struct target *target, unsigned state) {
+static void remember(struct remedy_run *run, const struct target *target, enum known_state state) {
     struct known_target *known = find_known(run, target) ?: ARRAY_APPEND(run->known, run->n_known);
 
-    *known = (struct known_target){digest_target(target), state};
-    json_decref(TAKE_PTR(run->saved));
+    *known = (struct known_target){.digest = digest_target(target), .state = state};
 }
 
 static void tell(const struct remedy_run *run, const char *runner, const struct target *target,
@@ -177,10 +190,11 @@ static void tell(const struct remedy_run *run, const char *runner, const struct 
                "runner %s: %s%s%s: %s%s (%s)", runner, target->what, *run_id ? " of run " : "",
                run_id, action == LEFTOVER_FAILED ? "not cleaned: " : "", outcome, target->proof);
     run->cleanup->on_leftover(run->cleanup->userdata, name, leftover_action_name(action));
-    job_record_leftover(&run->cleanup->node->world, &target->job, leftover, unclaimed);
+    job_record_leftover(run->cleanup->world, &target->job, leftover, unclaimed);
 }
 
-/* A job's record is the only place for a guess, so one that comes too late for that is dropped. */
+/* Reports the targets that are to be kept, and takes them off the list. Such a report belongs only
+ * in a job's record, so it is dropped if that record is already closed. */
 static void report_kept(struct remedy_run *run) {
     struct targets *due = &run->due;
     size_t count = 0;
@@ -199,6 +213,7 @@ static void report_kept(struct remedy_run *run) {
     due->count = count;
 }
 
+/* Reports the due targets without acting on them. */
 static void note_only(struct remedy_run *run) {
     _cleanup_leftovers_ struct leftovers unclaimed = {0};
     bool is_on = run->remedy->is_on(&run->runner->settings);
@@ -206,7 +221,8 @@ static void note_only(struct remedy_run *run) {
 
     PRINT_STRING(outcome, "left, since [cleanup] %s is no", run->remedy->name);
     FOR_EACH(target, run->due.items, run->due.count) {
-        /* Room is made when a disk needs it, whenever that was filled. */
+        /* A background remedy sets nothing aside: a full disk needs room, even if it was filled in
+         * observe mode. */
         remember(run, target,
                  is_on && run->remedy->phase != PHASE_BACKGROUND ? KNOWN_SET_ASIDE : KNOWN_NOTED);
         /* Images are nobody's leftovers, so there is nothing to say of them if pruning is off. */
@@ -223,6 +239,7 @@ static bool take_outcome(struct remedy_run *run, const struct target *target,
                          struct outcome outcome, struct leftovers *unclaimed) {
     const struct known_target *known = find_known(run, target);
 
+    /* The child may have run as the job's user, so its text is not trusted to have an end. */
     outcome.text[sizeof(outcome.text) - 1] = '\0';
     if (outcome.kind == OUTCOME_CLEANED) {
         run->n_cleaned++;
@@ -230,15 +247,15 @@ static bool take_outcome(struct remedy_run *run, const struct target *target,
     } else if (outcome.kind == OUTCOME_FAILED && !(known && known->state == KNOWN_FAILED)) {
         tell(run, run->runner->name, target, LEFTOVER_FAILED, outcome.text, unclaimed);
     }
-    remember(run, target,
-             outcome.kind == OUTCOME_NONE     ? KNOWN_POSTPONED
-             : outcome.kind == OUTCOME_FAILED ? KNOWN_FAILED
-                                              : KNOWN_DONE);
+    if (outcome.kind == OUTCOME_NONE)
+        remember(run, target, KNOWN_POSTPONED);
+    else
+        remember(run, target, outcome.kind == OUTCOME_FAILED ? KNOWN_FAILED : KNOWN_DONE);
     return outcome.kind == OUTCOME_NONE || outcome.kind == OUTCOME_FAILED;
 }
 
 static void take_note(struct remedy_run *run, const struct note *note) {
-    const struct runner *runner = world_find_runner(&run->cleanup->node->world, note->runner);
+    const struct runner *runner = world_find_runner(run->cleanup->world, note->runner);
     _cleanup_leftovers_ struct leftovers unclaimed = {0};
     struct target target = {.proof = note->proof};
 
@@ -276,7 +293,8 @@ static void on_done(void *shared, int result, void *userdata) {
     }
     job_record_cleanup(run->cleanup->recorder, run->runner->name, &unclaimed);
 
-    /* Only root's children write notes. */
+    /* Notes hold pointers and counts that we use unchecked, so they are taken only from root's
+     * children. */
     free(TAKE_PTR(run->kept));
     if (work && !run->remedy->as_runner) {
         FOR_EACH(note, work->notes, work->n_notes)
@@ -298,7 +316,7 @@ static void on_done(void *shared, int result, void *userdata) {
     if (!retries || n_cleaned != run->n_cleaned)
         run->backoff.n_failures = 0;
     backoff_note_failure(&run->backoff, run->finished_usec,
-                         node->world.settings->daemon.interval_usec,
+                         run->cleanup->world->settings->daemon.interval_usec,
                          run->remedy->holds_jobs ? LAST_URGENT_RETRY_USEC : LAST_RETRY_USEC);
     node_wake(node);
 }
@@ -333,8 +351,7 @@ void remedy_run_start(struct remedy_run *run) {
         runner_lend_identity(run->runner, &spec);
 
     run->started_usec = now_usec();
-
-    task_start(run->cleanup->node->event, &spec, &run->task);
+    task_start(node_event(run->cleanup->node), &spec, &run->task);
 }
 
 bool remedy_run_is_pressing(const struct remedy_run *run) {
@@ -375,31 +392,34 @@ void remedy_run_take_up(struct remedy_run *run) {
     FOR_EACH(known, run->known, run->n_known)
         if (known->state == KNOWN_SET_ASIDE && runner_is_tended(run->runner))
             known->state = KNOWN_NOTED;
-    json_decref(TAKE_PTR(run->saved));
 }
 
-json_t *remedy_run_save(struct remedy_run *run) {
-    if (run->saved)
-        return json_incref(run->saved);
-    run->saved = must(json_array());
+json_t *remedy_run_save(const struct remedy_run *run) {
+    json_t *saved = json_array();
+
     FOR_EACH(known, run->known, run->n_known)
         if (known->state != KNOWN_DONE && known->state != KNOWN_POSTPONED)
-            json_array_append_new(run->saved, json_pack("[Ibb]", (json_int_t)known->digest,
-                                                        known->state == KNOWN_FAILED,
-                                                        known->state == KNOWN_SET_ASIDE));
-    return json_incref(run->saved);
+            json_array_append_new(saved, json_pack("[Ibb]", (json_int_t)known->digest,
+                                                   known->state == KNOWN_FAILED,
+                                                   known->state == KNOWN_SET_ASIDE));
+    return saved;
 }
 
 void remedy_run_load(struct remedy_run *run, const json_t *saved) {
     const json_t *item;
     size_t i;
 
-    json_array_foreach(saved, i, item)
-        *ARRAY_APPEND(run->known, run->n_known) =
-            (struct known_target){(uint64_t)json_integer_value(json_array_get(item, 0)),
-                                  json_is_true(json_array_get(item, 1))   ? KNOWN_FAILED
-                                  : json_is_true(json_array_get(item, 2)) ? KNOWN_SET_ASIDE
-                                                                          : KNOWN_NOTED};
+    json_array_foreach(saved, i, item) {
+        struct known_target *known = ARRAY_APPEND(run->known, run->n_known);
+
+        known->digest = (uint64_t)json_integer_value(json_array_get(item, SAVED_DIGEST));
+        if (json_is_true(json_array_get(item, SAVED_HAS_FAILED)))
+            known->state = KNOWN_FAILED;
+        else if (json_is_true(json_array_get(item, SAVED_IS_SET_ASIDE)))
+            known->state = KNOWN_SET_ASIDE;
+        else
+            known->state = KNOWN_NOTED;
+    }
 }
 
 void remedy_run_done(struct remedy_run *run) {
@@ -407,5 +427,4 @@ void remedy_run_done(struct remedy_run *run) {
     free(run->due.items);
     free(run->known);
     free(run->kept);
-    json_decref(run->saved);
 }

@@ -34,7 +34,6 @@ struct remedy_run {
 
     struct known_target *known;
     size_t n_known;
-    json_t *saved; /* NULL when that is out of date */
 };
 
 /* Asks for the samples that the remedy plans from, and returns whether they are there. A slow,
@@ -59,6 +58,6 @@ void remedy_run_take_up(struct remedy_run *run);
 
 /* The state keeps the targets that were reported and are still there, so that the next daemon
  * neither counts them again nor cleans what was set aside. */
-json_t *remedy_run_save(struct remedy_run *run);
+json_t *remedy_run_save(const struct remedy_run *run);
 void remedy_run_load(struct remedy_run *run, const json_t *saved);
 void remedy_run_done(struct remedy_run *run);

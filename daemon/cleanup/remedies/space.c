@@ -150,7 +150,7 @@ static size_t choose_litter(struct litter **items, size_t count, const struct pl
     return n_chosen;
 }
 
-/* One attempt to make room on one disk. */
+/* A clearing is one attempt to make room on one disk. */
 struct clearing {
     struct world *world;
     const struct place *place;
