@@ -6,12 +6,25 @@
 #include "common/quantity.h"
 
 #define WRITE_MAX_BYTES (16 * MIB)
-/* Larger, since earlier releases put no limit on what they wrote. */
+/* The limit on reading is larger, since earlier releases put no limit on what they wrote. */
 #define READ_MAX_BYTES (64 * MIB)
-/* Room to grow into on a full disk: some fifty latches. */
+/* The padding lets the state grow on a full disk, by about fifty latches. */
 #define HEADROOM_BYTES (32 * KIB)
-/* A file with more padding than the records and events that may wait could ever need is cut. */
+/* Waiting records and events can never need more padding than this, so any more is cut off. */
 #define PADDING_MAX_BYTES (8 * MIB)
+
+const struct field state_heading_fields[] = {
+    FIELD(struct state_heading, "version", version),
+    FIELD(struct state_heading, "serial", serial),
+    {0},
+};
+
+struct state_heading state_read_heading(const json_t *state) {
+    struct state_heading heading = {0};
+
+    fields_read(state_heading_fields, &heading, state);
+    return heading;
+}
 
 int state_read_file(const char *path, json_t **ret) {
     _cleanup_text_ struct text content = {0};
@@ -21,7 +34,7 @@ int state_read_file(const char *path, json_t **ret) {
         return r;
 
     _cleanup_json_ json_t *state = json_loadb(content.data, content.length, 0, NULL);
-    if (json_get_u64(state, "version") == 0)
+    if (state_read_heading(state).version == 0)
         return -EBADMSG;
     *ret = TAKE_PTR(state);
     return 0;
@@ -44,19 +57,34 @@ static int read_or_spare(const char *path, json_t **ret) {
     return r < 0 && r != -ENOENT && state_read_file(spare, ret) >= 0 ? 0 : r;
 }
 
+/* Drops from a later version's state all that may have another meaning there. */
+static void keep_lasting_keys(json_t *state) {
+    static const char *const lasting[] = {
+        "version", "serial",   "boot_id", "policy",  "runners",           "inventory",
+        "compute", "recovery", "remotes", "outages", "unwritten_records", "unsent_events"};
+    _cleanup_json_ json_t *all = json_copy(state);
+
+    json_object_clear(state);
+    FOR_EACH(key, lasting, ELEMENTSOF(lasting))
+        json_object_set(state, *key, json_object_get(all, *key));
+}
+
 int state_read(const char *path, json_t **ret) {
     _cleanup_free_ char *side_path = state_side_path(path);
     _cleanup_json_ json_t *state = NULL, *side = NULL;
     int r = read_or_spare(path, &state);
 
     if (read_or_spare(side_path, &side) >= 0 &&
-        json_get_u64(side, "serial") > json_get_u64(state, "serial")) {
+        state_read_heading(side).serial > state_read_heading(state).serial) {
         *ret = TAKE_PTR(side);
         return 0;
     }
-    if (r >= 0)
-        *ret = TAKE_PTR(state);
-    return r;
+    if (r < 0)
+        return r;
+    if (state_is_of_later_version(state) && streq(path_basename(path), STATE_FILE))
+        keep_lasting_keys(state);
+    *ret = TAKE_PTR(state);
+    return 0;
 }
 
 /* Overwrites a file in place, and pads it with spaces so that it keeps its blocks. */
@@ -81,8 +109,8 @@ static int overwrite(const char *path, const char *content, mode_t mode, bool sy
     return syncs && fsync(fd) < 0 ? negative_errno() : 0;
 }
 
-/* The new state goes into a spare file, which then swaps names with the real one. That is as
- * atomic as a rename, and works on the full disk that may be the very fault being saved. */
+/* The new state goes into a spare file, which then swaps names with the real one. The swap is as
+ * atomic as a rename, but needs no free space. A full disk may be the very fault being saved. */
 int state_write(const char *path, const json_t *state, mode_t mode) {
     _cleanup_free_ char *folder = path_dirname(path), *spare = state_spare_path(path);
     _cleanup_free_ char *content = must(json_dumps(state, JSON_INDENT(1)));
@@ -98,7 +126,7 @@ int state_write(const char *path, const json_t *state, mode_t mode) {
     _cleanup_close_ int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder_fd < 0 || fsync(folder_fd) < 0)
         return negative_errno();
-    /* So that the spare lacks nothing, should the real one be damaged. */
+    /* The spare is brought up to date, since it is read if the real file is damaged. */
     overwrite(spare, content, mode, false);
     return 0;
 }

@@ -1,30 +1,51 @@
-/* The state file: its format, and how it is read and written. */
+/* Reads and writes the state file, and the smaller files that are saved in the same way.
+ *
+ * The state must outlive a crash, a damaged file and a full disk. So each file has a spare, and
+ * both are padded with spaces, which keeps the blocks that the next save will need. */
 #pragma once
 
-#include "common/json.h"
+#include "common/fields.h"
 
-/* Raise it only with a migration in state_read(), and keep every earlier fixture as a test. */
+/* The format of the state. Raise the version when a key changes its meaning, unit or type. A new
+ * key needs no new version, since readers skip unknown keys. Every earlier version must stay
+ * readable, and keep its fixtures in tests/data.
+ *
+ * After a downgrade, holds and latches must still count, and stopped runners must still come back.
+ * So the keys in keep_lasting_keys(), all that is below them, and the keys of the smaller files
+ * never change their meaning: a new meaning takes a new key. The rest of a later version's state,
+ * such as the jobs whose times let us delete files, is not read at all. */
 #define STATE_VERSION 1
 #define STATE_FILE "state.json"
 #define BOOT_ID_SIZE 40
 
-/* -ENOENT if there is none, -EBADMSG if it is damaged. */
-int state_read_file(const char *path, json_t **ret);
-/* The same, but a file that cannot be read gives way to its spare, and one of a later version to
- * what we have saved beside it since. A later version's is read as far as we understand it. */
-int state_read(const char *path, json_t **ret);
-char *state_spare_path(const char *path);
-/* Where to save while the file itself is a later version's. */
-char *state_side_path(const char *path);
+struct state_heading {
+    uint64_t version;
+    uint64_t serial; /* rises with each change, so the newest of several copies has the highest */
+};
+
+extern const struct field state_heading_fields[];
+
+/* Returns zeros for a NULL state. */
+struct state_heading state_read_heading(const json_t *state);
 
 static inline bool state_is_of_later_version(const json_t *state) {
-    return json_get_u64(state, "version") > STATE_VERSION;
+    return state_read_heading(state).version > STATE_VERSION;
 }
 
-/* Blocks. Needs no free space once it has succeeded. -EFBIG if the state is too large to write. */
+/* Reads exactly this file. Returns -ENOENT if there is none, and -EBADMSG if it is damaged. */
+int state_read_file(const char *path, json_t **ret);
+/* Reads the newest state that is saved under this path: the file, its spare if the file cannot be
+ * read, or the side file if that is newer. */
+int state_read(const char *path, json_t **ret);
+char *state_spare_path(const char *path);
+/* A later version's file is left as it is, and we save to this side file instead. */
+char *state_side_path(const char *path);
+
+/* Blocks. After the first success it needs no free space. Returns -EFBIG if the state is too large.
+ */
 int state_write(const char *path, const json_t *state, mode_t mode);
-/* Makes the state and the history in that folder root's alone. Version 0.1.0 left them open. */
+/* Makes the state and the history in the folder root's alone. Version 0.1.0 left them open. */
 int state_close_folder(const char *folder);
 
-/* Empty if it cannot be read. */
+/* Gives an empty string if the id cannot be read. */
 void boot_id_read(char ret[static BOOT_ID_SIZE]);
