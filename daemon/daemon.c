@@ -8,7 +8,6 @@
 #include "common/log.h"
 #include "common/task.h"
 #include "daemon/api/caller.h"
-#include "daemon/api/preview.h"
 #include "daemon/api/routes.h"
 #include "daemon/api/socket.h"
 #include "daemon/jobs/jobs-state.h"
@@ -159,7 +158,6 @@ int daemon_assemble(struct daemon *daemon, struct config *config, char *config_p
     parts->jobs = jobs_new(node, parts->recorder, on_job_recorded, parts->reports);
     parts->cleanup = cleanup_new(node, parts->store, parts->recorder, on_leftover, parts->reports);
     parts->repairs = repairs_new(node, parts->recorder);
-    parts->preview = preview_new(node, parts->cleanup);
     parts->recovery = recovery_new(node, parts->store, parts->recorder);
     parts->exporter = &daemon->exporter;
     parts->health = &daemon->health;
@@ -177,7 +175,8 @@ void daemon_done(struct daemon *daemon) {
     if (parts->node)
         services_done(parts->node);
     recovery_free(parts->recovery);
-    preview_free(parts->preview);
+    inquiry_done(&daemon->parts.preview);
+    inquiry_done(&daemon->parts.history);
     repairs_free(parts->repairs);
     cleanup_free(parts->cleanup);
     jobs_free(parts->jobs);

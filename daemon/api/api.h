@@ -17,11 +17,11 @@ struct api {
     struct jobs *jobs;
     struct cleanup *cleanup;
     struct repairs *repairs;
-    struct preview *preview;
     struct recovery *recovery;
     struct reports *reports;
     struct exporter *exporter;
     struct health_socket *health;
+    struct inquiry preview, history;
 };
 
 /* It is called on each pass until it has answered. Each thing that it waits for is a question that

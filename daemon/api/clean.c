@@ -19,26 +19,12 @@ static bool have_swept(struct api *api, const struct request *request, const str
     return is_through;
 }
 
-static void answer(struct api *api, struct request *request) {
-    json_t *repaired;
-    int r = repairs_take_answer(api->repairs, request->ticket, &repaired);
-
-    if (r == 0) {
-        json_object_set_new(repaired, "leftovers", TAKE_PTR(request->result));
-        json_object_set_new(repaired, "mode",
-                            json_string(mode_name(api->node->world.settings->daemon.mode)));
-        request_reply(request, HTTP_OK, repaired);
-    } else if (r != -EINPROGRESS) {
-        request_refuse(request, HTTP_UNAVAILABLE, "the answer was lost; see the history");
-    }
-}
-
 void handle_clean(struct api *api, struct request *request) {
     bool dry_run = json_get_bool(request->body, "dry_run");
     struct runner *named;
 
     if (request->stage == REPAIRING) {
-        answer(api, request);
+        request_relay_answer(request, "cannot repair the workspaces");
         return;
     }
     /* A fresh look shows a job that has begun since the last round. */
@@ -54,7 +40,8 @@ void handle_clean(struct api *api, struct request *request) {
     if (!dry_run && json_array_size(request->result) > 0 && !have_swept(api, request, named))
         return;
 
-    const char *obstacle = repairs_begin(api->repairs, named, dry_run, &request->ticket);
+    const char *obstacle =
+        repairs_begin(api->repairs, named, dry_run, request->result, &request->answer);
     if (obstacle)
         request_refuse(request, HTTP_CONFLICT, "%s", obstacle);
     else

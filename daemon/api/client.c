@@ -12,6 +12,7 @@ void client_reset(struct client *client) {
     free(client->request.path);
     json_decref(client->request.body);
     json_decref(client->request.result);
+    answer_done(&client->request.answer);
     client->request = (struct request){0};
     text_done(&client->upload);
     free(TAKE_PTR(client->answer));

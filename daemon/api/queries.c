@@ -5,12 +5,18 @@
 #include "daemon/api/exporter.h"
 #include "daemon/report/outages.h"
 #include "daemon/service/service.h"
+#include "node/pass.h"
+#include "node/policy/placement.h"
+#include "node/policy/verdict.h"
 #include "node/view/report.h"
 #include "node/view/secrets.h"
 
 /* How long a reader is kept for a probe's first result. */
 #define FIRST_RESULT_USEC (500 * USEC_PER_MSEC)
-#define HISTORY_TURN_USEC (30 * USEC_PER_SEC)
+#define HISTORY_TIMEOUT_USEC (30 * USEC_PER_SEC)
+#define HISTORY_MAX_BYTES (16 * MIB)
+#define PREVIEW_TIMEOUT_USEC (10 * USEC_PER_SEC)
+#define PREVIEW_MAX_BYTES (8 * MIB)
 
 static bool is_worth_reading(struct api *api, const struct request *request) {
     bool pending = api->node->must_reshape || !api->node->is_ready;
@@ -115,15 +121,17 @@ void handle_healthz(struct api *api, struct request *request) {
                             is_held, "cause", json_text(description)));
 }
 
-struct history_reader {
-    const struct node *node;
+struct history_question {
+    struct node *node;
+    const char *folder;
+    struct history_filter filter;
     struct viewer viewer;
 };
 
 /* A runner's name may have passed to another user's runner, so the record's own user counts.
  * Without one, the name must be root's choice or a pod's: a job can make up any other. */
 static bool may_see_record(const json_t *record, const void *userdata) {
-    const struct history_reader *reader = userdata;
+    const struct history_question *reader = userdata;
 
     if (reader->viewer.container_of)
         return streq(json_get_string(record, "runner"), reader->viewer.container_of->name);
@@ -135,43 +143,144 @@ static bool may_see_record(const json_t *record, const void *userdata) {
     return runner && (runner->section || *runner->pod) && viewer_owns(&reader->viewer, runner);
 }
 
-void handle_history(struct api *api, struct request *request) {
-    _cleanup_free_ char *error = NULL;
-    struct history_filter filter;
-    char *answer;
+static int read_history(const void *userdata, void *notes, json_t **ret) {
+    const struct history_question *question = userdata;
+    const struct world *world = node_world(question->node);
+    _cleanup_json_ json_t *ongoing = outages_ongoing(question->node), *enrolled = json_array();
+    struct history_filter filter = question->filter;
 
-    if (history_filter_parse(request->body, api->node->now.wall_usec, &filter, &error) < 0) {
+    filter.may_see = question->viewer.is_restricted ? may_see_record : NULL;
+    filter.userdata = question;
+    filter.runners = enrolled;
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_is_swept(*runner))
+            json_array_append_new(enrolled, json_text((*runner)->name));
+    COPY_STRING(filter.node, node_name(world->settings));
+    return history_read(question->folder, &filter, ongoing, ret);
+}
+
+static void ask_history(struct api *api, struct request *request) {
+    struct history_question question = {.node = api->node,
+                                        .folder = recorder_folder(api->recorder),
+                                        .viewer = find_viewer(api, request)};
+    _cleanup_free_ char *error = NULL;
+
+    if (history_filter_parse(request->body, node_now(api->node).wall_usec, &question.filter,
+                             &error) < 0) {
         request_refuse(request, HTTP_BAD_REQUEST, "%s", error);
         return;
     }
-    /* So that a job that has just ended is in it. */
-    if (!request->ticket &&
-        (!api->node->is_ready || jobs_are_being_recorded(api->jobs) ||
+    /* A short wait gets a job that has just ended into the answer. */
+    if ((!node_is_ready(api->node) || jobs_are_being_recorded(api->jobs) ||
          !recorder_is_idle(api->recorder)) &&
         !request_has_waited(api, request, FIRST_RESULT_USEC))
         return;
-    if (!request->ticket) {
-        _cleanup_json_ json_t *ongoing = outages_ongoing(api->node), *enrolled = json_array();
-
-        struct history_reader reader = {api->node, find_viewer(api, request)};
-
-        filter.may_see = reader.viewer.is_restricted ? may_see_record : NULL;
-        filter.userdata = &reader;
-        filter.runners = enrolled;
-        FOR_EACH(runner, api->node->world.runners, api->node->world.n_runners)
-            if (runner_is_swept(*runner))
-                json_array_append_new(enrolled, json_text((*runner)->name));
-        COPY_STRING(filter.node, node_name(api->node->world.settings));
-        request->ticket = recorder_ask(api->recorder, &filter, ongoing);
-        node_wake_at(api->node, api->node->now.usec + USEC_PER_SEC);
+    if (inquiry_is_busy(&api->history)) {
+        if (request_has_waited(api, request, HISTORY_TIMEOUT_USEC))
+            request_refuse(request, HTTP_UNAVAILABLE, "cannot read the history: %s",
+                           error_text(-EBUSY));
+        return;
     }
+    inquiry_start(&api->history, node_event(api->node),
+                  &(struct inquiry_spec){.timeout_usec = HISTORY_TIMEOUT_USEC,
+                                         .text_max_bytes = HISTORY_MAX_BYTES,
+                                         .run = read_history,
+                                         .question = &question,
+                                         .on_done = request_on_answer,
+                                         .userdata = api->node},
+                  &request->answer);
+    request->stage++;
+}
 
-    int r = request->ticket ? recorder_take_answer(api->recorder, request->ticket, &answer)
-            : request_has_waited(api, request, HISTORY_TURN_USEC) ? -EBUSY
-                                                                  : -EINPROGRESS;
-    if (r == 0)
-        request_reply_text(request, HTTP_OK, JSON_CONTENT_TYPE, answer);
-    else if (r != -EINPROGRESS)
-        request_refuse(request, HTTP_UNAVAILABLE, "cannot read the history: %s",
-                       r == -EFBIG ? "the answer is too large; lower the limit" : error_text(r));
+void handle_history(struct api *api, struct request *request) {
+    if (request->stage == 0)
+        ask_history(api, request);
+    if (request->answer.result == -EFBIG)
+        request_refuse(request, HTTP_UNAVAILABLE,
+                       "cannot read the history: the answer is too large; lower the limit");
+    else if (request->stage > 0)
+        request_relay_answer(request, "cannot read the history");
+}
+
+/* NULL if it would work. A new failure counts before its second sample, and one that the config
+ * cures does not, though it takes a few samples to end. */
+static char *find_cause(const struct node *node, const struct runner *runner) {
+    if (runner->placement.deserved == SIDE_OUT && runner->placement.reason != REASON_FAULT)
+        return placement_explain(&runner->placement, &runner->standing);
+    FOR_EACH(finding, node->findings.items, node->findings.count)
+        if (finding_blocks(finding, runner) && !finding->provisional)
+            return finding_describe(finding);
+    return NULL;
+}
+
+static json_t *list_unfit(const struct node *node, const json_t *out_before) {
+    json_t *unfit = must(json_array());
+
+    FOR_EACH(each, node->world.runners, node->world.n_runners) {
+        const struct runner *runner = *each;
+        _cleanup_free_ char *cause = find_cause(node, runner);
+
+        if (cause)
+            json_array_append_new(
+                unfit,
+                json_pack("{ss so sb sb sb}", "name", runner->name, "cause", json_text(cause),
+                          "enrolled", runner->settings.runner.enrolled, "would_be_out",
+                          runner->placement.side == SIDE_OUT || runner_is_enforced(runner),
+                          "is_out", json_array_has_string(out_before, runner->id)));
+    }
+    return unfit;
+}
+
+struct preview_question {
+    const struct api *api;
+    struct config *config;
+};
+
+/* The child judges its own copy of the node, so the daemon's findings, latches and counters stay as
+ * they are. */
+static int suppose_config(const void *userdata, void *notes, json_t **ret) {
+    const struct preview_question *question = userdata;
+    const struct api *api = question->api;
+    const struct world *world = node_world(api->node);
+    _cleanup_json_ json_t *out_before = json_array();
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->placement.side == SIDE_OUT)
+            json_array_append_new(out_before, json_text((*runner)->id));
+    node_suppose_config(api->node, question->config);
+
+    *ret = must(json_pack("{ss so so so}", "mode", mode_name(world->settings->daemon.mode), "unfit",
+                          list_unfit(api->node, out_before), "would_clean",
+                          cleanup_list_due(api->cleanup), "set_aside",
+                          cleanup_list_set_aside(api->cleanup, NULL)));
+    return 0;
+}
+
+static void ask_preview(struct api *api, struct request *request) {
+    _cleanup_(config_freep) struct config *config = NULL;
+    _cleanup_free_ char *error = NULL;
+    const json_t *saved = json_object_get(request->body, "config");
+
+    if (!json_is_object(saved) || config_restore(saved, &config, &error) < 0) {
+        request_refuse(request, HTTP_BAD_REQUEST, "%s", error ?: "it needs a \"config\"");
+        return;
+    }
+    inquiry_start(
+        &api->preview, node_event(api->node),
+        &(struct inquiry_spec){.timeout_usec = PREVIEW_TIMEOUT_USEC,
+                               .text_max_bytes = PREVIEW_MAX_BYTES,
+                               .run = suppose_config,
+                               .question = &(struct preview_question){.api = api, .config = config},
+                               .on_done = request_on_answer,
+                               .userdata = api->node},
+        &request->answer);
+    request->stage++;
+}
+
+/* Says what another config, or another mode, would do. */
+void handle_preview(struct api *api, struct request *request) {
+    if (request->stage == 0 && node_is_ready(api->node) && !inquiry_is_busy(&api->preview))
+        ask_preview(api, request);
+    if (request->stage > 0)
+        request_relay_answer(request, "cannot work it out");
 }

@@ -3,4 +3,4 @@
 
 #include "daemon/api/request.h"
 
-route_handler handle_status, handle_metrics, handle_healthz, handle_history;
+route_handler handle_status, handle_metrics, handle_healthz, handle_history, handle_preview;

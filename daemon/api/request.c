@@ -92,3 +92,16 @@ bool request_is_saved(struct api *api, struct request *request, bool published) 
             (!published || store_has_saved_everywhere(api->public_store, request->public_mark))) ||
            node_has_reached(api->node, request->marked_usec + SAVE_LIMIT_USEC);
 }
+
+void request_on_answer(struct answer *answer, const void *notes, void *node) {
+    node_wake(node);
+}
+
+void request_relay_answer(struct request *request, const char *failure) {
+    struct answer *answer = &request->answer;
+
+    if (answer->text)
+        request_reply_text(request, HTTP_OK, JSON_CONTENT_TYPE, TAKE_PTR(answer->text));
+    else if (!answer->awaited)
+        request_refuse(request, HTTP_UNAVAILABLE, "%s: %s", failure, error_text(answer->result));
+}

@@ -20,3 +20,8 @@ void request_next_stage(struct api *api, struct request *request);
 /* Whether what was true at the first call has been saved and, if `published`, published. It does
  * not wait long for a stuck disk. */
 bool request_is_saved(struct api *api, struct request *request, bool published);
+
+/* For inquiry_spec.on_done, with the node: has a pass deliver the answer. */
+void request_on_answer(struct answer *answer, const void *notes, void *node);
+/* Replies with request->answer once the child has given it. `failure` opens an error's message. */
+void request_relay_answer(struct request *request, const char *failure);

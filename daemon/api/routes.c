@@ -5,7 +5,6 @@
 #include "daemon/api/commands.h"
 #include "daemon/api/gate.h"
 #include "daemon/api/hooks.h"
-#include "daemon/api/preview.h"
 #include "daemon/api/queries.h"
 #include "daemon/api/test.h"
 

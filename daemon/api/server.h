@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <systemd/sd-event.h>
 
-#include "common/json.h"
+#include "common/inquiry.h"
 
 #define JSON_CONTENT_TYPE "application/json"
 
@@ -34,6 +34,7 @@ struct request {
     uint64_t stage_usec, ticket;
     uint64_t marked_usec, mark, public_mark;
     json_t *result;
+    struct answer answer;
     struct process_id worker;
 };
 

@@ -1,9 +1,7 @@
 #include "daemon/cleanup/repair.h"
 
-#include <inttypes.h>
-
 #include "common/log.h"
-#include "common/task.h"
+#include "common/unicode.h"
 #include "daemon/cleanup/remedies/workspace.h"
 #include "daemon/jobs/job-record.h"
 
@@ -12,14 +10,18 @@
 struct repairs {
     struct node *node;
     struct recorder *recorder;
-    struct task *task;
-    json_t *runners; /* their names */
+    struct inquiry inquiry;
+
+    /* These describe the latest request. */
+    struct repair_target {
+        char runner[RUNNER_NAME_SIZE];
+    } * targets;
+    size_t n_targets;
     bool dry_run;
-    uint64_t ticket;
-    json_t *answer; /* once the child is gone */
+    json_t *leftovers;
 };
 
-/* Shared with the child, one for each runner. */
+/* The child's notes have one of these for each target. */
 struct repair {
     bool is_done;
     int error;
@@ -27,25 +29,22 @@ struct repair {
     struct handback_result result;
 };
 
-static const char *name_at(const struct repairs *repairs, size_t index) {
-    return json_string_value(json_array_get(repairs->runners, index));
-}
+static int repair_all(const void *question, void *notes, json_t **ret) {
+    const struct repairs *repairs = question;
+    struct world *world = node_world(repairs->node);
 
-static int run_child(void *shared, void *userdata) {
-    const struct repairs *repairs = userdata;
-
-    for (size_t i = 0; i < json_array_size(repairs->runners); i++) {
-        struct subject subject = subject_of_runner(
-            &repairs->node->world, world_find_runner(&repairs->node->world, name_at(repairs, i)));
+    for (size_t i = 0; i < repairs->n_targets; i++) {
+        struct subject subject =
+            subject_of_runner(world, world_find_runner(world, repairs->targets[i].runner));
         _cleanup_free_ char *workspace = runner_workspace(&subject);
-        struct repair *repair = (struct repair *)shared + i;
-        atomic_bool unhurried = false;
+        struct repair *repair = (struct repair *)notes + i;
+        atomic_bool is_cut_short = false;
 
         COPY_STRING(repair->workspace, workspace);
-        /* Root can remove anything. */
+        /* A runner that runs as root can remove anything, and needs no repair. */
         if (subject.runner->credentials.uid != 0)
             repair->error =
-                workspace_repair(&subject, true, repairs->dry_run, &unhurried, &repair->result);
+                workspace_repair(&subject, true, repairs->dry_run, &is_cut_short, &repair->result);
         repair->is_done = true;
     }
     return 0;
@@ -67,18 +66,15 @@ static json_t *describe(const char *runner, const struct repair *repair) {
         json_text(error < 0 ? workspace_obstacle(error) ?: error_text(error) : NULL)));
 }
 
-static void record(struct repairs *repairs, const json_t *repair) {
-    const char *runner = json_get_string(repair, "name");
-    const struct runner *known = world_find_runner(&repairs->node->world, runner);
+static void record(struct repairs *repairs, const char *runner, const struct repair *repair) {
+    const struct runner *known = world_find_runner(node_world(repairs->node), runner);
     _cleanup_json_ json_t *leftovers = json_array();
-    const json_t *entry;
-    size_t i;
 
-    json_array_foreach(json_object_get(repair, "paths"), i, entry) {
-        _cleanup_free_ char *what = xasprintf("%s of uid %" PRIu64, json_get_string(entry, "path"),
-                                              json_get_u64(entry, "uid"));
+    FOR_EACH(entry, repair->result.paths, MIN(repair->result.n_paths, HANDBACK_PATHS_MAX)) {
+        _cleanup_free_ char *what = unicode_clean(
+            xasprintf("%s/%s of uid %u", repair->workspace, entry->path, (unsigned)entry->uid));
 
-        if (*json_get_string(entry, "left"))
+        if (!is_empty(entry->left))
             continue;
         log_info("runner %s: %s: given to the runner, on request", runner, what);
         json_array_append_new(leftovers,
@@ -91,68 +87,67 @@ static void record(struct repairs *repairs, const json_t *repair) {
         sample_refresh(known->samples[PROBE_workspace], now_usec());
 }
 
-static void on_done(void *shared, int result, void *userdata) {
+/* The reply is made from the notes, so that a child that was killed still reports what it did. */
+static void on_done(struct answer *answer, const void *notes, void *userdata) {
     static const struct repair not_begun;
     struct repairs *repairs = userdata;
     json_t *results = json_array();
 
-    for (size_t i = 0; i < json_array_size(repairs->runners); i++) {
-        json_array_append_new(
-            results,
-            describe(name_at(repairs, i), shared ? (const struct repair *)shared + i : &not_begun));
+    for (size_t i = 0; i < repairs->n_targets; i++) {
+        const struct repair *repair = notes ? (const struct repair *)notes + i : &not_begun;
+
+        json_array_append_new(results, describe(repairs->targets[i].runner, repair));
         if (!repairs->dry_run)
-            record(repairs, json_array_get(results, i));
+            record(repairs, repairs->targets[i].runner, repair);
     }
-    repairs->answer = must(json_pack("{sb so}", "dry_run", repairs->dry_run, "runners", results));
+    answer_set(answer, json_pack("{sb so so ss}", "dry_run", repairs->dry_run, "runners", results,
+                                 "leftovers", TAKE_PTR(repairs->leftovers), "mode",
+                                 mode_name(node_world(repairs->node)->settings->daemon.mode)));
     node_wake(repairs->node);
 }
 
 struct repairs *repairs_new(struct node *node, struct recorder *recorder) {
-    return xmemdup(&(struct repairs){node, recorder, .runners = must(json_array())},
-                   sizeof(struct repairs));
+    return xmemdup(&(struct repairs){.node = node, .recorder = recorder}, sizeof(struct repairs));
 }
 
 void repairs_free(struct repairs *repairs) {
     if (!repairs)
         return;
-    task_abandon(repairs->task);
-    json_decref(repairs->runners);
-    json_decref(repairs->answer);
+    inquiry_done(&repairs->inquiry);
+    free(repairs->targets);
+    json_decref(repairs->leftovers);
     free(repairs);
 }
 
 const char *repairs_begin(struct repairs *repairs, const struct runner *only, bool dry_run,
-                          uint64_t *ret_ticket) {
-    const struct world *world = &repairs->node->world;
+                          json_t *leftovers, struct answer *answer) {
+    const struct world *world = node_world(repairs->node);
 
-    if (repairs->task)
+    if (inquiry_is_busy(&repairs->inquiry))
         return "another clean is under way";
-    json_array_clear(repairs->runners);
+    if (only && !runner_is_swept(only))
+        return "that runner is not enrolled on this host";
+
+    free(TAKE_PTR(repairs->targets));
+    repairs->n_targets = 0;
     FOR_EACH(runner, world->runners, world->n_runners)
-        if ((!only || only == *runner) && runner_is_swept(*runner) && (*runner)->has_credentials)
-            json_array_append_new(repairs->runners, json_text((*runner)->name));
-    if (json_array_size(repairs->runners) == 0)
-        return !only                   ? "no runner is enrolled"
-               : runner_is_swept(only) ? "that runner's user is not known"
-                                       : "that runner is not enrolled on this host";
+        if ((!only || only == *runner) && runner_is_swept(*runner) && (*runner)->has_credentials) {
+            struct repair_target *target = ARRAY_APPEND(repairs->targets, repairs->n_targets);
 
-    json_decref(TAKE_PTR(repairs->answer));
+            COPY_STRING(target->runner, (*runner)->name);
+        }
+    if (repairs->n_targets == 0)
+        return only ? "that runner's user is not known" : "no runner is enrolled";
+
     repairs->dry_run = dry_run;
-    *ret_ticket = ++repairs->ticket;
-    task_start(repairs->node->event,
-               &(struct task_spec){.shared_size =
-                                       json_array_size(repairs->runners) * sizeof(struct repair),
-                                   .timeout_usec = TIMEOUT_USEC,
-                                   .run = run_child,
-                                   .on_done = on_done,
-                                   .userdata = repairs},
-               &repairs->task);
+    repairs->leftovers = json_incref(leftovers);
+    inquiry_start(&repairs->inquiry, node_event(repairs->node),
+                  &(struct inquiry_spec){.timeout_usec = TIMEOUT_USEC,
+                                         .notes_size = repairs->n_targets * sizeof(struct repair),
+                                         .run = repair_all,
+                                         .question = repairs,
+                                         .on_done = on_done,
+                                         .userdata = repairs},
+                  answer);
     return NULL;
-}
-
-int repairs_take_answer(struct repairs *repairs, uint64_t ticket, json_t **ret) {
-    if (ticket != repairs->ticket)
-        return -ECANCELED;
-    *ret = TAKE_PTR(repairs->answer);
-    return *ret ? 0 : -EINPROGRESS;
 }

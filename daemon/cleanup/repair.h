@@ -1,7 +1,9 @@
-/* `runner-health clean`: repairs workspaces on the operator's word, whatever their age. One child
- * at a time does that for all the runners that a request names. */
+/* Repairs workspaces for `runner-health clean`: the operator's word stands in for proof, so files
+ * of any age are given back to the runner's user. A single child serves all the runners that a
+ * request names, and what it changed goes into the history even if the caller has left. */
 #pragma once
 
+#include "common/inquiry.h"
 #include "daemon/state/recorder.h"
 
 struct repairs;
@@ -9,8 +11,7 @@ struct repairs;
 struct repairs *repairs_new(struct node *node, struct recorder *recorder);
 void repairs_free(struct repairs *repairs);
 
-/* For one runner or, with NULL, all. Returns why it cannot begin, or NULL. */
+/* Begins with one runner or, if `only` is NULL, with all. The answer will be the reply to `clean`,
+ * and repeats `leftovers`. Returns why the repair cannot begin, or NULL. */
 const char *repairs_begin(struct repairs *repairs, const struct runner *only, bool dry_run,
-                          uint64_t *ret_ticket);
-/* -EINPROGRESS until it is there, and -ECANCELED if a later repair has taken its place. */
-int repairs_take_answer(struct repairs *repairs, uint64_t ticket, json_t **ret);
+                          json_t *leftovers, struct answer *answer);

@@ -17,8 +17,9 @@ struct loader *loader_new(struct node *node, struct store *last_good, const char
                           char *problem, void (*on_loaded)(void *userdata), void *userdata);
 void loader_free(struct loader *loader);
 
-/* Asks for a reading that begins at or after `since_usec`, and returns whether that is through. */
+/* Asks for a reading that begins at or after `since_usec`, and returns whether it has ended. */
 bool loader_reload(struct loader *loader, uint64_t since_usec);
+/* Saves the last good config, and starts a reading if one is wanted. Each pass calls this. */
 void loader_update(struct loader *loader);
 /* Why the config in force is not the one on disk; NULL if it is. */
 const char *loader_problem(const struct loader *loader);

@@ -12,10 +12,6 @@
 #define RECORDS_PER_WRITE 4
 #define WRITE_TIMEOUT_USEC (10 * USEC_PER_SEC)
 #define RETRY_USEC (2 * USEC_PER_SEC)
-#define READ_TIMEOUT_USEC (30 * USEC_PER_SEC)
-#define ANSWER_MAX_BYTES (16 * MIB)
-/* For an answer whose caller has been turned away meanwhile. */
-#define ANSWER_KEPT_USEC USEC_PER_SEC
 /* Long enough for a weekly look at the node. */
 #define LOSS_SHOWN_USEC (7 * USEC_PER_DAY)
 
@@ -32,15 +28,6 @@ struct recorder {
     uint64_t n_lost_records, n_lost_events, lost_wall_usec; /* for lack of room */
     struct backoff backoff;
     int error;
-
-    /* One query at a time. */
-    struct task *reader;
-    struct history_filter filter;
-    const json_t *ongoing; /* valid only while the child is being started */
-    uint64_t query_id, last_query_id;
-    char *answer; /* JSON, which only the child has parsed */
-    int answer_error;
-    uint64_t answered_usec;
 };
 
 struct recorder *recorder_new(struct node *node, const struct store *store, const char *folder) {
@@ -51,9 +38,7 @@ void recorder_free(struct recorder *recorder) {
     if (!recorder)
         return;
     task_abandon(recorder->writer);
-    task_abandon(recorder->reader);
     backlog_clear(&recorder->backlog);
-    free(recorder->answer);
     free(recorder->folder);
     free(recorder);
 }
@@ -175,56 +160,4 @@ void recorder_add_problems(const struct recorder *recorder, json_t *problems) {
                                  backlog_count(&recorder->backlog)));
     if (losses)
         json_array_append_new(problems, json_text(losses));
-}
-
-static int read_records(void *shared, void *userdata) {
-    const struct recorder *recorder = userdata;
-    _cleanup_json_ json_t *answer = NULL;
-    int r = history_read(recorder->folder, &recorder->filter, recorder->ongoing, &answer);
-
-    if (r < 0)
-        return r;
-    return json_dumpb(answer, shared, ANSWER_MAX_BYTES - 1, JSON_COMPACT) < ANSWER_MAX_BYTES
-               ? 0
-               : -EFBIG;
-}
-
-static void on_read(void *shared, int result, void *userdata) {
-    struct recorder *recorder = userdata;
-
-    recorder->answer = result == 0 ? xasprintf("%s\n", (const char *)shared) : NULL;
-    recorder->answer_error = result;
-    recorder->answered_usec = now_usec();
-    node_wake(recorder->node);
-}
-
-uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *filter,
-                      const json_t *ongoing) {
-    struct task_spec spec = {.shared_size = ANSWER_MAX_BYTES,
-                             .timeout_usec = READ_TIMEOUT_USEC,
-                             .run = read_records,
-                             .on_done = on_read,
-                             .userdata = recorder};
-
-    if (recorder->reader ||
-        (recorder->query_id && now_usec() < recorder->answered_usec + ANSWER_KEPT_USEC))
-        return 0;
-    free(TAKE_PTR(recorder->answer));
-    recorder->filter = *filter;
-    recorder->ongoing = ongoing;
-    recorder->answered_usec = 0;
-
-    task_start(recorder->node->event, &spec, &recorder->reader);
-    return recorder->query_id = ++recorder->last_query_id;
-}
-
-int recorder_take_answer(struct recorder *recorder, uint64_t query_id, char **ret) {
-    if (query_id != recorder->query_id)
-        return -ECANCELED;
-    if (!recorder->answered_usec)
-        return -EINPROGRESS;
-    recorder->query_id = 0;
-    node_wake(recorder->node);
-    *ret = TAKE_PTR(recorder->answer);
-    return *ret ? 0 : recorder->answer_error ?: -EBADMSG;
 }

@@ -1,4 +1,4 @@
-/* Writes and reads the history from children, so that a full or stuck disk delays no answer.
+/* Writes the history from children, so that a full or stuck disk delays no answer.
  *
  * Each record is written exactly once. It is saved with the state before it is written, and stays
  * there until that is done. The next daemon finds it in the file if a crash came in between. */
@@ -24,9 +24,3 @@ bool recorder_is_idle(const struct recorder *recorder);
 void recorder_add_problems(const struct recorder *recorder, json_t *problems);
 void recorder_save(const struct recorder *recorder, json_t *state);
 void recorder_load(struct recorder *recorder, const json_t *state);
-
-/* Begins a query, and returns its id; or 0 if another is under way. */
-uint64_t recorder_ask(struct recorder *recorder, const struct history_filter *filter,
-                      const json_t *ongoing);
-/* -EINPROGRESS until it is there. */
-int recorder_take_answer(struct recorder *recorder, uint64_t query_id, char **ret);
