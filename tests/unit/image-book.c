@@ -1,7 +1,7 @@
 /* The saved form of the image book, as earlier releases wrote it. */
-#include "unit.h"
-
 #include "daemon/cleanup/remedies/image-book.h"
+
+#include "tests/unit/unit.h"
 
 #define USES "\"image_uses\": {\"engine\": {\"pulled\": 30, \"made\": 20, \"loaded\": 10}}"
 #define ORIGINS                                                                              \
