@@ -37,7 +37,8 @@ static void send_signal(struct process_id process, int signal_number) {
         pidfd_signal(fd, signal_number);
 }
 
-/* From the top down, since a shell with job control takes its child's pause for the end. */
+/* The processes are paused from the top down, since a shell with job control would take its child's
+ * pause for that child's end. */
 void container_pause_wrapper(const struct receipt *receipt) {
     uint64_t limit_usec = now_usec() + PAUSE_LIMIT_USEC;
     struct chain chain = find_chain(receipt);
@@ -70,7 +71,7 @@ void container_tidy(struct receipt *receipt) {
     receipt->wrapper = (struct process_id){0};
 }
 
-/* Its listener, or our hook at its gate. */
+/* Whether the container has a listener again, or our hook waiting at its gate. */
 static bool is_coming_back(const char *container_id) {
     _cleanup_closedir_ DIR *proc = directory_open("/proc");
     char id[CONTAINER_ID_SIZE];
@@ -99,8 +100,8 @@ int container_restore(const struct settings *settings, struct receipt *receipt) 
         if (is_late)
             break;
     }
-    /* Once only, or we could undo an operator's stop. If it is gone, its maker must make the next.
-     */
+    /* The container is started only once, or we could undo an operator's stop. If it has been
+     * removed, whoever made it must make the next. */
     if (r == -ENOLINK || r >= 0)
         receipt->withdrawn = false;
     return receipt->withdrawn ? r : 0;

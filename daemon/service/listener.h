@@ -9,14 +9,14 @@
 
 #include "daemon/service/plan.h"
 
-/* Shared with the child. */
+/* Memory that the daemon shares with the child that withdraws or restores a runner. */
 struct progress {
     enum side _Atomic side;     /* the parent keeps it current, since an action may take a while */
-    atomic_bool holds_listener; /* it is paused, so the completed hook may return */
+    atomic_bool holds_listener; /* the listener is paused, so the completed hook may return */
     struct receipt receipt;
     bool has_receipt;
 };
 
-/* 0: it has exited. -EBUSY: it was left running, since it may have a job or is wanted again.
- * -ETIMEDOUT: likewise, after its job failed to end. */
+/* Returns 0 once the listener has exited. It is left running with -EBUSY if it may have a job or is
+ * wanted again, and with -ETIMEDOUT if its job failed to end. */
 int listener_end(const struct desired *desired, struct progress *progress);

@@ -1,6 +1,7 @@
-#include "daemon/service/unit.h"
+#include "daemon/service/starter.h"
 
 #include "common/file.h"
+#include "daemon/service/container.h"
 
 #define UNIT_JOB_LIMIT_USEC (45 * USEC_PER_SEC)
 
@@ -51,26 +52,32 @@ static bool is_stopping_or_stopped(sd_bus *bus, const char *unit) {
            (streq(state, "deactivating") || streq(state, "inactive") || streq(state, "failed"));
 }
 
-int unit_withdraw(const struct desired *desired, struct progress *progress) {
+static int end_listener(const struct desired *desired, struct progress *progress) {
+    int r = listener_end(desired, progress);
+
+    if (r < 0)
+        progress->receipt.withdrawn = false;
+    return r;
+}
+
+static int unit_withdraw(const struct desired *desired, struct progress *progress) {
     struct receipt *receipt = &progress->receipt;
     const struct unit_id *unit = &receipt->unit;
     _cleanup_bus_ sd_bus *bus = NULL;
-    int r = *unit->name ? bus_open(unit, &bus) : 0;
+    int r = bus_open(unit, &bus);
 
-    /* Even without the bus the listener is ended: taking no job comes first. */
-    if (receipt->listener.pid == 0)
-        r = r < 0                                                                 ? r
-            : is_stopping_or_stopped(bus, unit->name) || has_runner_process(unit) ? -EBUSY
-                                                                                  : 0;
-    else
+    /* The listener is ended even without the bus, since taking no job comes first. */
+    if (receipt->listener.pid > 0)
         r = listener_end(desired, progress);
+    else if (r >= 0 && (is_stopping_or_stopped(bus, unit->name) || has_runner_process(unit)))
+        r = -EBUSY;
     if (r < 0) {
         receipt->withdrawn = false;
         return r;
     }
-    /* Not sooner: a stop signals the listener, and may let a paused one go on.
-     * And never with another runner in it. */
-    if (!*unit->name || has_runner_process(unit))
+    /* The unit is stopped only now, because a stop signals the listener and may let a paused one go
+     * on. A unit that has another listener or a worker in it is not stopped at all. */
+    if (has_runner_process(unit))
         return 0;
     r = bus ? run_unit_job(bus, "StopUnit", unit->name) : -ENOTCONN;
     /* The stop can catch the runner's wrapper on its way out, and it then exits with 130. */
@@ -79,7 +86,7 @@ int unit_withdraw(const struct desired *desired, struct progress *progress) {
     return r;
 }
 
-int unit_restore(struct receipt *receipt) {
+static int unit_restore(const struct settings *settings, struct receipt *receipt) {
     _cleanup_bus_ sd_bus *bus = NULL;
     enum service_state state;
     int r = bus_open(&receipt->unit, &bus);
@@ -97,7 +104,31 @@ int unit_restore(struct receipt *receipt) {
         return -ENOLINK;
     }
 
-    /* A unit that hit its start limit takes no start until this. */
+    /* systemd refuses to start a unit that has hit its start limit until that is reset. */
     reset_failed(bus, receipt->unit.name);
     return run_unit_job(bus, "StartUnit", receipt->unit.name);
+}
+
+static const char *container_find_obstacle(const struct runner *runner, bool has_waited) {
+    if (runner->stopped_by_us || runner_container_comes_back(runner))
+        return NULL;
+    return "we could not start its container again";
+}
+
+static const char *loop_find_obstacle(const struct runner *runner, bool has_waited) {
+    if (has_waited)
+        return NULL;
+    return "it has no unit and no `runner-health wait` loop, so nothing would start it again";
+}
+
+const struct starter_operations *starter_operations(enum starter starter) {
+    static const struct starter_operations table[] = {
+        [STARTER_LOOP] = {.withdraw = end_listener, .find_restart_obstacle = loop_find_obstacle},
+        [STARTER_UNIT] = {.withdraw = unit_withdraw, .restore = unit_restore},
+        [STARTER_CONTAINER] = {.withdraw = end_listener,
+                               .restore = container_restore,
+                               .find_restart_obstacle = container_find_obstacle},
+    };
+
+    return &table[starter];
 }
