@@ -56,7 +56,8 @@ struct job *runner_add_job(struct runner *runner, struct job job) {
     return place;
 }
 
-/* The ticks of a job from before a reboot, which has no worker, would prove the wrong things. */
+/* A job from before a reboot has no worker. It is forgotten too, since its ticks count from another
+ * boot and would prove the wrong things. */
 void runner_forget_old_jobs(struct runner *runner) {
     size_t count = 0;
 

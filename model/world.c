@@ -19,15 +19,15 @@ const char *subject_name(const struct subject *subject) {
 }
 
 struct subject subject_of_node(struct world *world) {
-    return (struct subject){world, world->settings};
+    return (struct subject){.world = world, .settings = world->settings};
 }
 
 struct subject subject_of_gpu(struct world *world, struct gpu *gpu) {
-    return (struct subject){world, world->settings, .gpu = gpu};
+    return (struct subject){.world = world, .settings = world->settings, .gpu = gpu};
 }
 
 struct subject subject_of_runner(struct world *world, struct runner *runner) {
-    return (struct subject){world, &runner->settings, .runner = runner};
+    return (struct subject){.world = world, .settings = &runner->settings, .runner = runner};
 }
 
 static void visit_places(struct subject subject, const struct places *places,
@@ -50,8 +50,10 @@ void world_visit(struct world *world, enum per per,
         FOR_EACH(site, world->sites, world->n_sites) {
             int gpu = world_find_gpu(world, (*site)->gpu);
 
-            subject = (struct subject){world, (*site)->settings,
-                                       gpu >= 0 ? &world->gpus[gpu] : NULL, .site = *site};
+            subject = (struct subject){.world = world,
+                                       .settings = (*site)->settings,
+                                       .gpu = gpu >= 0 ? &world->gpus[gpu] : NULL,
+                                       .site = *site};
             if (!(*site)->is_removed)
                 visit(&subject, userdata);
         }

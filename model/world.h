@@ -19,8 +19,8 @@ struct site {
         SITE_RESTING,
         SITE_RUNNING,
         SITE_STOPPING,
-    } state;               /* one that is stuck counts as resting */
-    bool is_removed;       /* from the config; it stays until its command has ended */
+    } state;               /* a command that is stuck counts as resting */
+    bool is_removed;       /* gone from the config, and kept until its command has ended */
     uint64_t sampled_usec; /* when the run that gave the result began; 0 if there is none */
     uint64_t stuck_since_usec;
     const char *obstacle; /* why it may not use its GPU now; or NULL */
@@ -33,7 +33,7 @@ struct cluster {
     bool is_tainted;             /* the API server has confirmed our taint */
     bool wants_lease, has_lease; /* for the recovery command */
     bool is_braked;              /* too many other nodes are out */
-    struct condition condition;  /* what this pass has decided to tell it */
+    struct condition condition;  /* what the cluster should be told */
 };
 
 struct world {
@@ -41,17 +41,18 @@ struct world {
     const struct secret *secrets;
     size_t n_secrets;
     const char *sysroot; /* NULL on a real node */
-    bool is_periodic;    /* the daemon's is; that of one command is not */
+    bool is_periodic;    /* true in the daemon, and false in a single command */
 
     struct topology live, remembered;
-    uint64_t n_mode_changes, n_accepts; /* of partition modes, and of `clear --accept`, ever */
-    bool live_known;                    /* KFD was read whole, or is known to be absent */
+    uint64_t n_mode_changes,
+        n_accepts;   /* how often partition modes changed, and `clear --accept` ran */
+    bool live_known; /* KFD was read whole, or is known to be absent */
     struct gpu gpus[GPUS_MAX];
     size_t n_gpus;
 
     struct runner *runners[RUNNERS_MAX]; /* those that are present */
     size_t n_runners;
-    struct runner **all_runners; /* and those that are not; this owns them */
+    struct runner **all_runners; /* those that are absent too; this array owns them */
     size_t n_all_runners;
     struct hold hold;        /* on the whole node */
     struct hold **gpu_holds; /* not all are set */
@@ -96,25 +97,26 @@ static inline bool world_has_pods(const struct world *world) {
 
 /* An index into world->gpus, or -ENODEV. */
 int world_find_gpu(const struct world *world, const char *address);
-/* The refusal of an address that names none. */
+/* Returns the message that refuses an address which names no GPU. */
 char *world_explain_unknown_gpu(const struct world *world, const char *typed);
 size_t world_count_live_gpus(const struct world *world);
 /* NULL if that GPU is not held. */
 struct hold *world_find_gpu_hold(const struct world *world, const char *address);
-/* The GPU's place for a hold, set or not. Pointers to other GPUs' holds stay valid. */
-struct hold *world_expect_gpu_hold(struct world *world, const char *address);
-/* Whether this hold is on one of the runner's GPUs. Until a runner is known, it seems to have all.
+/* Returns the GPU's hold, set or not, and adds one if need be. Pointers to other holds stay valid.
  */
+struct hold *world_expect_gpu_hold(struct world *world, const char *address);
+/* Whether the hold is on one of the runner's GPUs. A runner that is not known yet seems to have
+ * every GPU, so no hold touches it. */
 bool gpu_hold_touches(const struct world *world, const struct hold *hold,
                       const struct runner *runner);
 
-/* Of those that are present. */
+/* Finds a runner by its name, among those that are present. */
 struct runner *world_find_runner(const struct world *world, const char *name);
-/* Of all. */
+/* Finds a runner by its name, present or not. */
 struct runner *world_recall_runner(const struct world *world, const char *name);
-/* Adds one that is not present. See runner->id. */
+/* Adds a runner that is not present yet. See runner->id. */
 struct runner *world_add_runner(struct world *world, const char *id, const char *name);
-/* For what was saved under a name: the runner that has it, or a new one that is not present. */
+/* Returns the runner of a name in the saved state, and adds an absent one if there is none. */
 struct runner *world_expect_runner(struct world *world, const char *name);
 
 /* Whether a runner that was given this GPU has a job that passes the test. */

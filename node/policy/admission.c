@@ -1,7 +1,8 @@
 #include "node/policy/admission.h"
 #include "config/settings.h"
 
-/* Beyond the wait, for a fault that can neither be confirmed nor measured again. */
+/* A fault that can be neither confirmed nor measured again refuses the job this long after the
+ * wait. */
 #define OVERTIME_USEC (15 * USEC_PER_SEC)
 
 #define USUAL_WAIT_USEC (20 * USEC_PER_SEC)
@@ -20,7 +21,8 @@ enum admission admission_decide(const struct findings *findings,
     uint64_t wait_usec = 0;
     enum admission admission = ADMISSION_PASS;
 
-    /* What comes with a reset or a teardown ends with it, so all share the longest wait. */
+    /* The faults that come with a reset or a teardown end with it, so all faults share the longest
+     * wait. */
     FOR_EACH(finding, findings->items, findings->count)
         if (finding_blocks(finding, query->runner))
             wait_usec = MAX(wait_usec, admission_wait_usec(query, finding));

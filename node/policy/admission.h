@@ -1,4 +1,5 @@
-/* Whether a job may start. Pure: the findings and the time are arguments. */
+/* Decides whether one job may start, must wait or is refused. The findings and the time are
+ * arguments, and nothing here does I/O. */
 #pragma once
 
 #include "node/policy/verdict.h"
@@ -21,4 +22,5 @@ enum admission admission_decide(const struct findings *findings,
                                 const struct admission_query *query,
                                 const struct finding **ret_cause);
 
+/* How long a job waits for this fault to pass. */
 uint64_t admission_wait_usec(const struct admission_query *query, const struct finding *finding);

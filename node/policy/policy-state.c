@@ -1,5 +1,7 @@
 #include "node/policy/policy-state.h"
 
+#include "common/fields.h"
+
 static const char *const latch_names[] = {
     [LATCH_NONE] = "ended",
     [LATCH_SET] = "held",
@@ -7,24 +9,68 @@ static const char *const latch_names[] = {
     [LATCH_PERMANENT] = "permanent",
 };
 
-static json_t *save_track(const struct track *track) {
-    const char *passing = track->state == TRACK_FAILED ? track->first_message : "";
+/* The file refers to a runner by its name, where the daemon has a pointer. */
+struct saved_track {
+    struct track track;
+    char runner[RUNNER_NAME_SIZE];
+};
 
-    return must(json_pack(
-        "{ss ss ss ss si ss ss ss sI sI}", "check", track->check, "subject", track_subject(track),
-        "runner", track->runner ? track->runner->name : "", "gpu", track->gpu, "partitions",
-        (int)(track->partitions & INT32_MAX), "latch", latch_names[track->latch], "message",
-        track->latch ? track->message : passing, "advice", track->latch ? track->advice : "",
-        "since_usec", (json_int_t)track->since_wall_usec, "reprieved_usec",
-        (json_int_t)track->reprieved_wall_usec));
+struct saved_hold {
+    struct hold hold;
+    char runner[RUNNER_NAME_SIZE];
+};
+
+static const struct field track_fields[] = {
+    FIELD(struct saved_track, "check", track.check),
+    FIELD(struct saved_track, "subject", track.subject),
+    FIELD(struct saved_track, "runner", runner),
+    FIELD(struct saved_track, "gpu", track.gpu),
+    FIELD(struct saved_track, "partitions", track.partitions),
+    FIELD_ENUM(struct saved_track, "latch", track.latch, latch_names),
+    FIELD(struct saved_track, "message", track.message),
+    FIELD(struct saved_track, "advice", track.advice),
+    FIELD(struct saved_track, "since_usec", track.since_wall_usec),
+    FIELD(struct saved_track, "reprieved_usec", track.reprieved_wall_usec),
+    {0},
+};
+
+static const struct field hold_fields[] = {
+    FIELD(struct saved_hold, "runner", runner),
+    FIELD(struct saved_hold, "gpu", hold.gpu, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct saved_hold, "reason", hold.reason),
+    FIELD(struct saved_hold, "since_usec", hold.since_wall_usec),
+    {0},
+};
+
+static const struct field ignore_fields[] = {
+    FIELD(struct ignore, "check", check),
+    FIELD(struct ignore, "gpu", gpu, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct ignore, "reason", reason),
+    FIELD(struct ignore, "until_usec", until_wall_usec),
+    {0},
+};
+
+static json_t *save_track(const struct track *track) {
+    struct saved_track saved = {.track = *track};
+
+    COPY_STRING(saved.runner, track->runner ? track->runner->name : "");
+    saved.track.subject = (char *)track_subject(track);
+    /* The figures in the message of a passing fault change with each sample, and each change would
+     * cost a write. So its first message is saved. */
+    if (!track->latch) {
+        saved.track.message = track->state == TRACK_FAILED ? track->first_message : (char *)"";
+        saved.track.advice = (char *)"";
+    }
+    return fields_write(track_fields, &saved);
 }
 
 static void save_hold(json_t *holds, const struct hold *hold, const char *runner) {
-    if (hold->is_set)
-        json_array_append_new(holds, must(json_pack("{ss so* so sI}", "runner", runner, "gpu",
-                                                    *hold->gpu ? json_text(hold->gpu) : NULL,
-                                                    "reason", json_text(hold->reason), "since_usec",
-                                                    (json_int_t)hold->since_wall_usec)));
+    if (!hold->is_set)
+        return;
+
+    struct saved_hold saved = {.hold = *hold};
+    COPY_STRING(saved.runner, runner);
+    json_array_append_new(holds, fields_write(hold_fields, &saved));
 }
 
 json_t *policy_save(const struct policy *policy, const struct world *world) {
@@ -42,49 +88,48 @@ json_t *policy_save(const struct policy *policy, const struct world *world) {
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
         save_hold(holds, &(*runner)->hold, (*runner)->name);
     FOR_EACH(ignore, policy->ignores, policy->n_ignores)
-        json_array_append_new(ignores,
-                              must(json_pack("{ss so* so sI}", "check", ignore->check, "gpu",
-                                             *ignore->gpu ? json_text(ignore->gpu) : NULL, "reason",
-                                             json_text(ignore->reason), "until_usec",
-                                             (json_int_t)ignore->until_wall_usec)));
+        json_array_append_new(ignores, fields_write(ignore_fields, ignore));
     return must(json_pack("{so so so so}", "latches", latches, "faults", faults, "holds", holds,
                           "ignores", ignores));
 }
 
-static struct track *load_track(struct policy *policy, struct world *world, const json_t *saved) {
-    const char *runner = json_get_string(saved, "runner"),
-               *subject = json_get_string(saved, "subject");
+static struct track *load_track(struct policy *policy, struct world *world, const json_t *item) {
+    /* A kind of latch that this release does not know must still hold. */
+    struct saved_track saved = {.track = {.check = xstrdup(""),
+                                          .subject = xstrdup(""),
+                                          .message = xstrdup(""),
+                                          .advice = xstrdup(""),
+                                          .latch = LATCH_SET}};
     struct track *track = ARRAY_APPEND(policy->tracks, policy->n_tracks);
 
-    track->check = xstrdup(json_get_string(saved, "check"));
-    track->runner = *runner ? world_expect_runner(world, runner) : NULL;
-    track->subject = xstrdup(streq(subject, runner) ? "" : subject);
-    track->first_message = xstrdup(json_get_string(saved, "message"));
-    track->message = xstrdup(json_get_string(saved, "message"));
-    track->advice = xstrdup(json_get_string(saved, "advice"));
-
-    COPY_STRING(track->gpu, json_get_string(saved, "gpu"));
-    track->partitions = (uint32_t)json_get_u64(saved, "partitions");
-    track->since_wall_usec = json_get_u64(saved, "since_usec");
-    track->reprieved_wall_usec = json_get_u64(saved, "reprieved_usec");
-
-    track->latch = LATCH_SET;
-    for (enum latch latch = 0; latch < ELEMENTSOF(latch_names); latch++)
-        if (streq(latch_names[latch], json_get_string(saved, "latch")))
-            track->latch = latch;
+    fields_read(track_fields, &saved, item);
+    *track = saved.track;
+    track->runner = *saved.runner ? world_expect_runner(world, saved.runner) : NULL;
+    if (streq(track->subject, saved.runner))
+        *track->subject = '\0';
+    track->first_message = xstrdup(track->message);
     track->state = track->latch ? TRACK_FAILED : TRACK_CLEAR;
     return track;
 }
 
-static void load_hold(struct world *world, const json_t *saved) {
-    const char *runner = json_get_string(saved, "runner"), *gpu = json_get_string(saved, "gpu");
-    struct hold *hold = *gpu      ? world_expect_gpu_hold(world, gpu)
-                        : *runner ? &world_expect_runner(world, runner)->hold
-                                  : &world->hold;
+static void load_hold(struct world *world, const json_t *item) {
+    struct saved_hold saved = {.hold.is_set = true};
 
-    hold->is_set = true;
-    hold->since_wall_usec = json_get_u64(saved, "since_usec");
-    COPY_STRING(hold->reason, json_get_string(saved, "reason"));
+    fields_read(hold_fields, &saved, item);
+    if (*saved.hold.gpu)
+        *world_expect_gpu_hold(world, saved.hold.gpu) = saved.hold;
+    else if (*saved.runner)
+        world_expect_runner(world, saved.runner)->hold = saved.hold;
+    else
+        world->hold = saved.hold;
+}
+
+static void load_ignore(struct policy *policy, const json_t *item) {
+    struct ignore saved = {0};
+
+    fields_read(ignore_fields, &saved, item);
+    policy_ignore(policy, saved.check ?: "", saved.gpu, saved.reason ?: "", saved.until_wall_usec);
+    fields_release(ignore_fields, &saved);
 }
 
 void policy_load(struct policy *policy, struct world *world, const json_t *saved) {
@@ -93,7 +138,8 @@ void policy_load(struct policy *policy, struct world *world, const json_t *saved
 
     json_array_foreach(json_object_get(saved, "latches"), i, item)
         load_track(policy, world, item);
-    /* Or a sick node would be healthy until its fault had been confirmed again. */
+    /* Passing faults are loaded too, or a sick node would be healthy until its fault had been
+     * confirmed again. */
     json_array_foreach(json_object_get(saved, "faults"), i, item) {
         struct track *track = load_track(policy, world, item);
 
@@ -103,6 +149,5 @@ void policy_load(struct policy *policy, struct world *world, const json_t *saved
     json_array_foreach(json_object_get(saved, "holds"), i, item)
         load_hold(world, item);
     json_array_foreach(json_object_get(saved, "ignores"), i, item)
-        policy_ignore(policy, json_get_string(item, "check"), json_get_string(item, "gpu"),
-                      json_get_string(item, "reason"), json_get_u64(item, "until_usec"));
+        load_ignore(policy, item);
 }

@@ -1,5 +1,5 @@
-/* What is saved of policy, and of the holds. Runners go by the names that they have in that file.
- */
+/* Saves and loads what must outlive the daemon: faults, latches, holds and ignores. The saved form
+ * refers to a runner by the name that it has in the same state file. */
 #pragma once
 
 #include "node/policy/policy.h"

@@ -2,7 +2,8 @@
 
 #include "common/backoff.h"
 
-/* Long enough for a torn read or a socket being replaced; short against a job's start. */
+/* The time to a failure's second sample. It outlasts a torn read or a socket being replaced, and is
+ * short against the start of a job. */
 #define CONFIRM_USEC (250 * USEC_PER_MSEC)
 #define RECOVERY_PACE_USEC USEC_PER_SEC
 /* A fault that returns within this time of its end is the same one, flapping. */
@@ -118,7 +119,8 @@ static void on_failure(struct track *track, struct finding *finding,
         finding->recheck_usec = MIN(finding->recheck_usec, latch_usec);
 }
 
-/* Twice may be chance. From the third time on, the wait doubles. */
+/* How long a fault must stay away before it ends. Two episodes may be chance, so the wait begins
+ * with the third, and doubles from then on. */
 static uint64_t backoff_usec(const struct track *track, const struct settings *settings) {
     if (track->n_episodes < 3)
         return 0;
@@ -141,7 +143,7 @@ static void on_good_sample(struct track *track, struct finding *finding,
     track->latchable_usec = 0;
     if (track->n_good == 0)
         track->good_usec = now.usec;
-    /* A waiting hook samples fast, and must not hurry the count. */
+    /* A waiting hook causes samples in quick succession, so only one in each pace counts. */
     if (track->n_good == 0 || finding->sampled_usec >= track->last_sample_usec + pace_usec) {
         track->n_good++;
         track->last_sample_usec = finding->sampled_usec;
@@ -155,7 +157,7 @@ static void on_good_sample(struct track *track, struct finding *finding,
         end_fault(track, now);
 }
 
-/* What has not been measured again has not ended what it last found. */
+/* A fault cannot end while its check gives no new measurement. */
 static bool lacks_measurement(const struct finding *finding) {
     return finding->measured == STATUS_UNKNOWN ||
            (finding->measured == STATUS_SKIP && finding->costly);
@@ -198,7 +200,8 @@ static void show_track(const struct track *track, struct finding *finding) {
     }
 }
 
-/* A check that has no finding for a subject finds nothing wrong with it, if it measured at all. */
+/* Returns a finding that shows that the track's check has measured, or NULL. If it has, and says
+ * nothing of the track's subject, then it finds nothing wrong with that subject. */
 static struct finding *find_witness(struct findings *findings, size_t n_judged,
                                     const struct track *track) {
     struct finding *witness = NULL;

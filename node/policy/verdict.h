@@ -1,20 +1,23 @@
-/* What findings add up to. Every verdict comes from here. */
+/* Adds findings up to a standing. Every verdict comes from here, so that the hooks, `status` and
+ * the reports cannot disagree. */
 #pragma once
 
 #include "model/runner.h"
 
 enum view {
-    VIEW_SETTLED,   /* by policy's word: a fault lasts until it has recovered */
+    VIEW_SETTLED,   /* as policy has it: a fault lasts until it has recovered */
     VIEW_LATEST,    /* by the latest samples, for a job that is here now */
     VIEW_NODE_ONLY, /* settled, and only what has been measured of the node itself */
 };
 
-/* Whether the finding stands in the way of this runner's job. One that is recovering does not. */
+/* Whether the finding stands in the way of this runner's job. A fault that is recovering does not.
+ */
 bool finding_blocks(const struct finding *finding, const struct runner *runner);
 
-/* Over the findings that count against the runner, or with NULL over all. It has no times. */
+/* Adds up the findings that count against the runner or, with NULL, all of them. The result's times
+ * are not set. */
 struct standing verdict_decide(const struct findings *findings, const struct runner *runner,
                                enum view view);
-/* Keeps the time since which the verdict has stood. */
+/* Decides the settled standing anew, and keeps the time since which its verdict has stood. */
 void standing_update(struct standing *standing, const struct findings *findings,
                      const struct runner *runner, struct moment now);

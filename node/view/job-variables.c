@@ -23,13 +23,15 @@ static bool has_minor(const struct world *world, const struct selection *selecti
     return false;
 }
 
-/* By number, since a group's name means something else inside a container, or nothing. */
+/* Adds the groups that may open the GPUs. They are given by number, since a group's name means
+ * something else inside a container, or nothing. */
 static void add_groups(const struct subject *subject, struct text *flag) {
     const struct docker_info_facts *engine = subject->runner->engine;
     const struct access_facts *access = facts_gpu_access(subject);
     struct credentials added = {0};
 
-    /* There a number names a group of its own namespace, and the host's can only be kept. */
+    /* Under rootless Podman a number names a group of the container's own namespace, so the host's
+     * groups can only be kept as a whole. */
     if (engine->podman && engine->rootless) {
         text_addf(flag, " --group-add=keep-groups");
         return;
@@ -60,7 +62,8 @@ static json_t *list_indices(const struct selection *selection, bool has_only_the
     return json_text(list.length > 0 ? list.data : "-1");
 }
 
-/* A privileged pod's steps could use every GPU. */
+/* A privileged pod sees every GPU, so its steps must be confined to its own unless the operator's
+ * variables do that. */
 static bool must_be_confined(const struct runner *runner) {
     const struct variables *own = &runner->variables;
 
@@ -68,8 +71,9 @@ static bool must_be_confined(const struct runner *runner) {
            !variables_get(own, HIP_VARIABLE) && !variables_get(own, CUDA_VARIABLE);
 }
 
-/* Only variables that the operator has set, and only one kind: Ray raises on ROCr's, and verl on
- * both together. ROCr's is added where nothing else would keep a container to its own GPUs. */
+/* Returns the visibility variables that the operator has set, renumbered. They are of one kind
+ * only, since Ray raises an error on ROCr's variable, and verl on both kinds together. ROCr's is
+ * added where nothing else would keep a container to its own GPUs. */
 static json_t *visibility_variables(const struct runner *runner, bool has_only_own) {
     static const char *const of_hip[] = {HIP_VARIABLE, CUDA_VARIABLE};
     const struct selection *selected = &runner->scope.selected;
@@ -85,7 +89,7 @@ static json_t *visibility_variables(const struct runner *runner, bool has_only_o
     return variables;
 }
 
-/* NULL unless each has a UUID of its own. A GPU's partitions may share one. */
+/* Returns NULL unless each selected GPU has a UUID of its own. A GPU's partitions may share one. */
 static json_t *list_uuids(const struct topology *live, const struct selection *selection) {
     _cleanup_text_ struct text list = {0};
 
@@ -149,7 +153,7 @@ static void set_text(json_t *variables, const char *name, const char *value) {
         json_object_set_new(variables, name, json_text(value));
 }
 
-/* Where a runner's GPUs differ, these describe its first, and the smallest memory. */
+/* If a runner's GPUs differ, the variables describe the first of them, and the smallest memory. */
 static void describe_gpus(const struct world *world, const struct selection *selected,
                           json_t *variables) {
     const struct kfd_node *first = &world->live.nodes[selected->nodes[0]];
@@ -202,16 +206,17 @@ json_t *job_container_variables(struct node *node, struct runner *runner) {
         runner_is_tended(runner) ? job_variables(node, runner, false) : must(json_object());
 
     json_object_del(variables, "GPU_FLAG");
-    /* Without the numbering, the hook passes on the runner's own variables. If those do not say
-     * which GPUs are its own, it is better to have none than a neighbour's. */
+    /* While the GPUs' numbering is not known, the hook passes on the runner's own variables. If
+     * only the config says which GPUs are the runner's, its job gets none, which is better than a
+     * neighbour's. */
     if (!node->world.live_known) {
         if (runner->scope.source == SCOPE_CONFIG)
             json_object_set_new(variables, ROCR_VARIABLE, json_text("-1"));
         return variables;
     }
 
-    /* The host's engine, or a pod's privileged sidecar, has them all. Only where we run inside the
-     * pod ourselves are its own all that there are. */
+    /* The host's engine has every GPU, and so has a pod's privileged sidecar. The runner's own GPUs
+     * are all that there are only if this daemon itself runs inside the pod. */
     _cleanup_json_ json_t *visibility = visibility_variables(
         runner, runner->scope.source == SCOPE_POD && !runner_has_own_view(runner));
     json_object_update(variables, visibility);

@@ -51,17 +51,20 @@ static json_t *report_gpu(struct world *world, struct gpu *gpu) {
         gpu_is_withheld(world, gpu), "pods", report_pods(world, gpu));
 }
 
+static const char *name_what_is_held(const struct world *world, const struct hold *hold) {
+    if (hold == &world->hold)
+        return "node";
+    return *hold->gpu ? "gpu" : "runner";
+}
+
 static json_t *report_hold(struct node *node, const struct hold *hold) {
     if (!hold)
         return json_null();
     _cleanup_(drain_done) struct drain drain = drain_assess(node, hold);
 
-    return json_pack("{ss so* so so so* so*}", "of",
-                     hold == &node->world.hold ? "node"
-                     : *hold->gpu              ? "gpu"
-                                               : "runner",
-                     "gpu", *hold->gpu ? json_text(hold->gpu) : NULL, "reason",
-                     json_text(hold->reason), "since", json_date(hold->since_wall_usec), "waiting",
+    return json_pack("{ss so* so so so* so*}", "of", name_what_is_held(&node->world, hold), "gpu",
+                     *hold->gpu ? json_text(hold->gpu) : NULL, "reason", json_text(hold->reason),
+                     "since", json_date(hold->since_wall_usec), "waiting",
                      drain.waiting ? json_text(drain.waiting) : NULL, "obstacle",
                      drain.obstacle ? json_text(drain.obstacle) : NULL);
 }
@@ -110,7 +113,8 @@ static json_t *report_findings(const struct node *node, const struct viewer *vie
     json_t *findings = json_array();
 
     FOR_EACH(finding, node->findings.items, node->findings.count) {
-        /* Each runner measures /tmp for itself, and where they agree it is said once. */
+        /* Each runner measures a shared path such as /tmp for itself. Findings that agree are
+         * listed once, with all their runners. */
         bool is_place =
             finding->origin < node->n_origins && node->origins[finding->origin].subject.place;
         _cleanup_free_ char *key =
@@ -132,7 +136,7 @@ static json_t *report_findings(const struct node *node, const struct viewer *vie
     return findings;
 }
 
-/* A hold outlives its runner, in case that comes back. */
+/* Lists the held runners that have left the node. A hold is kept in case its runner comes back. */
 static json_t *report_removed(struct node *node) {
     const struct world *world = &node->world;
     json_t *removed = must(json_array());

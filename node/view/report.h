@@ -1,5 +1,5 @@
-/* The report of `check --json`, `status --json` and /v1/status. Fields may be added, never removed.
- */
+/* Describes the node as JSON, for `check --json`, `status --json` and /v1/status. Scripts read
+ * this, so fields may be added but never removed. */
 #pragma once
 
 #include "node/node.h"

@@ -1,3 +1,4 @@
+/* Words what the probe of secrets has found, for `status` and `config --check` alike. */
 #pragma once
 
 #include "node/node.h"

@@ -1,15 +1,15 @@
-/* Who is looking. Repositories and workflows may be private, so their names are shown only to the
- * operator and to the user whose runner had the job. */
+/* Who is looking at a report. Repositories and workflows may be private, so their names are shown
+ * only to the operator and to the user whose runner had the job. */
 #pragma once
 
 #include "model/world.h"
 
 struct viewer {
-    bool is_restricted; /* the operator is not */
+    bool is_restricted; /* false for the operator */
     uid_t uid;
     char pod[POD_UID_SIZE]; /* empty on the host */
     const struct runner
-        *container_of; /* if it is in a runner's container, where any uid can be had */
+        *container_of; /* set inside a runner's container, where a uid proves nothing */
 };
 
 static inline bool viewer_owns(const struct viewer *viewer, const struct runner *runner) {

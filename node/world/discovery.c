@@ -11,8 +11,9 @@ static struct runner *find_by_id(const struct world *world, const char *id) {
     return NULL;
 }
 
-/* Returns NULL if there is no room, or if it is present already. A job can make up runners, so one
- * without a section gets only the room that those with one could never need. */
+/* Makes the runner with this id present. Returns NULL if it is present already, or if there is no
+ * room. A job can make up runners, so those without a section never get the room that configured
+ * ones could need. */
 static struct runner *keep(struct world *world, const char *id, const struct section *section) {
     struct runner *runner = find_by_id(world, id);
 
@@ -27,7 +28,7 @@ static struct runner *keep(struct world *world, const char *id, const struct sec
     return world->runners[world->n_runners++] = runner;
 }
 
-/* A configured folder may be a link to one that is found. */
+/* A configured folder may be a link to a folder that we found, and the two are one runner. */
 static void keep_unless_linked(struct world *world, const char *id) {
     FOR_EACH(runner, world->runners, world->n_runners)
         if (streq(runner_real_id(world, *runner), id))
@@ -35,7 +36,7 @@ static void keep_unless_linked(struct world *world, const char *id) {
     keep(world, id, NULL);
 }
 
-/* It lasts as long as `scratch`. */
+/* Returns the id of the section's runner. The string lives in `scratch`. */
 static const char *section_id(const struct section *section, struct settings *scratch) {
     *scratch->runner.directory = *scratch->runner.container = '\0';
     section_apply(section, scratch);
@@ -44,7 +45,8 @@ static const char *section_id(const struct section *section, struct settings *sc
     return scratch->runner.directory;
 }
 
-/* Only `check` and `enroll` name runners, and they may block. */
+/* Only `check` and `enroll` name their runners. Unlike the daemon they may block, as realpath()
+ * can. */
 static void keep_named(struct node *node, const char *id) {
     struct settings scratch;
 
@@ -79,7 +81,8 @@ static void keep_configured(struct node *node) {
         struct runner *namesake =
             find_by_id(world, id) ? NULL : world_recall_runner(world, section->label);
 
-        /* If the id is new, and the name's old one has left the config, it has been moved. */
+        /* A section with a new id and a known name is a runner that has moved, provided that no
+         * other section has the old id. */
         if (namesake && !runner_is_pod(namesake) && !is_configured(node->config, namesake->id)) {
             runner_leave(namesake);
             runner_set_id(namesake, id);
@@ -93,7 +96,8 @@ static void keep_found(struct world *world) {
     const struct listener_facts *running = facts_listeners(&subject);
     const struct unit_facts *units = facts_units(&subject);
 
-    /* Until then, it is not known where a configured folder leads. */
+    /* Until each configured folder has been looked at, a runner that we found could be one of them
+     * behind a link. */
     FOR_EACH(runner, world->runners, world->n_runners) {
         const struct sample *account = (*runner)->samples[PROBE_account];
 
@@ -159,7 +163,8 @@ static bool has_loose_ends(const struct node *node, const struct runner *runner)
            policy_has_latch_of(&node->policy, runner);
 }
 
-/* One that was saved may be absent only because it has not been found yet. */
+/* Forgets the runners that are absent and have no loose ends. Until the node is ready none is
+ * forgotten, since a saved runner may just not have been found yet. */
 static void dismiss_absent(struct node *node) {
     struct world *world = &node->world;
     size_t count = 0;
@@ -196,7 +201,8 @@ static void give_free_name(const struct world *world, struct runner *runner, con
     COPY_STRING(runner->name, name);
 }
 
-/* By its UID if its name is not known or too long, or if another namespace has one of that name. */
+/* A pod is named by its UID if its name is unknown or too long, or if a pod in another namespace
+ * has that name. */
 static void name_pod(const struct world *world, struct runner *runner) {
     const struct pod *pod = pods_find(last_pods(world), runner->pod);
 
@@ -204,7 +210,8 @@ static void name_pod(const struct world *world, struct runner *runner) {
         PRINT_STRING(runner->name, POD_NAME_PREFIX "%s", runner->pod);
 }
 
-/* No two have one name. Root's choice comes first, and then the name that GitHub has. */
+/* Gives each runner a name that no other has. The name of its section comes first, and then the
+ * name under which GitHub knows it. */
 static void give_names(struct world *world) {
     FOR_EACH(runner, world->runners, world->n_runners)
         COPY_STRING((*runner)->name, (*runner)->section ? (*runner)->section->label : "");

@@ -1,6 +1,6 @@
 #include "node/world/inventory.h"
 
-#include <inttypes.h>
+#include "common/fields.h"
 
 static struct gpu *find_or_add(struct world *world, const char *address, uint32_t device_id) {
     int index = world_find_gpu(world, address);
@@ -101,7 +101,8 @@ static void append_gpu(struct topology *target, const struct topology *source,
             target->nodes[target->count++] = *node;
 }
 
-/* Fewer partitions of the same size are a loss. Those of another size are a change of mode. */
+/* Whether a remembered GPU is gone or has lost partitions. Fewer partitions of the same size are a
+ * loss, while partitions of another size are a change of mode. */
 static bool is_diminished(const struct world *world, const struct kfd_node *remembered) {
     int index = world_find_gpu(world, remembered->address);
     const struct gpu *gpu = index >= 0 ? &world->gpus[index] : NULL;
@@ -111,8 +112,8 @@ static bool is_diminished(const struct world *world, const struct kfd_node *reme
             gpu->n_partitions < count_partitions(&world->remembered, gpu->address));
 }
 
-/* What we remember grows, and never shrinks. While something is missing it keeps its old order,
- * since that is the order that the runners' indices were written for. */
+/* Adds the live GPUs to the remembered ones, which never shrink. While a GPU is missing they keep
+ * their old sequence, since the runners' indices were written for that. */
 static void learn(struct world *world) {
     _cleanup_free_ struct topology *merged = xcalloc(1, sizeof(*merged));
     bool any_diminished = false;
@@ -158,53 +159,75 @@ void inventory_accept(struct world *world) {
         gpu->excused = !gpu->node;
 }
 
-json_t *inventory_save(const struct world *world) {
-    json_t *nodes = json_array(), *excused = json_array();
+/* The device plugin names a GPU's first partition by its address, so that name is not saved. */
+static json_t *write_device(const struct field *field, const void *member) {
+    const struct kfd_node *node = (const void *)((const char *)member - field->offset);
 
-    /* The id is text because jansson has no integers above INT64_MAX. */
-    FOR_EACH(node, world->remembered.nodes, world->remembered.count)
-        json_array_append_new(
-            nodes, json_pack("{ss so* si si si si so}", "address", node->address, "device",
-                             node->partition > 0 && *node->device ? json_text(node->device) : NULL,
-                             "partition", node->partition, "render_minor", node->render_minor,
-                             "device_id", node->device_id, "compute_units", node->compute_units,
-                             "unique_id", json_textf("%016" PRIx64, node->unique_id)));
+    return json_text(node->partition > 0 ? node->device : "");
+}
+
+static void read_device(const struct field *field, void *member, const json_t *value,
+                        bool same_boot) {
+    field_chars.read(field, member, value, same_boot);
+}
+
+static const struct field_type field_device = {.write = write_device, .read = read_device};
+
+static const struct field kfd_node_fields[] = {
+    FIELD(struct kfd_node, "address", address),
+    FIELD_AS(&field_device, struct kfd_node, "device", device, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct kfd_node, "partition", partition),
+    FIELD(struct kfd_node, "render_minor", render_minor),
+    FIELD(struct kfd_node, "device_id", device_id),
+    FIELD(struct kfd_node, "compute_units", compute_units),
+    FIELD_HEX(struct kfd_node, "unique_id", unique_id),
+    {0},
+};
+
+static json_t *write_excused(const struct field *field, const void *member) {
+    const struct world *world = member;
+    json_t *addresses = json_array();
+
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         if (gpu->excused)
-            json_array_append_new(excused, json_text(gpu->address));
-    json_t *saved = must(json_pack("{so so}", "nodes", nodes, "excused", excused));
-    if (world->n_mode_changes || world->n_accepts)
-        json_object_update_new(saved,
-                               json_pack("{so so}", "mode_changes", json_u64(world->n_mode_changes),
-                                         "accepts", json_u64(world->n_accepts)));
-    return saved;
+            json_array_append_new(addresses, json_text(gpu->address));
+    return addresses;
+}
+
+static void read_excused(const struct field *field, void *member, const json_t *value,
+                         bool same_boot) {
+    const json_t *address;
+    size_t i;
+
+    json_array_foreach(value, i, address) {
+        struct gpu *gpu =
+            json_is_string(address) ? find_or_add(member, json_string_value(address), 0) : NULL;
+
+        if (gpu)
+            gpu->excused = true;
+    }
+}
+
+/* Lists the addresses of the excused GPUs. Its member is the whole world. */
+static const struct field_type field_excused = {.write = write_excused, .read = read_excused};
+
+static const struct field inventory_fields[] = {
+    FIELD_ARRAY(struct world, "nodes", remembered.nodes, remembered.count, kfd_node_fields),
+    {.key = "excused", .type = &field_excused},
+    FIELD(struct world, "mode_changes", n_mode_changes, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct world, "accepts", n_accepts, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
+
+json_t *inventory_save(const struct world *world) {
+    return fields_write(inventory_fields, world);
 }
 
 void inventory_load(struct world *world, const json_t *saved) {
-    const json_t *item;
-    size_t i;
-
-    world->n_mode_changes = json_get_u64(saved, "mode_changes");
-    world->n_accepts = json_get_u64(saved, "accepts");
-    json_array_foreach(json_object_get(saved, "nodes"), i, item) {
-        if (world->remembered.count == KFD_NODES_MAX)
-            break;
-
-        struct kfd_node *node = &world->remembered.nodes[world->remembered.count++];
-        COPY_STRING(node->address, json_get_string(item, "address"));
-        COPY_STRING(node->device, json_get_u64(item, "partition") > 0
-                                      ? json_get_string(item, "device")
-                                      : json_get_string(item, "address"));
-        node->partition = (uint32_t)json_get_u64(item, "partition") % PARTITIONS_MAX;
-        node->render_minor = (uint32_t)json_get_u64(item, "render_minor");
-        node->device_id = (uint32_t)json_get_u64(item, "device_id");
-        node->compute_units = (uint32_t)json_get_u64(item, "compute_units");
-        parse_u64(json_get_string(item, "unique_id"), 16, &node->unique_id);
-    }
-    json_array_foreach(json_object_get(saved, "excused"), i, item) {
-        struct gpu *gpu =
-            json_is_string(item) ? find_or_add(world, json_string_value(item), 0) : NULL;
-        if (gpu)
-            gpu->excused = true;
+    fields_read(inventory_fields, world, saved);
+    FOR_EACH(node, world->remembered.nodes, world->remembered.count) {
+        if (node->partition == 0)
+            COPY_STRING(node->device, node->address);
+        node->partition %= PARTITIONS_MAX;
     }
 }

@@ -5,7 +5,7 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
-#include "common/json.h"
+#include "common/fields.h"
 #include "common/macro.h"
 #include "common/text.h"
 #include "probes/gpu/kernel-lines.h"
@@ -17,10 +17,10 @@
 #define HANG_RUN_USEC (10 * USEC_PER_SEC)
 /* The driver takes several timeouts of 9 s to get from a hang to its reset. */
 #define LEAD_USEC USEC_PER_MINUTE
-/* So that many different errors cannot push out what matters. */
+/* Errors get only part of the room, so that many different ones cannot push out what matters. */
 #define ERRORS_MAX (KERNEL_EVENTS_MAX / 4)
 
-/* In the saved state. */
+/* The names of the kinds in the saved state. */
 static const char *const kind_names[KERNEL_LOADED] = {
     [KERNEL_NOTHING] = "",
     [KERNEL_HANG] = "hang",
@@ -50,8 +50,8 @@ static void remove_event(struct kernel_history *history, size_t index) {
             (--history->count - index) * sizeof(history->events[0]));
 }
 
-/* Older drivers name no GPU in most lines of a start. They start one GPU after another, so those
- * lines are of the GPU whose start is next said to have ended, well or badly. */
+/* Older drivers name no GPU in most lines of a start. They start one GPU after another, so such
+ * lines belong to the GPU whose start ends next, whether that went well or badly. */
 static void attribute_start(struct kernel_history *history, const struct kernel_event *end) {
     FOR_EACH(event, history->events, history->count)
         if (!*event->address &&
@@ -61,8 +61,8 @@ static void attribute_start(struct kernel_history *history, const struct kernel_
             COPY_STRING(event->address, end->address);
 }
 
-/* A fresh start ends all that was said of that GPU or of none, but for what the start itself has
- * found, and what no start cures. */
+/* When the driver starts a GPU afresh, we forget the events of that GPU and those that name none.
+ * What the start itself has logged is kept, and so are the faults that no start cures. */
 static void forget_gpu(struct kernel_history *history, const struct kernel_event *start) {
     for (size_t i = history->count; i-- > 0;) {
         const struct kernel_event *event = &history->events[i];
@@ -76,8 +76,8 @@ static void forget_gpu(struct kernel_history *history, const struct kernel_event
     }
 }
 
-/* Some lines of a hang name no GPU. They are of the one that logs a hang just before or after, or
- * that then begins a reset. */
+/* Some lines of a hang name no GPU. They belong to the GPU that logs a hang just before or after
+ * them, or that then begins a reset. */
 static void share_address(struct kernel_history *history, struct kernel_event *event) {
     for (size_t i = history->count; i-- > 0;) {
         struct kernel_event *earlier = &history->events[i];
@@ -94,7 +94,7 @@ static void share_address(struct kernel_history *history, struct kernel_event *e
     }
 }
 
-/* Most resets lose the VRAM, and the reset is reported by itself. */
+/* Most resets lose the VRAM. The reset is reported anyway, so that warning adds nothing. */
 static bool is_detail_of_reset(const struct kernel_history *history,
                                const struct kernel_event *event) {
     if (event->kind != KERNEL_WARNING || !after_prefix(event->line, "VRAM is lost"))
@@ -106,7 +106,8 @@ static bool is_detail_of_reset(const struct kernel_history *history,
     return false;
 }
 
-/* Numbers, in any base, change from one repeat to the next. */
+/* Compares two lines but for their numbers, in any base, which change from one repeat to the next.
+ */
 static bool have_same_words(const char *a, const char *b) {
     for (;; a++, b++) {
         while (isxdigit((unsigned char)*a))
@@ -118,14 +119,15 @@ static bool have_same_words(const char *a, const char *b) {
     }
 }
 
-/* The earlier event that this one only repeats, or NULL. */
+/* Returns the earlier event that `event` only repeats, or NULL. */
 static struct kernel_event *find_repeated(struct kernel_history *history,
                                           const struct kernel_event *event) {
     for (size_t i = history->count; i-- > 0;) {
         struct kernel_event *earlier = &history->events[i];
 
         if (!streq(earlier->address, event->address)) {
-            /* A neighbour's hang interrupts nothing, but its reset may be this GPU's too. */
+            /* A hang of another GPU does not separate two repeats. Its reset does, since that may
+             * have reset this GPU too. */
             if (is_part_of_story(event->kind) && is_part_of_story(earlier->kind) &&
                 earlier->kind > KERNEL_DOWN)
                 return NULL;
@@ -158,7 +160,7 @@ static void make_room(struct kernel_history *history, enum kernel_kind kind) {
             remove_event(history, i);
 }
 
-/* Returns whether it is news. A flood must not make a pass for each of its lines. */
+/* Returns whether the repeat may change a finding. A flood must not cause a pass for each line. */
 static bool count_repeat(struct kernel_event *earlier, const struct kernel_event *event) {
     bool is_new_second = event->last_usec / USEC_PER_SEC > earlier->last_usec / USEC_PER_SEC;
 
@@ -191,7 +193,7 @@ bool kernel_history_add(struct kernel_history *history, struct kernel_event even
     uint64_t run_usec =
         event.kind == KERNEL_ERROR || event.kind == KERNEL_BLOCKED ? SLOW_RUN_USEC : RUN_USEC;
 
-    /* Of a fatal error, the first line says the most. */
+    /* The first line of a fatal error says the most, so later lines are only counted. */
     if (earlier && (event.kind >= KERNEL_INIT_FAILED ||
                     usec_between(earlier->last_usec, event.first_usec) <= run_usec))
         return count_repeat(earlier, &event);
@@ -203,25 +205,43 @@ bool kernel_history_add(struct kernel_history *history, struct kernel_event even
     return event.kind != KERNEL_ERROR;
 }
 
-static json_t *save_pids(const struct kernel_event *event) {
-    json_t *pids = event->kind == KERNEL_BLOCKED ? json_array() : NULL;
+/* Only the report of a blocked task has pids. */
+static json_t *write_pids(const struct field *field, const void *member) {
+    const struct kernel_event *event = member;
+    json_t *pids = json_array();
 
-    for (size_t i = 0; pids && i < BLOCKED_PIDS_MAX; i++)
+    for (size_t i = 0; event->kind == KERNEL_BLOCKED && i < BLOCKED_PIDS_MAX; i++)
         json_array_append_new(pids, json_integer(event->earlier_pids[i]));
     return pids;
 }
+
+static void read_pids(const struct field *field, void *member, const json_t *value,
+                      bool same_boot) {
+    struct kernel_event *event = member;
+
+    for (size_t i = 0; i < BLOCKED_PIDS_MAX; i++)
+        event->earlier_pids[i] = (int)(json_integer_value(json_array_get(value, i)) & INT32_MAX);
+}
+
+static const struct field_type field_pids = {.write = write_pids, .read = read_pids};
+
+static const struct field event_fields[] = {
+    FIELD_ENUM(struct kernel_event, "kind", kind, kind_names),
+    FIELD(struct kernel_event, "address", address),
+    FIELD(struct kernel_event, "first_usec", first_usec),
+    FIELD(struct kernel_event, "last_usec", last_usec),
+    FIELD(struct kernel_event, "count", count),
+    FIELD(struct kernel_event, "line", line),
+    {.key = "pids", .type = &field_pids, .flags = FIELD_OMIT_EMPTY},
+    FIELD(struct kernel_event, "ring_timeout", is_ring_timeout, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
 
 json_t *kernel_history_save(const struct kernel_history *history) {
     json_t *events = must(json_array());
 
     FOR_EACH(event, history->events, history->count)
-        json_array_append_new(
-            events,
-            json_pack("{ss ss sI sI sI so so* so*}", "kind", kind_names[event->kind], "address",
-                      event->address, "first_usec", (json_int_t)event->first_usec, "last_usec",
-                      (json_int_t)event->last_usec, "count", (json_int_t)event->count, "line",
-                      json_text(event->line), "pids", save_pids(event), "ring_timeout",
-                      event->is_ring_timeout ? json_true() : NULL));
+        json_array_append_new(events, fields_write(event_fields, event));
     return events;
 }
 
@@ -230,19 +250,9 @@ void kernel_history_load(struct kernel_history *history, const json_t *saved) {
     size_t i;
 
     json_array_foreach(saved, i, item) {
-        struct kernel_event event = {KERNEL_FATAL, "", json_get_u64(item, "first_usec"),
-                                     json_get_u64(item, "last_usec"), json_get_u64(item, "count")};
+        struct kernel_event event = {.kind = KERNEL_NOTHING};
 
-        while (event.kind != KERNEL_NOTHING &&
-               !streq(kind_names[event.kind], json_get_string(item, "kind")))
-            event.kind--;
-        COPY_STRING(event.address, json_get_string(item, "address"));
-        COPY_STRING(event.line, json_get_string(item, "line"));
-        event.is_ring_timeout = json_get_bool(item, "ring_timeout");
-        for (size_t at = 0; at < BLOCKED_PIDS_MAX; at++)
-            event.earlier_pids[at] =
-                (int)(json_integer_value(json_array_get(json_object_get(item, "pids"), at)) &
-                      INT32_MAX);
+        fields_read(event_fields, &event, item);
         if (event.kind != KERNEL_NOTHING && history->count < KERNEL_EVENTS_MAX)
             *ARRAY_APPEND(history->events, history->count) = event;
     }

@@ -1,5 +1,6 @@
-/* Keeps the kernel's events in little room: repeats are counted, and a fresh start of the driver
- * ends what was said before. */
+/* Keeps the kernel's events in bounded room, however much the driver logs. Repeats are counted, and
+ * a fresh start of the driver ends what was said before. Nothing here does I/O: kernel-log.c reads
+ * the lines. */
 #pragma once
 
 #include <jansson.h>

@@ -3,21 +3,23 @@
 #include <inttypes.h>
 #include <sys/inotify.h>
 
+#include "common/fields.h"
 #include "common/file.h"
 #include "common/procfs.h"
 #include "node/world/kernel-history.h"
 #include "probes/gpu/kernel-lines.h"
 
-/* The kernel refuses a smaller buffer than its longest record. */
+/* The kernel refuses a read into a buffer that is smaller than its longest record. */
 #define RECORD_SIZE 8192
-/* So that a flood of lines cannot keep a hook waiting. */
+/* One turn reads no more than this, so that a flood of lines cannot keep a hook waiting. */
 #define READS_PER_TURN 512
 
 static uint64_t log_clock_usec(const struct kernel_log *log) {
     return (uint64_t)((int64_t)now_usec() + log->clock_offset_usec);
 }
 
-/* A report's heading is known to matter only at its first frame in the driver. */
+/* Copies the driver's records for `capture`. The heading of a stack trace is known to concern the
+ * driver only at the first frame in it, so the heading is written then. */
 static void transcribe(struct kernel_log *log, const char *text,
                        const struct kernel_record *record) {
     if (record->event.kind != KERNEL_NOTHING && record->event.kind == log->report.heading.kind &&
@@ -52,7 +54,7 @@ static bool take_record(struct kernel_log *log, const char *text) {
     return is_news;
 }
 
-/* The device gives one record a read, and a file any part of several. */
+/* Each read of the device gives one whole record, but a plain file may give any part of several. */
 static bool take_bytes(struct kernel_log *log, const char *data, size_t size) {
     bool is_news = false;
     size_t used = 0;
@@ -89,7 +91,7 @@ static bool drain(struct kernel_log *log) {
             is_news |= log->history->reading;
             log->history->reading = false;
             return is_news;
-        } else if (errno != EPIPE) { /* That one only says that records were overwritten. */
+        } else if (errno != EPIPE) { /* EPIPE only says that records were overwritten. */
             close_log(log, negative_errno());
             return true;
         }
@@ -123,7 +125,7 @@ static void open_log(struct kernel_log *log) {
     log->is_plain = !S_ISCHR(status.st_mode);
     log->clock_offset_usec = log->is_plain ? -(int64_t)now_usec() : 0;
 
-    /* If either fails, each pass still reads what there is. */
+    /* If the watch cannot be added, each pass still reads what has arrived. */
     if (!log->is_plain)
         sd_event_add_io(log->event, &log->source, log->fd, EPOLLIN, on_readable, log);
     else if (log->follows)
@@ -174,13 +176,15 @@ void kernel_log_update(struct kernel_log *log) {
 
 void kernel_log_init(struct kernel_log *log, struct world *world, sd_event *event, bool follows,
                      void (*on_news)(void *userdata), void *userdata) {
-    *log = (struct kernel_log){&world->kernel,
-                               event,
-                               on_news,
-                               userdata,
-                               xasprintf("%s/dev/kmsg", world->sysroot ? world->sysroot : ""),
-                               .follows = follows,
-                               .fd = -1};
+    *log = (struct kernel_log){
+        .history = &world->kernel,
+        .event = event,
+        .on_news = on_news,
+        .userdata = userdata,
+        .path = xasprintf("%s/dev/kmsg", world->sysroot ?: ""),
+        .follows = follows,
+        .fd = -1,
+    };
 }
 
 void kernel_log_done(struct kernel_log *log) {
@@ -199,12 +203,19 @@ void kernel_log_forget(struct kernel_log *log, const char *gpu) {
     log->changed = true;
 }
 
+static const struct field saved_fields[] = {
+    FIELD(struct kernel_log, "next_sequence", next_sequence),
+    {0},
+};
+
 json_t *kernel_log_save(const struct kernel_log *log) {
-    return must(json_pack("{sI so}", "next_sequence", (json_int_t)(log->next_sequence & INT64_MAX),
-                          "events", kernel_history_save(log->history)));
+    json_t *saved = fields_write(saved_fields, log);
+
+    json_object_set_new(saved, "events", kernel_history_save(log->history));
+    return saved;
 }
 
 void kernel_log_load(struct kernel_log *log, const json_t *saved) {
-    log->next_sequence = json_get_u64(saved, "next_sequence");
+    fields_read(saved_fields, log, saved);
     kernel_history_load(log->history, json_object_get(saved, "events"));
 }

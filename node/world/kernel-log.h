@@ -14,14 +14,14 @@ struct kernel_log {
     void (*on_news)(void *userdata);
     void *userdata;
     char *path;
-    bool follows; /* a plain file too, as lines arrive */
+    bool follows; /* a plain file is watched for new lines, as the device always is */
 
     int fd;
     sd_event_source *source;
     uint64_t next_sequence; /* records before it were counted by an earlier daemon */
-    bool changed;           /* in what is saved */
+    bool changed;           /* what is saved has changed since the last save */
 
-    /* Below a sysroot it may be a plain file, whose clock is that of its last record. */
+    /* Below a sysroot the log may be a plain file, whose clock is that of its last record. */
     bool is_plain;
     int64_t clock_offset_usec;
     struct text partial;
@@ -35,7 +35,7 @@ void kernel_log_done(struct kernel_log *log);
 
 /* Takes in what has arrived, opening the log if need be. */
 void kernel_log_update(struct kernel_log *log);
-/* What it said of one GPU, or all of it if that is empty. */
+/* Forgets what the log has said of one GPU, or everything if `gpu` is empty. */
 void kernel_log_forget(struct kernel_log *log, const char *gpu);
 
 /* The saved form holds only within one boot. */

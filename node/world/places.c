@@ -1,4 +1,3 @@
-/* The paths whose filesystems a runner's jobs depend on. */
 #include "node/world/places.h"
 
 #define USUAL_CONTAINERD_ROOT "/var/lib/containerd"
@@ -12,8 +11,8 @@ static struct place *add(struct places *places, const char *path, struct place p
     return &places->items[places->count - 1];
 }
 
-/* NULL if it is not known. An engine that does not say runs a containerd of its own, or else uses
- * the system's. */
+/* Returns the folder of containerd's data, or NULL if that is not known. An engine that does not
+ * name its containerd runs one of its own, or else uses the system's. */
 static const char *find_containerd_root(const struct subject *subject,
                                         const struct docker_info_facts *engine) {
     const char *const guesses[] = {"/var/run/docker/containerd/containerd.sock",
@@ -30,7 +29,7 @@ static const char *find_containerd_root(const struct subject *subject,
 }
 
 /* With the containerd store, images are where containerd has its data, whatever the engine's
- * data-root says. A rootless engine's containerd is below that. */
+ * data-root says. Only a rootless engine keeps its containerd's data below its data-root. */
 static void add_engines(const struct subject *subject, const struct docker_info_facts *engine) {
     struct places *places = &subject->runner->places;
     bool is_apart = engine->containerd_store && !engine->rootless;
@@ -42,7 +41,8 @@ static void add_engines(const struct subject *subject, const struct docker_info_
                        .engines = true,
                        .is_proved_by_root = true,
                        .holds_images = !is_apart});
-    /* A guess is worth watching, but nothing is pruned for its sake. */
+    /* If containerd's folder is not known, we watch the usual one, but prune nothing for its sake.
+     */
     if (is_apart)
         add(places, root ?: USUAL_CONTAINERD_ROOT,
             (struct place){.role = "Docker's image store",
@@ -67,7 +67,7 @@ static void add_own(struct node *node, struct runner *runner) {
                        .is_proved_by_root = !runner_has_own_view(runner)});
     add(&runner->places, workspace,
         (struct place){.role = "the workspace", .made_later = true, .written = true});
-    /* Its engine's paths are not among its own. */
+    /* The engine's paths are the host's, and mean nothing in a container or a pod. */
     if (runner_has_own_view(runner))
         return;
     if (*engine->root_directory)
@@ -82,7 +82,8 @@ static struct disk_limits limits_under(const struct section *section, struct set
     return settings.disk;
 }
 
-/* A pod's or a container's disks speak only for that runner. */
+/* Whether some runner measures the host's own disks. Those of a pod or a container speak only for
+ * that runner. */
 static bool has_host_runner(const struct world *world) {
     FOR_EACH(runner, world->runners, world->n_runners)
         if (!runner_has_own_view(*runner))
@@ -118,7 +119,7 @@ void places_update(struct node *node, struct runner *runner) {
         place->roots_limits = roots.disk;
     }
 
-    /* Those are the host's paths. */
+    /* The [disk] sections name paths of the host. */
     if (runner && runner_has_own_view(runner))
         return;
     FOR_EACH(section, node->config->disks, node->config->n_disks) {

@@ -18,7 +18,8 @@ static void update_settings(const struct node *node, struct runner *runner,
     if (!files)
         return;
 
-    /* Our own settings come from the file as it was last read. runner.env reports the bad ones. */
+    /* A runner's .env may override settings, as soon as we have read it. Bad values are skipped
+     * here, and the check runner.env reports them. */
     FOR_EACH_VARIABLE(name, &files->env) {
         _cleanup_free_ char *error = NULL;
 
@@ -77,7 +78,8 @@ static void find_waiter(const struct subject *subject, struct runner *runner) {
             runner->clues.waiter = running->waiters[i].id;
 }
 
-/* None unless the container's own command started the listener, and so would start the next. */
+/* Returns the listener's parent, but only if the container's own command started the listener. Only
+ * then would it start the next one. */
 static struct process_id find_wrapper(const struct runner *runner) {
     struct process_id wrapper = {0}, top = {0};
     _cleanup_free_ char *pids = NULL;
@@ -106,7 +108,7 @@ static bool shares_container(const struct subject *subject, const struct runner 
     return runner->twin.pid > 0;
 }
 
-/* One that is down stays where it last was. */
+/* Finds out which container the runner is in. A runner that is down keeps its last one. */
 static void update_container(struct runner *runner, const struct listener *listener) {
     char id[CONTAINER_ID_SIZE];
 
@@ -135,10 +137,10 @@ static void update_processes(const struct subject *subject, struct runner *runne
                              const struct listener *listener) {
     const struct runner_process_facts *live = facts_runner_process(subject);
 
-    if (listener || !process_is_alive(runner->listener))
-        runner->listener = !listener                        ? (struct process_id){0}
-                           : process_is_alive(listener->id) ? listener->id
-                                                            : listener->twin;
+    if (listener)
+        runner->listener = process_is_alive(listener->id) ? listener->id : listener->twin;
+    else if (!process_is_alive(runner->listener))
+        runner->listener = (struct process_id){0};
     runner->twin = listener && process_id_equal(runner->listener, listener->id) &&
                            process_is_alive(listener->twin)
                        ? listener->twin
@@ -148,9 +150,10 @@ static void update_processes(const struct subject *subject, struct runner *runne
     if (!process_is_alive(runner->wrapper))
         runner->wrapper = (struct process_id){0};
     find_waiter(subject, runner);
-    runner->stand_in = runner->listener.pid > 0  ? runner->listener
-                       : runner->wrapper.pid > 0 ? runner->wrapper
-                                                 : runner->clues.waiter;
+    if (runner->listener.pid > 0)
+        runner->stand_in = runner->listener;
+    else
+        runner->stand_in = runner->wrapper.pid > 0 ? runner->wrapper : runner->clues.waiter;
     if (!runner_is_pod(runner))
         update_container(runner, listener);
     runner->cannot_be_held_back = runner_starter(runner) == STARTER_CONTAINER &&
@@ -176,7 +179,8 @@ static void update_identity(const struct subject *subject, struct runner *runner
     const struct runner_unit *unit = unit_facts_find(facts_units(subject), &runner->unit);
 
     runner->groups_changed = false;
-    /* A wrapper may be root, and give its listener another user and more variables. */
+    /* A wrapper may run as root and give its listener another user and more variables. So what we
+     * read from the last listener stands while only the wrapper is there. */
     if (runner->wrapper.pid > 0 && runner->listener.pid == 0 && runner->clues.inherited.used > 0)
         return;
     if (runner->stand_in.pid > 0 && live && process_id_equal(live->stand_in, runner->stand_in)) {
@@ -237,18 +241,21 @@ static void update_docker(const struct subject *subject, struct runner *runner) 
     const struct docker_ping_facts *ping = facts_docker_ping(subject);
     const struct docker_info_facts *engine = facts_docker_info(subject);
 
-    /* The daemon keeps the connections of its very first ping. */
+    /* The daemon opens the pool before its first ping, so that it keeps that ping's connections
+     * too. */
     if (subject->world->is_periodic || (ping && ping->outcome.kind == DOCKER_ANSWERED &&
                                         after_prefix(ping->outcome.endpoint, "unix://")))
         fd_pool_open(&runner->engine_connections);
-    const char *endpoint = variables_get(&runner->variables, "DOCKER_HOST")
-                               ?: ping ? ping->outcome.endpoint
-                                       : "";
+    const char *endpoint = variables_get(&runner->variables, "DOCKER_HOST");
+    if (!endpoint)
+        endpoint = ping ? ping->outcome.endpoint : "";
 
-    /* A ping that failed says nothing, and a change here has all the probes begun anew. */
+    /* A ping that failed says nothing of the endpoint, and a change here would start all of the
+     * runner's probes anew. */
     if (ping || *endpoint)
         runner->has_remote_engine = *endpoint && !after_prefix(endpoint, "unix://");
-    /* A stopped engine removes its socket, and must not then look like one that never was. */
+    /* A stopped engine removes its socket. We remember that it was there, so that it does not look
+     * like an engine that was never installed. */
     runner->docker_seen |= ping && streq(ping->asked_from, runner->container.id) &&
                            ping->outcome.kind == DOCKER_ANSWERED &&
                            streq(ping->outcome.endpoint, "unix://" DOCKER_DEFAULT_SOCKET);
@@ -311,15 +318,15 @@ void runner_update(struct node *node, struct runner *runner) {
     update_docker(&subject, runner);
     runner->is_deleted = is_deleted(&subject);
     if (runner->is_deleted) {
-        /* With its .env gone, it would seem to have every GPU. */
+        /* Without its .env, the runner would seem to have every GPU. */
         runner->scope = (struct scope){0};
         runner->places.count = 0;
         runner->is_known = false;
         return;
     }
     scope_update(&node->world, runner);
-    /* A container may be meant to have none. With containerMode: kubernetes, the job's pod has
-     * them. */
+    /* A container or a pod may be meant to have no GPU. With ARC's containerMode: kubernetes, for
+     * example, the job's own pod has them. */
     if (runner_has_own_view(runner) && runner->scope.intended.count == 0 &&
         !runner->scope.bad_source &&
         (runner_is_pod(runner) || !files || !(files->sees_kfd || files->seen.count > 0)))

@@ -17,8 +17,8 @@ static bool is_allotted(const struct world *world, const struct runner *runner,
     return owner && *runner->pod && streq(owner->uid, runner->pod);
 }
 
-/* The kubelet knows best. Where it has given the pod none, a privileged one that sees all has none.
- */
+/* Selects what the kubelet has allotted to the pod, or else the render nodes that the runner has. A
+ * privileged pod sees them all, and has none of its own if the device plugin gave it none. */
 static void select_for_pod(const struct world *world, const struct runner *runner,
                            const struct runner_file_facts *files, const struct topology *topology,
                            struct selection *selection) {
@@ -51,7 +51,8 @@ static void select_visible(const struct world *world, const struct runner *runne
         variables_get(&runner->variables, HIP_VARIABLE) ? HIP_VARIABLE : CUDA_VARIABLE;
     const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
                *hip = variables_get(&runner->variables, hip_name);
-    /* Until its own are known, a pod or a container must not be judged on every GPU. */
+    /* A pod or a container must not be judged on every GPU just because its own are not known yet.
+     */
     bool in_pod = runner_has_own_view(runner) || (files && files->in_pod);
     char ignored[ENTRY_SIZE];
 
@@ -60,7 +61,7 @@ static void select_visible(const struct world *world, const struct runner *runne
     if (in_pod)
         select_for_pod(world, runner, files, topology, &own);
     scope->sees_others = sees_others(files, topology, &own);
-    /* ROCm counts all that it can open, and so do the variables. */
+    /* ROCm numbers every GPU that it can open, and the visibility variables use those numbers. */
     bool counts_all = !in_pod || (scope->sees_others && (rocr || hip));
     for (size_t i = 0; i < topology->count; i++)
         if (counts_all || selection_has(&own, i))
@@ -74,7 +75,10 @@ static void select_visible(const struct world *world, const struct runner *runne
         !scope->bad_source)
         scope->bad_source = hip_name;
 
-    scope->source = in_pod ? SCOPE_POD : rocr || hip ? SCOPE_VARIABLES : SCOPE_ALL;
+    if (in_pod)
+        scope->source = SCOPE_POD;
+    else
+        scope->source = rocr || hip ? SCOPE_VARIABLES : SCOPE_ALL;
     scope->by_index = !in_pod && (rocr || hip) && !strcasestr(rocr ? rocr : hip, "GPU-");
     scope->selected = scope->sees_others && own.count > 0 ? own : scope->visible;
     scope->is_numbered = scope->by_index;
@@ -84,7 +88,8 @@ static bool same_partition(const struct kfd_node *a, const struct kfd_node *b) {
     return a->partition == b->partition && streq(a->address, b->address);
 }
 
-/* Our own indices count in `numbering`, what we remember, and so do not shift. */
+/* An index in the `gpus` setting counts in `numbering`, the remembered topology, so that it does
+ * not shift when a GPU goes missing. */
 static bool refers_to(const struct gpu_reference *reference, const struct topology *numbering,
                       const struct kfd_node *node) {
     switch (reference->kind) {

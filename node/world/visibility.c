@@ -12,7 +12,7 @@ static struct short_text uuid_of(const struct kfd_node *node) {
     return uuid;
 }
 
-/* An index in any base that strtol() takes, or the start of exactly one UUID. */
+/* ROCr takes an index in any base that strtol() knows, or the start of exactly one UUID. */
 static long find_rocr(char *entry, const struct topology *topology,
                       const struct selection *selection) {
     char *end;
@@ -36,7 +36,7 @@ static long find_rocr(char *entry, const struct topology *topology,
     return found;
 }
 
-/* A plain decimal index, or part of a UUID, where the first match wins. */
+/* HIP takes a plain decimal index, or any part of a UUID, where the first match wins. */
 static long find_hip(char *entry, const struct topology *topology,
                      const struct selection *selection) {
     uint64_t index;
