@@ -49,7 +49,7 @@ static uint64_t find_own_probes(const struct node *node, const struct subject *s
         if (check->per == PER_PLACE && uses_docker)
             probes |= PROBE_BIT(docker_info);
         if ((check->traits & TRAIT_OF_VRAM) && uses_docker &&
-            (!subject->runner || subject->runner->home->is_swept))
+            (!subject->runner || runner_may_be_swept(subject->runner)))
             probes |= PROBE_BIT(containers);
     }
     return probes;

@@ -66,6 +66,73 @@ static void test_placement_in_every_situation(void **state) {
     }
 }
 
+/* A node with two GPUs that Kubernetes may taint. */
+static struct world *make_cluster_node(struct settings *settings) {
+    struct world *world = xcalloc(1, sizeof(*world));
+
+    settings_init(settings);
+    settings->daemon.mode = MODE_ENFORCE;
+    settings->kubernetes.taint = true;
+    settings->kubernetes.taint_gpus = 1;
+    world->settings = settings;
+    for (; world->n_gpus < 2; world->n_gpus++) {
+        PRINT_STRING(world->gpus[world->n_gpus].address, "gpu%zu", world->n_gpus);
+        world->gpus[world->n_gpus].node = &world->live.nodes[world->n_gpus];
+    }
+    return world;
+}
+
+static struct condition place_with(struct world *world, struct finding *finding) {
+    placement_update(&(struct placement_pass){
+        .world = world,
+        .findings = &(struct findings){.items = finding, .count = 1},
+        .now.usec = NOW_USEC,
+        .standing = &(struct standing){0},
+        .placement = &(struct placement){0},
+    });
+    return world->cluster.condition;
+}
+
+static void test_gpus_and_taint_follow_one_fault(void **state) {
+    _cleanup_free_ struct settings *settings = xcalloc(1, sizeof(*settings));
+    _cleanup_free_ struct world *world = make_cluster_node(settings);
+    struct finding fault = {.status = STATUS_FAIL, .measured = STATUS_FAIL, .gpu = "gpu1"};
+
+    struct condition condition = place_with(world, &fault);
+    assert_int_equal(condition.state, CONDITION_UNHEALTHY);
+    assert_int_equal(condition.failed_gpus, BIT(1));
+    assert_true(condition.deserves_taint && condition.asks_brake);
+    assert_false(world->gpus[0].is_out);
+    assert_true(world->gpus[1].has_fault && world->gpus[1].is_kept_from_pods);
+
+    /* While the device plugin withholds the failed GPU, pods may use the other. */
+    world->cluster.is_polled = true;
+    assert_false(place_with(world, &fault).deserves_taint);
+
+    fault.latched = true;
+    assert_false(place_with(world, &fault).asks_brake);
+
+    fault.is_of_held_gpu = true;
+    assert_int_equal(place_with(world, &fault).state, CONDITION_HEALTHY);
+}
+
+static void test_only_a_hold_keeps_pods_away_in_observe_mode(void **state) {
+    _cleanup_free_ struct settings *settings = xcalloc(1, sizeof(*settings));
+    _cleanup_free_ struct world *world = make_cluster_node(settings);
+    struct finding fault = {.status = STATUS_FAIL, .measured = STATUS_FAIL, .gpu = "gpu1"};
+
+    settings->daemon.mode = MODE_OBSERVE;
+    assert_false(place_with(world, &fault).deserves_taint);
+    assert_true(world->gpus[1].is_out);
+    assert_false(world->gpus[1].is_kept_from_pods);
+
+    world->hold.is_set = true;
+    struct condition condition = place_with(world, &fault);
+    assert_int_equal(condition.state, CONDITION_HELD);
+    assert_true(condition.deserves_taint && world->gpus[0].is_kept_from_pods);
+    assert_false(condition.asks_brake);
+}
+
 static struct finding roll_finding(uint64_t *seed) {
     struct finding finding = {.measured = (enum status)roll_dice(seed, STATUS_FAIL + 1),
                               .may_pass = roll_dice(seed, 2),
@@ -182,6 +249,8 @@ static void test_job_under_random_events(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_placement_in_every_situation),
+        cmocka_unit_test(test_gpus_and_taint_follow_one_fault),
+        cmocka_unit_test(test_only_a_hold_keeps_pods_away_in_observe_mode),
         cmocka_unit_test(test_admission_of_random_findings),
         cmocka_unit_test(test_usual_job),
         cmocka_unit_test(test_job_under_random_events),

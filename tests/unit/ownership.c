@@ -74,7 +74,7 @@ static int set_up(void **state) {
     for (size_t i = 0; i < 2; i++) {
         struct runner *runner = scene->world.runners[scene->world.n_runners++] = &scene->runners[i];
 
-        runner->home = &home_host;
+        runner_set_id(runner, "");
 
         settings_init(&runner->settings);
         PRINT_STRING(runner->directory, "/runner%zu", i);

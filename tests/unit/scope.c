@@ -58,7 +58,8 @@ static void test_random_lists_on_nodes_that_lose_gpus(void **state) {
             if (meant & BIT(i))
                 text_join(&list, ",", "%u", i);
         make_node(world, missing);
-        *runner = (struct runner){&home_host};
+        *runner = (struct runner){0};
+        runner_set_id(runner, "");
         settings_init(&runner->settings);
         if (by_config)
             COPY_STRING(runner->settings.runner.gpus, list.data);
