@@ -1,5 +1,7 @@
 #include "checks/ledger.h"
 
+#include "common/fields.h"
+
 static struct ledger_entry *add_entry(struct ledger *ledger, const char *key) {
     struct ledger_entry *entry = ARRAY_APPEND(ledger->entries, ledger->count);
 
@@ -154,25 +156,25 @@ void ledger_forget_gone_runners(struct ledger *ledger, const char *check,
     }
 }
 
+static const struct field entry_fields[] = {
+    FIELD(struct ledger_entry, "has_moved", has_moved),
+    FIELD(struct ledger_entry, "outlives_boot", outlives_boot),
+    FIELD(struct ledger_entry, "baseline", baseline),
+    FIELD(struct ledger_entry, "count", count),
+    FIELD(struct ledger_entry, "best", best),
+    FIELD(struct ledger_entry, "text", text),
+    FIELD(struct ledger_entry, "earlier_text", earlier_text),
+    FIELD(struct ledger_entry, "changed_usec", text_changed_wall_usec),
+    {0},
+};
+
 json_t *ledger_save(const struct ledger *ledger) {
     json_t *saved = must(json_object());
 
     FOR_EACH(entry, ledger->entries, ledger->count)
         if (entry->count || entry->best || entry->text || entry->has_moved)
-            json_object_set_new(saved, entry->key,
-                                json_pack("{sb sb sI sI sI so so sI}", "has_moved",
-                                          entry->has_moved, "outlives_boot", entry->outlives_boot,
-                                          "baseline", (json_int_t)(entry->baseline & INT64_MAX),
-                                          "count", (json_int_t)(entry->count & INT64_MAX), "best",
-                                          (json_int_t)entry->best, "text", json_text(entry->text),
-                                          "earlier_text", json_text(entry->earlier_text),
-                                          "changed_usec",
-                                          (json_int_t)entry->text_changed_wall_usec));
+            json_object_set_new(saved, entry->key, fields_write(entry_fields, entry));
     return saved;
-}
-
-static char *load_text(const json_t *item, const char *key) {
-    return *json_get_string(item, key) ? xstrdup(json_get_string(item, key)) : NULL;
 }
 
 void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot) {
@@ -180,18 +182,14 @@ void ledger_load(struct ledger *ledger, const json_t *saved, bool same_boot) {
     const char *key;
 
     json_object_foreach((json_t *)saved, key, item) {
-        if (!same_boot && !json_get_bool(item, "outlives_boot"))
-            continue;
-
         struct ledger_entry *entry = add_entry(ledger, key);
-        entry->outlives_boot = json_get_bool(item, "outlives_boot");
-        entry->has_moved = json_get_bool(item, "has_moved");
-        entry->baseline = json_get_u64(item, "baseline");
-        entry->count = MAX(json_get_u64(item, "count"), entry->baseline);
-        entry->best = json_get_u64(item, "best");
-        entry->text = load_text(item, "text");
-        entry->earlier_text = load_text(item, "earlier_text");
-        entry->text_changed_wall_usec = json_get_u64(item, "changed_usec");
+
+        fields_read(entry_fields, entry, item);
+        entry->count = MAX(entry->count, entry->baseline);
+        if (!same_boot && !entry->outlives_boot) {
+            entry_done(entry);
+            ledger->count--;
+        }
     }
 }
 

@@ -9,8 +9,8 @@
 
 struct ledger {
     struct moment now;
-    const char *check; /* that is being called */
-    bool changed;      /* in what is saved */
+    const char *check; /* the check that is being called */
+    bool changed;      /* something that is saved has changed */
     size_t count;
     struct ledger_entry {
         char *key; /* check, subject and name */
@@ -22,7 +22,7 @@ struct ledger {
         char *text, *earlier_text;
         uint64_t text_changed_wall_usec;
 
-        /* Not saved. */
+        /* The members below are not saved. */
         bool has_value;
         uint64_t value, value_changed_usec;
         size_t n_marks;
@@ -34,7 +34,7 @@ struct ledger {
 
 /* How far a counter has risen since the driver was loaded, or since `clear`. */
 uint64_t ledger_since_cleared(const struct subject *subject, const char *name, uint64_t value);
-/* How far it has risen within the window, while we watched. */
+/* How far a counter has risen within the window, while we watched. */
 uint64_t ledger_within(const struct subject *subject, const char *name, uint64_t value,
                        uint64_t window_usec);
 /* The highest value since boot, or ever; `clear` forgets both. */
@@ -49,15 +49,15 @@ void ledger_forget(const struct subject *subject, const char *name);
  * since boot. */
 uint64_t ledger_stalled_usec(const struct subject *subject, const char *name, uint64_t value,
                              uint64_t sampled_usec);
-/* What a text was before it changed, if that was within the window; else NULL. Outlives a reboot.
- */
+/* Notes a text, and returns what it was before if it changed within the window; else NULL. The note
+ * outlives a reboot. */
 const char *ledger_replaced(const struct subject *subject, const char *name, const char *text,
                             uint64_t window_usec);
 
 /* The text that ledger_replaced() was last given, or "". */
 const char *ledger_recall(const struct subject *subject, const char *name);
 
-/* Forgives what one check, or with NULL every check, has noted so far. */
+/* Forgives what one check has noted so far, or every check if `check` is NULL. */
 void ledger_clear(struct ledger *ledger, const char *check, const char *gpu);
 /* Drops all that one check has noted of subjects that are no runner of this world. */
 void ledger_forget_gone_runners(struct ledger *ledger, const char *check,

@@ -2,12 +2,14 @@
 
 static struct claim claim_for(const struct runner *runner, const struct job *job,
                               const char *proof) {
-    return (struct claim){!job || job_is_over(job) ? CLAIM_FINISHED : CLAIM_LIVE, runner, job,
-                          proof};
+    return (struct claim){.kind = !job || job_is_over(job) ? CLAIM_FINISHED : CLAIM_LIVE,
+                          .runner = runner,
+                          .job = job,
+                          .proof = proof};
 }
 
-/* What begins after the completed hook, such as a wrapper's own tidying, lasts while the worker
- * does. */
+/* Something that began after the completed hook, such as a wrapper's own tidying, counts as live
+ * until the worker exits. */
 static struct claim unless_later(struct claim claim, uint64_t ticks, uint64_t wall_usec) {
     const struct job *job = claim.job;
 
@@ -18,7 +20,7 @@ static struct claim unless_later(struct claim claim, uint64_t ticks, uint64_t wa
 }
 
 static struct claim claim_live(const struct runner *runner) {
-    return (struct claim){CLAIM_LIVE, runner};
+    return (struct claim){.kind = CLAIM_LIVE, .runner = runner};
 }
 
 static const struct job *find_job_at(const struct runner *runner, uint64_t wall_usec,
@@ -36,7 +38,8 @@ static const struct job *find_last_over_before(const struct runner *runner, uint
     return NULL;
 }
 
-/* The job of another runner that was running at that time, a live one first; or NULL. */
+/* Returns a job of another runner that was running at that time, or NULL. A live job is preferred.
+ */
 static const struct job *find_rival_at(const struct subject *subject, uint64_t wall_usec) {
     const struct job *found = NULL;
 
@@ -50,7 +53,7 @@ static const struct job *find_rival_at(const struct subject *subject, uint64_t w
     return found;
 }
 
-/* A job tells its own tracking id, and so could name a neighbour's. */
+/* A job reports its own tracking id, and so could give a neighbour's. */
 static bool is_tracked_by_other(const struct world *world, const struct runner *runner,
                                 uint64_t digest) {
     FOR_EACH(other, world->runners, world->n_runners)
@@ -87,7 +90,8 @@ static bool has_runners_temp(const struct subject *subject, const struct stray *
     _cleanup_free_ char *workspace = runner_workspace(subject),
                         *temp = xasprintf("%s/_temp", workspace);
 
-    /* Containers of one image have the same user and paths. */
+    /* Runners in containers of one image have the same user and paths, so the container must match
+     * too. */
     if (runner_is_in_container(subject->runner) &&
         stray->container_digest != container_digest(subject->runner->container.id))
         return false;
@@ -111,7 +115,8 @@ static struct claim claim_by_unit(const struct subject *subject, const struct st
     return (struct claim){0};
 }
 
-/* One that a job has kept on purpose still has the job's other variables. */
+/* A process that a job has kept on purpose, by clearing its tracking id, still has the job's other
+ * variables. */
 static struct claim claim_untracked(const struct subject *subject, const struct stray *stray) {
     struct claim claim = claim_by_unit(subject, stray);
 
@@ -154,8 +159,8 @@ static bool may_be_of_live_job(const struct subject *subject, const struct docke
     const struct runner *runner = subject->runner;
     const struct job *newest = runner->n_jobs > 0 ? runner->jobs : NULL;
 
-    /* A step of the clock could make anything seem older than a running job. `check`, which
-     * keeps no record and removes nothing, may trust the clock. */
+    /* A step of the clock could make anything seem older than a running job, so the daemon does not
+     * go by the time. `check` keeps no record and removes nothing, and may trust the clock. */
     if (newest && !job_is_over(newest))
         return (newest->record && !job_is_starting(newest)) ||
                marks->created_wall_usec + resolution_usec > newest->start_wall_usec;
@@ -182,7 +187,8 @@ static struct claim claim_by_marks(const struct subject *subject, const struct d
     if (job && !job_is_over(job))
         return claim_for(runner, job, NULL);
     if (may_be_of_live_job(subject, marks, resolution_usec))
-        return (struct claim){job || !*marks->label ? CLAIM_NONE : CLAIM_LIVE, runner};
+        return (struct claim){.kind = job || !*marks->label ? CLAIM_NONE : CLAIM_LIVE,
+                              .runner = runner};
     return claim_for(runner, job, *marks->label ? "it has the runner's label" : circumstance);
 }
 
@@ -205,7 +211,8 @@ static struct claim claim_if(const struct subject *subject, const struct contain
 }
 
 struct claim claim_container(const struct subject *subject, const struct container *container) {
-    /* A job has no use for a restart policy, and an operator's services have one. */
+    /* A job has no use for a restart policy, so a container that has one is taken for an operator's
+     * service. */
     if (container->restarts)
         return claim_if(subject, container, NULL);
     if (container->mounts_workspace)
@@ -268,7 +275,7 @@ const struct stray *find_stray_of(struct world *world, const struct holding *hol
 }
 
 const struct stray *find_parent_of(const struct stray_facts *strays, const struct stray *child) {
-    const struct stray *parent = bsearch(&(struct process_id){child->parent}, strays->strays,
+    const struct stray *parent = bsearch(&(struct process_id){.pid = child->parent}, strays->strays,
                                          strays->count, sizeof(*parent), compare_pid);
 
     return parent && parent != child && parent->id.start_ticks <= child->id.start_ticks ? parent

@@ -1,5 +1,5 @@
-/* Whose a process, container, network or file is. Only what is claimed for a finished job may be
- * touched, so every doubt ends in one of the other two. */
+/* Decides whose a process, container, network or file is. Cleanup may touch only what is claimed
+ * for a finished job, so every doubt ends in CLAIM_NONE or CLAIM_LIVE. */
 #pragma once
 
 #include "probes/facts.h"
@@ -11,24 +11,25 @@ struct claim {
         CLAIM_FINISHED
     } kind;
     const struct runner *runner;
-    const struct job *job; /* NULL if it is not among the runner's latest */
+    const struct job *job; /* NULL if the job is not among the runner's latest */
     const char *proof;
 };
 
-/* Each subject is a runner's, and these claim only for that runner. */
+/* The subject is a runner, and a claim is made only for that runner. */
 struct claim claim_stray(const struct subject *subject, const struct stray *stray);
 struct claim claim_container(const struct subject *subject, const struct container *container);
 struct claim claim_network(const struct subject *subject, const struct network *network);
 
-/* These name the job that probably left something, for a report. They prove nothing. */
+/* A suspicion names the job that probably left something. It is for reports, and proves nothing. */
 struct claim suspect_container(const struct subject *subject, const struct container *container);
 struct claim suspect_shm_file(const struct subject *subject, const struct shm_file *file);
 
-/* For any runner. *ret_container is set if the claim rests on the container that it is in. */
+/* Claims the holding for whichever runner it belongs to. Sets *ret_container if the claim rests on
+ * the process's container. */
 struct claim claim_holding(struct world *world, const struct holding *holding,
                            const struct container **ret_container);
 
-/* The listed container or process behind a holding, or NULL. */
+/* Each returns what the probes have listed for the holding or the child, or NULL. */
 const struct container *find_container_of(struct world *world, const struct holding *holding);
 const struct stray *find_stray_of(struct world *world, const struct holding *holding);
 const struct stray *find_parent_of(const struct stray_facts *strays, const struct stray *child);

@@ -1,7 +1,10 @@
+/* Turns the latest result of an operator's site command into a finding. node/gpu-use/sites.c runs
+ * the commands. */
 #include "checks/check.h"
 #include "common/file.h"
 
-/* A shell reports a death by signal this way, and ROCm aborts on a GPU hang. */
+/* A shell reports a death by signal as this plus the signal's number. ROCm aborts when a GPU hangs.
+ */
 #define SIGNAL_STATUS 128
 
 static enum status status_of(const struct site *site) {

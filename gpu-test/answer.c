@@ -29,7 +29,7 @@ static void on_exit_call(void) {
     on_crash(0);
 }
 
-/* Only these mean that the library broke down. Any other signal comes from outside. */
+/* Only the signals below mean that the library broke down. Any other comes from outside. */
 static void catch_crashes(void) {
     static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
 

@@ -5,15 +5,16 @@
 #include "common/macro.h"
 #include "model/gpu-test.h"
 
-/* Maps the standard input. NULL if that is not from a parent of this version. */
+/* Maps the standard input. Returns NULL unless a parent of this version made it. */
 struct test_exchange *answer_open(void);
 
 struct test_answer *answer_get(void);
 void answer_begin_stage(enum test_stage stage);
 void answer_begin_step(void);
-/* Keeps the lowest. */
+/* Of several speeds of one kind, the lowest is kept. */
 void answer_note_speed(enum test_speed speed, uint64_t megabytes_per_second);
 
-/* From any thread. It does not shut ROCr down, which would wait for a hung queue. */
+/* Gives the final answer and exits. Any thread may call this. ROCr is not shut down, since that
+ * would wait for a hung queue. */
 __attribute__((noreturn)) void conclude(enum test_outcome outcome, const char *format, ...)
     _printf_(2, 3);

@@ -8,5 +8,5 @@ struct code {
     const char *start, *end;
 };
 
-/* NULL if there is none for it. */
+/* Returns NULL if we have no code for the architecture. */
 const struct code *code_find(const char *arch);

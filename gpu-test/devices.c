@@ -1,4 +1,5 @@
-/* We define open() and ioctl(), which these would redefine. */
+/* This file defines open() and ioctl(), which libc's headers would redefine under the macros below.
+ */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
 #undef _TIME_BITS
@@ -36,7 +37,8 @@ static bool is_hidden(const char *path) {
            !has_minor(confining->peers, confining->n_peers, minor);
 }
 
-/* With ENOENT, ROCr goes on without that GPU. With EACCES it would give up. */
+/* A hidden GPU's render node gives ENOENT, so that ROCr goes on without it. With EACCES it would
+ * give up. */
 int open(const char *path, int flags, ...) {
     va_list arguments;
 
@@ -99,7 +101,7 @@ int ioctl(int fd, unsigned long request, ...) {
         return result;
 
     const struct kfd_new_event *event = argument;
-    /* The kernel ignores the upper half, which some callers fill with the sign. */
+    /* The kernel ignores the upper half of the request, which some callers fill with the sign. */
     request &= UINT32_MAX;
     if (request == KFD_GET_APERTURES)
         drop_other_gpus(argument);

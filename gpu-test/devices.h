@@ -7,5 +7,5 @@
 
 #include "model/gpu-test.h"
 
-/* Concludes if we may not open those that the request names. */
+/* Concludes the test if we may not open the GPUs that the request names. */
 void devices_confine(const struct test_request *request);

@@ -3,7 +3,7 @@
 #include "gpu-test/answer.h"
 
 #define QUEUE_PACKETS 64
-/* So that every compute unit is likely to get some. */
+/* With this many groups for each compute unit, every unit is likely to get some. */
 #define GROUPS_PER_UNIT 4
 #define ARGUMENTS_BYTES 4096
 
@@ -32,7 +32,7 @@ static void load_kernel(struct engine *engine, const struct code *code) {
     MUST(executable_create_alt, HSA_PROFILE_BASE, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, NULL,
          &program);
     MUST(executable_load_agent_code_object, program, engine->gpu.id, reader, NULL, NULL);
-    /* This runs a kernel of ROCr's own, so a dead GPU hangs here already. */
+    /* Freezing runs a kernel of ROCr's own, so a dead GPU hangs here already. */
     MUST(executable_freeze, program, NULL);
     MUST(executable_get_symbol_by_name, program, KERNEL_SYMBOL, &engine->gpu.id, &symbol);
     MUST(executable_symbol_get_info, symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT,
@@ -88,7 +88,7 @@ static void dispatch(struct engine *engine) {
     hsa.signal_store_screlease(engine->queue->doorbell, (int64_t)index);
 }
 
-/* What OP_COMPUTE must give in this lane of every group. */
+/* Returns what OP_COMPUTE must give in this lane of every group. */
 static uint32_t compute_on_cpu(uint32_t seed, uint32_t lane, uint32_t n_rounds) {
     uint32_t answer = chain(seed, GROUP_SIZE - 1 - lane, n_rounds);
 
@@ -113,12 +113,12 @@ struct run engine_run(struct engine *engine, enum operation operation, uint32_t 
     /* Every bit starts out wrong, so that work which is skipped fails. */
     for (uint32_t item = 0; item < engine->n_items; item++)
         engine->answers[item] = ~(right_answers[item % GROUP_SIZE] ^ mix(item + seed));
-    *engine->work = (struct work){(uintptr_t)engine->answers,
-                                  (uintptr_t)buffer.cells,
-                                  operation,
-                                  seed,
-                                  buffer.n_rounds,
-                                  engine->n_items};
+    *engine->work = (struct work){.answers = (uintptr_t)engine->answers,
+                                  .buffer = (uintptr_t)buffer.cells,
+                                  .operation = operation,
+                                  .seed = seed,
+                                  .n_rounds = buffer.n_rounds,
+                                  .n_items = engine->n_items};
     dispatch(engine);
     await(engine);
 

@@ -1,4 +1,5 @@
-/* Our kernel, loaded on one logical GPU, with a queue to run it. */
+/* An engine is our kernel, loaded on one logical GPU, with a queue to run it. The host checks each
+ * answer itself, so a GPU cannot pass by doing nothing. */
 #pragma once
 
 #include "gpu-test/code.h"
@@ -17,27 +18,27 @@ struct engine {
 
 struct buffer {
     void *cells;
-    uint32_t n_rounds; /* of one cell for each work item */
+    uint32_t n_rounds; /* each round has one cell for each work item */
 };
 
 /* How one run of the kernel went. */
 struct run {
     uint32_t n_wrong, wrong_bits;
-    uint64_t speed; /* at which it went through its buffer, in MB/s */
+    uint64_t speed; /* of the kernel through its buffer, in MB/s */
 };
 
-/* Its agents must be set. */
+/* The engine's agents must be set first. */
 void engine_load(struct engine *engine, const struct code *code);
-/* Of the host, for the GPU to use too. */
+/* Allocates host memory that the GPU can use too. */
 void *engine_allocate_shared(const struct engine *engine, size_t size);
 
 static inline size_t engine_bytes(const struct engine *engine, uint32_t n_rounds) {
     return (size_t)CELL_BYTES * engine->n_items * n_rounds;
 }
 
-/* These wait for as long as it takes. */
+/* Running and copying wait without limit, since the parent keeps the deadline. */
 struct run engine_run(struct engine *engine, enum operation operation, uint32_t seed,
                       struct buffer buffer);
-/* By a copy engine. Returns the speed. */
+/* Copies with a copy engine, and returns the speed in MB/s. */
 uint64_t engine_copy(struct engine *engine, void *target, const void *source, size_t size,
                      bool to_gpu);

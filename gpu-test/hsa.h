@@ -71,7 +71,7 @@ struct hsa_span {
 
 typedef int hsa_visitor(hsa_handle item, void *userdata);
 
-/* Each is named as in ROCr, after "hsa_". Most return a status, of which 0 is success. */
+/* Each call has ROCr's name for it, without "hsa_". Most return a status, of which 0 is success. */
 /* clang-format off */
 #define HSA_CALLS(CALL)                                                                           \
     CALL(int, init, void)                                                                         \

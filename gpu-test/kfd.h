@@ -22,7 +22,7 @@ struct kfd_new_event {
     uint32_t trigger, type, resets_itself, node, id, slot;
 };
 
-/* As it is filled in for KFD_EVENT_HW_EXCEPTION. */
+/* KFD's event, as it is filled in for KFD_EVENT_HW_EXCEPTION. */
 struct kfd_event {
     uint32_t reset_type, reset_cause, has_lost_memory, gpu_id;
     uint64_t others[3];

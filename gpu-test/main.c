@@ -38,7 +38,7 @@ int main(void) {
         fputs("This is a helper of runner-health. Run `runner-health test`.\n", stderr);
         return EXIT_USAGE;
     }
-    /* No core dump of the GPU's mappings, and no tracing by others who run as nobody. */
+    /* This prevents a core dump of the GPU's mappings, and tracing by others who run as nobody. */
     prctl(PR_SET_DUMPABLE, 0);
 
     const struct test_request *request = &exchange->request;

@@ -14,7 +14,7 @@ const char *rocr_status_text(int status) {
     static char name[80];
     const char *text = "an unknown error";
 
-    /* The name comes first, and a paragraph follows. */
+    /* ROCr's text is the status's name, a colon and a paragraph. We keep only the name. */
     hsa.status_string(status, &text);
     PRINT_STRING(name, "%.*s", (int)strcspn(text, ":"), text);
     return name;
@@ -61,7 +61,7 @@ struct search {
     struct agent *agent;
 };
 
-/* A GPU's own memory, or that part of a CPU's which a kernel's arguments may be in. */
+/* Looks for a GPU's own memory, or for the part of a CPU's that may hold a kernel's arguments. */
 static int visit_pool(hsa_handle pool, void *userdata) {
     struct search *search = userdata;
     uint32_t segment = 0, flags = 0;
@@ -95,7 +95,8 @@ static int visit_agent(hsa_handle agent, void *userdata) {
 }
 
 bool rocr_find_agent(uint32_t gpu_id, struct agent *ret) {
-    return hsa.iterate_agents(visit_agent, &(struct search){gpu_id, ret}) == HSA_STATUS_INFO_BREAK;
+    return hsa.iterate_agents(visit_agent, &(struct search){.gpu_id = gpu_id, .agent = ret}) ==
+           HSA_STATUS_INFO_BREAK;
 }
 
 uint64_t rocr_free_bytes(const struct agent *gpu) {

@@ -1,4 +1,5 @@
-/* Loads and starts ROCr, and finds its agents. What fails here concludes the test. */
+/* Loads and starts ROCr, and finds its agents. ROCr is loaded at run time, so that building needs
+ * no ROCm. Any failure here concludes the test. */
 #pragma once
 
 #include "gpu-test/hsa.h"
@@ -15,10 +16,10 @@ struct agent {
 
 void rocr_start(const struct test_request *request);
 
-/* Returns false if ROCr does not list it. A gpu_id of 0 asks for a CPU. */
+/* Returns false if ROCr does not list the agent. A gpu_id of 0 asks for a CPU. */
 bool rocr_find_agent(uint32_t gpu_id, struct agent *ret);
 uint64_t rocr_free_bytes(const struct agent *gpu);
-/* In MB/s. */
+/* Returns the speed in MB/s. */
 uint64_t rocr_speed(uint64_t bytes, struct hsa_span span);
 
 const char *rocr_status_text(int status);

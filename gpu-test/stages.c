@@ -9,7 +9,7 @@
 #include "gpu-test/answer.h"
 
 #define COMPUTE_ROUNDS 16
-/* On a whole MI300X, 19 MiB. */
+/* This many rounds cover 19 MiB on a whole MI300X. */
 #define SMALL_ROUNDS 4
 /* ROCr takes 140 MiB for itself. */
 #define RESERVED_BYTES (256 * MIB)
@@ -49,7 +49,7 @@ static struct buffer allocate_small(const struct engine *engine, const struct ag
     return buffer;
 }
 
-/* Returns the speed. */
+/* Concludes the test if an answer is wrong, and otherwise returns the speed. */
 static uint64_t run_rightly(struct engine *engine, enum operation operation, uint32_t seed,
                             struct buffer buffer) {
     struct run run = engine_run(engine, operation, seed, buffer);
@@ -65,8 +65,9 @@ void stage_compute(struct engine *engine) {
     run_rightly(engine, OP_COMPUTE, draw_seed(), (struct buffer){.n_rounds = COMPUTE_ROUNDS});
 }
 
-/* A pattern and then its inverse, so that each bit is tried both ways. All is written before any is
- * read, so that no cache can answer. Frees the chunks, and returns the best speed of reading. */
+/* Writes a pattern and then its inverse, so that each bit is tried both ways. Every chunk is
+ * written before any is read, so that no cache can answer. Frees the chunks, and returns the best
+ * speed of reading. */
 static uint64_t test_chunks(struct engine *engine, struct chunk *chunks, size_t count) {
     uint64_t best = 0;
 
@@ -91,7 +92,7 @@ static uint64_t test_chunks(struct engine *engine, struct chunk *chunks, size_t 
 
 void stage_pattern(struct engine *engine) {
     answer_begin_stage(STAGE_PATTERN);
-    test_chunks(engine, &(struct chunk){allocate_small(engine, &engine->gpu)}, 1);
+    test_chunks(engine, &(struct chunk){.buffer = allocate_small(engine, &engine->gpu)}, 1);
 }
 
 void stage_memory(struct engine *engine, uint64_t limit_bytes) {

@@ -25,8 +25,9 @@ static bool others_can_write(const char *path, const struct stat *status, bool t
            ((status->st_mode & S_IWOTH) || ((status->st_mode & S_IWGRP) && !is_group_safe));
 }
 
-/* Walks the path as the kernel would. In a sticky folder on the way, nobody can replace what is
- * root's. Returns false if it leads nowhere. */
+/* Walks the path as the kernel would, and concludes the test if anyone but root could change it. A
+ * sticky folder is safe, since nobody can replace what is root's there. Returns false if the path
+ * leads nowhere. */
 static bool require_roots(const struct test_request *request, const char *path) {
     _cleanup_free_ char *rest = xstrdup(path), *reached = xstrdup("");
 
@@ -59,7 +60,7 @@ static bool require_roots(const struct test_request *request, const char *path) 
     return true;
 }
 
-/* ROCr loads some of these later, by name. */
+/* ROCr loads some of the libraries beside it later, by name, so they must be root's too. */
 static void require_neighbours(const struct test_request *request, const char *library) {
     _cleanup_free_ char *folder = path_dirname(library);
     _cleanup_closedir_ DIR *entries = opendir(folder);
@@ -101,7 +102,7 @@ static void require_needs(const struct test_request *request, const char *librar
 
     if (!list)
         conclude(TEST_NOT_TESTED, "cannot list what ROCr needs: %s", strerror(errno));
-    /* "NAME => PATH (ADDRESS)", or "PATH (ADDRESS)". */
+    /* Each line is "NAME => PATH (ADDRESS)" or "PATH (ADDRESS)". */
     while (fgets(line, sizeof(line), list)) {
         char *path = strchr(line, '/'), *end = strrchr(line, '(');
 

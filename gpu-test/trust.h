@@ -3,6 +3,7 @@
 
 #include "model/gpu-test.h"
 
-/* Concludes unless that holds for the request's library, those beside it, those that it needs, and
- * every folder on the way to them. Returns its real path, beside which it looks for its needs. */
+/* Concludes the test unless only root can change the request's library, those beside it, those that
+ * it needs, and every folder on the way to them. Returns the library's real path, beside which the
+ * loader looks for what it needs. */
 char *trust_require(const struct test_request *request);

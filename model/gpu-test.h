@@ -10,13 +10,14 @@
 
 #define GPU_TEST_PROGRAM "runner-health-gpu-test"
 #define ROCR_LIBRARY "libhsa-runtime64.so.1"
-/* Raise it with any change here. During an upgrade, an old daemon may start the new helper. */
+/* Raise the version with any change of layout here. During an upgrade, an old daemon may start the
+ * new helper. */
 #define TEST_EXCHANGE_VERSION 1
 
 enum test_kind {
     TEST_QUICK,
     TEST_DEEP,  /* the quick test, then most of the free memory and the copy engines */
-    TEST_PEERS, /* the second half of a deep test: it writes and reads other GPUs' memory */
+    TEST_PEERS, /* the second half of a deep test, in other GPUs' memory */
     TEST_KIND_COUNT,
 };
 
@@ -36,7 +37,7 @@ enum test_outcome {
     TEST_PENDING,
     TEST_NOT_TESTED,
     TEST_PASSED,
-    /* The rest are failures. */
+    /* The outcomes below are failures. */
     TEST_WRONG,
     TEST_HUNG,
     TEST_FAULTED,
@@ -63,14 +64,14 @@ struct test_request {
     uint32_t kind;
     char arch[16];
     char library[1024];
-    bool trusts_group_root;      /* since no runner is in it */
+    bool trusts_group_root;      /* true if no runner is in that group */
     uint64_t memory_limit_bytes; /* for each partition */
     uint32_t n_partitions, n_peers;
     struct test_target partitions[PARTITIONS_MAX], peers[GPUS_MAX];
 };
 
 struct test_answer {
-    uint64_t step_usec; /* when its latest step began, on the monotonic clock */
+    uint64_t step_usec; /* when the latest step began, on the monotonic clock */
     uint32_t stage, partition, peer;
     uint32_t outcome;
     char detail[TEST_DETAIL_SIZE];

@@ -1,4 +1,5 @@
-/* GPUs, physical and logical, and a runner's share of them. */
+/* GPUs, physical and logical, and a runner's share of them. KFD lists each partition as a node of
+ * its own, but faults and holds belong to the physical GPU, which is known by its PCI address. */
 #pragma once
 
 #include "config/gpu-list.h"
@@ -19,7 +20,7 @@ struct kfd_node {
     uint64_t unique_id, hive_id, memory_bytes;
 };
 
-/* In KFD's order, which is ROCm's. */
+/* The logical GPUs in KFD's sequence, which is also how ROCm numbers them. */
 struct topology {
     size_t count;
     struct kfd_node nodes[KFD_NODES_MAX];
@@ -29,15 +30,15 @@ struct topology {
 struct gpu {
     char address[PCI_ADDRESS_SIZE];
     uint32_t device_id;
-    const struct kfd_node *node; /* its first; NULL if KFD does not list it */
+    const struct kfd_node *node; /* its first partition; NULL if KFD does not list the GPU */
     size_t n_partitions;
     bool remembered;
     bool seen;              /* KFD has listed it since the driver was loaded */
     bool excused;           /* the operator has accepted the node without it */
     bool has_other_use;     /* given to another driver, or a display card that never computed */
     bool has_fault;         /* a check of this GPU, or of all GPUs, fails */
-    bool is_out;            /* it has a fault or a hold, or awaits a test */
-    bool is_kept_from_pods; /* it is out or excused, and the mode lets us act on that */
+    bool is_out;            /* the GPU has a fault or a hold, or awaits a test */
+    bool is_kept_from_pods; /* out or excused, and the mode lets us act on that */
     struct sample *samples[PROBE_COUNT];
 };
 
@@ -45,7 +46,7 @@ static inline bool gpus_share_hive(const struct gpu *a, const struct gpu *b) {
     return a->node && b->node && a->node->hive_id && a->node->hive_id == b->node->hive_id;
 }
 
-/* Logical GPUs, as indices into a topology, in the order in which a job numbers them. */
+/* Logical GPUs, as indices into a topology, in the sequence in which a job numbers them. */
 struct selection {
     size_t count;
     uint8_t nodes[KFD_NODES_MAX];
@@ -59,15 +60,15 @@ struct scope {
         SCOPE_POD,
         SCOPE_VARIABLES
     } source;
-    bool by_index;             /* so that any missing GPU changes its meaning */
-    bool sees_others;          /* it is a privileged pod, which has every render node */
+    bool by_index;             /* any missing GPU changes what the list means */
+    bool sees_others;          /* a privileged pod has every render node */
     struct selection selected; /* in the live topology */
     struct selection visible;  /* what ROCm shows a job that runs on the host */
     size_t n_before_hip;       /* how many of those ROCR_VISIBLE_DEVICES had left */
-    struct selection intended; /* the same in the remembered topology */
+    struct selection intended; /* `selected`, as it would be in the remembered topology */
 
-    bool is_numbered;       /* by any index or minor, so that a change of partition mode changes its
-                               meaning */
+    bool is_numbered;       /* an index or a minor is used, whose meaning a change of partition mode
+                               alters */
     bool shifted;           /* the two selections differ */
     const char *bad_source; /* a list with an entry that names no GPU, or NULL */
     char bad_entry[48];

@@ -1,3 +1,5 @@
+/* docker.config: whether the docker command can read and save the config.json of a runner's user.
+ */
 #include "checks/docker/usage.h"
 #include "common/file.h"
 

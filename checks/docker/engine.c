@@ -1,3 +1,4 @@
+/* docker.engine: whether the container engine answers the runner's user. */
 #include "checks/docker/usage.h"
 #include "common/file.h"
 
@@ -26,7 +27,8 @@ static void report_failure(const struct subject *subject, const struct docker_ou
                        finding->message);
         finding_advise(finding,
                        "Open the socket to the runner's user, or set [docker] required = no.");
-        /* Whoever may use root's engine is root. */
+        /* Access to root's engine amounts to root, so a user with a rootless engine is not advised
+         * to get it. */
         if (*ping->rootless_socket)
             finding_advise(finding,
                            "Its user has a rootless engine. Put DOCKER_HOST=unix://%s in the "
@@ -45,7 +47,8 @@ static void judge_running(const struct subject *subject, struct findings *findin
     const struct docker_info_facts *engine = facts_docker_info(subject);
     const char *endpoint = facts_docker_ping(subject)->outcome.endpoint;
 
-    /* The slower sample may date from before the engine came back. Then its ping failed too. */
+    /* The slower sample may date from before the engine came back. It counts only if its own ping
+     * was answered. */
     if (engine && engine->pinged && engine->outcome.kind != DOCKER_ANSWERED &&
         engine->outcome.kind != DOCKER_UNASKED)
         report_failure(subject, &engine->outcome, "/version", findings);

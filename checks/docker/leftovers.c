@@ -1,9 +1,11 @@
+/* docker.leftovers: what has piled up in the engine. Networks matter because the engine's address
+ * pools can run out. */
 #include <inttypes.h>
 
 #include "checks/docker/usage.h"
 #include "checks/ownership.h"
 
-/* Routes of the host take slots too, and those cannot be counted from here. */
+/* The warning comes early, since the host's routes take slots too and we cannot count those. */
 #define POOL_WARN_PERCENT 80
 
 struct pool_use {
@@ -11,7 +13,7 @@ struct pool_use {
 };
 
 static struct pool_use count_pool(const struct subject *subject) {
-    /* 172.17.0.0 to 172.31.0.0 in /16, and 192.168.0.0/16 in /20. */
+    /* Docker's default pools are 172.17.0.0 to 172.31.0.0 in /16, and 192.168.0.0/16 in /20. */
     static const struct address_pool defaults[] = {{0xac110000, 16, 16},
                                                    {0xac120000, 15, 16},
                                                    {0xac140000, 14, 16},

@@ -1,3 +1,4 @@
+/* Whether a runner uses Docker at all, which every Docker check asks first. */
 #pragma once
 
 #include "checks/check.h"

@@ -1,6 +1,9 @@
+/* gpu.access: whether a runner's user may open the devices that its jobs need. Root's own access
+ * would prove nothing. */
 #include "checks/check.h"
 
-/* devices[0] is /dev/kfd, which every job needs. */
+/* Returns whether the runner's jobs need this device. Every job needs devices[0], which is
+ * /dev/kfd. */
 static bool is_own(const struct subject *subject, const struct access_facts *access, size_t index) {
     const struct selection *selected = &subject->runner->scope.selected;
 

@@ -1,4 +1,6 @@
-/* What a GPU is doing, as several checks must know it. Each takes a GPU's subject. */
+/* What a GPU is doing, and which processes hold it. Several checks and the schedulers must agree on
+ * this, so it is worked out here alone. Each subject is a GPU's, unless a comment says otherwise.
+ */
 #pragma once
 
 #include "checks/check.h"
@@ -16,20 +18,22 @@
 
 const struct holding *gpu_next_holding(const struct subject *subject,
                                        const struct holding *previous);
-/* The first of its holders that passes the test, or NULL. A NULL test passes all. */
+/* Returns the GPU's first holding that passes the test, or NULL. A NULL test passes all. */
 const struct holding *gpu_find_holder(const struct subject *subject,
                                       bool (*test)(const struct holding *holding));
 
-/* The process has ended or cannot be woken, and the driver has not let go of it yet. */
+/* True if the process has ended or cannot be woken, and the driver has not let go of it yet. */
 bool holding_is_stuck(const struct holding *holding);
-/* Memory alone keeps no GPU busy. */
+/* False for a process that only holds memory, since that keeps no GPU busy. */
 bool holding_can_work(const struct holding *holding);
-/* Whether the driver may still be clearing a process away. With no GPU in the subject, on any. */
+/* True if the driver may still be clearing a process off the GPU, or off any GPU if the subject has
+ * none. */
 bool gpu_is_in_teardown(const struct subject *subject);
 
-/* Whether it is a display card, and not an Instinct. */
+/* True for a display card, and false for an Instinct. */
 bool gpu_can_draw(const struct subject *subject);
-/* METRIC_ABSENT if it is not known, or is also that of other guests' partitions. */
+/* Returns METRIC_ABSENT if the load is not known, or includes other guests' partitions. */
 uint64_t gpu_busy_percent(const struct subject *subject);
-/* Whether a runner that names this GPU, and does not merely see all, has a job that passes. */
+/* True if a runner that names this GPU has a job that passes `test`. A runner that merely sees all
+ * GPUs does not count. */
 bool gpu_has_own_job(const struct subject *subject, bool (*test)(const struct job *job));

@@ -1,8 +1,109 @@
-#include "checks/gpu/compute-links.h"
-#include "checks/gpu/compute-remarks.h"
+#include "checks/gpu/compute.h"
+
 #include "common/alloc.h"
+#include "common/quantity.h"
 
 #define RETEST "Run `runner-health test --deep`. If it still fails, reboot. " POWER_CYCLE_ADVICE
+#define SLOW_PERCENT 70
+
+static bool is_well_alone(const struct world *world, const char *address) {
+    const struct gpu_record *record = compute_find(&world->compute, address);
+    int index = world_find_gpu(world, address);
+
+    return index >= 0 && world->gpus[index].node && record && record->n_failures == 0;
+}
+
+/* Returns whether the link has failed for certain, and neither end is gone or fails by itself. */
+static bool link_is_bad(const struct world *world, const struct link_record *link) {
+    return !result_needs_repeat(&link->last, link->n_failures) &&
+           is_well_alone(world, link->reader) && is_well_alone(world, link->peer);
+}
+
+static bool stands_for_its_pair(const struct world *world, const struct link_record *link) {
+    FOR_EACH(other, world->compute.links, world->compute.n_links)
+        if (streq(other->reader, link->peer) && streq(other->peer, link->reader) &&
+            other->last.began.wall_usec > link->last.began.wall_usec && link_is_bad(world, other))
+            return false;
+    return link_is_bad(world, link);
+}
+
+static size_t count_bad_pairs(const struct world *world, const char *address) {
+    size_t count = 0;
+
+    FOR_EACH(link, world->compute.links, world->compute.n_links)
+        count += link_has_end(link, address) && stands_for_its_pair(world, link);
+    return count;
+}
+
+/* A pair counts against the end that is in more bad pairs. Otherwise two bad GPUs would condemn all
+ * the others. */
+const struct link_record *links_blame_gpu(const struct world *world, const char *address,
+                                          struct text *partners) {
+    size_t n_own = count_bad_pairs(world, address), n_blamed = 0;
+    const struct link_record *newest = NULL;
+
+    FOR_EACH(link, world->compute.links, world->compute.n_links) {
+        const char *other = streq(link->reader, address) ? link->peer : link->reader;
+
+        if (!link_has_end(link, address) || !stands_for_its_pair(world, link) ||
+            count_bad_pairs(world, other) > n_own)
+            continue;
+        n_blamed++;
+        text_join(partners, ", ", "%s", other);
+        if (!newest || link->last.began.wall_usec > newest->last.began.wall_usec)
+            newest = link;
+    }
+    return n_blamed > 1 ? newest : NULL;
+}
+
+bool link_is_to_blame(const struct world *world, const struct link_record *link) {
+    _cleanup_text_ struct text unused = {0};
+
+    return stands_for_its_pair(world, link) && !links_blame_gpu(world, link->reader, &unused) &&
+           !links_blame_gpu(world, link->peer, &unused);
+}
+
+/* Returns the median speed of the other GPUs with the same setup, or 0 if there are none. */
+static uint64_t siblings_median(const struct compute *compute, const struct gpu_record *record,
+                                enum test_speed speed) {
+    uint64_t sorted[GPUS_MAX];
+    size_t count = 0;
+
+    FOR_EACH(other, compute->gpus, compute->n_gpus) {
+        if (other == record || other->speeds_setup != record->speeds_setup ||
+            !other->speeds[speed] || count == GPUS_MAX)
+            continue;
+
+        size_t place = count++;
+        for (; place > 0 && sorted[place - 1] > other->speeds[speed]; place--)
+            sorted[place] = sorted[place - 1];
+        sorted[place] = other->speeds[speed];
+    }
+    return count > 0 ? sorted[count / 2] : 0;
+}
+
+/* Slots and links differ by design, so a GPU must be slower than both its siblings and its own
+ * best, where both are known. */
+static void add_slowness(const struct compute *compute, const struct gpu_record *record,
+                         enum test_speed speed, struct text *remarks) {
+    uint64_t median = siblings_median(compute, record, speed), best = record->best_speeds[speed],
+             usual = median && best ? MIN(median, best) : MAX(median, best);
+
+    if (record->speeds[speed] && record->speeds[speed] * 100 < usual * SLOW_PERCENT)
+        text_join(remarks, "; ", "its %s speed is %.1f GB/s, against %s %.1f",
+                  test_speed_name(speed), (double)record->speeds[speed] / 1000,
+                  usual == median ? "its siblings'" : "its own best of", (double)usual / 1000);
+}
+
+char *compute_remarks(const struct compute *compute, const struct gpu_record *record) {
+    struct text remarks = {0};
+
+    if (record->fluke_wall_usec)
+        text_addf(&remarks, "it gave wrong results once, at %s", DATE(record->fluke_wall_usec));
+    for (enum test_speed speed = 0; speed < SPEED_COUNT; speed++)
+        add_slowness(compute, record, speed, &remarks);
+    return text_take(&remarks);
+}
 
 static void rest_on(struct finding *finding, const struct test_result *result) {
     finding->tested_usec = MAX(result->began.usec, 1);
@@ -39,6 +140,12 @@ static struct finding *report_own_failure(const struct subject *subject,
     return finding;
 }
 
+static const char *explain_delay(const struct gpu_record *record) {
+    if (record->waiting)
+        return record->waiting;
+    return *record->not_tested ? record->not_tested : "it had to wait its turn";
+}
+
 static struct finding *report_no_failure(const struct subject *subject,
                                          const struct gpu_record *record,
                                          struct findings *findings) {
@@ -56,9 +163,7 @@ static struct finding *report_no_failure(const struct subject *subject,
         return finding_advise(
             REPORT(findings, subject, STATUS_WARN,
                    "it is back in service without the deep test, which could not begin: %s",
-                   record->waiting
-                       ?: *record->not_tested ? record->not_tested
-                                              : "it had to wait its turn"),
+                   explain_delay(record)),
             "It runs once it can.");
     if (*record->not_tested)
         return REPORT(findings, subject, STATUS_SKIP, "not tested: %s", record->not_tested);
@@ -89,7 +194,7 @@ static void judge_gpu(const struct subject *subject, const struct gpu_record *re
     COPY_STRING(finding->gpu, record->address);
 }
 
-/* Only a job that has both ends can come to harm. */
+/* A bad link fails only the runners that have both its ends, since no other job can use it. */
 static void judge_link(const struct subject *subject, const struct link_record *link,
                        struct findings *findings) {
     const struct world *world = subject->world;

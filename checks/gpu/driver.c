@@ -1,3 +1,5 @@
+/* gpu.driver: whether amdgpu and KFD are there at all. The other GPU checks are exempt when they
+ * are not, so that one cause gives one finding. */
 #include "checks/check.h"
 
 static size_t count_for_compute(const struct pci_facts *pci) {

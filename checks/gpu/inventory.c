@@ -1,7 +1,8 @@
+/* gpu.inventory: whether every GPU is still there. A GPU that is gone leaves no file to read, so
+ * the GPUs are compared with those that we remember and those that the config expects. */
 #include <inttypes.h>
 
 #include "checks/check.h"
-#include "checks/gpu/start.h"
 #include "checks/gpu/story.h"
 
 static const struct pci_gpu *find_on_bus(const struct pci_facts *pci, const char *address) {
@@ -11,7 +12,7 @@ static const struct pci_gpu *find_on_bus(const struct pci_facts *pci, const char
     return NULL;
 }
 
-/* Those that are present, and those that are missed. */
+/* Counts the GPUs that are present, and those that we know to be missing. */
 static size_t count_known(const struct world *world) {
     size_t count = 0;
 
@@ -20,15 +21,20 @@ static size_t count_known(const struct world *world) {
     return count;
 }
 
+static const char *describe_absence(const struct gpu *gpu, const struct pci_gpu *on_bus) {
+    if (!on_bus)
+        return "is gone from the PCI bus";
+    if (!*on_bus->driver)
+        return "is on the PCI bus, but no driver has taken it";
+    return gpu->has_other_use ? "is bound to another driver" : "is on the PCI bus, but not in KFD";
+}
+
 static struct finding *report_absent(const struct subject *subject, const struct pci_gpu *on_bus,
                                      struct findings *findings) {
     const struct gpu *gpu = subject->gpu;
     size_t present = world_count_live_gpus(subject->world),
            expected = subject->settings->gpu.count ?: count_known(subject->world);
-    const char *where = !on_bus              ? "is gone from the PCI bus"
-                        : !*on_bus->driver   ? "is on the PCI bus, but no driver has taken it"
-                        : gpu->has_other_use ? "is bound to another driver"
-                                             : "is on the PCI bus, but not in KFD";
+    const char *where = describe_absence(gpu, on_bus);
     struct finding *finding =
         REPORT(findings, subject, STATUS_FAIL, "this %s %s; %zu of %zu GPUs are present",
                gpu_product(gpu->device_id).string, where, present, expected);
@@ -38,8 +44,9 @@ static struct finding *report_absent(const struct subject *subject, const struct
                             "`runner-health clear --accept`.");
     if (present >= expected)
         finding->status = STATUS_WARN;
-    /* The driver starts GPUs one by one, so one that we have not seen yet may be on its way. A
-     * change of partition mode takes one out of KFD for a while, and leaves it bound. */
+    /* The driver starts GPUs in turn, so a GPU that we have not seen yet may be on its way. A
+     * change of partition mode takes a GPU out of KFD for a while, and leaves it bound to the
+     * driver. */
     finding->ends_soon = on_bus && gpu->seen && streq(on_bus->driver, "amdgpu");
     finding->may_pass = finding->ends_soon || (on_bus && !gpu->seen);
     finding->latch_after_usec = finding->may_pass ? subject->settings->daemon.latch_after_usec : 0;
@@ -79,7 +86,7 @@ static struct finding *report_present(const struct subject *subject, struct find
                    "this %s has fallen off the PCI bus: its configuration space reads all ones",
                    product.string);
 
-        /* A bus reset looks the same for a moment. */
+        /* A bus reset makes a GPU look gone for a moment. */
         finding->may_pass = true;
         finding->latch_after_usec = 2 * subject->settings->daemon.interval_usec;
         finding->points_at_hardware = true;
@@ -138,7 +145,8 @@ static const struct finding *judge_count(const struct subject *subject, struct f
         return REPORT(findings, subject, STATUS_OK, "%zu of %zu GPUs are present", present,
                       present);
 
-    /* Where the missing ones are known, their own findings count against their runners alone. */
+    /* If we know which GPUs are missing, each has a finding of its own, which counts only against
+     * its runners. */
     bool explained = count_known(subject->world) >= expected;
     return finding_advise(
         REPORT(findings, subject, explained ? STATUS_WARN : STATUS_FAIL,
@@ -146,7 +154,7 @@ static const struct finding *judge_count(const struct subject *subject, struct f
         "Look for the rest in `lspci -d 1002:` and `dmesg`, or correct [gpu] count.");
 }
 
-/* A runner may expect something else of the node than root's config does. */
+/* A runner's own settings may expect other GPUs than the node's config does. */
 static void judge_expectations(const struct subject *subject, struct findings *findings) {
     const struct runner *runner = subject->runner;
     const struct settings *own = subject->settings, *root = subject->world->settings;

@@ -1,13 +1,14 @@
+/* gpu.kernel: what the kernel's log says of each GPU. A fault that the log reports ends on a sign
+ * of recovery, and not merely because its lines have stopped. */
 #include <inttypes.h>
 
 #include "checks/check.h"
 #include "checks/gpu/activity.h"
-#include "checks/gpu/start.h"
 #include "checks/gpu/story.h"
 #include "checks/ledger.h"
 #include "common/file.h"
 
-/* One unanswered message to the firmware happens. This many, over this long, do not. */
+/* Healthy firmware may miss a single message. It does not miss this many, over this long. */
 #define SILENCES_MIN 3
 #define SILENCE_USEC (10 * USEC_PER_SEC)
 /* The kernel looks for blocked tasks every two minutes. */
@@ -91,8 +92,9 @@ static bool has_passed_since(const struct subject *subject, const struct kernel_
            record->last.began_ticks > kernel_ticks_at(&subject->world->kernel, event->last_usec);
 }
 
-/* Whether nothing is left of what the GPU was doing at that line. A job that began later, and has
- * got a queue, shows that the GPU answers. A line that names no GPU is not of one that is idle. */
+/* Returns whether nothing is left of the work that the GPU had when the event was logged. A later
+ * job that has got a queue shows that the GPU answers. An event that names no GPU is taken not to
+ * be about an idle one. */
 static bool has_come_to_rest(const struct subject *subject, const struct kernel_event *event) {
     const struct holder_facts *holders = facts_holders(subject);
     const struct gpu_vram_facts *vram = facts_gpu_vram(subject);
@@ -143,7 +145,8 @@ static struct finding *report_unrested(const struct subject *subject,
     finding->needs_no_sample = false;
     finding->invites_test = true;
     finding->ends_soon = gpu_is_in_teardown(subject);
-    /* A job that goes on working is no sign of a fault, if the line may be of another GPU. */
+    /* The line may be about another GPU, so nothing latches while a job goes on working on this
+     * one. */
     if (!gpu_has_job(subject->world, subject->gpu, job_runs_steps))
         finding->latch_after_usec =
             MAX(SLOW_TEARDOWN_USEC, subject->settings->daemon.latch_after_usec);
@@ -240,7 +243,7 @@ static struct finding *report_remark(const struct subject *subject, const struct
                   subject->gpu ? "" : " that names no GPU");
 }
 
-/* `stray_hang` names no GPU, so it may be this one's. */
+/* `stray_hang` is a hang that names no GPU, and so may be this GPU's. */
 static void judge_story(const struct subject *subject, const struct story *story,
                         const struct kernel_event *stray_hang, struct findings *findings) {
     const struct kernel_event *hang =
@@ -263,7 +266,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
     struct world *world = subject->world;
 
     if (world->kernel.error) {
-        report_mishap(subject, &(struct mishap){world->kernel.error, "/dev/kmsg"}, findings);
+        report_mishap(subject, &(struct mishap){.error = world->kernel.error, .path = "/dev/kmsg"},
+                      findings);
         return;
     }
     if (world->kernel.reading) {

@@ -1,9 +1,11 @@
+/* gpu.link: each GPU's PCIe and xGMI links, and their error counts. What a reading means depends on
+ * the model, and on whether we are a guest. */
 #include <inttypes.h>
 
 #include "checks/check.h"
 #include "checks/ledger.h"
 
-/* Above this, a Radeon has brought its link up from its idle setting. */
+/* A Radeon that is busier than this has brought its link up from the idle setting. */
 #define BUSY_PERCENT 50
 #define FIRST_DECI_GTS 25
 
@@ -25,7 +27,7 @@ static size_t count_hive_peers(const struct subject *subject) {
     return count;
 }
 
-/* An 8-GPU board uses 7 of the 8 slots, and the spare one may read as down. */
+/* An 8-GPU board uses 7 of a GPU's 8 xGMI slots, and the unused slot may read as down. */
 static bool report_xgmi(const struct subject *subject, struct text *summary,
                         struct findings *findings) {
     const uint64_t *metrics = metrics_of(subject);
@@ -64,7 +66,8 @@ static bool report_errors(const struct subject *subject, struct findings *findin
     uint64_t limit = subject->settings->link.errors_per_hour;
     bool has_metric = metrics && metrics[METRIC_REPLAYS] != METRIC_ABSENT;
 
-    /* MI300's own replay file is always 0, and the others' can be garbage during a reset. */
+    /* The sysfs count of replays is always 0 on MI300, and on other parts it can be garbage during
+     * a reset. */
     uint64_t replays =
         has_metric ? ledger_within(subject, "replays", metrics[METRIC_REPLAYS], USEC_PER_HOUR)
         : link->has_replays && link->replays < INT32_MAX
@@ -119,14 +122,15 @@ static bool report_training(const struct subject *subject, struct text *summary,
         return false;
     }
 
-    /* The firmware knows the slot's link too, whatever bridges a board has. */
+    /* The firmware reports the slot's link, even where a board has bridges of its own in between.
+     */
     uint64_t lanes = link->lanes, deci_gts = link->deci_gts;
     if (metrics && model && model->dies && metrics[METRIC_LINK_LANES] > 0)
         lanes = MIN(lanes, metrics[METRIC_LINK_LANES]);
     if (metrics && model && model->dies && metrics[METRIC_LINK_DECI_GTS] >= FIRST_DECI_GTS)
         deci_gts = MIN(deci_gts, metrics[METRIC_LINK_DECI_GTS]);
 
-    /* Radeons lower both when idle, and parts before MI300 may lower the speed. */
+    /* An idle Radeon lowers both width and speed, and parts before MI300 may lower the speed. */
     bool busy = link->busy_percent >= BUSY_PERCENT;
     bool narrow =
         lanes < link->max_lanes && (busy || (model && after_prefix(model->product, "MI")));
@@ -170,7 +174,7 @@ static bool report_nonsense(const struct subject *subject, struct findings *find
     return true;
 }
 
-/* Whether counts that are only old so far would be a fault if they were rising. */
+/* Returns whether a count is high enough to be a fault if a second sample shows it rising. */
 static bool needs_second_look(const struct subject *subject) {
     const struct gpu_link_facts *link = facts_gpu_link(subject);
     const uint64_t *metrics = metrics_of(subject);

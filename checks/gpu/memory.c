@@ -1,17 +1,200 @@
+/* gpu.memory: whether a GPU's VRAM is free for the next job. Each holding is first given an owner
+ * and added to a tally, since memory that a live job holds is no fault. */
 #include <inttypes.h>
 
 #include "checks/check.h"
 #include "checks/gpu/activity.h"
-#include "checks/gpu/tally.h"
 #include "checks/ownership.h"
 
 /* A kernel worker frees VRAM some time after its process exits. */
 #define RELEASE_USEC (2 * USEC_PER_SEC)
 
-/* A neighbour's job that has taken this share of a GPU has filled it. */
+/* A neighbour's job has filled a GPU once it holds one part in this many. */
 #define FILLED_SHARE 4
-/* Page tables and queues add at most this share to what KFD lists for a process. */
+/* Page tables and queues add at most one part in this many to what KFD lists for a process. */
 #define OVERHEAD_SHARE 32
+
+enum owner {
+    OWNER_NOBODY, /* the process has exited */
+    OWNER_LIVE_JOB,
+    OWNER_INTRUDER, /* the live job of a runner that was not given this GPU, or a share of it */
+    OWNER_ENDING_JOB,
+    OWNER_FINISHED_JOB,
+    OWNER_STRANGER,
+    OWNER_UNTRACED, /* a container that began during a neighbour's job */
+};
+
+/* The memory on one GPU, added up by owner. */
+struct tally {
+    uint64_t live_bytes, held_bytes;
+    uint64_t dead_bytes; /* listed by KFD for processes that have exited and have no heir */
+    bool live;           /* a job that was given the GPU may be using it */
+    size_t n_held;       /* holdings outside live jobs */
+    uint64_t partition_bytes[PARTITIONS_MAX];
+    uint64_t ending_bytes, intruding_bytes;
+    uint32_t intruded; /* a mask of partitions */
+    const struct holding *largest, *intrusion;
+    enum owner largest_owner;
+    const struct runner *intruder;
+};
+
+/* A process that has left its worker's tree still has the runner's name in its environment. */
+static bool is_of_job(struct world *world, const struct holding *holding, struct runner *runner) {
+    struct subject subject = subject_of_runner(world, runner);
+    const struct runner_file_facts *files = facts_runner_files(&subject);
+
+    if (holding->worker.pid > 0)
+        return process_id_equal(holding->worker, runner_worker(runner));
+    return files &&
+           holding->marks.runner_digest == digest_string(DIGEST_START, files->agent_name) &&
+           holding->process.start_ticks >= runner_worker(runner).start_ticks &&
+           !job_is_starting(runner_live_job(runner));
+}
+
+static bool is_named(const struct world *world, size_t gpu, uint32_t partition) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if ((*runner)->scope.source != SCOPE_ALL && runner_uses_gpu(*runner, gpu, partition))
+            return true;
+    return false;
+}
+
+/* A runner that names no GPUs was given only those that no other names. */
+static bool was_given(const struct world *world, const struct runner *runner, size_t gpu,
+                      uint32_t partition) {
+    return runner_uses_gpu(runner, gpu, partition) &&
+           (runner->scope.source != SCOPE_ALL || !is_named(world, gpu, partition));
+}
+
+static enum owner owner_of_job(const struct runner *runner, bool was_given_gpu) {
+    if (job_is_ending(runner_live_job(runner)))
+        return OWNER_ENDING_JOB;
+    return was_given_gpu ? OWNER_LIVE_JOB : OWNER_INTRUDER;
+}
+
+/* Guesses the owner of a holding that ownership.c cannot prove to be anyone's. */
+static enum owner guess_owner(struct world *world, const struct holding *holding, size_t gpu,
+                              uint32_t partition, const struct runner **ret_runner) {
+    enum owner guess = holding->marks.from_job ? OWNER_FINISHED_JOB : OWNER_STRANGER;
+
+    if (holding->worker.pid > 0)
+        guess = OWNER_LIVE_JOB;
+
+    if (holding->exited)
+        return OWNER_NOBODY;
+    FOR_EACH(each, world->runners, world->n_runners) {
+        const struct runner *runner = *each;
+
+        if (!runner_live_job(runner))
+            continue;
+        bool given = was_given(world, runner, gpu, partition);
+
+        if (is_of_job(world, holding, *each)) {
+            *ret_runner = runner;
+            return owner_of_job(runner, given);
+        }
+        /* A job's containers and daemons do not descend from its worker, so a process that began on
+         * the job's GPU during the job gets the benefit of the doubt. If the runner names no GPUs,
+         * only a container does. */
+        if (holding->worker.pid > 0 ||
+            (runner->scope.source == SCOPE_ALL && !*holding->container) ||
+            holding->process.start_ticks < runner_worker(runner).start_ticks)
+            continue;
+        if (!given)
+            guess = guess == OWNER_STRANGER && *holding->container ? OWNER_UNTRACED : guess;
+        else if (job_runs_steps(runner_live_job(runner)))
+            guess = OWNER_LIVE_JOB;
+        else if (job_is_ending(runner_live_job(runner)) && guess != OWNER_LIVE_JOB)
+            guess = OWNER_ENDING_JOB;
+    }
+    return guess;
+}
+
+/* On cgroup v2, the containers of a pod's Docker sidecar lie outside the pod's cgroup. Without the
+ * kubelet's word, a GPU that no runner has may have been given to any other pod. */
+static bool is_pods_own(const struct world *world, const struct holding *holding,
+                        const struct kfd_node *node, size_t gpu) {
+    const struct pod *owner = pods_find_owner(last_pods(world), node);
+
+    if (owner && *holding->pod)
+        return !*owner->uid || streq(owner->uid, holding->pod);
+    if (owner)
+        return *holding->container && holding->start_wall_usec >= owner->made_wall_usec;
+    if (!*holding->pod || !world_has_pods(world))
+        return false;
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_uses_gpu(*runner, gpu, UINT32_C(1) << node->partition) && *(*runner)->pod)
+            return streq((*runner)->pod, holding->pod);
+    return !pods_have_plugin(world);
+}
+
+static enum owner find_owner(struct world *world, const struct holding *holding, size_t gpu,
+                             uint32_t partition, const struct runner **ret_runner) {
+    const struct container *container;
+    struct claim claim =
+        holding->worker.pid > 0 ? (struct claim){0} : claim_holding(world, holding, &container);
+
+    if (claim.kind == CLAIM_NONE)
+        return guess_owner(world, holding, gpu, partition, ret_runner);
+    *ret_runner = claim.runner;
+    if (job_is_ending(runner_live_job(claim.runner)) && claim.job == claim.runner->jobs)
+        return OWNER_ENDING_JOB;
+    if (claim.kind == CLAIM_FINISHED)
+        return OWNER_FINISHED_JOB;
+    return was_given(world, claim.runner, gpu, partition) ? OWNER_LIVE_JOB : OWNER_INTRUDER;
+}
+
+static void count_holding(struct world *world, const struct holding *holding,
+                          const struct kfd_node *node, size_t gpu, struct tally *tally) {
+    uint32_t partition = UINT32_C(1) << node->partition;
+    const struct runner *runner = NULL;
+    bool is_of_pod = is_pods_own(world, holding, node, gpu);
+    enum owner owner =
+        is_of_pod ? OWNER_LIVE_JOB : find_owner(world, holding, gpu, partition, &runner);
+
+    if (owner == OWNER_NOBODY) {
+        tally->dead_bytes += holding->bytes;
+        return;
+    }
+    if (owner == OWNER_INTRUDER) {
+        tally->intruding_bytes += holding->bytes;
+        tally->intruded |= partition;
+    }
+    if (owner == OWNER_INTRUDER &&
+        (!tally->intrusion || holding->bytes > tally->intrusion->bytes)) {
+        tally->intrusion = holding;
+        tally->intruder = runner;
+    }
+    if (owner == OWNER_LIVE_JOB || owner == OWNER_INTRUDER) {
+        tally->live |= owner == OWNER_LIVE_JOB && (is_named(world, gpu, partition) || is_of_pod);
+        tally->live_bytes += holding->bytes;
+        return;
+    }
+    tally->n_held++;
+    tally->held_bytes += holding->bytes;
+    tally->partition_bytes[__builtin_ctz(partition)] += holding->bytes;
+    tally->ending_bytes += owner == OWNER_ENDING_JOB ? holding->bytes : 0;
+    if (!tally->largest || holding->bytes > tally->largest->bytes) {
+        tally->largest = holding;
+        tally->largest_owner = owner;
+    }
+}
+
+static struct tally tally_take(const struct subject *subject, size_t gpu) {
+    const struct holder_facts *holders = facts_holders(subject);
+    struct world *world = subject->world;
+    struct tally tally = {0};
+
+    if (!holders)
+        return tally;
+    FOR_EACH(node, world->live.nodes, world->live.count) {
+        if (!streq(node->address, subject->gpu->address))
+            continue;
+        FOR_EACH(holding, holders->holdings, holders->count)
+            if (holding->gpu_id == node->gpu_id)
+                count_holding(world, holding, node, gpu, &tally);
+    }
+    return tally;
+}
 
 static char *describe_process(struct world *world, const struct holding *holding) {
     const struct pod *pod = pods_find(last_pods(world), holding->pod);
@@ -109,7 +292,8 @@ static struct finding *report_ownerless(const struct subject *subject, uint64_t 
 
     finding->is_unclaimed = true;
     finding->ends_soon = gpu_is_in_teardown(subject);
-    /* A job that sees every GPU may have taken it in a way that we cannot trace. */
+    /* The memory may belong to a running job in a way that we cannot trace, so it latches only on a
+     * GPU that has none. */
     if (facts_holders(subject) && !gpu_has_job(subject->world, subject->gpu, job_runs_steps))
         finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
     return finding_advise(finding, "If it stays, the driver has leaked it: reboot.");
@@ -161,7 +345,8 @@ static struct finding *report_free(const struct subject *subject, const struct t
                   tally->live || tally->live_bytes ? ", with a job running" : "");
 }
 
-/* Those that are over the limit by themselves; 0, for all, if only their sum is. */
+/* Returns a mask of the partitions that are each over the limit. If only their sum is, it returns
+ * 0, which stands for all. */
 static uint32_t partitions_over(const struct tally *tally, const struct limit *limit,
                                 uint64_t total_bytes) {
     uint32_t mask = 0;
@@ -191,7 +376,7 @@ static void judge(const struct subject *subject, struct findings *findings) {
     const struct gpu *gpu = subject->gpu;
     size_t index = (size_t)(gpu - subject->world->gpus);
 
-    /* Without the holders, only a GPU that has no job can be judged, by its total. */
+    /* If the holders are not known, only a GPU that has no job can be judged, by its total use. */
     const struct sample *holders = subject_sample(subject, PROBE_holders);
     bool can_judge_total = vram->counted && !gpu_has_job(subject->world, gpu, job_runs_steps) &&
                            (!holders || holders->error != -ETIME ||
@@ -210,11 +395,11 @@ static void judge(const struct subject *subject, struct findings *findings) {
     struct tally tally = tally_take(subject, index);
     tally.live |= gpu_has_own_job(subject, job_runs_steps);
 
-    /* An APU has no count but KFD's. */
+    /* An APU has no counter of its own, so its use is the sum of what KFD lists. */
     uint64_t used_bytes =
         vram->counted ? vram->used_bytes : tally.live_bytes + tally.held_bytes + tally.dead_bytes;
-    /* A job on its own GPU accounts for what nobody is listed for. Any other, only for what it
-     * holds. */
+    /* Memory that is listed for no process is put down to a job that was given this GPU. Any other
+     * job accounts only for what it holds. */
     uint64_t other_bytes =
         used_bytes - MIN(used_bytes, tally.live_bytes + tally.live_bytes / OVERHEAD_SHARE);
     uint64_t total_bytes = vram->counted || !gpu->node

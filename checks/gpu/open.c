@@ -1,3 +1,5 @@
+/* gpu.open: whether /dev/kfd and the render nodes answer. A device that is asleep or in use is not
+ * opened, and counts as skipped. */
 #include "checks/check.h"
 #include "checks/gpu/story.h"
 

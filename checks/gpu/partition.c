@@ -1,3 +1,5 @@
+/* gpu.partition: whether each GPU has the partition mode and the partitions that are expected. We
+ * only report, and never change a mode. */
 #include "checks/check.h"
 #include "checks/ledger.h"
 
@@ -7,7 +9,8 @@ static size_t count_dies(const struct gpu *gpu) {
     return model ? model->dies : 0;
 }
 
-/* Without the file, the size of a partition tells the mode. NULL for a GPU that has no modes. */
+/* Returns NULL for a GPU that has no modes. If sysfs does not give the mode, the size of a
+ * partition does. */
 static const char *compute_mode(const struct subject *subject) {
     static const char *const by_count[] = {NULL, "SPX", "DPX", "TPX", "QPX"};
     const struct gpu_partition_facts *modes = facts_gpu_partition(subject);
@@ -19,9 +22,9 @@ static const char *compute_mode(const struct subject *subject) {
         return NULL;
 
     size_t count = count_dies(gpu) / gpu->node->compute_dies;
-    return gpu->node->compute_dies == 1   ? "CPX"
-           : count < ELEMENTSOF(by_count) ? by_count[count]
-                                          : NULL;
+    if (gpu->node->compute_dies == 1)
+        return "CPX";
+    return count < ELEMENTSOF(by_count) ? by_count[count] : NULL;
 }
 
 /* A virtual function has only what its host gives it. */
@@ -69,8 +72,8 @@ static struct finding *report_wrong_mode(const struct subject *subject,
         "Hold the node and change the mode, or correct the setting. We never repartition.");
 }
 
-/* One that KFD has never listed has no place in a numbering, but a runner's list may run past the
- * end. */
+/* A partition that KFD has never listed cannot be traced to a runner. The runners that lack it are
+ * those whose lists run past the last GPU. */
 static void report_to_those_left_short(const struct subject *subject, struct findings *findings) {
     const struct world *world = subject->world;
 

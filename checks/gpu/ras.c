@@ -1,3 +1,5 @@
+/* gpu.ras: each GPU's error counts and retired pages. The counts go through the ledger, so that
+ * `clear` can forgive them. */
 #include <inttypes.h>
 
 #include "checks/check.h"
@@ -44,7 +46,7 @@ static size_t count_unretirable(const struct subject *subject) {
 
 static bool report_unreadable(const struct subject *subject, struct findings *findings) {
     const struct gpu_ras_facts *ras = facts_gpu_ras(subject);
-    /* A guest has the counts only while its host allows it. */
+    /* A guest can read the error counts only while its host allows it. */
     bool is_withheld = gpu_is_virtual(subject->gpu->device_id) &&
                        (!ras->mishap.error || is_unsupported(ras->mishap.error));
     size_t n_read = !ras->mishap.error && ras->n_blocks > 0;

@@ -1,3 +1,5 @@
+/* gpu.sensors: heat, throttling, and whether the telemetry is alive. A GPU gets one finding, so
+ * each report_*() function returns whether it has made one, and judge() tries the gravest first. */
 #include <inttypes.h>
 
 #include "checks/check.h"
@@ -7,11 +9,11 @@
 
 /* Wild samples happen: 2112 C has been read from a healthy MI350X. */
 #define PLAUSIBLE_CELSIUS 150
-/* For a virtual function, whose limits read 0: the highest that AMD shows for MI300. */
+/* A virtual function's limits read 0. It gets this one, the highest that AMD gives for MI300. */
 #define DEFAULT_THROTTLE_CELSIUS 105
 /* A die cools within a second or two of its job's end. */
 #define COOLING_USEC (2 * USEC_PER_SEC)
-/* The driver keeps a table for 5 ms at most. */
+/* The driver caches gpu_metrics for 5 ms at most. */
 #define TABLE_USEC (10 * USEC_PER_MSEC)
 #define STALL_USEC (2 * USEC_PER_SEC)
 #define GUEST_STALL_USEC (10 * USEC_PER_SEC)
@@ -26,14 +28,15 @@
 #define PLAUSIBLE_WATTS 5000
 #define SOURCE_COUNT (TEMPERATURE_COUNT + 1)
 
-/* How one source of telemetry answered: each temperature, then gpu_metrics. Zero degrees is what
- * the driver gives, without an error, while a fatal error is pending. */
+/* Returns the error of one source of telemetry, or 0. The sources are the temperatures and then
+ * gpu_metrics. Zero degrees counts as an error, since the driver reports that while a fatal error
+ * is pending. */
 static int source_error(const struct gpu_sensor_facts *sensors, size_t source) {
     if (source == TEMPERATURE_COUNT)
         return sensors->metrics_error == -EPROTONOSUPPORT ? 0 : sensors->metrics_error;
-    return sensors->temperatures[source].error
-               ?: sensors->temperatures[source].celsius == 0 ? -ERANGE
-                                                             : 0;
+    if (sensors->temperatures[source].error)
+        return sensors->temperatures[source].error;
+    return sensors->temperatures[source].celsius == 0 ? -ERANGE : 0;
 }
 
 static const char *source_name(size_t source) {
@@ -41,7 +44,9 @@ static const char *source_name(size_t source) {
 }
 
 static const char *source_error_text(int error) {
-    return error == -ERANGE ? "it reads 0" : error == -ENODATA ? "it is empty" : error_text(error);
+    if (error == -ERANGE)
+        return "it reads 0";
+    return error == -ENODATA ? "it is empty" : error_text(error);
 }
 
 static bool works_on_a_sibling(const struct subject *subject, size_t source) {
@@ -72,7 +77,7 @@ static bool report_silence(const struct subject *subject, struct findings *findi
     for (size_t source = 0; source < SOURCE_COUNT; source++) {
         int error = source_error(sensors, source);
         bool worked = ledger_best(subject, source_name(source), error == 0);
-        /* The driver says these during a reset, so they prove nothing by themselves. */
+        /* The driver gives these errors during a reset, so they prove nothing by themselves. */
         bool resetting = error == -EPERM || error == -EBUSY;
 
         if (error == 0)
@@ -97,8 +102,9 @@ static bool report_silence(const struct subject *subject, struct findings *findi
     return false;
 }
 
-/* For how long the firmware's clock has stood still; USEC_NEVER if that means nothing. The table's
- * other clock is the host's. A Radeon's firmware may rest, so it is spared. */
+/* Returns how long the firmware's clock has stood still, or USEC_NEVER if that proves nothing, as
+ * on a Radeon, whose firmware may rest. The other clock in gpu_metrics is the host's, and is of no
+ * use here. */
 static uint64_t frozen_usec(const struct subject *subject) {
     const struct metrics *metrics = &facts_gpu_sensors(subject)->metrics;
 
@@ -158,7 +164,7 @@ static bool report_busy_for_nobody(const struct subject *subject, struct finding
     return true;
 }
 
-/* The hotter of hwmon and gpu_metrics; 0 if neither is believable. */
+/* Returns the hotter of the readings in hwmon and gpu_metrics, or 0 if neither is believable. */
 static uint64_t celsius_of(const struct gpu_sensor_facts *sensors, size_t kind) {
     uint64_t by_hwmon = sensors->temperatures[kind].celsius,
              by_metrics = sensors->metrics.values[METRIC_EDGE_CELSIUS + kind];
@@ -167,7 +173,7 @@ static uint64_t celsius_of(const struct gpu_sensor_facts *sensors, size_t kind) 
                by_metrics <= PLAUSIBLE_CELSIUS ? by_metrics : 0);
 }
 
-/* A job in one of our hooks is no load. */
+/* A job that waits in one of our hooks puts no load on the GPU. */
 static bool is_under_load(const struct subject *subject) {
     uint64_t busy = facts_gpu_sensors(subject)->metrics.values[METRIC_BUSY_PERCENT];
 
@@ -175,7 +181,7 @@ static bool is_under_load(const struct subject *subject) {
            gpu_has_job(subject->world, subject->gpu, job_runs_steps);
 }
 
-/* The first three are hwmon's temperatures. */
+/* The readings before these are hwmon's temperatures. */
 enum reading {
     READING_TABLE_CELSIUS = TEMPERATURE_COUNT,
     READING_WATTS,
@@ -184,7 +190,7 @@ enum reading {
 
 #define READINGS_OF_HEAT (BIT(READING_WATTS) - 1)
 
-/* A bit for each reading that is believable. */
+/* Returns a mask of the readings that are believable. */
 static uint64_t list_sound_readings(const struct gpu_sensor_facts *sensors) {
     const uint64_t *values = sensors->metrics.values;
     uint64_t sound = 0;
@@ -202,7 +208,8 @@ static uint64_t list_sound_readings(const struct gpu_sensor_facts *sensors) {
     return sound;
 }
 
-/* The readings that were believable earlier in this boot, and have not been for two samples. */
+/* Returns a mask of the readings that were believable earlier in this boot, but in neither of the
+ * last two samples. */
 static uint64_t list_spoilt_readings(const struct subject *subject) {
     const struct gpu_sensor_facts *before =
         subject_sample(subject, PROBE_gpu_sensors)->earlier_facts;
@@ -212,7 +219,8 @@ static uint64_t list_spoilt_readings(const struct subject *subject) {
     return before && !before->asleep ? spoilt & ~list_sound_readings(before) : 0;
 }
 
-/* One sensor can break on a GPU that works. Without any temperature, its firmware is gone. */
+/* A single sensor can break on a GPU that works, which is a warning. If no temperature is left, the
+ * firmware is dead. */
 static bool report_nonsense(const struct subject *subject, enum status wanted,
                             struct findings *findings) {
     static const char *const names[] = {[READING_TABLE_CELSIUS] = "gpu_metrics",
@@ -318,7 +326,7 @@ static bool is_over_cap(const struct gpu_sensor_facts *sensors,
            sensors->watts > tuning->cap_watts * UINT64_C(5) / 4;
 }
 
-/* These take two samples in a row. */
+/* Each kind of slowness must show in two samples in a row. */
 static bool report_slowness(const struct subject *subject, struct findings *findings) {
     const struct gpu_sensor_facts *now = facts_gpu_sensors(subject),
                                   *before =
@@ -349,7 +357,8 @@ static bool report_slowness(const struct subject *subject, struct findings *find
     return true;
 }
 
-/* When a further sample could show a fault that this one only hints at; else 0. */
+/* Returns how soon a further sample could show a fault that this sample only hints at, or 0 if
+ * there is no hint. */
 static uint64_t second_look_usec(const struct subject *subject) {
     const struct gpu_sensor_facts *sensors = facts_gpu_sensors(subject),
                                   *before =

@@ -1,3 +1,5 @@
+/* gpu.tuning: settings of a GPU that slow its jobs, and that an earlier job or tool may have left
+ * behind. */
 #include "checks/check.h"
 #include "checks/ledger.h"
 
@@ -13,7 +15,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
              *tuning->level && strcasecmp(tuning->level, settings->gpu.performance_level) != 0,
          has_odd_cap = tuning->cap_watts && expected_watts && tuning->cap_watts != expected_watts;
 
-    /* What a guest has had from the start is its host's choice. */
+    /* A setting that a guest has had from the start is its host's choice, so only a change counts.
+     */
     if (gpu_is_virtual(gpu->device_id)) {
         has_odd_level &= ledger_best(subject, "usual level", *tuning->level && !has_odd_level) > 0;
         has_odd_cap &= ledger_best(subject, "usual cap", tuning->cap_watts && !has_odd_cap) > 0;

@@ -1,3 +1,5 @@
+/* gpu.visibility: whether a runner's list of GPUs selects what it was meant to. A number's meaning
+ * changes when a GPU goes or is partitioned, so the ledger remembers what each list meant. */
 #include <inttypes.h>
 
 #include "checks/check.h"
@@ -9,7 +11,7 @@ static const char *hip_variable(const struct runner *runner) {
     return variables_get(&runner->variables, CUDA_VARIABLE) ? CUDA_VARIABLE : NULL;
 }
 
-/* What chose the runner's GPUs, such as "ROCR_VISIBLE_DEVICES=0,1". */
+/* Returns what chose the runner's GPUs, such as "ROCR_VISIBLE_DEVICES=0,1". */
 static char *describe_choice(const struct runner *runner) {
     const char *rocr = variables_get(&runner->variables, ROCR_VARIABLE),
                *hip = hip_variable(runner);
@@ -96,8 +98,8 @@ static bool has_index_beyond(const char *list, size_t count) {
     return false;
 }
 
-/* These three all count within what ROCr leaves. HIP obeys the first two and OpenCL the last, and
- * ROCm's profiler library, which frameworks load, may abort if any two differ. */
+/* All three variables count within the GPUs that ROCr leaves. HIP obeys the first two and OpenCL
+ * the last. ROCm's profiler library, which frameworks load, may abort if any two differ. */
 static bool warn_of_contradiction(const struct subject *subject, struct findings *findings) {
     static const char *const masks[] = {HIP_VARIABLE, CUDA_VARIABLE, ORDINAL_VARIABLE};
     const struct runner *runner = subject->runner;
@@ -132,7 +134,7 @@ static bool is_same_gpu(const struct kfd_node *a, const struct kfd_node *b) {
            (a->partition == b->partition || a->compute_units != b->compute_units);
 }
 
-/* NULL if it was nobody's. */
+/* Returns the runner that had this logical GPU in the remembered topology, or NULL. */
 static const struct runner *find_owner_before(const struct world *world,
                                               const struct kfd_node *node) {
     FOR_EACH(runner, world->runners, world->n_runners)
@@ -185,7 +187,7 @@ static uint64_t digest_selection(const struct topology *topology,
     return digest;
 }
 
-/* Of every GPU's mode, in whatever order KFD lists them. */
+/* Returns a digest of every GPU's mode that does not depend on KFD's sequence. */
 static uint64_t digest_layout(const struct topology *topology) {
     uint64_t digest = 0;
 
@@ -198,7 +200,7 @@ static int compare_addresses(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* Sorted, so that another order within one runner's GPUs is no change. */
+/* The addresses are sorted, so that a new sequence among one runner's GPUs is no change. */
 static char *list_addresses(const struct topology *topology, const struct selection *selection) {
     const char *addresses[KFD_NODES_MAX];
     struct text text = {0};
@@ -214,8 +216,8 @@ static char *list_addresses(const struct topology *topology, const struct select
 
 enum meaning {
     MEANING_KEPT,
-    MEANING_MOVED, /* the same GPUs in the same modes, but KFD lists them in another order */
-    MEANING_LOST,  /* to a change of partition mode */
+    MEANING_MOVED, /* the same GPUs in the same modes, but KFD lists them in another sequence */
+    MEANING_LOST,  /* a change of partition mode has taken the meaning away */
 };
 
 /* Notes what the runner's list means, and returns how that has changed. A new list, and
@@ -251,8 +253,8 @@ static enum meaning follow_meaning(const struct subject *subject, const char *ch
     return MEANING_KEPT;
 }
 
-/* Runners that all go by number only swap GPUs, and their jobs still pass. One that names its GPUs
- * by UUID or address keeps them, and would meet this runner's jobs there. */
+/* If all runners choose GPUs by number, they only swap GPUs and their jobs still pass. A runner
+ * that chooses by UUID or address keeps its GPUs, and would meet this runner's jobs on them. */
 static void report_move(const struct subject *subject, const char *choice,
                         struct findings *findings) {
     const struct world *world = subject->world;

@@ -7,7 +7,7 @@
 #define FAILED_DISK_ADVICE \
     "The filesystem or its disk has failed. See `dmesg`, then repair it and mount it again."
 
-/* Returns NULL, with a finding, if the path could not be reached. */
+/* Adds a finding and returns NULL if the path could not be reached. */
 static const struct disk_facts *measured(const struct subject *subject, struct findings *findings) {
     const struct disk_facts *disk = facts_disk(subject);
     const struct place *place = subject->place;
@@ -93,7 +93,7 @@ static void judge_inodes(const struct subject *subject, struct findings *finding
                  disk->free_inodes, disk->total_inodes, false);
 }
 
-/* Jobs would fill the disk below it, or miss their data. */
+/* If a mount is gone, jobs would fill the disk beneath it, or miss their data. */
 static bool report_unmounted(const struct subject *subject, struct findings *findings) {
     const struct host_disk_facts *host = facts_host_disk(subject);
 
@@ -136,7 +136,8 @@ static void judge_writable(const struct subject *subject, struct findings *findi
     if (!disk)
         return;
 
-    int error = disk->write_error ?: host ? host->io_error : 0;
+    int io_error = host ? host->io_error : 0;
+    int error = disk->write_error ?: io_error;
     if (error)
         report_io_error(subject, error, findings);
     else if (!host && place->is_proved_by_root)

@@ -1,4 +1,5 @@
-/* host.clock and host.limits. */
+/* host.clock and host.limits: whether the clock can be trusted, and whether the host has the
+ * resources for another job. */
 #include <inttypes.h>
 
 #include "checks/check.h"
@@ -9,7 +10,8 @@
 static void judge_clock(const struct subject *subject, struct findings *findings) {
     const struct clock_facts *clock = facts_clock(subject);
 
-    /* To the hour, so that the state is not saved in every round. */
+    /* The last trusted time is kept only to the hour, so that the state is not saved in every
+     * round. */
     uint64_t trusted_usec =
         USEC_PER_HOUR *
         ledger_best_ever(subject, "trusted hour",
@@ -42,7 +44,7 @@ static void judge_memory(const struct subject *subject, const struct limit_facts
     FOR_EACH(runner, subject->world->runners, subject->world->n_runners)
         busy |= job_runs_steps(runner_live_job(*runner)) || job_is_ending(runner_live_job(*runner));
 
-    /* A running job may use all that there is. */
+    /* A running job may use all the memory, so a shortage fails only on an idle host. */
     enum status status = !busy && limit_is_below(&settings->host.memory_fail_below,
                                                  limits->available_bytes, limits->total_bytes)
                              ? STATUS_FAIL

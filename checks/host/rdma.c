@@ -1,12 +1,15 @@
+/* host.rdma: the RDMA ports. Many are never cabled, so each port is compared with the best that it
+ * has been. */
 #include <inttypes.h>
 
 #include "checks/check.h"
 #include "checks/ledger.h"
 
-/* Returns whether it has ever been up. */
+/* Returns whether the port has ever been up. */
 static bool judge_port(const struct subject *subject, const struct rdma_port *port,
                        struct findings *findings) {
-    /* One more than the rate, since a port need not tell one. */
+    /* The ledger keeps the rate plus one, so that a port which is up and gives no rate is
+     * remembered too. */
     uint64_t best = ledger_best_ever(subject, port->name, port->is_up ? port->deci_gbps + 1 : 0);
     struct finding *finding;
 

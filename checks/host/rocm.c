@@ -1,8 +1,9 @@
+/* rocm.install: the ROCm that is installed on the host, and the driver's version. */
 #include "checks/check.h"
 #include "checks/ledger.h"
 #include "common/version.h"
 
-/* Long enough for someone to see the warning on the next working day. */
+/* A change of driver is shown for long enough that someone sees it on the next working day. */
 #define DRIVER_NEWS_USEC (3 * USEC_PER_DAY)
 
 static struct finding *report_wrong_version(const struct subject *subject, const char *range,
@@ -21,8 +22,8 @@ static struct finding *report_wrong_version(const struct subject *subject, const
                           "Install that release, or correct the setting.");
 }
 
-/* 5.2 moved each header into a folder of its own, and 6.0 dropped the wrappers at the old places.
- * An install with no headers at all is only the runtime. */
+/* ROCm 5.2 moved each header into a folder of its own, and 6.0 dropped the wrappers at the old
+ * places. An install with no headers at all is only the runtime. */
 static bool report_headers(const struct subject *subject, struct findings *findings) {
     const struct rocm_facts *rocm = facts_rocm(subject);
     const struct rocm_component *stale = NULL;
@@ -36,7 +37,8 @@ static bool report_headers(const struct subject *subject, struct findings *findi
     if (!stale)
         return false;
 
-    /* Jobs in containers never see it, unless the operator says that the host's ROCm matters. */
+    /* Jobs in containers never see the host's ROCm, so this fails only if the operator has set
+     * [rocm] version. */
     bool breaks_jobs = !stale->has_header && *subject->settings->rocm.version;
     finding_advise(findings_add(findings, breaks_jobs ? STATUS_FAIL : STATUS_WARN,
                                 subject->settings->rocm.path,

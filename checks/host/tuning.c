@@ -1,3 +1,5 @@
+/* host.tuning: how the host is set up for its GPUs, and whether GPUs of one model have the same
+ * firmware. */
 #include "checks/check.h"
 #include "checks/gpu/activity.h"
 #include "common/file.h"
@@ -26,7 +28,7 @@ static bool warn_of_iommu(struct world *world, struct findings *findings) {
     return false;
 }
 
-/* The version that most GPUs of this one's model have. */
+/* Returns the firmware version that most GPUs of the same model have. */
 static const char *usual_firmware(struct world *world, const struct gpu *like, size_t part) {
     const char *usual = "";
     size_t most = 0;

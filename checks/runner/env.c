@@ -1,3 +1,4 @@
+/* runner.env: a runner's .env file, and the hooks that it names. */
 #include "checks/check.h"
 #include "common/file.h"
 
@@ -52,7 +53,8 @@ static void judge_lines(const struct subject *subject, const char *path,
 
 static void judge_file(const struct subject *subject, const char *path, struct findings *findings) {
     const struct runner_file_facts *files = facts_runner_files(subject);
-    /* A running listener has read its .env already, and would not come back if we stopped it. */
+    /* A running listener has read its .env already, and could not come back if we stopped it. It
+     * therefore gets only a warning. */
     enum status status = subject->runner->listener.pid > 0 ? STATUS_WARN : STATUS_FAIL;
 
     if (files->env_error == -EILSEQ)
@@ -79,7 +81,8 @@ static void judge_hook(const struct subject *subject, const char *variable, int 
     const char *problem = NULL;
 
     if (is_empty(hook)) {
-        /* Then only the restart is missing, which has a finding of its own. */
+        /* If .env already has the variable, only a restart is missing, and that has a finding of
+         * its own. */
         bool is_in_file = variables_get(&facts_runner_files(subject)->env, variable) &&
                           subject->runner->env_changed;
 
@@ -115,9 +118,11 @@ static void judge(const struct subject *subject, struct findings *findings) {
     judge_hook(subject, HOOK_COMPLETED_VARIABLE, files->hook_errors[1], findings);
 
     if (runner->env_changed || runner->groups_changed) {
-        const char *what = !runner->groups_changed ? ".env has"
-                           : runner->env_changed   ? ".env and its user's groups have"
-                                                   : "its user's groups have";
+        const char *what = ".env has";
+
+        if (runner->groups_changed)
+            what =
+                runner->env_changed ? ".env and its user's groups have" : "its user's groups have";
 
         struct finding *finding =
             REPORT(findings, subject, STATUS_WARN,

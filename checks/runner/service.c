@@ -1,11 +1,88 @@
+/* runner.service: a runner's listener, its session with GitHub, and the programs that it needs for
+ * a job. */
 #include <inttypes.h>
 
 #include "checks/check.h"
-#include "checks/runner/programs.h"
+#include "checks/ledger.h"
+#include "common/file.h"
 
 /* GitHub deletes a runner that has been offline for this long. */
 #define OFFLINE_LIMIT_USEC (14 * USEC_PER_DAY)
 #define EPHEMERAL_OFFLINE_LIMIT_USEC USEC_PER_DAY
+#define UNPACK_ADVICE "Unpack the runner's archive over %s again, as the runner's user."
+
+/* Notes the programs that can be run, and returns those that once could. */
+static uint64_t remember_programs(const struct subject *subject,
+                                  const struct program_facts *programs) {
+    char release[24];
+
+    PRINT_STRING(release, "%" PRIx64, programs->release);
+    /* A new release of the runner may bring other versions of Node, but always brings at least one.
+     */
+    if (programs->release && (programs->runnable & PROGRAM_NODES) &&
+        !streq(ledger_recall(subject, "release"), release)) {
+        uint64_t had = ledger_seen_ever(subject, "programs", 0);
+
+        ledger_replaced(subject, "release", release, 0);
+        ledger_forget(subject, "programs");
+        ledger_seen_ever(subject, "programs", had & ~PROGRAM_NODES);
+    }
+    return ledger_seen_ever(subject, "programs", programs->runnable);
+}
+
+/* A program that has never run may stay so for good. Its finding has a subject of its own, so that
+ * it hides nothing about the listener. */
+static void report_never_run(const struct runner *runner, const struct program_facts *programs,
+                             struct findings *findings) {
+    for (unsigned program = 0; program < PROGRAM_COUNT; program++) {
+        if (!programs->errors[program])
+            continue;
+        finding_advise(findings_add(findings, STATUS_WARN, runner->directory,
+                                    "its program %s cannot be run: %s",
+                                    program_path(program).string,
+                                    strerror(-programs->errors[program])),
+                       UNPACK_ADVICE, runner->directory);
+        return;
+    }
+    if (!(programs->runnable & PROGRAM_NODES))
+        finding_advise(findings_add(findings, STATUS_WARN, runner->directory,
+                                    "it has no Node in externals, so no action in JavaScript runs"),
+                       UNPACK_ADVICE, runner->directory);
+}
+
+/* A failure closes the gate, and whatever starts a runner may be about to unpack it. A runner
+ * therefore fails only if it is up or we stopped it, and only on the host, where we can see its
+ * programs return. */
+static bool may_fail(const struct runner *runner) {
+    return runner_has_host_folder(runner) &&
+           (runner->listener.pid > 0 ||
+            (!runner->ephemeral && (runner->stopped_by_us || runner->is_withdrawn)));
+}
+
+/* Returns whether a program that once ran is lost. That is then the finding about the runner. */
+static bool report_lost_programs(const struct subject *subject, struct findings *findings) {
+    const struct program_facts *programs = facts_programs(subject);
+    const struct runner *runner = subject->runner;
+
+    if (!programs || !programs->is_seen || programs->is_updating ||
+        (runner->ephemeral && runner->listener.pid == 0))
+        return false;
+
+    uint64_t lost = remember_programs(subject, programs) & ~programs->runnable;
+    if (!lost) {
+        report_never_run(runner, programs, findings);
+        return false;
+    }
+
+    unsigned program = (unsigned)__builtin_ctzll(lost);
+    finding_advise(REPORT(findings, subject, may_fail(runner) ? STATUS_FAIL : STATUS_WARN,
+                          "its program %s cannot be run any more: %s", program_path(program).string,
+                          strerror(-(programs->errors[program] ?: -ENOENT))),
+                   UNPACK_ADVICE
+                   " If it was removed on purpose, run `runner-health clear runner.service`.",
+                   runner->directory);
+    return true;
+}
 
 static void judge_withdrawn(const struct subject *subject, struct findings *findings) {
     const struct runner *runner = subject->runner;
@@ -27,7 +104,7 @@ static void judge_withdrawn(const struct subject *subject, struct findings *find
         REPORT(findings, subject, STATUS_OK, "stopped by us");
 }
 
-/* NULL unless the facts are those of today's listener, or of none while none runs. */
+/* Returns NULL if the session's facts are about another listener than the present one. */
 static const struct session_facts *current_session(const struct subject *subject) {
     const struct session_facts *session = facts_session(subject);
 
@@ -35,7 +112,7 @@ static const struct session_facts *current_session(const struct subject *subject
                                                                                      : NULL;
 }
 
-/* We suspend a listener ourselves for a moment, before we end it. */
+/* We suspend a listener for a moment before we end it, so a single sample proves nothing. */
 static bool stays_suspended(const struct subject *subject, const struct session_facts *session) {
     const struct session_facts *before = subject_sample(subject, PROBE_session)->earlier_facts;
 
@@ -98,7 +175,8 @@ static void judge_running(const struct subject *subject, struct findings *findin
                runner->listener.pid, *runner->unit.name ? ", " : "", runner->unit.name);
 }
 
-/* It may only be that a disk is not mounted, so the runner is not forgotten unasked. */
+/* A folder that is gone may only be on a disk that is not mounted, so we do not forget the runner
+ * unasked. */
 static void judge_deleted(const struct subject *subject, struct findings *findings) {
     const struct runner *runner = subject->runner;
     struct finding *finding =

@@ -1,3 +1,5 @@
+/* workspace.owner: files in the workspace that are not the runner's, and that its next checkout
+ * could not remove. */
 #include <inttypes.h>
 
 #include "checks/check.h"

@@ -1,7 +1,6 @@
 #include "node/compute/operator-test.h"
 
-#include "checks/gpu/compute-links.h"
-#include "checks/gpu/compute-remarks.h"
+#include "checks/gpu/compute.h"
 #include "common/alloc.h"
 #include "config/gpu-list.h"
 #include "node/compute/results.h"
