@@ -23,9 +23,9 @@
 
 void daemon_save(struct daemon *daemon) {
     const struct api *parts = &daemon->parts;
-    json_t *state =
-        must(json_pack("{ss so so}", "boot_id", daemon->boot_id, "jobs",
-                       jobs_save(&parts->node->world), "recovery", recovery_save(parts->recovery)));
+    json_t *state = must(json_pack("{ss so so}", "boot_id", daemon->boot_id, "jobs",
+                                   jobs_save(node_world(parts->node)), "recovery",
+                                   recovery_save(parts->recovery)));
 
     node_save(parts->node, state);
     recorder_save(parts->recorder, state);
@@ -42,7 +42,7 @@ void daemon_load(struct daemon *daemon, const json_t *state) {
 
     node_load(parts->node, state, same_boot);
     recorder_load(parts->recorder, state);
-    jobs_load(&parts->node->world, json_object_get(state, "jobs"), same_boot);
+    jobs_load(node_world(parts->node), json_object_get(state, "jobs"), same_boot);
     cleanup_load(parts->cleanup, state);
     services_load(parts->node, parts->store, state, same_boot);
     recovery_load(parts->recovery, json_object_get(state, "recovery"), same_boot);
@@ -74,7 +74,7 @@ static void wind_down(struct daemon *daemon) {
         sd_event_exit(daemon->event, EXIT_HEALTHY);
 }
 
-/* docs/architecture.md gives the reasons for this order. */
+/* The daemon's part of a pass. docs/architecture.md gives the reasons for this sequence. */
 static void on_pass(void *userdata) {
     struct daemon *daemon = userdata;
     struct api *parts = &daemon->parts;
@@ -94,15 +94,15 @@ static void on_pass(void *userdata) {
     recovery_update(parts->recovery);
     save_and_send(daemon);
     services_act(node);
-    if (node->is_ready && !node->must_reshape)
+    if (node_is_ready(node) && node_is_settled(node))
         triggers_update(daemon->triggers);
 
     exporter_update(&daemon->exporter, node);
     if (daemon->exporter.server)
         server_dispatch(daemon->exporter.server, routes_handle_metrics, parts);
-    if (node->is_ready && !daemon->has_announced)
+    if (node_is_ready(node) && !daemon->has_announced)
         sd_notify(false, "READY=1");
-    daemon->has_announced = node->is_ready;
+    daemon->has_announced = node_is_ready(node);
 }
 
 static bool is_saved(void *userdata, uint64_t *mark) {
@@ -236,7 +236,8 @@ static int fail(const char *what, const char *where, int error) {
     return EXIT_UNKNOWN;
 }
 
-/* A child that the last daemon had only just started still has its socket and its lock. */
+/* Waits a moment, and returns true, if the socket or the lock is taken. A child that the last
+ * daemon had only just forked may still have them. */
 static bool wait_if_taken(uint64_t started_usec, int result) {
     if ((result != -EBUSY && result != -EADDRINUSE) ||
         now_usec() - started_usec >= HANDOVER_LIMIT_USEC)
@@ -288,7 +289,7 @@ static int take_socket_and_files(struct daemon *daemon) {
 }
 
 int daemon_run(const struct daemon_options *options) {
-    _cleanup_(daemon_done) struct daemon daemon = {*options};
+    _cleanup_(daemon_done) struct daemon daemon = {.options = *options};
     _cleanup_free_ char *config_problem = NULL;
     struct config *config;
     int r = set_up_process(&daemon);

@@ -21,17 +21,17 @@ struct daemon {
     struct exporter exporter;
     struct health_socket health;
     struct server *server;
-    bool has_announced;    /* to systemd, that it is ready */
+    bool has_announced;    /* has told systemd that it is ready */
     uint64_t stop_by_usec; /* 0 until it is asked to stop */
 };
 
 /* Runs until SIGTERM or SIGINT, and returns an exit status. */
 int daemon_run(const struct daemon_options *options);
-/* Lets every listener go on that a daemon left paused. */
+/* Resumes every listener that a crashed daemon left paused. */
 int daemon_thaw(const struct daemon_options *options);
 
-/* The steps of daemon_run(). The first takes over the config and its problem, and leaves the stores
- * without files. `state` may be NULL. */
+/* The steps of daemon_run(), for tests too. daemon_assemble() takes over the config and its
+ * problem, and gives the stores no files. `state` may be NULL. */
 int daemon_assemble(struct daemon *daemon, struct config *config, char *config_problem);
 void daemon_load(struct daemon *daemon, const json_t *state);
 void daemon_save(struct daemon *daemon);

@@ -1,3 +1,4 @@
+/* The command line of runner-healthd. */
 #include <getopt.h>
 #include <stdio.h>
 

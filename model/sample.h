@@ -1,3 +1,4 @@
+/* A sample: a probe's facts with their time, or its error. The sampler owns each sample. */
 #pragma once
 
 #include "common/macro.h"
@@ -17,7 +18,8 @@ struct sample {
     uint64_t stuck_since_usec;  /* when a child that is still there was sent SIGKILL */
 };
 
-/* There was no child, or it died, ran short of something, or never got the CPU. */
+/* True if the failure says nothing about the subject: there was no child, or it died, ran short of
+ * something, or never got the CPU. */
 static inline bool sample_is_our_trouble(const struct sample *sample) {
     return sample->error == -ECANCELED || sample->error == -ENOMEM || sample->error == -EMFILE ||
            sample->error == -ENFILE ||

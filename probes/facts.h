@@ -19,7 +19,8 @@
 PROBE_LIST(DEFINE_FACTS_GETTER)
 #undef DEFINE_FACTS_GETTER
 
-/* What shapes a runner does not change because a probe has failed. */
+/* The last facts that were read, even if the probe has failed since, so that a failure does not
+ * change a runner's name or workspace. */
 static inline const struct runner_file_facts *last_runner_files(const struct subject *subject) {
     const struct sample *sample = subject_sample(subject, PROBE_runner_files);
 
@@ -34,7 +35,8 @@ static inline char *runner_workspace_in(const struct subject *subject, const cha
     return path_simplify(*work == '/' ? xstrdup(work) : xasprintf("%s/%s", folder, work));
 }
 
-/* Its path as the runner's jobs see it, in RUNNER_TEMP and in their containers' mounts. */
+/* The workspace's path as the runner's jobs see it, in RUNNER_TEMP and in their containers' mounts.
+ */
 static inline char *runner_workspace(const struct subject *subject) {
     const struct account_facts *account = facts_account(subject);
 
@@ -42,7 +44,7 @@ static inline char *runner_workspace(const struct subject *subject) {
                                account ? account->real_directory : subject->runner->directory);
 }
 
-/* Whether its listener has tried to open a session, and has none. */
+/* Whether the runner's listener has tried to open a session, and has none. */
 static inline bool runner_lacks_session(const struct subject *subject) {
     const struct session_facts *session = facts_session(subject);
 

@@ -20,7 +20,8 @@ void recording_add(struct record record, const char *path, const void *content) 
         return;
     record.path_size = (uint32_t)strlen(path) + 1;
 
-    /* One write, since several children append at once. A short one shows as a torn record. */
+    /* Several children append at once, so a record takes a single write. A short write shows as a
+     * torn record. */
     const struct iovec parts[] = {{&record, sizeof(record)},
                                   {(char *)path, record.path_size},
                                   {(void *)content, record.size}};

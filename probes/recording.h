@@ -1,9 +1,11 @@
-/* For `capture`: probes append all that they read below the sysroot to one file. */
+/* The recording behind `capture`: probes append all that they read below the sysroot to one file.
+ * So a capture holds exactly what the probes need to run again elsewhere. */
 #pragma once
 
 #include "common/text.h"
 
-/* Followed by the path, with its NUL, and then the content or the link's target. */
+/* The head of a record. The path follows, with its NUL, and then the content or the link's target.
+ */
 struct record {
     enum {
         RECORD_FILE,

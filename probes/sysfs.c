@@ -14,7 +14,7 @@ static _Thread_local char *notepad = unshared_notepad;
 int sysfs_set_root(const char *sysroot) {
     if (!sysroot)
         return 0;
-    /* A descriptor, so that a runner's user needs no way through the folders above it. */
+    /* The root is kept open, so that a runner's user needs no access to the folders above it. */
     root_fd = open(sysroot, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return root_fd < 0 ? negative_errno() : 0;
 }
@@ -61,7 +61,7 @@ static int recorded_error(const char *path) {
                : 0;
 }
 
-/* Passes on the result of reading the noted file. */
+/* Returns the result of reading the noted file, and records it for a capture. */
 static int conclude_read(const char *path, const void *content, int result) {
     result = result ?: recorded_error(path);
     if (!recording_is_on() || result == -ENOENT)

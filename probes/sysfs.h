@@ -10,12 +10,14 @@
 /* An attribute is at most a page. Some capture tools pad it to that with NUL bytes. */
 #define ATTRIBUTE_SIZE 4100
 
-/* Both are for a child: the first before it changes identity, the second before each probe. */
+/* A child calls this before it changes identity. */
 int sysfs_set_root(const char *sysroot);
+/* Sets where the next probe's notes go. The parent can read them there while the probe hangs. */
 void sysfs_set_notepad(char reading[static READING_SIZE]);
 
+/* Notes what the probe is about to wait for. */
 void probe_note(const char *format, ...) _printf_(1, 2);
-/* Records the first error, with the path last noted. */
+/* Keeps the first error of a probe that goes on, with the path last noted. */
 void mishap_record(struct mishap *mishap, int error);
 
 /* Returns the length. Text is ended at a NUL and trimmed; an empty file gives -ENODATA. */
@@ -42,7 +44,7 @@ bool gpu_is_asleep(const char *address);
 /* A group's name from /etc/group, or its number. Loads no NSS module from a job's mounts. */
 void group_name_from_file(gid_t gid, char *buffer, size_t size);
 
-/* sysfs_read_u64() for an entry of a folder that is open, which spares the kernel the walk there.
- * The format spells the entry's whole path. */
+/* Like sysfs_read_u64(), for an entry of an open folder, which saves the kernel the walk there. The
+ * format spells the entry's whole path. */
 int sysfs_read_u64_in(DIR *folder, const char *name, uint64_t *ret, const char *format, ...)
     _printf_(4, 5);

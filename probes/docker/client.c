@@ -3,31 +3,130 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
+#include "common/bus.h"
 #include "common/http-local.h"
-#include "probes/docker/activation.h"
-#include "probes/docker/endpoint.h"
+#include "common/procfs.h"
 #include "probes/sysfs.h"
 
 /* No one version suits every engine: 20.10 ends at 1.41, and 29.0 starts at 1.44. */
 #define NEWEST_API_MINOR 44
 #define REPLY_MAX_BYTES (16 * MIB)
-/* Beside the ping's connection. Each runner lists images and runs remedies. One of those that share
- * an engine also lists containers, asks for the version and lends the event stream. */
-#define OWN_SPARES 2
-#define SHARED_SPARES 3
-#define SPARES_TIMEOUT_USEC USEC_PER_SEC /* for all together */
+/* How many connections to keep in reserve, beside the ping's. Each runner lists images and runs
+ * remedies. Of the runners that share an engine, one also lists containers, asks for the version
+ * and lends the event stream. */
+#define OWN_RESERVE 2
+#define SHARED_RESERVE 3
+#define RESERVE_TIMEOUT_USEC USEC_PER_SEC /* for all together */
 
-/* podman's service is meant to exit when idle, so it is neither spared nor kept awake. */
+#define SERVICE "docker.service"
+#define SOCKET "docker.socket"
+
+/* Each of the following questions to systemd returns 1 for yes, 0 for no, or an error. */
+
+static int has_stop_job(sd_bus *bus) {
+    _cleanup_free_ char *job_path = NULL, *type = NULL;
+    int r = bus_get_job(bus, SERVICE, &job_path);
+
+    if (r > 0)
+        r = sd_bus_get_property_string(bus, SYSTEMD_NAME, job_path, SYSTEMD_NAME ".Job", "JobType",
+                                       NULL, &type);
+    return r < 0 ? r : streq_ptr(type, "stop");
+}
+
+static int is_dying(sd_bus *bus) {
+    _cleanup_message_ sd_bus_message *reply = NULL;
+    struct process process;
+    uint32_t pid = 0;
+    int r = bus_get(bus, SERVICE, SYSTEMD_SERVICE, "MainPID", "u", &reply);
+
+    if (r >= 0)
+        r = sd_bus_message_read(reply, "u", &pid);
+    return r < 0 ? r : process_read((pid_t)pid, &process) >= 0 && process.is_exiting;
+}
+
+/* The unit still counts as active while a stop job waits its turn, and when a killed engine has
+ * hung up on us but systemd has yet to hear of its death. */
+static int is_down(sd_bus *bus) {
+    char state[32];
+    int r = has_stop_job(bus);
+
+    if (r <= 0 && r != -ETIMEDOUT)
+        r = is_dying(bus);
+    if (r > 0 || r == -ETIMEDOUT)
+        return r;
+    r = bus_get_string(bus, SERVICE, SYSTEMD_UNIT, "ActiveState", state, sizeof(state));
+    if (r < 0)
+        return r;
+    return !streq(state, "active") && !streq(state, "activating") && !streq(state, "reloading");
+}
+
+static int is_socket_active(sd_bus *bus) {
+    char state[32];
+    int r = bus_get_string(bus, SOCKET, SYSTEMD_UNIT, "ActiveState", state, sizeof(state));
+
+    return r < 0 ? r : streq(state, "active");
+}
+
+static int listens_on(sd_bus *bus, const char *socket) {
+    _cleanup_message_ sd_bus_message *reply = NULL;
+    struct stat wanted, listed;
+    const char *kind, *path;
+
+    if (stat(socket, &wanted) < 0)
+        return 0;
+    int r = bus_get(bus, SOCKET, SYSTEMD_SOCKET, "Listen", "a(ss)", &reply);
+    if (r >= 0)
+        r = sd_bus_message_enter_container(reply, 'a', "(ss)");
+    if (r < 0)
+        return r;
+    while (sd_bus_message_read(reply, "(ss)", &kind, &path) > 0)
+        if (stat(path, &listed) >= 0 && listed.st_dev == wanted.st_dev &&
+            listed.st_ino == wanted.st_ino)
+            return 1;
+    return 0;
+}
+
+static bool has_yet_to_run(sd_bus *bus) {
+    uint64_t started_usec = 1;
+
+    bus_get_u64(bus, SERVICE, SYSTEMD_UNIT, "InactiveExitTimestampMonotonic", &started_usec);
+    return started_usec == 0 && bus_get_unit_choice(bus, SERVICE) != UNIT_MASKED;
+}
+
+/* Returns DOCKER_ANSWERED unless a connection to this socket could make systemd start the engine.
+ * With `is_default`, the socket is taken for that of docker.socket, wherever it is mounted. */
+static enum docker_outcome_kind ask_systemd(const char *socket, bool is_default) {
+    const struct unit_id manager = {.of_user = after_prefix(socket, "/run/user/"),
+                                    .uid = geteuid()};
+    _cleanup_bus_ sd_bus *bus = NULL;
+    int r = bus_open(&manager, &bus) < 0 ? 0 : is_down(bus);
+
+    if (r > 0)
+        r = is_socket_active(bus);
+    if (r > 0 && !is_default)
+        r = listens_on(bus, socket);
+    /* A busy systemd, as in a long daemon-reload, would still start the engine afterwards. */
+    if (r == -ETIMEDOUT)
+        return DOCKER_UNASKED;
+    if (r <= 0)
+        return DOCKER_ANSWERED;
+    return has_yet_to_run(bus) ? DOCKER_ON_DEMAND : DOCKER_STOPPED;
+}
+
+/* True for Docker's socket. podman's service is meant to exit when idle and start on demand, so we
+ * keep no connection to it, and do not mind waking it. */
 static bool may_be_woken(const struct docker_client *client) {
     return (!client->has_own_view || client->is_in_docker) &&
            streq(path_basename(client->socket), "docker.sock");
 }
 
-/* One connection to docker.socket starts the engine again, and would undo an operator's stop. */
+/* A single connection to docker.socket starts the engine again, and would undo an operator's stop.
+ */
 static bool would_wake_engine(struct docker_client *client) {
     probe_note("systemd's record of docker.service");
-    enum docker_outcome_kind kind = docker_ask_systemd(client->socket, client->is_in_docker);
+    enum docker_outcome_kind kind = ask_systemd(client->socket, client->is_in_docker);
 
     if (kind == DOCKER_ANSWERED)
         return false;
@@ -65,14 +164,14 @@ static int send_over_network(struct docker_client *client, const struct http_loc
         reply);
 }
 
-/* Takes over `fd`. 1 if the connection is kept. */
+/* Sends a request, and takes over `fd`. Returns 1 if the connection is kept for later. */
 static int send_on(struct docker_client *client, int fd, bool may_keep,
                    const struct http_local_request *request, struct http_reply *reply) {
     struct ucred peer;
 
     probe_note("%s", client->outcome.endpoint);
     int r = http_local_perform(fd, request, reply);
-    /* Asked of the very connection, since a socket's path can be swapped between two. */
+    /* The peer is read from this connection, since a socket's path can be swapped between two. */
     client->is_roots =
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) >= 0 &&
         peer.uid == 0;
@@ -82,13 +181,14 @@ static int send_on(struct docker_client *client, int fd, bool may_keep,
     return MIN(r, 0);
 }
 
-/* Makes now all that children will need, so that no later moment of the engine's life needs a new
- * one. Each is used once, since an engine that shuts down waits for one that has not spoken. */
-static void open_spares(struct docker_client client) {
+/* Opens every connection that later children will need, so that none has to connect while the
+ * engine stops. Each sends a ping, since an engine that shuts down waits for a connection that has
+ * never spoken. */
+static void open_reserve(struct docker_client client) {
     int r = !would_wake_engine(&client);
-    uint64_t end_usec = clock_usec(CLOCK_MONOTONIC) + SPARES_TIMEOUT_USEC;
+    uint64_t end_usec = clock_usec(CLOCK_MONOTONIC) + RESERVE_TIMEOUT_USEC;
 
-    for (int i = 0; i < client.n_spares && r > 0; i++) {
+    for (int i = 0; i < client.n_reserve && r > 0; i++) {
         const struct http_local_request ping = {"GET", "/_ping", NULL,
                                                 usec_between(clock_usec(CLOCK_MONOTONIC), end_usec),
                                                 REPLY_MAX_BYTES};
@@ -102,7 +202,7 @@ static void open_spares(struct docker_client client) {
     }
 }
 
-/* -ECANCELED, with the outcome set, if the engine is not to be woken. */
+/* Returns -ECANCELED, with the outcome set, if connecting could wake the engine. */
 static int connect_gently(struct docker_client *client, uint64_t timeout_usec) {
     if (may_be_woken(client) && would_wake_engine(client))
         return -ECANCELED;
@@ -132,8 +232,8 @@ static int send_locally(struct docker_client *client, const struct http_local_re
         return MIN(r, 0);
     fd = connect_gently(client, request->timeout_usec);
     r = fd < 0 ? fd : send_on(client, fd, true, request, reply);
-    if (r > 0 && client->n_spares > 0)
-        open_spares(*client);
+    if (r > 0 && client->n_reserve > 0)
+        open_reserve(*client);
     return MIN(r, 0);
 }
 
@@ -145,7 +245,7 @@ static bool request(struct docker_client *client, const char *method, const char
 
     probe_note("%s", outcome->endpoint);
     int r = (*client->socket ? send_locally : send_over_network)(client, &message, reply);
-    /* That says nothing of the engine. */
+    /* Running out of memory says nothing about the engine, so the child aborts. */
     must(r == -ENOMEM ? NULL : client);
     if (r == -ECANCELED)
         return false;
@@ -160,8 +260,8 @@ static bool request(struct docker_client *client, const char *method, const char
     return outcome->kind == DOCKER_ANSWERED;
 }
 
-/* To look up a name or set up TLS, libraries may be loaded, and in a container those are its jobs'.
- */
+/* In a container, only a socket or plain HTTP on the loopback is used. A name lookup or TLS may
+ * load libraries, and jobs control the container's. */
 static bool is_safe_in_container(struct docker_client *client) {
     _cleanup_free_ char *url = xstrdup(client->base_url);
     const char *port =
@@ -189,25 +289,25 @@ static bool ping(struct docker_client *client) {
     return true;
 }
 
-/* No more than are needed: the kernel counts kept connections against the descriptors that their
- * user may pass, as a job's data loaders do. The first runner of each user gets the shared ones
- * too, since who asks an engine for all is known only after it has answered. */
-static int count_spares(const struct world *world, const struct runner *runner) {
+/* The reserve is kept small: the kernel counts kept connections against the descriptors that their
+ * user may pass, as a job's data loaders do. The first runner of each user gets the shared part
+ * too, since we learn who shares an engine only after it has answered. */
+static int count_reserve(const struct world *world, const struct runner *runner) {
     if (!world->is_periodic)
         return 0;
     if (runner->engine_user == runner)
-        return OWN_SPARES + SHARED_SPARES;
+        return OWN_RESERVE + SHARED_RESERVE;
     FOR_EACH(other, world->runners, world->n_runners)
         if ((*other)->credentials.uid == runner->credentials.uid)
-            return OWN_SPARES + (*other == runner ? SHARED_SPARES : 0);
-    return OWN_SPARES;
+            return OWN_RESERVE + (*other == runner ? SHARED_RESERVE : 0);
+    return OWN_RESERVE;
 }
 
 static struct docker_client client_of(const struct world *world, const struct runner *runner) {
     return (struct docker_client){.timeout_usec = runner->settings.docker.timeout_usec,
                                   .has_own_view = runner_has_own_view(runner),
                                   .is_in_docker = *runner->container.name,
-                                  .n_spares = count_spares(world, runner),
+                                  .n_reserve = count_reserve(world, runner),
                                   .connections = &runner->engine_connections};
 }
 
@@ -293,7 +393,7 @@ static bool get(struct docker_client *client, const char *path, json_t **ret) {
 
     if (!docker_call(client, "GET", path, &body))
         return false;
-    /* Anyone can put a NUL into a label. */
+    /* Anyone can put a NUL into a label, and that must not spoil the listing. */
     *ret = json_loads(text_string(&body), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
     if (*ret)
         return true;

@@ -6,7 +6,8 @@
 
 #define DATABASE "/io.containerd.metadata.v1.bolt/meta.db"
 
-/* Sets `inodes` to its sockets, as "[1][2]". */
+/* Returns whether the process has containerd's database open. Sets `root` to its data folder, and
+ * `inodes` to its sockets, as "[1][2]". */
 static bool read_descriptors(pid_t pid, char root[static PATH_SIZE], struct text *inodes) {
     _cleanup_free_ char *path = xasprintf("/proc/%d/fd", pid);
     _cleanup_closedir_ DIR *fds = directory_open(path);
@@ -63,7 +64,7 @@ static int observe(const struct subject *subject, void *facts) {
         struct credentials user;
         char root[PATH_SIZE];
 
-        /* A job can call a process anything. */
+        /* A job can give a process any name, so only root's count. */
         if (streq(process.name, "containerd") &&
             process_read_credentials((pid_t)process.id.pid, &user) >= 0 && user.uid == 0 &&
             read_descriptors((pid_t)process.id.pid, root, &inodes))
@@ -80,5 +81,5 @@ const struct probe probe_containerd = {
     .rounds = 6,
     .shapes = true,
     .observe = observe,
-    .used_size = used_size,
+    .used_size = containerd_facts_size,
 };

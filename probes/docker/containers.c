@@ -408,6 +408,6 @@ const struct probe probe_containers = {
     .of_engine = true,
     .after = PROBE_BIT(runner_files),
     .observe = observe,
-    .used_size = used_size,
+    .used_size = container_facts_size,
     .timeout_usec = timeout_usec,
 };

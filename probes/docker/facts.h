@@ -52,7 +52,7 @@ struct docker_ping_facts {
 struct docker_info_facts {
     struct docker_outcome outcome;
     char version[NAME_SIZE];
-    bool pinged;    /* so the outcome is that of /version */
+    bool pinged;    /* if so, `outcome` is that of /version */
     bool described; /* /info answered too */
     bool podman, rootless, containerd_store;
     char root_directory[PATH_SIZE]; /* empty for a remote engine */
@@ -76,9 +76,9 @@ struct docker_marks {
     uint64_t created_wall_usec;
     struct process_id job; /* from our label */
     bool job_alive;
-    bool is_exact;                 /* its time is not cut to a second */
-    bool of_others;                /* it bears another runner's mark */
-    char label[DOCKER_LABEL_SIZE]; /* the runner's own */
+    bool is_exact;                 /* the creation time is finer than a second */
+    bool of_others;                /* another runner's mark is on it too */
+    char label[DOCKER_LABEL_SIZE]; /* that the runner itself gives, or empty */
 };
 
 struct container_facts {
@@ -86,21 +86,22 @@ struct container_facts {
     bool is_local, is_roots;
     struct process_id worker; /* that was alive after the listing */
     uint64_t worker_wall_usec;
-    struct process_id job_with_vanished; /* it is over, and a container came and went during it */
+    struct process_id job_with_vanished; /* is over, and a container of its has gone */
     size_t n_listed, n_subnets, n_networks;
     uint32_t subnets[SUBNETS_MAX]; /* the first IPv4 address of each network */
-    /* Only those that bear a mark, or that only such containers use. */
+    /* The networks that bear a mark, or that only marked containers use. */
     struct network {
         char id[CONTAINER_ID_SIZE], name[NAME_SIZE];
         struct docker_marks marks;
         bool serves_marked;
     } networks[NETWORKS_MAX];
     size_t count;
-    /* Only those that bear a mark, are stuck, or run and may be from one of the runner's jobs. */
+    /* The containers that bear a mark, are stuck, or run and may be from one of the runner's jobs.
+     */
     struct container {
         char id[CONTAINER_ID_SIZE], name[NAME_SIZE];
         bool running, stuck, mounts_workspace;
-        /* These are looked up only where they can matter. */
+        /* The next three members are looked up only where they can matter. */
         bool restarts; /* it has a restart policy, or may have */
         bool has_user;
         struct container_user user;
@@ -129,7 +130,7 @@ struct image_facts {
     struct image_run {
         size_t image; /* an index into `images` */
         struct process_id job;
-        uint64_t wall_usec; /* when it last did */
+        uint64_t wall_usec; /* of the latest such run */
     } runs[IMAGE_RUNS_MAX];
     size_t count;
     struct image {
@@ -137,7 +138,8 @@ struct image_facts {
         uint64_t bytes, shared_bytes, created_wall_usec;
         uint64_t tags_digest; /* 0 if it has no tag */
         size_t n_tags;
-        uint64_t pulled_wall_usec, tagged_wall_usec; /* by those events too; 0 if none tells */
+        uint64_t pulled_wall_usec,
+            tagged_wall_usec;    /* by the engine's last events; 0 if none tells */
         uint64_t used_wall_usec; /* by the engine's last events; 0 if none names it */
         bool in_use, kept;
         bool is_pulled;  /* under each of its tags, as far as the engine still shows */

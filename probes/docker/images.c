@@ -219,6 +219,6 @@ const struct probe probe_images = {
     .background = true,
     .after = PROBE_BIT(runner_files) | PROBE_BIT(docker_info),
     .observe = observe,
-    .used_size = used_size,
+    .used_size = image_facts_size,
     .timeout_usec = timeout_usec,
 };

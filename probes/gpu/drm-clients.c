@@ -30,7 +30,8 @@ static bool has_unexplained_vram(struct world *world, const struct holder_facts 
     return false;
 }
 
-/* "drm-memory-vram:\t1024 KiB". Newer kernels leave out a unit of bytes, and round to MiB. */
+/* Parses a line such as "drm-memory-vram: 1024 KiB". Newer kernels leave out a unit of bytes, and
+ * round to MiB. */
 uint64_t drm_client_bytes(const char *info, const char *region) {
     char older[32], newer[32], *unit;
 
@@ -41,7 +42,9 @@ uint64_t drm_client_bytes(const char *info, const char *region) {
     if (!line)
         return 0;
     uint64_t amount = strtoull(strchr(line, ':') + 1, &unit, 10) % BIT(40);
-    return amount * (after_prefix(unit, " KiB") ? KIB : after_prefix(unit, " MiB") ? MIB : 1);
+    if (after_prefix(unit, " MiB"))
+        return amount * MIB;
+    return after_prefix(unit, " KiB") ? amount * KIB : amount;
 }
 
 /* Descriptors that were duplicated tell of the same memory, so the largest stands for all. */
@@ -85,7 +88,8 @@ void drm_clients_add(struct world *world, struct holder_facts *holders) {
     _cleanup_closedir_ DIR *proc =
         has_unexplained_vram(world, holders) ? directory_open("/proc") : NULL;
 
-    /* The read takes the lock of the process's page tables, which a ROCm job must not wait for. */
+    /* KFD's processes are skipped: reading fdinfo locks a process's page tables, and a ROCm job
+     * must not wait for that. */
     for (struct process process; proc && process_next(proc, &process);)
         if (sysfs_access(F_OK, KFD_ROOT "/proc/%d", (int)process.id.pid) < 0)
             scan_process(world, (pid_t)process.id.pid, holders);

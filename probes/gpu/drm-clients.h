@@ -1,4 +1,5 @@
-/* Processes that hold VRAM without KFD, as Vulkan, OpenGL and video decoding do. */
+/* Finds the processes that hold VRAM without KFD, as Vulkan, OpenGL and video decoding do. Only the
+ * fdinfo of their descriptors shows them. */
 #pragma once
 
 #include "probes/facts.h"

@@ -1,12 +1,151 @@
-/* The processes that use a GPU through KFD, and where each came from. Files vanish during the
- * scan as processes exit, so no error on one process is an error of the probe. */
+/* Probes of VRAM: how much the driver counts as used, which processes hold it, and where each came
+ * from. Files vanish during the scan as processes exit, so an error on one process does not fail
+ * the probe. */
+#include <linux/kcmp.h>
+#include <sys/syscall.h>
+
 #include "common/cgroup.h"
 #include "probes/gpu/drm-clients.h"
-#include "probes/gpu/heirs.h"
 #include "probes/probe.h"
 #include "probes/recording.h"
 #include "probes/runner/job-marks.h"
 #include "probes/sysfs.h"
+
+#define ABSURD_BYTES BIT(50)
+
+/* Reads the driver's own count, which costs no message to the firmware. */
+static int observe_vram(const struct subject *subject, void *facts) {
+    const struct gpu *gpu = subject->gpu;
+    const struct gpu_model *model = gpu_model_find(gpu->device_id);
+    struct gpu_vram_facts *vram = facts;
+    int r = sysfs_read_u64(&vram->total_bytes, PCI_DEVICES "/%s/mem_info_vram_total", gpu->address);
+
+    if (model && model->kind == MODEL_SHARED_MEMORY &&
+        (r == -ENOENT || (r >= 0 && vram->total_bytes == 0)))
+        return 0;
+    if (r < 0)
+        return r;
+    vram->counted = true;
+    if (vram->total_bytes == 0 || vram->total_bytes >= ABSURD_BYTES)
+        return -EBADMSG;
+    r = sysfs_read_u64(&vram->used_bytes, PCI_DEVICES "/%s/mem_info_vram_used", gpu->address);
+    return r >= 0 && vram->used_bytes >= ABSURD_BYTES ? -EBADMSG : r;
+}
+
+const struct probe probe_gpu_vram = {
+    .name = "gpu-vram",
+    .per = PER_GPU,
+    .touches_gpu = true,
+    .observe = observe_vram,
+};
+
+#define RENDER_PREFIX "/dev/dri/renderD"
+#define HEIR_NO_FIT UINT64_MAX
+
+/* A child that is forked without exec, as a data loader's worker is, shares its parent's /dev/kfd
+ * and render nodes. If the parent exits, its VRAM and its record in KFD stay under the dead pid
+ * until the last such heir ends. An heir has no record, so only its descriptors give it away. */
+struct heirs {
+    bool is_listed;
+    size_t count;
+    /* A render node that an heir has open. */
+    struct heir {
+        pid_t pid;
+        int fd;
+        uint32_t render_minor;
+    } * items;
+};
+
+/* Whether the process has this /dev/kfd from a KFD process that still lives. A fork keeps the
+ * descriptor's number. Where the kernel does not compare files, a child is taken for its parent's.
+ */
+static bool shares_with_living(const struct process *process, int kfd) {
+    _cleanup_closedir_ DIR *records = NULL;
+    uint64_t owner;
+
+    if (sysfs_open_directory(&records, KFD_ROOT "/proc") < 0)
+        return false;
+    for (const char *name; (name = directory_next(records));) {
+        if (parse_u64(name, 10, &owner) < 0)
+            continue;
+
+        long comparison = syscall(SYS_kcmp, (pid_t)process->id.pid, (pid_t)owner, KCMP_FILE,
+                                  (unsigned long)kfd, (unsigned long)kfd);
+        if (comparison == 0 ||
+            (comparison < 0 && errno != EBADF && (pid_t)owner == process->parent))
+            return true;
+    }
+    return false;
+}
+
+static void add_if_heir(const struct process *process, struct heirs *heirs) {
+    char folder[32], target[READING_SIZE];
+    pid_t pid = (pid_t)process->id.pid;
+    size_t first = heirs->count;
+    bool is_heir = false;
+
+    PRINT_STRING(folder, "/proc/%d/fd", pid);
+    probe_note("%s", folder);
+    _cleanup_closedir_ DIR *descriptors = directory_open(folder);
+    for (const char *name; descriptors && (name = directory_next(descriptors));) {
+        if (file_read_link(dirfd(descriptors), name, target, sizeof(target)) < 0)
+            continue;
+
+        const char *render = strstr(target, RENDER_PREFIX);
+        int fd = (int)strtol(name, NULL, 10);
+
+        if (render)
+            *ARRAY_APPEND(heirs->items, heirs->count) = (struct heir){
+                .pid = pid,
+                .fd = fd,
+                .render_minor = (uint32_t)strtoul(render + strlen(RENDER_PREFIX), NULL, 10)};
+        else if (ends_with(target, "/dev/kfd"))
+            is_heir |= !shares_with_living(process, fd);
+    }
+    if (!is_heir)
+        heirs->count = first;
+}
+
+/* The first call looks at every process. Later calls do nothing. */
+static void heirs_list(struct heirs *heirs) {
+    _cleanup_closedir_ DIR *proc = heirs->is_listed ? NULL : directory_open("/proc");
+
+    heirs->is_listed = true;
+    for (struct process process; proc && process_next(proc, &process);)
+        if (sysfs_access(F_OK, KFD_ROOT "/proc/%d", (int)process.id.pid) < 0)
+            add_if_heir(&process, heirs);
+}
+
+static void heirs_done(struct heirs *heirs) {
+    free(heirs->items);
+}
+
+static bool is_render_node_of(const struct world *world, uint32_t render_minor, uint32_t gpu_id) {
+    FOR_EACH(node, world->live.nodes, world->live.count)
+        if (node->gpu_id == gpu_id)
+            return node->render_minor == render_minor;
+    return false;
+}
+
+/* Returns by how many bytes the memory behind an heir's descriptor differs from a dead process's
+ * holding. ROCm opens every GPU that it can reach, so only that memory tells whose heir this is. An
+ * APU's memory, and what was evicted, is not listed as VRAM. Old kernels list none. */
+static uint64_t heir_misfit(const struct world *world, const struct heir *heir,
+                            const struct holding *holding) {
+    char info[ATTRIBUTE_SIZE];
+
+    if (!is_render_node_of(world, heir->render_minor, holding->gpu_id))
+        return HEIR_NO_FIT;
+    if (sysfs_read(info, sizeof(info), "/proc/%d/fdinfo/%d", heir->pid, heir->fd) < 0 ||
+        !strstr(info, "-vram:"))
+        return HEIR_NO_FIT - 1;
+
+    uint64_t bytes = drm_client_bytes(info, "vram") + drm_client_bytes(info, "gtt") +
+                     drm_client_bytes(info, "cpu");
+    if (bytes < holding->bytes / 2)
+        return HEIR_NO_FIT;
+    return MAX(bytes, holding->bytes) - MIN(bytes, holding->bytes);
+}
 
 #define PROCESSES KFD_ROOT "/proc"
 #define IDENTITY_FILE "identity"
@@ -70,7 +209,8 @@ static bool is_our_test(const struct process *process) {
            (credentials.uid == 0 || credentials.uid == geteuid());
 }
 
-/* A job's ranks have one parent, so the last answer mostly serves the next. */
+/* The last parent whose worker was looked up. A job's ranks have one parent, so that mostly saves
+ * the walk. */
 struct ancestry {
     pid_t parent;
     struct process_id worker;
@@ -119,8 +259,8 @@ struct family {
     bool is_of_job;
 };
 
-/* Of several dead processes' children, those whose memory is nearest to this one's. Where that does
- * not tell, a job's come first, so that no job is failed for its own memory. */
+/* Finds the heirs whose memory is nearest to a dead process's holding. In a tie a job's heirs win,
+ * so that no job is failed for its own memory. */
 static struct family find_family(const struct world *world, const struct heirs *heirs,
                                  struct ancestry *ancestry, const struct holding *dead) {
     struct family family = {.misfit = HEIR_NO_FIT};
@@ -194,7 +334,7 @@ static bool replay_identity(const char *pid, struct holding *holder) {
     return true;
 }
 
-static int observe(const struct subject *subject, void *facts) {
+static int observe_holders(const struct subject *subject, void *facts) {
     _cleanup_closedir_ DIR *processes = NULL;
     _cleanup_(heirs_done) struct heirs heirs = {0};
     struct holder_facts *holders = facts;
@@ -248,6 +388,6 @@ const struct probe probe_holders = {
     .name = "holders",
     .per = PER_NODE,
     .touches_gpu = true,
-    .observe = observe,
-    .used_size = used_size,
+    .observe = observe_holders,
+    .used_size = holder_facts_size,
 };

@@ -90,7 +90,7 @@ static void classify(const char *message, const char *rest, bool is_error,
         (is_error || sounds_like_error(message)))
         event->kind = KERNEL_ERROR;
 
-    /* These two name their GPU further on. */
+    /* Two of the driver's messages name their GPU later in the line. */
     if (after_prefix(rest, "Initialized amdgpu ") && (name = strstr(rest, " for "))) {
         take_address(name + strlen(" for "), " on ", event->address);
         event->kind = KERNEL_LOADED;

@@ -8,12 +8,12 @@
 
 struct kernel_record {
     uint64_t sequence;
-    bool is_drivers; /* or part of a report that has a frame in the driver */
+    bool is_drivers; /* the line is amdgpu's, or of a report that leads there */
     bool is_known;   /* its wording is in the table */
     struct kernel_event event;
 };
 
-/* A report takes many lines. Starts as {0}. */
+/* The state of a kernel report, such as an oops, which takes many lines. Starts as {0}. */
 struct kernel_report {
     struct kernel_event heading; /* KERNEL_NOTHING outside a report */
     bool is_drivers;

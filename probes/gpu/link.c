@@ -60,7 +60,8 @@ static bool is_on_package(const char *bridge, uint64_t vendor) {
                                        sysfs_read_u64(&vendor, "%s/vendor", parent) >= 0);
 }
 
-/* For a capture, so that one of an unknown board can show where its slot is. */
+/* Reads every bridge above the GPU, so that a capture of an unknown board shows where its slot is.
+ */
 static void record_bridges(const char *device) {
     static const char *const files[] = {
         "vendor",         "device",        "class", "current_link_width", "current_link_speed",
@@ -113,8 +114,8 @@ static int observe(const struct subject *subject, void *facts) {
     if (link->lanes >= link->max_lanes && link->deci_gts >= link->max_deci_gts)
         return 0;
 
-    /* It may only be resting. That is a question to the firmware, and the load may just have begun.
-     */
+    /* The link may only be resting, so ask the firmware for the load. That may just have begun, so
+     * the link is then read again. */
     sysfs_read_u64(&link->busy_percent, PCI_DEVICES "/%s/gpu_busy_percent", address);
     link->lanes = read_lanes(slot, "current");
     link->deci_gts = read_speed(slot, "current");

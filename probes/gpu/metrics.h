@@ -1,4 +1,5 @@
-/* The gpu_metrics table, versions 1.3 to 1.9. No version extends another. */
+/* Decodes the gpu_metrics table, versions 1.3 to 1.9. No version extends another, so each has its
+ * own offsets. */
 #pragma once
 
 #include "common/macro.h"

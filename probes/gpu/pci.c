@@ -1,4 +1,5 @@
-/* AMD GPUs on the PCI bus, whether or not a driver has taken them, and the module itself. */
+/* Probes of the PCI bus: which AMD GPUs it has, whether or not a driver has taken them; whether the
+ * amdgpu module is loaded; and whether each GPU still answers. */
 #include <sys/utsname.h>
 
 #include "probes/probe.h"
@@ -35,7 +36,7 @@ static int compare_addresses(const void *a, const void *b) {
     return strcmp(((const struct pci_gpu *)a)->address, ((const struct pci_gpu *)b)->address);
 }
 
-static int observe(const struct subject *subject, void *facts) {
+static int observe_pci(const struct subject *subject, void *facts) {
     _cleanup_closedir_ DIR *devices = NULL;
     struct pci_facts *pci = facts;
     struct utsname system;
@@ -81,6 +82,32 @@ const struct probe probe_pci = {
     .per = PER_NODE,
     .shapes = true,
     .touches_gpu = true,
-    .observe = observe,
-    .used_size = used_size,
+    .observe = observe_pci,
+    .used_size = pci_facts_size,
+};
+
+/* Reads the config space, since a GPU's other files are cached and outlive it. */
+static int observe_bus(const struct subject *subject, void *facts) {
+    struct gpu_bus_facts *bus = facts;
+    uint32_t header[2];
+
+    if (gpu_is_asleep(subject->gpu->address))
+        return 0;
+
+    int length =
+        sysfs_read_bytes(header, sizeof(header), PCI_DEVICES "/%s/config", subject->gpu->address);
+    if (length != sizeof(header))
+        return length < 0 ? length : -ENODATA;
+
+    /* The driver tests the second word too. The first is all ones even on a healthy virtual
+     * function. */
+    bus->off_bus = header[1] == UINT32_MAX;
+    return 0;
+}
+
+const struct probe probe_gpu_bus = {
+    .name = "gpu-bus",
+    .per = PER_GPU,
+    .touches_gpu = true,
+    .observe = observe_bus,
 };

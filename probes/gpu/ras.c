@@ -4,7 +4,7 @@
 
 #define BAD_PAGES_MAX_BYTES MIB
 
-/* Newer drivers have aca_BLOCK in place of BLOCK_err_count. One that has both counts once. */
+/* Newer drivers have aca_BLOCK in place of BLOCK_err_count. A block with both files counts once. */
 static struct ras_block *find_block(struct gpu_ras_facts *ras, const char *file) {
     char name[sizeof(ras->blocks[0].name)];
 
@@ -61,7 +61,7 @@ static int read_bad_pages(const char *address, struct gpu_ras_facts *ras) {
     return 0;
 }
 
-/* Each query of the bad pages then floods the kernel's log. */
+/* With a bad EEPROM, each query of the bad pages floods the kernel's log. */
 static bool has_bad_eeprom(const struct subject *subject) {
     FOR_EACH(event, subject->world->kernel.events, subject->world->kernel.count)
         if (streq(event->address, subject->gpu->address) && event->count >= KERNEL_REPEATS_MIN &&

@@ -1,6 +1,23 @@
-/* gpu_metrics and hwmon. Each live value is a message to the GPU's power firmware. */
-#include "probes/gpu/hwmon.h"
+/* Probes of a GPU's temperatures, power and tuning, from gpu_metrics and hwmon. Each live value
+ * costs a message to the GPU's power firmware, so these probes stay off the started hook's path. */
+
+#include "probes/facts.h"
 #include "probes/probe.h"
+#include "probes/sysfs.h"
+
+#define HWMON_PATH_SIZE 128
+
+/* The GPU's hwmon folder, whose number is arbitrary. */
+static int hwmon_find(const char *address, char ret[static HWMON_PATH_SIZE]) {
+    _cleanup_closedir_ DIR *folders = NULL;
+    int r = sysfs_open_directory(&folders, PCI_DEVICES "/%s/hwmon", address);
+    const char *name = r < 0 ? NULL : directory_next(folders);
+
+    if (!name)
+        return r < 0 ? r : -ENOENT;
+    print_string(ret, HWMON_PATH_SIZE, PCI_DEVICES "/%s/hwmon/%s", address, name);
+    return 0;
+}
 
 #define HWMON_CHANNELS_MAX 8
 
@@ -14,7 +31,9 @@ static void read_metrics(const char *address, struct gpu_sensor_facts *sensors) 
     int length = sysfs_read_bytes(table, sizeof(table), PCI_DEVICES "/%s/gpu_metrics", address);
     int r = metrics_decode(table, (size_t)MAX(length, 0), &sensors->metrics);
 
-    sensors->metrics_error = length < 0 ? length : length == 0 ? -ENODATA : r;
+    if (length == 0)
+        r = -ENODATA;
+    sensors->metrics_error = length < 0 ? length : r;
 }
 
 static uint32_t read_limit(const char *hwmon, unsigned channel, const char *name) {
@@ -24,8 +43,8 @@ static uint32_t read_limit(const char *hwmon, unsigned channel, const char *name
     return (uint32_t)(millidegrees / 1000);
 }
 
-/* The table has the same temperatures, and spares a working GPU's firmware two questions. A sensor
- * that has failed is still asked. */
+/* gpu_metrics has the same temperatures as hwmon, so taking them from there saves a working GPU's
+ * firmware two questions. A sensor that has failed is still asked. */
 static bool may_take_from_table(const struct subject *subject, const struct metrics *metrics,
                                 size_t kind) {
     const struct gpu_sensor_facts *last = facts_gpu_sensors(subject);
@@ -79,7 +98,7 @@ static int read_temperatures(const struct subject *subject, const char *hwmon,
     return fatal_error;
 }
 
-static int observe(const struct subject *subject, void *facts) {
+static int observe_sensors(const struct subject *subject, void *facts) {
     const char *address = subject->gpu->address;
     struct gpu_sensor_facts *sensors = facts;
     char hwmon[HWMON_PATH_SIZE];
@@ -90,7 +109,8 @@ static int observe(const struct subject *subject, void *facts) {
         return 0;
     read_metrics(address, sensors);
     sensors->watts = sensors->metrics.values[METRIC_WATTS];
-    /* A new part may bring a new table, and a wedged GPU shows only by being busy. */
+    /* A wedged GPU shows only by being busy, so that is read even if the table's version is
+     * unknown. */
     if (sensors->metrics_error == -EPROTONOSUPPORT &&
         sysfs_read_u64(&percent, PCI_DEVICES "/%s/gpu_busy_percent", address) >= 0)
         sensors->metrics.values[METRIC_BUSY_PERCENT] = percent;
@@ -110,5 +130,41 @@ const struct probe probe_gpu_sensors = {
     .per = PER_GPU,
     .rounds = 1,
     .touches_gpu = true,
-    .observe = observe,
+    .observe = observe_sensors,
+};
+
+static int read_watts(const char *hwmon, const char *name, uint32_t *ret) {
+    uint64_t microwatts = 0;
+    int r = sysfs_read_u64(&microwatts, "%s/%s", hwmon, name);
+
+    *ret = (uint32_t)(microwatts / 1000000);
+    return is_unsupported(r) ? 0 : r;
+}
+
+/* Reads the settings that live in the driver, and so outlive the job that made them. */
+static int observe_tuning(const struct subject *subject, void *facts) {
+    const char *address = subject->gpu->address;
+    struct gpu_tuning_facts *tuning = facts;
+    char hwmon[HWMON_PATH_SIZE];
+
+    if (gpu_is_asleep(address))
+        return 0;
+
+    int r = sysfs_read(tuning->level, sizeof(tuning->level),
+                       PCI_DEVICES "/%s/power_dpm_force_performance_level", address);
+    if (r < 0 && !is_unsupported(r))
+        return r;
+    if (hwmon_find(address, hwmon) < 0)
+        return 0;
+    r = read_watts(hwmon, "power1_cap", &tuning->cap_watts);
+    return r < 0 ? r : read_watts(hwmon, "power1_cap_default", &tuning->default_cap_watts);
+}
+
+const struct probe probe_gpu_tuning = {
+    .name = "gpu-tuning",
+    .per = PER_GPU,
+    .rounds = 6,
+    .idle_only = true,
+    .touches_gpu = true,
+    .observe = observe_tuning,
 };

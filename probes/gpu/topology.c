@@ -1,5 +1,7 @@
-/* KFD's topology: the logical GPUs as ROCm will find them. These files never touch the hardware,
- * so a hung or vanished GPU still looks perfect in them. */
+/* Probes of how the GPUs are divided. KFD's topology lists the logical GPUs as ROCm will find them.
+ * Its files never touch the hardware, so a hung or vanished GPU still looks perfect in them. */
+#include <fnmatch.h>
+
 #include "config/gpu-list.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
@@ -131,7 +133,7 @@ static void name_devices(const struct world *world, struct topology *topology) {
                             node->render_minor);
 }
 
-static int observe(const struct subject *subject, void *facts) {
+static int observe_topology(const struct subject *subject, void *facts) {
     /* Removing a node renumbers the rest, so a scan counts only if nothing moved meanwhile. */
     for (int attempt = 0; attempt < SCAN_ATTEMPTS; attempt++) {
         uint64_t generation = read_generation();
@@ -150,6 +152,34 @@ const struct probe probe_topology = {
     .per = PER_NODE,
     .shapes = true,
     .touches_gpu = true,
-    .observe = observe,
-    .used_size = used_size,
+    .observe = observe_topology,
+    .used_size = topology_facts_size,
+};
+
+static int read_mode(const char *address, const char *kind, char *mode, size_t size) {
+    int r = sysfs_read(mode, size, PCI_DEVICES "/%s/current_%s_partition", address, kind);
+
+    /* The driver says UNKNOWN for a part without modes, and for a register that reads all ones. */
+    if (r >= 0 && fnmatch("[A-Z]PX", mode, 0) != 0 && fnmatch("NPS[1-9]", mode, 0) != 0)
+        *mode = '\0';
+    return r >= 0 || is_unsupported(r) ? 0 : r;
+}
+
+/* Reads the partition modes of an MI300-class GPU. These files do query the hardware. */
+static int observe_partition(const struct subject *subject, void *facts) {
+    struct gpu_partition_facts *modes = facts;
+    int r = read_mode(subject->gpu->address, "compute", modes->compute, sizeof(modes->compute));
+
+    return r < 0 ? r
+                 : read_mode(subject->gpu->address, "memory", modes->memory, sizeof(modes->memory));
+}
+
+const struct probe probe_gpu_partition = {
+    .name = "gpu-partition",
+    .per = PER_GPU,
+    .rounds = 6,
+    .idle_only = true,
+    .touches_gpu = true,
+    .after = PROBE_BIT(topology),
+    .observe = observe_partition,
 };

@@ -1,9 +1,8 @@
-/* Space, inodes and writing, on the filesystem under one path. One that has shut down after an
- * error may still be flagged read-write, so only real I/O proves it. */
+#include "probes/host/disk.h"
+
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
-#include "probes/host/disk.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
@@ -19,15 +18,15 @@ int place_open(const struct place *place) {
             return fd;
         if (errno != ENOENT || !place->made_later || streq(path, "/"))
             return file_note_shortage(negative_errno());
-        /* A link to a disk that is not mounted: no job could make its workspace. */
+        /* The path is a link to a disk that is not mounted, so no job could make its workspace. */
         if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
             return -ENOLINK;
         replace_string(&path, path_dirname(path));
     }
 }
 
-/* A listing may come from the cache. ext4 and XFS refuse to look for an attribute once they have
- * shut down. */
+/* Tests a filesystem without writing. A listing may come from the cache, but ext4 and XFS refuse to
+ * look for an attribute once they have shut down. */
 static int try_reading(int folder_fd) {
     _cleanup_close_ int fd = openat(folder_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
@@ -46,8 +45,8 @@ static int unless_refused(int error) {
     return error == -EACCES || error == -EPERM ? 0 : error;
 }
 
-/* A nameless file leaves nothing behind, even if we are killed, and meets quotas as a job would.
- * NFS and most of FUSE have none. */
+/* Writes a nameless file, which leaves nothing behind even if we are killed, and meets quotas as a
+ * job would. NFS and most of FUSE have no such files. */
 static int try_writing(int folder_fd) {
     _cleanup_close_ int fd = openat(folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
 
@@ -81,7 +80,7 @@ int place_measure(const struct place *place, struct disk_facts *ret) {
     return 0;
 }
 
-static int observe(const struct subject *subject, void *facts) {
+static int observe_disk(const struct subject *subject, void *facts) {
     _cleanup_close_ int fd = place_open(subject->place);
     struct disk_facts *disk = facts;
     struct statvfs status;
@@ -108,10 +107,11 @@ const struct probe probe_disk = {
     .per = PER_PLACE,
     .as_runner = true,
     .after = PROBE_BIT(runner_files),
-    .observe = observe,
+    .observe = observe_disk,
 };
 
-/* Before Linux 5.8 only another device tells, which misses a bind mount within one filesystem. */
+/* Before Linux 5.8 only a change of device shows a mount point, which misses a bind mount within
+ * one filesystem. */
 static bool is_mount_point(int fd) {
     struct stat own, parent;
     struct statx status;
@@ -133,7 +133,7 @@ static int observe_from_host(const struct subject *subject, void *facts) {
         return 0;
 
     _cleanup_close_ int fd = place_open(place);
-    /* The other probe says why a path cannot be reached. */
+    /* probe_disk says why a path cannot be reached. */
     if (fd < 0) {
         disk->is_unmounted = fd == -ENOENT;
         return 0;
@@ -151,4 +151,45 @@ const struct probe probe_host_disk = {
     .per = PER_PLACE,
     .after = PROBE_BIT(runner_files),
     .observe = observe_from_host,
+};
+
+/* Lists what the runner's user has made in shared memory since its oldest known job began. */
+static int observe_shm(const struct subject *subject, void *facts) {
+    const struct runner *runner = subject->runner;
+    _cleanup_closedir_ DIR *folder = NULL;
+    struct shm_facts *shm = facts;
+    int r = sysfs_open_directory(&folder, SHM_PATH);
+
+    if (r < 0 || runner->n_jobs == 0 || runner_has_own_view(runner))
+        return r == -ENOENT ? 0 : r;
+    for (const struct dirent *entry; shm->count < SHM_FILES_MAX && (entry = readdir(folder));) {
+        struct statx status;
+
+        if (streq(entry->d_name, ".") || streq(entry->d_name, "..") ||
+            file_look(dirfd(folder), entry->d_name, &status) < 0 ||
+            !(S_ISREG(status.stx_mode) || S_ISDIR(status.stx_mode)) ||
+            status.stx_uid != runner->credentials.uid)
+            continue;
+        uint64_t born_usec = statx_guess_birth_usec(&status);
+
+        if (born_usec < runner->jobs[runner->n_jobs - 1].start_wall_usec)
+            continue;
+
+        struct shm_file *file = &shm->files[shm->count++];
+        COPY_STRING(file->name, entry->d_name);
+        file->is_folder = S_ISDIR(status.stx_mode);
+        file->bytes = status.stx_blocks * 512;
+        file->born_wall_usec = born_usec;
+    }
+    return 0;
+}
+
+DEFINE_USED_SIZE(shm_facts, files, count)
+
+const struct probe probe_shm = {
+    .name = "shm",
+    .per = PER_RUNNER,
+    .rounds = 60,
+    .observe = observe_shm,
+    .used_size = shm_facts_size,
 };

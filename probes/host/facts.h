@@ -8,7 +8,7 @@
 struct rocm_facts {
     bool present;
     char prefix[256];      /* where its lib and include are */
-    char broken_link[256]; /* one that leads nowhere; or empty */
+    char broken_link[256]; /* a link that leads nowhere; or empty */
     bool is_unlinked;      /* [rocm] path is missing, and this is a release beside it */
     bool has_runtime;
     bool is_hollow; /* it has a release's name or compiler, and neither its version file nor its
@@ -80,8 +80,8 @@ static inline bool disk_fails(const struct disk_limits *limits, const struct dis
             limit_is_below(&limits->inodes_fail_below, disk->free_inodes, disk->total_inodes));
 }
 
-/* Whether it takes its runner out. Root's limits must agree, since a job could set its own so as to
- * have things removed. */
+/* Whether the place is full enough to take its runner out. Root's limits must agree, since a job
+ * could set its own so as to have things removed. */
 static inline bool place_is_full(const struct place *place, const struct disk_facts *disk) {
     return place->is_failing && disk && disk->error == 0 && disk->total_bytes > 0 &&
            disk_fails(&place->limits, disk) && disk_fails(&place->roots_limits, disk);
@@ -97,7 +97,8 @@ static inline bool runner_has_full_disk(const struct runner *runner) {
 #define SHM_PATH "/dev/shm"
 #define SHM_FILES_MAX 4096
 
-/* What the runner's user has made at its top since the runner's oldest known job began. */
+/* What the runner's user has made at the top of /dev/shm since the runner's oldest known job began.
+ */
 struct shm_facts {
     size_t count;
     struct shm_file {

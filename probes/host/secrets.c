@@ -2,7 +2,7 @@
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
-/* In no group, and the owner of nothing. */
+/* A uid that is in no group and owns nothing, and so stands for any user. */
 #define ANY_USER 65533
 
 static bool can_read(const struct credentials *user, const char *path) {
@@ -14,7 +14,7 @@ static bool can_read(const struct credentials *user, const char *path) {
     return borrowed >= 0 && faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) == 0;
 }
 
-/* A runner's name, "" for any user, or NULL for nobody. */
+/* Returns the name of a runner that can read the file, "" if any user can, or NULL if none can. */
 static const char *find_reader(const struct world *world, const char *path) {
     if (can_read(&(struct credentials){ANY_USER, ANY_USER}, path))
         return "";
@@ -56,5 +56,5 @@ const struct probe probe_secrets = {
     .rounds = 3,
     .tries_users = true,
     .observe = observe,
-    .used_size = used_size,
+    .used_size = secret_facts_size,
 };

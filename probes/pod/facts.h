@@ -22,8 +22,8 @@ struct pod_facts {
     struct pod pods[PODS_MAX];
 };
 
-/* The latest that there were, since pods keep their GPUs while the kubelet restarts. All that take
- * these also take NULL. */
+/* The last facts that were read, since pods keep their GPUs while the kubelet restarts. May be
+ * NULL, which the functions below accept. */
 static inline const struct pod_facts *last_pods(const struct world *world) {
     return world->samples[PROBE_pods] ? world->samples[PROBE_pods]->last_facts : NULL;
 }

@@ -113,7 +113,8 @@ static int observe(const struct subject *subject, void *untyped) {
     int r = grpc_call(path, SERVICE "List", timeout_usec, &pods) ?: read_pods(&pods, facts);
     r = r ?: grpc_call(path, SERVICE "GetAllocatableResources", timeout_usec, &offer) ?: read_offer(&offer, facts);
     facts->has_kubelet = true;
-    /* Their order is random, and a change in these facts has the whole world updated. */
+    /* The kubelet lists the devices in a random sequence, and any change in these facts has the
+     * whole world updated. */
     qsort(facts->offered, facts->n_offered, sizeof(facts->offered[0]), compare_ids);
     qsort(facts->allotted, facts->n_allotted, sizeof(facts->allotted[0]), compare_ids);
     return r;
@@ -126,5 +127,5 @@ const struct probe probe_pods = {
     .per = PER_NODE,
     .shapes = true,
     .observe = observe,
-    .used_size = used_size,
+    .used_size = pod_facts_size,
 };

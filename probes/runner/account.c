@@ -1,5 +1,5 @@
-/* The runner's user as the user database has it now. Off the hooks' path, since that may be LDAP.
- */
+/* Finds the user and groups that a runner would get if it started now. The user database may be
+ * LDAP, so this probe stays off the hooks' path. */
 #include <grp.h>
 #include <pwd.h>
 
@@ -69,7 +69,7 @@ static int observe(const struct subject *subject, void *facts) {
         account->configured = (struct credentials){.uid = NOBODY_ID, .gid = NOBODY_ID};
         return 0;
     }
-    /* Neither its folder nor its user means anything on the host. */
+    /* Neither a container's folder nor its user means anything on the host. */
     if (!runner_has_host_folder(runner)) {
         COPY_STRING(account->real_directory, runner->directory);
         int r = process_read_credentials((pid_t)runner->stand_in.pid, &account->configured);
@@ -86,7 +86,7 @@ static int observe(const struct subject *subject, void *facts) {
     COPY_STRING(account->real_directory, real);
     account->folder_owner = folder.st_uid;
 
-    /* The live process's user, else its unit's, else its folder's owner. */
+    /* The user is that of the live process, else of the unit, else the folder's owner. */
     probe_note("the user database");
     account->configured.uid = folder.st_uid;
     account->configured.gid = folder.st_gid;
@@ -113,5 +113,5 @@ const struct probe probe_account = {
     .shapes = true,
     .after = PROBE_BIT(listeners) | PROBE_BIT(units),
     .observe = observe,
-    .used_size = used_size,
+    .used_size = account_facts_size,
 };

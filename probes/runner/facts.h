@@ -53,7 +53,7 @@ static inline uint64_t container_digest(const char *id) {
 #define WAITERS_MAX 64
 
 struct listener_facts {
-    size_t n_hidden; /* another user's, when we are not root */
+    size_t n_hidden; /* other users' listeners, if we are not root */
     /* Containers that have a section, and wait at their gate. */
     size_t n_waiters;
     struct waiter {
@@ -66,7 +66,7 @@ struct listener_facts {
         char runner_id[PATH_SIZE];
         char directory[PATH_SIZE];
         struct runner_container container;
-        struct process_id twin; /* one more on the same folder */
+        struct process_id twin; /* a second listener on the same folder */
         char pod[POD_UID_SIZE];
         bool runs_as_owner;
         struct unit_id unit; /* the service that it runs in, which need not be its own */
@@ -113,7 +113,7 @@ struct runner_process_facts {
 #define ENV_REMARKS_MAX 16
 
 struct runner_file_facts {
-    struct process_id listener; /* for which env_newer holds */
+    struct process_id listener; /* whose start env_newer compares with */
     bool lacks_folder;
     int env_error; /* 0 for a missing .env too */
     unsigned env_fatal_line;

@@ -1,4 +1,6 @@
-/* The files in a runner's folder, read as its user, since a job may have written any of them. */
+/* Probes of the files in a runner's folder: its .env, registration, hooks and programs. They are
+ * read as the runner's user, since a job may have written any of them. */
+#include <sys/sysmacros.h>
 
 #include "common/crypto.h"
 #include "common/decode.h"
@@ -6,7 +8,6 @@
 #include "common/json.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
-#include <sys/sysmacros.h>
 
 /* A process's start is known to a clock tick, and a listener reads .env well after that. */
 #define START_SLACK_USEC (20 * USEC_PER_MSEC)
@@ -68,7 +69,7 @@ static int read_decoded(const struct runner *runner, const char *name, struct te
     return r;
 }
 
-/* As the runner derives it since 2.310.0. */
+/* Derives the label that the runner gives its containers, as it has done since 2.310.0. */
 static void derive_docker_label(const struct text *registration,
                                 char ret[static DOCKER_LABEL_SIZE]) {
     _cleanup_free_ char *lower = xstrdup(text_string(registration));
@@ -108,7 +109,8 @@ static void read_registration(const struct runner *runner, struct runner_file_fa
     files->ephemeral |= strcasecmp(json_get_string(registration, "Ephemeral"), "true") == 0;
 }
 
-/* Ready-made --device arguments, where a pod has some of its node's GPUs. */
+/* Reads the ready-made --device arguments that a pod has if it was given only some of its node's
+ * GPUs. */
 static void read_pod_devices(struct runner_file_facts *files) {
     _cleanup_text_ struct text content = {0};
 
@@ -157,7 +159,7 @@ static int test_hook(const struct runner *runner, const char *variable) {
     return S_ISDIR(status.st_mode) ? -EISDIR : 0;
 }
 
-/* Others use the same name for their script. */
+/* Other projects give their hook scripts the same name, so the name alone is no proof. */
 static bool is_our_hook(const char *hook) {
     _cleanup_free_ char *folder = path_dirname(hook),
                         *program = xasprintf("%s/runner-health-hook", folder);
@@ -165,7 +167,7 @@ static bool is_our_hook(const char *hook) {
     return streq(path_basename(hook), HOOK_STARTED_SCRIPT) && access(program, X_OK) == 0;
 }
 
-static int observe(const struct subject *subject, void *facts) {
+static int observe_files(const struct subject *subject, void *facts) {
     struct runner_file_facts *files = facts;
 
     if (runner_is_out_of_sight(subject->runner))
@@ -195,6 +197,100 @@ const struct probe probe_runner_files = {
     .per = PER_RUNNER,
     .as_runner = true,
     .shapes = true,
-    .observe = observe,
-    .used_size = used_size,
+    .observe = observe_files,
+    .used_size = runner_file_facts_size,
+};
+
+/* The runner's wrapper gives the update's script only 30 s. */
+#define UPDATE_USEC (5 * USEC_PER_MINUTE)
+
+static void test_program(const struct runner *runner, unsigned program,
+                         struct program_facts *programs) {
+    _cleanup_free_ char *path = xasprintf("%s/%s", runner->directory, program_path(program).string);
+    struct stat status;
+    int error = 0;
+
+    probe_note("%s", path);
+    if (stat(path, &status) < 0 || access(path, X_OK) < 0)
+        error = negative_errno();
+    else if (!S_ISREG(status.st_mode) || status.st_size == 0)
+        error = -ENOEXEC;
+    programs->errors[program] = error;
+    programs->runnable |= error == 0 ? BIT(program) : 0;
+    if (program == PROGRAM_LISTENER && error == 0)
+        programs->release = digest_bytes(DIGEST_START + (uint64_t)status.st_size, &status.st_mtim,
+                                         sizeof(status.st_mtim));
+}
+
+/* Nodes for Alpine, such as node20_alpine, run only in a job's container, and are skipped. */
+static void test_nodes(const struct runner *runner, struct program_facts *programs) {
+    _cleanup_free_ char *path = xasprintf("%s/externals", runner->directory);
+    uint64_t version;
+
+    probe_note("%s", path);
+    _cleanup_closedir_ DIR *folder = directory_open(path);
+    for (const char *name; folder && (name = directory_next(folder));)
+        if (after_prefix(name, "node") && parse_u64(name + strlen("node"), 10, &version) >= 0 &&
+            version >= PROGRAM_FIRST_NODE && version < PROGRAM_COUNT)
+            test_program(runner, (unsigned)version, programs);
+}
+
+static bool has_entry_changed_since(const char *parent, const char *name, const char *prefix,
+                                    uint64_t wall_usec) {
+    _cleanup_free_ char *path = xasprintf("%s/%s", parent, name);
+    _cleanup_closedir_ DIR *folder = directory_open(path);
+    struct stat status;
+
+    for (const char *entry; folder && (entry = directory_next(folder));)
+        if (after_prefix(entry, prefix) &&
+            fstatat(dirfd(folder), entry, &status, AT_SYMLINK_NOFOLLOW) >= 0 &&
+            timespec_usec(status.st_ctim) > wall_usec)
+            return true;
+    return false;
+}
+
+/* An update unpacks into _work/_update, and its script then moves bin and externals aside to
+ * NAME.VERSION and links the new ones. It is over once the next listener has started. */
+static bool is_updating(const struct subject *subject) {
+    const struct runner *runner = subject->runner;
+    _cleanup_free_ char *workspace = runner_workspace_in(subject, runner->directory),
+                        *externals = xasprintf("%s/externals", runner->directory),
+                        *bin = xasprintf("%s/bin", runner->directory);
+    uint64_t since_usec = usec_between(UPDATE_USEC, clock_usec(CLOCK_REALTIME));
+
+    if (runner->listener.pid > 0)
+        since_usec = MAX(since_usec, process_start_wall_usec(runner->listener));
+    return has_entry_changed_since(workspace, ".", "_update", since_usec) ||
+           has_entry_changed_since(runner->directory, "_diag", "SelfUpdate-", since_usec) ||
+           (access(bin, F_OK) < 0 &&
+            has_entry_changed_since(runner->directory, ".", "bin.", since_usec)) ||
+           (access(externals, F_OK) < 0 &&
+            has_entry_changed_since(runner->directory, ".", "externals.", since_usec));
+}
+
+/* A listener that has lost its programs stays online, and fails every job that it takes. */
+static int observe_programs(const struct subject *subject, void *facts) {
+    const struct runner *runner = subject->runner;
+    struct program_facts *programs = facts;
+
+    if (!*runner->directory || runner_is_out_of_sight(runner))
+        return 0;
+    programs->is_seen = true;
+    test_program(runner, PROGRAM_LISTENER, programs);
+    test_program(runner, PROGRAM_WORKER, programs);
+    test_nodes(runner, programs);
+    /* Seeing an update takes a listing of _diag, so it is sought only if a program is missing. */
+    programs->is_updating =
+        (!(programs->runnable & BIT(PROGRAM_LISTENER)) ||
+         !(programs->runnable & BIT(PROGRAM_WORKER)) || !(programs->runnable & PROGRAM_NODES)) &&
+        is_updating(subject);
+    return 0;
+}
+
+const struct probe probe_programs = {
+    .name = "programs",
+    .per = PER_RUNNER,
+    .as_runner = true,
+    .after = PROBE_BIT(runner_files),
+    .observe = observe_programs,
 };

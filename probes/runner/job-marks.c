@@ -31,7 +31,7 @@ void job_marks_read(const struct process *process, struct job_marks *ret) {
         return;
     ret->is_known = true;
     for (size_t at = 0; at < block.length; at += strlen(block.data + at) + 1) {
-        /* Servers such as Redis and nginx write their title over it. */
+        /* Servers such as Redis and nginx write their title over their environment. */
         ret->is_known &= strchr(block.data + at, '=') != NULL;
         take_variable(block.data + at, ret);
     }

@@ -18,7 +18,7 @@ static int open_own_log(struct process_id process, const char *prefix) {
         if (file_read_link(dirfd(fds), name, target, sizeof(target)) < 0 ||
             !after_prefix(path_basename(target), prefix) || !ends_with(target, ".log"))
             continue;
-        /* Looked at first, because opening a device has effects. */
+        /* O_PATH comes first, because really opening a device has effects. */
         _cleanup_close_ int fd = openat(dirfd(fds), name, O_PATH | O_CLOEXEC);
         struct stat status;
 
@@ -41,7 +41,7 @@ static char *find_newest_log(const char *directory) {
     return newest ? xasprintf("%s/%s", folder, newest) : NULL;
 }
 
-/* As the runner's user. *ret is negative if there is none that can be read. */
+/* Opens the log as the runner's user. *ret is negative if there is none that can be read. */
 static int open_newest_log(const struct runner *runner, int *ret) {
     _cleanup_(credentials_return) int borrowed = credentials_borrow(&runner->credentials);
     _cleanup_free_ char *path = borrowed < 0 ? NULL : find_newest_log(runner->directory);
@@ -52,7 +52,7 @@ static int open_newest_log(const struct runner *runner, int *ret) {
     return MIN(borrowed, 0);
 }
 
-/* It is empty if there is no file. */
+/* Reads the end of a log. *ret is empty if there is no file. */
 static int read_tail(int fd, char **ret, uint64_t *ret_written_wall_usec) {
     struct stat status = {0};
 

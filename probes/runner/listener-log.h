@@ -1,4 +1,5 @@
-/* The logs that a runner writes in its _diag folder. For children only. */
+/* Reads the logs in a runner's _diag folder, which are the only sign of what a listener is doing.
+ * These calls block, so they are for children. */
 #pragma once
 
 #include "probes/facts.h"
@@ -9,7 +10,7 @@ enum listener_activity {
     LISTENER_ACTIVE,
 };
 
-/* Both read as the runner's user. */
+/* This function and the next read as the runner's user. */
 int listener_log_read(const struct runner *runner, enum listener_activity *ret);
 /* Whether the job's steps are over. Its worker reports the result about a second later. */
 bool worker_log_shows_end(const struct runner *runner);

@@ -1,4 +1,3 @@
-/* Finds the running listeners. */
 #include "probes/runner/listeners.h"
 
 #include "common/cgroup.h"
@@ -7,7 +6,8 @@
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
-/* The parent of bin/, which a self-update turns into a link to bin.VERSION. */
+/* The runner's folder is the parent of bin/, which a self-update turns into a link to bin.VERSION.
+ */
 int runner_program_directory(pid_t pid, const char *name, char directory[static PATH_SIZE]) {
     char link[64], program[PATH_SIZE];
 
@@ -39,7 +39,8 @@ static bool is_doing_other_work(pid_t pid) {
     return is_other;
 }
 
-/* Anyone can run a folder's listener, and so lend that runner a false identity. */
+/* Anyone can run a folder's listener, and would so lend that runner a false identity. A listener
+ * counts only if its user could have set the runner up. */
 static bool may_speak_for_folder(const struct process *process, struct listener *listener) {
     _cleanup_free_ char *theirs =
         xasprintf("/proc/%d/root%s", (int)process->id.pid, listener->directory);
@@ -79,7 +80,8 @@ static void find_container(const struct subject *subject, pid_t pid, struct runn
     runner_container_describe(subject->settings, ret);
 }
 
-/* A pod or a container speaks only for itself. Returns false if the listener is nobody's. */
+/* A listener in a pod or a container belongs to that pod or container. Returns false if the
+ * listener is no runner's, as when a job has started it. */
 static bool find_runner_id(const struct subject *subject, const struct process *process,
                            struct listener *listener) {
     const char *name = listener->container.name;
@@ -106,7 +108,8 @@ static bool has_worker(const struct listener *listener) {
     return process_find_child((pid_t)listener->id.pid, WORKER_NAME, &(struct process){0}) >= 0;
 }
 
-/* Of two on one folder, only one can have the session: the one with a job, or else the older. */
+/* Of two listeners on one folder, only one can have the session: the one with a job, or else the
+ * older. */
 static bool is_better(const struct listener *listener, const struct listener *rival) {
     if (listener->runs_as_owner != rival->runs_as_owner)
         return listener->runs_as_owner;
@@ -171,7 +174,7 @@ static void examine_hook(const struct subject *subject, pid_t pid, struct listen
     found->n_waiters++;
 }
 
-static int observe(const struct subject *subject, void *facts) {
+static int observe_listeners(const struct subject *subject, void *facts) {
     probe_note("/proc");
     _cleanup_closedir_ DIR *proc = directory_open("/proc");
 
@@ -200,6 +203,53 @@ const struct probe probe_listeners = {
     .rounds = 1,
     .shapes = true,
     .discovers = true,
-    .observe = observe,
-    .used_size = used_size,
+    .observe = observe_listeners,
+    .used_size = listener_facts_size,
+};
+
+static int read_variables(struct process_id process, struct variables *ret) {
+    _cleanup_text_ struct text block = {0};
+
+    probe_note("/proc/%d/environ", (int)process.pid);
+    int r = process_read_file((pid_t)process.pid, "environ", &block);
+    if (r < 0)
+        return r;
+    variables_import_block(ret, &block);
+    return 0;
+}
+
+/* Reads a live listener's identity and environment, and finds its job's worker. */
+static int observe_process(const struct subject *subject, void *facts) {
+    const struct runner *runner = subject->runner;
+    struct runner_process_facts *live = facts;
+    struct process worker;
+
+    /* A worker carries on when its listener is killed. */
+    if (process_is_alive(runner_worker(runner)))
+        live->worker = runner_worker(runner);
+    else if (process_is_alive(runner->listener) &&
+             process_find_child((pid_t)runner->listener.pid, WORKER_NAME, &worker) >= 0)
+        live->worker = worker.id;
+
+    /* Only a worker's environment shows what the listener took from .env. */
+    if (live->worker.pid > 0)
+        read_variables(live->worker, &live->of_worker);
+    if (runner->stand_in.pid == 0)
+        return 0;
+
+    int r = read_variables(runner->stand_in, &live->inherited);
+    if (r >= 0)
+        r = process_read_credentials((pid_t)runner->stand_in.pid, &live->credentials);
+    if (!process_is_alive(runner->stand_in))
+        return 0;
+    live->stand_in = runner->stand_in;
+    return r;
+}
+
+const struct probe probe_runner_process = {
+    .name = "runner-process",
+    .per = PER_RUNNER,
+    .shapes = true,
+    .after = PROBE_BIT(listeners),
+    .observe = observe_process,
 };

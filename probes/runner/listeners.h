@@ -1,3 +1,5 @@
+/* Probes that find the running listeners in /proc, and read what each passes on to its jobs.
+ * Listeners are found by their processes, so a runner needs no config and no unit to be seen. */
 #pragma once
 
 #include "probes/facts.h"

@@ -1,4 +1,5 @@
-/* The processes that may have come from a job, with all that could prove which one. */
+/* Lists the processes that may have come from a job, with all that could prove which job. The scan
+ * covers all of /proc, since a process can leave its runner's cgroup. */
 #include "common/cgroup.h"
 #include "probes/probe.h"
 #include "probes/runner/job-marks.h"
@@ -8,7 +9,7 @@
 struct entry {
     struct process process;
     struct stray stray;
-    bool spared, has_unit;
+    bool is_excluded, has_unit;
 };
 
 struct scan {
@@ -66,7 +67,7 @@ static int note_worker(const struct entry *entry, struct stray_facts *found) {
     return 0;
 }
 
-/* Other processes' environments are none of our business. */
+/* Only a process that may be a job's has its environment read. */
 static bool may_be_of_job(const struct world *world, const struct stray *stray) {
     FOR_EACH(each, world->runners, world->n_runners) {
         const struct runner *runner = *each;
@@ -109,10 +110,10 @@ static void examine(const struct scan *scan, struct entry *entry) {
     stray->parent = entry->process.parent;
     COPY_STRING(stray->name, entry->process.name);
     FOR_EACH_ANCESTOR(ancestor, scan, entry)
-        entry->spared |= is_protected(ancestor);
-    entry->spared = entry->spared || !read_uid((pid_t)stray->id.pid, &stray->uid) ||
-                    !may_be_of_job(scan->world, stray);
-    if (entry->spared)
+        entry->is_excluded |= is_protected(ancestor);
+    entry->is_excluded = entry->is_excluded || !read_uid((pid_t)stray->id.pid, &stray->uid) ||
+                         !may_be_of_job(scan->world, stray);
+    if (entry->is_excluded)
         return;
     read_unit(entry);
     job_marks_read(&entry->process, &stray->marks);
@@ -147,15 +148,15 @@ static int collect(struct scan *scan, struct stray_facts *found) {
             continue;
         if (note_worker(entry, found) < 0)
             return -E2BIG;
-        entry->spared = true;
+        entry->is_excluded = true;
         FOR_EACH_ANCESTOR(ancestor, scan, entry)
-            ancestor->spared = true;
+            ancestor->is_excluded = true;
     }
     FOR_EACH(entry, scan->entries, scan->count)
-        if (!entry->spared)
+        if (!entry->is_excluded)
             examine(scan, entry);
     FOR_EACH(entry, scan->entries, scan->count) {
-        if (entry->spared || !is_worth_keeping(scan->world, &entry->stray) ||
+        if (entry->is_excluded || !is_worth_keeping(scan->world, &entry->stray) ||
             found->count == STRAYS_MAX)
             continue;
         find_origins(scan, entry);
@@ -181,5 +182,5 @@ const struct probe probe_strays = {
     .per = PER_NODE,
     .rounds = 3,
     .observe = observe,
-    .used_size = used_size,
+    .used_size = stray_facts_size,
 };

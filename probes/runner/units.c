@@ -28,7 +28,8 @@ static void take_variable(struct runner_unit *unit, const char *assignment) {
     variables_import(&unit->variables, assignment);
 }
 
-/* Understands one NAME=value a line, with optional quotes. A live listener shows the full truth. */
+/* Reads only lines of NAME=value, with optional quotes. Once a listener runs, its own environment
+ * is used instead. */
 static void take_environment_file(struct runner_unit *unit, const char *path) {
     _cleanup_text_ struct text content = {0};
 
@@ -220,5 +221,5 @@ const struct probe probe_units = {
     .discovers = true,
     .after = PROBE_BIT(listeners),
     .observe = observe,
-    .used_size = used_size,
+    .used_size = unit_facts_size,
 };

@@ -1,4 +1,5 @@
-/* Files in the workspace that the runner could not remove. A bounded look, as the runner's user. */
+/* Looks for folders in the workspace that the runner could not empty. The walk runs as the runner's
+ * user, and is cut short on a large workspace. */
 #include <fts.h>
 
 #include "probes/probe.h"
@@ -8,7 +9,7 @@
 
 DEFINE_CLEANUP(FTS *, fts_close)
 
-/* Removal is up to the folder. A file in one of the runner's own can go, whoever owns it. */
+/* The right to remove a file comes from its folder, so only other users' folders are obstacles. */
 static bool is_obstacle(const FTSENT *entry, const struct stat *status, dev_t device) {
     return status->st_uid != geteuid() && status->st_dev == device &&
            !streq(entry->fts_name, "lost+found") &&

@@ -1,13 +1,103 @@
-/* Opens the devices as ROCm would, and asks each whether the driver is answering. */
-
+/* Probes of /dev/kfd and the render nodes. The access probe asks the kernel whether a runner's user
+ * may open them, which disturbs nothing. The others open them as ROCm would and ask whether the
+ * driver answers, but only while no process works on the GPU. */
 #include <amdgpu_drm.h>
 #include <sys/ioctl.h>
 #include <xf86drm.h>
 
-#include "probes/gpu/queues.h"
+#include "common/file.h"
+#include "common/macro.h"
+#include "common/quantity.h"
+#include "common/text.h"
 #include "probes/probe.h"
 #include "probes/recording.h"
 #include "probes/sysfs.h"
+
+static void test_device(const char *path, struct device_access *device) {
+    struct stat status;
+
+    device->error = sysfs_stat(&status, "%s", path);
+    if (device->error < 0)
+        return;
+    device->gid = status.st_gid;
+    device->mode = status.st_mode & 0777;
+    device->error = sysfs_access(R_OK | W_OK, "%s", path);
+    if (device->error < 0)
+        group_name_from_file(status.st_gid, device->group, sizeof(device->group));
+}
+
+static int observe_access(const struct subject *subject, void *facts) {
+    const struct topology *live = &subject->world->live;
+    struct access_facts *access = facts;
+    int r = sysfs_access(X_OK, "/dev");
+
+    if (r < 0)
+        return r;
+    access->other_groups = geteuid() != 0 && !credentials_are_ours(&subject->runner->credentials);
+    test_device("/dev/kfd", &access->devices[access->count++]);
+    FOR_EACH(node, live->nodes, live->count) {
+        struct device_access *device = &access->devices[access->count++];
+        char path[32];
+
+        device->render_minor = node->render_minor;
+        PRINT_STRING(path, "/dev/dri/renderD%u", node->render_minor);
+        test_device(path, device);
+    }
+    return 0;
+}
+
+DEFINE_USED_SIZE(access_facts, devices, count)
+
+const struct probe probe_gpu_access = {
+    .name = "gpu-access",
+    .per = PER_RUNNER,
+    .as_runner = true,
+    .after = PROBE_BIT(topology),
+    .observe = observe_access,
+    .used_size = access_facts_size,
+};
+
+static bool has_queue_on(const char *pid, const struct topology *live, const char *address) {
+    _cleanup_closedir_ DIR *queues = NULL;
+    uint64_t gpu_id;
+
+    if (sysfs_open_directory(&queues, KFD_ROOT "/proc/%s/queues", pid) < 0)
+        return false;
+    for (const char *queue; (queue = directory_next(queues));) {
+        if (!address)
+            return true;
+        if (sysfs_read_u64(&gpu_id, KFD_ROOT "/proc/%s/queues/%s/gpuid", pid, queue) < 0)
+            continue;
+        FOR_EACH(node, live->nodes, live->count)
+            if (node->gpu_id == gpu_id && streq(node->address, address))
+                return true;
+    }
+    return false;
+}
+
+static bool has_much_on(const char *pid, const struct topology *live, const char *address) {
+    uint64_t bytes;
+
+    FOR_EACH(node, live->nodes, live->count)
+        if (streq(node->address, address) &&
+            sysfs_read_u64(&bytes, KFD_ROOT "/proc/%s/vram_%u", pid, node->gpu_id) >= 0 &&
+            bytes >= GIB)
+            return true;
+    return false;
+}
+
+/* Whether any process has a queue or much memory on the GPU at this address. With NULL, whether any
+ * has a queue on any GPU. */
+static bool kfd_is_in_use(const struct topology *live, const char *address) {
+    _cleanup_closedir_ DIR *processes = NULL;
+
+    if (sysfs_open_directory(&processes, KFD_ROOT "/proc") < 0)
+        return false;
+    for (const char *pid; (pid = directory_next(processes));)
+        if (has_queue_on(pid, live, address) || (address && has_much_on(pid, live, address)))
+            return true;
+    return false;
+}
 
 /* In a capture, the file that stands for a device holds what the device answered. */
 #define ANSWER_MARK "answered "
@@ -43,8 +133,8 @@ static int query(int fd, uint32_t what, void *answer, uint32_t size) {
     return drmCommandWrite(fd, DRM_AMDGPU_INFO, &request, sizeof(request));
 }
 
-/* Not amdgpu_device_initialize(): it waits out a reset, and in libdrm 2.4.114 it takes a minor from
- * 192 on for no render node. */
+/* amdgpu_device_initialize() is avoided: it waits out a reset, and libdrm 2.4.114 does not take
+ * minors from 192 on for render nodes. */
 static int ask_libdrm(int fd, struct open_facts *device) {
     _cleanup_(drmFreeVersionp) drmVersionPtr version = drmGetVersion(fd);
     struct drm_amdgpu_memory_info memory = {0};
@@ -86,7 +176,7 @@ static int open_and_ask(const struct subject *subject, struct open_facts *device
     _cleanup_close_ int fd = sysfs_open(O_RDWR, "%s", device->path);
     struct stat status;
 
-    /* These are our own troubles: a lack of rights or of descriptors, or a capture without /dev. */
+    /* A lack of rights or of descriptors, or a capture without /dev, is no fault of the device. */
     if (fd == -EACCES || fd == -EPERM || fd == -EMFILE || fd == -ENFILE ||
         (fd == -ENOENT && sysfs_access(F_OK, "/dev") < 0))
         return fd;
@@ -126,7 +216,8 @@ static int observe_render_nodes(const struct subject *subject, void *facts) {
         return 0;
     }
 
-    /* Only the minors that KFD names: opening a spare partition's node logs a kernel error. */
+    /* Only the minors that KFD names are opened, since an unused partition's node logs a kernel
+     * error. */
     FOR_EACH(node, live->nodes, live->count) {
         if (!streq(node->address, subject->gpu->address))
             continue;
@@ -160,8 +251,8 @@ const struct probe probe_gpu_open = {
     .observe = observe_render_nodes,
 };
 
-/* Opening /dev/kfd makes a KFD process for life, and one of those blocks a change of partition
- * mode. Its exit can hang too. So this gets a child of its own, and seldom. */
+/* A process that opens /dev/kfd is a KFD process until it exits, and so blocks a change of
+ * partition mode. Its exit can hang too. So this probe gets a child of its own, and runs seldom. */
 const struct probe probe_kfd_open = {
     .name = "kfd-open",
     .per = PER_NODE,
