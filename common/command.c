@@ -21,16 +21,16 @@ static void cancel(int signal_number) {
 
 /* Unless the config says otherwise, root's command gets no rights at all. */
 static int find_user(const char *name, struct credentials *ret, const struct passwd **ret_user) {
-    const struct passwd *user = *name            ? getpwnam(name)
-                                : geteuid() == 0 ? getpwnam("nobody")
-                                                 : getpwuid(geteuid());
+    if (!*name && geteuid() == 0)
+        name = "nobody";
+    const struct passwd *user = *name ? getpwnam(name) : getpwuid(geteuid());
     int count = GROUPS_MAX;
 
     if (!user)
         return -ENOENT;
     if (geteuid() != 0 && user->pw_uid != geteuid())
         return -EPERM;
-    *ret = (struct credentials){user->pw_uid, user->pw_gid};
+    *ret = (struct credentials){.uid = user->pw_uid, .gid = user->pw_gid};
     getgrouplist(user->pw_name, user->pw_gid, ret->groups, &count);
     ret->n_groups = MIN((size_t)count, GROUPS_MAX);
     *ret_user = user;
@@ -79,13 +79,13 @@ static void read_output(int *fd, struct command_result *result) {
                 chunk + (used ? 0 : strspn(chunk, WHITESPACE)));
 }
 
-/* Leaves it a zombie, so that its group's id cannot be reused yet. */
+/* The process is left a zombie, so that its group's id cannot be reused yet. */
 static bool has_exited(pid_t pid, siginfo_t *info) {
     info->si_pid = 0;
     return waitid(P_PID, (id_t)pid, info, WEXITED | WNOHANG | WNOWAIT) < 0 || info->si_pid != 0;
 }
 
-/* Not by process group, which `timeout` and `setsid` leave. */
+/* We go by ancestry and not by process group, because `timeout` and `setsid` leave the group. */
 static void signal_descendants(pid_t ancestor, int signal_number) {
     _cleanup_closedir_ DIR *proc = opendir("/proc");
 
@@ -108,11 +108,14 @@ static int watch_over(pid_t pid, int *output_fd, uint64_t timeout_usec,
     while (!has_exited(pid, &info) && !cancelled && now_usec() < deadline_usec)
         read_output(output_fd, result);
 
-    int r = info.si_pid != 0 ? 0 : cancelled ? -ECANCELED : -ETIME;
-    if (r == 0)
+    int r = 0;
+    if (info.si_pid == 0)
+        r = cancelled ? -ECANCELED : -ETIME;
+    else
         result->exit_status = (unsigned)info.si_status + (info.si_code == CLD_EXITED ? 0 : 128);
 
-    /* Whatever it started goes with it. We are their subreaper, and so wait for all of them. */
+    /* Whatever the command started ends with it. As their subreaper, we can wait for all of them.
+     */
     uint64_t grace_usec = now_usec() + COMMAND_GRACE_USEC;
     signal_descendants(getpid(), SIGTERM);
     for (pid_t reaped = 0; reaped >= 0; reaped = waitpid(-1, NULL, WNOHANG)) {

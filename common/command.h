@@ -1,15 +1,16 @@
-/* Runs one of the operator's commands, in a child that watches over it. */
+/* Runs one of the operator's commands from a task's child. That child watches over the command, and
+ * ends everything that it started, so that no stray process is left on a GPU. */
 #pragma once
 
 #include "common/clock.h"
 #include "common/macro.h"
 
-/* Between SIGTERM and SIGKILL. A hard kill can leak the VRAM of a GPU test. */
+/* The time between SIGTERM and SIGKILL. A hard kill can leak the VRAM of a GPU test. */
 #define COMMAND_GRACE_USEC (3 * USEC_PER_SEC)
 
 struct command {
     const char *line; /* for /bin/sh */
-    const char *user; /* empty for nobody */
+    const char *user; /* if empty, root's command runs as "nobody" */
     uint64_t timeout_usec;
     const char *const *variables; /* name, value, name, value, ..., NULL; may be NULL */
 };
@@ -20,7 +21,7 @@ struct command_result {
     char output[300];
 };
 
-/* For its task's spec: the time that the child needs to end the command. */
+/* For task_spec.grace_usec: the time that the child needs to end the command. */
 #define COMMAND_ENDING_USEC (COMMAND_GRACE_USEC + USEC_PER_SEC)
 
 /* Returns -ETIME after the deadline and -ECANCELED after SIGTERM, once the command is gone. */

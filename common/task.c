@@ -1,5 +1,6 @@
 #include "common/task.h"
 
+#include <assert.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -23,12 +24,12 @@ struct task {
     sd_event_source *deadline_timer;
 };
 
-/* Until they are reaped, these have no other owner. */
+/* Abandoned tasks are listed until they are reaped, since nothing else points to them. */
 static struct task **abandoned;
 static size_t n_abandoned;
 static pid_t parent_pid;
 
-/* The lowest from `first` on; UINT_MAX if there is none. */
+/* The lowest kept descriptor that is `first` or higher; UINT_MAX if there is none. */
 static unsigned next_kept(const struct task_spec *spec, unsigned first) {
     unsigned next = UINT_MAX;
 
@@ -111,7 +112,7 @@ static int set_up_child(const struct task_spec *spec) {
         r = credentials_become(spec->credentials);
     if (r < 0)
         return r;
-    /* Last, because a change of identity resets it. */
+    /* The death signal is set last, because a change of identity resets it. */
     return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent_pid ? -ECANCELED : 0;
 }
 
@@ -154,6 +155,8 @@ static int on_child_exit(sd_event_source *source, const siginfo_t *info, void *u
 }
 
 static void ask_to_end(const struct task *task) {
+    /* A child that came here would kill its siblings. */
+    assert(getpid() == parent_pid);
     kill(task->pid, task->spec.grace_usec ? SIGTERM : SIGKILL);
 }
 

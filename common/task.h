@@ -2,7 +2,9 @@
  * A thread would not do, since one stuck in the GPU driver keeps its whole process from exiting.
  *
  * The owner keeps one pointer, which is set for as long as the child exists. So it starts no second
- * child behind one that is stuck. Every child is reaped, even when its owner has gone. */
+ * child behind one that is stuck. Every child is reaped, even when its owner has gone.
+ *
+ * A child has a copy of its parent's tasks, and must neither end one nor start its own. */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -17,8 +19,8 @@ struct task_spec {
     /* Optional: whom to run as, and the process through whose mounts and network to look. */
     const struct credentials *credentials;
     struct process_id mounts_of;
-    bool needs_mounts;          /* so the task is cancelled if that process has gone */
-    bool keeps_bus, needs_curl; /* behind those mounts, where they could not be had */
+    bool needs_mounts;          /* cancel the task if that process has gone */
+    bool keeps_bus, needs_curl; /* set these up first, since other mounts hide them */
 
     /* The size of a zeroed mapping that parent and child share. It must hold no pointers. */
     size_t shared_size;
@@ -27,7 +29,7 @@ struct task_spec {
      * instead, and this long to end them. */
     uint64_t grace_usec;
 
-    /* Optional: descriptors that the child keeps. One below 3 stands for none. */
+    /* Optional: descriptors that the child keeps. A number below 3 stands for none. */
     int kept_fds[TASK_KEPT_FDS_MAX];
 
     /* In the child: `prepare` (optional) before it changes identity, then `run`. */
@@ -54,5 +56,6 @@ bool task_is_late(const struct task *task);
 void task_set_deadline(struct task *task, uint64_t usec);
 /* Ends the child, gently if it has a grace period. on_done follows. */
 void task_cancel(struct task *task);
-/* Likewise, but the owner hears no more of it, and may go. NULL does nothing. */
+/* Ends the child without any further callback, so that the owner may be freed. NULL does nothing.
+ */
 void task_abandon(struct task *task);
