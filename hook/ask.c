@@ -3,6 +3,7 @@
 #include "common/file.h"
 #include "common/http-local.h"
 #include "common/quantity.h"
+#include "model/calls.h"
 
 /* A report or the history can be large. The answer to a POST cannot. */
 #define POST_REPLY_MAX_BYTES MIB
@@ -26,4 +27,15 @@ int ask_daemon(const char *socket_path, const char *route, const json_t *body,
         return -EBADMSG;
     *ret = TAKE_PTR(object);
     return (int)reply.status;
+}
+
+const char *ask_explain_failure(int status, const json_t *reply) {
+    return status < 0 ? error_text(status) : json_get_string(reply, "error");
+}
+
+char *ask_read_wait_reason(const json_t *reply) {
+    struct wait_notice notice = {0};
+
+    fields_read(wait_notice_fields, &notice, reply);
+    return notice.reason;
 }

@@ -1,18 +1,19 @@
 #include "hook/pod.h"
 
+#include <stdio.h>
+
 #include "common/alloc.h"
 #include "common/file.h"
 #include "common/product.h"
 #include "config/variables.h"
-#include <stdio.h>
 
 #define KFD_NODES "/sys/class/kfd/kfd/topology/nodes"
 #define MINOR_KEY "\ndrm_render_minor "
-/* Tells our files from those of a fleet's own making. */
+/* This file marks the folder as ours. We never rewrite files that a fleet made in its own way. */
 #define MARK_FILE ".runner-health"
 
-/* KFD refuses the files of a GPU that is not ours, but still has a folder for it. So we can count
- * as the privileged Docker sidecar does. */
+/* KFD refuses the files of a GPU that is not ours, but still has a folder for it. Counting those
+ * folders gives the indices that the privileged Docker sidecar, which sees every GPU, will use. */
 static json_t *make_own_files(void) {
     _cleanup_text_ struct text devices = {0}, indices = {0};
 

@@ -1,4 +1,5 @@
-/* What the hook does only in a runner pod. */
+/* What the hook does only in a runner's pod. Workflows there read /etc/podinfo to pass the pod's
+ * GPUs on to their containers, so we write those files and keep them true. */
 #pragma once
 
 #include "common/json.h"
@@ -6,9 +7,11 @@
 /* For the init container: writes the files that workflows expect in /etc/podinfo. Without the
  * daemon's (`files` is NULL), they are made from this container's own render nodes. */
 int pod_write_files(const char *folder, const json_t *files);
-/* For the started hook: a GPU that has gone since then has shifted the numbers of the rest. */
+/* For the started hook: writes our files again, because a GPU that has gone since the pod started
+ * shifts the numbers of the others. */
 void pod_refresh_files(const json_t *files);
-/* Without the daemon, a container job still gets only the pod's GPUs. */
+/* Fills empty variables from /etc/podinfo, so that even without the daemon a container job gets
+ * only the pod's GPUs. */
 void pod_add_isolation(json_t *container_variables);
 /* Puts `runner-health` on the job's PATH. */
 void pod_offer_command(void);

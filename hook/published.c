@@ -1,9 +1,20 @@
 #include "hook/published.h"
 
+#include <inttypes.h>
+
 #include "common/cgroup.h"
 #include "common/file.h"
 #include "common/product.h"
+#include "config/variables.h"
+#include "model/actions.h"
 #include "node/storage/state.h"
+
+/* One item of "runners". */
+struct entry {
+    const char *name, *workspace, *unit;
+    const char *agent; /* its name at GitHub; NULL unless it is in a container */
+    json_t *masks, *env, *container_env;
+};
 
 json_t *published_read(const char *socket_path) {
     _cleanup_free_ char *path = xasprintf("%s" PUBLIC_SUFFIX, socket_path);
@@ -14,43 +25,102 @@ json_t *published_read(const char *socket_path) {
     return public;
 }
 
-json_t *published_find_own_runner(const json_t *published) {
-    _cleanup_free_ char *workspace = path_dirname(getenv("RUNNER_TEMP") ?: "");
+static struct entry read_entry(json_t *item) {
+    struct entry entry = {.name = "", .workspace = "", .unit = ""};
 
-    json_t *runner;
+    json_unpack(item, "{s?s s?s s?s s?s s?o s?o s?o}", "name", &entry.name, "workspace",
+                &entry.workspace, "unit", &entry.unit, "agent", &entry.agent, "masks", &entry.masks,
+                "env", &entry.env, "container_env", &entry.container_env);
+    return entry;
+}
+
+/* The node's own obstacles have an empty name. */
+static struct last_obstacle find_obstacle(const json_t *published, const char *name) {
+    const json_t *item = json_array_find(json_object_get(published, "obstacles"), "runner", name);
+
+    if (!item)
+        return (struct last_obstacle){0};
+    return (struct last_obstacle){.cause = json_get_string(item, "cause"),
+                                  .is_hold = streq(json_get_string(item, "kind"), "hold")};
+}
+
+static bool has_same_masks(json_t *masks) {
+    const json_t *value;
+    const char *name;
+
+    json_object_foreach(masks, name, value)
+        if (!streq_ptr(json_string_value(value), getenv(name) ?: ""))
+            return false;
+    return true;
+}
+
+/* The next daemon recognises the job's containers by this label. */
+static void add_job_label(json_t *variables) {
+    const char *flag = json_get_string(variables, "GPU_FLAG");
+    struct process worker;
+
+    if (strstr(flag, RUNNER_LABEL) &&
+        process_find_ancestor(getppid(), WORKER_NAME, &worker, NULL) >= 0)
+        json_object_set_new(variables, "GPU_FLAG",
+                            json_textf("%s --label=" JOB_LABEL "=%" PRId64 "-%" PRIu64, flag,
+                                       worker.id.pid, worker.id.start_ticks));
+}
+
+struct last_known_runner published_find_own_runner(json_t *published) {
+    _cleanup_free_ char *workspace = path_dirname(getenv("RUNNER_TEMP") ?: "");
+    json_t *item;
     size_t i;
 
-    json_array_foreach(json_object_get(published, "runners"), i, runner)
-        if (path_equal(json_get_string(runner, "workspace"), workspace) &&
-            (!json_object_get(runner, "agent") ||
-             streq_ptr(json_get_string(runner, "agent"), getenv("RUNNER_NAME"))))
+    json_array_foreach(json_object_get(published, "runners"), i, item) {
+        struct entry entry = read_entry(item);
+
+        /* Containers of one image have the same paths, and only their runners' names differ. */
+        if (!path_equal(entry.workspace, workspace) ||
+            (entry.agent && !streq_ptr(entry.agent, getenv("RUNNER_NAME"))))
+            continue;
+
+        struct last_known_runner runner = {.name = entry.name,
+                                           .obstacle = find_obstacle(published, entry.name)};
+        if (!has_same_masks(entry.masks))
             return runner;
-    return NULL;
-}
-
-const char *published_resolve_name(const json_t *published, const char *name, bool is_gate) {
-    const json_t *runners = json_object_get(published, "runners"), *runner, *own = NULL;
-    char cgroup[PATH_MAX] = "";
-    size_t i, n_in_unit = 0;
-
-    if (is_gate)
-        process_read_cgroup(getpid(), cgroup, sizeof(cgroup));
-    json_array_foreach(runners, i, runner) {
-        _cleanup_free_ char *part = xasprintf("/%s", json_get_string(runner, "unit"));
-
-        if (part[1] && strstr(cgroup, part) && n_in_unit++ == 0)
-            own = runner;
+        /* In a container, the worker's pid is not the one that the daemon sees. */
+        if (!entry.agent)
+            add_job_label(entry.env);
+        runner.env = entry.env;
+        runner.container_env = entry.container_env;
+        return runner;
     }
-    if (n_in_unit == 1)
-        return json_get_string(own, "name");
-    if (name)
-        return json_array_find(runners, "name", name) ? name : "";
-    return json_array_size(runners) == 1 ? json_get_string(json_array_get(runners, 0), "name") : "";
+    return (struct last_known_runner){0};
 }
 
-const char *published_find_obstacle(const json_t *published, const char *name) {
-    const json_t *obstacle =
-        json_array_find(json_object_get(published, "obstacles"), "runner", name);
+/* The name of the only runner in this process's unit, or NULL. */
+static const char *find_name_by_unit(const json_t *runners) {
+    const char *found = NULL;
+    char cgroup[PATH_MAX] = "";
+    json_t *item;
+    size_t i;
 
-    return obstacle ? json_get_string(obstacle, "cause") : NULL;
+    process_read_cgroup(getpid(), cgroup, sizeof(cgroup));
+    json_array_foreach(runners, i, item) {
+        struct entry entry = read_entry(item);
+        _cleanup_free_ char *part = xasprintf("/%s", entry.unit);
+
+        if (!*entry.unit || !strstr(cgroup, part))
+            continue;
+        if (found)
+            return NULL;
+        found = entry.name;
+    }
+    return found;
+}
+
+struct last_obstacle published_find_obstacle(json_t *published, const char *name, bool is_gate) {
+    const json_t *runners = json_object_get(published, "runners");
+    const char *meant = is_gate ? find_name_by_unit(runners) : NULL;
+
+    if (!meant && name && json_array_find(runners, "name", name))
+        meant = name;
+    if (!meant && !name && json_array_size(runners) == 1)
+        meant = read_entry(json_array_get(runners, 0)).name;
+    return find_obstacle(published, meant ?: "");
 }

@@ -1,16 +1,29 @@
-/* What the daemon has published for when it cannot be asked. daemon/report/publisher.h writes it.
- */
+/* Reads the file that the daemon publishes for the times when it cannot be asked. Our own failure
+ * lets jobs run, but a hold or a latch must outlive the daemon, and a job still needs its
+ * variables. daemon/report/publisher.h writes the file. */
 #pragma once
 
 #include "common/json.h"
 
-/* Of the daemon at that socket; or NULL. */
+/* The published object of the daemon at that socket, or NULL. The results below point into it. */
 json_t *published_read(const char *socket_path);
 
-/* The entry of the runner whose job calls, or NULL. */
-json_t *published_find_own_runner(const json_t *published);
-/* The name of the runner that a gate or a loop means; empty for the whole node. `name` may be NULL.
- */
-const char *published_resolve_name(const json_t *published, const char *name, bool is_gate);
-/* Why that runner, or the node, is out for a hold or a latch; NULL if it is not. */
-const char *published_find_obstacle(const json_t *published, const char *name);
+/* A hold or a latch that kept a runner out when the daemon last published. */
+struct last_obstacle {
+    const char *cause; /* NULL if there was none */
+    bool is_hold;
+};
+
+struct last_known_runner {
+    const char *name; /* NULL if the runner was not published */
+    struct last_obstacle obstacle;
+    /* The variables for a job and for its containers. Both are NULL if they are not known, or if
+     * the runner has been given other GPUs since. */
+    json_t *env, *container_env;
+};
+
+/* For a hook: what is known of the runner whose job this process is part of. */
+struct last_known_runner published_find_own_runner(json_t *published);
+/* For a gate or a loop: what keeps out the runner that it means, or else the node. `name` may be
+ * NULL. */
+struct last_obstacle published_find_obstacle(json_t *published, const char *name, bool is_gate);

@@ -1,4 +1,3 @@
-/* A job's own needs. What is not met is the job's mismatch, and never counts against the node. */
 #include "hook/require.h"
 
 #include <stdio.h>
@@ -33,6 +32,7 @@ static const struct key {
     {"framework", "RUNNER_ROCM_VERSION", FRAMEWORK},
 };
 
+/* Each test returns 1 if the condition holds, 0 if not, and -EINVAL if it cannot be read. */
 static int test_word(const char *actual, const char *condition) {
     bool negated = after_prefix(condition, "!="), listed = false;
 
@@ -63,8 +63,9 @@ static int test_number(const struct key *key, const char *actual, const char *co
     return comparison_holds(comparison, (have > wanted) - (have < wanted));
 }
 
-/* The major and minor, with which extensions must be built: of "2.3.0+rocm6.0.2", of vLLM's
- * "0.9.2+rocm641", or of torch.version.hip, "6.4.43482-0f2d6". NULL if the version does not say. */
+/* The ROCm release, as major.minor, for which a framework was built; NULL if its version does not
+ * say. It reads "2.3.0+rocm6.0.2", vLLM's "0.9.2+rocm641" and torch.version.hip's
+ * "6.4.43482-0f2d6". */
 static char *framework_release(const char *version) {
     const char *tag = strcasestr(version, "rocm"), *number = tag ? tag + strlen("rocm") : version;
     size_t major = strspn(number, DIGITS),
@@ -106,16 +107,20 @@ static int test(const struct key *key, const char *condition, const json_t *vari
     if (key->type == FRAMEWORK)
         return test_framework(actual, condition, ret_reason);
 
-    int r = key->type == WORD ? test_word(actual, condition)
-            : key->type == VERSION
-                ? version_in_range(actual, condition + (*condition == '=' && condition[1] != '='))
-                : test_number(key, actual, condition);
+    int r;
+    if (key->type == WORD)
+        r = test_word(actual, condition);
+    else if (key->type == VERSION)
+        r = version_in_range(actual, condition + (*condition == '=' && condition[1] != '='));
+    else
+        r = test_number(key, actual, condition);
     if (r < 0 || (r > 0 && *actual))
         return r;
+
+    bool is_size = key->type == SIZE && parse_u64(actual, 10, &bytes) >= 0;
+    const char *shown = *actual ? actual : "none";
     *ret_reason = xasprintf("the job needs %s%s, and this runner has %s", key->name, condition,
-                            !*actual                                                  ? "none"
-                            : key->type == SIZE && parse_u64(actual, 10, &bytes) >= 0 ? BYTES(bytes)
-                                                                                      : actual);
+                            is_size ? BYTES(bytes) : shown);
     return false;
 }
 

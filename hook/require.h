@@ -1,3 +1,5 @@
+/* Tests a job's own needs against its runner. A need that is not met means that the job asked for
+ * the wrong runner, so it never counts against the node. */
 #pragma once
 
 #include "common/json.h"

@@ -8,11 +8,13 @@
 #include "hook/ask.h"
 #include "hook/pod.h"
 #include "hook/published.h"
+#include "model/calls.h"
 
 #define PATIENCE_USEC (5 * USEC_PER_SEC)
+/* The patience is short until there is an obstacle to show. */
 #define FIRST_PATIENCE_USEC (500 * USEC_PER_MSEC)
 #define ANSWER_USEC (10 * USEC_PER_SEC)
-/* A daemon that is being restarted must not let a sick runner through. */
+/* A daemon that has gone away is given this long, so that a restart lets no sick runner through. */
 #define RECONNECT_USEC (10 * USEC_PER_SEC)
 /* Even the shortest wait leaves time for a measurement. */
 #define MEASURE_USEC (15 * USEC_PER_SEC)
@@ -34,32 +36,55 @@ static int refuse(const struct wait_options *options, const char *cause) {
 
 static char *find_last_obstacle(const struct wait_options *options) {
     _cleanup_json_ json_t *published = published_read(options->socket_path);
-    const char *cause = published_find_obstacle(
-        published, published_resolve_name(published, options->runner, options->is_gate));
+    const char *cause = published_find_obstacle(published, options->runner, options->is_gate).cause;
 
     return cause ? xasprintf("%s (the daemon does not answer, so this is its last word)", cause)
                  : NULL;
 }
 
-static int conclude(const struct wait_options *options, int status, const json_t *reply) {
+static void write_pod_files(const struct wait_options *options, const json_t *files) {
+    int r = options->pod_info ? pod_write_files(options->pod_info, files) : 0;
+
+    if (r < 0)
+        fprintf(stderr, "runner-health: cannot write in %s: %s\n", options->pod_info,
+                error_text(r));
+}
+
+static int conclude(const struct wait_options *options, int status, const json_t *body) {
+    struct wait_reply reply = {0};
+
     /* A runner that the daemon does not know is a typing error in a loop, but no reason to keep
      * a unit from starting. */
     if (status == REPLY_NOT_FOUND && !options->is_gate) {
-        fprintf(stderr, "runner-health: %s\n", json_get_string(reply, "error"));
+        fprintf(stderr, "runner-health: %s\n", ask_explain_failure(status, body));
         return EXIT_USAGE;
     }
-    if (options->pod_info && (status != REPLY_DONE || json_get_bool(reply, "proceed"))) {
-        int r = pod_write_files(options->pod_info, json_object_get(reply, "files"));
-
-        if (r < 0)
-            fprintf(stderr, "runner-health: cannot write in %s: %s\n", options->pod_info,
-                    error_text(r));
+    if (status != REPLY_DONE) {
+        write_pod_files(options, NULL);
+        return pass_unchecked(options, ask_explain_failure(status, body));
     }
-    if (status != REPLY_DONE)
-        return pass_unchecked(options,
-                              status < 0 ? error_text(status) : json_get_string(reply, "error"));
-    return json_get_bool(reply, "proceed") ? EXIT_HEALTHY
-                                           : refuse(options, json_get_string(reply, "cause"));
+
+    fields_read(wait_reply_fields, &reply, body);
+    if (reply.proceed)
+        write_pod_files(options, reply.files);
+    int exit_status = reply.proceed ? EXIT_HEALTHY : refuse(options, reply.cause ?: "");
+    fields_release(wait_reply_fields, &reply);
+    return exit_status;
+}
+
+static int ask(const struct wait_options *options, uint64_t patience_usec, uint64_t waited_usec,
+               json_t **ret) {
+    _cleanup_json_ json_t *body = must(json_pack("{so}", "runner", json_text(options->runner)));
+
+    fields_write_into(
+        body, wait_request_fields,
+        &(struct wait_request){.is_gate = options->is_gate,
+                               .runs_as_root = !is_empty(getenv("RUNNER_ALLOW_RUNASROOT"))});
+    /* A patience of 0 would mean no limit. */
+    fields_write_into(body, patience_fields,
+                      &(struct patience){.patience_msec = patience_usec / USEC_PER_MSEC + 1,
+                                         .waited_msec = waited_usec / USEC_PER_MSEC});
+    return ask_daemon(options->socket_path, "/v1/wait", body, patience_usec + ANSWER_USEC, ret);
 }
 
 int wait_until_runnable(const struct wait_options *options) {
@@ -71,15 +96,8 @@ int wait_until_runnable(const struct wait_options *options) {
         uint64_t patience_usec =
             obstacle ? MIN(PATIENCE_USEC, usec_between(waited_usec, options->timeout_usec))
                      : FIRST_PATIENCE_USEC;
-        _cleanup_json_ json_t *reply = NULL,
-                              *body = json_pack(
-                                  "{so sb sb sI sI}", "runner", json_text(options->runner),
-                                  "runs_as_root", !is_empty(getenv("RUNNER_ALLOW_RUNASROOT")),
-                                  "gate", options->is_gate, "patience_ms",
-                                  (json_int_t)(patience_usec / USEC_PER_MSEC) + 1, "waited_ms",
-                                  (json_int_t)(waited_usec / USEC_PER_MSEC));
-        int status =
-            ask_daemon(options->socket_path, "/v1/wait", body, patience_usec + ANSWER_USEC, &reply);
+        _cleanup_json_ json_t *reply = NULL;
+        int status = ask(options, patience_usec, waited_usec, &reply);
         bool is_restarting =
             (status < 0 || status == REPLY_UNAVAILABLE) && status != -ETIMEDOUT &&
             (answered_usec ? now_usec() - answered_usec < patience_usec + RECONNECT_USEC
@@ -99,10 +117,11 @@ int wait_until_runnable(const struct wait_options *options) {
         else
             sleep_usec(last_obstacle ? FIRST_PATIENCE_USEC : 100 * USEC_PER_MSEC);
 
-        const char *reason = last_obstacle ?: json_get_string(reply, "waiting");
-        if (*reason && !obstacle)
+        _cleanup_free_ char *reason =
+            last_obstacle ? xstrdup(last_obstacle) : ask_read_wait_reason(reply);
+        if (!is_empty(reason) && !obstacle)
             fprintf(stderr, "runner-health: waiting: %s\n", reason);
-        if (*reason)
+        if (!is_empty(reason))
             replace_string(&obstacle, xstrdup(reason));
         if (now_usec() - started_usec >= MAX(options->timeout_usec, obstacle ? 0 : MEASURE_USEC)) {
             fprintf(stderr, "runner-health: gave up waiting: %s\n",

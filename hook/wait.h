@@ -1,4 +1,5 @@
-/* Waiting until a runner may start. `runner-health wait` and `runner-health-hook wait` share it. */
+/* Waits until the daemon says that a runner may start, in short requests so that a dead daemon is
+ * noticed. `runner-health wait` and `runner-health-hook wait` share this code. */
 #pragma once
 
 #include "common/json.h"
@@ -11,6 +12,6 @@ struct wait_options {
     const char *pod_info;  /* optional: the folder for a pod's files */
 };
 
-/* Returns an exit status. A missing daemon lets the runner start, unless that was last out for a
- * hold or a latch. */
+/* Returns an exit status. A missing daemon lets the runner start, unless the runner was last
+ * out for a hold or a latch. */
 int wait_until_runnable(const struct wait_options *options);

@@ -8,7 +8,8 @@
 #define ENV_FILE_NAME "runner-health.env"
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
-/* "::" makes a command only at the start of a line, but the older "##[" does anywhere. */
+/* The runner takes "::" for a command only at the start of a line, where our prefix stands. The
+ * older "##[" counts anywhere, so we break it up. */
 static void print_escaped(const char *text, const char *percent_encoded) {
     _cleanup_free_ char *clean = unicode_clean(xstrdup(text));
 
@@ -36,7 +37,7 @@ void workflow_annotate(const char *level, const char *title, const char *text) {
     putchar('\n');
 }
 
-/* On a full disk, half a line must not be left. */
+/* Writes all of the text or none, because half a line on a full disk would fail the step. */
 static int write_whole(const char *path, int flags, const struct text *text) {
     _cleanup_close_ int fd =
         open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags, 0644);
@@ -67,8 +68,9 @@ void workflow_summarise(const json_t *summary) {
     write_whole(path, O_APPEND, &text);
 }
 
-/* Any other line in GITHUB_ENV would fail the step. */
-static int write_variables(const char *path, int flags, const json_t *variables, bool spare_own) {
+/* Only plain NAME=VALUE lines are written, since anything else in GITHUB_ENV would fail the step.
+ * With `keep_own`, variables that are already set are left out. */
+static int write_variables(const char *path, int flags, const json_t *variables, bool keep_own) {
     _cleanup_text_ struct text lines = {0};
     const json_t *value;
     const char *name;
@@ -77,7 +79,7 @@ static int write_variables(const char *path, int flags, const json_t *variables,
         const char *text = json_string_value(value);
 
         if (text && *name && !name[strspn(name, NAME_LETTERS)] && !strpbrk(text, "\r\n") &&
-            !(spare_own && getenv(name)))
+            !(keep_own && getenv(name)))
             text_addf(&lines, "%s=%s\n", name, text);
     }
     return write_whole(path, flags, &lines);

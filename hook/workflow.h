@@ -1,4 +1,5 @@
-/* Writing to a job's log and environment. Whatever the text holds, it stays text. */
+/* Writes to a job's log, summary and environment. The runner obeys commands that it finds in those,
+ * and our text can quote other jobs, so everything is escaped here. */
 #pragma once
 
 #include "common/json.h"
