@@ -78,6 +78,15 @@ void node_note_reset(struct node *node) {
 /* Each pass gets a new event source. sd-event serves first the source that has been pending
  * longest, and a deferred source counts as pending from its creation. So with a reused one, slow
  * passes would starve the socket and the signals. */
+void node_ignore(struct node *node, const char *check, const char *gpu, const char *reason,
+                 uint64_t until_wall_usec) {
+    policy_ignore(&node->policy, check, gpu, reason, until_wall_usec);
+}
+
+void node_observe_until_reload(struct node *node) {
+    node->config->settings.daemon.mode = MODE_OBSERVE;
+}
+
 void node_wake(struct node *node) {
     sd_event_source *old = node->pass_source;
 

@@ -109,6 +109,12 @@ bool node_has_fresh_latch(const struct node *node, const struct finding *finding
 void node_expect_reset(struct node *node);
 /* Lets a successful reset end the latches that a reboot would end. */
 void node_note_reset(struct node *node);
+/* Ignores a check until that time, on one GPU or, if `gpu` is empty, everywhere. A time of 0 ends
+ * the ignoring. */
+void node_ignore(struct node *node, const char *check, const char *gpu, const char *reason,
+                 uint64_t until_wall_usec);
+/* Puts the config in force into observe mode. */
+void node_observe_until_reload(struct node *node);
 
 /* Asks for a pass, soon. */
 void node_wake(struct node *node);

@@ -1,4 +1,4 @@
-/* The socket's routes, and the parts of the daemon that they reach. */
+/* The parts of the daemon that the socket's routes reach. The daemon owns them all. */
 #pragma once
 
 #include "daemon/api/health-socket.h"
@@ -23,7 +23,3 @@ struct api {
     struct health_socket *health;
     struct inquiry preview, history;
 };
-
-/* It is called on each pass until it has answered. Each thing that it waits for is a question that
- * stays answered, or else a stage of the request. */
-typedef void route_handler(struct api *api, struct request *request);

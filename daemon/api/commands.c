@@ -1,9 +1,12 @@
-#include "daemon/api/commands.h"
-
+/* The routes by which an operator changes something. Most make their change in phase 0, and answer
+ * in phase 1, once a pass has judged the node with that change and the state is saved. A command
+ * that has returned therefore outlives a crash, and its answer shows its effect. */
 #include "common/log.h"
 #include "common/quantity.h"
 #include "common/unicode.h"
+#include "daemon/api/request.h"
 #include "daemon/service/service.h"
+#include "node/compute/operator-test.h"
 #include "node/gpu-use/sites.h"
 #include "node/saved.h"
 #include "node/world/samples.h"
@@ -12,36 +15,28 @@
 #define RETIRE_LIMIT_USEC (35 * USEC_PER_SEC)
 #define IGNORE_MAX_USEC (365 * USEC_PER_DAY)
 
-/* Takes over `result`, to which the verdict is added if the change calls for a new one. */
+/* Ends phase 0. Takes over `result`, to which continue_answer() adds the verdict. */
 static void begin_answer(struct api *api, struct request *request, json_t *result) {
     request->result = must(result);
-    request_next_stage(api, request);
+    request_next_phase(api, request);
 }
 
-/* The node's standing leaves out the doubts of a held GPU. */
-static bool awaits_samples(const struct node *node, const struct runner *runner) {
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if ((finding->is_mending && (!runner || finding_counts_against(finding, runner))) ||
-            (finding->is_of_held_gpu && finding_is_suspect(finding) && !finding->costly))
-            return true;
-    return false;
-}
-
-/* Returns whether the request has already made its change. */
+/* Returns false in phase 0, where the change is still to be made. Otherwise it answers as soon as
+ * it can. With `remeasure`, the verdict in the answer rests on samples taken after the change. */
 static bool continue_answer(struct api *api, struct request *request, bool remeasure) {
     struct node *node = api->node;
 
-    if (request->stage == 0)
+    if (request->phase == 0)
         return false;
 
     const struct runner *runner =
-        world_find_runner(&node->world, json_get_string(request->body, "runner"));
+        world_find_runner(node_world(node), request->arguments.runner.text);
     const struct standing *standing = node_standing(node, runner);
-    if (node->now.usec < request->stage_usec)
+    if (node_now(node).usec < request->phase_usec)
         return true;
     if (remeasure &&
-        !(node_measure(node, runner, DEPTH_FULL, request->stage_usec) && !standing->in_doubt &&
-          !awaits_samples(node, runner)) &&
+        !(node_measure(node, runner, DEPTH_FULL, request->phase_usec) && !standing->in_doubt &&
+          !standing->awaits_samples) &&
         !request_has_waited(api, request, MEASURE_LIMIT_USEC))
         return true;
     if (!request_is_saved(api, request, true))
@@ -59,20 +54,20 @@ static bool continue_answer(struct api *api, struct request *request, bool remea
 }
 
 static char *read_reason(const struct request *request) {
-    return unicode_clean(xstrndup(json_get_string(request->body, "reason"), HOLD_REASON_SIZE - 1));
+    return unicode_clean(xstrdup(request->arguments.reason));
 }
 
 /* Sets *ret to the check's proper name, or to NULL if the request names none. */
 static bool find_check(const struct api *api, struct request *request, const char **ret) {
-    const json_t *given = json_object_get(request->body, "check");
-    const char *name = json_get_string(request->body, "check");
+    const char *name = request->arguments.check.text;
     int id = check_find(name);
 
-    *ret = id < 0                                 ? NULL
-           : id != CHECK_site                     ? check_name((enum check_id)id)
-           : site_exists(api->node->config, name) ? name
-                                                  : NULL;
-    if (*ret || !given || json_is_null(given))
+    *ret = NULL;
+    if (id >= 0 && id != CHECK_site)
+        *ret = check_name((enum check_id)id);
+    else if (id == CHECK_site && site_exists(node_config(api->node), name))
+        *ret = name;
+    if (*ret || !request->arguments.check.is_given)
         return true;
 
     _cleanup_free_ char *suggestion =
@@ -83,36 +78,36 @@ static bool find_check(const struct api *api, struct request *request, const cha
     return false;
 }
 
-/* "the node", "runner NAME" or "GPU ADDRESS". */
 static char *name_held(const struct runner *runner, const char *gpu) {
-    return xasprintf("%s%s",
-                     *gpu     ? "GPU "
-                     : runner ? "runner "
-                              : "the node",
-                     runner ? runner->name : gpu);
+    if (*gpu)
+        return xasprintf("GPU %s", gpu);
+    return runner ? xasprintf("runner %s", runner->name) : xstrdup("the node");
 }
 
 static struct hold *find_hold(struct world *world, struct runner *runner, const char *gpu) {
-    return *gpu ? world_expect_gpu_hold(world, gpu) : runner ? &runner->hold : &world->hold;
+    if (*gpu)
+        return world_expect_gpu_hold(world, gpu);
+    return runner ? &runner->hold : &world->hold;
 }
 
 static bool has_looked_for_jobs(struct node *node, uint64_t since_usec) {
+    const struct world *world = node_world(node);
     bool complete = node_discover(node, since_usec);
 
-    complete &= sample_refresh(node->world.samples[PROBE_pods], since_usec);
-    complete &= sample_refresh(node->world.samples[PROBE_holders], since_usec);
-    FOR_EACH(runner, node->world.runners, node->world.n_runners)
+    complete &= sample_refresh(world->samples[PROBE_pods], since_usec);
+    complete &= sample_refresh(world->samples[PROBE_holders], since_usec);
+    FOR_EACH(runner, world->runners, world->n_runners)
         complete &= sample_refresh((*runner)->samples[PROBE_runner_process], since_usec);
     return complete;
 }
 
 void handle_hold(struct api *api, struct request *request) {
-    struct world *world = &api->node->world;
+    struct world *world = node_world(api->node);
     char gpu[PCI_ADDRESS_SIZE];
     struct runner *runner;
 
-    /* The caller goes on to ask what still runs, and a job or a runner may have only just begun. */
-    if (request->stage > 0 && !has_looked_for_jobs(api->node, request->stage_usec) &&
+    /* The caller next asks what still runs, so we first look for jobs that have only just begun. */
+    if (request->phase > 0 && !has_looked_for_jobs(api->node, request->phase_usec) &&
         !request_has_waited(api, request, MEASURE_LIMIT_USEC))
         return;
     if (continue_answer(api, request, false) || !request_find_gpu(api, request, gpu) ||
@@ -124,7 +119,7 @@ void handle_hold(struct api *api, struct request *request) {
     json_t *stopped = json_array();
 
     if (!hold->is_set)
-        hold->since_wall_usec = api->node->now.wall_usec;
+        hold->since_wall_usec = node_now(api->node).wall_usec;
     if (!hold->is_set || *reason)
         COPY_STRING(hold->reason, reason);
     hold->is_set = true;
@@ -136,20 +131,20 @@ void handle_hold(struct api *api, struct request *request) {
 }
 
 void handle_release(struct api *api, struct request *request) {
-    const char *name = json_get_string(request->body, "runner");
+    const char *name = request->arguments.runner.text;
     char gpu[PCI_ADDRESS_SIZE];
     struct runner *runner;
 
     if (continue_answer(api, request, true) || !request_find_gpu(api, request, gpu))
         return;
 
-    /* A hold may have outlived its runner. */
-    runner = world_recall_runner(&api->node->world, name);
+    /* A runner that has gone can still be named, so that its hold can be lifted. */
+    runner = world_recall_runner(node_world(api->node), name);
     if (!(runner && runner->hold.is_set) && !request_find_runner(api, request, &runner))
         return;
 
     _cleanup_free_ char *held = name_held(runner, gpu);
-    struct hold *hold = find_hold(&api->node->world, runner, gpu);
+    struct hold *hold = find_hold(node_world(api->node), runner, gpu);
     bool released = hold->is_set;
 
     hold->is_set = false;
@@ -159,10 +154,10 @@ void handle_release(struct api *api, struct request *request) {
 }
 
 void handle_restart(struct api *api, struct request *request) {
-    const struct world *world = &api->node->world;
+    const struct world *world = node_world(api->node);
     struct runner *named;
 
-    if (continue_answer(api, request, false) || !api->node->is_ready ||
+    if (continue_answer(api, request, false) || !node_is_ready(api->node) ||
         !request_find_runner(api, request, &named) ||
         !node_discover(api->node, request->arrived_usec))
         return;
@@ -188,7 +183,8 @@ void handle_restart(struct api *api, struct request *request) {
 
 void handle_clear(struct api *api, struct request *request) {
     struct node *node = api->node;
-    bool accept = json_get_bool(request->body, "accept");
+    struct world *world = node_world(node);
+    bool accept = request->arguments.accept;
     char gpu[PCI_ADDRESS_SIZE];
     const char *check;
 
@@ -202,10 +198,10 @@ void handle_clear(struct api *api, struct request *request) {
     }
     if (accept && !node_measure(node, NULL, DEPTH_QUICK, request->arrived_usec))
         return;
-    if (accept && (node->paused || !node->world.live_known || node->world.live.count == 0)) {
+    if (accept && (node_is_paused(node) || !world->live_known || world->live.count == 0)) {
         request_refuse(request, HTTP_CONFLICT, "there is no inventory to accept: %s",
-                       node->paused ? "the node is held, so its GPUs are not read"
-                                    : "KFD lists no GPU");
+                       node_is_paused(node) ? "the node is held, so its GPUs are not read"
+                                            : "KFD lists no GPU");
         return;
     }
 
@@ -213,14 +209,13 @@ void handle_clear(struct api *api, struct request *request) {
     if (check || !accept)
         count += node_clear(node, check, gpu);
     if (accept && streq_ptr(check, check_name(CHECK_docker_engine)))
-        FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
+        FOR_EACH(runner, world->all_runners, world->n_all_runners)
             (*runner)->docker_seen = false;
     if (count > 0)
         recovery_give_attempts_back(api->recovery);
-    log_info("cleared %zu latch%s of %s%s%s%s", count, count == 1 ? "" : "es",
-             check    ? check
-             : accept ? "the inventory"
-                      : "any check",
+
+    const char *cleared = accept ? "the inventory" : "any check";
+    log_info("cleared %zu latch%s of %s%s%s%s", count, count == 1 ? "" : "es", check ?: cleared,
              *gpu ? " on " : "", gpu, accept ? ", and accepted today's GPUs" : "");
     begin_answer(api, request, json_pack("{sI}", "cleared", (json_int_t)count));
 }
@@ -234,7 +229,7 @@ void handle_ignore(struct api *api, struct request *request) {
     if (continue_answer(api, request, false) || !find_check(api, request, &check) ||
         !request_find_gpu(api, request, gpu))
         return;
-    if (!check || parse_duration(json_get_string(request->body, "for"), &usec) < 0 ||
+    if (!check || parse_duration(request->arguments.duration, &usec) < 0 ||
         usec > IGNORE_MAX_USEC) {
         request_refuse(request, HTTP_BAD_REQUEST,
                        "it needs a \"check\", and in \"for\" a time of up to %s, such as \"4h\"",
@@ -248,33 +243,35 @@ void handle_ignore(struct api *api, struct request *request) {
     }
 
     _cleanup_free_ char *reason = read_reason(request);
-    uint64_t until_wall_usec = node->now.wall_usec + usec;
-    policy_ignore(&node->policy, check, gpu, reason, usec > 0 ? until_wall_usec : 0);
+    uint64_t until_wall_usec = node_now(node).wall_usec + usec;
+    node_ignore(node, check, gpu, reason, usec > 0 ? until_wall_usec : 0);
     log_info("%s%s%s is ignored until %s%s%s", check, *gpu ? " on " : "", gpu,
              DATE(until_wall_usec), *reason ? ": " : "", reason);
     begin_answer(api, request,
                  json_pack("{ss so}", "check", check, "until", json_date(until_wall_usec)));
 }
 
-/* Observe mode undoes all that we have done. */
+/* Before the package is removed, everything that we did must be undone. Observe mode does that. */
 void handle_retire(struct api *api, struct request *request) {
-    if (request->stage == 0) {
+    if (request->phase == 0) {
+        struct world *world = node_world(api->node);
+
         log_info("retiring: all that was done to runners, labels and taints is undone");
-        api->node->config->settings.daemon.mode = MODE_OBSERVE;
-        api->node->world.hold.is_set = false;
-        FOR_EACH(hold, api->node->world.gpu_holds, api->node->world.n_gpu_holds)
+        node_observe_until_reload(api->node);
+        world->hold.is_set = false;
+        FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
             (*hold)->is_set = false;
-        FOR_EACH(runner, api->node->world.all_runners, api->node->world.n_all_runners)
+        FOR_EACH(runner, world->all_runners, world->n_all_runners)
             (*runner)->hold.is_set = false;
         reports_reset(api->reports, true);
         node_reshape(api->node);
-        request_next_stage(api, request);
+        request_next_phase(api, request);
         return;
     }
 
     _cleanup_json_ json_t *problems = json_array();
     bool has_waited = request_has_waited(api, request, RETIRE_LIMIT_USEC);
-    if (!has_waited && !(api->node->is_ready && request_is_saved(api, request, true) &&
+    if (!has_waited && !(node_is_ready(api->node) && request_is_saved(api, request, true) &&
                          services_are_restored(api->node) && reports_are_idle(api->reports)))
         return;
     reports_add_problems(api->reports, problems);
@@ -291,4 +288,76 @@ void handle_reload(struct api *api, struct request *request) {
         request_refuse(request, HTTP_CONFLICT, "%s", loader_problem(api->loader));
     else
         begin_answer(api, request, json_object());
+}
+
+enum {
+    CLEAN_BEGIN,
+    CLEAN_SWEEP,
+    CLEAN_REPAIR,
+};
+
+static bool have_swept(struct api *api, const struct request *request, const struct runner *only) {
+    const struct world *world = node_world(api->node);
+    bool is_through = true;
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (!only || only == *runner)
+            is_through &= cleanup_request(api->cleanup, *runner, request->phase_usec);
+    return is_through;
+}
+
+/* Clears away what observe mode set aside, and then repairs the workspaces. The repair comes last,
+ * because a leftover process may still be writing there. */
+void handle_clean(struct api *api, struct request *request) {
+    bool dry_run = request->arguments.dry_run;
+    struct runner *named;
+
+    if (request->phase == CLEAN_REPAIR) {
+        request_relay_answer(request, "cannot repair the workspaces");
+        return;
+    }
+    /* A fresh look shows a job that has begun since the last round. */
+    if (!node_is_ready(api->node) || !request_find_runner(api, request, &named) ||
+        !node_measure(api->node, named, DEPTH_QUICK, request->arrived_usec))
+        return;
+    if (request->phase == CLEAN_BEGIN) {
+        request->result = cleanup_list_set_aside(api->cleanup, named);
+        if (!dry_run)
+            cleanup_take_up(api->cleanup, named);
+        request_next_phase(api, request);
+    }
+    if (!dry_run && json_array_size(request->result) > 0 && !have_swept(api, request, named))
+        return;
+
+    const char *obstacle =
+        repairs_begin(api->repairs, named, dry_run, request->result, &request->answer);
+    if (obstacle)
+        request_refuse(request, HTTP_CONFLICT, "%s", obstacle);
+    else
+        request_next_phase(api, request);
+}
+
+/* The first request begins the operator test, and each later one names it and gets its progress. */
+void handle_test(struct api *api, struct request *request) {
+    struct node *node = api->node;
+    uint64_t id = request->arguments.test_id;
+
+    if (id && id != operator_test_id(node)) {
+        request_refuse(request, HTTP_UNAVAILABLE,
+                       "the test has lapsed, or the daemon was restarted");
+        return;
+    }
+    if (!id && operator_test_id(node)) {
+        request_refuse(request, HTTP_CONFLICT, "another `runner-health test` is under way");
+        return;
+    }
+    if (!node_is_ready(node))
+        return;
+
+    _cleanup_free_ char *refusal =
+        id ? NULL : operator_test_begin(node, request->arguments.gpu.text, request->arguments.deep);
+    if (refusal)
+        request_refuse(request, HTTP_NOT_FOUND, "%s", refusal);
+    else
+        request_reply(request, HTTP_OK, operator_test_take_progress(node));
 }

@@ -12,21 +12,22 @@ static void on_request(void *node) {
 }
 
 void exporter_update(struct exporter *exporter, struct node *node) {
-    const char *address = node->world.settings->metrics.listen;
+    const char *address = node_world(node)->settings->metrics.listen;
     bool is_new = !streq_ptr(exporter->address, address);
 
     if (is_new) {
         exporter_done(exporter);
         *exporter = (struct exporter){.address = xstrdup(address)};
     }
-    if (*address && !exporter->server && node->now.usec >= exporter->backoff.due_usec) {
+    if (*address && !exporter->server && node_now(node).usec >= exporter->backoff.due_usec) {
         int fd = socket_listen_tcp(address);
 
-        exporter->error = fd < 0 ? fd
-                                 : server_new(node->event, fd, NULL,
-                                              (struct server_owner){on_request, .userdata = node},
-                                              &exporter->server);
-        backoff_note_failure(&exporter->backoff, node->now.usec, RETRY_USEC, RETRY_USEC);
+        exporter->error =
+            fd < 0 ? fd
+                   : server_new(node_event(node), fd, NULL,
+                                (struct server_owner){.on_request = on_request, .userdata = node},
+                                &exporter->server);
+        backoff_note_failure(&exporter->backoff, node_now(node).usec, RETRY_USEC, RETRY_USEC);
         if (exporter->error < 0 && is_new)
             log_error("cannot serve metrics on %s: %s", address, error_text(exporter->error));
     }

@@ -26,7 +26,7 @@ struct connection {
     sd_event_source *source, *timer;
     int fd;
     size_t n_received;
-    /* It may make one call at a time. */
+    /* The rest describes the current call. A connection may have only one at a time. */
     bool is_known_method;
     struct text request, reply;
     size_t n_sent;
@@ -113,7 +113,8 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
                                    &(nghttp2_data_provider){.read_callback = give_reply});
 }
 
-/* All that we say fits in the socket's buffer, so a peer for whom it does not is not reading. */
+/* All that we say fits in the socket's buffer, so a short write means that the peer is not reading.
+ */
 static bool flush(struct connection *connection) {
     const uint8_t *data;
 
@@ -159,14 +160,14 @@ static int open_session(struct connection *connection) {
                       &(nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, 1}, 1);
 }
 
-/* The oldest makes room, so that stalled ones cannot keep the plugin out. */
+/* The oldest connection makes room, so that stalled ones cannot keep the plugin out. */
 void grpc_server_adopt(struct grpc_server *server, int fd) {
     struct connection **slot = &server->connections[server->n_accepted++ % CONNECTIONS_MAX];
     sd_event *event = sd_event_source_get_event(server->source);
 
     drop(*slot);
     struct connection *connection = *slot =
-        xmemdup(&(struct connection){server, .fd = fd}, sizeof(*connection));
+        xmemdup(&(struct connection){.server = server, .fd = fd}, sizeof(*connection));
     if (open_session(connection) < 0 || !flush(connection) ||
         sd_event_add_io(event, &connection->source, fd, EPOLLIN, on_readable, connection) < 0 ||
         timer_set(event, &connection->timer, now_usec() + PATIENCE_USEC, on_timeout, connection) <
@@ -186,7 +187,7 @@ static int on_connection(sd_event_source *source, int listening_fd, uint32_t eve
 int grpc_server_new(sd_event *event, int fd, const char *method, const struct text *reply,
                     struct grpc_server **ret) {
     _cleanup_free_ struct grpc_server *server =
-        xmemdup(&(struct grpc_server){method, reply}, sizeof(*server));
+        xmemdup(&(struct grpc_server){.method = method, .reply = reply}, sizeof(*server));
     int r = sd_event_add_io(event, &server->source, fd, EPOLLIN, on_connection, server);
 
     if (r < 0) {

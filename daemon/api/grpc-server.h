@@ -1,4 +1,5 @@
-/* Serves one gRPC method, whose reply is always ready. Whoever is slow or sends much is dropped. */
+/* Serves one gRPC method over HTTP/2. The reply is prepared in advance, so a call never waits for a
+ * pass. A peer that is slow or sends too much is dropped, so that none can hold up the daemon. */
 #pragma once
 
 #include <systemd/sd-event.h>

@@ -11,7 +11,7 @@
 struct health_socket {
     char *path;
     struct grpc_server *server;
-    ino_t inode;
+    ino_t inode; /* of our socket, to notice when another program replaces it */
     uint64_t opened_usec;
     int error;
     struct backoff backoff;
@@ -19,6 +19,6 @@ struct health_socket {
 };
 
 void health_socket_update(struct health_socket *health, struct node *node);
-void health_socket_add_problems(const struct health_socket *health, const struct node *node,
+void health_socket_add_problems(const struct health_socket *health, struct node *node,
                                 json_t *problems);
 void health_socket_done(struct health_socket *health);

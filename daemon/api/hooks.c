@@ -1,8 +1,15 @@
-#include "daemon/api/hooks.h"
-
+/* Answers the hooks that a runner calls before and after each job.
+ *
+ * Each hook is a sequence of phases. A phase returns true when it is over, and is otherwise called
+ * again on the next pass. The node changes while a hook waits, so each pass first checks that what
+ * the finished phases established still holds. resume_start() and resume_end() are the only ways
+ * back to an earlier phase.
+ *
+ * A hook that has waited for a second is told so, and asks again in a new request. All times count
+ * from its first request, so the new one passes straight through the phases that are over. */
 #include "common/file.h"
 #include "common/log.h"
-#include "daemon/api/caller.h"
+#include "daemon/api/request.h"
 #include "daemon/jobs/job-log.h"
 #include "daemon/jobs/job-record.h"
 #include "daemon/service/service.h"
@@ -16,69 +23,181 @@
 #define POLL_USEC (100 * USEC_PER_MSEC)
 /* The completed hook waits this long for slow probes. */
 #define SLOW_PROBES_USEC (500 * USEC_PER_MSEC)
-/* One that is under way, and then a chain of three that each need the last one's facts. */
+/* At worst a hook waits for one running probe and three dependent ones. */
 #define PROBES_IN_TURN_MAX 4
 
-/* The job whose hook this is. NULL if it was run by hand, or from one of the job's steps. */
-static struct job *find_job(struct api *api, const struct request *request, struct runner *runner) {
-    if (!process_is_alive(request->worker) || json_get_bool(request->body, "from_step"))
-        return NULL;
+/* A hook's request during one pass. Its runner and its job may move or go before the next. */
+struct call {
+    struct api *api;
+    struct node *node;
+    struct request *request;
+    uint64_t since_usec; /* when the hook first asked */
+    struct runner *runner;
+    struct job *job; /* NULL if the hook was run by hand, or by one of the job's steps */
+};
 
-    struct job *job = job_open(api->node, runner, request->worker);
-    job_introduce(api->node, runner, job, request->body);
-    return job;
+typedef bool phase_function(struct call *call);
+
+static struct call begin_call(struct api *api, struct request *request) {
+    return (struct call){.api = api,
+                         .node = api->node,
+                         .request = request,
+                         .since_usec = request_since_usec(request)};
 }
 
-/* Returns false if the request has been dealt with. */
-static bool find_known_runner(struct api *api, struct request *request, struct runner **ret) {
-    if (!caller_find_runner(api, request, ret))
-        return false;
-    if (*ret)
-        return true;
+static void run_phases(struct call *call, phase_function *const *phases, size_t count) {
+    struct request *request = call->request;
 
-    json_t *reply = job_log_new(NULL, VERDICT_UNKNOWN);
-    job_log_annotate(reply, "warning", WARNING_TITLE,
-                     "runner-health does not know this runner, so the job runs unchecked.");
-    request_reply(request, HTTP_OK, reply);
+    while (request->phase < count && phases[request->phase](call)) {
+        request->phase++;
+        request->phase_usec = node_now(call->node).usec;
+    }
+}
+
+/* Returns false, so that a phase can end with it. The job's log shows `reason`, unless it is NULL.
+ */
+static bool keep_waiting(const struct call *call, const char *reason) {
+    request_keep_waiting(call->api, call->request, reason);
     return false;
 }
 
-static void log_job(const struct request *request, const struct runner *runner, const char *outcome,
-                    const char *cause) {
-    const char *repository = json_get_string(request->body, "repository"),
-               *run_id = json_get_string(request->body, "run_id");
+static void reply_to_hook(const struct call *call, json_t *reply) {
+    request_reply(call->request, HTTP_OK, reply);
+    reports_note_hook(call->api->reports, path_basename(call->request->path),
+                      usec_between(call->since_usec, now_usec()));
+}
+
+static void open_job(struct call *call) {
+    const struct request *request = call->request;
+
+    if (!process_is_alive(request->worker) || request->arguments.origin == HOOK_FROM_STEP)
+        return;
+    call->job = job_open(call->node, call->runner, request->worker);
+    job_introduce(call->node, call->runner, call->job, request->body);
+}
+
+/* Finds the caller's runner and job. The hook of a runner that we do not know is answered here. */
+static bool identify(struct call *call) {
+    if (!request_find_own_runner(call->api, call->request, &call->runner))
+        return false;
+    if (!call->runner) {
+        json_t *reply = job_log_new(NULL, VERDICT_UNKNOWN);
+
+        job_log_annotate(reply, "warning", WARNING_TITLE,
+                         "runner-health does not know this runner, so the job runs unchecked.");
+        request_reply(call->request, HTTP_OK, reply);
+        return false;
+    }
+    COPY_STRING(call->request->runner_id, call->runner->id);
+    open_job(call);
+    return true;
+}
+
+/* Looks up what identify() found on an earlier pass. Returns false if the runner has left. */
+static bool recall(struct call *call) {
+    const struct world *world = node_world(call->node);
+
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (streq((*runner)->id, call->request->runner_id)) {
+            call->runner = *runner;
+            open_job(call);
+            return true;
+        }
+    return false;
+}
+
+/* Asks for a ping on a new connection. An engine may still answer on its old connections while the
+ * job's new ones would hang. */
+static bool ping_anew(const struct runner *runner, uint64_t since_usec) {
+    return sample_renew(runner->samples[PROBE_docker_ping], since_usec);
+}
+
+/* Asks for the quick samples, and returns whether they are there. A probe whose inputs keep
+ * changing starts over without end, so after a limit the latest samples have to do. */
+static bool is_measured(const struct call *call, uint64_t since_usec) {
+    const struct settings *settings = &call->runner->settings;
+    uint64_t limit_usec =
+        PROBES_IN_TURN_MAX * (settings->daemon.probe_timeout_usec + settings->docker.timeout_usec);
+    bool has_pinged = ping_anew(call->runner, since_usec);
+
+    return (node_measure(call->node, call->runner, DEPTH_QUICK, since_usec) && has_pinged) ||
+           node_has_reached(call->node, since_usec + limit_usec);
+}
+
+static void log_job(const struct call *call, const char *outcome, const char *cause) {
+    const struct arguments *arguments = &call->request->arguments;
+    const char *name = call->runner->name;
 
     log_fields(LOG_WARNING,
-               LOG_FIELDS("MESSAGE_ID", JOB_MESSAGE_ID, "RUNNER", runner->name, "REPOSITORY",
-                          repository, "RUN_ID", run_id),
-               "runner %s: run %.24s of %.140s %s: %s", runner->name, run_id, repository, outcome,
-               cause);
+               LOG_FIELDS("MESSAGE_ID", JOB_MESSAGE_ID, "RUNNER", name, "REPOSITORY",
+                          arguments->repository, "RUN_ID", arguments->run_id),
+               "runner %s: run %.24s of %.140s %s: %s", name, arguments->run_id,
+               arguments->repository, outcome, cause);
 }
 
-static void reply_to_hook(struct api *api, struct request *request, json_t *reply) {
-    request_reply(request, HTTP_OK, reply);
-    reports_note_hook(api->reports, path_basename(request->path),
-                      usec_between(request_since_usec(request), now_usec()));
-}
+/* What the started hook is told. */
+struct decision {
+    enum start_outcome {
+        ADMITTED,
+        REFUSED_AS_FAULTY,
+        REFUSED_AS_HELD,
+    } outcome;
+    enum verdict verdict;
+    const char *cause; /* of the refusal, or else of a verdict other than healthy */
+};
 
-static void add_refusal(json_t *reply, const struct runner *runner, const char *cause) {
+static void add_refusal(json_t *reply, const struct runner *runner,
+                        const struct decision *decision) {
     const char *help_url = runner->settings.job.help_url;
+    _cleanup_free_ char *opening = decision->outcome == REFUSED_AS_HELD
+                                       ? xasprintf(REFUSED_FOR_HOLD, runner->name)
+                                       : xasprintf(REFUSED_FOR_FAULT, runner->name);
 
     json_object_set_new(reply, "proceed", json_false());
-    job_log_annotate(
-        reply, "error", REFUSAL_TITLE,
-        "The node of runner %s is at fault, not your change. Re-run the job. Cause: %s. Ask %s%s.",
-        runner->name, cause, *help_url ? "at " : "the runner's operators if it happens again",
-        help_url);
+    job_log_annotate(reply, "error", REFUSAL_TITLE, "%s Cause: %s. Ask %s%s.", opening,
+                     decision->cause,
+                     *help_url ? "at " : "the runner's operators if it happens again", help_url);
 }
 
-/* A hook may ask again after a restart. Returns whether the webhook is told, which is only once. */
-static bool note_answer(struct api *api, const struct request *request, const struct runner *runner,
-                        struct job *job, const char *cause, bool is_refused) {
+static json_t *describe_decision(struct node *node, struct runner *runner,
+                                 const struct decision *decision) {
+    json_t *reply = job_log_new(runner, decision->verdict);
+
+    job_log_line(reply, "runner %s is %s", runner->name, verdict_name(decision->verdict));
+    job_log_gpus(reply, node, runner);
+    json_object_set_new(reply, "container_env", job_container_variables(node, runner));
+    json_object_update_new(reply, json_pack("{so*}", "files", job_pod_files(node, runner)));
+    job_log_findings(reply, node, runner);
+    if (decision->outcome != ADMITTED) {
+        add_refusal(reply, runner, decision);
+    } else if (!runner_is_tended(runner)) {
+        job_log_line(reply, "%s, so the job runs whatever the verdict, and is given no variables",
+                     runner->settings.runner.enrolled ? "runner-health is in observe mode"
+                                                      : "the runner is not enrolled");
+    } else {
+        json_object_set_new(reply, "env", job_variables(node, runner, true));
+        if (decision->verdict != VERDICT_HEALTHY)
+            job_log_annotate(
+                reply, "warning", WARNING_TITLE, "The node%s, and the job runs anyway. Cause: %s.",
+                decision->verdict == VERDICT_UNKNOWN ? "'s health is unknown" : " has a fault",
+                decision->cause);
+    }
+    return reply;
+}
+
+/* Notes the decision in the job. Returns whether that has made an event for the webhook, which
+ * happens only once, though a hook may ask again after the daemon has restarted. */
+static bool note_decision(const struct call *call, const struct decision *decision) {
+    struct api *api = call->api;
+    const struct runner *runner = call->runner;
+    struct job *job = call->job;
+    bool is_refused = decision->outcome != ADMITTED;
+    const char *cause =
+        is_refused || decision->verdict == VERDICT_UNHEALTHY ? decision->cause : NULL;
     bool is_first = job->state == JOB_WAITING;
 
     if (cause && (is_first || !is_refused))
-        log_job(request, runner, is_refused ? "was refused" : "would have been refused", cause);
+        log_job(call, is_refused ? "was refused" : "would have been refused", cause);
     job_record_refusal(job, cause, is_refused);
     job_note_event(api->node, job, is_refused ? JOB_IS_REFUSED : JOB_IS_ADMITTED);
     if (!is_first)
@@ -88,172 +207,266 @@ static bool note_answer(struct api *api, const struct request *request, const st
     return reports_note_job_start(api->reports, runner, &record);
 }
 
-/* Takes over `refusal`, which is the cause, or NULL to let the job run. */
-static void answer_started(struct api *api, struct request *request, struct runner *runner,
-                           struct job *job, char *refusal) {
-    struct node *node = api->node;
-    struct standing latest = verdict_decide(&node->findings, runner, VIEW_LATEST);
-    _cleanup_free_ char *cause = refusal ?: latest.cause ? finding_describe(latest.cause) : NULL;
-    json_t *reply = job_log_new(runner, latest.verdict);
+/* Makes the reply, which the next phase sends. `fault` is the cause of REFUSED_AS_FAULTY. */
+static void conclude(const struct call *call, enum start_outcome outcome,
+                     const struct finding *fault) {
+    struct standing latest = verdict_decide(node_findings(call->node), call->runner, VIEW_LATEST);
+    _cleanup_free_ char *cause = NULL;
 
-    job_log_line(reply, "runner %s is %s", runner->name, verdict_name(latest.verdict));
-    job_log_gpus(reply, node, runner);
-    json_object_set_new(reply, "container_env", job_container_variables(node, runner));
-    json_object_update_new(reply, json_pack("{so*}", "files", job_pod_files(node, runner)));
-    job_log_findings(reply, node, runner);
-    if (refusal)
-        add_refusal(reply, runner, cause);
-    else if (!runner_is_tended(runner))
-        job_log_line(reply, "%s, so the job runs whatever the verdict, and is given no variables",
-                     runner->settings.runner.enrolled ? "runner-health is in observe mode"
-                                                      : "the runner is not enrolled");
-    else
-        json_object_set_new(reply, "env", job_variables(node, runner, true));
-    if (!refusal && latest.verdict != VERDICT_HEALTHY && runner_is_tended(runner))
-        job_log_annotate(
-            reply, "warning", WARNING_TITLE, "The node%s, and the job runs anyway. Cause: %s.",
-            latest.verdict == VERDICT_UNKNOWN ? "'s health is unknown" : " has a fault", cause);
+    if (outcome == REFUSED_AS_HELD) {
+        const char *reason = call->runner->placement.hold->reason;
 
-    if (job_is_starting(job) &&
-        note_answer(api, request, runner, job,
-                    refusal || latest.verdict == VERDICT_UNHEALTHY ? cause : NULL, refusal))
-        request->result = reply;
-    else
-        reply_to_hook(api, request, reply);
+        cause = xasprintf("it is held for maintenance%s%s", *reason ? ": " : "", reason);
+    } else if (fault || latest.cause) {
+        cause = finding_describe(fault ?: latest.cause);
+    }
+
+    struct decision decision = {.outcome = outcome, .verdict = latest.verdict, .cause = cause};
+    call->request->result = describe_decision(call->node, call->runner, &decision);
+    if (job_is_starting(call->job) && note_decision(call, &decision))
+        request_begin_saving(call->api, call->request);
 }
 
-static void wait_for_faults(struct api *api, struct request *request,
-                            const struct admission_query *query, const struct finding *cause) {
+/* A hold lets a job finish that came before it. A hook that is run by hand or by a step may belong
+ * to such a job, so it is refused only once the runner has none left. */
+static bool is_barred_by_hold(const struct call *call) {
+    const struct runner *runner = call->runner;
+
+    if (!runner->placement.hold || runner->placement.side != SIDE_OUT)
+        return false;
+    if (!call->job)
+        return runner->is_held_out;
+    return job_is_starting(call->job) &&
+           (runner->is_held_out || node_is_drained(call->node) || !runner_may_be_stopped(runner));
+}
+
+/* A job that waits makes tests give way, and it counts as waiting only while its hook asks. */
+static void note_start(const struct call *call) {
+    if (call->job)
+        job_note_event(call->node, call->job, JOB_ASKS_TO_START);
+}
+
+static bool are_gpus_free(const struct call *call) {
+    return !job_is_starting(call->job) || !tester_is_in_way(call->node, call->runner);
+}
+
+/* A sample from before a test left the GPUs would show that test's VRAM as a leak. */
+static bool is_measured_for_start(const struct call *call) {
+    return is_measured(call, MAX(call->since_usec, call->runner->gpus_freed_usec));
+}
+
+/* Asks for a sweep if a fault might yield to one. Returns when cleanup last changed anything or, if
+ * it is still at work, when we stop waiting for it. The time is never before the hook's call. */
+static uint64_t await_cleanup(const struct call *call) {
+    struct runner *runner = call->runner;
+
+    if (!runner_is_tended(runner) || (call->job && !job_is_starting(call->job)) ||
+        is_barred_by_hold(call))
+        return call->since_usec;
+    if (runner->standing.blocker_may_pass)
+        cleanup_request(call->api->cleanup, runner, call->since_usec);
+
+    uint64_t quiet_usec = cleanup_quiet_since_usec(call->api->cleanup, runner,
+                                                   runner->standing.disk_blocker_may_pass);
+    return MAX(call->since_usec,
+               MIN(quiet_usec, call->since_usec + runner->settings.cleanup.wait_usec));
+}
+
+static bool start_identify(struct call *call) {
+    if (!identify(call))
+        return false;
+    note_start(call);
+    return true;
+}
+
+static bool start_free_gpus(struct call *call) {
+    return are_gpus_free(call) || keep_waiting(call, NULL);
+}
+
+static bool start_measure(struct call *call) {
+    return is_measured_for_start(call) || keep_waiting(call, NULL);
+}
+
+/* Waits for cleanup to end, and for samples that show its effect. */
+static bool start_sweep(struct call *call) {
+    uint64_t swept_usec = call->request->swept_usec = await_cleanup(call);
+
+    return (node_has_reached(call->node, swept_usec) && is_measured(call, swept_usec)) ||
+           keep_waiting(call, "what an earlier job left is being cleaned up");
+}
+
+/* Has each fault that is in the job's way measured again soon, and tells the job why it waits. */
+static bool wait_for_faults(const struct call *call, const struct admission_query *query,
+                            const struct finding *cause) {
     _cleanup_free_ char *description = finding_describe(cause),
                         *reason =
                             xasprintf("%s (%sfor up to %s)", description,
                                       cause->ends_soon ? "it should end by itself; waiting " : "",
                                       DURATION(admission_wait_usec(query, cause)));
-    struct node *node = api->node;
+    const struct findings *findings = node_findings(call->node);
 
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (finding_blocks(finding, query->runner))
-            node_recheck(node, finding,
+    FOR_EACH(finding, findings->items, findings->count)
+        if (finding_blocks(finding, call->runner))
+            node_recheck(call->node, finding,
                          finding->sampled_usec < query->since_usec
                              ? query->since_usec
                              : finding->sampled_usec + POLL_USEC);
-    node_wake_at(node, node->now.usec + POLL_USEC);
-    request_keep_waiting(api, request, reason);
+    node_wake_at(call->node, query->now_usec + POLL_USEC);
+    return keep_waiting(call, reason);
 }
 
-/* An engine may answer on old connections, while the job's new ones hang. */
-static bool ping_anew(const struct runner *runner, uint64_t since_usec) {
-    return sample_renew(runner->samples[PROBE_docker_ping], since_usec);
-}
+/* A fault's time to pass counts from the end of the sweep. */
+static bool start_admit(struct call *call) {
+    struct admission_query query = {.runner = call->runner,
+                                    .since_usec = call->request->swept_usec,
+                                    .wait_usec = call->runner->settings.job.wait_usec,
+                                    .now_usec = node_now(call->node).usec};
+    enum admission admission = ADMISSION_PASS;
+    const struct finding *fault = NULL;
 
-/* Each probe has a deadline, but one whose inputs keep changing is begun anew without end. The job
- * is then judged on the latest samples. */
-static bool is_measured(struct node *node, const struct runner *runner, uint64_t since_usec) {
-    uint64_t limit_usec = PROBES_IN_TURN_MAX * (runner->settings.daemon.probe_timeout_usec +
-                                                runner->settings.docker.timeout_usec);
-
-    bool has_pinged = ping_anew(runner, since_usec);
-
-    return (node_measure(node, runner, DEPTH_QUICK, since_usec) && has_pinged) ||
-           node_has_reached(node, since_usec + limit_usec);
-}
-
-/* A fault that can pass gets a sweep first, and its time to pass counts from the end of that. */
-static bool is_cleaned_up(struct api *api, struct runner *runner, struct admission_query *query) {
-    struct node *node = api->node;
-    uint64_t limit_usec = query->since_usec + runner->settings.cleanup.wait_usec;
-    bool is_blocked = false, by_disk = false;
-
-    FOR_EACH(finding, node->findings.items, node->findings.count) {
-        if (!finding_blocks(finding, runner) || !finding->may_pass || finding->latched)
-            continue;
-        is_blocked = true;
-        by_disk |= (finding->traits & TRAIT_OF_DISKS) != 0;
+    if (is_barred_by_hold(call)) {
+        conclude(call, REFUSED_AS_HELD, NULL);
+        return true;
     }
-    if (is_blocked)
-        cleanup_request(api->cleanup, runner, query->since_usec);
-
-    uint64_t quiet_usec = MIN(cleanup_quiet_since_usec(api->cleanup, runner, by_disk), limit_usec);
-    if (!node_has_reached(node, quiet_usec))
-        return false;
-    query->since_usec = MAX(query->since_usec, quiet_usec);
-    return is_measured(node, runner, query->since_usec);
-}
-
-/* `job` is NULL for a call by hand or from a step, which a hold must not fail while its job may
- * run. */
-static bool is_barred_by_hold(const struct node *node, const struct runner *runner,
-                              const struct job *job) {
-    if (!runner->placement.hold || runner->placement.side != SIDE_OUT)
-        return false;
-    if (!job)
-        return runner->is_held_out;
-    return job_is_starting(job) &&
-           (runner->is_held_out || node->is_drained || !runner_may_be_stopped(runner));
-}
-
-static void decide_on_start(struct api *api, struct request *request, struct runner *runner) {
-    struct node *node = api->node;
-    struct job *job = find_job(api, request, runner);
-    struct admission_query query = {runner, request_since_usec(request),
-                                    runner->settings.job.wait_usec, node->now.usec};
-    const struct finding *cause = NULL;
-
-    if (job)
-        job_note_event(node, job, JOB_ASKS_TO_START);
-    bool is_new = !job || job_is_starting(job);
-
-    if (job_is_starting(job) && tester_is_in_way(node, runner)) {
-        request_keep_waiting(api, request, NULL);
-        return;
-    }
-    if (!is_measured(node, runner, MAX(query.since_usec, runner->gpus_freed_usec))) {
-        request_keep_waiting(api, request, NULL);
-        return;
-    }
-    if (is_barred_by_hold(node, runner, job)) {
-        const char *reason = runner->placement.hold->reason;
-
-        answer_started(api, request, runner, job,
-                       xasprintf("it is held for maintenance%s%s", *reason ? ": " : "", reason));
-        return;
-    }
-    if (is_new && runner_is_tended(runner) && !is_cleaned_up(api, runner, &query)) {
-        request_keep_waiting(api, request, "what an earlier job left is being cleaned up");
-        return;
-    }
-
-    enum admission admission = runner_is_enforced(runner)
-                                   ? admission_decide(&node->findings, &query, &cause)
-                                   : ADMISSION_PASS;
+    if (runner_is_enforced(call->runner))
+        admission = admission_decide(node_findings(call->node), &query, &fault);
     if (admission == ADMISSION_WAIT)
-        wait_for_faults(api, request, &query, cause);
-    else
-        answer_started(api, request, runner, job,
-                       admission == ADMISSION_REFUSE ? finding_describe(cause) : NULL);
+        return wait_for_faults(call, &query, fault);
+    conclude(call, admission == ADMISSION_REFUSE ? REFUSED_AS_FAULTY : ADMITTED, fault);
+    return true;
+}
+
+/* A decision that made an event is sent only once that event is saved. The runner may have left by
+ * now, so this phase must not use it. */
+static bool start_save(struct call *call) {
+    struct request *request = call->request;
+
+    if (request->marked_usec && !request_is_saved(call->api, request, false))
+        return false;
+    reply_to_hook(call, TAKE_PTR(request->result));
+    return true;
+}
+
+enum start_phase {
+    START_IDENTIFY,
+    START_FREE_GPUS,
+    START_MEASURE,
+    START_SWEEP,
+    START_ADMIT,
+    START_SAVE,
+};
+
+/* Returns the phase in which a waiting started hook goes on. */
+static enum start_phase resume_start(struct call *call, enum start_phase phase) {
+    if (phase == START_IDENTIFY || phase == START_SAVE)
+        return phase;
+    if (!recall(call))
+        return START_IDENTIFY;
+    note_start(call);
+
+    /* The runner may have turned out to have other GPUs, with a test on them. */
+    if (phase > START_FREE_GPUS && !are_gpus_free(call))
+        return START_FREE_GPUS;
+    /* A reload or a change to the runner makes its samples void. */
+    if (phase > START_MEASURE && !is_measured_for_start(call))
+        return START_MEASURE;
+    /* A new fault gets its own sweep, and a later sweep needs new samples. */
+    if (phase > START_SWEEP && (await_cleanup(call) != call->request->swept_usec ||
+                                !is_measured(call, call->request->swept_usec)))
+        return START_SWEEP;
+    return phase;
 }
 
 void handle_job_started(struct api *api, struct request *request) {
-    struct runner *runner;
+    static phase_function *const phases[] = {
+        [START_IDENTIFY] = start_identify, [START_FREE_GPUS] = start_free_gpus,
+        [START_MEASURE] = start_measure,   [START_SWEEP] = start_sweep,
+        [START_ADMIT] = start_admit,       [START_SAVE] = start_save,
+    };
+    struct call call = begin_call(api, request);
 
-    if (!request->result && find_known_runner(api, request, &runner))
-        decide_on_start(api, request, runner);
-    /* An answer that gave rise to an event waits until that is saved. */
-    if (request->result && request_is_saved(api, request, false))
-        reply_to_hook(api, request, TAKE_PTR(request->result));
+    request->phase = resume_start(&call, request->phase);
+    run_phases(&call, phases, ELEMENTSOF(phases));
 }
 
-static void answer_completed(struct api *api, struct request *request, struct runner *runner,
-                             struct job *job) {
-    struct node *node = api->node;
-    enum verdict verdict = verdict_decide(&node->findings, runner, VIEW_LATEST).verdict;
+/* True if the job is certainly over. A step can call this route too, and its job must be left
+ * alone, so we need our own hook's word that the runner called it. */
+static bool has_job_ended(const struct call *call) {
+    return call->job && call->request->arguments.origin == HOOK_FROM_RUNNER;
+}
+
+static void note_end(const struct call *call) {
+    if (call->job)
+        job_note_event(call->node, call->job, JOB_MAY_BE_ENDING);
+    if (has_job_ended(call))
+        job_note_event(call->node, call->job, JOB_IS_OVER);
+}
+
+/* Asks for all the samples that follow a job at once, so that they share a child. Returns whether
+ * they are there, and no fault awaits the sample that would confirm it. */
+static bool is_measured_in_full(const struct call *call) {
+    ping_anew(call->runner, call->since_usec);
+    return node_measure(call->node, call->runner, DEPTH_AFTER_JOB, call->since_usec) &&
+           !call->runner->standing.is_confirming;
+}
+
+static bool end_identify(struct call *call) {
+    if (!identify(call))
+        return false;
+    note_end(call);
+    return true;
+}
+
+static bool end_sweep(struct call *call) {
+    uint64_t limit_usec = call->since_usec + call->runner->settings.cleanup.wait_usec;
+    bool is_by_hand = call->request->worker.pid == 0;
+
+    /* The probes run while the sweep does, and the next phase waits for them. */
+    is_measured_in_full(call);
+    if (!is_by_hand && !has_job_ended(call))
+        return true;
+    return cleanup_request(call->api->cleanup, call->runner,
+                           call->job ? call->job->over.moment.usec : call->since_usec) ||
+           node_has_reached(call->node, limit_usec) || keep_waiting(call, "what the job left");
+}
+
+/* The quick probes are waited for in any case, and the slow ones only briefly. */
+static bool end_measure(struct call *call) {
+    bool is_complete = is_measured_in_full(call);
+
+    /* The save that the next phase waits for runs beside the probes. */
+    if (call->job)
+        request_begin_saving(call->api, call->request);
+    if (!is_measured(call, call->since_usec))
+        return keep_waiting(call, NULL);
+    return is_complete ||
+           node_has_reached(call->node, call->request->arrived_usec + SLOW_PROBES_USEC) ||
+           keep_waiting(call, NULL);
+}
+
+/* Once the hook is answered its worker may exit, and a new daemon could not find the job again. */
+static bool end_save(struct call *call) {
+    return !call->job || request_is_saved(call->api, call->request, false) ||
+           keep_waiting(call, NULL);
+}
+
+/* While this hook is open the listener cannot take another job, so it is safe to pause it now. */
+static bool end_pause(struct call *call) {
+    return !call->job || !service_await_pause(call->runner, call->request->phase_usec) ||
+           request_has_waited(call->api, call->request, HOOK_PAUSE_USEC);
+}
+
+static bool end_answer(struct call *call) {
+    struct node *node = call->node;
+    struct runner *runner = call->runner;
+    struct job *job = call->job;
+    enum verdict verdict = verdict_decide(node_findings(node), runner, VIEW_LATEST).verdict;
     json_t *reply = job_log_new(runner, verdict);
     _cleanup_free_ char *fault = job && job->fault ? xstrdup(job->fault) : NULL;
+    const struct finding *present = runner->standing.lasting_blocker;
 
-    /* What the job itself leaves behind is named below, but is not the node's fault. */
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (!fault && finding_blocks(finding, runner) && !finding->provisional)
-            fault = finding_describe(finding);
+    if (!fault && present)
+        fault = finding_describe(present);
 
     job_log_line(reply, "runner %s is %s after the job", runner->name, verdict_name(verdict));
     job_log_findings(reply, node, runner);
@@ -274,81 +487,45 @@ static void answer_completed(struct api *api, struct request *request, struct ru
             reply, "warning", WARNING_TITLE,
             "The node had a fault during this job. If the job failed, that may be why. Cause: %s.",
             fault);
-    reply_to_hook(api, request, reply);
+    reply_to_hook(call, reply);
+    return true;
 }
 
-/* Whether a fault that the job's end will not cure is about to get its second sample. */
-static bool is_confirming(const struct node *node, const struct runner *runner) {
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (finding_is_suspect(finding) && !finding->provisional &&
-            finding_counts_against(finding, runner))
-            return true;
-    return false;
-}
+enum end_phase {
+    END_IDENTIFY,
+    END_SWEEP,
+    END_MEASURE,
+    END_SAVE,
+    END_PAUSE,
+    END_ANSWER,
+};
 
-/* Only our own hook can tell that it is not run from a step, whose job must be left alone. */
-static bool has_swept(struct api *api, const struct request *request, struct runner *runner,
-                      struct job *job) {
-    uint64_t since_usec = request_since_usec(request),
-             limit_usec = since_usec + runner->settings.cleanup.wait_usec;
-
-    if (request->worker.pid > 0 &&
-        !(job && json_is_false(json_object_get(request->body, "from_step"))))
-        return true;
-    if (job)
-        job_note_event(api->node, job, JOB_IS_OVER);
-    return cleanup_request(api->cleanup, runner, job ? job->over.moment.usec : since_usec) ||
-           node_has_reached(api->node, limit_usec);
+/* Returns the phase in which a waiting completed hook goes on. */
+static enum end_phase resume_end(struct call *call, enum end_phase phase) {
+    if (phase == END_IDENTIFY || !recall(call))
+        return END_IDENTIFY;
+    /* A job that has been ending for a minute is taken to be running again, unless its hook asks.
+     */
+    if (phase < END_PAUSE)
+        note_end(call);
+    return phase;
 }
 
 void handle_job_completed(struct api *api, struct request *request) {
-    enum {
-        MEASURING,
-        PAUSING
+    static phase_function *const phases[] = {
+        [END_IDENTIFY] = end_identify, [END_SWEEP] = end_sweep, [END_MEASURE] = end_measure,
+        [END_SAVE] = end_save,         [END_PAUSE] = end_pause, [END_ANSWER] = end_answer,
     };
-    uint64_t since_usec = request_since_usec(request);
-    struct node *node = api->node;
-    struct runner *runner;
+    struct call call = begin_call(api, request);
 
-    if (!find_known_runner(api, request, &runner))
-        return;
-
-    struct job *job = find_job(api, request, runner);
-    if (request->stage == MEASURING) {
-        if (job)
-            job_note_event(node, job, JOB_MAY_BE_ENDING);
-
-        /* Asked for now, it shares a child with the rest. */
-        ping_anew(runner, since_usec);
-        bool all_done =
-            node_measure(node, runner, DEPTH_AFTER_JOB, since_usec) && !is_confirming(node, runner);
-        if (!has_swept(api, request, runner, job)) {
-            request_keep_waiting(api, request, "what the job left");
-            return;
-        }
-
-        /* Once it is answered, its worker may exit at any moment, and could not be found again. */
-        bool is_saved = !job || request_is_saved(api, request, false);
-        if (!is_measured(node, runner, since_usec) || !is_saved ||
-            !(all_done || request_has_waited(api, request, SLOW_PROBES_USEC))) {
-            request_keep_waiting(api, request, NULL);
-            return;
-        }
-        request->stage = PAUSING;
-        request->stage_usec = node->now.usec;
-    }
-
-    /* While this hook is open the job is not over, so the listener cannot have taken another. */
-    if (job && service_await_pause(runner, request->stage_usec) &&
-        !request_has_waited(api, request, HOOK_PAUSE_USEC))
-        return;
-    answer_completed(api, request, runner, job);
+    request->phase = resume_end(&call, request->phase);
+    run_phases(&call, phases, ELEMENTSOF(phases));
 }
 
 void handle_env(struct api *api, struct request *request) {
     struct runner *runner;
 
-    if (!caller_find_runner(api, request, &runner))
+    if (!request_find_own_runner(api, request, &runner))
         return;
     if (!runner)
         request_refuse(request, HTTP_NOT_FOUND, "the caller is of no runner");

@@ -1,17 +1,17 @@
-#include "daemon/api/queries.h"
-
+/* The routes that change nothing. The report, the metrics and the verdict come from what the last
+ * pass decided. The history and a preview are worked out in a child, because the first reads a disk
+ * that may hang, and the second judges the node by a config that is not in force. */
 #include "common/file.h"
-#include "daemon/api/caller.h"
 #include "daemon/api/exporter.h"
+#include "daemon/api/request.h"
 #include "daemon/report/outages.h"
 #include "daemon/service/service.h"
 #include "node/pass.h"
 #include "node/policy/placement.h"
-#include "node/policy/verdict.h"
 #include "node/view/report.h"
 #include "node/view/secrets.h"
 
-/* How long a reader is kept for a probe's first result. */
+/* How long a reader is kept waiting for news that is about to come in. */
 #define FIRST_RESULT_USEC (500 * USEC_PER_MSEC)
 #define HISTORY_TIMEOUT_USEC (30 * USEC_PER_SEC)
 #define HISTORY_MAX_BYTES (16 * MIB)
@@ -19,26 +19,17 @@
 #define PREVIEW_MAX_BYTES (8 * MIB)
 
 static bool is_worth_reading(struct api *api, const struct request *request) {
-    bool pending = api->node->must_reshape || !api->node->is_ready;
+    struct node *node = api->node;
 
-    FOR_EACH(finding, api->node->findings.items, api->node->findings.count)
-        pending |= finding->pending;
-    return !pending || request_has_waited(api, request, FIRST_RESULT_USEC);
+    return (node_is_ready(node) && node_is_settled(node) &&
+            !node_standing(node, NULL)->is_pending) ||
+           request_has_waited(api, request, FIRST_RESULT_USEC);
 }
 
 static struct viewer find_viewer(const struct api *api, const struct request *request) {
-    struct viewer viewer = {!request->is_privileged, request->peer.uid};
-    char cgroup[PATH_SIZE];
-
-    if (!viewer.is_restricted)
-        return viewer;
-    /* One that has gone may have been in a pod, where any uid can be had. */
-    if (process_read_cgroup(request->peer.pid, cgroup, sizeof(cgroup)) < 0)
-        viewer.uid = (uid_t)-1;
-    else
-        cgroup_pod_uid(cgroup, viewer.pod);
-    viewer.container_of = caller_find_container(api->node, request->peer.pid);
-    return viewer;
+    if (request->role == ROLE_OPERATOR)
+        return (struct viewer){.uid = request->caller.peer.uid};
+    return caller_restricted_view(&request->caller, node_world(api->node));
 }
 
 static void add_kubelet_problem(const struct world *world, json_t *problems) {
@@ -55,21 +46,26 @@ static void add_kubelet_problem(const struct world *world, json_t *problems) {
                                          world->settings->kubernetes.kubelet_socket));
 }
 
+/* Adds what cleanup has kept on a full disk to the advice of that disk's finding in the report. */
 static void explain_full_disks(struct api *api, const struct viewer *viewer,
-                               const json_t *findings) {
-    json_t *finding;
+                               const json_t *entries) {
+    json_t *entry;
     size_t i;
 
-    json_array_foreach(findings, i, finding) {
-        if (!streq(json_get_string(finding, "status"), status_name(STATUS_FAIL)))
-            continue;
-        _cleanup_free_ char *spared =
-            cleanup_explain_disk(api->cleanup, json_get_string(finding, "subject"), viewer);
-        int id = check_find(json_get_string(finding, "check"));
+    json_array_foreach(entries, i, entry) {
+        const char *check, *status, *path, *advice;
 
-        if (*spared && (id == CHECK_disk_space || id == CHECK_disk_inodes))
-            json_object_set_new(finding, "advice",
-                                json_textf("%s %s", spared, json_get_string(finding, "advice")));
+        if (json_unpack(entry, "{ss ss ss ss}", "check", &check, "status", &status, "subject",
+                        &path, "advice", &advice) < 0)
+            continue;
+        int id = check_find(check);
+        if ((id != CHECK_disk_space && id != CHECK_disk_inodes) ||
+            !streq(status, status_name(STATUS_FAIL)))
+            continue;
+
+        _cleanup_free_ char *kept = cleanup_explain_disk(api->cleanup, path, viewer);
+        if (*kept)
+            json_object_set_new(entry, "advice", json_textf("%s %s", kept, advice));
     }
 }
 
@@ -82,7 +78,7 @@ void handle_status(struct api *api, struct request *request) {
     size_t i;
 
     json_array_foreach(json_object_get(report, "runners"), i, entry)
-        service_report(api->node->world.runners[i], entry, problems);
+        service_report(node_world(api->node)->runners[i], entry, problems);
     explain_full_disks(api, &viewer, json_object_get(report, "findings"));
     store_add_problems(api->store, problems);
     store_add_problems(api->public_store, problems);
@@ -90,7 +86,7 @@ void handle_status(struct api *api, struct request *request) {
     recorder_add_problems(api->recorder, problems);
     exporter_add_problems(api->exporter, problems);
     health_socket_add_problems(api->health, api->node, problems);
-    add_kubelet_problem(&api->node->world, problems);
+    add_kubelet_problem(node_world(api->node), problems);
     json_object_set_new(report, "orchestrators", reports_describe_orchestrators(api->reports));
     reports_add_problems(api->reports, problems);
     if (loader_problem(api->loader))
@@ -129,7 +125,8 @@ struct history_question {
 };
 
 /* A runner's name may have passed to another user's runner, so the record's own user counts.
- * Without one, the name must be root's choice or a pod's: a job can make up any other. */
+ * A record without a user is matched by name, but only if root or Kubernetes chose that name,
+ * because a job can make up any other. */
 static bool may_see_record(const json_t *record, const void *userdata) {
     const struct history_question *reader = userdata;
 
@@ -138,7 +135,7 @@ static bool may_see_record(const json_t *record, const void *userdata) {
     if (json_is_integer(json_object_get(record, "uid")))
         return !*reader->viewer.pod && json_get_u64(record, "uid") == reader->viewer.uid;
     const struct runner *runner =
-        world_find_runner(&reader->node->world, json_get_string(record, "runner"));
+        world_find_runner(node_world(reader->node), json_get_string(record, "runner"));
 
     return runner && (runner->section || *runner->pod) && viewer_owns(&reader->viewer, runner);
 }
@@ -189,36 +186,35 @@ static void ask_history(struct api *api, struct request *request) {
                                          .on_done = request_on_answer,
                                          .userdata = api->node},
                   &request->answer);
-    request->stage++;
+    request->phase++;
 }
 
 void handle_history(struct api *api, struct request *request) {
-    if (request->stage == 0)
+    if (request->phase == 0)
         ask_history(api, request);
     if (request->answer.result == -EFBIG)
         request_refuse(request, HTTP_UNAVAILABLE,
                        "cannot read the history: the answer is too large; lower the limit");
-    else if (request->stage > 0)
+    else if (request->phase > 0)
         request_relay_answer(request, "cannot read the history");
 }
 
-/* NULL if it would work. A new failure counts before its second sample, and one that the config
- * cures does not, though it takes a few samples to end. */
-static char *find_cause(const struct node *node, const struct runner *runner) {
+/* Why the runner could not work, or NULL. A preview takes no samples, so it goes by the latest
+ * findings: a new failure counts before it is confirmed, and a cured one is over at once. */
+static char *find_cause(const struct runner *runner) {
+    const struct finding *fault = runner->standing.lasting_blocker;
+
     if (runner->placement.deserved == SIDE_OUT && runner->placement.reason != REASON_FAULT)
         return placement_explain(&runner->placement, &runner->standing);
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if (finding_blocks(finding, runner) && !finding->provisional)
-            return finding_describe(finding);
-    return NULL;
+    return fault ? finding_describe(fault) : NULL;
 }
 
-static json_t *list_unfit(const struct node *node, const json_t *out_before) {
+static json_t *list_unfit(struct node *node, const json_t *out_before) {
     json_t *unfit = must(json_array());
 
-    FOR_EACH(each, node->world.runners, node->world.n_runners) {
+    FOR_EACH(each, node_world(node)->runners, node_world(node)->n_runners) {
         const struct runner *runner = *each;
-        _cleanup_free_ char *cause = find_cause(node, runner);
+        _cleanup_free_ char *cause = find_cause(runner);
 
         if (cause)
             json_array_append_new(
@@ -274,13 +270,13 @@ static void ask_preview(struct api *api, struct request *request) {
                                .on_done = request_on_answer,
                                .userdata = api->node},
         &request->answer);
-    request->stage++;
+    request->phase++;
 }
 
 /* Says what another config, or another mode, would do. */
 void handle_preview(struct api *api, struct request *request) {
-    if (request->stage == 0 && node_is_ready(api->node) && !inquiry_is_busy(&api->preview))
+    if (request->phase == 0 && node_is_ready(api->node) && !inquiry_is_busy(&api->preview))
         ask_preview(api, request);
-    if (request->stage > 0)
+    if (request->phase > 0)
         request_relay_answer(request, "cannot work it out");
 }

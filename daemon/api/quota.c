@@ -3,11 +3,12 @@
 #include "common/clock.h"
 
 #define REQUEST_USEC (USEC_PER_SEC / QUOTA_REQUESTS_PER_SEC)
-/* Below the shortest patience of our own callers. */
+/* A process that pauses this long between requests is never refused. Our own callers pause longer.
+ */
 #define CALM_USEC (400 * USEC_PER_MSEC)
 #define HEAVY_REQUESTS 10
 #define CONNECTIONS_PER_JOB_MAX 32
-/* A gate and a waiting loop for each of a hundred runners that share a user. */
+/* This allows a gate and a waiting loop for each of a hundred runners that share a user. */
 #define CONNECTIONS_PER_USER_MAX 256
 
 struct quota *quota_get(struct quotas *quotas, uid_t uid, struct process_id job,
@@ -23,7 +24,7 @@ struct quota *quota_get(struct quotas *quotas, uid_t uid, struct process_id job,
         ARRAY_REMOVE(quotas->items, quotas->count, i);
     }
     return *ARRAY_APPEND(quotas->items, quotas->count) =
-               xmemdup(&(struct quota){uid, job}, sizeof(struct quota));
+               xmemdup(&(struct quota){.uid = uid, .job = job}, sizeof(struct quota));
 }
 
 static bool is_spent(const struct quota *quota, uint64_t now_usec) {

@@ -1,53 +1,81 @@
 #include "daemon/api/routes.h"
 
-#include "daemon/api/caller.h"
-#include "daemon/api/clean.h"
-#include "daemon/api/commands.h"
-#include "daemon/api/gate.h"
-#include "daemon/api/hooks.h"
-#include "daemon/api/queries.h"
-#include "daemon/api/test.h"
+#include "common/file.h"
+#include "daemon/api/request.h"
+#include "node/world/samples.h"
 
 static const struct route {
     const char *method, *path;
     route_handler *handle;
-    bool privileged;
+    enum {
+        OPERATOR,
+        IDENTIFIED, /* any caller whose process could be read */
+        ANYONE,
+    } access;
 } routes[] = {
-    {"GET", "/healthz", handle_healthz},
-    {"GET", "/metrics", handle_metrics},
-    {"GET", "/v1/status", handle_status},
-    {"GET", "/v1/history", handle_history},
-    {"POST", "/v1/jobs/started", handle_job_started},
-    {"POST", "/v1/jobs/completed", handle_job_completed},
-    {"POST", "/v1/wait", handle_wait},
-    {"POST", "/v1/env", handle_env},
-    {"POST", "/v1/hold", handle_hold, true},
-    {"POST", "/v1/release", handle_release, true},
-    {"POST", "/v1/restart", handle_restart, true},
-    {"POST", "/v1/clean", handle_clean, true},
-    {"POST", "/v1/test", handle_test, true},
-    {"POST", "/v1/clear", handle_clear, true},
-    {"POST", "/v1/ignore", handle_ignore, true},
-    {"POST", "/v1/reload", handle_reload, true},
-    {"POST", "/v1/preview", handle_preview, true},
-    {"POST", "/v1/retire", handle_retire, true},
+    {.method = "GET", .path = "/healthz", .handle = handle_healthz, .access = ANYONE},
+    {.method = "GET", .path = "/metrics", .handle = handle_metrics, .access = ANYONE},
+    {.method = "GET", .path = "/v1/status", .handle = handle_status, .access = ANYONE},
+    {.method = "GET", .path = "/v1/history", .handle = handle_history, .access = ANYONE},
+    {.method = "POST",
+     .path = "/v1/jobs/started",
+     .handle = handle_job_started,
+     .access = IDENTIFIED},
+    {.method = "POST",
+     .path = "/v1/jobs/completed",
+     .handle = handle_job_completed,
+     .access = IDENTIFIED},
+    {.method = "POST", .path = "/v1/wait", .handle = handle_wait, .access = IDENTIFIED},
+    {.method = "POST", .path = "/v1/env", .handle = handle_env, .access = IDENTIFIED},
+    {.method = "POST", .path = "/v1/hold", .handle = handle_hold, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/release", .handle = handle_release, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/restart", .handle = handle_restart, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/clean", .handle = handle_clean, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/test", .handle = handle_test, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/clear", .handle = handle_clear, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/ignore", .handle = handle_ignore, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/reload", .handle = handle_reload, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/preview", .handle = handle_preview, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/retire", .handle = handle_retire, .access = OPERATOR},
 };
 
-void routes_handle(struct request *request, void *userdata) {
-    const char *method = streq(request->method, "HEAD") ? "GET" : request->method;
-    struct api *api = userdata;
+/* The only place where a caller becomes the operator. Returns false until that can be told. */
+static bool decide_role(struct node *node, struct request *request) {
+    const struct caller *caller = &request->caller;
+    bool is_operator = caller_is_operator(caller, node_world(node));
 
-    if (request->is_privileged && caller_find_container(api->node, request->peer.pid))
-        request->is_privileged = false;
+    /* Root's container may belong to a runner that we have not found yet. */
+    if (is_operator && *caller->container &&
+        !(node_discover(node, request->arrived_usec) && node_is_settled(node)))
+        return false;
+    request->role = is_operator ? ROLE_OPERATOR : ROLE_USER;
+    return true;
+}
+
+static void follow_route(struct api *api, struct request *request, const struct route *route) {
+    int error = request->caller.error;
+
+    if (error < 0 && route->access != ANYONE)
+        request_refuse(request, error == -ESRCH ? HTTP_FORBIDDEN : HTTP_UNAVAILABLE,
+                       "cannot tell who is calling: %s", error_text(error));
+    else if (request->role == ROLE_UNDECIDED && !decide_role(api->node, request))
+        request_keep_waiting(api, request, NULL);
+    else if (route->access == OPERATOR && request->role != ROLE_OPERATOR)
+        request_refuse(request, HTTP_FORBIDDEN, "only root may do that");
+    else
+        route->handle(api, request);
+}
+
+void routes_handle(struct request *request, void *api) {
+    const char *method = streq(request->method, "HEAD") ? "GET" : request->method;
+
     FOR_EACH(route, routes, ELEMENTSOF(routes)) {
         if (!streq(route->path, request->path))
             continue;
-        if (!streq(route->method, method))
-            request_refuse(request, HTTP_BAD_METHOD, "%s takes %s", route->path, route->method);
-        else if (route->privileged && !request->is_privileged)
-            request_refuse(request, HTTP_FORBIDDEN, "only root may do that");
+        if (streq(route->method, method))
+            follow_route(api, request, route);
         else
-            route->handle(api, request);
+            request_refuse(request, HTTP_BAD_METHOD, "%s takes %s", route->path, route->method);
         return;
     }
     request_refuse(request, HTTP_NOT_FOUND, "there is no route %.80s", request->path);

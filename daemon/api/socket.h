@@ -1,3 +1,4 @@
+/* Opens the daemon's listening sockets. It never takes a path on which another program listens. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,5 +9,5 @@
 int socket_listen(const char *path, bool *ret_made);
 /* `address` is a valid setting, such as "127.0.0.1:9835". */
 int socket_listen_tcp(const char *address);
-/* -EADDRINUSE if another program listens there. */
+/* Returns -EADDRINUSE if another program listens there. */
 int socket_listen_unix(const char *path, mode_t mode);

@@ -48,10 +48,13 @@ def test_hold_refuses_jobs_where_listeners_are_left_running(rig, node, mode, wha
     job.finish()
     rig.cli("hold", *subject, expect=0)
     job = runner.begin_job()
-    assert "held for maintenance" in job.started().output
+    output = job.started().output
+    assert "held for maintenance" in output and "at fault" not in output
     job.finish()
     rig.stop_daemon()
-    assert runner.begin_job().started().status == 1
+    result = runner.begin_job().started()
+    assert result.status == 1 and "out of service" in result.output
+    assert "at fault" not in result.output
 
 
 @pytest.mark.parametrize("options, why", [

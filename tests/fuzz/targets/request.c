@@ -1,7 +1,6 @@
 /* The bytes that a caller sends, through the server and its routes. */
 #include "common/file.h"
 #include "daemon/api/routes.h"
-#include "daemon/api/server-private.h"
 #include "daemon/api/socket.h"
 #include "daemon/jobs/job-record.h"
 #include "tests/fuzz/fuzz.h"
@@ -39,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         file_write_all(ends[0], (const char *)data, size) < 0)
         abort();
 
-    intake_admit(daemon.server, ends[1]);
+    server_adopt(daemon.server, ends[1]);
     for (int pass = 0; pass < 3; pass++) {
         sd_event_run(event, 0);
         daemon.parts.node->now = moment_now();
