@@ -1,9 +1,9 @@
 #include "hook/ask.h"
 
+#include "common/calls.h"
 #include "common/file.h"
 #include "common/http-local.h"
 #include "common/quantity.h"
-#include "model/calls.h"
 
 /* A report or the history can be large. The answer to a POST cannot. */
 #define POST_REPLY_MAX_BYTES MIB

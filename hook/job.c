@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/calls.h"
 #include "common/file.h"
 #include "common/product.h"
 #include "config/variables.h"
@@ -10,7 +11,6 @@
 #include "hook/published.h"
 #include "hook/workflow.h"
 #include "model/actions.h"
-#include "model/calls.h"
 
 #define ENV_FILE_VARIABLE "RUNNER_GPU_ENV_FILE"
 

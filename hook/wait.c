@@ -2,13 +2,13 @@
 
 #include <stdio.h>
 
+#include "common/calls.h"
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/product.h"
 #include "hook/ask.h"
 #include "hook/pod.h"
 #include "hook/published.h"
-#include "model/calls.h"
 
 #define PATIENCE_USEC (5 * USEC_PER_SEC)
 /* The patience is short until there is an obstacle to show. */

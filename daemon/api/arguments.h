@@ -2,7 +2,7 @@
  * members that docs/api.md lists for it. A member that is missing is empty, 0 or false. */
 #pragma once
 
-#include "model/calls.h"
+#include "common/calls.h"
 #include "model/world.h"
 
 /* Names a runner, a GPU or a check. Leaving the name out means all of them, so a value of the wrong

@@ -1,4 +1,4 @@
-#include "model/calls.h"
+#include "common/calls.h"
 
 const struct field patience_fields[] = {
     FIELD(struct patience, "patience_ms", patience_msec),
