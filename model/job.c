@@ -1,5 +1,22 @@
 #include "model/job.h"
 
+static enum job_state state_after_stall(enum job_state state) {
+    switch (state) {
+    case JOB_WAITING:
+        /* The started hook has given up on us, and so has let its job run. */
+        return JOB_UNANNOUNCED;
+    case JOB_ENDING:
+    case JOB_OVER:
+        /* The job has outlived its completed hook, so one of its steps must have called that. */
+        return JOB_RUNNING;
+    case JOB_EXITED:
+        /* The record waits no longer for the cleanup. */
+        return JOB_TIDIED;
+    default:
+        return state;
+    }
+}
+
 static enum job_state next_state(enum job_state state, enum job_event event) {
     switch (event) {
     case JOB_ASKS_TO_START:
@@ -12,13 +29,8 @@ static enum job_state next_state(enum job_state state, enum job_event event) {
         return MAX(state, JOB_ENDING);
     case JOB_IS_OVER:
         return MAX(state, JOB_OVER);
-    /* A hook that gives up on us lets its job run. A job that outlives its completed hook had that
-     * called by a step. */
     case JOB_STALLS:
-        return state == JOB_WAITING                       ? JOB_UNANNOUNCED
-               : state == JOB_ENDING || state == JOB_OVER ? JOB_RUNNING
-               : state == JOB_EXITED                      ? JOB_TIDIED
-                                                          : state;
+        return state_after_stall(state);
     case JOB_EXITS:
         return MAX(state, JOB_EXITED);
     case JOB_IS_TIDIED:
@@ -42,7 +54,7 @@ bool job_advance(struct job *job, enum job_event event, struct job_time now) {
     bool was_over = job_is_over(job);
 
     job->state = next_state(before, event);
-    /* A hook that still waits keeps its job waiting, but no call prolongs an ending. */
+    /* A started hook that asks again puts off the stall. Repeated completed hooks do not. */
     if (job->state != before || (event == JOB_ASKS_TO_START && before == JOB_WAITING))
         job->state_usec = now.moment.usec;
     if (job->state == before)

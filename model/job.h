@@ -13,13 +13,13 @@
 
 /* docs/architecture.md has the diagram. */
 enum job_state {
-    JOB_UNANNOUNCED, /* it runs, and our started hook has not let it in */
-    JOB_WAITING,     /* in its started hook */
+    JOB_UNANNOUNCED, /* the job runs, though our started hook has not admitted it */
+    JOB_WAITING,     /* the job is in its started hook */
     JOB_REFUSED,
     JOB_RUNNING,
-    JOB_ENDING, /* its completed hook has been called, though maybe by one of its steps */
-    JOB_OVER,   /* the runner itself has called that, so what it has left may go */
-    JOB_EXITED, /* its worker has, and its record waits for the cleanup */
+    JOB_ENDING, /* the completed hook has been called, though maybe by one of the job's steps */
+    JOB_OVER,   /* the runner itself has called the completed hook, so leftovers may go */
+    JOB_EXITED, /* the worker has exited, and the record waits for the cleanup */
     JOB_TIDIED,
     JOB_RECORDED,
     JOB_STATE_COUNT,
@@ -31,7 +31,7 @@ enum job_event {
     JOB_IS_REFUSED,
     JOB_MAY_BE_ENDING,
     JOB_IS_OVER,
-    JOB_STALLS, /* what its state waits for has not come in time */
+    JOB_STALLS, /* the event that the job's state waits for has not come in time */
     JOB_EXITS,
     JOB_IS_TIDIED,
     JOB_IS_RECORDED,
@@ -62,42 +62,44 @@ struct open_record {
 
 struct job {
     enum job_state state;
-    uint64_t state_usec; /* since when; a wait that is still of use starts it over */
+    uint64_t state_usec; /* when the state began; a hook that still waits renews this */
 
-    /* These tell its processes, containers and files from others. */
+    /* The following members tell the job's processes, containers and files from all others. */
     struct process_id worker;
     uint64_t start_wall_usec;
-    uint64_t admitted_wall_usec; /* 0 unless our started hook has let it in */
+    uint64_t admitted_wall_usec; /* 0 unless our started hook has admitted the job */
     struct job_time over;        /* 0 before JOB_OVER */
-    /* What began before these began during the job. UINT64_MAX while its worker lives. */
+    /* When the worker exited, or UINT64_MAX while it lives. What began later is not the job's. */
     uint64_t end_ticks, end_wall_usec;
-    /* Its processes and containers can write until they are cleared away. 0 until then. */
+    /* When the cleanup ended, or 0. Until then, the job's leftover processes could write files. */
     uint64_t tidied_wall_usec;
-    uint64_t tracking_digest; /* 0 if no hook has told it */
+    uint64_t tracking_digest; /* of RUNNER_TRACKING_ID; 0 if no hook has told that */
     char run_id[24];
     char docker_label[DOCKER_LABEL_SIZE];
-    char checkout[CHECKOUT_NAME_SIZE]; /* its folder in the workspace, if a hook has told it */
+    char checkout[CHECKOUT_NAME_SIZE]; /* the job's folder in the workspace, if a hook told it */
     struct container_users container_users;
-    bool was_observed; /* it ended in observe mode, so only `clean` repairs its files */
+    bool was_observed; /* the job ended in observe mode, so only `clean` repairs its files */
 
-    /* These are the daemon's, until it is recorded. */
-    uint64_t seen_ticks, seen_wall_usec; /* when it was last saved as alive */
-    uint64_t containers_version;         /* of the listing that it last took in */
-    char *fault; /* the first that touched its runner after it was admitted */
+    /* Only the daemon uses the rest, and only until the job is recorded. */
+    uint64_t seen_ticks, seen_wall_usec; /* when the job was last saved as alive */
+    uint64_t containers_version;         /* of the last listing that container_users took in */
+    char *fault; /* the first fault that touched the runner after the job was admitted */
     struct open_record *record;
 };
 
 struct job job_make(struct process_id worker, uint64_t start_wall_usec);
-/* Returns whether its state has changed. An event that does not fit the state does nothing. */
+/* Returns whether the job's state has changed. An event that does not fit the state does nothing.
+ */
 bool job_advance(struct job *job, enum job_event event, struct job_time now);
+/* Frees the fault and the open record. The job's times and marks stay valid. */
 void job_done(struct job *job);
 
-/* These take NULL for no job. */
+/* The following functions take NULL for no job, and return false then. */
 static inline bool job_is_starting(const struct job *job) {
     return job && (job->state == JOB_WAITING || job->state == JOB_REFUSED);
 }
 
-/* A job that was refused still runs its steps that have `if: always()`. */
+/* A refused job does not count as waiting, since it still runs its steps with `if: always()`. */
 static inline bool job_is_waiting(const struct job *job) {
     return job && job->state == JOB_WAITING;
 }

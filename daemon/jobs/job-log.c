@@ -47,7 +47,7 @@ static void log_gpu(json_t *reply, struct world *world, struct gpu *gpu,
 
 void job_log_gpus(json_t *reply, struct node *node, const struct runner *runner) {
     const struct selection *selected = &runner->scope.selected;
-    struct world *world = &node->world;
+    struct world *world = node_world(node);
     uint64_t shown = 0;
 
     if (selected->count > 0)
@@ -69,7 +69,7 @@ void job_log_findings(json_t *reply, const struct node *node, const struct runne
     size_t count = 0;
 
     for (enum status status = STATUS_FAIL; status >= STATUS_WARN; status--)
-        FOR_EACH(finding, node->findings.items, node->findings.count) {
+        FOR_EACH(finding, node_findings(node)->items, node_findings(node)->count) {
             if (finding->status != status || !finding_counts_against(finding, runner) ||
                 count++ >= FINDINGS_SHOWN_MAX)
                 continue;
@@ -81,6 +81,7 @@ void job_log_findings(json_t *reply, const struct node *node, const struct runne
         job_log_line(reply, "  and %zu more", count - FINDINGS_SHOWN_MAX);
 }
 
+/* Returns the first sentence of the job's step summary, or NULL if the job needs no summary. */
 static const char *headline(const struct job_record *job) {
     if (job->outcome == JOB_OUTCOME_FAULT)
         return "The node had a fault during this job. If the job failed, that may be why, and a "

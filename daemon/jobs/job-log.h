@@ -1,16 +1,19 @@
-/* What a hook writes into its job's log. The hook escapes it. */
+/* Builds the daemon's reply to a hook: the lines, annotations and summary for the job's log.
+ *
+ * The reply holds plain text. The hook escapes it, so that no name can become a workflow command.
+ */
 #pragma once
 
 #include "node/node.h"
 
-/* A reply that lets the job go on, and says nothing yet. */
+/* Returns a reply that lets the job go on, and has no lines yet. */
 json_t *job_log_new(const struct runner *runner, enum verdict verdict);
 void job_log_line(json_t *reply, const char *format, ...) _printf_(2, 3);
 void job_log_annotate(json_t *reply, const char *level, const char *title, const char *format, ...)
     _printf_(4, 5);
 
 void job_log_gpus(json_t *reply, struct node *node, const struct runner *runner);
-/* Those findings that touch the runner and are not well. */
+/* Lists the failures and then the warnings that count against the runner. */
 void job_log_findings(json_t *reply, const struct node *node, const struct runner *runner);
-/* A job's record, in the log and, if there is something to say, in the step summary. */
+/* Puts the job's record in the log and, if there is something to say, in the step summary. */
 void job_log_record(json_t *reply, const struct history_record *record);

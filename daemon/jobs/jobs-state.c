@@ -198,7 +198,7 @@ static void end_unseen(struct job *job, struct job_time now) {
 }
 
 void jobs_load(struct world *world, const json_t *saved, bool same_boot) {
-    struct job_time now = {moment_now(), ticks_now()};
+    struct job_time now = {.moment = moment_now(), .ticks = ticks_now()};
     const json_t *item;
     size_t i;
 

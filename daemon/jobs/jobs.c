@@ -2,34 +2,103 @@
 
 #include "common/file.h"
 #include "daemon/jobs/job-record.h"
-#include "daemon/jobs/watches.h"
 #include "node/policy/verdict.h"
 #include "node/world/samples.h"
 
-/* How often it is saved that a job is still there. */
+/* How often we save that a job still runs. If the daemon dies, the job is known to have lasted at
+ * least that long. */
 #define SEEN_PACE_USEC (5 * USEC_PER_MINUTE)
+
+/* Wakes the node as soon as a worker, a listener or a runner's waiting loop exits. */
+struct exit_watch {
+    struct node *node;
+    struct process_id process;
+    sd_event_source *source;
+    bool is_wanted; /* the current pass has asked for this watch */
+};
 
 struct jobs {
     struct node *node;
     struct recorder *recorder;
     job_observer *on_recorded;
     void *userdata;
-    struct watches watches;
+    struct exit_watch **watches;
+    size_t n_watches;
 };
+
+static int on_process_exit(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    const struct exit_watch *watch = userdata;
+
+    FOR_EACH(runner, node_world(watch->node)->runners, node_world(watch->node)->n_runners)
+        if (process_id_equal((*runner)->listener, watch->process))
+            node_discover(watch->node, now_usec());
+    node_reshape(watch->node);
+    return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+}
+
+static void watch_process(struct jobs *jobs, struct process_id process) {
+    if (process.pid == 0)
+        return;
+    FOR_EACH(watch, jobs->watches, jobs->n_watches)
+        if (process_id_equal((*watch)->process, process)) {
+            (*watch)->is_wanted = true;
+            return;
+        }
+
+    _cleanup_free_ struct exit_watch *watch = xcalloc(1, sizeof(*watch));
+    _cleanup_close_ int fd = process_open(process);
+    *watch = (struct exit_watch){.node = jobs->node, .process = process, .is_wanted = true};
+    if (fd == -ESRCH)
+        node_reshape(jobs->node);
+    /* If the process cannot be watched, the next round still notices its exit. */
+    if (fd < 0 || sd_event_add_io(node_event(jobs->node), &watch->source, fd, EPOLLIN,
+                                  on_process_exit, watch) < 0)
+        return;
+    sd_event_source_set_io_fd_own(watch->source, true);
+    fd = -1;
+    *ARRAY_APPEND(jobs->watches, jobs->n_watches) = TAKE_PTR(watch);
+}
+
+static void drop_unwanted_watches(struct jobs *jobs) {
+    for (size_t i = jobs->n_watches; i-- > 0;) {
+        struct exit_watch *watch = jobs->watches[i];
+
+        if (watch->is_wanted) {
+            watch->is_wanted = false;
+            continue;
+        }
+        sd_event_source_disable_unref(watch->source);
+        free(watch);
+        ARRAY_REMOVE(jobs->watches, jobs->n_watches, i);
+    }
+}
+
+static void update_watches(struct jobs *jobs) {
+    FOR_EACH(runner, node_world(jobs->node)->runners, node_world(jobs->node)->n_runners) {
+        watch_process(jobs, (*runner)->stand_in);
+        watch_process(jobs, runner_worker(*runner));
+    }
+    drop_unwanted_watches(jobs);
+}
 
 struct jobs *jobs_new(struct node *node, struct recorder *recorder, job_observer *on_recorded,
                       void *userdata) {
-    return xmemdup(&(struct jobs){node, recorder, on_recorded, userdata}, sizeof(struct jobs));
+    return xmemdup(
+        &(struct jobs){
+            .node = node, .recorder = recorder, .on_recorded = on_recorded, .userdata = userdata},
+        sizeof(struct jobs));
 }
 
 void jobs_free(struct jobs *jobs) {
-    if (jobs)
-        watches_done(&jobs->watches);
+    if (!jobs)
+        return;
+    drop_unwanted_watches(jobs);
+    free(jobs->watches);
     free(jobs);
 }
 
 struct job *job_open(struct node *node, struct runner *runner, struct process_id worker) {
-    struct subject subject = subject_of_runner(&node->world, runner);
+    struct subject subject = subject_of_runner(node_world(node), runner);
     const struct runner_file_facts *files = facts_runner_files(&subject);
     struct job *job = runner_find_job(runner, worker);
 
@@ -37,7 +106,7 @@ struct job *job_open(struct node *node, struct runner *runner, struct process_id
         job = runner_add_job(runner, job_make(worker, process_start_wall_usec(worker)));
         node_reshape(node);
     }
-    job->record = job->record ?: job_record_new(&node->world);
+    job->record = job->record ?: job_record_new(node_world(node));
     /* An ephemeral runner is registered anew, under another label, for each job. */
     if (files && *files->docker_label && !job_is_over(job))
         COPY_STRING(job->docker_label, files->docker_label);
@@ -50,10 +119,12 @@ static void note_seen(struct job *job) {
 }
 
 void job_note_event(struct node *node, struct job *job, enum job_event event) {
+    struct job_time now = {
+        .moment = {.usec = node_now(node).usec, .wall_usec = clock_usec(CLOCK_REALTIME)},
+        .ticks = ticks_now()};
     bool had_hook = job_is_ending(job);
 
-    if (!job_advance(job, event,
-                     (struct job_time){{node->now.usec, clock_usec(CLOCK_REALTIME)}, ticks_now()}))
+    if (!job_advance(job, event, now))
         return;
     if (event == JOB_IS_ADMITTED)
         note_seen(job);
@@ -61,13 +132,15 @@ void job_note_event(struct node *node, struct job *job, enum job_event event) {
         job_record_end(job, had_hook, job->end_wall_usec);
 
     bool is_hook_call = event == JOB_ASKS_TO_START || event == JOB_MAY_BE_ENDING;
-    /* An admission changes only the findings, so hooks that came together leave together. */
+    /* An admission does not reshape the world, since that would delay the answers to the other
+     * hooks that wait in this pass. */
     if (is_hook_call || event == JOB_EXITS || event == JOB_STALLS)
         node_reshape(node);
     else
         node_wake(node);
 }
 
+/* Keeps the name of the workspace's folder that holds the path which the hook has told. */
 static void note_checkout(const struct subject *subject, struct job *job, const char *told) {
     _cleanup_free_ char *workspace = runner_workspace(subject),
                         *path = path_simplify(xstrdup(told));
@@ -83,13 +156,14 @@ void job_introduce(struct node *node, struct runner *runner, struct job *job,
     struct job_description told = {0};
 
     fields_read(job_description_fields, &told, request);
-    struct subject subject = subject_of_runner(&node->world, runner);
+    struct subject subject = subject_of_runner(node_world(node), runner);
     uint64_t digest = after_prefix(told.tracking_id, TRACKING_PREFIX)
                           ? digest_string(DIGEST_START, told.tracking_id)
                           : 0;
 
-    /* A job tells its own tracking id, and so could name a neighbour's. */
-    FOR_EACH(other, node->world.all_runners, node->world.n_all_runners)
+    /* The job tells us its tracking id, so it could claim a neighbour's processes by naming theirs.
+     */
+    FOR_EACH(other, node_world(node)->all_runners, node_world(node)->n_all_runners)
         FOR_EACH(theirs, (*other)->jobs, (*other)->n_jobs)
             if (*other != runner && theirs->tracking_digest == digest)
                 digest = 0;
@@ -100,7 +174,7 @@ void job_introduce(struct node *node, struct runner *runner, struct job *job,
 }
 
 static void note_fault(const struct node *node, const struct runner *runner, struct job *job) {
-    FOR_EACH(finding, node->findings.items, node->findings.count)
+    FOR_EACH(finding, node_findings(node)->items, node_findings(node)->count)
         if (!job->fault && finding->status == STATUS_FAIL && finding_blocks(finding, runner))
             job->fault = finding_describe(finding);
 }
@@ -108,26 +182,28 @@ static void note_fault(const struct node *node, const struct runner *runner, str
 static void follow_live(struct node *node, struct runner *runner, struct job *job) {
     job_open(node, runner, job->worker);
     if (!process_is_alive(job->worker)) {
-        /* The completed hook, if it came, has just run the slow probes. */
+        /* If the completed hook came, it has just run the slow probes, so the quick ones will do.
+         */
         node_measure(node, runner, job_is_ending(job) ? DEPTH_QUICK : DEPTH_AFTER_JOB,
-                     node->now.usec);
+                     node_now(node).usec);
         job_note_event(node, job, JOB_EXITS);
         return;
     }
+    /* The completed hook waits for the cleanup, so that time does not count towards a stall. */
     if (runner->cleaning && job_is_ending(job))
-        job->state_usec = node->now.usec;
+        job->state_usec = node_now(node).usec;
     if ((job->state == JOB_WAITING || job_is_ending(job)) &&
         node_has_reached(node, job->state_usec + JOB_ENDING_LIMIT_USEC))
         job_note_event(node, job, JOB_STALLS);
-    if (job->admitted_wall_usec && node->now.wall_usec > job->seen_wall_usec + SEEN_PACE_USEC)
+    if (job->admitted_wall_usec && node_now(node).wall_usec > job->seen_wall_usec + SEEN_PACE_USEC)
         note_seen(job);
 
-    /* Until then, a runner may seem to have every GPU. */
-    if (!runner->is_present || !node->is_ready)
+    /* Before the node is ready, a runner may seem to have every GPU, and so every fault. */
+    if (!runner->is_present || !node_is_ready(node))
         return;
     if (job->admitted_wall_usec)
         note_fault(node, runner, job);
-    job_record_observe(job, &node->world, runner);
+    job_record_observe(job, node_world(node), runner);
 }
 
 static void add_container_user(struct container_users *users, struct container_user user) {
@@ -168,7 +244,7 @@ static void add_container_users(struct job *job, const struct container_facts *f
 }
 
 static void note_container_users(struct node *node, struct runner *runner, struct job *job) {
-    struct subject subject = subject_of_runner(&node->world, runner);
+    struct subject subject = subject_of_runner(node_world(node), runner);
     uint64_t version = sample_version(runner->samples[PROBE_containers]);
 
     if (job->record && version != job->containers_version)
@@ -179,20 +255,20 @@ static void note_container_users(struct node *node, struct runner *runner, struc
 void jobs_follow(struct jobs *jobs) {
     struct node *node = jobs->node;
 
-    FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners)
+    FOR_EACH(runner, node_world(node)->all_runners, node_world(node)->n_all_runners)
         FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs) {
             if (job_is_live(job))
                 follow_live(node, *runner, job);
-            if (job->state == JOB_EXITED && node->is_ready &&
+            if (job->state == JOB_EXITED && node_is_ready(node) &&
                 node_has_reached(node, job->state_usec + (*runner)->settings.cleanup.wait_usec +
                                            JOB_ENDING_LIMIT_USEC))
                 job_note_event(node, job, JOB_STALLS);
             note_container_users(node, *runner, job);
         }
-    watches_update(&jobs->watches, node);
+    update_watches(jobs);
 }
 
-/* A record waits for what the slow probes make of the job. */
+/* Adds what the slow probes find after the job. Returns false while it waits for them. */
 static bool complete_record(struct node *node, struct runner *runner, struct job *job) {
     if (!runner->is_present || job->worker.pid == 0)
         return true;
@@ -200,18 +276,18 @@ static bool complete_record(struct node *node, struct runner *runner, struct job
         !node_has_reached(node, job->state_usec + JOB_ENDING_LIMIT_USEC))
         return false;
     if (job->record->facts.hook_missed.value)
-        job_record_observe(job, &node->world, runner);
+        job_record_observe(job, node_world(node), runner);
     job_record_unclaimed_findings(job, node, runner);
-    sample_refresh(runner->samples[PROBE_workspace], node->now.usec);
-    FOR_EACH(each, node->world.runners, node->world.n_runners)
-        sample_refresh((*each)->samples[PROBE_images], node->now.usec);
+    sample_refresh(runner->samples[PROBE_workspace], node_now(node).usec);
+    FOR_EACH(each, node_world(node)->runners, node_world(node)->n_runners)
+        sample_refresh((*each)->samples[PROBE_images], node_now(node).usec);
     return true;
 }
 
 void jobs_record(struct jobs *jobs) {
     struct node *node = jobs->node;
 
-    FOR_EACH(runner, node->world.all_runners, node->world.n_all_runners) {
+    FOR_EACH(runner, node_world(node)->all_runners, node_world(node)->n_all_runners) {
         for (size_t i = (*runner)->n_jobs; i-- > 0;) {
             struct job *job = &(*runner)->jobs[i];
 
@@ -229,7 +305,7 @@ void jobs_record(struct jobs *jobs) {
 }
 
 bool jobs_are_being_recorded(const struct jobs *jobs) {
-    const struct world *world = &jobs->node->world;
+    const struct world *world = node_world(jobs->node);
 
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
         FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
@@ -239,7 +315,7 @@ bool jobs_are_being_recorded(const struct jobs *jobs) {
 }
 
 void jobs_stop(struct jobs *jobs) {
-    const struct world *world = &jobs->node->world;
+    const struct world *world = node_world(jobs->node);
 
     FOR_EACH(runner, world->all_runners, world->n_all_runners)
         FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)

@@ -1,10 +1,13 @@
-/* Follows each runner's jobs from state to state, and writes their records. */
+/* Follows each runner's jobs from state to state, writes their records, and saves them.
+ *
+ * A hook may never come, so a job is followed by watching its worker. Its record is written only
+ * after the cleanup, so that the record can say what was cleaned. */
 #pragma once
 
 #include "daemon/state/recorder.h"
 
-/* A worker reports its result within a second or so of the completed hook. One that is still
- * there after this long was called from a step, or is stuck. */
+/* A worker exits within a second or so of its completed hook. If it is still there after this long,
+ * one of the job's steps called the hook, or the worker is stuck. */
 #define JOB_ENDING_LIMIT_USEC USEC_PER_MINUTE
 
 /* How long the completed hook stays open for the listener to be paused. */
@@ -21,16 +24,17 @@ void jobs_free(struct jobs *jobs);
 
 /* Finds or opens the job that `worker` runs for this runner. */
 struct job *job_open(struct node *node, struct runner *runner, struct process_id worker);
-/* Advances it, and has the node take that in. */
+/* Advances the job, and asks for a pass if its state has changed. */
 void job_note_event(struct node *node, struct job *job, enum job_event event);
-/* Takes what a hook's request says of the job. The first word counts. */
+/* Takes what a hook's request says of the job. Later calls do not overwrite it. */
 void job_introduce(struct node *node, struct runner *runner, struct job *job,
                    const json_t *request);
 
-/* The two steps of a pass. Cleanup comes between them. */
+/* Each pass calls jobs_follow(), then cleans up, and then calls jobs_record(). */
 void jobs_follow(struct jobs *jobs);
 void jobs_record(struct jobs *jobs);
-/* Whether one has ended, and is not yet in the history. */
+/* Whether some job has ended, and its record is not finished yet. */
 bool jobs_are_being_recorded(const struct jobs *jobs);
-/* Before the last save: those that run, or are being cleaned up after, have lasted until now. */
+/* Call this before the last save. It notes that the jobs which still run, or are being cleaned up
+ * after, have lasted until now. */
 void jobs_stop(struct jobs *jobs);

@@ -155,18 +155,20 @@ static void go_to(struct recovery *recovery, enum step step) {
 }
 
 static void record(struct recovery *recovery, const char *event, const char *detail) {
-    json_t *record = must(json_pack("{ss ss sI so}", "type", "recovery", "event", event, "attempt",
-                                    (json_int_t)recovery->n_attempts, "detail", json_text(detail)));
+    struct history_record record = {
+        .type = RECORD_RECOVERY,
+        .recovery = {.event = event, .detail = detail, .attempt = recovery->n_attempts}};
 
     log_fields(streq(event, "failed") ? LOG_ERR : LOG_WARNING,
                LOG_FIELDS("MESSAGE_ID", RECOVERY_MESSAGE_ID, "ACTION", event),
                "the recovery command %s: %s",
                streq(event, "would_run") ? "would run in enforce mode" : event, detail);
-    if (*recovery->fault.check)
-        json_object_update_new(record, json_pack("{ss so ss}", "check", recovery->fault.check,
-                                                 "cause", json_text(recovery->fault.cause), "gpus",
-                                                 recovery->fault.gpus));
-    recorder_add(recovery->recorder, record);
+    if (*recovery->fault.check) {
+        record.recovery.check = recovery->fault.check;
+        record.recovery.cause = recovery->fault.cause;
+        record.recovery.gpus = recovery->fault.gpus;
+    }
+    recorder_queue(recovery->recorder, &record);
 }
 
 static int run_child(void *shared, void *userdata) {

@@ -6,7 +6,7 @@
 #include "common/quantity.h"
 
 #define ITEMS_MAX 1000
-/* So that the state file stays far below its own limit. */
+/* This limit keeps the state file far below its own. */
 #define BYTES_MAX (2 * MIB)
 
 static size_t size_of(const json_t *item) {

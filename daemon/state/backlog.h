@@ -1,10 +1,12 @@
-/* Objects that wait to go somewhere, oldest first. They are saved with the state, in the same write
- * as whatever gave rise to them, so a crash neither loses one nor makes it anew. */
+/* A queue of records that wait to be written, or of events that wait to be sent, oldest first.
+ *
+ * The queue is saved in the same write as whatever gave rise to its items, so a crash neither loses
+ * nor repeats one. The items are finished JSON, so those of another release go out unchanged. */
 #pragma once
 
 #include "common/json.h"
 
-/* Zeroed, it is empty. */
+/* A zeroed backlog is empty. */
 struct backlog {
     json_t *items;
     size_t bytes;
@@ -23,7 +25,7 @@ static inline size_t backlog_count(const struct backlog *backlog) {
     return json_array_size(backlog->items);
 }
 
-/* NULL past the end. */
+/* Returns NULL past the end. */
 static inline json_t *backlog_get(const struct backlog *backlog, size_t index) {
     return json_array_get(backlog->items, index);
 }

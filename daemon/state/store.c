@@ -15,7 +15,7 @@
 struct copy {
     struct store *store;
     char *folder, *own_path;
-    char *path; /* the same, unless a later version has written that */
+    char *path; /* where we save: own_path, or its side file if a later version wrote that */
     struct task *task;
     uint64_t saved_serial, saving_serial, saved_mark, saving_mark;
     struct backoff backoff;
@@ -26,21 +26,24 @@ struct store {
     struct node *node;
     mode_t mode;
     json_t *content;
-    uint64_t serial; /* counts the changes, through all daemons */
+    uint64_t serial; /* counts the changes, and goes on counting after a restart */
     uint64_t n_updates;
-    char *problem; /* with what was found at start-up */
+    char *problem; /* what was wrong with the files at start-up, or NULL */
     int lock_fd;
     struct copy copies[2];
     size_t n_copies;
 };
 
 struct store *store_new(struct node *node, mode_t mode) {
-    return xmemdup(&(struct store){node, mode, .lock_fd = -1}, sizeof(struct store));
+    return xmemdup(&(struct store){.node = node, .mode = mode, .lock_fd = -1},
+                   sizeof(struct store));
 }
 
 void store_add_copy(struct store *store, const char *folder, const char *name) {
-    store->copies[store->n_copies++] = (struct copy){
-        store, xstrdup(folder), xasprintf("%s/%s", folder, name), xasprintf("%s/%s", folder, name)};
+    store->copies[store->n_copies++] = (struct copy){.store = store,
+                                                     .folder = xstrdup(folder),
+                                                     .own_path = xasprintf("%s/%s", folder, name),
+                                                     .path = xasprintf("%s/%s", folder, name)};
 }
 
 void store_free(struct store *store) {
@@ -65,11 +68,11 @@ json_t *store_read(struct store *store) {
         _cleanup_json_ json_t *content = NULL;
 
         if (state_read(copy->own_path, &content) < 0 ||
-            (newest && json_get_u64(content, "serial") < store->serial))
+            (newest && state_read_heading(content).serial < store->serial))
             continue;
         json_decref(newest);
         newest = TAKE_PTR(content);
-        store->serial = json_get_u64(newest, "serial");
+        store->serial = state_read_heading(newest).serial;
     }
     return newest;
 }
@@ -79,6 +82,7 @@ static void note_problem(struct store *store, char *problem) {
     log_error("%s", problem);
 }
 
+/* Sets aside a file that cannot be read, and turns to the side file if a later version wrote it. */
 static void inspect(struct copy *copy) {
     _cleanup_free_ char *spare = state_spare_path(copy->path);
     _cleanup_json_ json_t *content = NULL;
@@ -87,7 +91,9 @@ static void inspect(struct copy *copy) {
     if (r < 0 && r != -ENOENT && file_take_shortage() >= 0) {
         _cleanup_free_ char *aside = xasprintf("%s.unreadable-%" PRIu64, copy->path,
                                                clock_usec(CLOCK_REALTIME) / USEC_PER_SEC);
-        /* A link, since a missing state is taken for one that root has removed. */
+        /* The file is linked and not moved, since a crash must not leave the state missing. A
+         * missing state is taken to mean that root has removed it, and its spare is then ignored.
+         */
         bool has_spare = state_read_file(spare, &content) >= 0,
              is_aside =
                  (has_spare && link(copy->path, aside) == 0) || rename(copy->path, aside) == 0;
@@ -113,11 +119,12 @@ static void inspect(struct copy *copy) {
 }
 
 int store_claim(struct store *store) {
-    /* A folder that cannot be made shows when saving fails. */
+    /* Errors are ignored here, since a missing folder is reported when saving fails. */
     FOR_EACH(copy, store->copies, store->n_copies)
         make_directories(copy->folder, 0755);
 
-    /* Anyone could lock a folder that they can read, and so keep us from starting. */
+    /* The lock is a private file. Any user could lock the folder itself, and keep us from starting.
+     */
     _cleanup_free_ char *lock = xasprintf("%s/.lock", store->copies[store->n_copies - 1].folder);
     store->lock_fd = open(lock, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (store->lock_fd >= 0 && flock(store->lock_fd, LOCK_EX | LOCK_NB) < 0 &&
@@ -152,14 +159,15 @@ static void leave_out_backlog(json_t *content, const char *key, const char *coun
     json_object_del(content, key);
 }
 
-/* Holds and latches come first. Where all does not fit, what waits to be written or sent is left
- * out, and then the notes on images and on what checks have seen. */
+/* Holds and latches must be saved even on a full disk. If the state does not fit, the waiting
+ * records and events are left out first, and then the notes on images and the checks' ledger. */
 static int save(void *shared, void *userdata) {
     static const char *const notes[] = {"image_uses", "image_origins", "ledger"};
     const struct copy *copy = userdata;
     const struct store *store = copy->store;
     _cleanup_json_ json_t *content =
-        must(json_pack("{si sI}", "version", STATE_VERSION, "serial", (json_int_t)store->serial));
+        fields_write(state_heading_fields,
+                     &(struct state_heading){.version = STATE_VERSION, .serial = store->serial});
 
     json_object_update(content, store->content);
     int r = make_directories(copy->folder, 0755) ?: state_write(copy->path, content, store->mode);
@@ -178,7 +186,8 @@ static void on_done(void *shared, int result, void *userdata) {
     struct copy *copy = userdata;
     struct store *store = copy->store;
 
-    /* A latch must outlive a lack of processes. */
+    /* No child could be started. A latch must still be saved, so the daemon itself writes the last
+     * copy, which no disk can hold up. */
     if (!shared && copy == &store->copies[store->n_copies - 1])
         result = save(NULL, copy);
 
@@ -212,7 +221,7 @@ void store_update(struct store *store, json_t *content) {
             continue;
         copy->saving_serial = store->serial;
         copy->saving_mark = store->n_updates;
-        task_start(store->node->event,
+        task_start(node_event(store->node),
                    &(struct task_spec){.timeout_usec = SAVE_TIMEOUT_USEC,
                                        .run = save,
                                        .on_done = on_done,
