@@ -201,7 +201,8 @@ struct listed_pod {
 };
 
 static const struct field pod_owner_fields[] = {FIELD(struct pod_owner, "uid", uid), {0}};
-static const struct field pod_label_fields[] = {FIELD(struct listed_pod, SCALE_SET_LABEL, scale_set), {0}};
+static const struct field pod_label_fields[] = {
+    FIELD(struct listed_pod, SCALE_SET_LABEL, scale_set), {0}};
 static const struct field pod_spec_fields[] = {FIELD(struct listed_pod, "nodeName", node), {0}};
 static const struct field pod_status_fields[] = {FIELD(struct listed_pod, "phase", phase), {0}};
 

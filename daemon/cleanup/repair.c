@@ -68,7 +68,7 @@ static json_t *describe(const char *runner, const struct repair *repair) {
 
 static void record(struct repairs *repairs, const char *runner, const struct repair *repair) {
     const struct runner *known = world_find_runner(node_world(repairs->node), runner);
-    _cleanup_json_ json_t *leftovers = json_array();
+    _cleanup_leftovers_ struct leftovers leftovers = {0};
 
     FOR_EACH(entry, repair->result.paths, MIN(repair->result.n_paths, HANDBACK_PATHS_MAX)) {
         _cleanup_free_ char *what = unicode_clean(
@@ -77,12 +77,13 @@ static void record(struct repairs *repairs, const char *runner, const struct rep
         if (!is_empty(entry->left))
             continue;
         log_info("runner %s: %s: given to the runner, on request", runner, what);
-        json_array_append_new(leftovers,
-                              json_pack("{ss so ss ss ss}", "kind", "workspace", "what",
-                                        json_text(what), "proof", "an operator asked for it",
-                                        "action", "cleaned", "outcome", "given back"));
+        leftovers_add(&leftovers, &(struct leftover){.kind = "workspace",
+                                                     .what = what,
+                                                     .proof = "an operator asked for it",
+                                                     .action = LEFTOVER_CLEANED,
+                                                     .outcome = "given back"});
     }
-    job_record_unclaimed(repairs->recorder, runner, leftovers);
+    job_record_cleanup(repairs->recorder, runner, &leftovers);
     if (known)
         sample_refresh(known->samples[PROBE_workspace], now_usec());
 }

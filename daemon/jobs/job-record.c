@@ -325,16 +325,3 @@ void job_record_cleanup(struct recorder *recorder, const char *runner,
     if (unclaimed->total > 0)
         recorder_queue(recorder, &record);
 }
-
-void job_record_unclaimed(struct recorder *recorder, const char *runner, const json_t *unclaimed) {
-    _cleanup_leftovers_ struct leftovers leftovers = {0};
-
-    for (size_t i = 0; i < json_array_size(unclaimed); i++) {
-        struct leftover leftover = {0};
-
-        fields_read(leftover_fields, &leftover, json_array_get(unclaimed, i));
-        leftovers_add(&leftovers, &leftover);
-        fields_release(leftover_fields, &leftover);
-    }
-    job_record_cleanup(recorder, runner, &leftovers);
-}

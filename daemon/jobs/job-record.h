@@ -41,5 +41,3 @@ void job_record_leftover(const struct world *world, const struct job *culprit,
 /* Makes a cleanup's record of leftovers that are in no job's record, if there are any. */
 void job_record_cleanup(struct recorder *recorder, const char *runner,
                         const struct leftovers *unclaimed);
-/* The same, for leftovers that are still JSON. */
-void job_record_unclaimed(struct recorder *recorder, const char *runner, const json_t *unclaimed);

@@ -8,12 +8,25 @@
 #include "common/task.h"
 #include "daemon/state/backlog.h"
 
-/* With the longest records, still under half of the smallest [history] max_size. */
+/* Even four of the longest records fit in one file at the smallest [history] max_size. */
 #define RECORDS_PER_WRITE 4
 #define WRITE_TIMEOUT_USEC (10 * USEC_PER_SEC)
 #define RETRY_USEC (2 * USEC_PER_SEC)
-/* Long enough for a weekly look at the node. */
+/* A loss is shown for long enough that a weekly look at the node finds it. */
 #define LOSS_SHOWN_USEC (7 * USEC_PER_DAY)
+
+/* What was dropped for lack of room, here or by the store. */
+struct losses {
+    uint64_t n_records, n_events;
+    uint64_t last_wall_usec; /* 0 if nothing was lost */
+};
+
+static const struct field loss_fields[] = {
+    FIELD(struct losses, STORE_LOST_RECORDS_KEY, n_records),
+    FIELD(struct losses, STORE_LOST_EVENTS_KEY, n_events),
+    FIELD(struct losses, STORE_LOST_TIME_KEY, last_wall_usec),
+    {0},
+};
 
 struct recorder {
     struct node *node;
@@ -23,15 +36,16 @@ struct recorder {
     struct backlog backlog;
     uint64_t mark; /* of the backlog's last change */
     struct task *writer;
-    size_t n_writing; /* so many are being written, or will be once they are saved */
+    size_t n_writing; /* the oldest records, which are being written or wait to be saved first */
     uint64_t writing_mark;
-    uint64_t n_lost_records, n_lost_events, lost_wall_usec; /* for lack of room */
+    struct losses losses;
     struct backoff backoff;
     int error;
 };
 
 struct recorder *recorder_new(struct node *node, const struct store *store, const char *folder) {
-    return xmemdup(&(struct recorder){node, store, xstrdup(folder)}, sizeof(struct recorder));
+    return xmemdup(&(struct recorder){.node = node, .store = store, .folder = xstrdup(folder)},
+                   sizeof(struct recorder));
 }
 
 void recorder_free(struct recorder *recorder) {
@@ -52,23 +66,16 @@ void recorder_queue(struct recorder *recorder, const struct history_record *reco
 
     dated.version = HISTORY_VERSION;
     dated.wall_usec = record->wall_usec ?: clock_usec(CLOCK_REALTIME);
+    /* A full backlog drops its oldest record that is not being written. */
     while (backlog_is_full(&recorder->backlog) &&
            backlog_get(&recorder->backlog, recorder->n_writing)) {
         backlog_remove(&recorder->backlog, recorder->n_writing);
-        recorder->n_lost_records++;
-        recorder->lost_wall_usec = clock_usec(CLOCK_REALTIME);
+        recorder->losses.n_records++;
+        recorder->losses.last_wall_usec = clock_usec(CLOCK_REALTIME);
     }
     backlog_add(&recorder->backlog, history_record_to_json(&dated));
     recorder->mark = store_mark(recorder->store);
     node_wake(recorder->node);
-}
-
-void recorder_add(struct recorder *recorder, json_t *object) {
-    _cleanup_record_ struct history_record record = {0};
-
-    history_record_from_json(object, &record);
-    recorder_queue(recorder, &record);
-    json_decref(object);
 }
 
 static int write_records(void *shared, void *userdata) {
@@ -78,7 +85,7 @@ static int write_records(void *shared, void *userdata) {
     for (size_t i = 0; i < recorder->n_writing; i++)
         json_array_append(records, backlog_get(&recorder->backlog, i));
     return history_append(recorder->folder, records,
-                          recorder->node->world.settings->history.max_bytes);
+                          node_world(recorder->node)->settings->history.max_bytes);
 }
 
 static void on_written(void *shared, int result, void *userdata) {
@@ -96,8 +103,8 @@ static void on_written(void *shared, int result, void *userdata) {
 }
 
 void recorder_update(struct recorder *recorder) {
-    if (recorder->node->now.wall_usec > recorder->lost_wall_usec + LOSS_SHOWN_USEC)
-        recorder->n_lost_records = recorder->n_lost_events = recorder->lost_wall_usec = 0;
+    if (node_now(recorder->node).wall_usec > recorder->losses.last_wall_usec + LOSS_SHOWN_USEC)
+        recorder->losses = (struct losses){0};
     if (recorder->n_writing == 0) {
         recorder->n_writing = MIN(backlog_count(&recorder->backlog), RECORDS_PER_WRITE);
         recorder->writing_mark = recorder->mark;
@@ -105,7 +112,7 @@ void recorder_update(struct recorder *recorder) {
     if (!recorder->writer && recorder->n_writing > 0 &&
         store_has_saved_everywhere(recorder->store, recorder->writing_mark) &&
         node_has_reached(recorder->node, recorder->backoff.due_usec))
-        task_start(recorder->node->event,
+        task_start(node_event(recorder->node),
                    &(struct task_spec){.timeout_usec = WRITE_TIMEOUT_USEC,
                                        .run = write_records,
                                        .on_done = on_written,
@@ -115,31 +122,25 @@ void recorder_update(struct recorder *recorder) {
 
 void recorder_save(const struct recorder *recorder, json_t *state) {
     json_object_set_new(state, STORE_RECORDS_KEY, backlog_save(&recorder->backlog));
-    if (recorder->lost_wall_usec)
-        json_object_update_new(state,
-                               json_pack("{so so so}", STORE_LOST_RECORDS_KEY,
-                                         json_u64(recorder->n_lost_records), STORE_LOST_EVENTS_KEY,
-                                         json_u64(recorder->n_lost_events), STORE_LOST_TIME_KEY,
-                                         json_u64(recorder->lost_wall_usec)));
+    if (recorder->losses.last_wall_usec)
+        fields_write_into(state, loss_fields, &recorder->losses);
 }
 
 static char *describe_losses(const struct recorder *recorder) {
     struct text text = {0};
 
-    text_addf(&text, "%" PRIu64 " of the history's records", recorder->n_lost_records);
-    if (recorder->n_lost_events > 0)
-        text_addf(&text, " and %" PRIu64 " of the webhook's events", recorder->n_lost_events);
+    text_addf(&text, "%" PRIu64 " of the history's records", recorder->losses.n_records);
+    if (recorder->losses.n_events > 0)
+        text_addf(&text, " and %" PRIu64 " of the webhook's events", recorder->losses.n_events);
     text_addf(&text, " were lost for lack of room in %s, the last at %s", recorder->folder,
-              DATE(recorder->lost_wall_usec));
+              DATE(recorder->losses.last_wall_usec));
     return text_take(&text);
 }
 
 void recorder_load(struct recorder *recorder, const json_t *state) {
     backlog_load(&recorder->backlog, json_object_get(state, STORE_RECORDS_KEY));
-    recorder->n_lost_records = json_get_u64(state, STORE_LOST_RECORDS_KEY);
-    recorder->n_lost_events = json_get_u64(state, STORE_LOST_EVENTS_KEY);
-    recorder->lost_wall_usec = json_get_u64(state, STORE_LOST_TIME_KEY);
-    if (!recorder->lost_wall_usec)
+    fields_read(loss_fields, &recorder->losses, state);
+    if (!recorder->losses.last_wall_usec)
         return;
     _cleanup_free_ char *losses = describe_losses(recorder);
 
@@ -151,7 +152,8 @@ bool recorder_is_idle(const struct recorder *recorder) {
 }
 
 void recorder_add_problems(const struct recorder *recorder, json_t *problems) {
-    _cleanup_free_ char *losses = recorder->lost_wall_usec ? describe_losses(recorder) : NULL;
+    _cleanup_free_ char *losses =
+        recorder->losses.last_wall_usec ? describe_losses(recorder) : NULL;
 
     if (recorder->error < 0)
         json_array_append_new(

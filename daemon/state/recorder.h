@@ -1,7 +1,8 @@
 /* Writes the history from children, so that a full or stuck disk delays no answer.
  *
- * Each record is written exactly once. It is saved with the state before it is written, and stays
- * there until that is done. The next daemon finds it in the file if a crash came in between. */
+ * Each record is written exactly once. A record is saved with the state first, and stays there
+ * until it is in the history. After a crash between those steps, the next daemon finds the record
+ * at the end of the history, and does not write it again. */
 #pragma once
 
 #include "daemon/state/store.h"
@@ -15,11 +16,9 @@ const char *recorder_folder(const struct recorder *recorder);
 
 /* Queues a copy of the record, with the version, an id and, unless it has one, the time. */
 void recorder_queue(struct recorder *recorder, const struct history_record *record);
-/* Takes over a record that is still JSON. */
-void recorder_add(struct recorder *recorder, json_t *object);
-/* After the state has been handed to the store. */
+/* Starts writing the records that are saved. Call this after store_update(). */
 void recorder_update(struct recorder *recorder);
-/* Whether all is written, or there is no use in waiting for that. */
+/* Whether every record is written, or writing fails, so that waiting would be of no use. */
 bool recorder_is_idle(const struct recorder *recorder);
 void recorder_add_problems(const struct recorder *recorder, json_t *problems);
 void recorder_save(const struct recorder *recorder, json_t *state);
