@@ -1,5 +1,5 @@
-/* The table of probes. Each is defined in probes/ as probe_<symbol>, and fills the struct named
- * here, from facts.h. Within a child they run in this order. */
+/* The list of probes. Each is defined in probes/ as probe_<symbol>, and fills the struct named
+ * here, from facts.h. Within a child, probes of equal cost run in this sequence. */
 #pragma once
 
 #include "common/macro.h"
@@ -55,7 +55,7 @@ enum probe_id {
 
 #define PROBE_BIT(symbol) BIT(PROBE_##symbol)
 
-/* What a probe observes, or a check judges, one of at a time. */
+/* The kind of subject that a probe observes or a check judges. */
 enum per {
     PER_NODE,
     PER_GPU,

@@ -136,7 +136,7 @@ bool check_is_selected(const struct node *node, enum check_id id, const struct s
 const char *check_exemption(const struct node *node, enum check_id id,
                             const struct subject *subject);
 
-/* These two give a runner's result or, if `runner` is NULL, the whole node's. */
+/* A runner's standing or, if `runner` is NULL, the whole node's. node_placement() is alike. */
 static inline const struct standing *node_standing(const struct node *node,
                                                    const struct runner *runner) {
     return runner ? &runner->standing : &node->standing;

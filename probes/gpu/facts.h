@@ -53,7 +53,7 @@ struct gpu_vram_facts {
 
 struct holder_facts {
     size_t count;
-    /* One process on one logical GPU. */
+    /* What one process holds on one logical GPU. */
     struct holding {
         uint32_t gpu_id;
         uint64_t bytes;
@@ -63,12 +63,12 @@ struct holder_facts {
         int64_t dead_parent;
         bool exited;
         char state;       /* as `ps` shows it */
-        bool is_graphics; /* it uses the GPU through DRM alone */
+        bool is_graphics; /* the process uses the GPU through DRM alone */
         bool has_queue;
         bool is_our_test;
         char name[16];
         struct process_id worker; /* the Runner.Worker that it descends from */
-        uint64_t start_wall_usec; /* only of one in a container */
+        uint64_t start_wall_usec; /* set only for a process in a container */
         char container[13], pod[POD_UID_SIZE];
         struct job_marks marks;
     } holdings[HOLDINGS_MAX];
@@ -103,7 +103,7 @@ struct access_facts {
         uint32_t render_minor;
         int error;
         uint32_t gid, mode;
-        char group[32]; /* only on an error */
+        char group[32]; /* set only if there is an error */
     } devices[1 + KFD_NODES_MAX];
 };
 
@@ -126,9 +126,9 @@ struct gpu_ras_facts {
 
 struct gpu_link_facts {
     bool asleep;
-    uint32_t lanes, deci_gts;         /* at the slot; 0 if not known */
-    uint32_t max_lanes, max_deci_gts; /* that both of its ends can do */
-    uint64_t busy_percent;            /* just before; read only if the link is below that */
+    uint32_t lanes, deci_gts;         /* of the link at the slot; 0 if not known */
+    uint32_t max_lanes, max_deci_gts; /* the most that both ends can do */
+    uint64_t busy_percent;            /* read only if the link is below its maximum */
     bool has_aer, has_replays;
     uint64_t corrected, nonfatal, fatal, replays;
 };

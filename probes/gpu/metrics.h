@@ -16,7 +16,7 @@ enum metric {
     METRIC_BUSY_PERCENT,
     METRIC_CLOCK_MHZ,
     METRIC_THROTTLE_BITS,
-    METRIC_TICKS, /* of which the next four count those that were throttled */
+    METRIC_TICKS, /* the next four count the ticks that were throttled */
     METRIC_PROCHOT_TICKS,
     METRIC_SOCKET_HOT_TICKS,
     METRIC_REGULATOR_HOT_TICKS,

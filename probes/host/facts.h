@@ -28,7 +28,7 @@ struct secret_facts {
     size_t count;
     struct open_secret {
         char path[PATH_SIZE], setting[NAME_SIZE];
-        char runner[RUNNER_NAME_SIZE]; /* whose user can; empty if any user can */
+        char runner[RUNNER_NAME_SIZE]; /* whose user can read it; empty if any user can */
     } secrets[OPEN_SECRETS_MAX];
 };
 
@@ -62,7 +62,7 @@ struct inotify_facts {
 };
 
 struct disk_facts {
-    int error; /* of reaching the path */
+    int error; /* why the path cannot be reached, or 0 */
     uint64_t total_bytes, free_bytes;
     uint64_t total_inodes, free_inodes;
     int write_error;
@@ -70,7 +70,7 @@ struct disk_facts {
 
 /* A place as root finds it, through the host's mounts. */
 struct host_disk_facts {
-    bool is_mount_point, is_unmounted; /* neither, if it cannot be told */
+    bool is_mount_point, is_unmounted; /* both false if that cannot be told */
     int io_error;
 };
 

@@ -8,10 +8,10 @@
 
 /* What the runner puts into the environment of a job's processes. */
 struct job_marks {
-    bool is_known; /* its environment could be read, and has not been overwritten */
+    bool is_known; /* the environment could be read, and has not been overwritten */
     bool from_job;
     bool is_untracked; /* a job has emptied or removed its tracking id, to keep it */
-    bool from_service; /* it has systemd's INVOCATION_ID */
+    bool from_service; /* the environment has systemd's INVOCATION_ID */
     char run_id[24];
     uint64_t tracking_digest, runner_digest, temp_digest; /* 0 for a variable that is not there */
 };
@@ -104,7 +104,7 @@ struct account_facts {
 };
 
 struct runner_process_facts {
-    struct process_id stand_in; /* none, if it has exited */
+    struct process_id stand_in; /* none if that process has exited */
     struct process_id worker;
     struct credentials credentials;
     struct variables inherited, of_worker;
@@ -118,14 +118,14 @@ struct runner_file_facts {
     int env_error; /* 0 for a missing .env too */
     unsigned env_fatal_line;
     bool env_newer;
-    uint64_t env_digest; /* of all that the runner, and not we, will act on */
+    uint64_t env_digest; /* of the lines that the runner acts on, and not we */
     size_t n_remarks;
     struct env_remark {
         unsigned line;
         enum env_oddity oddity;
         char name[NAME_SIZE];
     } remarks[ENV_REMARKS_MAX];
-    int hook_errors[2]; /* started, completed */
+    int hook_errors[2]; /* of the started and the completed hook */
     bool calls_our_hook;
 
     char agent_name[NAME_SIZE];
@@ -189,5 +189,5 @@ struct workspace_facts {
     uint64_t n_entries, n_foreign;
     char example[256];
     uint32_t example_uid;
-    uint64_t changed_wall_usec; /* of the newest such folder */
+    uint64_t changed_wall_usec; /* of the newest foreign folder */
 };

@@ -20,7 +20,7 @@ enum sign {
     SIGN_JOB_OVER,
 };
 
-/* The first row that a line contains counts. */
+/* The wording of each sign. The first row whose text a line contains gives that line's sign. */
 static const struct {
     const char *text;
     enum sign sign;
@@ -52,7 +52,7 @@ static const struct {
 
 struct reader {
     struct listener_story story;
-    bool is_older_flow; /* which loads its credentials for each poll */
+    bool is_older_flow; /* the flow that loads credentials for each poll */
     bool has_seen_sign;
     bool is_connecting, is_reconnecting;
     bool is_acquiring, is_acknowledged, awaits_worker;

@@ -10,13 +10,13 @@
 #include "common/macro.h"
 
 struct listener_story {
-    bool lacks_session; /* its last attempt at one failed */
+    bool lacks_session; /* the last attempt at a session failed */
     bool has_conflict;  /* because another session has its name */
     bool has_offer;
     uint64_t offer_wall_usec;        /* of that offer's first sign; 0 if the line has no date */
-    bool has_job;                    /* that it has not yet finished with */
-    bool is_polling;                 /* by its last line, which comes just before a poll */
-    bool watches_worker;             /* by its last line, which comes once a worker is running */
+    bool has_job;                    /* a job has started and not finished */
+    bool is_polling;                 /* the last line is one that precedes a poll */
+    bool watches_worker;             /* the last line is one that follows a worker's start */
     bool is_offer_certain;           /* a line names the offer, which is not merely inferred */
     bool is_too_old;                 /* GitHub has refused its version */
     uint64_t lost_service_wall_usec; /* of the last failed poll, if none has worked since; or 0 */
@@ -27,8 +27,8 @@ struct listener_story {
 /* A listener that cannot reach the service logs a failure at least this often. In the newer flow
  * it logs nothing once a poll works again. */
 #define RETRY_SILENCE_USEC (3 * USEC_PER_MINUTE)
-/* By then the service has taken the job away again. */
+/* After this long the service has taken an offered job away again. */
 #define OFFER_LIMIT_USEC (10 * USEC_PER_MINUTE)
 
-/* Pure. `log` may begin anywhere in the file, and is cut into lines in place. */
+/* Does no I/O. `log` may begin anywhere in the file, and is cut into lines in place. */
 struct listener_story listener_story_parse(char *log);
