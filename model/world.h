@@ -10,7 +10,7 @@
 
 #define RUNNERS_MAX BITSET_SIZE
 
-/* One site command, for the node or for one GPU. */
+/* A site command, as it runs for the node or for one GPU. */
 struct site {
     char name[CHECK_NAME_SIZE];
     char gpu[PCI_ADDRESS_SIZE];

@@ -16,7 +16,7 @@
 #define PAUSE_LIMIT_USEC (2 * USEC_PER_SEC)
 /* How long the daemon has to confirm a fault once the job is over. */
 #define DECISION_LIMIT_USEC (10 * USEC_PER_SEC)
-/* One child watches a job for this long, and then the next takes over. */
+/* A child watches a job for this long, and then the next child takes over. */
 #define JOB_WATCH_USEC (30 * USEC_PER_SEC)
 #define EXIT_LIMIT_USEC (10 * USEC_PER_SEC)
 /* A peer that closes the connection leaves one unread byte, and over TLS up to 86. No offer of a
@@ -24,7 +24,7 @@
 #define GOODBYE_MAX_BYTES 100
 #define PIPE_BYTES MIB
 
-/* These are global because the signal handler needs them. */
+/* The signal handler needs these variables, so they are global. */
 static int listener_fd = -1;
 static pid_t daemon_pid;
 

@@ -16,8 +16,7 @@ void services_act(struct node *node);
 void services_stop(struct node *node);
 void services_done(struct node *node);
 
-/* These add to each runner's entry in the state, so they must follow node_save() and node_load().
- */
+/* The services are saved in the runners' entries, so node_save() or node_load() must come first. */
 void services_save(struct node *node, json_t *state);
 void services_load(struct node *node, const struct store *store, const json_t *state,
                    bool same_boot);

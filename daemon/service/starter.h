@@ -7,8 +7,9 @@
 #include "daemon/service/listener.h"
 
 struct starter_operations {
-    /* These two block, and run in a child. Each can be repeated. -EBUSY means "not now", and is no
-     * failure. Each clears receipt->withdrawn if nothing is left for us to undo. */
+    /* Withdrawing and restoring block, and run in a child. Each can be repeated, and -EBUSY means
+     * "not now" and is no failure. Each clears receipt->withdrawn if nothing is left for us to
+     * undo. */
     int (*withdraw)(const struct desired *desired, struct progress *progress);
     /* NULL if the runner comes back by itself once its gate opens. -ENOLINK means that the operator
      * wants the runner down, so that it is no longer ours to start. */

@@ -13,7 +13,7 @@
 #include "node/world/samples.h"
 #include "probes/facts.h"
 
-/* One kind of event, and the probes that it brings forward. */
+/* A trigger ties a kind of event to the probes that it brings forward. */
 
 struct trigger {
     struct node *node;

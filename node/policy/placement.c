@@ -104,8 +104,9 @@ static void place_gpu(const struct placement_pass *pass, struct gpu *gpu) {
     gpu->is_kept_from_pods = is_held || (is_enforced && (gpu->is_out || gpu->excused));
 }
 
-/* One runner's fault is no reason to keep every pod away. Nor is that of a few GPUs, and while the
- * device plugin withholds the failed ones, the node is tainted only once all have failed. */
+/* A fault of one runner is no reason to keep every pod away, and nor are fewer failed GPUs than
+ * taint_gpus. While the device plugin withholds failed GPUs, all must fail before the node is
+ * tainted. */
 static bool deserves_taint(const struct placement_pass *pass, uint64_t failed_gpus) {
     const struct world *world = pass->world;
     size_t n_failed = (size_t)__builtin_popcountll(failed_gpus);

@@ -14,7 +14,7 @@ json_t *job_container_variables(struct node *node, struct runner *runner);
 /* Returns the contents of the files in /etc/podinfo, by name; NULL outside a pod. */
 json_t *job_pod_files(struct node *node, struct runner *runner);
 
-/* These return NULL if the version is not known. */
+/* A version that is not known is NULL. */
 const char *node_driver_version(struct node *node);
 const char *node_rocm_version(struct node *node);
 /* The variables that describe the runner's GPUs as we measured them, whatever its environment sets.

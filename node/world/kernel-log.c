@@ -11,7 +11,8 @@
 
 /* The kernel refuses a read into a buffer that is smaller than its longest record. */
 #define RECORD_SIZE 8192
-/* One turn reads no more than this, so that a flood of lines cannot keep a hook waiting. */
+/* A turn of the event loop reads no more than this, so that a flood of lines cannot keep a hook
+ * waiting. */
 #define READS_PER_TURN 512
 
 static uint64_t log_clock_usec(const struct kernel_log *log) {
