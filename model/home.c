@@ -2,6 +2,14 @@
 
 #include "model/runner.h"
 
+/* The questions in home.h say what each flag means. */
+struct home {
+    bool is_host, has_own_view, is_container, is_swept, is_short_lived;
+    const char *category;
+    enum starter starter; /* of a runner that has no unit */
+    void (*adapt_settings)(struct runner *runner, bool is_seen_inside); /* optional */
+};
+
 /* At the gate of a pod or a container, neither the runner nor its engine need be there yet. */
 static void expect_no_runner_yet(struct settings *settings) {
     settings->docker.required = DOCKER_NO;
@@ -34,7 +42,7 @@ static void adapt_to_pod(struct runner *runner, bool is_seen_inside) {
     settings->checks[CHECK_workspace_owner] = CHECK_OFF;
 }
 
-const struct home home_host = {
+static const struct home home_host = {
     .is_host = true,
     .is_swept = true,
     .category = "(others)",
@@ -42,7 +50,7 @@ const struct home home_host = {
 };
 
 /* A container into which a folder of the host is mounted, at the same path. */
-const struct home home_mounted = {
+static const struct home home_mounted = {
     .is_host = true,
     .has_own_view = true,
     .is_container = true,
@@ -52,7 +60,7 @@ const struct home home_mounted = {
     .adapt_settings = adapt_to_mounted,
 };
 
-const struct home home_container = {
+static const struct home home_container = {
     .has_own_view = true,
     .is_container = true,
     .is_swept = true,
@@ -61,7 +69,7 @@ const struct home home_container = {
     .adapt_settings = adapt_to_container,
 };
 
-const struct home home_pod = {
+static const struct home home_pod = {
     .has_own_view = true,
     .is_short_lived = true,
     .category = "(pods)",

@@ -10,6 +10,7 @@
 /* The id of a runner that is known by its container's name starts with this. */
 #define CONTAINER_PREFIX "container:"
 
+struct home;
 struct runner;
 
 /* What starts a runner's next listener. That decides how the runner is withdrawn and restored, and
@@ -19,15 +20,6 @@ enum starter {
     STARTER_UNIT,      /* systemd */
     STARTER_CONTAINER, /* the command of the runner's container */
 };
-
-struct home {
-    bool is_host, has_own_view, is_container, is_swept, is_short_lived;
-    const char *category;
-    enum starter starter; /* of a runner that has no unit */
-    void (*adapt_settings)(struct runner *runner, bool is_seen_inside); /* optional */
-};
-
-extern const struct home home_host, home_mounted, home_container, home_pod;
 
 /* Gives the runner its id, and the home that the id's form implies. */
 void runner_set_id(struct runner *runner, const char *id);

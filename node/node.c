@@ -114,7 +114,7 @@ bool node_has_reached(struct node *node, uint64_t usec) {
 }
 
 bool runner_is_down(struct node *node, const struct runner *runner) {
-    return runner->down_since_usec && !runner->home->is_short_lived &&
+    return runner->down_since_usec && !runner_is_short_lived(runner) &&
            node_has_reached(node, runner->down_since_usec +
                                       (runner->ephemeral ? REGISTRATION_USEC : RESTART_USEC));
 }
