@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "common/fields.h"
 #include "common/quantity.h"
 
 #define POD_SECRETS "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -20,7 +21,8 @@ static char *server_url(const struct settings *settings) {
                      getenv("KUBERNETES_SERVICE_PORT") ?: "443");
 }
 
-/* The pod's own files are for the pod's own server. `kubectl proxy` needs neither. */
+/* The pod's token and CA are the default only for the pod's own API server. A server that the
+ * settings name must not see that token, and may need none, as with `kubectl proxy`. */
 static const char *file_or_pods(const struct settings *settings, const char *given,
                                 const char *pods) {
     return *given || *settings->kubernetes.url ? given : pods;
@@ -36,7 +38,7 @@ static int send_call(const struct kubernetes *api, const struct kubernetes_call 
     if (!server)
         return trouble_set(api->trouble, -EINVAL,
                            "[kubernetes] url is not set, and this is no pod");
-    /* Each time, since the kubelet renews it. */
+    /* The token is read for each call, because the kubelet replaces it before it expires. */
     if (*token_file && token_read(token_file, ret_token, api->trouble) < 0)
         return -ENOKEY;
 
@@ -81,7 +83,9 @@ int kubernetes_call(const struct kubernetes *api, struct kubernetes_call call, j
     trouble_set(api->trouble, 0, "the API server answers %ld: %.300s", reply.status,
                 json_get_string(result, "message"));
     trouble_hide(api->trouble, token);
-    return reply.status == 404 ? -ENOENT : reply.status == 409 ? -EAGAIN : -EREMOTEIO;
+    if (reply.status == 404)
+        return -ENOENT;
+    return reply.status == 409 ? -EAGAIN : -EREMOTEIO;
 }
 
 int kubernetes_list(const struct kubernetes *api, const char *path, json_t **ret) {
@@ -134,4 +138,25 @@ json_t *object_get(const json_t *object, const char *path) {
 
 const char *object_string(const json_t *object, const char *path) {
     return json_string_value(object_get(object, path)) ?: "";
+}
+
+const char *const problem_status_names[] = {
+    [PROBLEM_FALSE] = "False",
+    [PROBLEM_UNKNOWN] = "Unknown",
+    [PROBLEM_TRUE] = "True",
+};
+
+bool node_condition_read(const json_t *node, struct node_condition *ret) {
+    static const struct field fields[] = {
+        FIELD_ENUM(struct node_condition, "status", status, problem_status_names),
+        FIELD(struct node_condition, "reason", reason),
+        FIELD(struct node_condition, "lastTransitionTime", since),
+        {0},
+    };
+    const json_t *condition =
+        json_array_find(object_get(node, "status.conditions"), "type", NODE_CONDITION);
+
+    *ret = (struct node_condition){0};
+    fields_read(fields, ret, condition);
+    return condition != NULL;
 }

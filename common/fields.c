@@ -239,6 +239,34 @@ static void release_list(const struct field *field, void *member) {
 const struct field_type field_list = {
     .write = write_list, .read = read_list, .release = release_list};
 
+static json_t *write_map(const struct field *field, const void *member) {
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < *count_of(field, member); i++) {
+        const char *item = *(char *const *)member + i * field->item_size;
+
+        json_object_set_new(object, item + field->key_offset, fields_write(field->table, item));
+    }
+    return object;
+}
+
+static void read_map(const struct field *field, void *member, const json_t *value, bool same_boot) {
+    size_t *count = count_of(field, member);
+    char **items = member;
+    const json_t *written;
+    const char *key;
+
+    json_object_foreach((json_t *)value, key, written) {
+        *items = array_grow(*items, *count, field->item_size);
+
+        char *item = *items + (*count)++ * field->item_size;
+        copy_string(item + field->key_offset, field->key_size, key);
+        fields_load(field->table, item, written, same_boot);
+    }
+}
+
+const struct field_type field_map = {.write = write_map, .read = read_map, .release = release_list};
+
 static json_t *write_array(const struct field *field, const void *member) {
     return write_items(field, member, *count_of(field, member));
 }

@@ -33,14 +33,15 @@ struct field {
 
     const struct field *table; /* describes a nested struct, or each item of a list */
     size_t item_size;
-    ptrdiff_t count_distance; /* from a list's member to its count, in bytes */
-    const char *const *names; /* an enum's names, by value */
+    ptrdiff_t count_distance;    /* from a list's member to its count, in bytes */
+    size_t key_offset, key_size; /* of the char array in each item of a map that holds its key */
+    const char *const *names;    /* an enum's names, by value */
     size_t n_names;
 };
 
 extern const struct field_type field_bool, field_unsigned, field_signed, field_real, field_chars,
     field_string, field_json, field_process, field_date, field_hex, field_enum, field_struct,
-    field_list, field_array;
+    field_list, field_array, field_map;
 
 #define MEMBER_OF(owner, member) (((owner *)NULL)->member)
 
@@ -101,6 +102,12 @@ extern const struct field_type field_bool, field_unsigned, field_signed, field_r
 #define FIELD_LIST(...) FIELD_ITEMS(&field_list, __VA_ARGS__)
 /* Structs in an array of fixed size, with a size_t count. Reading drops what does not fit. */
 #define FIELD_ARRAY(...) FIELD_ITEMS(&field_array, __VA_ARGS__)
+/* Like FIELD_LIST, but written as an object. Each item's key is in its char array `key`, which the
+ * item's own table leaves out. */
+#define FIELD_MAP(owner, name, member, count, fields, key, ...)                       \
+    FIELD_ITEMS(&field_map, owner, name, member, count, fields,                       \
+                .key_offset = offsetof(__typeof__(MEMBER_OF(owner, member)[0]), key), \
+                .key_size = sizeof(MEMBER_OF(owner, member)[0].key), __VA_ARGS__)
 
 json_t *fields_write(const struct field *table, const void *owner);
 /* Sets the keys in an object that may have others already. */

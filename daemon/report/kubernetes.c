@@ -1,16 +1,150 @@
-/* Keeps a condition, a taint and an annotation on the Node, and has ARC remove idle runner pods
- * that are out. */
+/* Keeps our condition, taint and annotation on the Node, and has ARC remove the idle runner pods
+ * that are out. The condition and the taint are decided in placement.c. The receipt remembers what
+ * the cluster was last told, so that a restarted daemon neither takes a taint off too early nor
+ * leaves one behind. */
 #include "clients/kubernetes.h"
 
-#include "daemon/report/kubernetes-plan.h"
+#include "daemon/report/context.h"
+#include "node/policy/placement.h"
 
 #define STRATEGIC_PATCH "application/strategic-merge-patch+json"
 #define MERGE_PATCH "application/merge-patch+json"
 #define CONFLICTS_MAX 8
 #define HEARTBEAT_USEC (5 * USEC_PER_MINUTE)
 
+static const char *const reasons[] = {
+    [CONDITION_HEALTHY] = "Healthy",          [CONDITION_HELD] = "Held",
+    [CONDITION_BRAKED] = REASON_BRAKED,       [CONDITION_UNHEALTHY] = "Unhealthy",
+    [CONDITION_NOT_MEASURED] = "NotMeasured",
+};
+
+struct runner_out {
+    char name[RUNNER_NAME_SIZE];
+    char check[CHECK_NAME_SIZE];
+    char idle_pod[POD_UID_SIZE]; /* set if the runner's pod is to be removed */
+};
+
+static const struct field runner_out_fields[] = {
+    FIELD(struct runner_out, "name", name),
+    FIELD(struct runner_out, "check", check),
+    FIELD(struct runner_out, "idle_pod", idle_pod),
+    {0},
+};
+
+/* The figures in a finding's message change all the time, and each change of an order costs calls.
+ * So an order names only the check and its subject, and the child words the messages. */
+struct order {
+    bool leaves; /* all that is ours is to be taken off the Node */
+    enum condition_state state;
+    char *check, *subject;
+    uint64_t failed_gpus;
+    bool wants_taint;
+    struct runner_out *out;
+    size_t n_out;
+};
+
+static const struct field order_fields[] = {
+    FIELD(struct order, "leave", leaves),
+    FIELD_ENUM(struct order, "reason", state, reasons),
+    FIELD(struct order, "check", check),
+    FIELD(struct order, "subject", subject),
+    FIELD_HEX(struct order, "gpus", failed_gpus),
+    FIELD(struct order, "taint", wants_taint),
+    FIELD_LIST(struct order, "out", out, n_out, runner_out_fields),
+    {0},
+};
+
+struct receipt {
+    bool is_present;          /* the Node may have something of ours */
+    bool is_tainted, is_sick; /* what we last tried to tell the cluster */
+    bool is_confirmed;        /* the API server has accepted the taint */
+};
+
+static const struct field told_fields[] = {
+    FIELD(struct receipt, "present", is_present, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct receipt, "tainted", is_tainted, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct receipt, "sick", is_sick, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct receipt, "confirmed", is_confirmed, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
+
+static const struct field receipt_fields[] = {
+    FIELD_GROUP("kubernetes", told_fields, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
+
+static void plan_runners(const struct world *world, struct order *order) {
+    FOR_EACH(each, world->runners, world->n_runners) {
+        const struct runner *runner = *each;
+        const struct finding *cause = runner->standing.cause;
+
+        if (runner->placement.side != SIDE_OUT)
+            continue;
+
+        struct runner_out *out = ARRAY_APPEND(order->out, order->n_out);
+        COPY_STRING(out->name, runner->name);
+        COPY_STRING(out->check, cause ? cause->check : "hold");
+        if (pod_waits_in_vain(world, runner) ||
+            (runner_is_pod(runner) && runner->listener.pid > 0 && !runner_live_job(runner) &&
+             world->settings->kubernetes.remove_idle))
+            COPY_STRING(out->idle_pod, runner->pod);
+    }
+}
+
+static enum plan plan(struct reports *reports, const void *untyped_receipt, void *untyped_order) {
+    const struct receipt *receipt = untyped_receipt;
+    struct order *order = untyped_order;
+    struct world *world = reports->world;
+    const struct condition *condition = &world->cluster.condition;
+
+    if (world->cluster.is_tainted != receipt->is_confirmed) {
+        world->cluster.is_tainted = receipt->is_confirmed;
+        node_wake(reports->node);
+    }
+
+    if (!world->settings->kubernetes.enabled && !receipt->is_present)
+        return PLAN_OFF;
+    order->leaves = !world->settings->kubernetes.enabled || reports->is_leaving;
+    if (order->leaves)
+        return receipt->is_present ? PLAN_WORK : PLAN_IDLE;
+
+    /* After a restart or a hold, a fault that is still there takes two samples to show again. */
+    bool is_good_news = (receipt->is_tainted && !condition->deserves_taint) ||
+                        (receipt->is_sick && condition->state == CONDITION_HEALTHY);
+    if (reports->awaits_brake || (is_good_news && condition->in_doubt))
+        return PLAN_IDLE;
+
+    order->state = condition->state;
+    if (condition->cause) {
+        order->check = xstrdup(condition->cause->check);
+        order->subject = xstrdup(condition->cause->subject);
+    }
+    order->failed_gpus = condition->failed_gpus;
+    order->wants_taint = placement_wants_taint(world, receipt->is_tainted);
+    plan_runners(world, order);
+    return PLAN_WORK;
+}
+
+/* Says why a runner or, with NULL, the node is in its present state. */
+static char *explain(const struct reports *reports, const struct runner *runner) {
+    const struct hold *hold = node_placement(reports->node, runner)->hold;
+    const struct condition *condition = &reports->world->cluster.condition;
+    const struct finding *cause = runner ? runner->standing.cause : condition->cause;
+
+    if (hold)
+        return xasprintf("held%s%s", *hold->reason ? ": " : "", hold->reason);
+    if (!cause)
+        cause = condition->braked;
+    if (cause)
+        return finding_describe(cause);
+    return xstrdup(node_is_recovering(reports->node) ? "the node is being recovered"
+                                                     : "no check fails");
+}
+
+/* What the child needs while it carries out one order. */
 struct visit {
     struct delivery *delivery;
+    const struct order *order;
     struct kubernetes api;
     char *path;
     json_t *object; /* the Node, as last seen */
@@ -23,72 +157,79 @@ static void visit_done(struct visit *visit) {
     json_decref(visit->object);
 }
 
-/* Events only inform, so one that is refused stops nothing. */
+/* An Event only informs people, so a refusal is logged and does not fail the order. */
 static void post_event(const struct visit *visit, bool is_good, const char *reason,
                        const char *message) {
     const char *name = object_string(visit->object, "metadata.name");
     json_t *now = json_date(clock_usec(CLOCK_REALTIME));
-    struct kubernetes api = {visit->api.settings, &(struct trouble){.text = ""}};
+    struct kubernetes api = {.settings = visit->api.settings,
+                             .trouble = &(struct trouble){.text = ""}};
 
     delivery_note(visit->delivery, "%s: %s", reason, message);
     if (kubernetes_call(
             &api,
             (struct kubernetes_call){
-                "POST", .body = json_pack("{s{so} s{ss ss ss} ss ss so s{ss ss} sO so si}",
-                                          "metadata", "generateName", json_textf("%s.", name),
-                                          "involvedObject", "kind", "Node", "name", name, "uid",
-                                          object_string(visit->object, "metadata.uid"), "type",
-                                          is_good ? "Normal" : "Warning", "reason", reason,
-                                          "message", json_textf("%.1000s", message), "source",
-                                          "component", "runner-health", "host", name,
-                                          "firstTimestamp", now, "lastTimestamp", now, "count", 1)},
+                .method = "POST",
+                .body = json_pack(
+                    "{s{so} s{ss ss ss} ss ss so s{ss ss} sO so si}", "metadata", "generateName",
+                    json_textf("%s.", name), "involvedObject", "kind", "Node", "name", name, "uid",
+                    object_string(visit->object, "metadata.uid"), "type",
+                    is_good ? "Normal" : "Warning", "reason", reason, "message",
+                    json_textf("%.1000s", message), "source", "component", "runner-health", "host",
+                    name, "firstTimestamp", now, "lastTimestamp", now, "count", 1)},
             NULL, "/api/v1/namespaces/default/events") < 0)
         delivery_note(visit->delivery, "that Event was not posted: %s", api.trouble->text);
 }
 
-static int set_condition(struct visit *visit) {
-    const char *reason = json_get_string(visit->delivery->order, "reason"),
-               *status = streq(reason, "Healthy") || streq(reason, REASON_BRAKED) ? "False"
-                         : streq(reason, "NotMeasured")                           ? "Unknown"
-                                                                                  : "True";
-    const json_t *old =
-        json_array_find(object_get(visit->object, "status.conditions"), "type", NODE_CONDITION);
-    json_t *now = json_date(clock_usec(CLOCK_REALTIME)),
-           *condition =
-               json_pack("{ss ss ss so so}", "type", NODE_CONDITION, "status", status, "reason",
-                         reason, "message", json_text(visit->message), "lastHeartbeatTime", now);
+static enum problem_status status_of(enum condition_state state) {
+    if (state == CONDITION_HEALTHY || state == CONDITION_BRAKED)
+        return PROBLEM_FALSE;
+    return state == CONDITION_NOT_MEASURED ? PROBLEM_UNKNOWN : PROBLEM_TRUE;
+}
 
-    if (!streq(json_get_string(old, "status"), status))
+static int set_condition(struct visit *visit) {
+    const struct order *order = visit->order;
+    const char *reason = reasons[order->state];
+    enum problem_status status = status_of(order->state);
+    struct node_condition old;
+    bool has_old = node_condition_read(visit->object, &old);
+    json_t *now = json_date(clock_usec(CLOCK_REALTIME)),
+           *condition = json_pack("{ss ss ss so so}", "type", NODE_CONDITION, "status",
+                                  problem_status_names[status], "reason", reason, "message",
+                                  json_text(visit->message), "lastHeartbeatTime", now);
+
+    if (!has_old || old.status != status)
         json_object_set(condition, "lastTransitionTime", now);
-    if (json_get_bool(visit->delivery->order, "leave"))
+    if (order->leaves)
         json_object_set_new(condition, "$patch", json_string("delete"));
 
     /* A plain merge patch would erase the kubelet's conditions. */
     int r = kubernetes_call(
         &visit->api,
-        (struct kubernetes_call){"PATCH", STRATEGIC_PATCH,
-                                 json_pack("{s{s[o]}}", "status", "conditions", condition)},
+        (struct kubernetes_call){.method = "PATCH",
+                                 .content_type = STRATEGIC_PATCH,
+                                 .body = json_pack("{s{s[o]}}", "status", "conditions", condition)},
         NULL, "%s/status", visit->path);
-    if (r >= 0 && *reason && !streq(old ? json_get_string(old, "reason") : "Healthy", reason)) {
+    if (r >= 0 && !order->leaves &&
+        !streq(has_old ? old.reason : reasons[CONDITION_HEALTHY], reason)) {
         _cleanup_free_ char *event = xasprintf("RunnerNode%s", reason);
 
-        post_event(visit, streq(reason, "Healthy"), event, visit->message);
+        post_event(visit, order->state == CONDITION_HEALTHY, event, visit->message);
     }
     return r;
 }
 
+/* The annotation is a JSON object with the cause for each runner that is out, or null for none. */
 static json_t *make_annotation(const struct visit *visit) {
-    const struct node *node = visit->delivery->reports->node;
+    const struct reports *reports = visit->delivery->reports;
     _cleanup_json_ json_t *causes = json_object();
-    const json_t *check;
-    const char *name;
 
-    json_object_foreach(json_object_get(visit->delivery->order, "out"), name, check) {
-        const struct runner *runner = world_find_runner(&node->world, name);
-        _cleanup_free_ char *cause = kubernetes_explain(node, runner),
+    FOR_EACH(out, visit->order->out, visit->order->n_out) {
+        const struct runner *runner = world_find_runner(reports->world, out->name);
+        _cleanup_free_ char *cause = explain(reports, runner),
                             *key = runner && *runner->pod
                                        ? xasprintf(POD_NAME_PREFIX "%s", runner->pod)
-                                       : xstrdup(name);
+                                       : xstrdup(out->name);
 
         json_object_set_new(causes, key, json_textf("%.300s", cause));
     }
@@ -98,20 +239,22 @@ static json_t *make_annotation(const struct visit *visit) {
     return json_text(text);
 }
 
-/* A patch replaces the whole list of taints, so it must fail if that has changed since we read it.
- */
+/* A patch replaces the whole list of taints, so it names the resourceVersion that we read, and
+ * fails with -EAGAIN if someone has changed the Node since. */
 static int set_taint(struct visit *visit) {
-    bool wanted = json_get_bool(visit->delivery->order, "taint"), is_there = false;
+    bool wanted = visit->order->wants_taint, is_there = false;
     _cleanup_json_ json_t *taints = json_array(), *annotation = make_annotation(visit);
     json_t *taint;
     size_t i;
 
     json_array_foreach(object_get(visit->object, "spec.taints"), i, taint) {
-        is_there |= streq(json_get_string(taint, "key"), NODE_TAINT);
-        if (wanted || !streq(json_get_string(taint, "key"), NODE_TAINT))
+        bool is_ours = streq(object_string(taint, "key"), NODE_TAINT);
+
+        is_there |= is_ours;
+        if (wanted || !is_ours)
             json_array_append(taints, taint);
     }
-    /* NoExecute would end running jobs. */
+    /* The stronger effect, NoExecute, would end running jobs. */
     if (wanted && !is_there)
         json_array_append_new(taints,
                               json_pack("{ss ss}", "key", NODE_TAINT, "effect", "NoSchedule"));
@@ -122,11 +265,13 @@ static int set_taint(struct visit *visit) {
 
     int r = kubernetes_call(
         &visit->api,
-        (struct kubernetes_call){"PATCH", MERGE_PATCH,
-                                 json_pack("{s{ss s{sO}} s{sO}}", "metadata", "resourceVersion",
-                                           object_string(visit->object, "metadata.resourceVersion"),
-                                           "annotations", NODE_ANNOTATION, annotation, "spec",
-                                           "taints", taints)},
+        (struct kubernetes_call){
+            .method = "PATCH",
+            .content_type = MERGE_PATCH,
+            .body =
+                json_pack("{s{ss s{sO}} s{sO}}", "metadata", "resourceVersion",
+                          object_string(visit->object, "metadata.resourceVersion"), "annotations",
+                          NODE_ANNOTATION, annotation, "spec", "taints", taints)},
         NULL, "%s", visit->path);
     if (r >= 0 && wanted != is_there)
         post_event(visit, !wanted, wanted ? "RunnerNodeTainted" : "RunnerNodeUntainted",
@@ -134,8 +279,8 @@ static int set_taint(struct visit *visit) {
     return r;
 }
 
-/* ARC unregisters an EphemeralRunner before it ends the pod, and waits if a job has just come.
- * Deleting the pod itself could lose that job. */
+/* Deletes the pod's EphemeralRunner. ARC then unregisters the runner before it ends the pod, and
+ * waits if a job has just come. Deleting the pod itself could lose that job. */
 static int remove_pod(struct visit *visit, const json_t *pod) {
     const char *namespace = object_string(pod, "metadata.namespace");
     const json_t *owner =
@@ -151,8 +296,9 @@ static int remove_pod(struct visit *visit, const json_t *pod) {
         return r == -ENOENT ? 0 : r;
     r = kubernetes_call(
         &visit->api,
-        (struct kubernetes_call){"DELETE", .body = json_pack("{s{ss}}", "preconditions", "uid",
-                                                             json_get_string(owner, "uid"))},
+        (struct kubernetes_call){
+            .method = "DELETE",
+            .body = json_pack("{s{ss}}", "preconditions", "uid", json_get_string(owner, "uid"))},
         NULL, EPHEMERAL_RUNNERS "/%s", namespace, name);
     if (r >= 0) {
         _cleanup_free_ char *message =
@@ -163,41 +309,54 @@ static int remove_pod(struct visit *visit, const json_t *pod) {
     return r == -ENOENT ? 0 : r;
 }
 
+static bool is_idle_pod(const struct order *order, const char *uid) {
+    FOR_EACH(out, order->out, order->n_out)
+        if (*out->idle_pod && streq(out->idle_pod, uid))
+            return true;
+    return false;
+}
+
 static int remove_idle_pods(struct visit *visit) {
-    const json_t *idle = json_object_get(visit->delivery->order, "idle"), *pod;
     _cleanup_free_ char *kind = xasprintf("pods?fieldSelector=spec.nodeName%%3D%s",
                                           object_string(visit->object, "metadata.name"));
     _cleanup_json_ json_t *pods = NULL;
-    int r = json_array_size(idle) > 0
-                ? kubernetes_list_in_namespaces(&visit->api, "/api/v1", kind, &pods)
-                : 0;
+    bool has_idle_pod = false;
+    const json_t *pod;
     size_t i;
 
+    FOR_EACH(out, visit->order->out, visit->order->n_out)
+        has_idle_pod |= *out->idle_pod != '\0';
+    if (!has_idle_pod)
+        return 0;
+
+    int r = kubernetes_list_in_namespaces(&visit->api, "/api/v1", kind, &pods);
     json_array_foreach(pods, i, pod)
-        if (json_array_has_string(idle, object_string(pod, "metadata.uid")))
+        if (is_idle_pod(visit->order, object_string(pod, "metadata.uid")))
             r = remove_pod(visit, pod) ?: r;
     return r;
 }
 
-static int apply(struct delivery *delivery) {
-    const struct node *node = delivery->reports->node;
-    _cleanup_free_ char *name = http_escape(node_name(node->world.settings));
-    _cleanup_(visit_done) struct visit visit = {delivery,
-                                                {node->world.settings, &delivery->trouble},
-                                                xasprintf("/api/v1/nodes/%s", name),
-                                                .message = kubernetes_explain(node, NULL)};
-    bool leaves = json_get_bool(delivery->order, "leave");
+static int apply(struct delivery *delivery, const void *untyped_order, void *untyped_receipt) {
+    const struct order *order = untyped_order;
+    struct receipt *receipt = untyped_receipt;
+    const struct settings *settings = delivery->reports->world->settings;
+    _cleanup_free_ char *name = http_escape(node_name(settings));
+    _cleanup_(visit_done) struct visit visit = {
+        .delivery = delivery,
+        .order = order,
+        .api = {.settings = settings, .trouble = &delivery->trouble},
+        .path = xasprintf("/api/v1/nodes/%s", name),
+        .message = explain(delivery->reports, NULL),
+    };
     int r = -EAGAIN;
 
-    if (!leaves && !json_get_bool(delivery->receipt, "present")) {
-        json_object_set_new(delivery->receipt, "present", json_true());
+    /* Our first mark on the Node is saved before it is made, so that a crash cannot orphan it. */
+    if (!order->leaves && !receipt->is_present) {
+        receipt->is_present = true;
         return -EINPROGRESS;
     }
-    json_object_set_new(delivery->receipt, "tainted",
-                        json_boolean(json_get_bool(delivery->order, "taint")));
-    json_object_set_new(
-        delivery->receipt, "sick",
-        json_boolean(!streq(json_get_string(delivery->order, "reason"), "Healthy")));
+    receipt->is_tainted = order->wants_taint;
+    receipt->is_sick = order->leaves || order->state != CONDITION_HEALTHY;
     for (int n_conflicts = 0; r == -EAGAIN && n_conflicts < CONFLICTS_MAX; n_conflicts++) {
         json_decref(TAKE_PTR(visit.object));
         r = kubernetes_call(&visit.api, (struct kubernetes_call){0}, &visit.object, "%s",
@@ -205,13 +364,14 @@ static int apply(struct delivery *delivery) {
                 ?: set_taint(&visit);
     }
     if (r >= 0)
-        json_object_set_new(delivery->receipt, "confirmed",
-                            json_boolean(json_get_bool(delivery->order, "taint")));
-    /* An identity such as the kubelet's may set conditions and no taints. */
+        receipt->is_confirmed = order->wants_taint;
+    /* We go on after a refused taint, since an identity such as the kubelet's may still set the
+     * condition. */
     if (visit.object)
         r = set_condition(&visit) ?: remove_idle_pods(&visit) ?: r;
-    if (leaves && (r >= 0 || r == -ENOENT || r == -EINVAL)) {
-        json_object_clear(delivery->receipt);
+    /* There is nothing to take off if the Node is gone, or the settings no longer name a server. */
+    if (order->leaves && (r >= 0 || r == -ENOENT || r == -EINVAL)) {
+        *receipt = (struct receipt){0};
         return 0;
     }
     return r;
@@ -225,7 +385,11 @@ const struct orchestrator orchestrator_kubernetes = {
     .name = "kubernetes",
     .timeout_usec = 5 * USEC_PER_MINUTE,
     .last_retry_usec = USEC_PER_MINUTE,
-    .plan = kubernetes_plan,
+    .order_fields = order_fields,
+    .order_size = sizeof(struct order),
+    .receipt_fields = receipt_fields,
+    .receipt_size = sizeof(struct receipt),
+    .plan = plan,
     .refresh_usec = refresh_usec,
     .apply = apply,
 };

@@ -1,43 +1,75 @@
-/* Caps how many nodes recover at once. Each takes one of as many Leases, and renews it. A Lease
- * lasts long enough for a reboot, and is then free for another node. */
+/* Caps how many nodes run the recovery command at once. The cluster has as many Leases as the cap,
+ * and a node that wants to recover takes one and keeps renewing it. A Lease lasts long enough for a
+ * reboot, and then expires, so a node that never comes back does not keep it. */
 #include "clients/kubernetes.h"
 #include "common/alloc.h"
 #include "common/http.h"
 #include "common/quantity.h"
-#include "daemon/report/orchestrator.h"
+#include "daemon/report/context.h"
 
 #define LEASES "/apis/coordination.k8s.io/v1/namespaces/%s/leases"
 #define REBOOT_USEC (20 * USEC_PER_MINUTE)
-/* One that we have not renewed for this long may be another's by the time that we act on it. */
+/* A Lease that we have not renewed for this long may be another node's by the time that we act. */
 #define TRUSTED_USEC USEC_PER_MINUTE
 
-static json_t *plan(struct reports *reports, const json_t *receipt) {
-    struct node *node = reports->node;
-    struct cluster *cluster = &node->world.cluster;
-    bool is_ours = *json_get_string(receipt, "name");
-    /* After the command, it is kept until the GPUs have been measured and tested. */
-    bool is_needed =
-        !reports->leaving &&
-        (cluster->wants_lease ||
-         (is_ours && (node->standing.in_doubt || testing_holds_fit_gpu(&node->world.compute))));
-    bool has_lease =
-        is_ours && usec_between(json_get_u64(receipt, "renewed_usec"), node->now.wall_usec) <
-                       TRUSTED_USEC + node->world.settings->daemon.interval_usec;
+struct order {
+    bool is_needed; /* if false, the Lease is to be given back */
+};
 
-    if (has_lease != cluster->has_lease)
-        node_wake(node);
-    cluster->has_lease = has_lease;
-    return is_needed || is_ours ? json_pack("{sb}", "needed", is_needed) : NULL;
+static const struct field order_fields[] = {FIELD(struct order, "needed", is_needed), {0}};
+
+struct receipt {
+    char name[64]; /* of the Lease that we hold; else empty */
+    uint64_t renewed_wall_usec;
+};
+
+static const struct field held_fields[] = {
+    FIELD(struct receipt, "name", name, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct receipt, "renewed_usec", renewed_wall_usec, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
+
+static const struct field receipt_fields[] = {
+    FIELD_GROUP("lease", held_fields, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
+
+static enum plan plan(struct reports *reports, const void *untyped_receipt, void *untyped_order) {
+    const struct receipt *receipt = untyped_receipt;
+    struct order *order = untyped_order;
+    struct world *world = reports->world;
+    bool is_ours = *receipt->name;
+    /* After the command, we keep the Lease until the GPUs have been measured and tested. */
+    bool is_proving = is_ours && (node_standing(reports->node, NULL)->in_doubt ||
+                                  testing_holds_fit_gpu(&world->compute));
+    bool has_lease =
+        is_ours && usec_between(receipt->renewed_wall_usec, node_now(reports->node).wall_usec) <
+                       TRUSTED_USEC + world->settings->daemon.interval_usec;
+
+    if (has_lease != world->cluster.has_lease)
+        node_wake(reports->node);
+    world->cluster.has_lease = has_lease;
+    order->is_needed = !reports->is_leaving && (world->cluster.wants_lease || is_proving);
+    return order->is_needed || is_ours ? PLAN_WORK : PLAN_OFF;
 }
 
-static bool is_free_for(const json_t *lease, const char *node) {
-    const json_t *spec = json_object_get(lease, "spec");
-    const char *holder = json_get_string(spec, "holderIdentity");
+struct lease_spec {
+    char holder[256];
+    uint64_t renewed_wall_usec, seconds;
+};
 
-    return !*holder || streq(holder, node) ||
-           clock_usec(CLOCK_REALTIME) >
-               json_get_date(spec, "renewTime") +
-                   json_get_u64(spec, "leaseDurationSeconds") * USEC_PER_SEC;
+static bool is_free_for(const json_t *lease, const char *node) {
+    static const struct field fields[] = {
+        FIELD(struct lease_spec, "holderIdentity", holder),
+        FIELD_DATE(struct lease_spec, "renewTime", renewed_wall_usec),
+        FIELD(struct lease_spec, "leaseDurationSeconds", seconds),
+        {0},
+    };
+    struct lease_spec spec = {0};
+
+    fields_read(fields, &spec, json_object_get(lease, "spec"));
+    return !*spec.holder || streq(spec.holder, node) ||
+           clock_usec(CLOCK_REALTIME) > spec.renewed_wall_usec + spec.seconds * USEC_PER_SEC;
 }
 
 static json_t *make_spec(const struct settings *settings) {
@@ -50,10 +82,11 @@ static json_t *make_spec(const struct settings *settings) {
                      json_u64(usec / USEC_PER_SEC));
 }
 
-/* Takes, renews or gives back. -EAGAIN if it is another's: the write fails if it has changed. */
+/* Takes, renews or gives back one Lease. Returns -EAGAIN if another node holds it. Two nodes cannot
+ * both take it, because the API server refuses a write to an object that changed since our read. */
 static int claim(struct delivery *delivery, const char *name, bool is_needed) {
-    const struct settings *settings = delivery->reports->node->world.settings;
-    const struct kubernetes api = {settings, &delivery->trouble};
+    const struct settings *settings = delivery->reports->world->settings;
+    const struct kubernetes api = {.settings = settings, .trouble = &delivery->trouble};
     _cleanup_free_ char *namespace = http_escape(settings->kubernetes.lease_namespace);
     _cleanup_json_ json_t *lease = NULL;
     int r =
@@ -62,33 +95,32 @@ static int claim(struct delivery *delivery, const char *name, bool is_needed) {
     if (r == -ENOENT && is_needed)
         return kubernetes_call(
             &api,
-            (struct kubernetes_call){"POST", .body = json_pack("{s{ss} so}", "metadata", "name",
-                                                               name, "spec", make_spec(settings))},
+            (struct kubernetes_call){.method = "POST",
+                                     .body = json_pack("{s{ss} so}", "metadata", "name", name,
+                                                       "spec", make_spec(settings))},
             NULL, LEASES, namespace);
     if (r < 0 || !is_free_for(lease, node_name(settings)))
         return r < 0 && r != -ENOENT ? r : -EAGAIN;
     json_object_set_new(lease, "spec", is_needed ? make_spec(settings) : json_object());
-    return kubernetes_call(&api, (struct kubernetes_call){"PUT", .body = json_incref(lease)}, NULL,
-                           LEASES "/%s", namespace, name);
+    return kubernetes_call(&api,
+                           (struct kubernetes_call){.method = "PUT", .body = json_incref(lease)},
+                           NULL, LEASES "/%s", namespace, name);
 }
 
-static int apply(struct delivery *delivery) {
-    const struct settings *settings = delivery->reports->node->world.settings;
-    _cleanup_free_ char *name = xstrdup(json_get_string(delivery->receipt, "name"));
-    bool is_needed = json_get_bool(delivery->order, "needed");
-    int r = *name ? claim(delivery, name, is_needed) : -EAGAIN;
+static int apply(struct delivery *delivery, const void *untyped_order, void *untyped_receipt) {
+    const struct order *order = untyped_order;
+    struct receipt *receipt = untyped_receipt, next = *receipt;
+    uint64_t n_leases = delivery->reports->world->settings->kubernetes.max_recovering;
+    int r = *next.name ? claim(delivery, next.name, order->is_needed) : -EAGAIN;
 
-    for (uint64_t i = 0; is_needed && r == -EAGAIN && i < settings->kubernetes.max_recovering;
-         i++) {
-        replace_string(&name, xasprintf("runner-health-recovery-%u", (unsigned)i));
-        r = claim(delivery, name, true);
+    for (uint64_t i = 0; order->is_needed && r == -EAGAIN && i < n_leases; i++) {
+        PRINT_STRING(next.name, "runner-health-recovery-%u", (unsigned)i);
+        r = claim(delivery, next.name, true);
     }
     if (r < 0 && r != -EAGAIN)
         return r;
-    json_object_clear(delivery->receipt);
-    if (r == 0 && is_needed)
-        json_object_update_new(delivery->receipt, json_pack("{ss so}", "name", name, "renewed_usec",
-                                                            json_u64(clock_usec(CLOCK_REALTIME))));
+    next.renewed_wall_usec = clock_usec(CLOCK_REALTIME);
+    *receipt = r == 0 && order->is_needed ? next : (struct receipt){0};
     return 0;
 }
 
@@ -100,6 +132,10 @@ const struct orchestrator orchestrator_lease = {
     .name = "lease",
     .timeout_usec = USEC_PER_MINUTE,
     .last_retry_usec = USEC_PER_MINUTE,
+    .order_fields = order_fields,
+    .order_size = sizeof(struct order),
+    .receipt_fields = receipt_fields,
+    .receipt_size = sizeof(struct receipt),
     .plan = plan,
     .refresh_usec = refresh_usec,
     .apply = apply,

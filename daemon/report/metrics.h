@@ -1,13 +1,19 @@
-/* The metrics, in Prometheus's text format. Counters start over with the daemon. */
+/* The metrics, in Prometheus's text format, and the orchestrator that writes them to a file for
+ * node-exporter. Gauges are read from the world each time, so they cannot be stale. Only the
+ * counters are kept, and they start over with the daemon. */
 #pragma once
 
 #include "daemon/report/context.h"
 
-void metrics_count_job(struct reports *reports, const struct runner *runner, const char *outcome);
-void metrics_count_cleanup(struct reports *reports, const char *remedy, const char *action);
-void metrics_count_outage(struct reports *reports, const struct runner *runner, const char *check,
-                          uint64_t usec);
-void metrics_count_caught_fault(struct reports *reports);
-void metrics_count_hook(struct reports *reports, const char *hook, uint64_t usec);
+struct metric_set *metrics_new(void);
+void metrics_free(struct metric_set *metrics);
+
+void metrics_count_job(struct metric_set *counters, const struct runner *runner,
+                       const char *outcome);
+void metrics_count_cleanup(struct metric_set *counters, const char *remedy, const char *action);
+void metrics_count_outage(struct metric_set *counters, const struct runner *runner,
+                          const char *check, uint64_t usec);
+void metrics_count_caught_fault(struct metric_set *counters);
+void metrics_count_hook(struct metric_set *counters, const char *hook, uint64_t usec);
 
 char *metrics_format(struct reports *reports);

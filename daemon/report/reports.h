@@ -1,5 +1,6 @@
-/* Tells the world what has been decided: the journal, outages, metrics and the orchestrators. No
- * verdict or hook waits for any of them. */
+/* Tells the outside what each pass has decided: through the journal, the outages in the history,
+ * the metrics and the orchestrators. Whatever can block runs in a child, one for each orchestrator,
+ * so no verdict and no hook ever waits for a report. */
 #pragma once
 
 #include "daemon/state/loader.h"
@@ -13,15 +14,15 @@ struct reports *reports_new(struct node *node, const struct store *store, struct
                             const struct loader *loader);
 void reports_free(struct reports *reports);
 
-/* The two steps of a pass. The state is saved between them. */
+/* The two steps of a pass. The state is saved between them, so that nothing is sent unsaved. */
 void reports_take_stock(struct reports *reports);
 void reports_send(struct reports *reports);
-/* All is tried afresh: the settings have changed, or we are to be removed. */
+/* Has every orchestrator try afresh, because the settings have changed or we are being removed. */
 void reports_reset(struct reports *reports, bool leaving);
-/* Whether all has been said, or there is no use in waiting for that. */
+/* True if every orchestrator has either finished or failed, so that the daemon need not wait. */
 bool reports_are_idle(const struct reports *reports);
 
-/* Returns whether the webhook is to hear of it. The records are those of job-record.h. */
+/* Returns true if an event was queued for the webhook. */
 bool reports_note_job_start(struct reports *reports, const struct runner *runner,
                             const struct history_record *record);
 void reports_note_job_end(struct reports *reports, struct runner *runner,
@@ -30,7 +31,7 @@ void reports_note_leftover(struct reports *reports, const char *remedy, const ch
 void reports_note_hook(struct reports *reports, const char *hook, uint64_t usec);
 
 char *reports_format_metrics(struct reports *reports);
-/* By name, for each orchestrator in use: why it fails, or null. */
+/* An object with a member for each orchestrator in use: why it fails, or null. */
 json_t *reports_describe_orchestrators(const struct reports *reports);
 void reports_add_problems(const struct reports *reports, json_t *problems);
 

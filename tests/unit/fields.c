@@ -132,12 +132,36 @@ static void test_what_does_not_fit_is_cut(void **state) {
     fields_release(whole_fields, &whole);
 }
 
+static void test_a_map_keeps_each_key_in_its_item(void **state) {
+    static const struct field item[] = {FIELD(struct whole, "small", small), {0}};
+    struct map {
+        struct whole *items;
+        size_t count;
+    } map = {0};
+    static const struct field fields[] = {
+        FIELD_MAP(struct map, "map", items, count, item, label),
+        {0},
+    };
+    _cleanup_json_ json_t *object = parse("{'map': {'a': {'small': 1}, '': {'small': 2}}}");
+
+    fields_read(fields, &map, object);
+    assert_int_equal(map.count, 2);
+    assert_string_equal(map.items[0].label, "a");
+    assert_int_equal(map.items[1].small, 2);
+
+    _cleanup_json_ json_t *written = fields_write(fields, &map);
+    assert_true(json_equal(written, object));
+    fields_release(fields, &map);
+    assert_null(map.items);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_type_is_written_as_it_was_read),
         cmocka_unit_test(test_a_value_of_the_wrong_type_changes_nothing),
         cmocka_unit_test(test_a_reboot_drops_what_belongs_to_the_boot),
         cmocka_unit_test(test_what_does_not_fit_is_cut),
+        cmocka_unit_test(test_a_map_keeps_each_key_in_its_item),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
