@@ -9,7 +9,7 @@
 #include "node/storage/state.h"
 #include "node/world/samples.h"
 
-/* For a failure that will not settle, such as VRAM that keeps falling. */
+/* Ends the wait for a failure that will not settle, such as VRAM whose use keeps falling. */
 #define CONFIRM_LIMIT_USEC (15 * USEC_PER_SEC)
 
 static int parse_only(const char *list, const struct config *config, struct survey *survey,
@@ -60,11 +60,13 @@ bool looks_like_runner(const char *folder) {
     return access(listener, F_OK) == 0 || access(registration, F_OK) == 0;
 }
 
-/* The daemon's rounds give it a second sample anyway. Returns whether one is awaited. */
+/* Asks for the second samples that findings need, which a daemon would get from its next round.
+ * Returns whether any is awaited. */
 static bool look_again(struct node *node) {
+    const struct findings *findings = node_findings(node);
     bool is_awaited = false;
 
-    FOR_EACH(finding, node->findings.items, node->findings.count)
+    FOR_EACH(finding, findings->items, findings->count)
         if (finding->second_look_usec) {
             node_recheck(node, finding, finding->sampled_usec + finding->second_look_usec);
             is_awaited = true;
@@ -75,36 +77,37 @@ static bool look_again(struct node *node) {
 static void on_pass(void *userdata) {
     struct survey *survey = userdata;
     struct node *node = survey->node;
+    const struct standing *standing = node_standing(node, NULL);
 
     if (!node_measure(node, NULL, DEPTH_FULL, 0) ||
         !node_measure(node, NULL, DEPTH_BACKGROUND, 0) || sites_are_busy(node))
         return;
-    survey->measured_usec = survey->measured_usec ?: node->now.usec;
-    survey->done = !(look_again(node) || node->standing.in_doubt || node->standing.awaits_test) ||
-                   node->now.usec >= survey->measured_usec + CONFIRM_LIMIT_USEC;
+    survey->measured_usec = survey->measured_usec ?: node_now(node).usec;
+    survey->done = !(look_again(node) || standing->in_doubt || standing->awaits_test) ||
+                   node_now(node).usec >= survey->measured_usec + CONFIRM_LIMIT_USEC;
     node_wake_at(node, survey->measured_usec + CONFIRM_LIMIT_USEC);
 }
 
-/* What the daemon remembers of this machine says nothing about a sysroot. */
-static void load_memory(const struct arguments *arguments, struct node *node) {
-    _cleanup_free_ char *path =
-        xasprintf("%s/" STATE_FILE, arguments->state_dir ?: DEFAULT_STATE_DIR);
+/* Loads what the daemon remembers of the hardware, so that a GPU which has gone is missed. */
+static void load_memory(const struct arguments *arguments, const struct survey *survey) {
+    _cleanup_free_ char *path = xasprintf("%s/" STATE_FILE, survey->state_dir);
     _cleanup_json_ json_t *state = NULL;
     char boot_id[BOOT_ID_SIZE];
 
-    if (!node->options.state_dir)
-        return;
     if (state_read(path, &state) == -EACCES)
         state = published_read(arguments->socket_path);
     boot_id_read(boot_id);
-    node_load_hardware(node, state, streq(json_get_string(state, "boot_id"), boot_id));
+    node_load_hardware(survey->node, state, streq(json_get_string(state, "boot_id"), boot_id));
 }
 
 int survey_run(const struct arguments *arguments, struct survey *survey) {
+    /* What the daemon remembers of this machine says nothing about a sysroot. */
+    survey->state_dir = arguments->state_dir;
+    if (!survey->state_dir && !arguments->sysroot)
+        survey->state_dir = DEFAULT_STATE_DIR;
+
     struct node_options options = {.sysroot = arguments->sysroot,
-                                   .state_dir = arguments->state_dir
-                                                    ?: arguments->sysroot ? NULL
-                                                                          : DEFAULT_STATE_DIR,
+                                   .state_dir = survey->state_dir,
                                    .on_pass = survey->on_pass ?: on_pass,
                                    .is_saved = survey->is_saved,
                                    .userdata = survey};
@@ -135,9 +138,9 @@ int survey_run(const struct arguments *arguments, struct survey *survey) {
     int r = task_event_new(&survey->event);
     if (r >= 0)
         r = node_new(survey->event, TAKE_PTR(config), &options, &survey->node);
-    /* A capture must replay without it. */
-    if (r >= 0 && !survey->recording_path)
-        load_memory(arguments, survey->node);
+    /* A capture is replayed without the daemon's memory, so it is measured without it too. */
+    if (r >= 0 && survey->state_dir && !survey->recording_path)
+        load_memory(arguments, survey);
     while (r >= 0 && !survey->done)
         r = sd_event_run(survey->event, USEC_NEVER);
     return r < 0 ? complain(EXIT_UNKNOWN, "cannot measure: %s", error_text(r)) : 0;

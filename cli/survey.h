@@ -1,4 +1,6 @@
-/* One measurement of the node in this process, by the daemon's own code. */
+/* A measurement of the node in this process, for the commands that work without a daemon.
+ *
+ * A survey runs the daemon's own probes and checks, so both come to the same verdict. */
 #pragma once
 
 #include "cli/cli.h"
@@ -7,22 +9,25 @@
 struct survey {
     sd_event *event;
     struct node *node;
-    /* The caller may set these. */
+
+    /* The caller may set the next four members before survey_run(). */
     const char *recording_path;
-    bool needs_whole_config;
-    /* In place of the usual end: called on each pass, until it sets `done`. */
+    bool needs_whole_config; /* the part that the daemon publishes will not do */
+    /* Called after each pass until it sets `done`. By default a survey ends once all is measured.
+     */
     void (*on_pass)(void *survey);
     bool (*is_saved)(void *survey, uint64_t *mark);
-    struct text kernel_transcript; /* filled while it records */
 
+    struct text kernel_transcript; /* filled only with a `recording_path` */
+    const char *state_dir;         /* NULL if there is none */
     char **directories, **sites;
     size_t n_directories, n_sites;
     uint64_t measured_usec;
     bool done;
 };
 
-/* On failure it complains, and returns an exit status. */
+/* Measures the node. On failure it complains, and returns an exit status. */
 int survey_run(const struct arguments *arguments, struct survey *survey);
-/* Whether the folder has a runner's program or its registration. */
+/* True if the folder has a runner's program or its registration. */
 bool looks_like_runner(const char *folder);
 void survey_done(struct survey *survey);

@@ -1,4 +1,4 @@
-/* The table of checks, in the order of the report. Each CHECK is defined in checks/ as
+/* The table of checks, in the report's sequence. Each CHECK is defined in checks/ as
  * check_<symbol>; its reach says whether one runner may have a mode of its own for it. */
 #pragma once
 

@@ -1,20 +1,26 @@
 #include "config/config.h"
 
 #include <fnmatch.h>
+#include <ini.h>
 
+#include "common/decode.h"
 #include "common/file.h"
 #include "common/product.h"
-#include "config/ini.h"
+#include "common/quantity.h"
+#include "common/string-list.h"
 #include "config/list.h"
 
+/* Where the reading of a file, or of a saved config, has got to. The functions that take a loader
+ * return NULL, or an allocated message that stops the reading. Their `origin` is FILE:LINE. */
 struct loader {
     struct config *config;
     char kind[NAME_SIZE]; /* the first word of the current header; empty before any */
     struct section *section;
-    bool is_restoring; /* so its lists have been added up already */
+    bool is_restoring; /* the lists in a saved config have been added up already */
 };
 
 #define NAME_PUNCTUATION "-_."
+#define FILE_MAX_BYTES MIB
 
 bool runner_name_is_valid(const char *name) {
     return is_made_of(name, NAME_PUNCTUATION) && *name && *name != '-' && strlen(name) < NAME_SIZE;
@@ -54,8 +60,8 @@ static char *open_site(struct loader *loader, const char *label, const char *ori
                          origin);
 }
 
-static char *on_section(void *userdata, const char *kind, const char *label, const char *origin) {
-    struct loader *loader = userdata;
+static char *on_section(struct loader *loader, const char *kind, const char *label,
+                        const char *origin) {
     struct config *config = loader->config;
     struct nearest nearest = {.word = kind};
 
@@ -94,7 +100,8 @@ static char *on_section(void *userdata, const char *kind, const char *label, con
                          scratch.runner.directory, origin);
 }
 
-/* The name in "site.NAME" under [checks], or in its flat spelling. */
+/* Returns NAME if the key is "site.NAME" under [checks] or its flat spelling, and otherwise NULL.
+ */
 static const char *site_in_key(const struct loader *loader, const char *key) {
     const char *prefix = streq(loader->kind, "checks") &&
                                  strncasecmp(key, SETTING_PREFIX, strlen(SETTING_PREFIX)) != 0
@@ -122,7 +129,7 @@ static char *assign(struct loader *loader, const struct setting *setting, const 
         return error;
     const char *list = (const char *)&scratch + setting->offset;
 
-    /* So that `runner-health config` shows how it was read. */
+    /* A list is kept in its normal form, so that `runner-health config` shows how it was read. */
     if (setting_is_list(setting))
         replace_string(&value, xstrdup(list));
     if (earlier && setting->adds_up && *list && !loader->is_restoring) {
@@ -139,14 +146,15 @@ static char *assign(struct loader *loader, const struct setting *setting, const 
                       origin, earlier->origin);
     }
     *ARRAY_APPEND(loader->section->assignments, loader->section->n_assignments) =
-        (struct assignment){setting, TAKE_PTR(value), xstrdup(origin)};
+        (struct assignment){
+            .setting = setting, .value = TAKE_PTR(value), .origin = xstrdup(origin)};
     return NULL;
 }
 
-/* A site check's mode is kept in its own section. */
+/* The mode of a site check is kept in that check's section, wherever it was written. */
 static char *on_site_mode(struct config *config, const char *name, const char *value,
                           const char *origin) {
-    struct loader loader = {config, "site"};
+    struct loader loader = {.config = config, .kind = "site"};
 
     return open_site(&loader, name, origin)
                ?: assign(&loader, setting_find("checks", "site"), value, origin);
@@ -168,8 +176,8 @@ static char *check_placement(const struct loader *loader, const struct setting *
     return NULL;
 }
 
-static char *on_value(void *userdata, const char *key, const char *value, const char *origin) {
-    struct loader *loader = userdata;
+static char *on_value(struct loader *loader, const char *key, const char *value,
+                      const char *origin) {
     const struct setting *setting = setting_find(loader->kind, key) ?: setting_find_flat(key);
 
     if (!setting && site_in_key(loader, key))
@@ -188,9 +196,10 @@ static char *on_value(void *userdata, const char *key, const char *value, const 
     return check_placement(loader, setting) ?: assign(loader, setting, value, origin);
 }
 
-/* "a ; b" may be meant as two items. A protection must not be lost over a space. */
-static char *on_remark(void *userdata, const char *key, const char *remark, const char *origin) {
-    struct loader *loader = userdata;
+/* Handles a comment that follows a value after a semicolon. In a list, "a ; b" may be meant as two
+ * items. A list of things to keep takes it so, since a stray space must not lose a protection. */
+static char *on_remark(struct loader *loader, const char *key, const char *remark,
+                       const char *origin) {
     const struct setting *setting = setting_find(loader->kind, key) ?: setting_find_flat(key);
     _cleanup_free_ char *error = NULL, *items = NULL;
     struct settings scratch;
@@ -204,14 +213,145 @@ static char *on_remark(void *userdata, const char *key, const char *remark, cons
     return setting->adds_up ? assign(loader, setting, remark, origin) : NULL;
 }
 
-static int load_file(struct config *config, const char *path, char **ret_error) {
-    struct loader loader = {.config = config, .section = &config->node};
+/* inih parses the file. This reader stands in front of it, because inih silently cuts a section's
+ * name at 49 bytes, skips an empty section, and takes a comment character in quotes for a comment.
+ */
+struct reader {
+    struct loader loader;
+    const char *path;
+    char *rest; /* the lines that are not yet read */
+    int line_number;
 
-    return ini_read(path, &(struct ini_handlers){on_section, on_value, on_remark, &loader},
-                    ret_error);
+    const char *remark; /* what follows a semicolon that ends this line's value */
+    char *origin;
+    char *error;
+};
+
+/* A comment starts a line or follows a space, outside quotes. Returns its text if it starts with a
+ * semicolon. */
+static const char *cut_comment(char *line) {
+    for (char *at = line; *at; at++) {
+        bool starts_word = at == line || strchr(" \t", at[-1]);
+        char *closing = (*at == '"' || *at == '\'') && (starts_word || at[-1] == '=')
+                            ? strchr(at + 1, *at)
+                            : NULL;
+
+        if (closing)
+            at = closing;
+        else if ((*at == '#' || *at == ';') && starts_word) {
+            const char *remark = *at == ';' ? trim(at + 1) : NULL;
+
+            *at = '\0';
+            return remark;
+        }
+    }
+    return NULL;
 }
 
-/* An editor's or a package manager's, or one of the links by which Kubernetes mounts a folder. */
+static char *unquote(char *value) {
+    size_t length = strlen(value);
+
+    if (length < 2 || !strchr("\"'", value[0]) || strchr(value + 1, value[0]) != value + length - 1)
+        return value;
+    value[length - 1] = '\0';
+    return value + 1;
+}
+
+static char *next_line(struct reader *reader) {
+    char *line = reader->rest, *end = line + strcspn(line, "\r\n");
+
+    reader->rest = end + (after_prefix(end, "\r\n") ? 2 : *end != '\0');
+    *end = '\0';
+    reader->line_number++;
+    replace_string(&reader->origin, xasprintf("%s:%d", reader->path, reader->line_number));
+
+    /* Text pasted from a web page has no-break spaces. */
+    for (char *space; (space = strstr(line, "\xc2\xa0"));)
+        memset(space, ' ', 2);
+    reader->remark = cut_comment(line);
+    line = trim(line);
+    return after_prefix(line, "export ") || after_prefix(line, "export\t")
+               ? trim(line + strlen("export"))
+               : line;
+}
+
+static char *read_header(struct reader *reader, const char *line) {
+    if (!ends_with(line, "]"))
+        return xstrdup("a section header must end with \"]\"");
+
+    _cleanup_free_ char *inside = xstrndup(line + 1, strlen(line) - 2);
+    char *label = trim(inside), *kind = strsep(&label, " \t");
+    return on_section(&reader->loader, kind, label ? unquote(trim(label)) : "", reader->origin);
+}
+
+static char *feed_line(char *buffer, int size, void *userdata) {
+    struct reader *reader = userdata;
+
+    if (reader->error || !*reader->rest)
+        return NULL;
+    const char *line = next_line(reader);
+
+    if (*line == '[')
+        reader->error = read_header(reader, line);
+    copy_string(buffer, (size_t)size, *line == '[' ? "" : line);
+    return buffer;
+}
+
+static int on_pair(void *userdata, const char *section, const char *key, const char *typed) {
+    _cleanup_free_ char *value = xstrdup(typed);
+    struct reader *reader = userdata;
+
+    if ((*value == '"' || *value == '\'') && !strchr(value + 1, *value))
+        reader->error = xasprintf("the quote in the value of \"%.80s\" is never closed", key);
+    else
+        reader->error = on_value(&reader->loader, key, unquote(value), reader->origin);
+    if (!reader->error && reader->remark)
+        reader->error = on_remark(&reader->loader, key, reader->remark, reader->origin);
+    return !reader->error;
+}
+
+static int load_file(struct config *config, const char *path, char **ret_error) {
+    _cleanup_text_ struct text raw = {0}, content = {0};
+
+    /* /dev/null is the usual way to ask for no config, or to mask a drop-in. */
+    _cleanup_free_ char *target = realpath(path, NULL);
+    if (streq_ptr(target, "/dev/null"))
+        return 0;
+
+    int r = file_read(path, FILE_MAX_BYTES, &raw, NULL);
+    if (r < 0) {
+        *ret_error = r == -EFBIG
+                         ? xasprintf("%s: larger than the limit of %s", path, BYTES(FILE_MAX_BYTES))
+                         : xasprintf("%s: %s", path, error_text(r));
+        return r;
+    }
+    decode_text(raw.data, raw.length, &content);
+    if (strlen(content.data) != content.length) {
+        *ret_error = xasprintf("%s: holds NUL bytes; save it as UTF-8 text", path);
+        return -EINVAL;
+    }
+
+    /* By default, inih would cut long lines, join indented ones and cut values at a semicolon. */
+    ini_use_stack = ini_allow_realloc = ini_allow_multiline = ini_allow_inline_comments = false;
+    ini_max_line = ini_initial_alloc = (int)content.length + 3;
+
+    struct reader reader = {
+        .loader = {.config = config, .section = &config->node}, .path = path, .rest = content.data};
+    int bad_line = ini_parse_stream(feed_line, &reader, on_pair, &reader);
+    bool bad_syntax = bad_line != 0 && (!reader.error || bad_line < reader.line_number);
+
+    if (bad_syntax)
+        *ret_error = xasprintf("%s:%d: expected \"key = value\" or \"[section]\"", path, bad_line);
+    else if (reader.error)
+        *ret_error = xasprintf("%s: %s", reader.origin, reader.error);
+    r = bad_syntax || reader.error ? -EINVAL : 0;
+    free(reader.error);
+    free(reader.origin);
+    return r;
+}
+
+/* Filters out the files that editors and package managers leave, and the links by which Kubernetes
+ * mounts a folder. Skipping those deserves no notice. */
 static int is_no_byproduct(const struct dirent *entry) {
     static const char *const patterns[] = {".",        "..*",     "*~",    "#*#",
                                            ".#*",      ".*.sw?",  "*.bak", "*.save",
@@ -291,7 +431,8 @@ static void add_secret(struct config *config, const struct setting *setting, cha
             free(path);
             return;
         }
-    *ARRAY_APPEND(config->secrets, config->n_secrets) = (struct secret){path, setting};
+    *ARRAY_APPEND(config->secrets, config->n_secrets) =
+        (struct secret){.path = path, .setting = setting};
 }
 
 static void list_secrets(struct config *config, const struct section *section) {
@@ -316,14 +457,16 @@ static char *check_webhook(const struct config *config) {
                      section_find(&config->node, setting_find("webhook", "url_file"))->origin);
 }
 
-/* What can be told only once all lines are read. */
+/* Works out the node's settings, and makes the checks that need every line to have been read. */
 static char *complete(struct config *config) {
     settings_init(&config->settings);
     section_apply(&config->node, &config->settings);
     list_secrets(config, &config->node);
     FOR_EACH(section, config->runners, config->n_runners)
         list_secrets(config, section);
-    return check_runners(config) ?: check_sites(config) ?: check_webhook(config);
+
+    char *error = check_runners(config) ?: check_sites(config);
+    return error ?: check_webhook(config);
 }
 
 char *config_drop_in_folder(const char *path) {
@@ -355,71 +498,105 @@ static bool is_public(const struct setting *setting) {
     return !setting->secret && !streq(setting->key, "command") && !streq(setting->key, "app_id");
 }
 
-static json_t *save_section(const struct section *section, const char *kind, bool whole) {
-    json_t *lines = must(json_array());
+/* A config is saved as its lines, so that restoring it checks them as loading a file does. */
+struct saved_line {
+    char *name, *value, *origin;
+};
 
-    FOR_EACH(line, section->assignments, section->n_assignments) {
-        _cleanup_free_ char *name = setting_flat_name(line->setting);
+struct saved_section {
+    char *kind, *label;
+    struct saved_line *lines;
+    size_t n_lines;
+};
 
+struct saved_config {
+    struct saved_section *sections;
+    size_t n_sections;
+    struct string_list notices;
+};
+
+static const struct field line_fields[] = {
+    FIELD(struct saved_line, "name", name),
+    FIELD(struct saved_line, "value", value),
+    FIELD(struct saved_line, "origin", origin),
+    {0},
+};
+
+static const struct field section_fields[] = {
+    FIELD(struct saved_section, "kind", kind),
+    FIELD(struct saved_section, "label", label),
+    FIELD_LIST(struct saved_section, "lines", lines, n_lines, line_fields),
+    {0},
+};
+
+static const struct field config_fields[] = {
+    FIELD_LIST(struct saved_config, "sections", sections, n_sections, section_fields),
+    FIELD_STRING_LIST(struct saved_config, "notices", notices),
+    {0},
+};
+
+static void saved_config_done(struct saved_config *saved) {
+    fields_release(config_fields, saved);
+}
+
+static void save_section(struct saved_config *all, const struct section *section, const char *kind,
+                         bool whole) {
+    struct saved_section *saved = ARRAY_APPEND(all->sections, all->n_sections);
+
+    saved->kind = xstrdup(kind);
+    saved->label = section->label ? xstrdup(section->label) : NULL;
+    FOR_EACH(line, section->assignments, section->n_assignments)
         if (whole || is_public(line->setting))
-            json_array_append_new(lines, json_pack("{ss so so}", "name", name, "value",
-                                                   json_text(line->value), "origin",
-                                                   json_text(line->origin)));
-    }
-    return must(
-        json_pack("{ss so so}", "kind", kind, "label", json_text(section->label), "lines", lines));
+            *ARRAY_APPEND(saved->lines, saved->n_lines) =
+                (struct saved_line){.name = setting_flat_name(line->setting),
+                                    .value = xstrdup(line->value),
+                                    .origin = xstrdup(line->origin)};
 }
 
 json_t *config_save(const struct config *config, bool whole) {
-    json_t *sections = must(json_pack("[o]", save_section(&config->node, "daemon", whole))),
-           *notices = json_array();
+    _cleanup_(saved_config_done) struct saved_config saved = {0};
 
+    save_section(&saved, &config->node, "daemon", whole);
     FOR_EACH(section, config->runners, config->n_runners)
-        json_array_append_new(sections, save_section(section, "runner", whole));
+        save_section(&saved, section, "runner", whole);
     FOR_EACH(section, config->disks, config->n_disks)
-        json_array_append_new(sections, save_section(section, "disk", whole));
+        save_section(&saved, section, "disk", whole);
     if (whole)
         FOR_EACH(section, config->sites, config->n_sites)
-            json_array_append_new(sections, save_section(section, "site", whole));
+            save_section(&saved, section, "site", whole);
     FOR_EACH(notice, config->notices, config->n_notices)
-        json_array_append_new(notices, json_text(*notice));
-    return must(json_pack("{so so}", "sections", sections, "notices", notices));
+        string_list_addf(&saved.notices, "%s", *notice);
+    return fields_write(config_fields, &saved);
 }
 
-static char *restore_section(struct loader *loader, const json_t *saved) {
-    char *error = on_section(loader, json_get_string(saved, "kind"),
-                             json_get_string(saved, "label"), "the saved config:");
-    const json_t *line;
-    size_t i;
+static char *restore_section(struct loader *loader, const struct saved_section *saved) {
+    static const char no_origin[] = "the saved config:";
+    char *error = on_section(loader, saved->kind ?: "", saved->label ?: "", no_origin);
 
-    json_array_foreach(json_object_get(saved, "lines"), i, line) {
-        const char *origin = json_get_string(line, "origin");
-
-        error =
-            error
-                ?: on_value(loader, json_get_string(line, "name"), json_get_string(line, "value"),
-                            strchr(origin, ':') ? origin : "the saved config:");
-    }
+    FOR_EACH(line, saved->lines, saved->n_lines)
+        if (!error)
+            error = on_value(loader, line->name ?: "", line->value ?: "",
+                             line->origin && strchr(line->origin, ':') ? line->origin : no_origin);
     return error;
 }
 
-int config_restore(const json_t *saved, struct config **ret, char **ret_error) {
+int config_restore(const json_t *json, struct config **ret, char **ret_error) {
     _cleanup_(config_freep) struct config *config = xcalloc(1, sizeof(*config));
+    _cleanup_(saved_config_done) struct saved_config saved = {0};
     struct loader loader = {.config = config, .is_restoring = true};
-    const json_t *item;
     char *error = NULL;
-    size_t i;
 
-    json_array_foreach(json_object_get(saved, "sections"), i, item)
-        error = error ?: restore_section(&loader, item);
+    fields_read(config_fields, &saved, json);
+    FOR_EACH(section, saved.sections, saved.n_sections)
+        error = error ?: restore_section(&loader, section);
     *ret_error = error ?: complete(config);
     if (*ret_error)
         return -EINVAL;
-    /* Of those that it had, only some have been found again. */
+    /* Restoring finds only some of the notices again, so the saved ones replace them all. */
     while (config->n_notices > 0)
         free(config->notices[--config->n_notices]);
-    json_array_foreach(json_object_get(saved, "notices"), i, item)
-        *ARRAY_APPEND(config->notices, config->n_notices) = xstrdup(json_string_value(item) ?: "");
+    FOR_EACH(notice, saved.notices.items, saved.notices.count)
+        *ARRAY_APPEND(config->notices, config->n_notices) = xstrdup(*notice);
 
     *ret = TAKE_PTR(config);
     return 0;

@@ -1,4 +1,8 @@
-/* Root's configuration: one file, and the files in conf.d beside it. */
+/* Root's configuration: one file, and the files in conf.d beside it.
+ *
+ * A config keeps every valid line with its origin, section by section. A runner's settings are made
+ * by applying its section to a copy of the node's, and a message can name the line that is meant.
+ */
 #pragma once
 
 #include "common/json.h"
@@ -8,7 +12,7 @@
 #define LISTED_DISKS_MAX 32
 #define SITES_MAX 32
 
-/* One line of a config file, already known to be valid. */
+/* A line of a config file, already known to be valid. */
 struct assignment {
     const struct setting *setting;
     char *value;
@@ -17,7 +21,7 @@ struct assignment {
 
 struct section {
     char *label;  /* a name, or a disk's path */
-    char *origin; /* of its first header */
+    char *origin; /* FILE:LINE of the section's first header */
     struct assignment *assignments;
     size_t n_assignments;
 };
@@ -45,23 +49,23 @@ int config_load(const char *path, struct config **ret, char **ret_error);
 void config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 
-/* As JSON, and back. Without `whole`, only what any user may know: no secret, and none of the
- * operator's commands. */
+/* Writes a config as JSON, and reads it back. Without `whole`, the JSON holds only what any user
+ * may know: no secret, and none of the operator's commands. */
 json_t *config_save(const struct config *config, bool whole);
-int config_restore(const json_t *saved, struct config **ret, char **ret_error);
+int config_restore(const json_t *json, struct config **ret, char **ret_error);
 
-/* The folder of drop-in files for a config file, or for the default one. */
+/* Returns the folder of drop-in files for a config file. A NULL path means the default file. */
 char *config_drop_in_folder(const char *path);
 
 void section_apply(const struct section *section, struct settings *settings);
-/* The assignment that is in force in this section, or NULL. */
+/* Returns the assignment that is in force in this section, or NULL. */
 const struct assignment *section_find(const struct section *section, const struct setting *setting);
 
-/* Runner names stand in container labels, URLs and unit files, so they are kept plain. */
-/* Its folder, or the name of its container. */
+/* Returns the runner's folder, or the name of its container. */
 static inline const char *runner_settings_home(const struct settings *settings) {
     return *settings->runner.container ? settings->runner.container : settings->runner.directory;
 }
 
+/* Runner names stand in container labels, URLs and unit files, so they are kept plain. */
 bool runner_name_is_valid(const char *name);
 void runner_name_make_valid(char *name);

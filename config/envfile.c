@@ -37,7 +37,7 @@ int envfile_parse(const char *data, size_t size,
 }
 
 static bool has_expansion(const char *value) {
-    /* Only at the start of a word or path, since passwords hold dollars too. */
+    /* A dollar counts only at the start of a word or a path, since passwords hold dollars too. */
     for (const char *at = strchr(value, '$'); at; at = strchr(at + 1, '$'))
         if ((at == value || strchr(":/ =", at[-1])) &&
             (isupper((unsigned char)at[1]) || at[1] == '{' || at[1] == '('))

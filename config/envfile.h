@@ -4,7 +4,7 @@
 
 #include "common/quantity.h"
 
-/* The runner has no limit. Ours is far above any real file. */
+/* The runner reads a file of any size. Our limit is far above any real file. */
 #define ENVFILE_MAX_BYTES MIB
 
 struct env_line {

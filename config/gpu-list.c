@@ -37,7 +37,7 @@ static int add_word(struct gpu_list *list, char *word) {
     if (minor) {
         if (parse_u64(minor, 10, &first) < 0 || first > UINT16_MAX)
             return -EINVAL;
-        return add(list, &(struct gpu_reference){GPU_BY_MINOR, (unsigned)first});
+        return add(list, &(struct gpu_reference){.kind = GPU_BY_MINOR, .number = (unsigned)first});
     }
 
     const char *from = strsep(&word, "-");
@@ -45,7 +45,7 @@ static int add_word(struct gpu_list *list, char *word) {
         first > last || last >= GPU_LIST_MAX)
         return -EINVAL;
     for (uint64_t index = first; index <= last; index++)
-        if (add(list, &(struct gpu_reference){GPU_BY_INDEX, (unsigned)index}) < 0)
+        if (add(list, &(struct gpu_reference){.kind = GPU_BY_INDEX, .number = (unsigned)index}) < 0)
             return -E2BIG;
     return 0;
 }

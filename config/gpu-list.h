@@ -1,4 +1,5 @@
-/* The value of [runner] gpus. */
+/* The value of [runner] gpus, which names GPUs by index, by render node or by PCI address.
+ * The names are only parsed here, since which GPU each means changes with the hardware. */
 #pragma once
 
 #include "common/text.h"

@@ -10,7 +10,8 @@ static void end_item(struct text *item, struct text *list) {
     text_done(item);
 }
 
-/* A pattern such as "[ab]*" has brackets of its own. */
+/* True if one pair of brackets encloses the whole list, unlike those of a pattern such as "[ab]*".
+ */
 static bool is_in_brackets(const char *typed) {
     int depth = 0;
 

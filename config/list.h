@@ -1,10 +1,11 @@
-/* A setting that is a list, as people type one. */
+/* Settings that are lists. People write a list in many ways, so it is brought into one form when
+ * the config is read, and its users need to know only that form. */
 #pragma once
 
 #include "common/text.h"
 
 /* Takes commas, semicolons, quotes around each item and brackets around them all, and gives the
- * items with single commas between them. -EINVAL if a quote is out of place. */
+ * items with single commas between them. Returns -EINVAL if a quote is out of place. */
 int list_normalise(const char *typed, bool splits_at_spaces, char **ret);
 
 /* Calls `visit` for each item of a normalised list, until that returns true. An item with spaces

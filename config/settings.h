@@ -9,10 +9,10 @@
 #define NAME_SIZE 64
 #define CONTAINER_NAME_SIZE 128
 
-/* The value of a time that may be "auto", and is. */
+/* A time that is set to "auto" has this value. */
 #define DURATION_AUTO UINT64_MAX
 
-/* An amount, a share of the total, or both; with both, both must be crossed. */
+/* A limit is an amount, a share of the total, or both. If it has both, both must be crossed. */
 struct limit {
     bool has_amount, has_share;
     uint64_t amount;
@@ -22,7 +22,7 @@ struct limit {
 bool limit_is_below(const struct limit *limit, uint64_t value, uint64_t total);
 bool limit_is_above(const struct limit *limit, uint64_t value, uint64_t total);
 
-/* Each enum is in the order of its setting's choices. */
+/* Each enum below lists its values in the same sequence as its setting's choices. */
 enum mode {
     MODE_ENFORCE,
     MODE_OBSERVE,
@@ -84,7 +84,7 @@ struct disk_limits {
     bool writable;
 };
 
-/* Holds no pointers, so that overriding is copying and assigning. */
+/* The struct has no pointers, so a runner's settings can start as a plain copy of the node's. */
 struct settings {
     struct {
         int mode;
@@ -253,9 +253,9 @@ struct setting {
     uint64_t min, max;
     enum {
         SECRET_NONE,
-        SECRET_VALUE,   /* it is never shown */
-        SECRET_LOGIN,   /* likewise, since the address may have a password in it */
-        SECRET_IN_FILE, /* it names a file that holds one */
+        SECRET_VALUE,   /* the value is never shown */
+        SECRET_LOGIN,   /* never shown, since the address may hold a password */
+        SECRET_IN_FILE, /* the value names a file that holds a secret */
     } secret;
     bool may_be_auto;
     bool adds_up; /* a further line adds to the list, and an empty one starts it over */
@@ -271,11 +271,13 @@ bool url_has_login(const char *url);
 extern const struct setting setting_table[];
 extern const size_t setting_count;
 
-/* Both ignore case, and take '-', '.' and '_' for the same. */
+/* The two lookups ignore case, and treat '-', '.' and '_' alike. A flat name is the form that a
+ * variable has, such as RUNNER_HEALTH_DAEMON_MODE. */
 const struct setting *setting_find(const char *section, const char *key);
 const struct setting *setting_find_flat(const char *name);
 char *setting_flat_name(const struct setting *setting);
-/* "did you mean ...?" for a key that was not found. An empty section asks for a flat name. */
+/* Returns a hint, such as "did you mean ...?", for a key that was not found. With an empty section,
+ * the keys of every section are considered. */
 char *setting_suggest(const char *section, const char *key);
 
 /* On -EINVAL, *ret_error says what a right value looks like, and the settings are unchanged. */
@@ -286,10 +288,10 @@ void settings_init(struct settings *settings);
 int settings_override(struct settings *settings, const char *name, const char *value,
                       char **ret_error);
 
-/* [kubernetes] node, else $NODE_NAME, else the host's name. */
+/* Returns [kubernetes] node, or else $NODE_NAME, or else the host's name. */
 const char *node_name(const struct settings *settings);
 
-/* The name of a choice setting's value. */
+/* Returns the name of a choice setting's value. */
 char *setting_choice(const struct setting *setting, int index);
 
 const char *check_name(enum check_id id);

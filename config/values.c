@@ -1,4 +1,7 @@
-/* Parsing the value of each type of setting. */
+/* Parsing the value of each type of setting.
+ *
+ * Common spellings are all accepted. A value that could be read in two ways is refused, with a
+ * message that says what a right one looks like. */
 #include <ctype.h>
 #include <inttypes.h>
 
@@ -104,7 +107,7 @@ static bool is_not_image(const char *item, void *userdata) {
     return !is_made_of(item, ":/@._-*?[]!^") || strchr("-:", *item) || strstr(item, "://");
 }
 
-/* What is left of a spelling that is not ours, such as bars or a word processor's quotes. */
+/* True if the list has traces of a syntax that we do not read, such as bars or curly quotes. */
 static bool has_odd_marks(const char *list) {
     return strpbrk(list, "|`") || strstr(list, "\xe2\x80") || ends_with(list, "\\") ||
            (*list == '(' && ends_with(list, ")")) || !strchr(list, '[') != !strchr(list, ']');
@@ -115,13 +118,13 @@ static bool has_odd_separator(const char *list) {
 }
 
 static bool are_absolute(char *paths) {
-    /* As in PATH. */
+    /* Colons may separate the paths, as they do in $PATH. */
     for (char *colon; (colon = strstr(paths, ":/"));)
         *colon = ',';
     for (const char *comma = paths; (comma = strchr(comma, ',')); comma++)
         if (comma[1] != '/')
             return false;
-    /* No shell reads them, so a variable would match nothing. */
+    /* No shell expands the paths, so a variable would match nothing. */
     return *paths == '/' && !has_odd_separator(paths) && !strchr(paths, '$');
 }
 
@@ -326,7 +329,8 @@ int setting_assign(const struct setting *setting, const char *value, struct sett
 
     if (!expected)
         return 0;
-    /* Any job can read the error, and a token may have been put where its file belongs. */
+    /* Any job can read the error, so a value that may be secret is left out. A token may have been
+     * typed where the path of its file belongs. */
     if (setting_is_hidden(setting) || url_has_login(value) || ends_with(setting->key, "_file"))
         *ret_error = xasprintf("[%s] %s must be %s", setting->section, setting->key, expected);
     else

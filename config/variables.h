@@ -13,7 +13,7 @@
 
 #define VARIABLES_SIZE 8192
 
-/* Pointer-free, so that it can be part of a probe's facts. Starts as {0}. */
+/* The struct has no pointers, so that it can be part of a probe's facts. It starts as {0}. */
 struct variables {
     size_t used;
     bool overflowed;
@@ -33,7 +33,7 @@ static inline const char *variable_next(const char *name) {
 }
 
 bool variable_matters(const char *name);
-/* Whether the daemon, and not the runner, reads it, so that a change needs no restart. */
+/* True if the daemon reads the variable and the runner does not, so a change needs no restart. */
 bool variable_is_setting(const char *name);
 
 const char *variables_get(const struct variables *variables, const char *name);
@@ -45,5 +45,5 @@ void variables_import(struct variables *variables, const char *assignment);
 void variables_import_block(struct variables *variables, const struct text *block);
 /* Applies a .env, where an empty value removes the variable. */
 void variables_overlay(struct variables *variables, const struct variables *file);
-/* Does not depend on the order, or on our settings. */
+/* The digest ignores the variables' sequence, and those that are our settings. */
 uint64_t variables_digest(const struct variables *variables);

@@ -1,4 +1,7 @@
-/* runner-health test. The daemon runs it if there is one, since that knows of the jobs. */
+/* runner-health test: starts an operator test, follows it, and prints the result.
+ *
+ * The daemon runs the test if there is one, since it knows of the jobs. Otherwise the same code
+ * runs in this process. Both give their progress in the form of the reply of /v1/test. */
 #include "cli/cli.h"
 #include "cli/survey.h"
 #include "cli/table.h"
@@ -12,54 +15,130 @@
 
 #define POLL_USEC (100 * USEC_PER_MSEC)
 #define LOOK_USEC USEC_PER_SEC
-/* Not worth a line. */
+/* A shorter wait than this is not announced. */
 #define SHORT_WAIT_USEC (500 * USEC_PER_MSEC)
 
-/* One test, as it is followed. */
+enum gpu_state {
+    GPU_WAITING,
+    GPU_RUNNING,
+    GPU_DONE,
+};
+
+enum overall_result {
+    OVERALL_PENDING,
+    OVERALL_FAILED,
+    OVERALL_PASSED,
+    OVERALL_NOT_TESTED,
+};
+
+static const char *const state_names[] = {
+    [GPU_WAITING] = "waiting", [GPU_RUNNING] = "running", [GPU_DONE] = "done"};
+static const char *const result_names[] = {[OVERALL_PENDING] = "pending",
+                                           [OVERALL_FAILED] = "failed",
+                                           [OVERALL_PASSED] = "passed",
+                                           [OVERALL_NOT_TESTED] = "not tested"};
+
+struct tested_gpu {
+    char *address, *waiting, *stage, *result, *message, *warning;
+    enum gpu_state state;
+    uint64_t bytes_per_second[SPEED_COUNT];
+    double seconds;
+    bool failed;
+};
+
+struct test_reply {
+    json_t *json;
+    uint64_t id;
+    bool deep, done;
+    enum overall_result result;
+    struct tested_gpu *gpus;
+    size_t n_gpus;
+};
+
+static const struct field speed_fields[] = {
+    FIELD(struct tested_gpu, "memory", bytes_per_second[SPEED_MEMORY]),
+    FIELD(struct tested_gpu, "copy", bytes_per_second[SPEED_COPY]),
+    FIELD(struct tested_gpu, "peers", bytes_per_second[SPEED_PEERS]),
+    {0},
+};
+
+static const struct field gpu_fields[] = {
+    FIELD(struct tested_gpu, "address", address),
+    FIELD_ENUM(struct tested_gpu, "state", state, state_names),
+    FIELD(struct tested_gpu, "waiting", waiting),
+    FIELD(struct tested_gpu, "stage", stage),
+    FIELD(struct tested_gpu, "result", result),
+    FIELD(struct tested_gpu, "message", message),
+    FIELD(struct tested_gpu, "warning", warning),
+    FIELD_GROUP("bytes_per_second", speed_fields),
+    FIELD(struct tested_gpu, "seconds", seconds),
+    FIELD(struct tested_gpu, "failed", failed),
+    {0},
+};
+
+static const struct field reply_fields[] = {
+    FIELD(struct test_reply, "id", id),
+    FIELD(struct test_reply, "deep", deep),
+    FIELD(struct test_reply, "done", done),
+    FIELD_ENUM(struct test_reply, "result", result, result_names),
+    FIELD_LIST(struct test_reply, "gpus", gpus, n_gpus, gpu_fields),
+    {0},
+};
+
+static void reply_done(struct test_reply *reply) {
+    fields_release(reply_fields, reply);
+    json_decref(reply->json);
+    *reply = (struct test_reply){0};
+}
+
 struct progress {
-    struct survey survey; /* first, so that its callbacks lead here */
+    struct survey survey; /* comes first, since the survey's callbacks get its address */
     const struct arguments *arguments;
-    json_t *latest;
-    json_t *told; /* the last line on each GPU */
+    struct test_reply latest;
+    /* The last line that was printed on each GPU, on waiting, and on saving. */
+    char *told_of_gpu[GPUS_MAX], *told_of_wait, *told_of_saving;
     uint64_t started_usec, ran_usec, sampled_usec, saved_serial;
     int status;
 };
 
-static void tell(struct progress *progress, const char *key, const char *line) {
-    if (!streq(json_get_string(progress->told, key), line))
-        fprintf(stderr, "%s\n", line);
-    json_object_set_new(progress->told, key, json_text(line));
+static void progress_done(struct progress *progress) {
+    survey_done(&progress->survey);
+    reply_done(&progress->latest);
+    FOR_EACH(line, progress->told_of_gpu, GPUS_MAX)
+        free(*line);
+    free(progress->told_of_wait);
+    free(progress->told_of_saving);
 }
 
-/* Takes over `latest`. Returns whether to go on. */
-static bool take_progress(struct progress *progress, json_t *latest) {
+/* Prints a line unless it repeats *last. Takes over `line`. */
+static void tell(char **last, char *line) {
+    if (!streq_ptr(*last, line))
+        fprintf(stderr, "%s\n", line);
+    replace_string(last, line);
+}
+
+/* Takes over `reply`, and prints what is new in it. Returns whether to go on following the test. */
+static bool take_progress(struct progress *progress, json_t *reply) {
+    struct test_reply *latest = &progress->latest;
     const char *waiting = NULL;
-    bool is_running = false;
-    const json_t *gpu;
-    size_t i;
 
-    json_decref(progress->latest);
-    progress->latest = latest;
-    json_array_foreach(json_object_get(latest, "gpus"), i, gpu) {
-        const char *address = json_get_string(gpu, "address");
-        _cleanup_free_ char *line = xasprintf("%s: %s", address, json_get_string(gpu, "stage"));
+    reply_done(latest);
+    latest->json = reply;
+    reply_read(reply_fields, latest, reply);
+    /* A test's rows are fixed when it begins, so an index stands for one GPU throughout. */
+    for (size_t i = 0; i < MIN(latest->n_gpus, GPUS_MAX); i++) {
+        const struct tested_gpu *gpu = &latest->gpus[i];
 
-        if (streq(json_get_string(gpu, "state"), "running")) {
-            is_running = true;
-            tell(progress, address, line);
+        if (gpu->state == GPU_RUNNING) {
+            tell(&progress->told_of_gpu[i], xasprintf("%s: %s", gpu->address, gpu->stage));
+            progress->ran_usec = now_usec();
         }
-        if (*json_get_string(gpu, "waiting"))
-            waiting = waiting ?: json_get_string(gpu, "waiting");
+        if (!waiting && *gpu->waiting)
+            waiting = gpu->waiting;
     }
-    if (is_running)
-        progress->ran_usec = now_usec();
-    if (waiting && now_usec() > MAX(progress->ran_usec, progress->started_usec) + SHORT_WAIT_USEC) {
-        _cleanup_free_ char *line = xasprintf("Waiting, since %s.", waiting);
-
-        tell(progress, "", line);
-    }
-    return !json_get_bool(latest, "done") &&
-           now_usec() - progress->started_usec < progress->arguments->timeout_usec;
+    if (waiting && now_usec() > MAX(progress->ran_usec, progress->started_usec) + SHORT_WAIT_USEC)
+        tell(&progress->told_of_wait, xasprintf("Waiting, since %s.", waiting));
+    return !latest->done && now_usec() - progress->started_usec < progress->arguments->timeout_usec;
 }
 
 static int follow_daemon(struct progress *progress) {
@@ -72,28 +151,26 @@ static int follow_daemon(struct progress *progress) {
 
         if (status != 0 || !take_progress(progress, reply))
             return status;
-        json_object_set(body, "id", json_object_get(reply, "id"));
+        json_object_set_new(body, "id", json_u64(progress->latest.id));
     }
 }
 
-/* For the daemon to take over. */
+/* Saves the results in the state folder, where the next daemon takes them over. */
 static bool save(void *userdata, uint64_t *mark) {
     struct progress *progress = userdata;
-    const struct node *node = progress->survey.node;
+    const struct compute *compute = &node_world(progress->survey.node)->compute;
+    const char *folder = progress->survey.state_dir;
 
-    if (!node->options.state_dir || progress->saved_serial == node->world.compute.serial)
+    if (!folder || progress->saved_serial == compute->serial)
         return true;
-    progress->saved_serial = node->world.compute.serial;
+    progress->saved_serial = compute->serial;
 
-    _cleanup_free_ char *path = xasprintf("%s/" COMPUTE_FILE, node->options.state_dir);
-    _cleanup_json_ json_t *saved = compute_save(&node->world.compute);
-    int r = make_directories(node->options.state_dir, 0755) ?: state_write(path, saved, 0644);
-    if (r < 0) {
-        _cleanup_free_ char *line =
-            xasprintf("The daemon will not know the result: %s: %s", path, error_text(r));
-
-        tell(progress, "state", line);
-    }
+    _cleanup_free_ char *path = xasprintf("%s/" COMPUTE_FILE, folder);
+    _cleanup_json_ json_t *saved = compute_save(compute);
+    int r = make_directories(folder, 0755) ?: state_write(path, saved, 0644);
+    if (r < 0)
+        tell(&progress->told_of_saving,
+             xasprintf("The daemon will not know the result: %s: %s", path, error_text(r)));
     return true;
 }
 
@@ -102,8 +179,8 @@ static void on_pass(void *userdata) {
     struct node *node = progress->survey.node;
     const struct arguments *arguments = progress->arguments;
 
-    if (!progress->latest) {
-        if (!node->is_ready || !node_measure(node, NULL, DEPTH_QUICK, 0))
+    if (!progress->latest.json) {
+        if (!node_is_ready(node) || !node_measure(node, NULL, DEPTH_QUICK, 0))
             return;
 
         _cleanup_free_ char *refusal =
@@ -112,13 +189,13 @@ static void on_pass(void *userdata) {
     }
     progress->survey.done =
         progress->status || !take_progress(progress, operator_test_take_progress(node));
-    /* Without the daemon's rounds, only this shows that a job has ended. */
-    if (node->now.usec >= progress->sampled_usec + LOOK_USEC) {
-        progress->sampled_usec = node->now.usec;
-        node_measure(node, NULL, DEPTH_QUICK, node->now.usec);
+    /* There are no periodic rounds here, so a job's end is seen only by measuring again. */
+    if (node_now(node).usec >= progress->sampled_usec + LOOK_USEC) {
+        progress->sampled_usec = node_now(node).usec;
+        node_measure(node, NULL, DEPTH_QUICK, node_now(node).usec);
     }
     save(progress, NULL);
-    node_wake_at(node, node->now.usec + POLL_USEC);
+    node_wake_at(node, node_now(node).usec + POLL_USEC);
 }
 
 static int run_here(struct progress *progress) {
@@ -130,71 +207,52 @@ static int run_here(struct progress *progress) {
     return survey_run(&arguments, &progress->survey) ?: progress->status;
 }
 
-static void add_speed(struct table *table, const json_t *gpu, enum test_speed speed) {
-    uint64_t value = json_get_u64(json_object_get(gpu, "bytes_per_second"), test_speed_name(speed));
-
-    if (value)
-        table_add(table, "%.1f GB/s", (double)value / 1e9);
-    else
-        table_add(table, "-");
-}
-
-static void print_rows(const json_t *latest) {
-    bool is_deep = json_get_bool(latest, "deep");
-    struct table table = is_deep
+static void print_rows(const struct test_reply *reply) {
+    struct table table = reply->deep
                              ? TABLE("GPU", "RESULT", "TIME", "MEMORY", "COPY", "PEERS", "DETAIL")
                              : TABLE("GPU", "RESULT", "TIME", "DETAIL");
-    const json_t *gpu;
-    size_t i;
 
-    json_array_foreach(json_object_get(latest, "gpus"), i, gpu) {
-        const char *warning = json_get_string(gpu, "warning"),
-                   *waiting = json_get_string(gpu, "waiting");
-
-        table_add(&table, "%s", json_get_string(gpu, "address"));
-        table_add(&table, "%s", json_get_string(gpu, "result"));
-        table_add(&table, "%.1f s", json_number_value(json_object_get(gpu, "seconds")));
-        for (enum test_speed speed = 0; is_deep && speed < SPEED_COUNT; speed++)
-            add_speed(&table, gpu, speed);
-        table_add(&table, "%s%s%s", *waiting ? waiting : json_get_string(gpu, "message"),
-                  *warning ? "; " : "", warning);
+    FOR_EACH(gpu, reply->gpus, reply->n_gpus) {
+        table_add(&table, "%s", gpu->address);
+        table_add(&table, "%s", gpu->result);
+        table_add(&table, "%.1f s", gpu->seconds);
+        FOR_EACH(speed, gpu->bytes_per_second, reply->deep ? SPEED_COUNT : 0)
+            if (*speed)
+                table_add(&table, "%.1f GB/s", (double)*speed / 1e9);
+            else
+                table_add(&table, "-");
+        table_add(&table, "%s%s%s", *gpu->waiting ? gpu->waiting : gpu->message,
+                  *gpu->warning ? "; " : "", gpu->warning);
     }
     table_finish(&table);
 }
 
-static int conclude(const struct arguments *arguments, const json_t *latest) {
-    bool has_failed = false;
-    const json_t *gpu;
-    size_t i;
-
-    json_array_foreach(json_object_get(latest, "gpus"), i, gpu)
-        has_failed |= json_get_bool(gpu, "failed");
+static int conclude(const struct arguments *arguments, const struct test_reply *reply) {
     if (arguments->json)
-        print_json(latest);
+        print_json(reply->json);
     else
-        print_rows(latest);
-    if (json_array_size(json_object_get(latest, "gpus")) == 0)
+        print_rows(reply);
+    if (reply->n_gpus == 0)
         return complain(EXIT_UNKNOWN, "KFD lists no GPU");
-    if (!json_get_bool(latest, "done"))
+    if (!reply->done)
         complain(0, "gave up after %s. `runner-health hold` frees the node for a test",
                  DURATION(arguments->timeout_usec));
-    return has_failed                                           ? EXIT_UNHEALTHY
-           : streq(json_get_string(latest, "result"), "passed") ? EXIT_HEALTHY
-                                                                : EXIT_UNKNOWN;
+    /* A GPU that has failed counts even if the command gave up on the others. */
+    FOR_EACH(gpu, reply->gpus, reply->n_gpus)
+        if (gpu->failed)
+            return EXIT_UNHEALTHY;
+    return reply->result == OVERALL_PASSED ? EXIT_HEALTHY : EXIT_UNKNOWN;
 }
 
 int command_test(const struct arguments *arguments) {
-    struct progress progress = {
-        .arguments = arguments, .told = json_object(), .started_usec = now_usec()};
+    _cleanup_(progress_done) struct progress progress = {.arguments = arguments,
+                                                         .started_usec = now_usec()};
     _cleanup_json_ json_t *reply = NULL;
 
-    /* A daemon that is only slow would take our helper's queues for a stranger's. */
+    /* The test runs here only if there is surely no daemon. A daemon that is merely slow would take
+     * our helper's queues for a stranger's. */
     int r = try_daemon(arguments, "/healthz", NULL, &reply);
     int status =
         r == -ENOENT || r == -ECONNREFUSED ? run_here(&progress) : follow_daemon(&progress);
-    status = status ?: conclude(arguments, progress.latest);
-    survey_done(&progress.survey);
-    json_decref(progress.latest);
-    json_decref(progress.told);
-    return status;
+    return status ?: conclude(arguments, &progress.latest);
 }
