@@ -7,7 +7,7 @@
 #include "cli/survey.h"
 #include "cli/table.h"
 #include "common/unicode.h"
-#include "node/view/secrets.h"
+#include "node/view/report.h"
 
 #define SECRET_TEXT "(hidden)"
 

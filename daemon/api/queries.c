@@ -9,7 +9,6 @@
 #include "node/pass.h"
 #include "node/policy/placement.h"
 #include "node/view/report.h"
-#include "node/view/secrets.h"
 
 /* How long a reader is kept waiting for news that is about to come in. */
 #define FIRST_RESULT_USEC (500 * USEC_PER_MSEC)

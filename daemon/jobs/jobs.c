@@ -2,7 +2,6 @@
 
 #include "common/file.h"
 #include "daemon/jobs/job-record.h"
-#include "node/policy/verdict.h"
 #include "node/world/samples.h"
 
 /* How often we save that a job still runs. If the daemon dies, the job is known to have lasted at
@@ -173,10 +172,9 @@ void job_introduce(struct node *node, struct runner *runner, struct job *job,
     COPY_STRING(job->run_id, job->record->facts.run_id ?: "");
 }
 
-static void note_fault(const struct node *node, const struct runner *runner, struct job *job) {
-    FOR_EACH(finding, node_findings(node)->items, node_findings(node)->count)
-        if (!job->fault && finding->status == STATUS_FAIL && finding_blocks(finding, runner))
-            job->fault = finding_describe(finding);
+static void note_fault(const struct runner *runner, struct job *job) {
+    if (!job->fault && runner->standing.confirmed_blocker)
+        job->fault = finding_describe(runner->standing.confirmed_blocker);
 }
 
 static void follow_live(struct node *node, struct runner *runner, struct job *job) {
@@ -202,7 +200,7 @@ static void follow_live(struct node *node, struct runner *runner, struct job *jo
     if (!runner->is_present || !node_is_ready(node))
         return;
     if (job->admitted_wall_usec)
-        note_fault(node, runner, job);
+        note_fault(runner, job);
     job_record_observe(job, node_world(node), runner);
 }
 
