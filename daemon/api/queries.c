@@ -126,15 +126,14 @@ struct history_question {
 /* A runner's name may have passed to another user's runner, so the record's own user counts.
  * A record without a user is matched by name, but only if root or Kubernetes chose that name,
  * because a job can make up any other. */
-static bool may_see_record(const json_t *record, const void *userdata) {
+static bool may_see_record(const struct history_record *record, const void *userdata) {
     const struct history_question *reader = userdata;
 
     if (reader->viewer.container_of)
-        return streq(json_get_string(record, "runner"), reader->viewer.container_of->name);
-    if (json_is_integer(json_object_get(record, "uid")))
-        return !*reader->viewer.pod && json_get_u64(record, "uid") == reader->viewer.uid;
-    const struct runner *runner =
-        world_find_runner(node_world(reader->node), json_get_string(record, "runner"));
+        return streq(record->runner, reader->viewer.container_of->name);
+    if (record->uid.is_known)
+        return !*reader->viewer.pod && record->uid.value == reader->viewer.uid;
+    const struct runner *runner = world_find_runner(node_world(reader->node), record->runner);
 
     return runner && (runner->section || *runner->pod) && viewer_owns(&reader->viewer, runner);
 }

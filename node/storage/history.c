@@ -179,7 +179,7 @@ static void take_record(struct reading *reading, json_t *object) {
     reading->answer.n_later += r == -EPROTONOSUPPORT;
     if (r < 0)
         return;
-    if (filter->may_see && !filter->may_see(object, filter->userdata))
+    if (filter->may_see && !filter->may_see(&record, filter->userdata))
         history_record_hide_names(&record, object);
     tally_add_time(reading->tally, &record, text_matches(filter->runner, record.runner));
     if (!filter_matches(filter, &record))

@@ -28,7 +28,7 @@ struct history_filter {
     const json_t *runners; /* optional: the names of runners that count even with no record */
     /* Optional: whether the reader may see the names in a record. If not, the names are removed
      * before the record is matched, so that a filter cannot reveal them. */
-    bool (*may_see)(const json_t *record, const void *userdata);
+    bool (*may_see)(const struct history_record *record, const void *userdata);
     const void *userdata;
 };
 
