@@ -8,7 +8,8 @@
 
 #define SECRET_MAX_BYTES (64 * KIB)
 #define RETRY_MAX_USEC USEC_PER_HOUR
-/* A message is cut to fit, and may end in part of a secret. */
+/* A message that was cut to fit may end in part of a secret, so we search for only this much of it.
+ */
 #define TELLING_LENGTH 8
 
 int trouble_set(struct trouble *trouble, int error, const char *format, ...) {
@@ -56,7 +57,8 @@ int token_read(const char *path, char **ret, struct trouble *trouble) {
     return 0;
 }
 
-/* A few random bytes can pass for UTF-16, so there only ASCII counts. */
+/* A short binary key can pass for UTF-16, so a UTF-16 file counts as text only if it is all ASCII.
+ */
 static bool is_text(const struct text *raw, const struct text *decoded) {
     bool is_utf8 = ends_with(raw->data, decoded->data) && strlen(raw->data) == raw->length;
 

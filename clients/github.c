@@ -5,18 +5,18 @@
 #include "common/crypto.h"
 #include "common/quantity.h"
 
-/* Enterprise Server knows no later one before 3.21. */
+/* GitHub Enterprise Server knows no later API version before its release 3.21. */
 #define API_VERSION "2022-11-28"
 /* A page of 100 runners with 100 labels each is under 1 MiB. */
 #define REPLY_MAX_BYTES (4 * MIB)
 #define REDIRECTS_MAX 5
 #define PAGES_MAX 1000
-/* GitHub asks for these two. */
+/* GitHub asks for a second between writes, and for a minute after a limit that names no time. */
 #define WRITE_SPACING_USEC USEC_PER_SEC
 #define LIMIT_WAIT_USEC USEC_PER_MINUTE
 
 int github_init(struct github *github, const struct settings *settings, struct trouble *trouble) {
-    *github = (struct github){settings, .trouble = trouble};
+    *github = (struct github){.settings = settings, .trouble = trouble};
     if (github_url_parse(settings->github.url, &github->url) < 0)
         return trouble_set(trouble, -EINVAL, "[github] url is not set");
     if (*settings->github.api_url)
@@ -36,7 +36,8 @@ void github_call_done(struct github_call *call) {
     free(TAKE_PTR(call->next_url));
 }
 
-/* NULL unless it lies on the API's own scheme, host and port. */
+/* Makes a full URL of a link or a redirect. Returns NULL unless that has the API's own scheme, host
+ * and port. */
 static char *resolve(const struct github *github, const char *target) {
     const char *api = github->url.api, *host = strstr(api, "://") + strlen("://");
     int length = (int)((size_t)(host - api) + strcspn(host, "/"));
@@ -77,6 +78,12 @@ static uint64_t limit_wait_usec(const struct http_reply *reply, const char *mess
     return reply->status == 429 || strcasestr(message, "rate limit") ? LIMIT_WAIT_USEC : 0;
 }
 
+static int error_of_status(long status) {
+    if (status == 404)
+        return -ENOENT;
+    return status == 401 ? -EKEYREJECTED : -EREMOTEIO;
+}
+
 static int explain_refusal(struct github *github, const struct http_reply *reply,
                            const json_t *body) {
     const char *message = json_get_string(body, "message");
@@ -90,10 +97,7 @@ static int explain_refusal(struct github *github, const struct http_reply *reply
                            DURATION(github->trouble->wait_usec));
     if (reply->status == 403)
         http_reply_header(reply, "X-Accepted-GitHub-Permissions", needs, sizeof(needs));
-    return trouble_set(github->trouble,
-                       reply->status == 404   ? -ENOENT
-                       : reply->status == 401 ? -EKEYREJECTED
-                                              : -EREMOTEIO,
+    return trouble_set(github->trouble, error_of_status(reply->status),
                        "GitHub answers %ld for %.100s: %.120s%s%s%s", reply->status,
                        github->url.scope, message, *needs ? "; the token needs " : "", needs,
                        reply->status == 404 ? "; it also says so to a token without access" : "");
@@ -121,7 +125,8 @@ static int send_once(const struct github *github, const struct github_call *call
         ret);
 }
 
-/* Redirects are followed here, since libcurl would turn a POST into a GET that adds nothing. */
+/* We follow redirects ourselves. libcurl would turn a POST into a GET, which succeeds without
+ * adding any label. */
 static int send_call(struct github *github, struct github_call *call, const char *first_url,
                      const char *token) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
@@ -169,7 +174,8 @@ static int call_as(struct github *github, struct github_call *call, const char *
 static int sign_as_app(struct github *github, char **ret) {
     const struct settings *settings = github->settings;
     json_int_t seconds = (json_int_t)(clock_usec(CLOCK_REALTIME) / USEC_PER_SEC);
-    /* Ten minutes is the limit, which a clock that is a little fast would pass. */
+    /* GitHub takes a token for at most ten minutes. Ours is dated a minute back, in case our clock
+     * is fast. */
     _cleanup_json_ json_t *claims = json_pack("{sI sI ss}", "iat", seconds - 60, "exp",
                                               seconds + 540, "iss", settings->github.app_id);
     _cleanup_free_ char *text = must(json_dumps(claims, JSON_COMPACT)), *key = NULL;
@@ -184,12 +190,13 @@ static int sign_as_app(struct github *github, char **ret) {
 
 static int fetch_app_token(struct github *github) {
     bool is_repository = after_prefix(github->url.scope, "/repos/");
-    /* No more than the calls need, whatever else the App may do. */
+    /* The token gets only the permission that our calls need, whatever else the App may do. */
     _cleanup_json_ json_t *body =
         json_pack("{s{ss}}", "permissions",
                   is_repository ? "administration" : "organization_self_hosted_runners",
                   github->only_reads ? "read" : "write");
-    _cleanup_(github_call_done) struct github_call installation = {0}, grant = {"POST", body};
+    _cleanup_(github_call_done) struct github_call installation = {0},
+                                                   grant = {.method = "POST", .body = body};
     _cleanup_free_ char *jwt = NULL,
                         *url = xasprintf("%s%s/installation", github->url.api, github->url.scope);
 

@@ -1,5 +1,5 @@
-/* GitHub's REST API for self-hosted runners. The token goes only to the address that the settings
- * give, wherever a reply may point. */
+/* Calls GitHub's REST API for self-hosted runners, with a token or as an App. Redirects and links
+ * to further pages are checked here, so that the token goes only to the address in the settings. */
 #pragma once
 
 #include "clients/api.h"
@@ -11,8 +11,8 @@ struct github {
     struct github_url url;
     char *token; /* fetched at the first call, unless it is given */
     struct trouble *trouble;
-    bool only_reads;
-    uint64_t wrote_usec;
+    bool only_reads;     /* an App's token is then asked for without the right to write */
+    uint64_t wrote_usec; /* when we last changed something */
 };
 
 #define ETAG_SIZE 160
@@ -22,6 +22,7 @@ struct github_call {
     const json_t *body;
     const char *etag;
 
+    /* The call fills in the rest. */
     long status;
     json_t *result;
     char result_etag[ETAG_SIZE];
@@ -32,8 +33,9 @@ int github_init(struct github *github, const struct settings *settings, struct t
 void github_done(struct github *github);
 void github_call_done(struct github_call *call);
 
-/* Calls a path below SCOPE/actions/runners. -ENOENT for 404; -EKEYREJECTED if the token or the
- * certificate is refused, and -EDQUOT at a rate limit, so that no further call can succeed. */
+/* Calls a path below SCOPE/actions/runners. Returns -ENOENT for 404, -EKEYREJECTED if the token or
+ * the certificate is refused, and -EDQUOT at a rate limit. After either of the last two, further
+ * calls are of no use. */
 int github_call(struct github *github, struct github_call *call, const char *format, ...)
     _printf_(3, 4);
 /* All runners, from every page. */

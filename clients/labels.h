@@ -1,4 +1,5 @@
-/* Sets of labels, as JSON arrays of strings. Labels ignore case. */
+/* Sets of runner labels, and the templates for hardware labels. A set is a JSON array of strings,
+ * which is the form that GitHub takes. Labels compare without regard to case, as they do there. */
 #pragma once
 
 #include "common/json.h"
@@ -8,6 +9,7 @@
         for (const char *(label) = json_string_value(json_array_get(labels, label##_index)); \
              (label); (label) = NULL)
 
+/* Splits a list at its commas. */
 json_t *labels_parse(const char *list);
 bool labels_have(const json_t *labels, const char *label);
 void labels_add(json_t *labels, const char *label);

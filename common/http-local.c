@@ -33,7 +33,8 @@ int http_local_perform(int fd, const struct http_local_request *request, struct 
     _cleanup_text_ struct text received = {0};
     int r = -EAGAIN;
 
-    /* If this fails, a refusal may still be there to read. */
+    /* A failed send is ignored, since a server that closed early may have left a refusal to read.
+     */
     send(fd, message, strlen(message), MSG_NOSIGNAL);
     while (r == -EAGAIN) {
         char chunk[65536];

@@ -1,7 +1,7 @@
 /* One blocking HTTP request over a Unix socket: to Docker, or to our own daemon.
  *
- * libcurl will not do here. Loading it takes longer than all the rest of a hook, and in version
- * 7.88 it cannot be given a connection that is already open. */
+ * libcurl is not used here, because loading it takes longer than all the rest of a hook, and
+ * because version 7.88 cannot be given a connection that is already open. */
 #pragma once
 
 #include "common/http-reply.h"
@@ -13,7 +13,7 @@ struct http_local_request {
     size_t max_size; /* of headers and body together */
 };
 
-/* Returns a descriptor. */
+/* Returns the connected descriptor, or a negative errno. */
 int http_local_connect(const char *socket_path, uint64_t timeout_usec);
 /* Any reply is a success, whatever its status. -ETIMEDOUT and -EFBIG mean a limit was passed.
  * Returns 1 if the connection can take another request. */

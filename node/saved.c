@@ -123,3 +123,11 @@ size_t node_clear(struct node *node, const char *check, const char *gpu) {
         kernel_log_forget(&node->kernel_log, gpu);
     return policy_clear(&node->policy, check, gpu);
 }
+
+bool node_has_later_latch(const struct node *node, const char *check, uint64_t wall_usec) {
+    FOR_EACH(track, node->policy.tracks, node->policy.n_tracks)
+        if (track->latch && track->since_wall_usec > wall_usec &&
+            (!*check || streq(track->check, check)))
+            return true;
+    return false;
+}

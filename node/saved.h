@@ -18,6 +18,8 @@ void node_load(struct node *node, const json_t *state, bool same_boot);
 /* Ends the faults of one check, or of all if it is NULL, and forgives what led to them.
  * Returns how many were latched. */
 size_t node_clear(struct node *node, const char *check, const char *gpu);
+/* True if that check has a latch that was set after this time. An empty name means any check. */
+bool node_has_later_latch(const struct node *node, const char *check, uint64_t wall_usec);
 /* Takes today's GPUs and partitions as right, and forgives nothing else. Returns how many latches
  * that has ended. */
 size_t node_accept_gpus(struct node *node);

@@ -1,6 +1,7 @@
 /* Publishes what hooks and commands need when they cannot ask the daemon or read root's files: the
  * settings without their secrets, the remembered GPUs, each runner's variables, and who is out for
- * a hold or a latch. No job's name is in it. hook/published.h reads it. */
+ * a hold or a latch. Every user can read the file, so no job's name is in it. hook/published.h
+ * reads it. */
 #pragma once
 
 #include "daemon/state/store.h"
@@ -12,3 +13,7 @@ struct publisher;
 struct publisher *publisher_new(struct node *node, struct store *store, const char *boot_id);
 void publisher_free(struct publisher *publisher);
 void publisher_update(struct publisher *publisher);
+
+/* For a daemon that cannot start and finds no published file: publishes from the saved state who
+ * was out for a hold or a latch, so that the hooks go on refusing their jobs. */
+void salvage_obstacles(const char *state_folder, const char *socket_path);
