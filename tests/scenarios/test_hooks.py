@@ -1,6 +1,8 @@
 """The two hooks, called as the runner calls them."""
 
+import contextlib
 import errno
+import json
 import signal
 import subprocess
 
@@ -8,6 +10,7 @@ import pytest
 
 from sim.node import GIB
 from sim.runner import read_variables
+from support.rig import UnixConnection
 from support.waiting import wait_until
 
 REFUSAL = "::error title=Runner node unhealthy::"
@@ -80,6 +83,38 @@ def test_job_waits_for_docker_that_is_missing_for_a_moment(rig, node):
     engine.start()
     result = finish()
     assert result.status == 0 and "runner a is healthy" in result.output
+
+
+@pytest.mark.parametrize("news, proceed, text", [
+    ("hold", False, "held for maintenance"), ("fault", False, "gpu.ras"),
+    ("reload", True, "observe mode"), ("departure", True, "does not know this runner")])
+def test_hook_that_waits_in_one_request_hears_the_news(rig, node, news, proceed, text):
+    engine = rig.add_engine()
+    rig.configure("[daemon]\ndiscover = no\n[job]\nwait = 30min")
+    rig.leave_listeners_running()
+    without_runner = rig.config.read_text()
+    runner = rig.add_runner(DOCKER_HOST=engine.host, ROCR_VISIBLE_DEVICES="0").start()
+    rig.start_daemon()
+    engine.stop()
+    route, body = "/v1/jobs/started", {"workspace": str(runner.directory / "_work")}
+    with contextlib.closing(UnixConnection("localhost", timeout=30)) as waiting:
+        waiting.path = str(rig.socket)
+        waiting.request("POST", route, json.dumps(body))
+        # Once a later request has come as far as the fault, the first one has too.
+        wait_until(lambda: "docker.engine" in str(
+            rig.request("POST", route, {**body, "patience_ms": 200})[1]["waiting"]))
+        if news == "hold":
+            rig.request("POST", "/v1/hold", {"runner": "a"})
+        elif news == "fault":
+            node.gpus[0].set_ras(ue=1)
+        elif news == "reload":
+            rig.configure("[daemon]\nmode = observe")
+            rig.reload()
+        else:
+            rig.config.write_text(without_runner)
+            rig.reload()
+        reply = json.load(waiting.getresponse())
+    assert reply["proceed"] == proceed and text in str(reply["annotations"] or reply["log"])
 
 
 def test_fault_that_cannot_pass_is_not_waited_for(rig, node):
