@@ -99,34 +99,19 @@ int http_load(void) {
     return is_loaded ? 0 : -ELIBACC;
 }
 
-static int set_route(CURL *curl, const struct http_request *request) {
+static int perform(const struct http_request *request, struct http_reply *ret) {
+    _cleanup_(http_reply_done) struct http_reply reply = {0};
+    _cleanup_(lines_done) struct curl_slist *headers = NULL;
+    _cleanup_(handle_done) CURL *curl = must(loaded.curl_easy_init());
+    size_t room = request->max_size;
+    struct sink header_sink = {.text = &reply.headers, .room = &room},
+                body_sink = {.text = &reply.body, .room = &room};
+
     loaded.curl_easy_setopt(curl, CURLOPT_URL, request->url);
     loaded.curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     /* To libcurl, an empty proxy means none, and no proxy means the environment's. */
     if (!request->proxy || *request->proxy)
         loaded.curl_easy_setopt(curl, CURLOPT_PROXY, request->proxy ?: "");
-    if (!request->http2_socket)
-        return 0;
-    /* A libcurl that was built without Unix sockets would otherwise connect to the URL's host. */
-    if (loaded.curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, request->http2_socket) ||
-        loaded.curl_easy_setopt(curl, CURLOPT_HTTP_VERSION,
-                                (long)CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE))
-        return -EPROTONOSUPPORT;
-    return 0;
-}
-
-static int perform(const struct http_request *request, struct http_reply *ret) {
-    _cleanup_(http_reply_done) struct http_reply reply = {0};
-    _cleanup_(lines_done) struct curl_slist *headers = NULL;
-    _cleanup_(handle_done) CURL *curl = must(loaded.curl_easy_init());
-    const char *body = request->binary_body ? request->binary_body->data : request->json_body;
-    size_t room = request->max_size;
-    struct sink header_sink = {.text = &reply.headers, .room = &room},
-                body_sink = {.text = &reply.body, .room = &room};
-    int r = set_route(curl, request);
-
-    if (r < 0)
-        return r;
     loaded.curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     loaded.curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     loaded.curl_easy_setopt(curl, CURLOPT_USERAGENT, "runner-health/" PRODUCT_VERSION);
@@ -145,16 +130,13 @@ static int perform(const struct http_request *request, struct http_reply *ret) {
         loaded.curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
         loaded.curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
     }
-    if (body) {
+    if (request->json_body) {
         _cleanup_free_ char *type =
             xasprintf("Content-Type: %s", request->content_type ?: "application/json");
 
         headers =
             must(loaded.curl_slist_append(must(loaded.curl_slist_append(NULL, type)), "Expect:"));
-        loaded.curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
-        if (request->binary_body)
-            loaded.curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE,
-                                    (long)request->binary_body->length);
+        loaded.curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->json_body);
     }
     for (const char *const *line = request->headers; line && *line; line++)
         headers = must(loaded.curl_slist_append(headers, *line));

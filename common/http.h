@@ -6,13 +6,11 @@
 
 struct http_request {
     const char *url;
-    const char *http2_socket;       /* if set, HTTP/2 without TLS goes to this Unix socket */
-    const char *json_body;          /* may be NULL */
-    const struct text *binary_body; /* may be NULL; takes the place of json_body */
-    const char *method;             /* by default POST with a body, and GET without */
-    const char *const *headers;     /* whole lines, the last followed by NULL; may be NULL */
-    const char *content_type;       /* by default application/json */
-    const char *proxy;              /* NULL for none, and empty for the environment's */
+    const char *json_body;      /* may be NULL */
+    const char *method;         /* by default POST with a body, and GET without */
+    const char *const *headers; /* whole lines, the last followed by NULL; may be NULL */
+    const char *content_type;   /* by default application/json */
+    const char *proxy;          /* NULL for none, and empty for the environment's */
     const char *ca_file, *cert_file, *key_file;
     bool skip_verification;
     uint64_t timeout_usec;

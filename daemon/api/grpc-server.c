@@ -17,9 +17,6 @@
 #define STATUS_UNIMPLEMENTED "12"
 #define STATUS_INVALID_ARGUMENT "3"
 
-#define GRPC_HEADER(name, value) \
-    ((nghttp2_nv){(uint8_t *)(name), (uint8_t *)(value), strlen(name), strlen(value), 0})
-
 struct connection {
     struct grpc_server *server;
     nghttp2_session *session;
