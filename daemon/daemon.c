@@ -10,7 +10,6 @@
 #include "daemon/api/caller.h"
 #include "daemon/api/routes.h"
 #include "daemon/api/socket.h"
-#include "daemon/jobs/jobs-state.h"
 #include "daemon/service/service.h"
 #include "node/pass.h"
 #include "node/saved.h"

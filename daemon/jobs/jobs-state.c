@@ -1,6 +1,9 @@
-#include "daemon/jobs/jobs-state.h"
-
+/* Saves the runners' jobs, and loads them after a restart.
+ *
+ * The saved times and marks are the proof on which cleanup deletes things. So a job that ended
+ * while there was no daemon is taken to have ended when it was last seen. */
 #include "daemon/jobs/job-record.h"
+#include "daemon/jobs/jobs.h"
 
 /* In the state, a record's events are an object with a key for each GPU and kind. */
 static json_t *write_events(const struct job_record *record) {

@@ -38,3 +38,6 @@ bool jobs_are_being_recorded(const struct jobs *jobs);
 /* Call this before the last save. It notes that the jobs which still run, or are being cleaned up
  * after, have lasted until now. */
 void jobs_stop(struct jobs *jobs);
+
+json_t *jobs_save(const struct world *world);
+void jobs_load(struct world *world, const json_t *saved, bool same_boot);
