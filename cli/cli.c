@@ -59,23 +59,32 @@ int call_daemon(const struct arguments *arguments, const char *route, const json
     return 0;
 }
 
-static void fill_missing_strings(const struct field *table, char *owner) {
-    for (const struct field *field = table; field->key; field++) {
-        char *member = owner + field->offset;
-
-        if (field->type == &field_string && !*(char **)member)
-            *(char **)member = xstrdup("");
-        else if (field->type == &field_struct)
-            fill_missing_strings(field->table, member);
-        else if (field->type == &field_list)
-            for (size_t i = 0; i < *(size_t *)(member + field->count_distance); i++)
-                fill_missing_strings(field->table, *(char **)member + i * field->item_size);
-    }
-}
+/* A struct within a reply, whose strings have yet to be looked at. */
+struct part {
+    const struct field *table;
+    char *owner;
+};
 
 void reply_read(const struct field *table, void *owner, const json_t *reply) {
+    _cleanup_free_ struct part *parts = NULL;
+    size_t n_parts = 0;
+
     fields_read(table, owner, reply);
-    fill_missing_strings(table, owner);
+    *ARRAY_APPEND(parts, n_parts) = (struct part){.table = table, .owner = owner};
+    for (size_t at = 0; at < n_parts; at++)
+        for (const struct field *field = parts[at].table; field->key; field++) {
+            char *member = parts[at].owner + field->offset;
+
+            if (field->type == &field_string && !*(char **)member)
+                *(char **)member = xstrdup("");
+            else if (field->type == &field_struct)
+                *ARRAY_APPEND(parts, n_parts) =
+                    (struct part){.table = field->table, .owner = member};
+            else if (field->type == &field_list)
+                for (size_t i = 0; i < *(size_t *)(member + field->count_distance); i++)
+                    *ARRAY_APPEND(parts, n_parts) = (struct part){
+                        .table = field->table, .owner = *(char **)member + i * field->item_size};
+        }
 }
 
 const struct field listed_leftover_fields[] = {
