@@ -51,7 +51,7 @@ struct finding {
 
     char gpu[PCI_ADDRESS_SIZE];
     uint32_t partitions;         /* a mask of that GPU's partitions; 0 for all */
-    const struct runner *spared; /* a user of that GPU who is exempt, since its job is the cause */
+    const struct runner *exempt; /* a user of that GPU whose own job is the cause */
 
     /* How a failure behaves. A check sets these. */
     bool may_pass;             /* the failure can end by itself, so a job should wait */
@@ -81,6 +81,7 @@ struct finding {
     bool is_braked;      /* only a warning, since too many other nodes are out */
     bool is_of_held_gpu; /* already dealt with, so it says nothing of the node */
     bool latched;
+    bool is_fresh_latch; /* latched, and no reset or reboot has yet failed to cure it */
     bool is_mending; /* a fault ends with the next few samples, if they are as good as the last */
     size_t origin;   /* which call of a check made it */
     uint64_t sampled_usec; /* when its oldest sample began */

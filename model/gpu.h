@@ -33,13 +33,18 @@ struct gpu {
     const struct kfd_node *node; /* its first partition; NULL if KFD does not list the GPU */
     size_t n_partitions;
     bool remembered;
-    bool seen;              /* KFD has listed it since the driver was loaded */
-    bool excused;           /* the operator has accepted the node without it */
-    bool has_other_use;     /* given to another driver, or a display card that never computed */
-    bool has_fault;         /* a check of this GPU, or of all GPUs, fails */
-    bool is_out;            /* the GPU has a fault or a hold, or awaits a test */
-    bool is_kept_from_pods; /* out or excused, and the mode lets us act on that */
+    bool seen;          /* KFD has listed it since the driver was loaded */
+    bool excused;       /* the operator has accepted the node without it */
+    bool has_other_use; /* given to another driver, or a display card that never computed */
     struct sample *samples[PROBE_COUNT];
+
+    /* placement.c decides the rest in each pass. */
+    bool has_fault;           /* a check of this GPU, or of all GPUs, fails */
+    bool has_failed_test;     /* one such fault is the result of the built-in test */
+    bool needs_recovery;      /* it has a latch that a reset or a reboot may cure */
+    bool is_out;              /* the GPU has a fault or a hold, or awaits a test */
+    bool is_kept_from_pods;   /* out or excused, and the mode lets us act on that */
+    const char *test_spoiler; /* why a test now would prove nothing, or hide a fault; or NULL */
 };
 
 static inline bool gpus_share_hive(const struct gpu *a, const struct gpu *b) {

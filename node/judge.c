@@ -3,6 +3,7 @@
 #include "checks/gpu/activity.h"
 #include "checks/ledger.h"
 #include "node/policy/placement.h"
+#include "node/private.h"
 #include "node/world/samples.h"
 #include "node/world/scope.h"
 

@@ -1,6 +1,7 @@
 #include "node/node.h"
 
 #include "node/gpu-use/disturbance.h"
+#include "node/private.h"
 
 /* How long a listener may be missing while it restarts, or registers for its next job. */
 #define RESTART_USEC (10 * USEC_PER_SEC)
@@ -57,14 +58,6 @@ bool node_is_recovering(const struct node *node) {
 void node_set_recovery_needs(struct node *node, enum recovery_needs needs) {
     node->recovery_needs = needs;
     node_wake(node);
-}
-
-bool node_has_fresh_latch(const struct node *node, const struct finding *finding) {
-    FOR_EACH(track, node->policy.tracks, node->policy.n_tracks)
-        if (track->latch == LATCH_SET && streq(track->check, finding->check) &&
-            streq(track_subject(track), finding->subject))
-            return true;
-    return false;
 }
 
 void node_expect_reset(struct node *node) {
@@ -135,4 +128,12 @@ const char *check_exemption(const struct node *node, enum check_id id,
     if (obstacle && (check->traits & TRAIT_OF_GPUS))
         return obstacle;
     return check->exemption ? check->exemption(subject) : NULL;
+}
+
+const struct standing *node_standing(const struct node *node, const struct runner *runner) {
+    return runner ? &runner->standing : &node->standing;
+}
+
+const struct placement *node_placement(const struct node *node, const struct runner *runner) {
+    return runner ? &runner->placement : &node->placement;
 }

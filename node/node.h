@@ -4,12 +4,10 @@
  * Callbacks only store a result and ask for a pass, which does everything else: see pass.h. */
 #pragma once
 
-#include "checks/ledger.h"
+#include <systemd/sd-event.h>
+
 #include "checks/table.h"
-#include "node/compute/tester.h"
-#include "node/policy/policy.h"
-#include "node/sampling/sampler.h"
-#include "node/world/kernel-log.h"
+#include "model/world.h"
 
 #define POD_NAME_PREFIX "pod-"
 
@@ -32,12 +30,6 @@ struct node_options {
     void *userdata;
 };
 
-/* The call of a check that made a finding. */
-struct origin {
-    enum check_id check;
-    struct subject subject;
-};
-
 /* What the recovery command needs of the node. */
 enum recovery_needs {
     RECOVERY_NEEDS_NOTHING,
@@ -45,42 +37,7 @@ enum recovery_needs {
     RECOVERY_NEEDS_GPUS_LEFT_ALONE,
 };
 
-struct node {
-    struct node_options options;
-    struct config *config;
-    struct world world;
-    struct sampler *sampler;
-    struct policy policy;
-    struct ledger ledger;
-    struct kernel_log kernel_log;
-    struct tester tester;
-    struct hardware_json *hardware_json; /* private to saved.c */
-
-    struct findings findings;
-    struct origin *origins;
-    size_t n_origins;
-    struct standing standing;
-    struct placement placement;
-    struct moment now; /* of the current pass */
-
-    bool is_ready; /* see node_is_ready() */
-    enum recovery_needs recovery_needs;
-    bool is_drained; /* see node_is_drained() */
-    bool paused;     /* see node_is_paused() */
-    bool must_reshape;
-    uint64_t n_reshapes;
-    struct pod_waiter {
-        char pod[POD_UID_SIZE];
-        struct process_id process;
-    } * pod_waiters; /* until the next update */
-    size_t n_pod_waiters;
-
-    sd_event *event;
-    sd_event_handler_t run_pass;
-    sd_event_source *pass_source;
-    uint64_t wake_usec;
-    uint64_t traced_holders; /* a digest of the VRAM holders last looked up */
-};
+struct node;
 
 struct world *node_world(struct node *node);
 const struct findings *node_findings(const struct node *node);
@@ -103,8 +60,6 @@ bool node_is_paused(const struct node *node);
 /* True from when runners are taken out for the recovery command until its effect has settled. */
 bool node_is_recovering(const struct node *node);
 void node_set_recovery_needs(struct node *node, enum recovery_needs needs);
-/* True if the finding has a latch that a reset or a reboot has not yet failed to cure. */
-bool node_has_fresh_latch(const struct node *node, const struct finding *finding);
 /* Forgets what the kernel has logged of the GPUs, since they are about to be reset. */
 void node_expect_reset(struct node *node);
 /* Lets a successful reset end the latches that a reboot would end. */
@@ -137,12 +92,5 @@ const char *check_exemption(const struct node *node, enum check_id id,
                             const struct subject *subject);
 
 /* A runner's standing or, if `runner` is NULL, the whole node's. node_placement() is alike. */
-static inline const struct standing *node_standing(const struct node *node,
-                                                   const struct runner *runner) {
-    return runner ? &runner->standing : &node->standing;
-}
-
-static inline const struct placement *node_placement(const struct node *node,
-                                                     const struct runner *runner) {
-    return runner ? &runner->placement : &node->placement;
-}
+const struct standing *node_standing(const struct node *node, const struct runner *runner);
+const struct placement *node_placement(const struct node *node, const struct runner *runner);

@@ -5,6 +5,7 @@
 #include "node/compute/schedule.h"
 #include "node/gpu-use/sites.h"
 #include "node/judge.h"
+#include "node/private.h"
 #include "node/saved.h"
 #include "node/world/discovery.h"
 #include "node/world/inventory.h"

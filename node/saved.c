@@ -3,6 +3,7 @@
 #include "common/fields.h"
 #include "node/compute/results.h"
 #include "node/policy/policy-state.h"
+#include "node/private.h"
 #include "node/world/inventory.h"
 
 /* Every pass saves the state, so these large parts are converted again only after a change. */

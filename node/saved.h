@@ -8,6 +8,7 @@
  * events. */
 void node_save_hardware(struct node *node, json_t *state);
 void node_load_hardware(struct node *node, const json_t *state, bool same_boot);
+struct hardware_json;
 void hardware_json_free(struct hardware_json *json);
 
 /* The node's whole state. "runners" has an entry for each of world.all_runners, to which other

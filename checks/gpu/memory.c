@@ -307,7 +307,7 @@ static struct finding *report_intrusion(const struct subject *subject, enum stat
                "%s held by %s, of the live job on runner %s, which was not given this GPU",
                BYTES(tally->intrusion->bytes), process, tally->intruder->name);
 
-    finding->spared = tally->intruder;
+    finding->exempt = tally->intruder;
     finding->partitions = tally->intruded;
     finding->may_pass = true;
     return finding_advise(finding, tally->intruder->scope.source == SCOPE_ALL

@@ -8,6 +8,7 @@
 #include "daemon/service/service.h"
 #include "node/compute/operator-test.h"
 #include "node/gpu-use/sites.h"
+#include "node/sampling/sampler.h"
 #include "node/saved.h"
 #include "node/world/samples.h"
 

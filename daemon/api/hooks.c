@@ -15,6 +15,7 @@
 #include "daemon/service/service.h"
 #include "node/compute/schedule.h"
 #include "node/policy/admission.h"
+#include "node/sampling/sampler.h"
 #include "node/view/job-variables.h"
 #include "node/world/samples.h"
 

@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "common/task.h"
 #include "daemon/jobs/job-record.h"
+#include "node/sampling/sampler.h"
 
 #define REMEDY_MESSAGE_ID "e1a6c3f09b5d4872a4f7d20c8b93561e"
 #define LAST_RETRY_USEC USEC_PER_HOUR

@@ -4,6 +4,7 @@
 #include "common/unicode.h"
 #include "daemon/cleanup/remedies/workspace.h"
 #include "daemon/jobs/job-record.h"
+#include "node/sampling/sampler.h"
 
 #define TIMEOUT_USEC USEC_PER_HOUR
 

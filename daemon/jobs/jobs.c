@@ -2,6 +2,7 @@
 
 #include "common/file.h"
 #include "daemon/jobs/job-record.h"
+#include "node/sampling/sampler.h"
 #include "node/world/samples.h"
 
 /* How often we save that a job still runs. If the daemon dies, the job is known to have lasted at

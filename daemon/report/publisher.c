@@ -5,6 +5,7 @@
 #include "common/product.h"
 #include "daemon/report/outages.h"
 #include "node/policy/placement.h"
+#include "node/sampling/sampler.h"
 #include "node/saved.h"
 #include "node/view/job-variables.h"
 

@@ -58,35 +58,22 @@ void recovery_give_attempts_back(struct recovery *recovery) {
     recovery->n_attempts = 0;
 }
 
-/* Only a fresh latch calls for the command. A latch that came back after a reboot is beyond it. */
-static bool is_recoverable(const struct node *node, const struct finding *finding) {
-    return finding->latched && finding->status == STATUS_FAIL && !finding->is_of_held_gpu &&
-           node_has_fresh_latch(node, finding);
-}
-
 /* A reset of one GPU takes its whole hive, so the command is told of only one GPU of each. */
-static bool is_hive_named(const struct world *world, const char *named, const char *address) {
-    int index = world_find_gpu(world, address);
-
-    FOR_EACH(gpu, world->gpus, world->n_gpus)
-        if (index >= 0 && gpus_share_hive(gpu, &world->gpus[index]) && strstr(named, gpu->address))
-            return true;
-    return strstr(named, address);
+static bool is_first_of_hive(const struct world *world, const struct gpu *gpu) {
+    FOR_EACH(earlier, world->gpus, (size_t)(gpu - world->gpus))
+        if (earlier->needs_recovery && gpus_share_hive(earlier, gpu))
+            return false;
+    return true;
 }
 
 static void find_fault(struct node *node, struct fault *fault) {
     const struct world *world = node_world(node);
-    const struct findings *findings = node_findings(node);
+    const struct finding *first = node_standing(node, NULL)->recoverable;
     _cleanup_text_ struct text gpus = {0};
-    const struct finding *first = NULL;
 
-    FOR_EACH(finding, findings->items, findings->count) {
-        if (!is_recoverable(node, finding))
-            continue;
-        first = first ?: finding;
-        if (*finding->gpu && !is_hive_named(world, text_string(&gpus), finding->gpu))
-            text_join(&gpus, " ", "%s", finding->gpu);
-    }
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        if (gpu->needs_recovery && is_first_of_hive(world, gpu))
+            text_join(&gpus, " ", "%s", gpu->address);
     _cleanup_free_ char *cause = first ? finding_describe(first) : NULL;
 
     COPY_STRING(fault->check, first && *world->settings->recovery.command ? first->check : "");

@@ -8,6 +8,7 @@
 #include "common/task.h"
 #include "daemon/service/container.h"
 #include "daemon/service/starter.h"
+#include "node/sampling/sampler.h"
 #include "node/world/samples.h"
 
 #define SERVICE_MESSAGE_ID "9d03f5a8b1e247c6ae7b20c4d6f8319b"

@@ -6,6 +6,7 @@
 #include "node/compute/operator-test.h"
 #include "node/compute/results.h"
 #include "node/compute/run.h"
+#include "node/private.h"
 
 /* A failing GPU is first tried again after this many rounds. */
 #define RETRY_ROUNDS 6

@@ -4,6 +4,7 @@
 #include "common/alloc.h"
 #include "config/gpu-list.h"
 #include "node/compute/results.h"
+#include "node/private.h"
 #include "node/world/samples.h"
 
 #define LAPSE_USEC (5 * USEC_PER_SEC)

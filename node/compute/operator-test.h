@@ -5,6 +5,7 @@
 
 #include "common/json.h"
 #include "node/compute/run.h"
+#include "node/compute/tester.h"
 
 struct operator_test_row {
     char address[PCI_ADDRESS_SIZE];

@@ -9,6 +9,7 @@
 #include "common/product.h"
 #include "common/quantity.h"
 #include "node/compute/results.h"
+#include "node/private.h"
 #include "node/sampling/sampler.h"
 #include "probes/facts.h"
 #include "probes/sysfs.h"

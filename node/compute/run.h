@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/task.h"
+#include "node/compute/tester.h"
 #include "node/node.h"
 
 struct helper {

@@ -6,6 +6,7 @@
 #include "node/compute/operator-test.h"
 #include "node/compute/results.h"
 #include "node/gpu-use/disturbance.h"
+#include "node/private.h"
 #include "node/sampling/sampler.h"
 #include "node/world/samples.h"
 
@@ -124,15 +125,11 @@ static void follow_runs(struct node *node) {
 }
 
 static void update_record(struct node *node, const struct gpu *gpu, struct gpu_record *record) {
-    bool is_sick = false,
-         has_fluke_aged = record->fluke_wall_usec &&
-                          node->now.wall_usec > record->fluke_wall_usec + FLUKE_SHOWN_USEC;
+    bool has_fluke_aged =
+        record->fluke_wall_usec && node->now.wall_usec > record->fluke_wall_usec + FLUKE_SHOWN_USEC;
 
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        is_sick |= finding->tested_usec && finding->status == STATUS_FAIL &&
-                   streq(finding->gpu, gpu->address);
-    node->world.compute.serial += is_sick != record->is_sick || has_fluke_aged;
-    record->is_sick = is_sick;
+    node->world.compute.serial += gpu->has_failed_test != record->is_sick || has_fluke_aged;
+    record->is_sick = gpu->has_failed_test;
     record->fluke_wall_usec = has_fluke_aged ? 0 : record->fluke_wall_usec;
     record->had_job |= !gpu_is_idle(&node->world, gpu);
 }

@@ -2,6 +2,7 @@
 
 #include "checks/gpu/activity.h"
 #include "node/compute/run.h"
+#include "node/private.h"
 
 const char obstacle_other_test[] = "another test comes first";
 const char obstacle_hold[] = "an operator has placed a hold";
@@ -62,18 +63,13 @@ static const char *find_claim(const struct node *node, const struct gpu *gpu) {
 }
 
 /* Looks for anything that would spoil a test's result, or that the test would hide. */
-static const char *find_trouble(const struct node *node, struct world *world,
-                                const struct gpu *gpu) {
+static const char *find_trouble(struct world *world, const struct gpu *gpu) {
     struct subject subject = subject_of_node(world);
 
     if (gpu_find_holder(&subject, holding_is_stuck))
         return "the driver is clearing a process away";
-    FOR_EACH(finding, node->findings.items, node->findings.count)
-        if ((finding->traits & TRAIT_OF_GPUS) && !finding->runner && !finding->invites_test &&
-            (finding->measured == STATUS_FAIL || finding->pending) &&
-            (!*finding->gpu || streq(finding->gpu, gpu->address)) &&
-            !streq(finding->check, check_name(CHECK_gpu_compute)))
-            return finding->pending ? "it is being measured" : "it has another fault";
+    if (gpu->test_spoiler)
+        return gpu->test_spoiler;
     FOR_EACH(runner, world->runners, world->n_runners)
         if ((*runner)->cleaning && runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0))
             return "what a job left is being cleaned up";
@@ -122,7 +118,7 @@ static const char *find_test_obstacle(const struct node *node, const struct subj
         return obstacle;
 
     if (!test.is_by_operator)
-        obstacle = find_trouble(node, world, gpu);
+        obstacle = find_trouble(world, gpu);
     if (!obstacle && !test.is_by_operator && test.needs_hooks)
         obstacle = find_unguarded_user(world, gpu);
     if (!obstacle && gpu_is_under_test(world, gpu))

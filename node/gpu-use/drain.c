@@ -1,6 +1,7 @@
 #include "node/gpu-use/drain.h"
 
 #include "checks/gpu/activity.h"
+#include "node/private.h"
 
 static bool covers_runner(const struct world *world, const struct hold *hold,
                           const struct runner *runner) {

@@ -3,6 +3,7 @@
 #include "common/command.h"
 #include "common/task.h"
 #include "node/gpu-use/disturbance.h"
+#include "node/private.h"
 #include "node/world/samples.h"
 
 /* A failing command is run again sooner than its interval, but takes at most a tenth of the time.

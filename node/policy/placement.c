@@ -87,17 +87,32 @@ static void place_runner(const struct placement_pass *pass, struct runner *runne
         runner->fit_since_usec = pass->now.usec;
 }
 
+static const char *find_test_spoiler(const struct finding *finding) {
+    if (!(finding->traits & TRAIT_OF_GPUS) || finding->invites_test ||
+        streq(finding->check, check_name(CHECK_gpu_compute)))
+        return NULL;
+    if (finding->pending)
+        return "it is being measured";
+    return finding->measured == STATUS_FAIL ? "it has another fault" : NULL;
+}
+
 static void place_gpu(const struct placement_pass *pass, struct gpu *gpu) {
     const struct world *world = pass->world;
     bool is_held = world->hold.is_set || world_find_gpu_hold(world, gpu->address);
     bool is_enforced = world->settings->daemon.mode == MODE_ENFORCE;
     bool awaits_test = false;
 
-    gpu->has_fault = false;
+    gpu->has_fault = gpu->has_failed_test = gpu->needs_recovery = false;
+    gpu->test_spoiler = NULL;
     FOR_EACH(finding, pass->findings->items, pass->findings->count) {
+        if (streq(finding->gpu, gpu->address)) {
+            gpu->has_failed_test |= finding->tested_usec && finding->status == STATUS_FAIL;
+            gpu->needs_recovery |= finding_is_recoverable(finding);
+        }
         if (!finding_is_of_gpu(finding, gpu->address))
             continue;
         gpu->has_fault |= finding->status == STATUS_FAIL;
+        gpu->test_spoiler = gpu->test_spoiler ?: find_test_spoiler(finding);
         awaits_test |= finding->delays_return && !finding->overruled;
     }
     gpu->is_out = is_held || gpu->has_fault || awaits_test || pass->is_recovering;

@@ -181,6 +181,7 @@ static void show_track(const struct track *track, struct finding *finding) {
 
     finding->status = STATUS_FAIL;
     finding->latched = track->latch != LATCH_NONE;
+    finding->is_fresh_latch = track->latch == LATCH_SET;
     COPY_STRING(finding->gpu, track->gpu);
     finding->partitions = finding->measured == STATUS_FAIL && !finding->latched
                               ? finding->partitions

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "node/private.h"
+
 const char *node_driver_version(struct node *node) {
     struct subject subject = subject_of_node(&node->world);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "node/gpu-use/drain.h"
+#include "node/private.h"
 #include "node/view/job-variables.h"
 
 #define REPORT_VERSION 1

@@ -1,6 +1,7 @@
 #include "node/world/discovery.h"
 
 #include "common/file.h"
+#include "node/private.h"
 #include "node/world/runner.h"
 #include "probes/docker/client.h"
 

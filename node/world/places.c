@@ -1,5 +1,7 @@
 #include "node/world/places.h"
 
+#include "node/private.h"
+
 #define USUAL_CONTAINERD_ROOT "/var/lib/containerd"
 
 static struct place *add(struct places *places, const char *path, struct place place) {

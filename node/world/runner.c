@@ -1,5 +1,6 @@
 #include "node/world/runner.h"
 
+#include "node/private.h"
 #include "node/world/places.h"
 #include "node/world/scope.h"
 

@@ -1,6 +1,7 @@
 #include "node/world/samples.h"
 
 #include "node/gpu-use/disturbance.h"
+#include "node/private.h"
 #include "node/world/scope.h"
 
 /* The probes that find the runners and GPUs, and fill the job variables, run whatever the checks.

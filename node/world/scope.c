@@ -186,7 +186,7 @@ bool finding_touches(const struct world *world, const struct finding *finding,
                      const struct runner *runner) {
     if (finding->runner)
         return finding->runner == runner;
-    if (finding->spared == runner)
+    if (finding->exempt == runner)
         return false;
     if (runner_needs_no_gpu(runner) && (finding->traits & TRAIT_OF_GPUS))
         return false;

@@ -5,6 +5,7 @@
 #include "checks/table.h"
 #include "common/file.h"
 #include "daemon/service/service.h"
+#include "node/private.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 

@@ -35,6 +35,8 @@ def layer_of(path):
 
 
 def may_include(layer, header):
+    if header == "node/private.h":
+        return layer == "node/"
     if layer in NARROWER:
         return header.startswith(NARROWER[layer])
     return any(layer_of(header) in order[:order.index(layer) + 1]

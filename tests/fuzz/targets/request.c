@@ -3,6 +3,7 @@
 #include "daemon/api/routes.h"
 #include "daemon/api/socket.h"
 #include "daemon/jobs/job-record.h"
+#include "node/private.h"
 #include "tests/fuzz/fuzz.h"
 
 static void handle(struct request *request, void *api) {
