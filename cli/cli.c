@@ -77,7 +77,7 @@ void reply_read(const struct field *table, void *owner, const json_t *reply) {
 
             if (field->type == &field_string && !*(char **)member)
                 *(char **)member = xstrdup("");
-            else if (field->type == &field_struct)
+            else if (field->table && field->item_size == 0)
                 *ARRAY_APPEND(parts, n_parts) =
                     (struct part){.table = field->table, .owner = member};
             else if (field->type == &field_list)

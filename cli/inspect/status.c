@@ -70,7 +70,8 @@ static void print_summary(const struct report *report) {
     print_holds(report);
     FOR_EACH(ignore, report->ignores, report->n_ignores)
         printf("%s%s%s is ignored until %s%s%s\n", ignore->check, *ignore->gpu ? " on " : "",
-               ignore->gpu, ignore->until, *ignore->reason ? ": " : "", ignore->reason);
+               ignore->gpu, DATE(ignore->until_wall_usec), *ignore->reason ? ": " : "",
+               ignore->reason);
     if (*report->recovery_obstacle)
         printf("The recovery command does not run: %s.\n", report->recovery_obstacle);
     else if (*report->recovery_state && !streq(report->recovery_state, "idle"))
@@ -115,7 +116,7 @@ static void print_runners(const struct report *report, const char *only) {
         table_add(&table, "%s%s%s%s", describe_state(report, runner), runner->held ? ", held" : "",
                   runner->restart_pending ? ", to restart" : "",
                   runner->enrolled ? "" : ", not enrolled");
-        table_add(&table, "%zu", runner->n_render_minors);
+        table_add(&table, "%zu", runner->render_minors.count);
         table_add(&table, "%s", cause ? cause->check : "-");
     }
     table_finish(&table);
@@ -157,8 +158,8 @@ static void print_gpus(const struct report *report, const char *only) {
                   gpu->withheld ? ", withheld" : "");
         table_add(&table, "%s", gpu->product);
         table_add(&table, "%s", *gpu->arch ? gpu->arch : "-");
-        table_add(&table, "%zu", gpu->n_render_minors);
-        if (gpu->vram_total_bytes)
+        table_add(&table, "%zu", gpu->render_minors.count);
+        if (gpu->vram_total_bytes > 0 && gpu->vram_total_bytes != REPORT_NOT_MEASURED)
             table_add(&table, "%s of %s", BYTES(gpu->vram_used_bytes),
                       BYTES(gpu->vram_total_bytes));
         else
