@@ -71,7 +71,7 @@ test-package: deb
 	@$(SUBMAKE) simulator
 	@$(RUN) $(PYTEST) -n 2 tests/packaging
 
-test-engines test-limits: test-%:
+test-engines test-incidents test-limits: test-%:
 	@$(TOOLS)/setup test
 	@$(SUBMAKE) simulator
 	@$(RUN) $(PYTEST) -n auto $(or $(TESTS),tests/$*)
@@ -142,4 +142,4 @@ run-linters:
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) -isystem $(BUILD)-lint/generated $(TEST_CFLAGS) $(ROCR_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench soak test test-package test-engines test-limits test-cluster test-driver test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench soak test test-package test-engines test-incidents test-limits test-cluster test-driver test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters
