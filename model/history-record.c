@@ -141,6 +141,7 @@ const struct field job_record_fields[] = {
     FIELD_AS(&field_maybe_bool, struct job_record, "hook_missed", hook_missed),
     FIELD_LIST(struct job_record, "gpus", gpus, n_gpus, job_gpu_fields),
     FIELD_LIST(struct job_record, "events", events, n_events, gpu_event_fields),
+    FIELD_LIST(struct job_record, "causes", causes.items, causes.count, cause_fields),
     FIELD(struct job_record, "n_leftovers", leftovers.total),
     FIELD_LIST(struct job_record, "leftovers", leftovers.items, leftovers.count, leftover_fields),
     {0},
@@ -265,7 +266,12 @@ void history_record_done(struct history_record *record) {
 }
 
 void history_record_hide_names(struct history_record *record, json_t *object) {
+    json_t *cause;
+    size_t i;
+
     json_array_clear(json_object_get(object, "leftovers"));
+    json_array_foreach(json_object_get(object, "causes"), i, cause)
+        json_object_set_new(cause, "text", json_null());
     if (record->type == RECORD_JOB)
         for (const struct field *field = job_record_fields; field->key; field++)
             if (field->flags & FIELD_PRIVATE)

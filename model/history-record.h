@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "common/fields.h"
+#include "model/cause.h"
 #include "model/finding.h"
 
 /* The format of a record, which each line of the history states. A reader skips the lines of later
@@ -124,6 +125,7 @@ struct job_record {
     size_t n_gpus;
     struct gpu_event *events;
     size_t n_events;
+    struct causes causes;
     struct leftovers leftovers;
 };
 
