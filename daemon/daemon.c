@@ -152,6 +152,7 @@ int daemon_assemble(struct daemon *daemon, struct config *config, char *config_p
                                config_problem, on_config_loaded, daemon);
     parts->recorder =
         recorder_new(node, parts->store, daemon->options.state_dir ?: DEFAULT_STATE_DIR);
+    parts->evidence = evidence_new(node, parts->recorder);
     parts->reports = reports_new(node, parts->store, parts->recorder, parts->loader);
     parts->jobs = jobs_new(node, parts->recorder, on_job_recorded, parts->reports);
     parts->cleanup = cleanup_new(node, parts->store, parts->recorder, on_leftover, parts->reports);
@@ -179,6 +180,7 @@ void daemon_done(struct daemon *daemon) {
     cleanup_free(parts->cleanup);
     jobs_free(parts->jobs);
     reports_free(parts->reports);
+    evidence_free(parts->evidence);
     recorder_free(parts->recorder);
     loader_free(parts->loader);
     store_free(daemon->config_store);

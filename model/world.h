@@ -4,6 +4,7 @@
 
 #include "common/command.h"
 #include "model/compute.h"
+#include "model/identity.h"
 #include "model/kernel-events.h"
 #include "model/occupant.h"
 #include "model/runner.h"
@@ -49,6 +50,8 @@ struct world {
     bool live_known; /* KFD was read whole, or is known to be absent */
     struct gpu gpus[GPUS_MAX];
     size_t n_gpus;
+    struct gpu_stays stays;             /* which part is at each address, and which were before */
+    char driver_version[NAME_SIZE + 1]; /* as last read, so it is known while no GPU is read */
 
     struct runner *runners[RUNNERS_MAX]; /* those that are present */
     size_t n_runners;

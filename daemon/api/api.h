@@ -8,12 +8,14 @@
 #include "daemon/jobs/jobs.h"
 #include "daemon/report/reports.h"
 #include "daemon/service/recovery.h"
+#include "daemon/state/evidence.h"
 
 struct api {
     struct node *node;
     struct store *store, *public_store;
     struct loader *loader;
     struct recorder *recorder;
+    struct evidence *evidence;
     struct jobs *jobs;
     struct cleanup *cleanup;
     struct repairs *repairs;

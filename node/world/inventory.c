@@ -147,6 +147,8 @@ void inventory_update(struct world *world) {
         world->live = kfd->topology;
         world->live_known = !kfd->mishap.error;
     }
+    if (pci)
+        COPY_STRING(world->driver_version, driver_version(pci) ?: "");
     list_gpus(world, pci);
     if (bus_and_kfd_agree(world, pci, kfd))
         learn(world);

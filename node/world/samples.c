@@ -4,12 +4,13 @@
 #include "node/private.h"
 #include "node/world/scope.h"
 
-/* The probes that find the runners and GPUs, and fill the job variables, run whatever the checks.
+/* The probes that find and identify the runners and GPUs, and fill the job variables, run whatever
+ * the checks.
  */
 #define ALWAYS_PROBED                                                                              \
     (PROBE_BIT(pci) | PROBE_BIT(topology) | PROBE_BIT(rocm) | PROBE_BIT(listeners) |               \
      PROBE_BIT(units) | PROBE_BIT(account) | PROBE_BIT(runner_process) | PROBE_BIT(runner_files) | \
-     PROBE_BIT(gpu_access))
+     PROBE_BIT(gpu_access) | PROBE_BIT(gpu_setup))
 
 struct update {
     struct node *node;

@@ -166,6 +166,7 @@ struct gpu_tuning_facts {
 struct gpu_setup_facts {
     char iommu_mode[16];               /* empty without an IOMMU */
     char firmware[FIRMWARE_PARTS][40]; /* empty where it is not told */
+    struct gpu_identity identity;      /* unknown during a reset, on some drivers */
 };
 
 static inline const char *firmware_file(size_t part) {

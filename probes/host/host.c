@@ -106,6 +106,28 @@ static int observe_numa(const struct subject *subject, void *facts) {
     return r == -ENOENT ? 0 : r;
 }
 
+/* The driver keeps both values from when it started the GPU, so reading them neither wakes the GPU
+ * nor asks its firmware. KFD's unique id would not do, as it may be that of a partition. */
+static struct gpu_identity read_identity(const char *address) {
+    struct gpu_identity identity = {0};
+    char text[GPU_SERIAL_SIZE];
+    uint64_t number;
+    int r = sysfs_read(text, sizeof(text), PCI_DEVICES "/%s/unique_id", address);
+
+    if (r >= 0)
+        r = parse_u64(text, 16, &identity.unique_id);
+    /* Half an identity could be taken for that of another die on the same board. */
+    if (r < 0 && r != -ENOENT && r != -ENODATA)
+        return (struct gpu_identity){0};
+
+    /* Where it cannot read the board's EEPROM, the driver gives the unique id here, even if 0. */
+    if (sysfs_read(text, sizeof(text), PCI_DEVICES "/%s/serial_number", address) >= 0 &&
+        is_made_of(text, "-_./ ") &&
+        !(parse_u64(text, 16, &number) >= 0 && (number == identity.unique_id || number == 0)))
+        COPY_STRING(identity.serial, text);
+    return identity;
+}
+
 static int observe_gpu(const struct subject *subject, void *facts) {
     const char *address = subject->gpu->address;
     struct gpu_setup_facts *setup = facts;
@@ -115,6 +137,7 @@ static int observe_gpu(const struct subject *subject, void *facts) {
     for (size_t part = 0; part < FIRMWARE_PARTS; part++)
         sysfs_read(setup->firmware[part], sizeof(setup->firmware[part]), PCI_DEVICES "/%s/%s",
                    address, firmware_file(part));
+    setup->identity = read_identity(address);
     return 0;
 }
 

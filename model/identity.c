@@ -1,0 +1,48 @@
+#include "model/identity.h"
+
+#include <inttypes.h>
+
+#include "common/text.h"
+
+const struct field gpu_identity_fields[] = {
+    FIELD(struct gpu_identity, "serial", serial, .flags = FIELD_NULL_IF_EMPTY),
+    FIELD_HEX(struct gpu_identity, "unique_id", unique_id),
+    {0},
+};
+
+const struct field gpu_stay_fields[] = {
+    FIELD(struct gpu_stay, "address", address),
+    FIELD_STRUCT(struct gpu_stay, "identity", identity, gpu_identity_fields),
+    FIELD_DATE(struct gpu_stay, "since", since_wall_usec),
+    FIELD_DATE(struct gpu_stay, "until", until_wall_usec),
+    {0},
+};
+
+/* The unique id decides where both have one, since a serial number may be that of two dies, and is
+ * missing after a boot in which the driver could not read the board's EEPROM. */
+bool identity_equal(const struct gpu_identity *a, const struct gpu_identity *b) {
+    if (a->unique_id && b->unique_id)
+        return a->unique_id == b->unique_id;
+    return *a->serial && streq(a->serial, b->serial);
+}
+
+char *identity_describe(const struct gpu_identity *identity) {
+    struct text text = {0};
+
+    if (*identity->serial)
+        text_addf(&text, "serial number %s", identity->serial);
+    if (identity->unique_id)
+        text_join(&text, ", ", "unique id %016" PRIx64, identity->unique_id);
+    if (!identity_is_known(identity))
+        text_addf(&text, "no serial number or unique id of its own");
+    return text_take(&text);
+}
+
+const struct gpu_stay *stays_find(const struct gpu_stays *stays, const char *address,
+                                  uint64_t wall_usec) {
+    FOR_EACH(stay, stays->items, stays->count)
+        if (streq(stay->address, address) && wall_usec >= stay->since_wall_usec &&
+            (!stay->until_wall_usec || wall_usec < stay->until_wall_usec))
+            return stay;
+    return NULL;
+}
