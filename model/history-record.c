@@ -25,6 +25,13 @@ static const char *const outcome_names[JOB_OUTCOME_COUNT] = {
     [JOB_OUTCOME_WOULD_REFUSE] = "would_refuse",
 };
 
+static const char *const result_names[JOB_RESULT_COUNT] = {
+    [JOB_RESULT_UNKNOWN] = "unknown",
+    [JOB_RESULT_SUCCEEDED] = "succeeded",
+    [JOB_RESULT_FAILED] = "failed",
+    [JOB_RESULT_CANCELLED] = "cancelled",
+};
+
 static const char *const event_names[] = {
     [GPU_EVENT_UNCORRECTABLE] = "uncorrectable",
     [GPU_EVENT_DEFERRED] = "deferred",
@@ -49,6 +56,10 @@ const char *record_type_name(enum record_type type) {
 
 const char *job_outcome_name(enum job_outcome outcome) {
     return outcome_names[outcome] ?: "unknown";
+}
+
+const char *job_result_name(enum job_result result) {
+    return result_names[result];
 }
 
 const char *gpu_event_kind_name(enum gpu_event_kind kind) {
@@ -128,6 +139,28 @@ static const struct field job_gpu_fields[] = {
     {0},
 };
 
+static const struct field failed_step_fields[] = {
+    FIELD(struct failed_step, "name", name),
+    FIELD_AS(&field_maybe_number, struct failed_step, "exit_code", exit_code),
+    FIELD_DATE(struct failed_step, "started", start_wall_usec),
+    FIELD_DATE(struct failed_step, "ended", end_wall_usec),
+    {0},
+};
+
+static json_t *write_failed_step(const struct field *field, const void *member) {
+    const struct failed_step *step = member;
+
+    return step->end_wall_usec ? fields_write(failed_step_fields, step) : json_null();
+}
+
+static void read_failed_step(const struct field *field, void *member, const json_t *value,
+                             bool same_boot) {
+    fields_read(failed_step_fields, member, value);
+}
+
+static const struct field_type field_failed_step = {.write = write_failed_step,
+                                                    .read = read_failed_step};
+
 const struct field job_record_fields[] = {
     FIELD(struct job_record, "repository", repository, .flags = FIELD_PRIVATE),
     FIELD(struct job_record, "workflow", workflow, .flags = FIELD_PRIVATE),
@@ -135,6 +168,11 @@ const struct field job_record_fields[] = {
     FIELD(struct job_record, "run_id", run_id, .flags = FIELD_PRIVATE),
     FIELD_AS(&field_maybe_number, struct job_record, "attempt", attempt, .flags = FIELD_PRIVATE),
     FIELD(struct job_record, "url", url, .flags = FIELD_PRIVATE),
+    FIELD(struct job_record, "commit", commit, .flags = FIELD_PRIVATE),
+    FIELD(struct job_record, "event", event, .flags = FIELD_PRIVATE),
+    FIELD_ENUM(struct job_record, "result", result, result_names),
+    FIELD_AS(&field_failed_step, struct job_record, "failed_step", failed_step,
+             .flags = FIELD_PRIVATE),
     FIELD_ENUM(struct job_record, "outcome", outcome, outcome_names),
     FIELD(struct job_record, "cause", cause),
     FIELD_DATE(struct job_record, "ended", end_wall_usec),
@@ -204,6 +242,11 @@ static const struct field *const fields_by_type[RECORD_TYPE_COUNT] = {
     [RECORD_CLEANUP] = cleanup_fields,   [RECORD_OUTAGE] = outage_fields,
     [RECORD_RECOVERY] = recovery_fields,
 };
+
+bool job_failed_in_container_setup(const struct job_record *job) {
+    return job->result == JOB_RESULT_FAILED &&
+           streq(job->failed_step.name, "Initialize containers");
+}
 
 static const char *copy_text(const char *text) {
     return text ? xstrdup(text) : NULL;

@@ -18,6 +18,7 @@
 #define HISTORY_VERSION 1
 
 #define CONTAINER_USERS_MAX 4
+#define STEP_NAME_SIZE 201
 
 /* A row for a `const char *`, which the struct owns only if the string was read into it. */
 #define FIELD_TEXT(...) FIELD_AS(&field_string, __VA_ARGS__)
@@ -84,6 +85,23 @@ enum job_outcome {
     JOB_OUTCOME_COUNT,
 };
 
+/* How the job itself ended, by its worker's log. The job can forge that log. */
+enum job_result {
+    JOB_RESULT_UNKNOWN,
+    JOB_RESULT_SUCCEEDED,
+    JOB_RESULT_FAILED,
+    JOB_RESULT_CANCELLED,
+    JOB_RESULT_COUNT,
+};
+
+/* The first step that failed its job. Zeroed, it stands for no step. */
+struct failed_step {
+    char name[STEP_NAME_SIZE];
+    struct maybe_number exit_code; /* not known unless a process of the step failed */
+    /* The log cuts its times to the second, so the step may have ended up to a second later. */
+    uint64_t start_wall_usec, end_wall_usec;
+};
+
 enum gpu_event_kind {
     GPU_EVENT_NONE,
     GPU_EVENT_UNCORRECTABLE,
@@ -114,6 +132,12 @@ struct job_record {
     /* The job's hooks tell these. The strings are NULL until then. */
     char *repository, *workflow, *name, *run_id, *url;
     struct maybe_number attempt;
+
+    /* The worker's log tells these, before the completed hook is answered and again once the worker
+     * has exited. They are final when the record is written. The strings may be NULL. */
+    enum job_result result;
+    struct failed_step failed_step;
+    char *commit, *event;
 
     /* Until the record is finished, these are set only for a refusal. */
     enum job_outcome outcome;
@@ -187,8 +211,13 @@ extern const struct field job_record_fields[], gpu_event_fields[], leftover_fiel
 
 const char *record_type_name(enum record_type type);
 const char *job_outcome_name(enum job_outcome outcome);
+const char *job_result_name(enum job_result result);
 const char *gpu_event_kind_name(enum gpu_event_kind kind);
 const char *leftover_action_name(enum leftover_action action);
+
+/* Whether the job failed in the step in which the runner starts its `container:` and `services:`.
+ */
+bool job_failed_in_container_setup(const struct job_record *job);
 
 /* Adds a copy of the leftover. Once the list is full, the leftover is only counted. */
 void leftovers_add(struct leftovers *leftovers, const struct leftover *leftover);

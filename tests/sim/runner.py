@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim.node import put
+from sim.worker_log import WorkerLog
 from support.waiting import wait_until
 
 OBEY = 'while IFS= read -r line; do eval "$line"; done'
@@ -100,6 +101,9 @@ class Runner:
 
 
 class Job:
+    """A job has no worker's log, and so the result "unknown", until a test calls succeed(), fail(),
+    fail_in_containers(), fail_in_set_up(), cancel() or begin_step()."""
+
     def __init__(self, runner, number, variables):
         self.runner, self.calls = runner, 0
         self.temp = runner.directory / "_work/_temp"
@@ -118,6 +122,7 @@ class Job:
             "GITHUB_RUN_ATTEMPT": 1, "GITHUB_WORKFLOW": "tests", "GITHUB_JOB": "gpu",
             "GITHUB_SERVER_URL": "https://github.example", "GITHUB_STEP_SUMMARY": self.summary,
             "RUNNER_TRACKING_ID": f"github_{uuid.uuid4()}", **variables}
+        self.log = WorkerLog(runner, variables)
         command = ["env", *(f"{name}={value}" for name, value in variables.items()),
                    str(runner.directory / "bin/Runner.Worker"), "-c", OBEY]
         print(f"{shlex.join(command)} <{self.files}/orders &", file=runner.listener.stdin,
@@ -165,6 +170,31 @@ class Job:
     def started(self):
         return self.begin_started()()
 
+    def begin_step(self, name, ago=0):
+        """Logs that a step began `ago` seconds ago. Without this, a step begins with its job."""
+        self.log.begin_step(name, time.time() - ago)
+        return self
+
+    def succeed(self, step="Run tests"):
+        self.log.end_step(step, "", 0)
+        return self
+
+    def fail(self, step="Run tests", exit_code=1):
+        self.log.end_step(step, "Failed", exit_code)
+        return self
+
+    def fail_in_containers(self):
+        return self.fail("Initialize containers", 125)
+
+    def fail_in_set_up(self):
+        """The real runner calls no hook for such a job, so end() follows."""
+        self.log.fail_set_up()
+        return self
+
+    def cancel(self, step="Run tests"):
+        self.log.end_step(step, "Canceled", 130)
+        return self
+
     def completed(self):
         return self.run('bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
 
@@ -195,6 +225,7 @@ class Job:
         return result.output
 
     def end(self):
+        self.log.close()
         self.orders.close()
         wait_until(lambda: not is_alive(self.pid))
         let_file_clock_catch_up()
