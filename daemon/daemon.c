@@ -27,6 +27,7 @@ void daemon_save(struct daemon *daemon) {
 
     node_save(parts->node, state);
     recorder_save(parts->recorder, state);
+    json_object_set_new(state, "logbook", logbook_save(daemon->logbook));
     cleanup_save(parts->cleanup, state);
     services_save(parts->node, state);
     reports_save(parts->reports, state);
@@ -40,6 +41,7 @@ void daemon_load(struct daemon *daemon, const json_t *state) {
 
     node_load(parts->node, state, same_boot);
     recorder_load(parts->recorder, state);
+    logbook_load(daemon->logbook, json_object_get(state, "logbook"));
     jobs_load(node_world(parts->node), json_object_get(state, "jobs"), same_boot);
     cleanup_load(parts->cleanup, state);
     services_load(parts->node, parts->store, state, same_boot);
@@ -82,6 +84,7 @@ static void on_pass(void *userdata) {
         wind_down(daemon);
         return;
     }
+    logbook_update(daemon->logbook);
     jobs_follow(parts->jobs);
     cleanup_update(parts->cleanup);
     jobs_record(parts->jobs);
@@ -153,6 +156,7 @@ int daemon_assemble(struct daemon *daemon, struct config *config, char *config_p
     parts->recorder =
         recorder_new(node, parts->store, daemon->options.state_dir ?: DEFAULT_STATE_DIR);
     parts->evidence = evidence_new(node, parts->recorder);
+    daemon->logbook = logbook_new(node, parts->recorder, parts->evidence);
     parts->reports = reports_new(node, parts->store, parts->recorder, parts->loader);
     parts->jobs = jobs_new(node, parts->recorder, on_job_recorded, parts->reports);
     parts->cleanup = cleanup_new(node, parts->store, parts->recorder, on_leftover, parts->reports);
@@ -180,6 +184,7 @@ void daemon_done(struct daemon *daemon) {
     cleanup_free(parts->cleanup);
     jobs_free(parts->jobs);
     reports_free(parts->reports);
+    logbook_free(daemon->logbook);
     evidence_free(parts->evidence);
     recorder_free(parts->recorder);
     loader_free(parts->loader);

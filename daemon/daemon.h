@@ -4,6 +4,7 @@
 #include "daemon/api/api.h"
 #include "daemon/api/exporter.h"
 #include "daemon/report/publisher.h"
+#include "daemon/state/logbook.h"
 #include "daemon/triggers/triggers.h"
 
 struct daemon_options {
@@ -17,6 +18,7 @@ struct daemon {
     struct api parts;
     struct store *config_store;
     struct publisher *publisher;
+    struct logbook *logbook;
     struct triggers *triggers;
     struct exporter exporter;
     struct health_socket health;

@@ -11,10 +11,15 @@
 #define FIELD_PRIVATE (1 << 16)
 
 static const char *const type_names[RECORD_TYPE_COUNT] = {
-    [RECORD_JOB] = "job",
-    [RECORD_CLEANUP] = "cleanup",
-    [RECORD_OUTAGE] = "outage",
-    [RECORD_RECOVERY] = "recovery",
+    [RECORD_JOB] = "job",           [RECORD_CLEANUP] = "cleanup", [RECORD_OUTAGE] = "outage",
+    [RECORD_RECOVERY] = "recovery", [RECORD_GPU] = "gpu",
+};
+
+static const char *const gpu_note_names[] = {
+    [GPU_NOTE_FAULT] = "fault",
+    [GPU_NOTE_LATCH] = "latch",
+    [GPU_NOTE_TEST_PASSED] = "test_passed",
+    [GPU_NOTE_TEST_FAILED] = "test_failed",
 };
 
 static const char *const outcome_names[JOB_OUTCOME_COUNT] = {
@@ -237,10 +242,18 @@ static const struct field recovery_fields[] = {
     {0},
 };
 
+static const struct field gpu_note_fields[] = {
+    FIELD(struct history_record, "gpu", gpu.address),
+    FIELD_ENUM(struct history_record, "event", gpu.kind, gpu_note_names),
+    FIELD_TEXT(struct history_record, "name", gpu.name),
+    FIELD_TEXT(struct history_record, "detail", gpu.detail),
+    {0},
+};
+
 static const struct field *const fields_by_type[RECORD_TYPE_COUNT] = {
     [RECORD_UNKNOWN] = unknown_fields,   [RECORD_JOB] = job_fields,
     [RECORD_CLEANUP] = cleanup_fields,   [RECORD_OUTAGE] = outage_fields,
-    [RECORD_RECOVERY] = recovery_fields,
+    [RECORD_RECOVERY] = recovery_fields, [RECORD_GPU] = gpu_note_fields,
 };
 
 bool job_failed_in_container_setup(const struct job_record *job) {
@@ -400,6 +413,18 @@ static void describe_outage(const struct history_record *record, json_t *lines) 
              record->seconds.value, held, outage->cause ?: "");
 }
 
+static void describe_gpu_note(const struct gpu_note *note, json_t *lines) {
+    static const char *const verbs[] = {
+        [GPU_NOTE_UNKNOWN] = "was noted for",  [GPU_NOTE_FAULT] = "failed",
+        [GPU_NOTE_LATCH] = "was latched by",   [GPU_NOTE_TEST_PASSED] = "passed the",
+        [GPU_NOTE_TEST_FAILED] = "failed the",
+    };
+    bool is_test = note->kind == GPU_NOTE_TEST_PASSED || note->kind == GPU_NOTE_TEST_FAILED;
+
+    ADD_LINE(lines, "GPU %s %s %s%s%s%s", note->address, verbs[note->kind], note->name ?: "",
+             is_test ? " test" : "", is_empty(note->detail) ? "" : ": ", note->detail ?: "");
+}
+
 json_t *history_record_describe(const struct history_record *record) {
     json_t *lines = json_array();
 
@@ -417,6 +442,9 @@ json_t *history_record_describe(const struct history_record *record) {
     case RECORD_RECOVERY:
         ADD_LINE(lines, "recovery command, attempt %" PRIu64 ": %s: %s", record->recovery.attempt,
                  record->recovery.event ?: "", record->recovery.detail ?: "");
+        break;
+    case RECORD_GPU:
+        describe_gpu_note(&record->gpu, lines);
         break;
     default:
         ADD_LINE(lines, "%s on runner %s", record->type_name, record->runner);

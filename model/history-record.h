@@ -173,12 +173,29 @@ struct recovery_record {
     const char *check, *cause, *gpus; /* the fault, or NULL if it is no longer known */
 };
 
+enum gpu_note_kind {
+    GPU_NOTE_UNKNOWN,
+    GPU_NOTE_FAULT,
+    GPU_NOTE_LATCH,
+    GPU_NOTE_TEST_PASSED,
+    GPU_NOTE_TEST_FAILED,
+};
+
+/* An entry in one GPU's own record. It may go to a vendor, so it holds no text from a job. */
+struct gpu_note {
+    char address[PCI_ADDRESS_SIZE];
+    enum gpu_note_kind kind;
+    const char *name;   /* of the check, or of the kind of test */
+    const char *detail; /* may be NULL */
+};
+
 enum record_type {
     RECORD_UNKNOWN,
     RECORD_JOB,
     RECORD_CLEANUP,
     RECORD_OUTAGE,
     RECORD_RECOVERY,
+    RECORD_GPU,
     RECORD_TYPE_COUNT,
 };
 
@@ -204,6 +221,7 @@ struct history_record {
     struct leftovers cleanup;
     struct outage_record outage;
     struct recovery_record recovery;
+    struct gpu_note gpu;
 };
 
 extern const struct field job_record_fields[], gpu_event_fields[], leftover_fields[],

@@ -134,6 +134,7 @@ static int on_pass(sd_event_source *source, void *userdata) {
     if (sampler_take_reshape(node->sampler) || node->must_reshape ||
         must_pause(node) != node->paused)
         reshape(node);
+    identities_update(node);
     if (!node->is_ready)
         node->is_ready = node_measure(node, NULL, DEPTH_FULL, 0) ||
                          node_has_reached(node, timing_of(node)->ready_by_usec);
@@ -194,6 +195,7 @@ void node_free(struct node *node) {
     sites_done(node);
     tester_done(node);
     kernel_log_done(&node->kernel_log);
+    identities_done(node);
     ledger_done(&node->ledger);
     hardware_json_free(node->hardware_json);
     sd_event_source_disable_unref(node->pass_source);

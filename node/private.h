@@ -7,6 +7,7 @@
 #include "node/node.h"
 #include "node/policy/policy.h"
 #include "node/sampling/sampler.h"
+#include "node/world/identities.h"
 #include "node/world/kernel-log.h"
 
 /* The call of a check that made a finding. */
@@ -24,6 +25,7 @@ struct node {
     struct ledger ledger;
     struct kernel_log kernel_log;
     struct tester tester;
+    struct absent_gpus absent_gpus;
     struct hardware_json *hardware_json; /* private to saved.c */
 
     struct findings findings;

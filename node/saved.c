@@ -4,6 +4,7 @@
 #include "node/compute/results.h"
 #include "node/policy/policy-state.h"
 #include "node/private.h"
+#include "node/storage/state.h"
 #include "node/world/inventory.h"
 
 /* Every pass saves the state, so these large parts are converted again only after a change. */
@@ -79,6 +80,7 @@ void node_save(struct node *node, json_t *state) {
                            must(json_pack("{so so so}", "runners", runners, "policy",
                                           policy_save(&node->policy, &node->world), "stuck_probes",
                                           sampler_save_stuck(node->sampler))));
+    json_object_set_new(state, STATE_IDENTITIES_KEY, identities_save(node));
     node_save_hardware(node, state);
 }
 
@@ -93,6 +95,7 @@ void node_load(struct node *node, const json_t *state, bool same_boot) {
         fields_read(runner_fields, runner, saved);
     }
     policy_load(&node->policy, &node->world, json_object_get(state, "policy"));
+    identities_load(node, json_object_get(state, STATE_IDENTITIES_KEY));
     node_load_hardware(node, state, same_boot);
     if (same_boot)
         sampler_load_stuck(node->sampler, json_object_get(state, "stuck_probes"));

@@ -37,6 +37,7 @@ struct reports {
     uint64_t outages_counted_usec; /* up to when the counters include the open outages */
 
     struct backlog events;        /* what the webhook has yet to take */
+    size_t n_events_in_batch;     /* how many of the oldest the next child posts, at most */
     uint64_t events_mark;         /* the store's mark for the last event that was added */
     struct beliefs *will_believe; /* see webhook.c; NULL until verdicts have been queued */
 };

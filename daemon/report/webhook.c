@@ -1,11 +1,17 @@
 /* Queues events for the webhook, and posts them one at a time, oldest first.
  *
  * The queue is part of the saved state, and an event leaves it only once the receipt names it as
- * delivered, so each arrives at least once. The queue holds the very JSON that will be posted. */
+ * delivered, so each arrives at least once. The queue holds the very JSON that will be posted.
+ *
+ * Each change of the queue costs a save of all of it, so one child posts a batch of events. */
 #include "common/crypto.h"
 #include "daemon/report/context.h"
 
 #define TIMEOUT_USEC (10 * USEC_PER_SEC)
+#define BATCH_MAX 100
+/* A child begins no further post after this long, so that a stop of the daemon, or a crash, seldom
+ * makes an event arrive twice. */
+#define BATCH_USEC (500 * USEC_PER_MSEC)
 #define EVENT_VERSION 1
 #define EVENT_ID_SIZE 64
 
@@ -146,7 +152,7 @@ static void release_beliefs(const struct field *field, void *member) {
 static const struct field_type beliefs_type = {
     .write = write_beliefs, .read = read_beliefs, .release = release_beliefs};
 
-/* The child takes the event itself from the head of the queue. */
+/* The order names the first event of the batch, which the child takes from the queue itself. */
 struct order {
     char event_id[EVENT_ID_SIZE];
 };
@@ -169,13 +175,13 @@ static const struct field receipt_fields[] = {
     {0},
 };
 
-/* Drops the oldest event that is a job's, or a verdict that a later one replaces. The head of the
- * queue always stays, since a child may be posting it. */
-static void make_room(struct backlog *queue) {
+/* Drops the oldest event that is a job's, or a verdict that a later one replaces. The first
+ * `n_kept`, at least one, stay, since a child may be posting them. */
+static void make_room(struct backlog *queue, size_t n_kept) {
     _cleanup_(beliefs_done) struct beliefs later = {0};
-    size_t victim = 1;
+    size_t victim = n_kept;
 
-    for (size_t i = backlog_count(queue) - 1; i > 0; i--) {
+    for (size_t i = backlog_count(queue) - 1; i >= n_kept; i--) {
         _cleanup_event_ struct event event = event_at(queue, i);
 
         if (event.kind != EVENT_VERDICT || beliefs_find(&later, event.runner))
@@ -215,8 +221,9 @@ static void add_event(struct reports *reports, enum event_kind kind, const struc
 
     json_t *written = fields_write(event_fields, &event);
     json_object_set_new(written, key, detail);
-    while (backlog_is_full(&reports->events) && backlog_count(&reports->events) > 1)
-        make_room(&reports->events);
+    size_t n_kept = MAX(reports->n_events_in_batch, 1);
+    while (backlog_is_full(&reports->events) && backlog_count(&reports->events) > n_kept)
+        make_room(&reports->events, n_kept);
     backlog_add(&reports->events, written);
     reports->events_mark = store_mark(reports->store);
 }
@@ -288,20 +295,36 @@ void webhook_forget_verdicts(struct reports *reports) {
     free(TAKE_PTR(reports->will_believe));
 }
 
+/* Removes the events up to the one that the receipt names, and returns whether there were any. */
+static bool remove_delivered(struct backlog *queue, const struct receipt *receipt) {
+    size_t n_delivered = 0;
+
+    for (size_t i = 0; *receipt->delivered_id && i < MIN(backlog_count(queue), BATCH_MAX); i++)
+        if (streq(json_get_string(backlog_get(queue, i), "id"), receipt->delivered_id))
+            n_delivered = i + 1;
+    for (size_t i = 0; i < n_delivered; i++)
+        backlog_remove(queue, 0);
+    return n_delivered > 0;
+}
+
 static enum plan plan(struct reports *reports, const void *untyped_receipt, void *order) {
     const struct receipt *receipt = untyped_receipt;
     struct backlog *queue = &reports->events;
 
     if (!settings_have_webhook(reports->world->settings)) {
         backlog_clear(queue);
+        reports->n_events_in_batch = 0;
         webhook_forget_verdicts(reports);
         return PLAN_OFF;
     }
     add_verdicts(reports, receipt);
 
-    _cleanup_event_ struct event head = event_at(queue, 0);
-    if (*head.id && streq(head.id, receipt->delivered_id))
-        backlog_remove(queue, 0);
+    /* A batch grows only with a new order, which waits until all that is queued now is saved. It
+     * leaves half of the queue to make_room(), and all but the head while the receiver fails. */
+    if (remove_delivered(queue, receipt) || reports->n_events_in_batch == 0)
+        reports->n_events_in_batch = MIN((backlog_count(queue) + 1) / 2, BATCH_MAX);
+    if (reports->channels[ORCHESTRATOR_webhook].problem)
+        reports->n_events_in_batch = MIN(reports->n_events_in_batch, 1);
     fields_read(order_fields, order, backlog_get(queue, 0));
     return backlog_count(queue) > 0 ? PLAN_WORK : PLAN_IDLE;
 }
@@ -415,13 +438,13 @@ static int give_up_on_slack(struct delivery *delivery, const struct event *event
                        reply->status, is_made_of(reason, "_") ? reason : "");
 }
 
-static int apply(struct delivery *delivery, const void *order, void *receipt) {
+static int deliver(struct delivery *delivery, size_t index, struct receipt *receipt) {
     const struct reports *reports = delivery->reports;
     bool for_slack = reports->world->settings->webhook.format == WEBHOOK_SLACK;
-    _cleanup_event_ struct event event = event_at(&reports->events, 0);
+    _cleanup_event_ struct event event = event_at(&reports->events, index);
     _cleanup_json_ json_t *message = for_slack ? make_slack_message(&event) : NULL;
     _cleanup_(http_reply_done) struct http_reply reply = {0};
-    int r = post(delivery, message ?: backlog_get(&reports->events, 0), &reply);
+    int r = post(delivery, message ?: backlog_get(&reports->events, index), &reply);
 
     if (r < 0)
         return r;
@@ -440,6 +463,17 @@ static int apply(struct delivery *delivery, const void *order, void *receipt) {
         return give_up_on_slack(delivery, &event, receipt, &reply);
     delivery->trouble.wait_usec = reply_retry_usec(&reply);
     return trouble_set(&delivery->trouble, -EREMOTEIO, "the receiver answers %ld", reply.status);
+}
+
+static int apply(struct delivery *delivery, const void *order, void *receipt) {
+    uint64_t until_usec = now_usec() + BATCH_USEC;
+    size_t index = 0;
+    int r;
+
+    do
+        r = deliver(delivery, index++, receipt);
+    while (r == 0 && index < delivery->reports->n_events_in_batch && now_usec() < until_usec);
+    return r;
 }
 
 const struct orchestrator orchestrator_webhook = {

@@ -219,6 +219,35 @@ static unsigned mend_failures(unsigned n_failures, const struct test_result *las
     return test_has_failed(last->outcome) ? MAX(n_failures % 1000, 1) : 0;
 }
 
+static void complete_loaded(struct gpu_record *record) {
+    record->n_failures = mend_failures(record->n_failures, &record->last);
+    record->failed_kind = MIN(record->failed_kind, TEST_DEEP);
+    record->ended_usec = record->last.began.usec;
+    record->tried_setup = record->last.setup;
+}
+
+json_t *compute_take_gpu(struct compute *compute, const char *address) {
+    struct gpu_record *record = compute_find(compute, address);
+    json_t *taken = record ? fields_write(gpu_fields, record) : NULL;
+
+    results_forgive(compute, address);
+    if (record)
+        ARRAY_REMOVE(compute->gpus, compute->n_gpus, record - compute->gpus);
+    return taken;
+}
+
+void compute_put_gpu(struct compute *compute, const char *address, const json_t *taken) {
+    struct gpu_record record = {0};
+
+    if (!json_is_object(taken))
+        return;
+    fields_load(gpu_fields, &record, taken, false);
+    COPY_STRING(record.address, address);
+    complete_loaded(&record);
+    *results_record(compute, address) = record;
+    compute->serial++;
+}
+
 static void load(struct compute *compute, const json_t *saved, const struct stamp *stamp) {
     char boot_id[BOOT_ID_SIZE];
 
@@ -231,12 +260,8 @@ static void load(struct compute *compute, const json_t *saved, const struct stam
         compute->first_run.is_set = false;
         compute->is_halted = true;
     }
-    FOR_EACH(record, compute->gpus, compute->n_gpus) {
-        record->n_failures = mend_failures(record->n_failures, &record->last);
-        record->failed_kind = MIN(record->failed_kind, TEST_DEEP);
-        record->ended_usec = record->last.began.usec;
-        record->tried_setup = record->last.setup;
-    }
+    FOR_EACH(record, compute->gpus, compute->n_gpus)
+        complete_loaded(record);
     for (size_t i = compute->n_links; i-- > 0;) {
         struct link_record *link = &compute->links[i];
 

@@ -26,6 +26,11 @@ void results_take_speeds(struct gpu_record *record, uint64_t setup,
 void results_forgive(struct compute *compute, const char *gpu);
 void results_done(struct compute *compute);
 
+/* Forgets the GPU at this address, and returns its record in the saved form, or NULL. */
+json_t *compute_take_gpu(struct compute *compute, const char *address);
+/* Gives what compute_take_gpu() returned to the GPU at this address. */
+void compute_put_gpu(struct compute *compute, const char *address, const json_t *taken);
+
 json_t *compute_save(const struct compute *compute);
 /* `compute` must be empty. `of_state` and `state_folder` may each be NULL. */
 void compute_load(struct compute *compute, const json_t *of_state, const char *state_folder);

@@ -151,3 +151,33 @@ void policy_load(struct policy *policy, struct world *world, const json_t *saved
     json_array_foreach(json_object_get(saved, "ignores"), i, item)
         load_ignore(policy, item);
 }
+
+json_t *policy_take_gpu(struct policy *policy, const char *address) {
+    json_t *latches = must(json_array());
+
+    FOR_EACH(track, policy->tracks, policy->n_tracks)
+        if (!track->runner && streq(track->gpu, address) &&
+            (track->latch || track->reprieved_wall_usec))
+            json_array_append_new(latches, save_track(track));
+    policy_clear(policy, NULL, address);
+    return latches;
+}
+
+void policy_put_gpu(struct policy *policy, struct world *world, const char *address,
+                    const json_t *taken) {
+    const json_t *item;
+    size_t i;
+
+    json_array_foreach(taken, i, item)
+        policy_clear(policy, json_get_string(item, "check"), address);
+    json_array_foreach(taken, i, item) {
+        struct track *track = load_track(policy, world, item);
+
+        if (streq(track->subject, track->gpu))
+            replace_string(&track->subject, xstrdup(address));
+        COPY_STRING(track->gpu, address);
+        /* A part that was taken out has been through as much as a reboot. */
+        if (track->latch == LATCH_SET)
+            track->latch = LATCH_REBOOTED;
+    }
+}

@@ -75,9 +75,11 @@ static int read_kernel_log(struct text *ret) {
     return MIN(fd, 0);
 }
 
-static bool names_a_gpu(const struct world *world, const char *line) {
+static bool is_pci_line_of_gpu(const struct world *world, const char *message) {
+    if (!after_prefix(message, "pci ") && !after_prefix(message, "pcieport "))
+        return false;
     FOR_EACH(gpu, world->gpus, world->n_gpus)
-        if (strstr(line, gpu->address))
+        if (strstr(message, gpu->address))
             return true;
     return false;
 }
@@ -97,8 +99,10 @@ static void add_kernel_log(struct text *text, const struct world *world) {
             continue;
         if (report.is_drivers && !was_drivers)
             add_kernel_line(&lines, report.heading.first_usec, report.heading.line);
-        if (record.is_drivers || names_a_gpu(world, line))
-            add_kernel_line(&lines, record.event.first_usec, strchr(line, ';') + 1);
+
+        const char *message = strchr(line, ';') + 1;
+        if (record.is_drivers || is_pci_line_of_gpu(world, message))
+            add_kernel_line(&lines, record.event.first_usec, message);
     }
 
     text_addf(text, "\n== The kernel's lines\n");

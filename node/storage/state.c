@@ -60,8 +60,9 @@ static int read_or_spare(const char *path, json_t **ret) {
 /* Drops from a later version's state all that may have another meaning there. */
 static void keep_lasting_keys(json_t *state) {
     static const char *const lasting[] = {
-        "version", "serial",   "boot_id", "policy",  "runners",           "inventory",
-        "compute", "recovery", "remotes", "outages", "unwritten_records", "unsent_events"};
+        "version",           "serial",        "boot_id",           "policy",  "runners",
+        "inventory",         "compute",       "recovery",          "remotes", "outages",
+        "unwritten_records", "unsent_events", STATE_IDENTITIES_KEY};
     _cleanup_json_ json_t *all = json_copy(state);
 
     json_object_clear(state);

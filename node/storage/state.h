@@ -16,6 +16,7 @@
  * such as the jobs whose times let us delete files, is not read at all. */
 #define STATE_VERSION 1
 #define STATE_FILE "state.json"
+#define STATE_IDENTITIES_KEY "identities"
 #define BOOT_ID_SIZE 40
 
 struct state_heading {
