@@ -140,7 +140,11 @@ def test_runners_of_one_user_keep_only_a_few_connections_each(rig, node):
     rig.start_daemon()
     rig.until(lambda report: len(report.findings("docker.leftovers", "ok")) == count ==
               len(report.findings("docker.engine", "ok")))
-    assert 3 * count <= len(engine.connections) < 4 * count
+
+    # Every sixth round also opens a connection for each runner, and closes it at once.
+    def kept():
+        return sum(connection.fileno() >= 0 for connection in engine.connections)
+    wait_until(lambda: 3 * count <= kept() < 4 * count, explain=kept)
 
 
 @pytest.mark.root
