@@ -1,4 +1,4 @@
-/* One blocking HTTP request over a Unix socket: to Docker, or to our own daemon.
+/* Makes a blocking HTTP request over a Unix socket: to Docker, or to our own daemon.
  *
  * libcurl is not used here, because loading it takes longer than all the rest of a hook, and
  * because version 7.88 cannot be given a connection that is already open. */

@@ -101,8 +101,8 @@ void stage_memory(struct engine *engine, uint64_t limit_bytes) {
 
     answer_begin_stage(STAGE_MEMORY);
     uint64_t free_bytes = rocr_free_bytes(&engine->gpu),
-             spare_bytes = (free_bytes - MIN(free_bytes, RESERVED_BYTES)) / 100 * DEEP_PERCENT;
-    for (uint64_t left_bytes = MIN(spare_bytes, limit_bytes);
+             usable_bytes = (free_bytes - MIN(free_bytes, RESERVED_BYTES)) / 100 * DEEP_PERCENT;
+    for (uint64_t left_bytes = MIN(usable_bytes, limit_bytes);
          round_bytes > 0 && left_bytes >= round_bytes;) {
         struct buffer buffer = {.n_rounds = (uint32_t)(MIN(left_bytes, CHUNK_BYTES) / round_bytes)};
         size_t size = engine_bytes(engine, buffer.n_rounds);

@@ -9,7 +9,7 @@
 #include "model/actions.h"
 #include "node/storage/state.h"
 
-/* One item of "runners". */
+/* An item of "runners" in the published file. */
 struct entry {
     const char *name, *workspace, *unit;
     const char *agent; /* its name at GitHub; NULL unless it is in a container */

@@ -1,10 +1,10 @@
+/* A place is a path whose filesystem jobs depend on. node/world/places.c lists them, and the disk
+ * checks and cleanup work on each. */
 #pragma once
 
 #include "config/settings.h"
 #include "model/sample.h"
 
-/* A place is a path whose filesystem jobs depend on. node/world/places.c lists them, and the disk
- * checks and cleanup work on each. */
 struct place {
     char path[PATH_SIZE];
     const char *role;

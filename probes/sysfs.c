@@ -80,12 +80,14 @@ int sysfs_read_bytes(void *buffer, size_t size, const char *format, ...) {
     size_t used = 0;
     ssize_t length = 1;
 
+    if (fd < 0)
+        return conclude_read(path, buffer, fd);
     /* A binary attribute comes whole from one read. A long list comes in pieces. */
-    while (fd >= 0 && used < size && length > 0 && (used == 0 || size > ATTRIBUTE_SIZE)) {
+    while (used < size && length > 0 && (used == 0 || size > ATTRIBUTE_SIZE)) {
         length = read(fd, (char *)buffer + used, size - used);
         used += (size_t)MAX(length, 0);
     }
-    return conclude_read(path, buffer, fd < 0 ? fd : length < 0 ? negative_errno() : (int)used);
+    return conclude_read(path, buffer, length < 0 ? negative_errno() : (int)used);
 }
 
 static int read_text_at(int folder_fd, const char *name, const char *path, char *buffer,

@@ -198,9 +198,9 @@ static void judge_gpu(const struct subject *subject, const struct gpu_record *re
 static void judge_link(const struct subject *subject, const struct link_record *link,
                        struct findings *findings) {
     const struct world *world = subject->world;
-    bool is_in_order = strcmp(link->reader, link->peer) < 0;
-    _cleanup_free_ char *name = xasprintf("%s to %s", is_in_order ? link->reader : link->peer,
-                                          is_in_order ? link->peer : link->reader),
+    bool is_reader_first = strcmp(link->reader, link->peer) < 0;
+    _cleanup_free_ char *name = xasprintf("%s to %s", is_reader_first ? link->reader : link->peer,
+                                          is_reader_first ? link->peer : link->reader),
                         *failure = result_describe(&link->last, 1),
                         *message = xasprintf("the link is bad: %s", failure);
     size_t count_before = findings->count;

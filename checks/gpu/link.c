@@ -68,11 +68,12 @@ static bool report_errors(const struct subject *subject, struct findings *findin
 
     /* The sysfs count of replays is always 0 on MI300, and on other parts it can be garbage during
      * a reset. */
-    uint64_t replays =
-        has_metric ? ledger_within(subject, "replays", metrics[METRIC_REPLAYS], USEC_PER_HOUR)
-        : link->has_replays && link->replays < INT32_MAX
-            ? ledger_within(subject, "replay register", link->replays, USEC_PER_HOUR)
-            : 0;
+    uint64_t replays = 0;
+    if (has_metric)
+        replays = ledger_within(subject, "replays", metrics[METRIC_REPLAYS], USEC_PER_HOUR);
+    else if (link->has_replays && link->replays < INT32_MAX)
+        replays = ledger_within(subject, "replay register", link->replays, USEC_PER_HOUR);
+
     uint64_t corrected =
         link->has_aer ? ledger_within(subject, "corrected", link->corrected, USEC_PER_HOUR) : 0;
     uint64_t nonfatal =

@@ -34,9 +34,11 @@ static size_t count_expected(const struct subject *subject, const char *mode) {
 
     if (!mode || !model || model->kind == MODEL_VIRTUAL)
         return 0;
-    return streq(mode, "CPX")        ? model->dies
-           : strchr(initials, *mode) ? (size_t)(strchr(initials, *mode) - initials) + 1
-                                     : 0;
+    if (streq(mode, "CPX"))
+        return model->dies;
+
+    const char *initial = strchr(initials, *mode);
+    return initial ? (size_t)(initial - initials) + 1 : 0;
 }
 
 static uint32_t mask_of(const struct topology *topology, const char *address) {

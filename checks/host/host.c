@@ -45,13 +45,14 @@ static void judge_memory(const struct subject *subject, const struct limit_facts
         busy |= job_runs_steps(runner_live_job(*runner)) || job_is_ending(runner_live_job(*runner));
 
     /* A running job may use all the memory, so a shortage fails only on an idle host. */
-    enum status status = !busy && limit_is_below(&settings->host.memory_fail_below,
-                                                 limits->available_bytes, limits->total_bytes)
-                             ? STATUS_FAIL
-                         : limit_is_below(&settings->host.memory_warn_below,
-                                          limits->available_bytes, limits->total_bytes)
-                             ? STATUS_WARN
-                             : STATUS_OK;
+    enum status status = STATUS_OK;
+    if (!busy && limit_is_below(&settings->host.memory_fail_below, limits->available_bytes,
+                                limits->total_bytes))
+        status = STATUS_FAIL;
+    else if (limit_is_below(&settings->host.memory_warn_below, limits->available_bytes,
+                            limits->total_bytes))
+        status = STATUS_WARN;
+
     struct finding *finding =
         findings_add(findings, status, "memory", "%s of %s is available",
                      BYTES(limits->available_bytes), BYTES(limits->total_bytes));

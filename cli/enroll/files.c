@@ -9,8 +9,8 @@
 #define OUR_MARK "# Written by `runner-health enroll`; `runner-health unenroll` removes it.\n"
 #define GATE_FILE "runner-health.conf"
 
-/* These marks enclose our lines in a .env. Having no equals sign, they mean nothing to the runner.
- */
+/* The marks that enclose our lines in a .env. The runner skips them, since they have no equals
+ * sign. */
 #define BLOCK_BEGIN "# Added by `runner-health enroll`; `runner-health unenroll` removes it."
 #define BLOCK_END "# End of runner-health's lines."
 

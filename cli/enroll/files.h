@@ -10,7 +10,7 @@
 /* True if the container's own variables name our hooks, so that its .env need not. */
 bool enrolment_has_hooks_from_container(const struct enrolment *enrolment);
 
-/* These functions complain on failure, and return an exit status. */
+/* The functions below complain on failure, and return an exit status. */
 int enrolment_edit_env(struct enrolment *enrolment, bool adding);
 int enrolment_write_section(struct enrolment *enrolment);
 int enrolment_remove_section(struct enrolment *enrolment);

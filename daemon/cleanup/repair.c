@@ -13,7 +13,7 @@ struct repairs {
     struct recorder *recorder;
     struct inquiry inquiry;
 
-    /* These describe the latest request. */
+    /* What the latest request asked for. */
     struct repair_target {
         char runner[RUNNER_NAME_SIZE];
     } * targets;

@@ -43,7 +43,7 @@ struct order {
     size_t n_goals;
 };
 
-/* One runner's part of the receipt. */
+/* The part of the receipt that is about one runner. */
 struct page {
     char runner[RUNNER_NAME_SIZE];
     struct registration registration;
@@ -518,7 +518,7 @@ static int deal_with(struct delivery *delivery, struct connection *connection,
         .delivery = delivery, .github = &connection->github, .goal = goal, .page = page});
 }
 
-/* One runner's failure does not hold up the others, unless GitHub limits our rate or is silent. The
+/* A runner that fails does not hold up the others, unless GitHub limits our rate or is silent. The
  * first failure is the one that is reported. */
 static int apply(struct delivery *delivery, const void *untyped_order, void *receipt) {
     const struct order *order = untyped_order;

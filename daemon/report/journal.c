@@ -59,7 +59,7 @@ static const char *state_name(const struct logged_finding *logged) {
     return logged->is_latched ? "latched" : status_name(logged->status);
 }
 
-/* One fault can fail every GPU of a hive, so advice that the line before has given is left out. */
+/* A fault can fail every GPU of a hive, so advice that the line before has given is left out. */
 static void log_finding(const struct finding *finding, const char *state,
                         const char **last_advice) {
     int priority = finding->status > STATUS_OK ? LOG_WARNING : LOG_INFO;

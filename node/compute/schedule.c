@@ -13,8 +13,8 @@
 #define SAVE_POLL_USEC (20 * USEC_PER_MSEC)
 /* An operator's test does not wait for a disk that is stuck. */
 #define SAVE_LIMIT_USEC (2 * USEC_PER_SEC)
-/* The driver resets a GPU 9 s after its queue has hung, so after a first run that hung we wait for
- * this many of the test's timeouts. */
+/* The driver resets a GPU only 9 s after its queue has hung. After a first run that hung, we watch
+ * for that reset for this many of the test's timeouts. */
 #define QUIET_TIMEOUTS 2
 
 #define FLUKE_SHOWN_USEC USEC_PER_DAY

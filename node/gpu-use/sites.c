@@ -281,7 +281,10 @@ void sites_run(struct node *node) {
         bool is_due = !obstacle && usec <= node->now.usec;
         if (usec > node->now.usec)
             node_wake_at(node, usec);
-        scheduled->look_usec = is_due ? scheduled->look_usec ?: node->now.usec : 0;
+        if (!is_due)
+            scheduled->look_usec = 0;
+        else if (!scheduled->look_usec)
+            scheduled->look_usec = node->now.usec;
         if (is_due && (!gpu || node_measure(node, NULL, DEPTH_QUICK, scheduled->look_usec))) {
             scheduled->look_usec = 0;
             start(scheduled);

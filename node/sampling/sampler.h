@@ -18,7 +18,7 @@ enum occasion {
     FOR_REQUEST, /* a hook may wait, so slow probes get children of their own */
 };
 
-/* on_samples is called when there is news. *ret must be freed even on failure. */
+/* on_samples is called when a probe has answered or failed. *ret must be freed even on failure. */
 int sampler_new(sd_event *event, const char *sysroot, const char *recording_path,
                 void (*on_samples)(void *userdata), void *userdata, struct sampler **ret);
 void sampler_free(struct sampler *sampler);

@@ -63,7 +63,8 @@ struct tally {
     struct history_summary summary;
     uint64_t since_wall_usec, until_wall_usec;
     uint64_t first_wall_usec; /* of the whole history */
-    /* These are tsearch() trees of `struct position`, as the lists may be too long to scan. */
+    /* The indexes are tsearch() trees of `struct position`, as the lists may be too long to scan.
+     */
     void *runner_index, *outage_index, *leak_index;
 };
 

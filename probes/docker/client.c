@@ -253,10 +253,12 @@ static bool request(struct docker_client *client, const char *method, const char
     outcome->error = r;
     outcome->http_status = reply->status;
     /* A child in a runner's mounts has libcurl only once the engine is known to be remote. */
-    outcome->kind = r == -ELIBACC              ? DOCKER_UNSUPPORTED
-                    : r < 0                    ? DOCKER_UNREACHABLE
-                    : reply->status / 100 == 2 ? DOCKER_ANSWERED
-                                               : DOCKER_REFUSED;
+    if (r == -ELIBACC)
+        outcome->kind = DOCKER_UNSUPPORTED;
+    else if (r < 0)
+        outcome->kind = DOCKER_UNREACHABLE;
+    else
+        outcome->kind = reply->status / 100 == 2 ? DOCKER_ANSWERED : DOCKER_REFUSED;
     return outcome->kind == DOCKER_ANSWERED;
 }
 

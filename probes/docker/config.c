@@ -15,11 +15,13 @@ static const char *variable(const struct subject *subject, const char *name) {
 
 char *docker_config_folder(const struct subject *subject) {
     const struct account_facts *account = facts_account(subject);
-    const char *folder = variable(subject, "DOCKER_CONFIG");
+    const char *folder = variable(subject, "DOCKER_CONFIG"), *home = variable(subject, "HOME");
 
     if (folder)
         return xstrdup(folder);
-    return xasprintf("%s/.docker", variable(subject, "HOME") ?: account ? account->home : "");
+    if (!home)
+        home = account ? account->home : "";
+    return xasprintf("%s/.docker", home);
 }
 
 int docker_config_read(const char *folder, json_t **ret, char *detail, size_t detail_size) {
@@ -78,7 +80,9 @@ static bool use_host(struct docker_client *client, const char *host) {
     address = address ? address : host;
     int length = (int)strcspn(address, "/");
     const char *colon = memrchr(address, ':', (size_t)length);
-    const char *port = colon && !strchr(colon, ']') ? "" : tls ? ":2376" : ":2375";
+    const char *port = "";
+    if (!colon || strchr(colon, ']'))
+        port = tls ? ":2376" : ":2375";
     PRINT_STRING(client->base_url, "%s://%s%.*s%s", tls ? "https" : "http",
                  length == 0 || *address == ':' ? "localhost" : "", length, address, port);
     return true;

@@ -35,7 +35,7 @@ int runner_container_start(const struct settings *settings, const char *id, bool
         return 1;
     if (client.outcome.http_status == HTTP_NOT_MODIFIED)
         return 0;
-    return client.outcome.http_status == HTTP_NOT_FOUND || client.outcome.error == -ENOENT
-               ? -ENOLINK
-               : client.outcome.error ?: -EIO;
+    if (client.outcome.http_status == HTTP_NOT_FOUND || client.outcome.error == -ENOENT)
+        return -ENOLINK;
+    return client.outcome.error ?: -EIO;
 }

@@ -135,7 +135,7 @@ struct gpu_link_facts {
 
 #define TEMPERATURE_COUNT 3
 
-/* hwmon's labels, in the order of enum metric. */
+/* hwmon's labels, in the sequence of enum metric. */
 static inline const char *temperature_name(size_t kind) {
     return (const char *const[TEMPERATURE_COUNT]){"edge", "junction", "mem"}[kind];
 }

@@ -74,7 +74,10 @@ int work_folder_open(const struct subject *subject) {
         return -EXDEV;
 
     _cleanup_close_ int fd = open_below(top_fd, below);
-    int r = fd < 0 ? fd : describe(top_fd, &top) ?: describe(fd, &workspace);
+    if (fd < 0)
+        return fd;
+
+    int r = describe(top_fd, &top) ?: describe(fd, &workspace);
     if (r < 0)
         return r;
     /* The owners must show that this is the runner's tree. Docker makes a missing workspace as
