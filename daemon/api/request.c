@@ -138,18 +138,18 @@ uint64_t request_since_usec(const struct request *request) {
                         request->arrived_usec);
 }
 
-void request_keep_waiting(struct api *api, struct request *request, const char *reason) {
+bool request_is_out_of_patience(struct api *api, const struct request *request) {
     uint64_t patience_usec =
         MIN(request->arguments.patience.patience_msec, CLAIMED_WAIT_MAX_MSEC) * USEC_PER_MSEC;
 
-    if (patience_usec == 0)
-        return;
-    if (node_now(api->node).usec >= request->arrived_usec + patience_usec)
+    return patience_usec > 0 && node_has_reached(api->node, request->arrived_usec + patience_usec);
+}
+
+void request_keep_waiting(struct api *api, struct request *request, const char *reason) {
+    if (request_is_out_of_patience(api, request))
         request_reply(
             request, HTTP_ACCEPTED,
             fields_write(wait_notice_fields, &(struct wait_notice){.reason = (char *)reason}));
-    else
-        node_wake_at(api->node, request->arrived_usec + patience_usec);
 }
 
 bool request_has_waited(struct api *api, const struct request *request, uint64_t usec) {

@@ -31,6 +31,8 @@ bool request_find_own_runner(struct api *api, struct request *request, struct ru
 
 /* When the caller began to wait, which may have been in an earlier request. */
 uint64_t request_since_usec(const struct request *request);
+/* True once a caller that named a patience has waited that long in this request. */
+bool request_is_out_of_patience(struct api *api, const struct request *request);
 /* Answers 202 with the reason, which may be NULL, once the caller's patience is up. */
 void request_keep_waiting(struct api *api, struct request *request, const char *reason);
 

@@ -40,14 +40,19 @@ static const struct route {
 };
 
 /* The only place where a caller becomes the operator. Returns false until that can be told. */
-static bool decide_role(struct node *node, struct request *request) {
+static bool decide_role(struct api *api, struct request *request, const struct route *route) {
+    struct node *node = api->node;
     const struct caller *caller = &request->caller;
     bool is_operator = caller_is_operator(caller, node_world(node));
 
-    /* Root's container may belong to a runner that we have not found yet. */
+    /* Root's container may belong to a runner that we have not found yet. A hook that cannot wait
+     * for the search is served as a user, since its next request would only begin another. */
     if (is_operator && *caller->container &&
-        !(node_discover(node, request->arrived_usec) && node_is_settled(node)))
-        return false;
+        !(node_discover(node, request->arrived_usec) && node_is_settled(node))) {
+        if (route->access != IDENTIFIED || !request_is_out_of_patience(api, request))
+            return false;
+        is_operator = false;
+    }
     request->role = is_operator ? ROLE_OPERATOR : ROLE_USER;
     return true;
 }
@@ -58,8 +63,8 @@ static void follow_route(struct api *api, struct request *request, const struct 
     if (error < 0 && route->access != ANYONE)
         request_refuse(request, error == -ESRCH ? HTTP_FORBIDDEN : HTTP_UNAVAILABLE,
                        "cannot tell who is calling: %s", error_text(error));
-    else if (request->role == ROLE_UNDECIDED && !decide_role(api->node, request))
-        request_keep_waiting(api, request, NULL);
+    else if (request->role == ROLE_UNDECIDED && !decide_role(api, request, route))
+        return;
     else if (route->access == OPERATOR && request->role != ROLE_OPERATOR)
         request_refuse(request, HTTP_FORBIDDEN, "only root may do that");
     else

@@ -27,10 +27,15 @@ class Caller:
                                  rig.socket, pass_fds=[self.socket.fileno()],
                                  stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
-    def ask_for_hold(self):
+    def post(self, route, **arguments):
+        body = json.dumps(arguments)
         self.process.stdin.write(b"\n")
         self.process.stdout.readline()
-        self.socket.sendall(b"POST /v1/hold HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
+        self.socket.sendall(f"POST {route} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n"
+                            f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
+
+    def ask_for_hold(self):
+        self.post("/v1/hold")
 
     def answer(self):
         self.socket.settimeout(20)
@@ -76,3 +81,17 @@ def test_root_is_the_operator_only_if_known_to_be_in_no_runners_container(rig, n
     rig.put_in_cgroup(operator.process.pid, OTHER_CONTAINER)
     operator.ask_for_hold()
     assert operator.answer() == (200, "") and rig.status()["held"]
+
+
+def test_root_in_a_container_may_start_though_discovery_outlasts_its_patience(rig, node):
+    rig.configure("[daemon]\nprobe_timeout = 60s")
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    # Nobody writes to this pipe, so the next search for listeners does not end.
+    os.mkfifo(pipe := rig.folder / "cgroup-pipe")
+    subprocess.run(["mount", "--bind", pipe, f"/proc/{runner.listener.pid}/cgroup"], check=True)
+
+    waiter = Caller(rig)
+    rig.put_in_cgroup(waiter.process.pid, OTHER_CONTAINER)
+    waiter.post("/v1/wait", patience_ms=50, waited_ms=60000)
+    assert waiter.answer() == (200, "")
