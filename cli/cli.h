@@ -18,7 +18,7 @@ struct arguments {
     char **runners;
     size_t n_runners;
     const char *only, *reason, *duration, *name, *unit, *user_unit, *require, *gpu, *mode;
-    const char *since, *until, *repository, *workflow, *run, *type, *outcome, *limit;
+    const char *since, *until, *repository, *workflow, *run, *type, *outcome, *result, *limit;
     const char *github, *kubernetes, *label, *count;
     uint64_t timeout_usec;
     uint64_t answer_timeout_usec; /* for one request; 0 means the default */

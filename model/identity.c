@@ -18,6 +18,11 @@ const struct field gpu_stay_fields[] = {
     {0},
 };
 
+const struct field gpu_stays_fields[] = {
+    FIELD_LIST(struct gpu_stays, "stays", items, count, gpu_stay_fields),
+    {0},
+};
+
 /* The unique id decides where both have one, since a serial number may be that of two dies, and is
  * missing after a boot in which the driver could not read the board's EEPROM. */
 bool identity_equal(const struct gpu_identity *a, const struct gpu_identity *b) {
@@ -41,8 +46,22 @@ char *identity_describe(const struct gpu_identity *identity) {
 const struct gpu_stay *stays_find(const struct gpu_stays *stays, const char *address,
                                   uint64_t wall_usec) {
     FOR_EACH(stay, stays->items, stays->count)
-        if (streq(stay->address, address) && wall_usec >= stay->since_wall_usec &&
-            (!stay->until_wall_usec || wall_usec < stay->until_wall_usec))
+        if (streq(stay->address, address) && stay_covers(stay, wall_usec))
             return stay;
+    return NULL;
+}
+
+const struct gpu_stay *stays_last_of_part(const struct gpu_stays *stays,
+                                          const struct gpu_stay *stay) {
+    for (size_t i = stays->count; i-- > 0;)
+        if (identity_equal(&stays->items[i].identity, &stay->identity))
+            return &stays->items[i];
+    return stay;
+}
+
+const struct gpu_stay *stays_last_at(const struct gpu_stays *stays, const char *address) {
+    for (size_t i = stays->count; i-- > 0;)
+        if (streq(stays->items[i].address, address))
+            return &stays->items[i];
     return NULL;
 }

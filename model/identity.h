@@ -30,10 +30,15 @@ struct gpu_stays {
     size_t count;
 };
 
-extern const struct field gpu_identity_fields[], gpu_stay_fields[];
+extern const struct field gpu_identity_fields[], gpu_stay_fields[], gpu_stays_fields[];
 
 static inline bool identity_is_known(const struct gpu_identity *identity) {
     return *identity->serial || identity->unique_id;
+}
+
+static inline bool stay_covers(const struct gpu_stay *stay, uint64_t wall_usec) {
+    return wall_usec >= stay->since_wall_usec &&
+           (!stay->until_wall_usec || wall_usec < stay->until_wall_usec);
 }
 
 /* Whether both are of the same part. An unknown identity equals none. */
@@ -45,6 +50,12 @@ char *identity_describe(const struct gpu_identity *identity);
  */
 const struct gpu_stay *stays_find(const struct gpu_stays *stays, const char *address,
                                   uint64_t wall_usec);
+
+/* Returns the last stay of the part that `stay` is of, which says where that part is now. */
+const struct gpu_stay *stays_last_of_part(const struct gpu_stays *stays,
+                                          const struct gpu_stay *stay);
+/* Returns the last stay at the address, even if its part has left, or NULL. */
+const struct gpu_stay *stays_last_at(const struct gpu_stays *stays, const char *address);
 
 /* Returns the stay of the part that was last seen at the address and has not left, or NULL. */
 static inline const struct gpu_stay *stays_current(const struct gpu_stays *stays,

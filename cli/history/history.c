@@ -1,18 +1,18 @@
-/* runner-health history: one node's records and their summary, or with --nodes, the summaries of
- * many nodes side by side. It reads the history's files itself if no daemon answers. */
+/* runner-health history: one node's records and their summary, or with --gpu, those of one GPU. It
+ * reads the history's files itself if no daemon answers. */
 #include "node/storage/history.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "cli/cli.h"
+#include "cli/history/gpu-records.h"
+#include "cli/history/ranking.h"
 #include "cli/table.h"
-#include "common/decode.h"
 #include "common/file.h"
 #include "common/http.h"
 #include "common/quantity.h"
-
-#define SUMMARY_FILE_MAX_BYTES (64 * MIB)
+#include "common/unicode.h"
 
 static json_t *make_query(const struct arguments *arguments) {
     const struct history_query query = {
@@ -24,6 +24,8 @@ static json_t *make_query(const struct arguments *arguments) {
         .repository = arguments->repository,
         .type = arguments->type,
         .outcome = arguments->outcome,
+        .result = arguments->result,
+        .gpu = arguments->gpu,
         .limit = arguments->limit,
     };
 
@@ -46,17 +48,22 @@ static int fetch(const struct arguments *arguments, const json_t *query, json_t 
     }
 
     _cleanup_free_ char *route = xasprintf("/v1/history?%s", text_string(&parameters));
-    if (!arguments->state_dir && try_daemon(arguments, route, NULL, ret) == 200)
+    int code = arguments->state_dir ? 0 : try_daemon(arguments, route, NULL, ret);
+    if (code == 200)
         return 0;
+    if (arguments->gpu && code == 404)
+        return complain(EXIT_USAGE, "%s", json_get_string(*ret, "error"));
     json_decref(TAKE_PTR(*ret));
 
-    /* The files lack only the outages that are still going on. */
+    /* The files lack only the versions, and the outages that are still going on. */
     const char *folder = arguments->state_dir ?: DEFAULT_STATE_DIR;
     _cleanup_(config_freep) struct config *config = NULL;
     if (config_load(arguments->config_path, &config, &error) >= 0)
         COPY_STRING(filter.node, node_name(&config->settings));
 
+    filter.stays = stays_read_saved(folder);
     int r = access(folder, F_OK) < 0 ? negative_errno() : history_read(folder, &filter, NULL, ret);
+    free(filter.stays.items);
     if (r < 0)
         return complain(EXIT_UNKNOWN, "%s%scannot read the history in %s: %s",
                         arguments->state_dir ? "" : "the daemon does not answer",
@@ -97,11 +104,14 @@ static void show_records(const struct history_answer *answer, const json_t *reco
 }
 
 static void show_counts(const struct history_summary *summary) {
-    const uint64_t *jobs = summary->n_jobs_by_outcome;
+    const uint64_t *jobs = summary->n_jobs_by_outcome, *results = summary->results.of;
+    _cleanup_free_ char *versions = versions_describe(&summary->versions);
     _cleanup_json_ json_t *printable_node = json_text(summary->node);
 
     if (*summary->node)
         printf("Node %s\n", json_string_value(printable_node));
+    if (*unicode_clean(versions))
+        printf("Versions: %s\n", versions);
     printf("%" PRIu64 " job%s", summary->n_jobs, plural(summary->n_jobs));
     if (summary->since_wall_usec)
         printf(" since %s", DATE(summary->since_wall_usec));
@@ -112,21 +122,44 @@ static void show_counts(const struct history_summary *summary) {
     if (jobs[JOB_OUTCOME_WOULD_REFUSE] > 0)
         printf(", %" PRIu64 " would have been refused", jobs[JOB_OUTCOME_WOULD_REFUSE]);
     puts(".");
+    if (summary->n_jobs > 0)
+        printf("Results: %" PRIu64 " succeeded, %" PRIu64 " failed, %" PRIu64 " cancelled, %" PRIu64
+               " unknown.\n",
+               results[JOB_RESULT_SUCCEEDED], results[JOB_RESULT_FAILED],
+               results[JOB_RESULT_CANCELLED], results[JOB_RESULT_UNKNOWN]);
     printf("%" PRIu64 " fault%s caught with no job lost.\n", summary->n_faults_caught,
            summary->n_faults_caught == 1 ? " was" : "s were");
+}
+
+static void add_results(struct table *table, const struct result_counts *results) {
+    table_add(table, "%" PRIu64, results->of[JOB_RESULT_SUCCEEDED]);
+    table_add(table, "%" PRIu64, results->of[JOB_RESULT_FAILED]);
+}
+
+static void show_gpus(const struct history_summary *summary) {
+    struct table table = TABLE("GPU", "SUCCEEDED", "FAILED", "LOST TO IT");
+
+    FOR_EACH(gpu, summary->gpus, summary->n_gpus) {
+        table_add(&table, "%s%s", gpu->address, gpu->has_left ? " (removed)" : "");
+        add_results(&table, &gpu->results);
+        table_add(&table, "%" PRIu64, gpu->n_jobs_lost);
+    }
+    table_finish(&table);
 }
 
 static void show_tables(const struct history_summary *summary) {
     struct table outages = TABLE("OUT OF SERVICE FOR", "MINUTES", "TIMES"),
                  leaks = TABLE("LEAKS MOST", "WORKFLOW", "JOBS", "LEFTOVERS"),
-                 runners = TABLE("RUNNER", "AVAILABLE", "MINUTES OUT");
+                 runners = TABLE("RUNNER", "AVAILABLE", "MINUTES OUT", "SUCCEEDED", "FAILED");
 
     FOR_EACH(runner, summary->runners, summary->n_runners) {
         table_add(&runners, "%s", runner->name ?: "");
         table_add(&runners, "%.2f%%", 100 * runner->availability);
         table_add(&runners, "%.1f", (double)runner->seconds_out / 60);
+        add_results(&runners, &runner->results);
     }
     table_finish(&runners);
+    show_gpus(summary);
     FOR_EACH(outage, summary->outages, summary->n_outages) {
         table_add(&outages, "%s%s", outage->check ?: "",
                   outage->is_enforced ? "" : " (observed only)");
@@ -143,133 +176,37 @@ static void show_tables(const struct history_summary *summary) {
     table_finish(&leaks);
 }
 
+/* The GPUs that shared a job with this one are in its summary too, and are left out here. */
+static void show_gpu(const struct history_answer *answer, const json_t *records) {
+    const struct gpu_stay *last = &answer->part.items[answer->part.count - 1];
+    const struct history_summary *summary = &answer->summary;
+    _cleanup_free_ char *heading = stays_describe(&answer->part);
+    uint64_t n_lost = 0;
+
+    FOR_EACH(gpu, summary->gpus, summary->n_gpus)
+        if (streq(gpu->address, last->address))
+            n_lost += gpu->n_jobs_lost;
+    printf("%s\n", heading);
+    show_records(answer, records);
+    printf("It was given %" PRIu64 " job%s: %" PRIu64 " succeeded and %" PRIu64
+           " failed. Its faults cost %" PRIu64 ".\n",
+           summary->n_jobs, plural(summary->n_jobs), summary->results.of[JOB_RESULT_SUCCEEDED],
+           summary->results.of[JOB_RESULT_FAILED], n_lost);
+}
+
 static void show_history(const json_t *history) {
-    struct history_answer answer = {.summary = HISTORY_SUMMARY_EMPTY};
+    _cleanup_(history_answer_done) struct history_answer answer = {.summary =
+                                                                       HISTORY_SUMMARY_EMPTY};
+    const json_t *records = json_object_get(history, "records");
 
     fields_read(history_answer_fields, &answer, history);
-    show_records(&answer, json_object_get(history, "records"));
+    if (answer.part.count > 0) {
+        show_gpu(&answer, records);
+        return;
+    }
+    show_records(&answer, records);
     show_counts(&answer.summary);
     show_tables(&answer.summary);
-    history_summary_done(&answer.summary);
-}
-
-/* A node's row in the ranking. */
-struct node_rank {
-    char *node;
-    char *main_cause;    /* the check that kept its runners out for longest, or NULL */
-    double availability; /* NAN if it is not known */
-    uint64_t n_jobs, n_jobs_lost, n_faults_caught;
-};
-
-static const struct field node_rank_fields[] = {
-    FIELD(struct node_rank, "node", node),
-    FIELD(struct node_rank, "availability", availability),
-    FIELD(struct node_rank, "jobs", n_jobs),
-    FIELD(struct node_rank, "jobs_lost", n_jobs_lost),
-    FIELD(struct node_rank, "faults_caught", n_faults_caught),
-    FIELD(struct node_rank, "main_cause", main_cause, .flags = FIELD_NULL_IF_EMPTY),
-    {0},
-};
-
-struct ranking {
-    struct node_rank *nodes; /* the worst first */
-    size_t count;
-};
-
-static const struct field ranking_fields[] = {
-    FIELD_LIST(struct ranking, "nodes", nodes, count, node_rank_fields),
-    {0},
-};
-
-static void ranking_done(struct ranking *ranking) {
-    fields_release(ranking_fields, ranking);
-}
-
-/* Reads what `history --json` has written on some node. Returns an exit status. */
-static int read_answer(const char *path, struct history_answer *ret) {
-    _cleanup_text_ struct text bytes = {0}, content = {0};
-    json_error_t error;
-    int r = file_read(path, SUMMARY_FILE_MAX_BYTES, &bytes, NULL);
-
-    if (r == -EFBIG)
-        return complain(EXIT_USAGE, "%s is larger than %s; make it with --limit 0", path,
-                        BYTES(SUMMARY_FILE_MAX_BYTES));
-    if (r < 0)
-        return complain(EXIT_USAGE, "cannot read %s: %s", path, error_text(r));
-    decode_text(text_string(&bytes), bytes.length, &content);
-
-    _cleanup_json_ json_t *history = json_loadb(text_string(&content), content.length, 0, &error);
-    if (!history)
-        return complain(EXIT_USAGE, "%s:%d: it is not JSON: %s", path, error.line, error.text);
-    if (json_unpack_ex(history, NULL, JSON_VALIDATE_ONLY, "{s{s{si}}}", "summary", "jobs",
-                       "total") < 0)
-        return complain(EXIT_USAGE, "%s is not what `runner-health history --json` prints", path);
-    fields_read(history_answer_fields, ret, history);
-    return 0;
-}
-
-static bool is_worse(const struct node_rank *a, const struct node_rank *b) {
-    if (a->n_jobs_lost != b->n_jobs_lost)
-        return a->n_jobs_lost > b->n_jobs_lost;
-    return !isnan(a->availability) && (isnan(b->availability) || a->availability < b->availability);
-}
-
-/* An earlier release's summary has no node's name, so the path of its file stands in. */
-static void ranking_add(struct ranking *ranking, const struct history_summary *summary,
-                        const char *path) {
-    struct node_rank rank = {.node = xstrdup(*summary->node ? summary->node : path),
-                             .availability = summary->availability,
-                             .n_jobs = summary->n_jobs,
-                             .n_jobs_lost = summary->n_jobs_by_outcome[JOB_OUTCOME_REFUSED] +
-                                            summary->n_jobs_by_outcome[JOB_OUTCOME_FAULT],
-                             .n_faults_caught = summary->n_faults_caught};
-    struct node_rank *place = ARRAY_APPEND(ranking->nodes, ranking->count);
-
-    if (summary->n_outages > 0 && !is_empty(summary->outages[0].check))
-        rank.main_cause = xstrdup(summary->outages[0].check);
-    for (; place > ranking->nodes && is_worse(&rank, place - 1); place--)
-        *place = place[-1];
-    *place = rank;
-}
-
-static void show_ranking(const struct ranking *ranking) {
-    struct table table =
-        TABLE("NODE", "JOBS LOST", "AVAILABLE", "JOBS", "FAULTS CAUGHT", "MOSTLY OUT FOR");
-
-    printf("%zu node%s, the worst first.\n", ranking->count, plural(ranking->count));
-    FOR_EACH(rank, ranking->nodes, ranking->count) {
-        table_add(&table, "%s", rank->node);
-        table_add(&table, "%" PRIu64, rank->n_jobs_lost);
-        table_add(&table, isnan(rank->availability) ? "-" : "%.2f%%", 100 * rank->availability);
-        table_add(&table, "%" PRIu64, rank->n_jobs);
-        table_add(&table, "%" PRIu64, rank->n_faults_caught);
-        table_add(&table, "%s", rank->main_cause ?: "-");
-    }
-    table_finish(&table);
-}
-
-static int rank_nodes(const struct arguments *arguments) {
-    _cleanup_(ranking_done) struct ranking ranking = {0};
-
-    if (!arguments->operand)
-        return complain(EXIT_USAGE,
-                        "--nodes needs the files that `runner-health history --json` wrote");
-    for (char **path = arguments->operands; *path; path++) {
-        struct history_answer answer = {.summary = HISTORY_SUMMARY_EMPTY};
-        int status = read_answer(*path, &answer);
-
-        if (status != 0)
-            return status;
-        ranking_add(&ranking, &answer.summary, *path);
-        history_summary_done(&answer.summary);
-    }
-
-    _cleanup_json_ json_t *result = fields_write(ranking_fields, &ranking);
-    if (arguments->json)
-        print_json(result);
-    else
-        show_ranking(&ranking);
-    return EXIT_HEALTHY;
 }
 
 int command_history(const struct arguments *arguments) {

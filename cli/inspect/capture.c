@@ -1,15 +1,20 @@
 /* runner-health capture: an archive of what the GPU probes read, for `check --sysroot` to replay.
  *
  * The probes log each file, folder and link that they meet during a real measurement. The tree is
- * built from that log, so there is no list of paths to keep in step with the probes. */
+ * built from that log, so there is no list of paths to keep in step with the probes.
+ *
+ * Each GPU's record and the saved evidence go in too, so that one archive serves a part's return.
+ */
 #include <ftw.h>
 #include <inttypes.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "cli/history/gpu-records.h"
 #include "cli/survey.h"
 #include "common/file.h"
+#include "node/storage/evidence-file.h"
 #include "node/view/report.h"
 #include "probes/recording.h"
 
@@ -192,6 +197,42 @@ static void record_verdict(struct node *node) {
     recording_add_text("/runner-health.conf", "[daemon]\ndiscover = no\n%s", text_string(&config));
 }
 
+static int record_evidence(const char *state_folder) {
+    _cleanup_free_ char *folder = xasprintf("%s/" EVIDENCE_FOLDER, state_folder);
+    _cleanup_free_ struct dirent **entries = NULL;
+    int count = evidence_list(folder, &entries), error = count == -ENOENT ? 0 : MIN(count, 0);
+
+    for (int i = 0; i < count; i++) {
+        _cleanup_free_ char *path = xasprintf("%s/%s", folder, entries[i]->d_name),
+                            *place = xasprintf("/" EVIDENCE_FOLDER "/%s", entries[i]->d_name);
+        _cleanup_text_ struct text content = {0};
+        int r = file_read(path, EVIDENCE_FILE_MAX_BYTES, &content, NULL);
+
+        if (r >= 0)
+            recording_add_text(place, "%s", text_string(&content));
+        else if (r != -ENOENT)
+            error = r;
+        free(entries[i]);
+    }
+    return error;
+}
+
+/* A capture without the daemon's files still serves a bug report, so their lack is only noted. */
+static void record_past(const struct survey *survey) {
+    _cleanup_text_ struct text records = {0};
+
+    if (!survey->state_dir)
+        return;
+
+    int r = gpu_records_for_vendor(survey->state_dir, node_world(survey->node), &records);
+    if (r >= 0)
+        recording_add_text("/gpus.txt", "%s", text_string(&records));
+    r = record_evidence(survey->state_dir) ?: r;
+    if (r < 0)
+        complain(0, "the GPUs' records or evidence in %s are left out: %s", survey->state_dir,
+                 error_text(r));
+}
+
 static int pack(const char *scratch, const char *archive) {
     _cleanup_close_ int fd = open(archive, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     const char *arguments[] = {"tar",       "-cz", "-f",    "-",          "--owner=0",
@@ -236,6 +277,7 @@ int command_capture(const struct arguments *given) {
     int r = recording_open(recording);
     record_kernel_log(&survey);
     record_verdict(survey.node);
+    record_past(&survey);
     if (r == 0)
         r = file_read(recording, GIB, &records, NULL);
     if (r == 0)

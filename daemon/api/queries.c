@@ -9,6 +9,7 @@
 #include "node/pass.h"
 #include "node/policy/placement.h"
 #include "node/view/report.h"
+#include "node/view/versions.h"
 
 /* How long a reader is kept waiting for news that is about to come in. */
 #define FIRST_RESULT_USEC (500 * USEC_PER_MSEC)
@@ -151,6 +152,8 @@ static int read_history(const void *userdata, void *notes, json_t **ret) {
         if (runner_is_swept(*runner))
             json_array_append_new(enrolled, json_text((*runner)->name));
     COPY_STRING(filter.node, node_name(world->settings));
+    filter.versions = versions_gather(node_world(question->node), NULL);
+    filter.stays = world->stays;
     return history_read(question->folder, &filter, ongoing, ret);
 }
 
@@ -158,11 +161,19 @@ static void ask_history(struct api *api, struct request *request) {
     struct history_question question = {.node = api->node,
                                         .folder = recorder_folder(api->recorder),
                                         .viewer = find_viewer(api, request)};
+    const struct world *world = node_world(api->node);
+    const char *gpu = question.filter.gpu;
     _cleanup_free_ char *error = NULL;
 
     if (history_filter_parse(request->body, node_now(api->node).wall_usec, &question.filter,
                              &error) < 0) {
         request_refuse(request, HTTP_BAD_REQUEST, "%s", error);
+        return;
+    }
+    if (node_is_ready(api->node) && *gpu && world_find_gpu(world, gpu) < 0 &&
+        !stays_last_at(&world->stays, gpu)) {
+        error = world_explain_unknown_gpu(world, gpu);
+        request_refuse(request, HTTP_NOT_FOUND, "%s", error);
         return;
     }
     /* A short wait gets a job that has just ended into the answer. */

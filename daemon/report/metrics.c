@@ -43,6 +43,9 @@
       "Since when a runner is out, and for which check.") \
     X(orchestrator_up, "gauge", "Whether our last dealing with it succeeded.") \
     X(jobs_total, "counter", "Jobs that have ended, by outcome. Refusals are among them.") \
+    X(job_results_total, "counter", "Jobs that have ended, by runner and result.") \
+    X(gpu_job_results_total, "counter", \
+      "Jobs that have ended, by result, counted for each GPU that they were given.") \
     X(cleanups_total, "counter", "Leftovers, by remedy and by what was done.") \
     X(out_of_service_seconds_total, "counter", \
       "The time for which runners were out, by cause.") \
@@ -134,8 +137,22 @@ static const char *series_name(const struct runner *runner) {
 }
 
 void metrics_count_job(struct metric_set *counters, const struct runner *runner,
-                       const char *outcome) {
-    add(counters, FAMILY_jobs_total, LABELS("runner", series_name(runner), "outcome", outcome), 1);
+                       const struct job_record *job) {
+    const char *name = series_name(runner), *result = job_result_name(job->result);
+
+    add(counters, FAMILY_jobs_total,
+        LABELS("runner", name, "outcome", job_outcome_name(job->outcome)), 1);
+    add(counters, FAMILY_job_results_total, LABELS("runner", name, "result", result), 1);
+    FOR_EACH(gpu, job->gpus, job->n_gpus)
+        add(counters, FAMILY_gpu_job_results_total, LABELS("gpu", gpu->address, "result", result),
+            1);
+}
+
+/* Counters start at 0, because Prometheus sees no increase in one that first appears at 1. */
+static void start_results(struct metric_set *counters, enum family_id metric, const char *label,
+                          const char *value) {
+    for (enum job_result result = 0; result < JOB_RESULT_COUNT; result++)
+        add(counters, metric, LABELS(label, value, "result", job_result_name(result)), 0);
 }
 
 void metrics_count_cleanup(struct metric_set *counters, const char *remedy, const char *action) {
@@ -252,7 +269,7 @@ static void measure_runner(struct reports *reports, const struct runner *runner,
         add(gauges, FAMILY_out_since_timestamp_seconds,
             LABELS("runner", runner->name, "check", outage->check),
             (double)outage->start_wall_usec / USEC_PER_SEC);
-    /* Counters start at 0, because Prometheus sees no increase in one that first appears at 1. */
+    start_results(reports->counters, FAMILY_job_results_total, "runner", name);
     FOR_EACH(outcome, outcomes, ELEMENTSOF(outcomes))
         add(reports->counters, FAMILY_jobs_total, LABELS("runner", name, "outcome", *outcome), 0);
 }
@@ -283,8 +300,10 @@ static struct metric_set *measure(struct reports *reports) {
             (double)standing->since_wall_usec / USEC_PER_SEC);
     measure_findings(node_findings(node), gauges);
     FOR_EACH(gpu, world->gpus, world->n_gpus)
-        if (!gpu->has_other_use && !gpu->excused)
+        if (!gpu->has_other_use && !gpu->excused) {
             measure_gpu(node, gpu, gauges);
+            start_results(reports->counters, FAMILY_gpu_job_results_total, "gpu", gpu->address);
+        }
     FOR_EACH(runner, world->runners, world->n_runners)
         measure_runner(reports, *runner, gauges);
     FOR_EACH(channel, reports->channels, ORCHESTRATOR_COUNT)

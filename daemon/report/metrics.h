@@ -9,7 +9,7 @@ struct metric_set *metrics_new(void);
 void metrics_free(struct metric_set *metrics);
 
 void metrics_count_job(struct metric_set *counters, const struct runner *runner,
-                       const char *outcome);
+                       const struct job_record *job);
 void metrics_count_cleanup(struct metric_set *counters, const char *remedy, const char *action);
 void metrics_count_outage(struct metric_set *counters, const struct runner *runner,
                           const char *check, uint64_t usec);

@@ -256,6 +256,8 @@ bool reports_note_job_start(struct reports *reports, const struct runner *runner
     /* A job that is only starting has no outcome yet, but the receiver hears whether it may run. */
     json_object_set_new(job, "proceed", json_boolean(record->job.outcome != JOB_OUTCOME_REFUSED));
     json_object_del(job, "outcome");
+    json_object_del(job, "result");
+    json_object_del(job, "failed_step");
     return webhook_add_job(reports, EVENT_JOB_STARTED, runner, job);
 }
 
@@ -266,7 +268,7 @@ void reports_note_job_end(struct reports *reports, struct runner *runner,
 
     if (outcome == JOB_OUTCOME_REFUSED || outcome == JOB_OUTCOME_FAULT)
         runner->lost_job_wall_usec = node_now(reports->node).wall_usec;
-    metrics_count_job(reports->counters, runner, job_outcome_name(outcome));
+    metrics_count_job(reports->counters, runner, &record->job);
     webhook_add_job(reports, EVENT_JOB_COMPLETED, runner, job);
 }
 

@@ -5,9 +5,25 @@
 #include <math.h>
 
 #include "model/history-record.h"
+#include "model/identity.h"
+#include "model/versions.h"
+
+struct result_counts {
+    uint64_t of[JOB_RESULT_COUNT];
+};
+
+/* The jobs that were given one part, wherever it was then. */
+struct gpu_summary {
+    char address[PCI_ADDRESS_SIZE]; /* where it was last seen */
+    struct gpu_identity identity;
+    bool has_left;
+    struct result_counts results;
+    uint64_t n_jobs_lost;
+};
 
 struct runner_summary {
     char *name;
+    struct result_counts results;
     uint64_t seconds_out;
     double availability;
 };
@@ -29,6 +45,8 @@ struct history_summary {
     char node[256];
     uint64_t since_wall_usec, until_wall_usec; /* 0 for an open end */
     uint64_t n_jobs, n_jobs_by_outcome[JOB_OUTCOME_COUNT];
+    struct result_counts results;
+    struct versions versions; /* as they are now, whatever the period */
     uint64_t n_faults_caught;
     double availability; /* the mean of all runners, or NAN if there are none */
 
@@ -39,6 +57,8 @@ struct history_summary {
     size_t n_outages;
     struct leak_summary *leaks;
     size_t n_leaks;
+    struct gpu_summary *gpus;
+    size_t n_gpus;
 };
 
 #define HISTORY_SUMMARY_EMPTY \
@@ -46,12 +66,15 @@ struct history_summary {
 
 extern const struct field history_summary_fields[];
 
-void history_summary_done(struct history_summary *summary);
+/* Whether the job did not succeed, and a fault of the GPU at this address had a part in that. */
+bool job_is_lost_to_gpu(const struct job_record *job, const char *address);
 
 /* A summary while it is being counted. */
 struct tally;
 
-struct tally *tally_new(uint64_t since_wall_usec, uint64_t until_wall_usec);
+/* The stays must outlast the tally. */
+struct tally *tally_new(uint64_t since_wall_usec, uint64_t until_wall_usec,
+                        const struct gpu_stays *stays);
 /* Makes the runner count even if it has no record. */
 void tally_add_runner(struct tally *tally, const char *name);
 /* Call this for every record, whatever the filter says, since availability is a share of all the

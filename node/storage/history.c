@@ -22,6 +22,8 @@ const struct field history_query_fields[] = {
     FIELD_TEXT(struct history_query, "repository", repository, .flags = FIELD_OMIT_EMPTY),
     FIELD_TEXT(struct history_query, "type", type, .flags = FIELD_OMIT_EMPTY),
     FIELD_TEXT(struct history_query, "outcome", outcome, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "result", result, .flags = FIELD_OMIT_EMPTY),
+    FIELD_TEXT(struct history_query, "gpu", gpu, .flags = FIELD_OMIT_EMPTY),
     FIELD_TEXT(struct history_query, "limit", limit, .flags = FIELD_OMIT_EMPTY),
     {0},
 };
@@ -32,8 +34,14 @@ const struct field history_answer_fields[] = {
     FIELD(struct history_answer, "damaged", n_damaged),
     FIELD(struct history_answer, "later_version", n_later, .flags = FIELD_OMIT_EMPTY),
     FIELD_STRUCT(struct history_answer, "summary", summary, history_summary_fields),
+    FIELD_LIST(struct history_answer, "gpu_stays", part.items, part.count, gpu_stay_fields,
+               .flags = FIELD_OMIT_EMPTY),
     {0},
 };
+
+void history_answer_done(struct history_answer *answer) {
+    fields_release(history_answer_fields, answer);
+}
 
 /* Takes a date, or an age such as "7d". No text leaves *ret as it is. */
 static bool parse_time(const char *text, uint64_t wall_usec, uint64_t *ret) {
@@ -61,6 +69,11 @@ static char *make_filter(const struct history_query *query, uint64_t wall_usec,
     for (enum job_outcome outcome = JOB_OUTCOME_CLEAN; outcome < JOB_OUTCOME_COUNT; outcome++)
         if (streq_ptr(query->outcome, job_outcome_name(outcome)))
             ret->outcome = outcome;
+    for (enum job_result result = 0; result < JOB_RESULT_COUNT; result++)
+        if (streq_ptr(query->result, job_result_name(result))) {
+            ret->has_result = true;
+            ret->result = result;
+        }
 
     if (!parse_time(query->since, wall_usec, &ret->since_wall_usec) ||
         !parse_time(query->until, wall_usec, &ret->until_wall_usec))
@@ -69,7 +82,11 @@ static char *make_filter(const struct history_query *query, uint64_t wall_usec,
         (parse_u64(query->limit, 10, &ret->limit) < 0 || ret->limit > HISTORY_LIMIT_MAX))
         return xasprintf("limit takes a number from 0 to %d", HISTORY_LIMIT_MAX);
     if (!is_empty(query->type) && ret->type == RECORD_UNKNOWN)
-        return xstrdup("type is job, cleanup, outage or recovery");
+        return xstrdup("type is job, cleanup, outage, recovery or gpu");
+    if (!is_empty(query->result) && !ret->has_result)
+        return xstrdup("result is succeeded, failed, cancelled or unknown");
+    if (!is_empty(query->gpu) && pci_address_parse(query->gpu, ret->gpu) < 0)
+        return xstrdup("gpu takes a PCI address, such as 0000:05:00.0");
     if (!is_empty(query->outcome) && ret->outcome == JOB_OUTCOME_UNKNOWN)
         return xstrdup("outcome is clean, leaked, fault, refused or would_refuse");
     return NULL;
@@ -158,8 +175,13 @@ static bool text_matches(const char *wanted, const char *text) {
     return !*wanted || (text && strcasecmp(text, wanted) == 0);
 }
 
+/* An outage has its GPU's fault in it, so that fault's own record is shown only on request. */
 static bool filter_matches(const struct history_filter *filter,
                            const struct history_record *record) {
+    if (record->type == RECORD_GPU && filter->type != RECORD_GPU && !*filter->gpu)
+        return false;
+    if (filter->has_result && (record->type != RECORD_JOB || record->job.result != filter->result))
+        return false;
     return record_is_within(record, filter->since_wall_usec, filter->until_wall_usec) &&
            (filter->type == RECORD_UNKNOWN || filter->type == record->type) &&
            (filter->outcome == JOB_OUTCOME_UNKNOWN || filter->outcome == record->job.outcome) &&
@@ -167,6 +189,64 @@ static bool filter_matches(const struct history_filter *filter,
            text_matches(filter->repository, record->job.repository) &&
            text_matches(filter->workflow, record->job.workflow) &&
            text_matches(filter->run_id, record->job.run_id);
+}
+
+/* Lists the stays of the part that the filter asks for. */
+static struct gpu_stays find_part(const struct history_filter *filter) {
+    const struct gpu_stay *wanted = filter->part ?: stays_last_at(&filter->stays, filter->gpu);
+    struct gpu_stays part = {0};
+
+    FOR_EACH(stay, filter->stays.items, filter->stays.count)
+        if (wanted && identity_equal(&stay->identity, &wanted->identity))
+            *ARRAY_APPEND(part.items, part.count) = *stay;
+    if (*filter->gpu && part.count == 0) {
+        struct gpu_stay *nameless = ARRAY_APPEND(part.items, part.count);
+
+        COPY_STRING(nameless->address, filter->gpu);
+    }
+    return part;
+}
+
+enum bearing {
+    BEARING_NONE,
+    BEARING_COUNTED, /* the record counts in the summary, and is not listed */
+    BEARING_LISTED,
+};
+
+static enum bearing bearing_on_address(const struct history_record *record, const char *address) {
+    if (record->type == RECORD_GPU && streq(record->gpu.address, address))
+        return BEARING_LISTED;
+    if (record->type == RECORD_RECOVERY && strstr(record->recovery.gpus ?: "", address))
+        return BEARING_LISTED;
+    if (record->type != RECORD_JOB)
+        return BEARING_NONE;
+    if (job_is_lost_to_gpu(&record->job, address))
+        return BEARING_LISTED;
+    FOR_EACH(gpu, record->job.gpus, record->job.n_gpus)
+        if (streq(gpu->address, address))
+            return BEARING_COUNTED;
+    return BEARING_NONE;
+}
+
+/* Of a GPU's many jobs only those that it cost are listed, unless the filter asks for jobs. */
+static enum bearing find_bearing(const struct reading *reading,
+                                 const struct history_record *record) {
+    const struct history_filter *filter = reading->filter;
+
+    if (!filter_matches(filter, record))
+        return BEARING_NONE;
+    if (!*filter->gpu)
+        return BEARING_LISTED;
+    FOR_EACH(stay, reading->answer.part.items, reading->answer.part.count) {
+        if (!stay_covers(stay, record_start_usec(record)))
+            continue;
+
+        enum bearing bearing = bearing_on_address(record, stay->address);
+        if (bearing == BEARING_COUNTED && (filter->type == RECORD_JOB || filter->has_result))
+            return BEARING_LISTED;
+        return bearing;
+    }
+    return BEARING_NONE;
 }
 
 /* `object` is NULL for a line that is not JSON. */
@@ -182,9 +262,12 @@ static void take_record(struct reading *reading, json_t *object) {
     if (filter->may_see && !filter->may_see(&record, filter->userdata))
         history_record_hide_names(&record, object);
     tally_add_time(reading->tally, &record, text_matches(filter->runner, record.runner));
-    if (!filter_matches(filter, &record))
+
+    enum bearing bearing = find_bearing(reading, &record);
+    if (bearing != BEARING_NONE)
+        tally_add_match(reading->tally, &record);
+    if (bearing != BEARING_LISTED)
         return;
-    tally_add_match(reading->tally, &record);
     if (filter->limit > 0) {
         json_t **slot = &reading->newest[reading->answer.n_matched % filter->limit];
 
@@ -224,10 +307,12 @@ int history_read(const char *folder, const struct history_filter *filter, const 
     if (r < 0)
         return r;
 
-    struct reading reading = {.filter = filter,
-                              .tally = tally_new(filter->since_wall_usec, filter->until_wall_usec),
-                              .newest = newest,
-                              .answer.version = HISTORY_VERSION};
+    struct reading reading = {
+        .filter = filter,
+        .tally = tally_new(filter->since_wall_usec, filter->until_wall_usec, &filter->stays),
+        .answer.part = find_part(filter),
+        .newest = newest,
+        .answer.version = HISTORY_VERSION};
     json_array_foreach(*filter->runner ? NULL : filter->runners, i, item)
         tally_add_runner(reading.tally, json_string_value(item));
     read_file(&reading, earlier);
@@ -242,8 +327,9 @@ int history_read(const char *folder, const struct history_filter *filter, const 
         json_array_append_new(records, newest[n % filter->limit]);
     answer->summary = tally_finish(reading.tally);
     COPY_STRING(answer->summary.node, filter->node);
+    answer->summary.versions = filter->versions;
     *ret = fields_write(history_answer_fields, answer);
     json_object_set_new(*ret, "records", records);
-    history_summary_done(&answer->summary);
+    history_answer_done(answer);
     return 0;
 }

@@ -226,6 +226,7 @@ def test_summary_counts_a_fault_as_caught_only_if_it_cost_no_job(rig, node):
     wait_until(lambda: [(record["cost_job"], "ongoing" in record) for record in rig.history(
         "--type", "outage")["records"]] == [(False, False), (True, False)])
     assert rig.history()["summary"]["runners"][1] == {
+        "results": {"succeeded": 0, "failed": 0, "cancelled": 0, "unknown": 0},
         "name": "idle", "seconds_out": 0, "availability": 1}
     assert "1 fault was caught with no job lost" in rig.cli("history", expect=0).stdout
     assert "runner_health_faults_caught_total 1" in rig.metrics()

@@ -102,6 +102,26 @@ def test_queue_is_bounded_and_the_latest_state_arrives(rig, hook):
     assert all(event["held"] for event in latest().values())
 
 
+def test_refusal_within_a_batch_loses_and_repeats_nothing(rig, hook):
+    taken, refused = [], []
+
+    def answer(request):
+        if len(taken) == 5 and not refused:
+            refused.append(request.json["id"])
+            return 503, {}
+        taken.append(request.json["id"])
+        return 200, {}
+    hook.answer = answer
+    for number in range(20):
+        rig.add_runner(f"r{number}")
+    rig.start_daemon()
+    rig.request("POST", "/v1/hold", {})
+    wait_until(lambda: sum(request.json["held"] for request in list(hook.requests)
+                           if request.json["id"] in taken) >= 21)
+    assert taken == sorted(set(taken), key=lambda name: int(name.split("-")[1]))
+    assert refused == [taken[5]]
+
+
 def test_slack_gets_changes_only_and_nobody_is_pinged(rig, hook):
     rig.configure("[webhook]\nformat = slack")
     runner = rig.add_runner().start()

@@ -54,7 +54,7 @@ def test_every_query_of_the_dashboard_has_data(rig, node, address):
 
     job = runners[1].begin_job().admit()
     job.spawn(detached=True)
-    job.finish()
+    job.fail().finish()
     node.gpus[2].leak(50 * GIB)
     rig.until_verdict("unhealthy")
     node.gpus[2].leak(0)
