@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from support.waiting import wait_until
+
 
 @pytest.fixture
 def engine(rig, node):
