@@ -185,6 +185,8 @@ const struct setting setting_table[] = {
      .adds_up = true},
     {"cleanup", "docker_config", VALUE_BOOL, FIELD(cleanup.docker_config), "no", REACH_RUNNER,
      "Set a broken ~/.docker/config.json aside, and write an empty one."},
+    {"cleanup", "tuning", VALUE_BOOL, FIELD(cleanup.tuning), "yes", REACH_RUNNER,
+     "Set back a clock lock or a raised power cap that a job has left on a GPU which it had alone."},
     {"cleanup", "images", VALUE_BOOL, FIELD(cleanup.images), "yes", REACH_RUNNER,
      "Prune pulled images and old build cache while Docker's disk is below [disk] clean_below."},
     {"cleanup", "keep_images", VALUE_IMAGES, FIELD(cleanup.keep_images), "", REACH_NODE,

@@ -151,7 +151,7 @@ struct settings {
     struct {
         int processes, shm;
         bool containers, unmarked_containers, networks, tmp, checkouts, workspace, docker_config,
-            images;
+            tuning, images;
         char keep_processes[512], keep_paths[2048], keep_images[2048], prune_images[1024];
         uint64_t keep_recent, grace_usec, wait_usec;
     } cleanup;

@@ -43,7 +43,7 @@ void daemon_load(struct daemon *daemon, const json_t *state) {
     recorder_load(parts->recorder, state);
     logbook_load(daemon->logbook, json_object_get(state, "logbook"));
     jobs_load(node_world(parts->node), json_object_get(state, "jobs"), same_boot);
-    cleanup_load(parts->cleanup, state);
+    cleanup_load(parts->cleanup, state, same_boot);
     services_load(parts->node, parts->store, state, same_boot);
     recovery_load(parts->recovery, json_object_get(state, "recovery"), same_boot);
     reports_load(parts->reports, state);

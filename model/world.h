@@ -8,6 +8,7 @@
 #include "model/kernel-events.h"
 #include "model/occupant.h"
 #include "model/runner.h"
+#include "model/tuning.h"
 
 #define RUNNERS_MAX BITSET_SIZE
 
@@ -65,6 +66,8 @@ struct world {
     struct kernel_history kernel;
     struct compute compute;
     struct occupants occupants;
+    struct tuning_note tunings[GPUS_MAX];
+    size_t n_tunings;
     struct cluster cluster;
     struct ledger *ledger;
     struct places places; /* used only while no runner is on the host */

@@ -315,6 +315,8 @@ bool cleanup_request(struct cleanup *cleanup, struct runner *runner, uint64_t si
         return true;
     struct sweep *sweep = sweep_of(cleanup, runner);
 
+    /* A hook may have ended its job in this very pass. */
+    tunings_follow(cleanup->node);
     sweep->asked_usec = MAX(sweep->asked_usec, since_usec);
     advance(sweep);
     return sweep->served_usec >= since_usec;
@@ -395,6 +397,7 @@ static bool has_tidied(struct cleanup *cleanup, struct runner *runner, const str
 void cleanup_update(struct cleanup *cleanup) {
     struct node *node = cleanup->node;
 
+    tunings_follow(node);
     FOR_EACH(runner, cleanup->world->all_runners, cleanup->world->n_all_runners) {
         if (!runner_is_swept(*runner))
             drop_sweep(*runner);
@@ -461,6 +464,7 @@ void cleanup_save(const struct cleanup *cleanup, json_t *state) {
     const struct world *world = cleanup->world;
 
     image_book_save(&cleanup->images, state);
+    tunings_save(world, state);
     for (size_t i = 0; i < world->n_all_runners; i++) {
         struct sweep *sweep = world->all_runners[i]->sweep;
 
@@ -479,11 +483,12 @@ void cleanup_save(const struct cleanup *cleanup, json_t *state) {
     }
 }
 
-void cleanup_load(struct cleanup *cleanup, const json_t *state) {
+void cleanup_load(struct cleanup *cleanup, const json_t *state, bool same_boot) {
     const json_t *saved;
     size_t i;
 
     image_book_load(&cleanup->images, state);
+    tunings_load(cleanup->world, state, same_boot);
     json_array_foreach(json_object_get(state, "runners"), i, saved)
         FOR_EACH(run, sweep_of(cleanup, cleanup->world->all_runners[i])->runs, REMEDY_COUNT)
             remedy_run_load(run,

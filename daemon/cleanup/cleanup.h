@@ -42,4 +42,4 @@ char *cleanup_explain_disk(struct cleanup *cleanup, const char *path, const stru
 
 /* Call these after node_save() and node_load(), since they use the state's list of runners. */
 void cleanup_save(const struct cleanup *cleanup, json_t *state);
-void cleanup_load(struct cleanup *cleanup, const json_t *state);
+void cleanup_load(struct cleanup *cleanup, const json_t *state, bool same_boot);

@@ -60,6 +60,7 @@ static void plan(const struct remedy_run *run, const struct remedy_input *input,
 
 static struct remedy_input input_of(const struct remedy_run *run) {
     struct remedy_input input = {
+        .node = run->cleanup->node,
         .subject = subject_of_runner(run->cleanup->world, run->runner),
         .may_act = runner_is_tended(run->runner) && run->remedy->is_on(&run->runner->settings),
         .state_dir = recorder_folder(run->cleanup->recorder),
@@ -81,6 +82,10 @@ static void visit_samples(const struct remedy_run *run,
         visit(subject_sample(&subject, id), id, userdata);
         FOR_EACH(place, run->runner->places.items, run->runner->places.count)
             visit(place->samples[id], id, userdata);
+        FOR_EACH(gpu, subject.world->gpus, subject.world->n_gpus)
+            if (run->remedy->watches_gpu && gpu->samples[id] &&
+                run->remedy->watches_gpu(&subject, gpu))
+                visit(gpu->samples[id], id, userdata);
     }
 }
 
@@ -117,6 +122,8 @@ static uint64_t digest_inputs(const struct remedy_run *run) {
     const struct node *node = run->cleanup->node;
     uint64_t digest = node_shape_version(node) * 31 + run->finished_usec;
 
+    if (run->remedy->watches_gpu)
+        return node_now(node).usec;
     visit_samples(run, add_version, &digest);
     if (run->remedy->holds_jobs)
         FOR_EACH(runner, run->cleanup->world->runners, run->cleanup->world->n_runners)

@@ -47,17 +47,26 @@ static const char *find_work(const struct node *node, const struct subject *subj
     return facts_holders(subject) ? NULL : "it is not known whether the GPUs are in use";
 }
 
-/* Looks for someone who has a right to the GPU, though nothing of theirs runs on it now. */
-static const char *find_claim(const struct node *node, const struct gpu *gpu) {
-    const struct world *world = &node->world;
-
-    if (world->hold.is_set || node->recovery_needs != RECOVERY_NEEDS_NOTHING)
-        return "the node is held, or is being recovered";
+const char *gpu_find_hold_obstacle(const struct world *world, const struct gpu *gpu) {
+    if (world->hold.is_set)
+        return obstacle_hold;
     if (world_find_gpu_hold(world, gpu->address))
         return "it is held";
     FOR_EACH(runner, world->runners, world->n_runners)
         if ((*runner)->placement.hold && runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0))
             return "its runner is held";
+    return NULL;
+}
+
+/* Looks for someone who has a right to the GPU, though nothing of theirs runs on it now. */
+static const char *find_claim(const struct node *node, const struct gpu *gpu) {
+    const struct world *world = &node->world;
+    const char *hold = gpu_find_hold_obstacle(world, gpu);
+
+    if (world->hold.is_set || node->recovery_needs != RECOVERY_NEEDS_NOTHING)
+        return "the node is held, or is being recovered";
+    if (hold)
+        return hold;
     /* Between its steps, or while it compiles, a pod has no process on its GPU. */
     return pods_find_stranger(world, gpu) ? "a pod has it" : NULL;
 }
@@ -174,6 +183,29 @@ static const char *find_reset_obstacle(struct world *world) {
     return world_has_pods(world) ? find_pod_work(world) : NULL;
 }
 
+static const char *find_tuning_obstacle(const struct node *node, const struct subject *subject,
+                                        const struct runner *tidied_runner) {
+    const struct world *world = subject->world;
+    const struct gpu *gpu = subject->gpu;
+    const char *obstacle = gpu_find_hold_obstacle(world, gpu);
+
+    if (obstacle)
+        return obstacle;
+    FOR_EACH(runner, world->runners, world->n_runners) {
+        const struct job *job = runner_live_job(*runner);
+
+        if (job && runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0) &&
+            !(*runner == tidied_runner && (job_is_waiting(job) || job_is_over(job))))
+            return "a job is running";
+    }
+    FOR_EACH_HOLDING(holding, subject)
+        if (is_at_work(node, holding, false))
+            return "a process is using a GPU";
+    if (pods_find_stranger(world, gpu))
+        return "a pod has it";
+    return facts_holders(subject) ? NULL : "it is not known whether the GPUs are in use";
+}
+
 static const char *find_probe_obstacle(const struct node *node) {
     if (!node->paused)
         return NULL;
@@ -186,6 +218,8 @@ const char *gpu_find_obstacle(const struct node *node, const struct subject *sub
                               struct disturbance disturbance) {
     if (disturbance.kind == DISTURBANCE_PROBE)
         return find_probe_obstacle(node);
+    if (disturbance.kind == DISTURBANCE_TUNING)
+        return find_tuning_obstacle(node, subject, disturbance.tidied_runner);
     if (disturbance.kind == DISTURBANCE_RESET)
         return find_reset_obstacle(subject->world);
     return find_test_obstacle(node, subject, disturbance);

@@ -11,6 +11,8 @@ enum disturbance_kind {
     DISTURBANCE_PROBE,
     /* Running work on the subject's GPU. */
     DISTURBANCE_TEST,
+    /* Writing the performance level or the power cap of the subject's GPU. */
+    DISTURBANCE_TUNING,
     /* A reset or a reboot. A reset ends every process that has /dev/kfd open, so the whole node
      * must be at rest, whichever GPU the subject names. */
     DISTURBANCE_RESET,
@@ -18,6 +20,10 @@ enum disturbance_kind {
 
 struct disturbance {
     enum disturbance_kind kind;
+
+    /* For tuning, the runner whose hooks wait for the write; or NULL. Its job is no obstacle while
+     * that is in a hook. */
+    const struct runner *tidied_runner;
 
     /* The remaining members describe a test. */
     enum idle_extent extent; /* how far around the GPU there must be no work */
@@ -28,6 +34,9 @@ struct disturbance {
 
 /* The obstacles that callers tell from the rest, by their address. */
 extern const char obstacle_other_test[], obstacle_hold[], obstacle_runner_at_work[];
+
+/* Returns which hold covers the GPU, or NULL. */
+const char *gpu_find_hold_obstacle(const struct world *world, const struct gpu *gpu);
 
 /* Returns why the subject's GPU may not be disturbed in this way now, or NULL if it may. */
 const char *gpu_find_obstacle(const struct node *node, const struct subject *subject,

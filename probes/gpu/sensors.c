@@ -1,14 +1,13 @@
 /* Probes of a GPU's temperatures, power and tuning, from gpu_metrics and hwmon. Each live value
  * costs a message to the GPU's power firmware, so these probes stay off the started hook's path. */
 
+#include "probes/gpu/sensors.h"
+
 #include "probes/facts.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
-#define HWMON_PATH_SIZE 128
-
-/* The GPU's hwmon folder, whose number is arbitrary. */
-static int hwmon_find(const char *address, char ret[static HWMON_PATH_SIZE]) {
+int hwmon_find(const char *address, char ret[static HWMON_PATH_SIZE]) {
     _cleanup_closedir_ DIR *folders = NULL;
     int r = sysfs_open_directory(&folders, PCI_DEVICES "/%s/hwmon", address);
     const char *name = r < 0 ? NULL : directory_next(folders);

@@ -9,6 +9,7 @@
 
 #include "checks/ownership.h"
 #include "daemon/cleanup/remedies/image-book.h"
+#include "daemon/cleanup/remedies/tuning-notes.h"
 #include "node/view/viewer.h"
 
 /* Targets beyond this number wait for the next run. */
@@ -27,6 +28,7 @@ struct target {
     /* A target whose number has changed counts as a new one, and is tried again at once. */
     uint64_t number;
     size_t place; /* an index into the runner's places */
+    struct tuning_change tuning;
     bool on_gpu, in_doomed_container, stop_only, only_below_fail;
 };
 
@@ -101,6 +103,7 @@ struct work {
 struct note *work_add_note(struct work *work);
 /* All that a remedy is told about the runner that it works for. */
 struct remedy_input {
+    const struct node *node;
     struct subject subject;
     bool may_act;                    /* false in observe mode, or if the remedy is switched off */
     const struct image_page *images; /* what the book has on its engine; may be NULL */
@@ -124,6 +127,9 @@ struct remedy {
     uint64_t timeout_usec; /* added to [cleanup] grace */
 
     bool (*is_on)(const struct settings *settings);
+    /* Optional, and pure. Chooses the GPUs whose samples the remedy plans from. Such a remedy plans
+     * in every pass, since a hold or any job may change its plan. */
+    bool (*watches_gpu)(const struct subject *of_runner, const struct gpu *gpu);
     /* Lists the targets. The daemon itself calls this, so it must do no I/O. */
     void (*plan)(const struct remedy_input *input, struct targets *targets);
     /* Acts on the targets, in a child. NULL for a remedy that only reports. */
@@ -142,6 +148,7 @@ struct remedy {
     REMEDY(shm)             \
     REMEDY(workspace)       \
     REMEDY(docker_config)   \
+    REMEDY(tuning)          \
     REMEDY(images)          \
     REMEDY(space)
 
