@@ -375,6 +375,27 @@ static void describe_gpus(const struct job_record *job, json_t *lines) {
                  event->kind == GPU_EVENT_JOB_BUG ? " (a program's own bug, not the node's)" : "");
 }
 
+static void describe_result(const struct job_record *job, json_t *lines) {
+    const struct failed_step *step = &job->failed_step;
+    _cleanup_text_ struct text text = {0};
+
+    if (job->result == JOB_RESULT_UNKNOWN)
+        return;
+    text_addf(&text, "%s", job_result_name(job->result));
+    if (step->end_wall_usec) {
+        text_addf(&text, "%s in step \"%s\"",
+                  job->result == JOB_RESULT_FAILED ? "" : ", after it had failed", step->name);
+        if (step->exit_code.is_known)
+            text_addf(&text, " with exit code %" PRIu64, step->exit_code.value);
+        text_addf(&text, ", at %s", DATE(step->end_wall_usec));
+    }
+    if (job->commit)
+        text_addf(&text, "; commit %.12s", job->commit);
+    if (job->event)
+        text_addf(&text, "; event %s", job->event);
+    ADD_LINE(lines, "  result: %s", text.data);
+}
+
 static void describe_job(const struct history_record *record, json_t *lines) {
     const struct job_record *job = &record->job;
     _cleanup_text_ struct text heading = {0};
@@ -383,7 +404,8 @@ static void describe_job(const struct history_record *record, json_t *lines) {
     if (!is_empty(job->repository))
         text_addf(&heading, " of %s", job->repository);
     if (!is_empty(job->workflow))
-        text_addf(&heading, " (%s, %s)", job->workflow, job->name ?: "");
+        text_addf(&heading, " (%s%s%s)", job->workflow, is_empty(job->name) ? "" : ", ",
+                  job->name ?: "");
     text_addf(&heading, " on runner %s, begun %s", record->runner,
               record->start_wall_usec ? DATE(record->start_wall_usec) : "");
     if (record->seconds.is_known)
@@ -395,6 +417,7 @@ static void describe_job(const struct history_record *record, json_t *lines) {
         ADD_LINE(lines, "  %s", job->url);
     else if (!is_empty(job->run_id))
         ADD_LINE(lines, "  run %s", job->run_id);
+    describe_result(job, lines);
     if (!is_empty(job->cause))
         ADD_LINE(lines, "  cause: %s", job->cause);
     describe_gpus(job, lines);

@@ -15,7 +15,7 @@
  * Raise the version when a key changes its meaning, unit or type, or when a new key holds private
  * text, which an older daemon would show to every user. Any other new key, type or enum name needs
  * no new version. Every earlier version must stay readable, and keep its fixture in tests/data. */
-#define HISTORY_VERSION 1
+#define HISTORY_VERSION 2
 
 #define CONTAINER_USERS_MAX 4
 #define STEP_NAME_SIZE 201

@@ -1,5 +1,7 @@
 #include "model/job.h"
 
+#include "common/task.h"
+
 static enum job_state state_after_stall(enum job_state state) {
     switch (state) {
     case JOB_WAITING:
@@ -77,6 +79,7 @@ void job_done(struct job *job) {
     free(TAKE_PTR(job->fault));
     if (!job->record)
         return;
+    task_abandon(job->record->log_reader.task);
     fields_release(job_record_fields, &job->record->facts);
     leftovers_done(&job->record->unclaimed);
     free(job->record->baselines);

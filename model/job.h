@@ -50,6 +50,18 @@ struct error_baseline {
     uint64_t counts[ERROR_KINDS];
 };
 
+/* A reading of the worker's log, which is private to daemon/jobs/job-result.c. */
+struct log_reader {
+    struct node *node;
+    struct task *task;
+    /* Only the child may use these two, since a job moves in its runner's list. */
+    const struct runner *runner;
+    const struct job *job;
+    uint64_t over_usec; /* a job that runs on after its hook is over again later */
+    bool is_final;      /* the worker had exited when the reading began */
+    bool is_done;
+};
+
 /* A job's record while it still grows. daemon/jobs/job-record.h fills it in. */
 struct open_record {
     struct job_record facts;
@@ -58,6 +70,7 @@ struct open_record {
     uint64_t kernel_usec; /* the time of the last kernel event that has been considered */
     struct error_baseline *baselines;
     size_t n_baselines;
+    struct log_reader log_reader;
 };
 
 struct job {

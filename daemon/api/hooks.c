@@ -12,6 +12,7 @@
 #include "daemon/api/request.h"
 #include "daemon/jobs/job-log.h"
 #include "daemon/jobs/job-record.h"
+#include "daemon/jobs/job-result.h"
 #include "daemon/service/service.h"
 #include "node/compute/schedule.h"
 #include "node/policy/admission.h"
@@ -411,6 +412,11 @@ static bool is_measured_in_full(const struct call *call) {
            !call->runner->standing.is_confirming;
 }
 
+/* Asks for the job's result, and returns whether its record has all that the log tells. */
+static bool is_log_read(const struct call *call) {
+    return !job_is_over(call->job) || job_result_read(call->node, call->runner, call->job);
+}
+
 static bool end_identify(struct call *call) {
     if (!identify(call))
         return false;
@@ -422,13 +428,18 @@ static bool end_sweep(struct call *call) {
     uint64_t limit_usec = call->since_usec + call->runner->settings.cleanup.wait_usec;
     bool is_by_hand = call->request->worker.pid == 0;
 
-    /* The probes run while the sweep does, and the next phase waits for them. */
+    /* The log is read and the probes run while the sweep does. Later phases wait for them. */
+    is_log_read(call);
     is_measured_in_full(call);
     if (!is_by_hand && !has_job_ended(call))
         return true;
     return cleanup_request(call->api->cleanup, call->runner,
                            call->job ? call->job->over.moment.usec : call->since_usec) ||
            node_has_reached(call->node, limit_usec) || keep_waiting(call, "what the job left");
+}
+
+static bool end_read_log(struct call *call) {
+    return is_log_read(call) || keep_waiting(call, NULL);
 }
 
 /* The quick probes are waited for in any case, and the slow ones only briefly. */
@@ -495,6 +506,7 @@ static bool end_answer(struct call *call) {
 enum end_phase {
     END_IDENTIFY,
     END_SWEEP,
+    END_READ_LOG,
     END_MEASURE,
     END_SAVE,
     END_PAUSE,
@@ -514,8 +526,9 @@ static enum end_phase resume_end(struct call *call, enum end_phase phase) {
 
 void handle_job_completed(struct api *api, struct request *request) {
     static phase_function *const phases[] = {
-        [END_IDENTIFY] = end_identify, [END_SWEEP] = end_sweep, [END_MEASURE] = end_measure,
-        [END_SAVE] = end_save,         [END_PAUSE] = end_pause, [END_ANSWER] = end_answer,
+        [END_IDENTIFY] = end_identify, [END_SWEEP] = end_sweep, [END_READ_LOG] = end_read_log,
+        [END_MEASURE] = end_measure,   [END_SAVE] = end_save,   [END_PAUSE] = end_pause,
+        [END_ANSWER] = end_answer,
     };
     struct call call = begin_call(api, request);
 

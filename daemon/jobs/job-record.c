@@ -13,6 +13,8 @@ const struct field job_description_fields[] = {
     FIELD(struct job_description, "server_url", server_url),
     FIELD(struct job_description, "run_id", run_id),
     FIELD(struct job_description, "run_attempt", attempt),
+    FIELD(struct job_description, "sha", commit),
+    FIELD(struct job_description, "event_name", event),
     FIELD(struct job_description, "tracking_id", tracking_id),
     FIELD(struct job_description, "workspace", workspace),
     {0},
@@ -43,6 +45,10 @@ static char *make_url(const struct job_description *told) {
 }
 
 void job_record_introduce(struct job_record *record, const struct job_description *description) {
+    if (!record->commit && *description->commit && is_made_of(description->commit, ""))
+        record->commit = xstrdup(description->commit);
+    if (!record->event && *description->event && is_made_of(description->event, "_"))
+        record->event = xstrdup(description->event);
     if (!is_empty(record->repository) || !*description->repository)
         return;
     replace_string(&record->repository, xstrdup(description->repository));

@@ -9,18 +9,19 @@
 /* A job could make its names as long as it likes, so they are cut. */
 #define JOB_NAME_SIZE 201
 
-/* What a hook's request says of its job. The job can forge all of this. */
+/* What a hook's request or the worker's log says of a job. The job can forge all of this. */
 struct job_description {
     char repository[JOB_NAME_SIZE], workflow[JOB_NAME_SIZE], name[JOB_NAME_SIZE];
     char server_url[JOB_NAME_SIZE], run_id[24], attempt[24];
+    char commit[72], event[64]; /* our hooks do not send these */
     char tracking_id[JOB_NAME_SIZE], workspace[PATH_MAX];
 };
 
 extern const struct field job_description_fields[];
 
 struct open_record *job_record_new(const struct world *world);
-/* Takes the job's names from the first description that has a repository, and ignores later ones.
- */
+/* Takes the job's names from the first description that has a repository, and its commit and event
+ * from the first that has those. */
 void job_record_introduce(struct job_record *record, const struct job_description *description);
 /* Takes in the latest samples of the runner's GPUs, and what the kernel has said of them. */
 void job_record_observe(struct job *job, struct world *world, struct runner *runner);

@@ -2,6 +2,7 @@
 
 #include "common/file.h"
 #include "daemon/jobs/job-record.h"
+#include "daemon/jobs/job-result.h"
 #include "node/sampling/sampler.h"
 #include "node/world/samples.h"
 
@@ -262,14 +263,22 @@ void jobs_follow(struct jobs *jobs) {
                 node_has_reached(node, job->state_usec + (*runner)->settings.cleanup.wait_usec +
                                            JOB_ENDING_LIMIT_USEC))
                 job_note_event(node, job, JOB_STALLS);
+            /* A container or a pod may end soon after its worker, and take the log with it. */
+            if (job->state == JOB_EXITED && node_is_ready(node))
+                job_result_read(node, *runner, job);
             note_container_users(node, *runner, job);
         }
     update_watches(jobs);
 }
 
-/* Adds what the slow probes find after the job. Returns false while it waits for them. */
+/* Adds the job's result, and what the slow probes find after the job. Returns false while it waits
+ * for those. */
 static bool complete_record(struct node *node, struct runner *runner, struct job *job) {
-    if (!runner->is_present || job->worker.pid == 0)
+    if (job->worker.pid == 0)
+        return true;
+    if (!job_result_read(node, runner, job))
+        return false;
+    if (!runner->is_present)
         return true;
     if (!node_measure(node, runner, DEPTH_AFTER_JOB, job->over.moment.usec) &&
         !node_has_reached(node, job->state_usec + JOB_ENDING_LIMIT_USEC))

@@ -151,36 +151,49 @@ static void mount_trigger_init(struct trigger *trigger, struct node *node) {
     trigger_watch(trigger, open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC), EPOLLPRI);
 }
 
-/* inotify tells of changes to a runner's .env, and to the render nodes. A child places the watches,
- * since the path of a runner's folder may lead to a disk that hangs. */
+/* inotify tells of changes to a runner's .env, and to the render nodes. It also tells of a new
+ * worker's log, since a job that fails in its set-up calls no hook and may be over before the next
+ * round. A child places the watches, since the path of a runner's folder may lead to a disk that
+ * hangs. */
 
 struct file_triggers {
     struct trigger of_runners; /* owns `fd`; must come first, for drain_inotify() */
-    struct trigger of_devices;
+    struct trigger of_devices, of_workers;
     int fd;
     struct task *task;
     uint64_t watched, being_watched; /* see digest_folders() */
     uint64_t retry_usec;
     struct file_watches {
-        int of_devices, of_runners[RUNNERS_MAX]; /* 0 or less for none */
+        int of_devices, of_runners[RUNNERS_MAX], of_logs[RUNNERS_MAX]; /* 0 or less for none */
     } watches;
 };
 
 #define CHANGES (IN_CLOSE_WRITE | IN_CREATE | IN_DELETE | IN_MOVE | IN_ATTRIB | IN_ONLYDIR)
 /* Closing a device is no change: every job closes one, and so does our own probe. */
 #define DEVICE_CHANGES (CHANGES & ~(uint32_t)IN_CLOSE_WRITE)
+/* A job can link _diag to a folder that is watched already, whose mask must not be replaced. */
+#define NEW_FILES (IN_CREATE | IN_ONLYDIR | IN_MASK_ADD)
 #define WATCH_TIMEOUT_USEC (10 * USEC_PER_SEC)
 
 static void take_event(struct file_triggers *files, const struct inotify_event *event) {
     const struct world *world = node_world(files->of_runners.node);
+    const char *name = event->len > 0 ? event->name : "";
     bool has_lost_some = event->mask & IN_Q_OVERFLOW;
 
     if (has_lost_some || event->wd == files->watches.of_devices)
         trigger_pull(&files->of_devices, NULL);
-    for (size_t i = 0; i < world->n_runners; i++)
-        if (has_lost_some || (event->wd == files->watches.of_runners[i] && event->len > 0 &&
-                              streq(event->name, ".env")))
+    for (size_t i = 0; i < world->n_runners; i++) {
+        bool is_in_folder = event->wd == files->watches.of_runners[i];
+        bool has_new_logs = is_in_folder && streq(name, "_diag");
+
+        if (has_lost_some || (is_in_folder && streq(name, ".env")))
             trigger_pull(&files->of_runners, world->runners[i]);
+        if (has_lost_some || has_new_logs ||
+            (event->wd == files->watches.of_logs[i] && after_prefix(name, "Worker_")))
+            trigger_pull(&files->of_workers, world->runners[i]);
+        if (has_new_logs)
+            files->watched = files->being_watched = 0;
+    }
     /* The folder is gone, and may come back, as /dev/dri does with its driver. */
     if ((event->mask & IN_IGNORED) && event->wd == files->watches.of_devices)
         files->watched = 0;
@@ -202,6 +215,7 @@ static void file_triggers_init(struct file_triggers *files, struct node *node) {
     *files = (struct file_triggers){
         .of_runners = {.node = node, .probes = PROBE_BIT(runner_files), .drain = drain_inotify},
         .of_devices = {.node = node, .probes = DEVICE_PROBES},
+        .of_workers = {.node = node, .probes = PROBE_BIT(runner_process)},
     };
     files->fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     trigger_watch(&files->of_runners, files->fd, EPOLLIN);
@@ -220,18 +234,29 @@ static int place_watches(void *shared, void *userdata) {
             runner_has_host_folder(runner)
                 ? xstrdup(runner->directory)
                 : xasprintf("/proc/%d/root%s", (int)runner->stand_in.pid, runner->directory);
+        _cleanup_free_ char *logs = xasprintf("%s/_diag", folder);
 
-        if (*runner->directory && !runner_is_short_lived(runner))
+        if (!*runner->directory)
+            continue;
+        if (!runner_is_short_lived(runner))
             watches->of_runners[i] = inotify_add_watch(files->fd, folder, CHANGES);
+        watches->of_logs[i] = inotify_add_watch(files->fd, logs, NEW_FILES);
     }
     return 0;
 }
 
 static bool has_watch(const struct file_watches *watches, int watch) {
-    FOR_EACH(each, watches->of_runners, RUNNERS_MAX)
-        if (*each == watch)
+    for (size_t i = 0; i < RUNNERS_MAX; i++)
+        if (watches->of_runners[i] == watch || watches->of_logs[i] == watch)
             return true;
     return watches->of_devices == watch;
+}
+
+static void drop_watches(int fd, const int old[static RUNNERS_MAX],
+                         const struct file_watches *placed) {
+    FOR_EACH(watch, old, RUNNERS_MAX)
+        if (*watch > 0 && !has_watch(placed, *watch))
+            inotify_rm_watch(fd, *watch);
 }
 
 static void on_placed(void *shared, int result, void *userdata) {
@@ -243,9 +268,8 @@ static void on_placed(void *shared, int result, void *userdata) {
             now_usec() + node_world(files->of_runners.node)->settings->daemon.interval_usec;
         return;
     }
-    FOR_EACH(old, files->watches.of_runners, RUNNERS_MAX)
-        if (*old > 0 && !has_watch(placed, *old))
-            inotify_rm_watch(files->fd, *old);
+    drop_watches(files->fd, files->watches.of_runners, placed);
+    drop_watches(files->fd, files->watches.of_logs, placed);
     files->watches = *placed;
     files->watched = files->being_watched;
 }
@@ -284,6 +308,7 @@ static void file_triggers_done(struct file_triggers *files) {
     task_abandon(files->task);
     trigger_done(&files->of_runners);
     trigger_done(&files->of_devices);
+    trigger_done(&files->of_workers);
 }
 
 /* Docker's event stream ends the moment that its engine stops or dies. We use a connection that a

@@ -61,6 +61,16 @@ SEEDS = {
         "BrokerMessageListener] Session created.", "CredentialManager] Creating credential type: x",
         "JobDispatcher] Job request 0 for plan p job j received.",
         "JobDispatcher] Send job request message to worker for job j."))],
+    "worker": ["".join(f"[2026-01-02 03:04:05Z INFO {line}\n" for line in (
+        "Worker] Version: 2.324.0",
+        "Worker] Job message:\n " + json.dumps({"contextData": {"github": {"d": [
+            {"k": key, "v": "1"} for key in ("sha", "repository", "run_id")]}}}, indent=2),
+        "StepsRunner] Processing step: DisplayName='Tests'",
+        "ProcessInvokerWrapper] Finished process 7 with exit code 134, and elapsed time 00:01.",
+        "StepsRunner] Update job result with current step result 'Failed'.",
+        "StepsRunner] Current state: job state = 'Failed'", f"JobRunner] {end}"))
+        for end in ("Job result after all job steps finish: Canceled", "Job initialize failed.",
+                    "Job is cancelled during initialize.")],
     "cgroup": [f"/user.slice/user@1.service/a.slice/b.service/docker-{ID}.scope",
                f"/kubepods/pod1a2b3c4d-1a2b-1a2b-1a2b-1a2b3c4d5e6f/{ID}"],
     "state": state(),

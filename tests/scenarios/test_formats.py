@@ -180,7 +180,10 @@ def test_first_receipts_are_saved_again_whole(rig, node):
     ("history-1-busy.jsonl", {"leaked": 1}, [("recovery", 3, 3), ("hold", 1, 2)], [
         "https://github.example/example/project/actions/runs/101/attempts/1",
         "ended on SIGTERM (it has the job's tracking id)", "given back (an operator asked for it)",
-        "runner d was out of service for 1 s: held: new fan", "attempt 1: failed: exit status 1"])])
+        "runner d was out of service for 1 s: held: new fan", "attempt 1: failed: exit status 1"]),
+    ("history-2.jsonl", {"clean": 1}, [], [
+        'result: failed in step "Run tests" with exit code 134, at 2027-01-02T10:20:00Z; '
+        "commit 0123456789ab; event push"])])
 def test_history_opens_whole(rig, name, jobs, outages, words):
     rig.state_dir.mkdir()
     lines = shutil.copy(DATA / name, rig.state_dir / "history.jsonl").read_text().splitlines()
@@ -200,7 +203,7 @@ def test_history_keeps_unknown_fields_and_skips_a_later_version(rig):
     known = [{**job, "new": {"deep": [1.5]}}, {"version": 1, "type": "audit", "runner": "a"}]
     rig.state_dir.mkdir()
     (rig.state_dir / "history.jsonl").write_text("".join(
-        json.dumps(record) + "\n" for record in (*known, {**job, "version": 2})))
+        json.dumps(record) + "\n" for record in (*known, {**job, "version": 3})))
     history = rig.history("--state-dir", rig.state_dir)
     assert history["records"] == known and history["summary"]["jobs"]["total"] == 1
     assert (history["later_version"], history["damaged"]) == (1, 0)

@@ -35,7 +35,7 @@ def test_record_has_the_jobs_identity_and_peaks(rig, node, runner):
     output = job.finish()
     assert "peak VRAM 100 GiB; peak temperature 83 C" in output and not job.summary.exists()
     record, = rig.until_records()
-    expected = {"version": 1, "type": "job", "runner": "a", "outcome": "clean", "attempt": 2,
+    expected = {"version": 2, "type": "job", "runner": "a", "outcome": "clean", "attempt": 2,
                 "repository": "example/project", "workflow": "tests", "run_id": "101",
                 "url": "https://github.example/example/project/actions/runs/101/attempts/2",
                 "leftovers": [], "events": [], "hook_missed": False}

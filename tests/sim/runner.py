@@ -196,6 +196,7 @@ class Job:
         return self
 
     def completed(self):
+        self.log.begin_completed_hook()
         return self.run('bash -e "$ACTIONS_RUNNER_HOOK_JOB_COMPLETED"')
 
     def spawn(self, detached=False, command="sleep 600", name="sleep"):

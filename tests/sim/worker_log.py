@@ -67,8 +67,15 @@ class WorkerLog:
     def fail_set_up(self):
         self.write(line("JobRunner", "Job initialize failed.", level="ERR"))
 
+    def is_between_steps(self):
+        """A step that is left open stands for a worker that was killed."""
+        return self.has_steps and not self.step and self.path.is_file()
+
+    def begin_completed_hook(self):
+        if self.is_between_steps():
+            self.write(line("StepsRunner", "Processing step: DisplayName='Complete runner'"))
+
     def close(self):
-        """A step that is still open stands for a worker that was killed."""
-        if self.has_steps and not self.step and self.path.is_file():
+        if self.is_between_steps():
             self.write(line("JobRunner", "Job result after all job steps finish: "
                             + (self.state or "Succeeded")))

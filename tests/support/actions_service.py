@@ -17,7 +17,8 @@ Usage, inside `unshare -n` after `ip link set lo up`:
 The job's log lands in LOG_DIR/NAME.log and its step summaries in LOG_DIR/NAME.md.
 
 GET /control/events returns every event so far. POST /control/job takes "name",
-"steps" (each a script, or {"run": ..., "if": "always()"}) and, optionally, "env",
+"steps" (each a script, or {"run": ...} with any of "if", "name", "continue-on-error"
+and "timeout-minutes") and, optionally, "env",
 "container" and "services" as in a workflow, and "delay": {"acquirejob": 2} holds that
 reply for 2 s after it has taken effect (also "renewjob" and "completejob").
 POST /control/set takes "conflict" (a new session gets 409, as while an old one lingers),
@@ -46,6 +47,7 @@ from pathlib import Path
 
 LOCK_SECONDS = 600
 IDLE_SECONDS = 2
+COMMIT = "c0ffee00" * 5
 
 
 def dummy_token(**claims):
@@ -87,7 +89,10 @@ def context(values):
 def step_message(number, step):
     if isinstance(step, str):
         step = {"run": step}
+    options = {"name": "displayNameToken", "continue-on-error": "continueOnError",
+               "timeout-minutes": "timeoutInMinutes"}
     return {
+        **{key: step[option] for option, key in options.items() if option in step},
         "type": "action",
         "id": str(uuid.uuid4()),
         "name": f"step{number}",
@@ -101,7 +106,7 @@ def step_message(number, step):
 def job_message(job, url):
     github = {"repository": "example/project", "repository_owner": "example", "server_url": url,
               "workflow": "test", "run_id": str(job["number"]), "run_attempt": "1",
-              "event_name": "push", "event": {}}
+              "sha": COMMIT, "event_name": "push", "event": {"sha": "of the payload"}}
     connection = {
         "name": "SystemVssConnection",
         "url": url,

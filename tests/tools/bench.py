@@ -3,5 +3,7 @@
 import importlib
 import sys
 
-for name in sys.argv[1:] or ("notice", "hooks", "idle", "crowd", "scale", "cleanup", "compute"):
+PARTS = "notice", "hooks", "results", "idle", "crowd", "scale", "cleanup", "compute"
+
+for name in sys.argv[1:] or PARTS:
     importlib.import_module(f"bench.{name}").main()
