@@ -178,16 +178,23 @@ static const struct field receipt_fields[] = {
 /* Drops the oldest event that is a job's, or a verdict that a later one replaces. The first
  * `n_kept`, at least one, stay, since a child may be posting them. */
 static void make_room(struct backlog *queue, size_t n_kept) {
+    /* Each new event of a full queue has all of it read, so only what is needed is converted. */
+    static const struct field brief_fields[] = {
+        FIELD_ENUM(struct event, "event", kind, kind_names),
+        FIELD(struct event, "runner", runner),
+        {0},
+    };
     _cleanup_(beliefs_done) struct beliefs later = {0};
     size_t victim = n_kept;
 
     for (size_t i = backlog_count(queue) - 1; i >= n_kept; i--) {
-        _cleanup_event_ struct event event = event_at(queue, i);
+        struct event event = {0};
 
+        fields_read(brief_fields, &event, backlog_get(queue, i));
         if (event.kind != EVENT_VERDICT || beliefs_find(&later, event.runner))
             victim = i;
         else
-            beliefs_set(&later, event.runner, event_state(&event));
+            beliefs_set(&later, event.runner, STATE_UNTOLD);
     }
     backlog_remove(queue, victim);
 }

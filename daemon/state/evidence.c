@@ -16,7 +16,7 @@ struct evidence {
      * second child may run, which leaves the driver alone. */
     struct task *with_driver, *without_driver;
 
-    /* These describe the latest save. */
+    /* The remaining members describe the latest save. */
     struct evidence_spec spec;
     char *reason, *path;
     uint64_t began_usec;

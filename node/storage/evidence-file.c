@@ -26,8 +26,9 @@ void evidence_name(uint64_t wall_usec, char ret[static EVIDENCE_NAME_SIZE]) {
     print_string(ret, EVIDENCE_NAME_SIZE, "%s.%06" PRIu64 "Z.txt", date, wall_usec % USEC_PER_SEC);
 }
 
+/* The temporary file of a child that was killed counts too, so that it goes in its turn. */
 static int is_evidence(const struct dirent *entry) {
-    return ends_with(entry->d_name, "Z.txt");
+    return strstr(entry->d_name, "Z.txt") != NULL;
 }
 
 int evidence_list(const char *folder, struct dirent ***ret) {

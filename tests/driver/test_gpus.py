@@ -86,3 +86,17 @@ def test_gpu_flag_lets_rocr_start_under_a_rootless_engine(guest):
     assert "computed on the first of 1 GPUs" in run_container(flags)
     assert "hsa_init failed" in run_container(
         "--device=/dev/kfd --device=/dev/dri/renderD136 --group-add=keep-groups")
+
+
+def test_gpu_that_is_lost_leaves_evidence_and_a_record(guest):
+    guest.until_verdict("healthy")
+    folder = f"/sys/bus/pci/devices/{ADDRESSES[1]}"
+    unique_id = guest.run(f"cat {folder}/unique_id").strip()
+    guest.write(f"{folder}/remove", "1")
+    saved = guest.wait_for(lambda: "as read now" in (text := guest.run(
+        "cat /var/lib/runner-health/evidence/*Z.txt", check=False)) and text)
+    assert re.search(f"amdgpu {ADDRESSES[1]}: .*finishing device", saved)
+    assert f"unique id {unique_id}" in saved and "Versions: kernel 6." in saved
+    record = guest.wait_for(lambda: "was latched by" in (text := guest.run(
+        f"runner-health history --gpu {ADDRESSES[1]}")) and text)
+    assert f"GPU {ADDRESSES[1]}: unique id {unique_id}" in record

@@ -41,6 +41,8 @@ def shape(path):
         return len(content), content[:4]  # the header has its size and revision
     if path.name == "config":
         return len(content), content[:4]  # the ids
+    if path.name in ("unique_id", "serial_number"):  # The model has no EEPROM, so both are hex.
+        return re.sub(rb"[0-9a-f]+", b"0", content)
     if path.parent.name in ("dev", "dri"):  # what the ioctls answered, up to the size of VRAM
         return content.split()[:4]
     if path.name == "properties" or path.name.startswith("aer_dev_"):
