@@ -93,6 +93,7 @@ def test_manual_shows_what_the_demo_prints(capsys):
     def essence(text):
         """Without what depends on the machine and its speed."""
         varying = (r"\d+ m?s\b|\d+\.\d+%?(?=\s)|(?m:^Node \S+$)|\d+ ok and \d+ skipped|"
+                   r"(?<=Versions: kernel )\S+|"
                    r"(?m:^gpu\.(memory|ras)(?= +\d+\.\d))")  # The longer outage comes first.
         return "".join(re.sub(varying, "", text).split())
 

@@ -4,6 +4,7 @@ import contextlib
 import collections
 import json
 import random
+import shutil
 import subprocess
 import threading
 import time
@@ -244,7 +245,9 @@ class TestWithoutTheDaemon:
             rig.request("POST", "/v1/hold", {"runner": "a"})
         rig.stop_daemon()
         for path in [*rig.state_dir.iterdir(), *rig.folder.glob("*api.sock?*")]:
-            if path.name != "state.json":
+            if path.is_dir():
+                shutil.rmtree(path)
+            elif path.name != "state.json":
                 path.unlink()
         rig.config.write_text(rig.config.read_text() + "\ntypo = 1\n")
         rig.launch_daemon()

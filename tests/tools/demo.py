@@ -56,7 +56,7 @@ def main():
 
         say("It leaves a server behind, with 168 GiB of VRAM: the completed hook")
         rig.occupy(gpu, job.spawn(detached=True), 168 * GIB)
-        print(job.finish(), end="")
+        print(job.succeed().finish(), end="")
         rig.until_records("--type", "job")
 
         say("The driver leaks 28 GiB while mi300-a is idle, so it is withdrawn before its next job")
@@ -66,7 +66,7 @@ def main():
 
         say("The fault is not on mi300-b's GPUs")
         job, neighbour = run_job(second)
-        job.finish()
+        job.succeed().finish()
 
         say("The memory is freed")
         gpu.leak(0)
@@ -78,7 +78,7 @@ def main():
         rig.until(lambda report: any(finding["latched"] for finding in report["findings"]))
         refused = job.started()
         print(refused.output, end="")
-        job.finish()
+        job.fail("Set up runner").finish()
 
         say("That fault is latched: it needs a person")
         come_back = await_withdrawal(rig, first)
