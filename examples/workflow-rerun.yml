@@ -1,4 +1,5 @@
-# Re-runs the jobs that runner-health refused, or that failed while their node had a fault.
+# Re-runs the jobs that runner-health refused, or that failed while their node had a fault. Where the
+# cause may be the node or the change, as with a GPU's hang or a lost runner, it re-runs only once.
 # Put it on the default branch, and name your own workflows below. It checks out no code.
 name: Re-run after a node's fault
 on:
@@ -30,8 +31,14 @@ jobs:
             exit 0
           fi
           api=$GITHUB_API_URL/repos/$GITHUB_REPOSITORY
-          of_ours='.[] | select(.title == "Runner node unhealthy" or (.title == "Runner node warning"
-            and (.message // "" | startswith("The node had a fault during this job")))) | .title'
+          # The last two texts are GitHub's and the runner's own, for a runner that went away.
+          blame='.[] | (.message // "") as $text | (.title == "Runner node warning") as $is_warning |
+            if .title == "Runner node unhealthy" then "node"
+            elif $is_warning and ($text | contains("The cause may be the node or the change")) then "either"
+            elif $is_warning and ($text | startswith("The node had a fault during this job")) then "node"
+            elif $text | test("^The self-hosted runner.* lost communication with the server") then "either"
+            elif $text | startswith("The runner has received a shutdown signal") then "either"
+            else empty end'
           jobs=$(gh api --paginate "$api/actions/runs/$RUN/jobs?filter=latest&per_page=100" --jq '.jobs[] |
             "\(.id) \(.run_attempt) \(.conclusion // "running") \(.check_run_url | split("/")[-1])"')
 
@@ -43,15 +50,22 @@ jobs:
             elif [[ $conclusion == cancelled ]]; then
               cancelled=1
             elif [[ $conclusion == failure || $conclusion == timed_out ]]; then
-              found=$(gh api --paginate "$api/check-runs/$check/annotations?per_page=100" --jq "$of_ours")
-              [[ -z $found ]] || hit+=("$job")
+              found=$(gh api --paginate "$api/check-runs/$check/annotations?per_page=100" --jq "$blame")
+              if [[ $found == *node* ]]; then
+                hit+=("$job")
+              elif [[ $found == *either* ]] && ((ATTEMPT == 1)); then
+                echo "Job $job may have failed through its node or through the change, so it is re-run once."
+                hit+=("$job")
+              elif [[ $found == *either* ]]; then
+                echo "Job $job may have failed through the change. The run has had its one re-run."
+              fi
             fi
           done <<<"$jobs"
 
           # The first re-run starts a new attempt, and GitHub refuses a second until that has ended.
           # So several jobs, or siblings that fail-fast has cancelled, need the call for all that failed.
           if ((${#hit[@]} == 0)); then
-            echo "No job failed through its node."
+            echo "No job is re-run."
           elif ((${#hit[@]} == 1 && !cancelled)); then
             gh api --silent -X POST "$api/actions/jobs/${hit[0]}/rerun"
             echo "Job ${hit[0]} runs again."

@@ -1,8 +1,5 @@
 #include "model/cause.h"
 
-/* This bounds a record's size, and leaves room for a hang on each GPU of a large node. */
-#define CAUSES_MAX 32
-
 static const char *const kind_names[CAUSE_KIND_COUNT] = {
     [CAUSE_GPU_HANG] = "gpu_hang",
     [CAUSE_MEMORY_KILL] = "memory_kill",

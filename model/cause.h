@@ -8,6 +8,10 @@
 #include "common/fields.h"
 #include "model/finding.h"
 
+/* This bounds a record's size, and leaves room for a hang on each GPU of a large node. */
+#define CAUSES_MAX 32
+#define PRESSURE_POINTS_MAX 128
+
 enum cause_kind {
     CAUSE_UNKNOWN,  /* a later release wrote it */
     CAUSE_GPU_HANG, /* whether a reset of one queue ended it, or of the GPU, or nothing */
@@ -43,6 +47,36 @@ struct cause {
 struct causes {
     struct cause *items;
     size_t count;
+};
+
+enum pressure_kind {
+    PRESSURE_CPU,
+    PRESSURE_MEMORY,
+    PRESSURE_IO,
+    PRESSURE_KINDS,
+};
+
+/* The kernel's totals of waiting, through the course of a job. Starts as {0}. */
+struct pressure_series {
+    struct pressure_point {
+        uint64_t wall_usec, waited_usec[PRESSURE_KINDS];
+        uint64_t n_other_jobs;
+    } points[PRESSURE_POINTS_MAX];
+    size_t count;
+    uint64_t spacing_usec; /* the least time between two points, but for the last two */
+};
+
+/* What daemon/jobs/job-causes.c must remember while a job runs. */
+struct cause_watch {
+    bool has_engine;           /* Docker has answered during the job */
+    uint64_t engine_wall_usec; /* when that engine started */
+
+    /* The rest is not saved, and begins anew with the daemon. */
+    uint64_t since_wall_usec;
+    uint64_t watched;       /* a bit for each thing that can be watched now */
+    uint64_t n_kills;       /* how many of the kernel's kills have been considered */
+    uint64_t pressure_usec; /* when the last point was sampled */
+    struct pressure_series pressure;
 };
 
 extern const struct field cause_fields[];

@@ -420,6 +420,9 @@ static void describe_job(const struct history_record *record, json_t *lines) {
     describe_result(job, lines);
     if (!is_empty(job->cause))
         ADD_LINE(lines, "  cause: %s", job->cause);
+    FOR_EACH(cause, job->causes.items, job->causes.count)
+        if (!is_empty(cause->text))
+            ADD_LINE(lines, "  during the job: %s", cause->text);
     describe_gpus(job, lines);
     describe_leftovers(&job->leftovers, lines);
 }

@@ -70,6 +70,7 @@ struct open_record {
     uint64_t kernel_usec; /* the time of the last kernel event that has been considered */
     struct error_baseline *baselines;
     size_t n_baselines;
+    struct cause_watch watch;
     struct log_reader log_reader;
 };
 

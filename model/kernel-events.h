@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "model/finding.h"
+#include "model/host-events.h"
 
 enum kernel_kind {
     KERNEL_NOTHING,
@@ -58,6 +59,7 @@ struct kernel_history {
     bool task_still_waits; /* a task that the kernel reported as blocked still is */
     size_t count;
     struct kernel_event *events; /* oldest first */
+    struct host_events host;
 };
 
 /* Converts a time on the log's clock to that of processes' start times, which has 100 ticks a

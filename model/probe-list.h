@@ -22,6 +22,7 @@
     PROBE(secrets, secret_facts)                \
     PROBE(clock, clock_facts)                   \
     PROBE(limits, limit_facts)                  \
+    PROBE(strain, strain_facts)                 \
     PROBE(numa, numa_facts)                     \
     PROBE(rdma, rdma_facts)                     \
     PROBE(gpu_setup, gpu_setup_facts)           \

@@ -474,11 +474,8 @@ static bool end_answer(struct call *call) {
     struct job *job = call->job;
     enum verdict verdict = verdict_decide(node_findings(node), runner, VIEW_LATEST).verdict;
     json_t *reply = job_log_new(runner, verdict);
-    _cleanup_free_ char *fault = job && job->fault ? xstrdup(job->fault) : NULL;
     const struct finding *present = runner->standing.lasting_blocker;
-
-    if (!fault && present)
-        fault = finding_describe(present);
+    _cleanup_free_ char *fault = present ? finding_describe(present) : NULL;
 
     job_log_line(reply, "runner %s is %s after the job", runner->name, verdict_name(verdict));
     job_log_findings(reply, node, runner);
@@ -488,17 +485,12 @@ static bool end_answer(struct call *call) {
 
         job_record_unclaimed_findings(job, node, runner);
         _cleanup_record_ struct history_record record = job_record_finish(job, runner);
-        job_log_record(reply, &record);
-        if (!fault && record.job.outcome == JOB_OUTCOME_FAULT)
-            fault = xstrdup(record.job.cause);
+        job_log_record(reply, runner, job, &record);
+    } else {
+        job_log_fault(reply, runner, fault);
     }
     if (runner->cleaning)
         job_log_line(reply, "cleaning up goes on in the background");
-    if (fault && runner_is_tended(runner) && !(job && job_was_refused(job)))
-        job_log_annotate(
-            reply, "warning", WARNING_TITLE,
-            "The node had a fault during this job. If the job failed, that may be why. Cause: %s.",
-            fault);
     reply_to_hook(call, reply);
     return true;
 }

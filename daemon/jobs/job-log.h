@@ -15,5 +15,9 @@ void job_log_annotate(json_t *reply, const char *level, const char *title, const
 void job_log_gpus(json_t *reply, struct node *node, const struct runner *runner);
 /* Lists the failures and then the warnings that count against the runner. */
 void job_log_findings(json_t *reply, const struct node *node, const struct runner *runner);
-/* Puts the job's record in the log and, if there is something to say, in the step summary. */
-void job_log_record(json_t *reply, const struct history_record *record);
+/* Puts the job's record in the log. Unless the job has passed, this also says what we saw that may
+ * have made it fail, in the log, in the step summary and in a warning. */
+void job_log_record(json_t *reply, const struct runner *runner, const struct job *job,
+                    const struct history_record *record);
+/* Warns of a fault, which may be NULL, where there is no record to go by. */
+void job_log_fault(json_t *reply, const struct runner *runner, const char *fault);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/jobs/job-causes.h"
 #include "probes/gpu/models.h"
 
 #define EVENTS_MAX 20
@@ -196,10 +197,13 @@ void job_record_observe(struct job *job, struct world *world, struct runner *run
         if (event->last_usec <= seen_usec)
             continue;
         record->kernel_usec = MAX(record->kernel_usec, event->last_usec);
-        if (!world->kernel.reading && recorded_as[event->kind] != GPU_EVENT_NONE &&
-            event_touches(world, event, runner))
+        if (world->kernel.reading || !event_touches(world, event, runner))
+            continue;
+        job_causes_take_gpu_event(job, &world->kernel, event);
+        if (recorded_as[event->kind] != GPU_EVENT_NONE)
             note_event(&record->facts, event->address, recorded_as[event->kind], event->line);
     }
+    job_causes_observe(job, world, runner);
 }
 
 static bool appeared_during_job(const struct finding *finding, const struct job *job) {
@@ -291,6 +295,7 @@ struct history_record job_record_finish(const struct job *job, const struct runn
     fields_read(job_record_fields, &record.job, facts);
     leftovers_done(&record.job.leftovers);
     record.job.leftovers = join_leftovers(job->record);
+    job_causes_finish(job, &record.job);
     COPY_STRING(record.runner, runner->name);
     if (runner->has_credentials && runner_has_host_folder(runner))
         record.uid = known_number(runner->credentials.uid);

@@ -7,6 +7,7 @@
 #include "common/file.h"
 #include "common/procfs.h"
 #include "node/world/kernel-history.h"
+#include "node/world/kernel-host.h"
 #include "probes/gpu/kernel-lines.h"
 
 /* The kernel refuses a read into a buffer that is smaller than its longest record. */
@@ -17,6 +18,14 @@
 
 static uint64_t log_clock_usec(const struct kernel_log *log) {
     return (uint64_t)((int64_t)now_usec() + log->clock_offset_usec);
+}
+
+static struct moment moment_of(const struct kernel_log *log, const struct kernel_event *event) {
+    uint64_t age_usec = usec_between(event->last_usec, log_clock_usec(log));
+    struct moment now = moment_now();
+
+    return (struct moment){.usec = usec_between(age_usec, now.usec),
+                           .wall_usec = usec_between(age_usec, now.wall_usec)};
 }
 
 /* Copies the driver's records for `capture`. The heading of a stack trace is known to concern the
@@ -43,13 +52,15 @@ static bool take_record(struct kernel_log *log, const char *text) {
     /* The kernel stamps its log by a clock of its own, which may drift from ours. */
     if (event->last_usec > log_clock_usec(log) || (!log->history->reading && !log->is_plain))
         log->clock_offset_usec = (int64_t)event->last_usec - (int64_t)now_usec();
-    if (event->kind == KERNEL_NOTHING ||
-        (log->history->reading && record.sequence < log->next_sequence))
+    if (log->history->reading && record.sequence < log->next_sequence)
         return false;
     if (!log->history->reading)
         event->first_usec = event->last_usec = log_clock_usec(log);
+    if (event->kind == KERNEL_NOTHING && !host_events_take(&log->history->host, &log->oom_report,
+                                                           record.message, moment_of(log, event)))
+        return false;
 
-    bool is_news = kernel_history_add(log->history, *event);
+    bool is_news = event->kind == KERNEL_NOTHING || kernel_history_add(log->history, *event);
     log->next_sequence = record.sequence + 1;
     log->changed |= is_news;
     return is_news;

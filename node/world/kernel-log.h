@@ -1,4 +1,4 @@
-/* Follows /dev/kmsg, and keeps what amdgpu has said in the world's history.
+/* Follows /dev/kmsg, and keeps what it says of the GPUs and the host in the world's history.
  * It needs no child: a read of that device never waits, and touches no GPU. */
 #pragma once
 
@@ -7,6 +7,7 @@
 #include "common/json.h"
 #include "probes/facts.h"
 #include "probes/gpu/kernel-lines.h"
+#include "probes/host/kernel-lines.h"
 
 struct kernel_log {
     struct kernel_history *history;
@@ -26,6 +27,7 @@ struct kernel_log {
     int64_t clock_offset_usec;
     struct text partial;
     struct kernel_report report;
+    struct oom_report oom_report;
     struct text *transcript; /* optional: takes every record that concerns the driver */
 };
 

@@ -27,6 +27,9 @@ static uint64_t find_common_probes(const struct node *node) {
     FOR_EACH(site, node->world.sites, node->world.n_sites)
         if (*(*site)->gpu)
             probes |= PROBE_BIT(holders);
+    /* No check reads this probe. The daemon needs it to explain failed jobs. */
+    if (node->world.is_periodic)
+        probes |= PROBE_BIT(strain);
     if (node->world.n_secrets > 0)
         probes |= PROBE_BIT(secrets);
     FOR_EACH(runner, node->world.runners, node->world.n_runners)

@@ -294,6 +294,17 @@ static void take_network(struct listing *listing, const json_t *object) {
         found->networks[found->n_networks++] = network;
 }
 
+static bool is_of_jobs_container(const struct listing *listing, const struct docker_event *event,
+                                 const struct job *job) {
+    struct docker_marks marks = {0};
+
+    if (event->type != DOCKER_OF_CONTAINER || event->wall_usec < job->start_wall_usec ||
+        event->wall_usec >= job->end_wall_usec)
+        return false;
+    read_labels(listing->subject, &event->labels, &marks);
+    return marks.job.pid > 0 ? process_id_equal(marks.job, job->worker) : *marks.label != '\0';
+}
+
 /* A container that ran with --rm shows only in the engine's events, which tell its labels. */
 static void look_for_vanished(struct listing *listing, const json_t *containers) {
     const struct runner *runner = listing->subject->runner;
@@ -310,15 +321,39 @@ static void look_for_vanished(struct listing *listing, const json_t *containers)
     _cleanup_json_ json_t *events = docker_get_events(&listing->client, job->start_wall_usec);
     json_array_foreach(events, i, object) {
         struct docker_event event = docker_event_read(object);
-        struct docker_marks marks = {0};
 
-        if (event.type != DOCKER_OF_CONTAINER || event.action != DOCKER_DID_DIE ||
-            event.wall_usec < job->start_wall_usec || event.wall_usec >= job->end_wall_usec ||
-            json_array_find(containers, "Id", event.id))
-            continue;
-        read_labels(listing->subject, &event.labels, &marks);
-        if (marks.job.pid > 0 ? process_id_equal(marks.job, job->worker) : *marks.label != '\0')
+        if (event.action == DOCKER_DID_DIE && !json_array_find(containers, "Id", event.id) &&
+            is_of_jobs_container(listing, &event, job))
             listing->found->job_with_vanished = job->worker;
+    }
+}
+
+/* A container that is killed for memory is often removed at once, and then only the engine's events
+ * tell whose it was. */
+static void look_for_killed(struct listing *listing) {
+    const struct host_events *host = &listing->subject->world->kernel.host;
+    const struct job *job = runner_live_job(listing->subject->runner);
+    struct container_facts *found = listing->found;
+    _cleanup_json_ json_t *events = NULL;
+
+    FOR_EACH(kill, host->kills, job ? MIN(host->n_kills, MEMORY_KILLS_KEPT) : 0) {
+        char id[CONTAINER_ID_SIZE];
+        const json_t *object;
+        size_t i;
+
+        if (kill->moment.wall_usec < job->start_wall_usec ||
+            !cgroup_container_id(kill->holders[0].cgroup, id))
+            continue;
+        events = events ?: docker_get_events(&listing->client, job->start_wall_usec);
+        json_array_foreach(events, i, object) {
+            struct docker_event event = docker_event_read(object);
+
+            if (streq(event.id, id) && is_of_jobs_container(listing, &event, job)) {
+                COPY_STRING(found->killed[found->n_killed].id, id);
+                found->n_killed++;
+                break;
+            }
+        }
     }
 }
 
@@ -343,6 +378,7 @@ static bool list(struct listing *listing) {
     json_array_foreach(networks, i, item)
         take_network(listing, item);
     look_for_vanished(listing, containers);
+    look_for_killed(listing);
     client->outcome.kind = DOCKER_ANSWERED;
     return true;
 }

@@ -46,6 +46,18 @@ static bool is_in_doubt(const struct subject *subject) {
     return false;
 }
 
+/* An engine makes its socket anew when it starts, unless systemd holds the socket for it. Docker
+ * then still writes its pid beside the socket. Its API does not tell when it started. */
+static uint64_t find_start_wall_usec(const char *socket) {
+    _cleanup_free_ char *folder = path_dirname(socket);
+    _cleanup_free_ char *pid_file = xasprintf("%s/docker.pid", folder);
+    struct stat status;
+
+    if (streq(path_basename(socket), "docker.sock") && stat(pid_file, &status) >= 0)
+        return timespec_usec(status.st_mtim);
+    return stat(socket, &status) >= 0 ? timespec_usec(status.st_mtim) : 0;
+}
+
 static int observe_ping(const struct subject *subject, void *facts) {
     struct docker_ping_facts *ping = facts;
     struct docker_client client;
@@ -57,6 +69,8 @@ static int observe_ping(const struct subject *subject, void *facts) {
         docker_connect(subject, &client);
     ping->outcome = client.outcome;
     ping->socket_id = client.outcome.kind == DOCKER_ANSWERED ? client.socket_id : 0;
+    if (ping->socket_id)
+        ping->started_wall_usec = find_start_wall_usec(client.socket);
     COPY_STRING(ping->asked_from, subject->runner->container.id);
     if (client.outcome.error == -EACCES && stat(client.socket, &status) >= 0) {
         ping->socket_gid = status.st_gid;

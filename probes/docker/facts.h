@@ -41,6 +41,7 @@ struct docker_ping_facts {
                            socket */
     char asked_from[CONTAINER_ID_SIZE]; /* the runner's container; empty on the host */
     struct docker_outcome outcome;
+    uint64_t started_wall_usec; /* when the engine started; 0 unless it answered on a Unix socket */
     uint32_t socket_gid;
     char socket_group[32];     /* only if access was denied, as is the next */
     char rootless_socket[108]; /* of the user's own engine, if that is live */
@@ -87,6 +88,11 @@ struct container_facts {
     struct process_id worker; /* that was alive after the listing */
     uint64_t worker_wall_usec;
     struct process_id job_with_vanished; /* is over, and a container of its has gone */
+    /* The running job's containers in which the kernel has killed for memory. They may be gone. */
+    size_t n_killed;
+    struct killed_container {
+        char id[CONTAINER_ID_SIZE];
+    } killed[MEMORY_KILLS_KEPT];
     size_t n_listed, n_subnets, n_networks;
     uint32_t subnets[SUBNETS_MAX]; /* the first IPv4 address of each network */
     /* The networks that bear a mark, or that only marked containers use. */

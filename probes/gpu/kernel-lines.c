@@ -165,13 +165,13 @@ int kernel_record_parse(const char *text, struct kernel_report *report, struct k
     const char *sequence = pattern_match(text, "#,"),
                *time = sequence ? pattern_match(sequence, "#,") : NULL;
     const char *start = time && isdigit((unsigned char)*time) ? time + strcspn(time, ";\n") : "";
-    char message[512];
+    const char *message = ret->message;
 
     if (*start++ != ';')
         return -EBADMSG;
     *ret = (struct kernel_record){strtoull(sequence, NULL, 10), .event.count = 1};
     ret->event.first_usec = ret->event.last_usec = MIN(strtoull(time, NULL, 10), BIT(60));
-    copy_string(message, MIN(strcspn(start, "\n") + 1, sizeof(message)), start);
+    copy_string(ret->message, MIN(strcspn(start, "\n") + 1, sizeof(ret->message)), start);
 
     /* This line starts with the name of a process, which a job chooses. */
     if (strstr(message, "]: segfault at "))

@@ -11,6 +11,7 @@ struct kernel_record {
     bool is_drivers; /* the line is amdgpu's, or of a report that leads there */
     bool is_known;   /* its wording is in the table */
     struct kernel_event event;
+    char message[1024];
 };
 
 /* The state of a kernel report, such as an oops, which takes many lines. Starts as {0}. */

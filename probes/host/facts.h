@@ -57,6 +57,19 @@ struct limit_facts {
     uint64_t n_tasks, pid_max, threads_max;
 };
 
+#define NETWORK_LINKS_MAX 128
+
+/* The kernel's counts since boot. */
+struct strain_facts {
+    bool has_pressure;
+    uint64_t waited_usec[PRESSURE_KINDS];
+    size_t n_links;
+    struct network_link {
+        char name[16];
+        uint64_t n_drops;
+    } links[NETWORK_LINKS_MAX];
+};
+
 struct inotify_facts {
     bool out_of_instances, out_of_watches;
 };

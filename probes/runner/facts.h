@@ -151,6 +151,8 @@ struct session_facts {
     bool is_stuck_on_offer;
     bool is_suspended; /* by SIGSTOP or the like */
     bool is_too_old;   /* GitHub refuses its version; without a listener, by the newest log */
+    bool has_log;
+    uint64_t failed_call_wall_usec; /* see struct listener_story */
 };
 
 /* From PROGRAM_FIRST_NODE on, the number is the major version of a Node in externals. */

@@ -131,6 +131,8 @@ static int observe(const struct subject *subject, void *facts) {
     session->is_too_old = story.is_too_old;
     session->has_lost_service = story.lost_service_wall_usec &&
                                 distance_usec(story.lost_service_wall_usec) < RETRY_SILENCE_USEC;
+    session->has_log = written_wall_usec > 0;
+    session->failed_call_wall_usec = story.failed_call_wall_usec;
     session->is_stuck_on_offer =
         story.is_offer_certain &&
         usec_between(written_wall_usec, clock_usec(CLOCK_REALTIME)) > OFFER_LIMIT_USEC;

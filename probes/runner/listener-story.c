@@ -147,8 +147,10 @@ static void follow_contact(struct reader *reader, enum sign sign, const char *li
     } else if (strstr(line, "Listener] Catch exception during get next message") ||
                strstr(line, ": Runner connect error: ") ||
                (story->lost_service_wall_usec && strstr(line, "BrokerServer] Back off "))) {
-        story->lost_service_wall_usec = reader->line_wall_usec;
+        story->lost_service_wall_usec = story->failed_call_wall_usec = reader->line_wall_usec;
         reader->is_acknowledged = false;
+    } else if (strstr(line, "JobDispatcher] Catch exception during renew runner job")) {
+        story->failed_call_wall_usec = reader->line_wall_usec;
     } else if (sign == SIGN_SESSION_OPEN || sign == SIGN_OFFER || sign == SIGN_JOB_ACQUIRED) {
         story->lost_service_wall_usec = 0;
         story->is_too_old = false;

@@ -20,6 +20,7 @@ struct listener_story {
     bool is_offer_certain;           /* a line names the offer, which is not merely inferred */
     bool is_too_old;                 /* GitHub has refused its version */
     uint64_t lost_service_wall_usec; /* of the last failed poll, if none has worked since; or 0 */
+    uint64_t failed_call_wall_usec;  /* of the last failed poll or renewal of a job; or 0 */
 };
 
 /* A request may take 100 s, and each further try is logged. A longer silence ends an offer. */

@@ -55,7 +55,11 @@ SEEDS = {
     "ras": ["ue: 1\nce: 2\nde: 3\n", "0x00000001 : 0x00001000 : R\n", "inaccessible\n"],
     "metrics": [metrics.build(revision, hotspot=45, ticks=9) for revision in range(3, 10)],
     "kernel": [f"6,1,1,-;amdgpu 0000:05:00.0: amdgpu: {re.sub(r'[*#+]', '1', line)}\n"
-               for line in KERNEL_LINES],
+               for line in KERNEL_LINES] + ["".join(f"3,1,1,-;{line}\n" for line in (
+                   "Tasks state (memory values in pages):", "[      1]  0  1  9  5 0 0 0 a",
+                   "oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/a,task_memcg=/a,task=a,pid=2",
+                   "Memory cgroup out of memory: Killed process 2 (a) total-vm:9kB, anon-rss:5kB",
+                   "Out of memory: Killed process 3 (a)", "XFS (sda): log I/O error -5"))],
     "listener": ["".join(f"[2026-01-02 03:04:05Z INFO {line}\n" for line in (
         "BrokerMessageListener] The session for this runner already exists.",
         "BrokerMessageListener] Session created.", "CredentialManager] Creating credential type: x",

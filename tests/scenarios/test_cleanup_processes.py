@@ -155,7 +155,7 @@ def test_cleanup_does_not_fail_on_processes_already_dead(rig, node, pair):
     dead = job.spawn(detached=True)
     node.gpus[0].hold(dead, 0)
     os.kill(dead, signal.SIGKILL)
-    output = job.finish()
+    output = job.succeed().finish()
     assert "clean: job" in output and "::" not in output and not job.summary.exists()
 
 

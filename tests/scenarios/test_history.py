@@ -32,7 +32,7 @@ def test_record_has_the_jobs_identity_and_peaks(rig, node, runner):
     node.release(pid)
     node.gpus[1].sensor("junction").write_text("45000\n")
 
-    output = job.finish()
+    output = job.succeed().finish()
     assert "peak VRAM 100 GiB; peak temperature 83 C" in output and not job.summary.exists()
     record, = rig.until_records()
     expected = {"version": 2, "type": "job", "runner": "a", "outcome": "clean", "attempt": 2,
