@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
-from sim.worker_log import COMMIT, line
+from sim.runner import Runner
+from sim.worker_log import COMMIT, CONTEXT_KEYS, WorkerLog, line
+from support.pod import Pod
 from support.waiting import wait_until
 
 
@@ -122,3 +125,25 @@ def test_log_is_read_as_its_user_and_others_learn_only_the_result(rig, node):
     seen = rig.cli("history", "--json", user=4201, group=4201, extra_groups=[]).stdout
     assert "unannounced" not in seen and COMMIT not in seen
     assert json.loads(seen)["records"][0]["result"] == "failed"
+
+
+@pytest.mark.root
+def test_log_of_a_pod_is_read_through_its_mounts_and_through_no_link(rig, node):
+    """The pod has its folder at /mnt. Each line of input ends a worker, and starts the next."""
+    rig.configure(f"[kubernetes]\npods = yes\nkubelet_socket = {rig.folder}/none")
+    runner = Runner(rig.folder / "p", "p")
+    script = "bin/Runner.Listener -c 'while bin/Runner.Worker -c \"echo; read\"; do :; done'"
+    pod = rig.spawn("sh", "-c", Pod(rig, node.gpus[:1]).wrap(script, runner.directory),
+                    stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    rig.start_daemon()
+    for is_linked in False, True:
+        pod.stdout.readline()
+        log = WorkerLog(runner, {f"GITHUB_{key.upper()}": 1 for key in CONTEXT_KEYS})
+        log.end_step("Tests", "Failed", 1)
+        if is_linked:
+            log.path.parent.rename(runner.directory / "logs")
+            log.path.parent.symlink_to("logs")
+        rig.until(lambda report: [each["state"] for each in report["runners"]] == ["busy"])
+        pod.stdin.write(b"\n")
+        rig.until_records("--type", "job", count=1 + is_linked)
+    assert results(rig, 2)[:2] == [("failed", "Tests"), ("unknown", None)]

@@ -222,6 +222,7 @@ def test_runner_in_its_own_namespaces_is_judged_on_its_two_render_nodes(rig, nod
             in log) and "only root may do that" in log
     record, = rig.until_records("--type", "job")
     assert (record["runner"], record["outcome"]) == (pod.name, "clean")
+    assert record["result"] == "succeeded"
     rig.until(lambda report: list(report.verdicts()) == [neighbour.name])
 
 
