@@ -1,5 +1,6 @@
 #include "common/bus.h"
 
+#include <signal.h>
 #include <systemd/sd-daemon.h>
 
 #include "common/clock.h"
@@ -99,9 +100,29 @@ int bus_get_job(sd_bus *bus, const char *unit, char **ret_path) {
     return id != 0;
 }
 
+/* Tells a crash from an end that somebody wanted. systemd calls an end by SIGTERM or SIGINT a
+ * success, but not the status by which a shell reports such an end of its child. */
+static int classify_end(sd_bus *bus, const char *unit, const char *result,
+                        enum service_state *ret) {
+    _cleanup_message_ sd_bus_message *reply = NULL;
+    int32_t status;
+    int r = bus_get(bus, unit, SYSTEMD_SERVICE, "ExecMainStatus", "i", &reply);
+
+    if (r >= 0)
+        r = sd_bus_message_read(reply, "i", &status);
+    if (r < 0)
+        return r;
+    if (streq(result, "success") || status == 0 || status == 128 + SIGTERM ||
+        status == 128 + SIGINT)
+        *ret = SERVICE_ENDED;
+    else
+        *ret = SERVICE_CRASHED;
+    return 0;
+}
+
 int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret) {
     uint64_t left_active_usec, main_exited_usec;
-    char state[32];
+    char state[32], result[32];
     int r = bus_get_string(bus, unit, SYSTEMD_UNIT, "ActiveState", state, sizeof(state));
 
     if (r < 0)
@@ -111,9 +132,16 @@ int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret
         return 0;
     }
 
-    if (bus_get_string(bus, unit, SYSTEMD_SERVICE, "Result", state, sizeof(state)) >= 0 &&
-        streq(state, "exec-condition")) {
+    r = bus_get_string(bus, unit, SYSTEMD_SERVICE, "Result", result, sizeof(result));
+    if (r < 0)
+        return r;
+    if (streq(result, "exec-condition")) {
         *ret = SERVICE_SKIPPED;
+        return 0;
+    }
+    /* In these two cases systemd stops the unit itself, so the times below would show a stop. */
+    if (streq(result, "oom-kill") || streq(result, "watchdog")) {
+        *ret = SERVICE_CRASHED;
         return 0;
     }
 
@@ -125,8 +153,9 @@ int bus_get_service_state(sd_bus *bus, const char *unit, enum service_state *ret
                         &main_exited_usec);
     if (r < 0)
         return r;
-    *ret = main_exited_usec > 0 && main_exited_usec <= left_active_usec ? SERVICE_ENDED
-                                                                        : SERVICE_STOPPED;
+    if (main_exited_usec > 0 && main_exited_usec <= left_active_usec)
+        return classify_end(bus, unit, result, ret);
+    *ret = SERVICE_STOPPED;
     return 0;
 }
 

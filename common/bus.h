@@ -44,7 +44,8 @@ int bus_get_job(sd_bus *bus, const char *unit, char **ret_path);
 enum service_state {
     SERVICE_STOPPED,
     SERVICE_SKIPPED, /* its ExecCondition= said no */
-    SERVICE_ENDED,   /* it exited or was killed, without a stop job */
+    SERVICE_ENDED,   /* it exited without a stop job: cleanly, or because of SIGTERM or SIGINT */
+    SERVICE_CRASHED, /* it failed without a stop job, or was killed for memory */
     SERVICE_RUNNING,
 };
 

@@ -223,14 +223,14 @@ const struct setting setting_table[] = {
      .min = 256 * KIB, .max = GIB},
 
     {"local", "enabled", VALUE_BOOL, FIELD(local.enabled), "yes", REACH_RUNNER,
-     "Stop an enrolled runner that is sick or held, and start it again afterwards. Otherwise its jobs are refused."},
+     "Stop an enrolled runner that is sick or held, and start it again afterwards. Otherwise its jobs are refused. Also start one again that crashed or hung."},
     {"local", "quiet_time", VALUE_DURATION, FIELD(local.quiet_usec), "3s", REACH_RUNNER,
      "How long a listener's log must be still before it counts as idle.",
      .min = 100 * USEC_PER_MSEC, .max = 30 * USEC_PER_SEC},
     {"local", "restart_on_change", VALUE_BOOL, FIELD(local.restart_on_change), "no", REACH_RUNNER,
      "Restart a runner between jobs when its .env or its user's groups have changed."},
     {"local", "restart_dead", VALUE_BOOL, FIELD(local.restart_dead), "no", REACH_RUNNER,
-     "Start a runner's unit again when it has ended and nobody asked systemd to stop it."},
+     "Start a runner's unit again whenever it has ended and nobody asked systemd to stop it, even after SIGTERM. One that crashed is started again without this."},
 
     {"webhook", "url", VALUE_URL, FIELD(webhook.url), "", REACH_NODE,
      "Where to send each job's start and end, and each change of verdict.",

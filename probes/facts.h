@@ -44,6 +44,16 @@ static inline char *runner_workspace(const struct subject *subject) {
                                account ? account->real_directory : subject->runner->directory);
 }
 
+/* Whether the runner's listener was offered a job, started none, and has long been silent. A
+ * listener that somebody has suspended does not count. */
+static inline bool runner_has_hung(const struct subject *subject) {
+    const struct session_facts *session = facts_session(subject);
+
+    return session && session->is_stuck_on_offer && !session->is_suspended &&
+           process_id_equal(session->listener, subject->runner->listener) &&
+           subject->runner->listener.pid > 0 && !runner_live_job(subject->runner);
+}
+
 /* Whether the runner's listener has tried to open a session, and has none. */
 static inline bool runner_lacks_session(const struct subject *subject) {
     const struct session_facts *session = facts_session(subject);

@@ -130,8 +130,10 @@ static void report_hung(const struct subject *subject, struct findings *findings
                runner->listener.pid);
 
     if (runner_may_be_stopped(runner) && runner_is_tended(runner))
-        finding_advise(finding, "Restart it: run `runner-health hold %s`, and then release it.",
-                       runner->name);
+        finding_advise(
+            finding,
+            "If it is not restarted unasked, run `runner-health hold %s`, and then release it.",
+            runner->name);
     else
         finding_advise(finding, "Restart the runner.");
 }
@@ -168,7 +170,7 @@ static void judge_running(const struct subject *subject, struct findings *findin
                               ") cannot reach GitHub, so it gets no job",
                               runner->listener.pid),
                        "It keeps trying. Check the network, the proxy and GitHub's status.");
-    else if (session && session->is_stuck_on_offer && !runner_live_job(runner))
+    else if (runner_has_hung(subject))
         report_hung(subject, findings);
     else
         REPORT(findings, subject, STATUS_OK, "the listener is running (pid %" PRId64 "%s%s)",
@@ -246,6 +248,10 @@ static void judge(const struct subject *subject, struct findings *findings) {
                               "no listener is running, and it is not registered"),
                        "Register it again or, if it was removed, run `runner-health unenroll %s`.",
                        runner->directory);
+    else if (unit && unit->state == SERVICE_CRASHED)
+        finding_advise(REPORT(findings, subject, STATUS_WARN,
+                              "%s has crashed, or was killed for memory", unit->id.name),
+                       "Read its journal. If it is not started again unasked, start it.");
     else if (unit && unit->state == SERVICE_ENDED)
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "%s has ended, and nobody asked systemd to stop it", unit->id.name),
@@ -276,8 +282,9 @@ const struct check check_runner_service = {
                 "configured runner is gone.",
             .clears = "By itself, once the listener runs and works. `clear` forgets which programs "
                       "the runner had.",
-            .action = "Start, restart or update the runner, as the finding says. With `[local] "
-                      "restart_dead`, a unit that something else killed is started again unasked.",
+            .action =
+                "Start, restart or update the runner, as the finding says. In warn and enforce "
+                "mode, a unit that crashed and a listener that hung are started again unasked.",
         },
     .per = PER_RUNNER,
     .needs = PROBE_BIT(listeners),

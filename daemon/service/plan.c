@@ -59,10 +59,14 @@ static bool should_restore(const struct desired *desired, const struct receipt *
     /* A runner that came from a loop is started by that loop. */
     if (receipt->withdrawn)
         return receipt_is_ours_to_start(receipt);
-    if (!runner || !runner_is_tended(runner) || runner->ephemeral ||
-        runner_live_job(runner) != NULL || desired->unit_state != SERVICE_ENDED)
+    if (!runner || !runner_is_tended(runner) || runner->ephemeral || runner_live_job(runner))
         return false;
-    return runner->settings.local.restart_dead || desired->now_usec < receipt->watch_until_usec;
+    if (desired->unit_state == SERVICE_CRASHED)
+        return desired->may_be_revived || runner->settings.local.restart_dead;
+    /* To systemd, a listener that gave up on its session looks like one that was told to end. */
+    return desired->unit_state == SERVICE_ENDED &&
+           (runner->settings.local.restart_dead ||
+            (desired->lacked_session && desired->now_usec < receipt->watch_until_usec));
 }
 
 enum action plan_action(const struct desired *desired, struct receipt *receipt) {
@@ -78,6 +82,8 @@ void plan_note_intent(enum action action, const struct desired *desired, struct 
     if (action == ACTION_RESTORE && receipt->withdrawn)
         return;
     receipt->unit = desired->runner->unit;
+    if (desired->unit_state == SERVICE_CRASHED && action == ACTION_RESTORE)
+        receipt->watch_until_usec = desired->now_usec + STAY_UP_USEC;
     if (action == ACTION_RESTORE)
         return;
     receipt->withdrawn = true;

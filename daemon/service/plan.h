@@ -17,6 +17,8 @@ struct desired {
     bool hook_open;     /* its completed hook is waiting for us */
     uint64_t hook_usec; /* when that hook began to wait */
     uint64_t now_usec;
+    bool may_be_revived; /* after a crash, we may start the runner unasked */
+    bool lacked_session; /* its last listener ended while it could get no session */
 };
 
 /* What we have done to a runner, or are about to do. The receipt is saved before any action, so
@@ -31,7 +33,7 @@ struct receipt {
     struct process_id wrapper;
     char container_id[CONTAINER_ID_SIZE];
     bool is_released;          /* the wrapper has been let go, to bring the runner back */
-    uint64_t watch_until_usec; /* until when a unit that we started must stay up */
+    uint64_t watch_until_usec; /* until when a unit that we started may be retried */
     uint64_t acted_usec;       /* not saved */
 };
 

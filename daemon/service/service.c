@@ -27,6 +27,10 @@
  * long only if the runner must not work. */
 #define REGISTRATION_USEC (10 * USEC_PER_MINUTE)
 #define LOOK_USEC (200 * USEC_PER_MSEC)
+/* A runner that crashes or hangs is started this many times in a row, which with the back-off takes
+ * about 14 minutes. A job ends the row, and so does a listener that is still up much later. */
+#define REVIVALS_MAX 10
+#define REVIVALS_FORGOTTEN_USEC USEC_PER_HOUR
 
 struct service {
     struct node *node;
@@ -39,6 +43,8 @@ struct service {
     bool in_loop;                 /* a run.sh loop has waited for the runner */
     uint64_t expect_until_usec;   /* until when a listener is on its way */
     uint64_t next_look_usec;      /* when to look for that listener again */
+    uint32_t n_revivals;          /* how often in a row we started it after a crash or a hang */
+    uint64_t revived_usec;
 
     struct receipt receipt;
     struct receipt receipt_before; /* to go back to, if the action is dropped before it starts */
@@ -56,6 +62,9 @@ static const struct field service_fields[] = {
     FIELD(struct service, "out_since_usec", out_since_wall_usec),
     FIELD(struct service, "restart_of", restart_of, .flags = FIELD_THIS_BOOT),
     FIELD(struct service, "in_loop", in_loop),
+    FIELD(struct service, "revivals", n_revivals, .flags = FIELD_THIS_BOOT | FIELD_OMIT_EMPTY),
+    FIELD(struct service, "revived_usec", revived_usec,
+          .flags = FIELD_THIS_BOOT | FIELD_OMIT_EMPTY),
     {0},
 };
 
@@ -103,6 +112,14 @@ static void expect_listener(struct service *service) {
     node_wake(service->node);
 }
 
+static void note_revival(struct service *service, const char *cause) {
+    service->n_revivals++;
+    service->revived_usec = now_usec();
+    log_fields(LOG_WARNING, LOG_FIELDS("RUNNER", service->runner->name),
+               "runner %s %s, so we start it again (attempt %u)", service->runner->name, cause,
+               service->n_revivals);
+}
+
 static void on_done(void *shared, int result, void *userdata) {
     struct service *service = userdata;
     const struct progress *progress = shared;
@@ -116,6 +133,9 @@ static void on_done(void *shared, int result, void *userdata) {
     else if (progress->has_receipt && !service->turned_away)
         service->receipt.withdrawn = progress->receipt.withdrawn;
     resume_listener(&service->receipt);
+    if (service->action == ACTION_RESTORE && !service->receipt_before.withdrawn &&
+        result != -EBUSY && result != -ENOLINK)
+        note_revival(service, "has ended unasked");
     log_outcome(service, result);
 
     /* A start is repeated until a listener stays up. A withdrawal is too urgent to back off far. */
@@ -267,6 +287,26 @@ static void restart_if_changed(struct service *service, const struct runner *run
         service->last_change = change;
 }
 
+/* The deserved side counts, so that a sick runner is not started in warn mode either. */
+static bool may_be_revived(const struct service *service, const struct runner *runner,
+                           const struct runner_unit *unit) {
+    return runner_is_tended(runner) && runner_may_be_stopped(runner) &&
+           node_is_ready(service->node) && runner->placement.deserved == SIDE_IN &&
+           service->n_revivals < REVIVALS_MAX &&
+           !(unit && (unit->choice == UNIT_DISABLED || unit->choice == UNIT_MASKED));
+}
+
+/* The restart pauses the listener first, and ends it only if it then provably has no job. */
+static void restart_if_hung(struct service *service, const struct subject *subject,
+                            const struct runner_unit *unit) {
+    const struct runner *runner = subject->runner;
+
+    if (runner_has_hung(subject) && service->restart_of.pid == 0 && !service->receipt.withdrawn &&
+        process_is_alive(runner->listener) && may_be_revived(service, runner, unit) &&
+        !service_restart(runner))
+        note_revival(service, "has a listener that has hung");
+}
+
 static bool expects_listener(const struct service *service) {
     return !node_has_reached(service->node, service->expect_until_usec);
 }
@@ -299,13 +339,19 @@ static void update_desired(struct service *service, struct runner *runner) {
     struct node *node = service->node;
     struct subject subject = subject_of_runner(node_world(node), runner);
     const struct runner_unit *unit = unit_facts_find(facts_units(&subject), &runner->unit);
+    const struct session_facts *session = facts_session(&subject);
     enum side side = runner->placement.side;
 
     /* The unit's gate refused a start while there was no daemon to tell. */
     if (unit && unit->state == SERVICE_SKIPPED && unit->has_gate && side == SIDE_OUT &&
         !service->receipt.withdrawn && service->error != -ENOLINK)
         service_note_turned_away(runner, &unit->id);
+    if (runner_live_job(runner) ||
+        (runner->listener.pid > 0 &&
+         node_now(node).usec > service->revived_usec + REVIVALS_FORGOTTEN_USEC))
+        service->n_revivals = 0;
     restart_if_changed(service, runner);
+    restart_if_hung(service, &subject, unit);
     if (service->restart_of.pid > 0 &&
         (!process_is_alive(service->restart_of) || !runner->settings.runner.enrolled)) {
         service->restart_of = (struct process_id){0};
@@ -321,7 +367,9 @@ static void update_desired(struct service *service, struct runner *runner) {
     service->desired = (struct desired){
         .runner = runner,
         .unit_state = unit ? unit->state : SERVICE_STOPPED,
-        .unit_is_enabled = unit && unit->is_enabled,
+        .unit_is_enabled = unit && unit->choice == UNIT_ENABLED,
+        .may_be_revived = may_be_revived(service, runner, unit),
+        .lacked_session = session && session->listener.pid == 0 && session->is_missing,
         .side = wanted,
         .in_doubt = side == SIDE_AS_IS && runner->placement.reason == REASON_DOUBT,
         .now_usec = node_now(node).usec,
@@ -545,6 +593,11 @@ void service_report(const struct runner *runner, json_t *entry, json_t *problems
         streq(state, service->last_action == ACTION_RESTORE ? "starting" : "stopping"))
         json_array_append_new(
             problems, json_textf("%s runner %s fails: %s", state, runner->name, strerror(-error)));
+    if (service->n_revivals >= REVIVALS_MAX && service->desired.unit_state == SERVICE_CRASHED &&
+        streq(state, "down") && !runner->settings.local.restart_dead)
+        json_array_append_new(
+            problems, json_textf("runner %s has crashed after each of %d starts, and stays down",
+                                 runner->name, REVIVALS_MAX));
     json_object_update_new(entry,
                            json_pack("{ss sb sb so}", "state", state, "enforced",
                                      runner_is_tended(runner) && runner->settings.local.enabled,

@@ -28,8 +28,23 @@ static void reset_failed(sd_bus *bus, const char *unit) {
                        NULL, "s", unit);
 }
 
-/* Whether the unit has a listener or a worker that the daemon has not seen yet. */
-static bool has_runner_process(const struct unit_id *unit) {
+static bool is_listener_or_worker(const struct process *process) {
+    return streq(process->name, LISTENER_NAME) || streq(process->name, WORKER_NAME);
+}
+
+/* RunnerService.js outlives a runsvc.sh that was killed, and goes on starting listeners. */
+static bool is_or_starts_listener(const struct process *process) {
+    _cleanup_text_ struct text arguments = {0};
+
+    if (is_listener_or_worker(process))
+        return true;
+    return process_read_file((pid_t)process->id.pid, "cmdline", &arguments) >= 0 &&
+           strlen(arguments.data) < arguments.length &&
+           ends_with(arguments.data + strlen(arguments.data) + 1, "/RunnerService.js");
+}
+
+/* Whether the unit has such a process, which the daemon may not have seen yet. */
+static bool has_process(const struct unit_id *unit, bool (*matches)(const struct process *)) {
     _cleanup_closedir_ DIR *proc = opendir("/proc");
     char cgroup[PATH_SIZE];
     struct process process;
@@ -37,9 +52,8 @@ static bool has_runner_process(const struct unit_id *unit) {
 
     file_take_shortage();
     while (proc && process_next(proc, &process))
-        if ((streq(process.name, LISTENER_NAME) || streq(process.name, WORKER_NAME)) &&
-            process_read_cgroup((pid_t)process.id.pid, cgroup, sizeof(cgroup)) >= 0 &&
-            unit_from_cgroup(cgroup, &own) && unit_id_equal(&own, unit))
+        if (process_read_cgroup((pid_t)process.id.pid, cgroup, sizeof(cgroup)) >= 0 &&
+            unit_from_cgroup(cgroup, &own) && unit_id_equal(&own, unit) && matches(&process))
             return true;
     return !proc || file_take_shortage() < 0;
 }
@@ -69,7 +83,8 @@ static int unit_withdraw(const struct desired *desired, struct progress *progres
     /* The listener is ended even without the bus, since taking no job comes first. */
     if (receipt->listener.pid > 0)
         r = listener_end(desired, progress);
-    else if (r >= 0 && (is_stopping_or_stopped(bus, unit->name) || has_runner_process(unit)))
+    else if (r >= 0 &&
+             (is_stopping_or_stopped(bus, unit->name) || has_process(unit, is_listener_or_worker)))
         r = -EBUSY;
     if (r < 0) {
         receipt->withdrawn = false;
@@ -77,7 +92,7 @@ static int unit_withdraw(const struct desired *desired, struct progress *progres
     }
     /* The unit is stopped only now, because a stop signals the listener and may let a paused one go
      * on. A unit that has another listener or a worker in it is not stopped at all. */
-    if (has_runner_process(unit))
+    if (has_process(unit, is_listener_or_worker))
         return 0;
     r = bus ? run_unit_job(bus, "StopUnit", unit->name) : -ENOTCONN;
     /* The stop can catch the runner's wrapper on its way out, and it then exits with 130. */
@@ -95,8 +110,10 @@ static int unit_restore(const struct settings *settings, struct receipt *receipt
         r = bus_get_service_state(bus, receipt->unit.name, &state);
     if (r < 0)
         return r;
-    if (!receipt->withdrawn && state != SERVICE_ENDED)
+    if (!receipt->withdrawn && state != SERVICE_ENDED && state != SERVICE_CRASHED)
         return -EBUSY;
+    if (!receipt->withdrawn && has_process(&receipt->unit, is_or_starts_listener))
+        return -EALREADY;
 
     enum unit_choice choice = bus_get_unit_choice(bus, receipt->unit.name);
     if (choice == UNIT_MASKED || (choice == UNIT_DISABLED && receipt->was_enabled)) {

@@ -80,7 +80,8 @@ struct unit_facts {
         char directory[PATH_SIZE]; /* empty if the unit does not look like a runner's */
         char user[NAME_SIZE], group[NAME_SIZE], supplementary_groups[512];
         enum service_state state;
-        bool has_gate, is_enabled;
+        enum unit_choice choice;
+        bool has_gate;
         bool stops_on_oom; /* when any of its processes is killed for memory */
         struct variables variables;
     } units[FOUND_RUNNERS_MAX];

@@ -152,7 +152,7 @@ static int describe(struct unit_facts *found, const struct unit_id *id, bool is_
     read_environment(bus, unit);
     unit->has_gate = has_gate(bus, id->name);
     unit->stops_on_oom = stops_on_oom(bus, id->name);
-    unit->is_enabled = bus_get_unit_choice(bus, id->name) == UNIT_ENABLED;
+    unit->choice = bus_get_unit_choice(bus, id->name);
     found->count++;
     return 0;
 }

@@ -153,12 +153,15 @@ def test_hold_outlives_a_config_typo_a_new_name_and_a_boot_without_the_daemon(ma
     machine.until_state("new", "idle", "connecting")
 
 
-def test_runner_that_ends_soon_after_our_start_is_started_again(machine, runner):
+def test_runner_that_gets_no_session_after_our_start_is_started_again(machine, runner):
+    """SIGINT stands in for the four minutes after which the listener gives up by itself."""
+    runner.control("set", {"conflict": True})
     machine.run("runner-health restart a")
-    runner.until_event("session", count=2)
+    machine.until_state("a", "connecting")
     machine.run("systemctl restart runner-health")
+    runner.control("set", {"conflict": False})
     machine.run(f"kill -INT {machine.status().runner('a')['listener_pid']}")
-    runner.until_event("session", count=3)
+    runner.until_event("session", count=2)
 
 
 def test_restart_waits_for_the_job_and_can_follow_changes_unasked(rig, machine, runner):
