@@ -62,12 +62,13 @@ def expect_down(machine, runner, words):
     def is_reported(report):
         return words in str(report.findings("runner.service", "warn"))
 
-    invocation = show(machine, runner, "ExecMainStartTimestampMonotonic")
+    machine.until(is_reported)
+    started = show(machine, runner, "ExecMainStartTimestampMonotonic")
     for _ in range(2):
         assert machine.until(is_reported).runner("a")["state"] == "down"
         machine.run("systemctl reset-failed runner-health; systemctl restart runner-health")
     assert machine.unit_state(runner.unit) in ("inactive", "failed")
-    assert show(machine, runner, "ExecMainStartTimestampMonotonic") == invocation
+    assert show(machine, runner, "ExecMainStartTimestampMonotonic") == started
 
 
 def test_clock_lock_is_undone_and_a_hung_listener_comes_back(node, machine, runner):
@@ -151,3 +152,16 @@ def test_crashed_unit_is_not_started_where_we_may_not(node, machine, runner):
     assert machine.unit_state(runner.unit) == "failed"
     machine.run("runner-health release a")
     assert runner.run("after")["result"] == "succeeded"
+
+
+def test_starts_that_do_not_hold_are_spaced_and_a_shells_report_of_sigterm_is_no_crash(
+        machine, runner):
+    starts = runner.directory / "starts"
+    script = f"date +%%s.%%N >>{starts}; [ $$(wc -l <{starts}) -lt 3 ] || exit 143; exit 1"
+    machine.write(f"/etc/systemd/system/{runner.unit}.d/test.conf",
+                  f"[Service]\nExecStart=\nExecStart=/bin/sh -c '{script}'\n")
+    machine.run("systemctl daemon-reload")
+    kill_unit(machine, runner, "KILL")
+    expect_down(machine, runner, "nobody asked systemd to stop it")
+    first, second, third = map(float, starts.read_text().split())
+    assert second - first > 1.5 and third - second > 3.5
