@@ -190,7 +190,7 @@ void job_log_record(json_t *reply, const struct runner *runner, const struct job
     json_array_foreach(lines, i, line)
         job_log_line(reply, "%s", json_string_value(line));
     json_object_set_new(reply, "record", history_record_to_json(record));
-    if (record->is_enforced && headline(facts, warning))
+    if (runner_is_tended(runner) && headline(facts, warning))
         json_object_set_new(
             reply, "summary",
             json_pack("{ss sO}", "headline", headline(facts, warning), "lines", lines));

@@ -45,7 +45,8 @@ static enum blame blame_kill(const struct traced_kill *traced, const struct shar
 
     if (traced->kill->is_of_node)
         all_bytes = MAX(all_bytes, traced->node_bytes);
-    if (is_own(traced->limit) || shares->own_bytes > all_bytes / 2)
+    if ((is_own(traced->limit) && shares->other_jobs_bytes == 0) ||
+        shares->own_bytes > all_bytes / 2)
         return BLAME_JOB;
     if (is_own(traced->holders[0]) && shares->own_bytes < shares->largest_foreign_bytes)
         return BLAME_NODE;

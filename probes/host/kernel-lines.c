@@ -1,5 +1,6 @@
 #include "probes/host/kernel-lines.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "common/pattern.h"
@@ -83,12 +84,14 @@ static bool take_kill(struct oom_report *report, const char *text, bool is_of_no
     return true;
 }
 
+/* Each opening is longer than a process's name, with which some other lines begin. */
 bool oom_report_take(struct oom_report *report, const char *message, struct memory_kill *ret) {
     const char *rest;
 
     if ((rest = after_prefix(message, "Memory cgroup out of memory: Killed process ")))
         return take_kill(report, rest, false, ret);
-    if ((rest = pattern_match(message, "Out of memory~: Killed process ")))
+    if ((rest = after_prefix(message, "Out of memory: Killed process ")) ||
+        (rest = after_prefix(message, "Out of memory (oom_kill_allocating_task): Killed process ")))
         return take_kill(report, rest, true, ret);
     if (after_prefix(message, "Tasks state (memory values in pages)"))
         *report = (struct oom_report){0};
@@ -125,6 +128,10 @@ bool disk_error_parse(const char *message, char *device, size_t size) {
 
         if (!name || (wording->after && !pattern_match(name + strcspn(name, ")"), wording->after)))
             continue;
+        /* Some lines begin with the name of a process, which has just room for the first wording.
+         * What the kernel puts after such a name is no device's name. */
+        if (!islower((unsigned char)*name))
+            return false;
         FOR_EACH(pattern, unimportant, ELEMENTSOF(unimportant))
             if (pattern_match(name, *pattern))
                 return false;

@@ -2,6 +2,7 @@
 #include "node/policy/causes.h"
 
 #include "common/quantity.h"
+#include "model/history-record.h"
 #include "node/world/kernel-host.h"
 #include "tests/unit/unit.h"
 
@@ -18,6 +19,8 @@ static void test_process_cannot_forge_its_report_by_its_name(void **state) {
     struct oom_report report = {0};
     struct memory_kill kill;
 
+    assert_false(oom_report_take(
+        &report, "Out of memory[7]: segfault at 0 in a: Killed process 7 (a)", &kill));
     assert_false(oom_report_take(&report,
                                  "oom-kill:constraint=CONSTRAINT_NONE,global_oom,task_memcg=/a,"
                                  "task=,oom_memcg=/b,pid=7,uid=0",
@@ -68,6 +71,8 @@ static void test_errors_of_real_disks_are_known(void **state) {
         {"XFS (md0): Ending clean mount", ""},
         {"I/O error, dev loop3, sector 0", ""},
         {"I/O error, dev sr0, sector 0", ""},
+        {"I/O error, dev [12]: segfault at 0", ""},
+        {"I/O error, dev  invoked oom-killer: order=0", ""},
         {"a[1]: I/O error, dev sda", ""},
     };
 
@@ -98,6 +103,7 @@ static void test_kill_is_blamed_on_who_held_the_memory(void **state) {
         {true, PARTY_UNKNOWN, {PARTY_OTHER_JOB, PARTY_JOB}, {80, 1}, NOT_TOLD},
         {false, PARTY_JOB, {PARTY_JOB, PARTY_JOB}, {1, 1}, BLAME_JOB},
         {false, PARTY_RUNNER, {PARTY_RUNNER, PARTY_JOB}, {4, 1}, BLAME_JOB},
+        {false, PARTY_RUNNER, {PARTY_JOB, PARTY_OTHER_JOB}, {1, 4}, BLAME_NODE},
         {false, PARTY_UNKNOWN, {PARTY_JOB, PARTY_OTHER_JOB}, {2, 8}, BLAME_NODE},
         {false, PARTY_UNKNOWN, {PARTY_UNKNOWN, PARTY_UNKNOWN}, {2, 8}, NOT_TOLD},
     };
@@ -195,8 +201,19 @@ static void test_failing_step_comes_first_and_waits_come_last(void **state) {
     assert_int_equal(causes_explain(&causes, (struct period){0}).count, 3);
 }
 
+static void test_other_users_get_a_causes_kind_and_not_its_text(void **state) {
+    _cleanup_record_ struct history_record record = {.type = RECORD_JOB};
+
+    add(&record.job.causes, CAUSE_MEMORY_KILL, BLAME_JOB, 0);
+    _cleanup_json_ json_t *object = history_record_to_json(&record);
+    history_record_hide_names(&record, object);
+    assert_int_equal(record.job.causes.items[0].kind, CAUSE_MEMORY_KILL);
+    assert_null(record.job.causes.items[0].text);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_other_users_get_a_causes_kind_and_not_its_text),
         cmocka_unit_test(test_process_cannot_forge_its_report_by_its_name),
         cmocka_unit_test(test_long_table_keeps_its_largest_rows),
         cmocka_unit_test(test_kill_of_a_whole_cgroup_counts_once),
