@@ -99,4 +99,4 @@ def test_gpu_that_is_lost_leaves_evidence_and_a_record(guest):
     assert f"unique id {unique_id}" in saved and "Versions: kernel 6." in saved
     record = guest.wait_for(lambda: "was latched by" in (text := guest.run(
         f"runner-health history --gpu {ADDRESSES[1]}")) and text)
-    assert f"GPU {ADDRESSES[1]}: unique id {unique_id}" in record
+    assert f"GPU {ADDRESSES[1]}: serial number 0001, unique id {unique_id}" in record

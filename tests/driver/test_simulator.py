@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,7 +31,10 @@ def without_daemon(booted):
 
 @pytest.fixture
 def node(rig):
-    return rig.simulate(count=2)
+    node = rig.simulate(count=2)
+    for gpu in node.gpus:  # The guest has no IOMMU.
+        shutil.rmtree(gpu.pci / "iommu_group")
+    return node
 
 
 def shape(path):
@@ -41,8 +45,8 @@ def shape(path):
         return len(content), content[:4]  # the header has its size and revision
     if path.name == "config":
         return len(content), content[:4]  # the ids
-    if path.name in ("unique_id", "serial_number"):  # The model has no EEPROM, so both are hex.
-        return re.sub(rb"[0-9a-f]+", b"0", content)
+    if path.name in ("unique_id", "vbios_version"):
+        return re.sub(rb"\w+", b"0", content)
     if path.parent.name in ("dev", "dri"):  # what the ioctls answered, up to the size of VRAM
         return content.split()[:4]
     if path.name == "properties" or path.name.startswith("aer_dev_"):

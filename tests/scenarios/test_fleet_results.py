@@ -32,7 +32,7 @@ def test_results_reach_the_history_the_metrics_and_the_webhook(rig):
         (second.address, counts(failed=1), 0), (first.address, counts(succeeded=1), 0)]
     versions = summary["versions"]
     assert versions["kernel"] == os.uname().release and versions["driver"] and versions["docker"]
-    assert versions["firmware"] == "VBIOS 113-M3000100-099/113-M3000100-102"
+    assert versions["firmware"].startswith("VBIOS 113-M3000100-099/113-M3000100-102, SMC 0x0055")
     assert [record["runner"] for record in rig.history("--result", "failed")["records"]] == ["b"]
     assert "result is" in rig.cli("history", "--result", "red", expect=2).stderr
     text = rig.cli("history", expect=0).stdout

@@ -134,6 +134,9 @@ class Gpu:
         # amdgpu_get_unique_id(), amdgpu_get_gpu_busy_percent(), amdgpu_atombios_get_vbios_version()
         put_all(self.pci, unique_id=f"{self.unique_id:016x}", gpu_busy_percent=0, numa_node=0,
                 vbios_version="113-M3000100-102")
+        # FW_VERSION_ATTR() in amdgpu_ucode.c
+        put_all(self.pci / "fw_version", smc_fw_version="0x00556f00", sos_fw_version="0x00360054",
+                mec_fw_version="0x000000b1")
         # is_fru_eeprom_supported()
         if kind.gfx in (90010, 90402, 90500) and not (kind.virtual or kind.shared_memory):
             put(self.pci / "serial_number", 692251001100 + self.index)
