@@ -65,7 +65,7 @@ def expect_down(machine, runner, words):
     machine.until(is_reported)
     started = show(machine, runner, "ExecMainStartTimestampMonotonic")
     for _ in range(2):
-        assert machine.until(is_reported).runner("a")["state"] == "down"
+        assert machine.until(is_reported).runner("a")["listener_pid"] is None
         machine.run("systemctl reset-failed runner-health; systemctl restart runner-health")
     assert machine.unit_state(runner.unit) in ("inactive", "failed")
     assert show(machine, runner, "ExecMainStartTimestampMonotonic") == started
