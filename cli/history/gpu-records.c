@@ -56,11 +56,11 @@ static void add_record(struct text *text, const json_t *object) {
     text_addf(text, "%s  ", DATE(record.wall_usec));
     if (record.type == RECORD_JOB) {
         add_lost_job(text, &record.job);
-    } else if (record.type == RECORD_RECOVERY) {
-        text_addf(text, "repair for %s: %s", record.recovery.check ?: "a fault",
-                  record.recovery.event ?: "");
     } else {
-        _cleanup_json_ json_t *lines = history_record_describe(&record);
+        /* The detail of a recovery may be the output of the operator's command. */
+        struct history_record shown = record;
+        shown.recovery.detail = record.recovery.check;
+        _cleanup_json_ json_t *lines = history_record_describe(&shown);
 
         text_addf(text, "%s", json_string_value(json_array_get(lines, 0)));
     }

@@ -108,7 +108,7 @@ def test_latch_saves_evidence_and_the_capture_has_it_without_private_names(rig, 
         files = {member.name.split("/", 1)[1]: tar.extractfile(member).read()
                  for member in tar if member.isfile()}
     assert files[f"evidence/{file.name}"].decode() == saved
-    for words in "SN-1", "SN-2", "latched by gpu.ras", "a job met a fault", "gpu.ras: failed":
+    for words in "SN-1", "SN-2", "latched by gpu.ras", "a job met a fault", "failed: gpu.ras":
         assert words in files["gpus.txt"].decode()
     assert [name for name, content in files.items() if b"hunter2" in content] == []
 
