@@ -13,6 +13,7 @@
     CHECK(gpu_memory, "gpu.memory", REACH_NODE)            \
     CHECK(gpu_ras, "gpu.ras", REACH_NODE)                  \
     CHECK(gpu_kernel, "gpu.kernel", REACH_NODE)            \
+    CHECK(gpu_hangs, "gpu.hangs", REACH_NODE)              \
     CHECK(gpu_link, "gpu.link", REACH_NODE)                \
     CHECK(gpu_sensors, "gpu.sensors", REACH_NODE)          \
     CHECK(gpu_tuning, "gpu.tuning", REACH_NODE)            \
@@ -26,6 +27,7 @@
     CHECK(docker_config, "docker.config", REACH_ENV)       \
     CHECK(runner_service, "runner.service", REACH_ENV)     \
     CHECK(runner_env, "runner.env", REACH_ENV)             \
+    CHECK(runner_results, "runner.results", REACH_NODE)    \
     CHECK(host_clock, "host.clock", REACH_NODE)            \
     CHECK(host_limits, "host.limits", REACH_NODE)          \
     CHECK(host_tuning, "host.tuning", REACH_NODE)          \

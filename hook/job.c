@@ -61,6 +61,8 @@ static json_t *describe_job(void) {
         {"run_attempt", "GITHUB_RUN_ATTEMPT"},
         {"workflow", "GITHUB_WORKFLOW"},
         {"job", "GITHUB_JOB"},
+        {"event_name", "GITHUB_EVENT_NAME"},
+        {"actor", "GITHUB_ACTOR"},
         {"server_url", "GITHUB_SERVER_URL"},
         {"tracking_id", "RUNNER_TRACKING_ID"},
     };

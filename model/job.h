@@ -6,6 +6,7 @@
 #pragma once
 
 #include "model/history-record.h"
+#include "model/job-memory.h"
 
 #define DOCKER_LABEL_SIZE 8
 #define CHECKOUT_NAME_SIZE 104
@@ -65,6 +66,7 @@ struct log_reader {
 /* A job's record while it still grows. daemon/jobs/job-record.h fills it in. */
 struct open_record {
     struct job_record facts;
+    struct job_origin origin; /* as the first hook told it; what a job says later is not trusted */
     /* What the job probably left on its GPUs, though no remedy has proof. Each look replaces it. */
     struct leftovers unclaimed;
     uint64_t kernel_usec; /* the time of the last kernel event that has been considered */

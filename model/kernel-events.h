@@ -40,6 +40,7 @@ struct kernel_event {
     uint64_t first_usec, last_usec; /* on the log's clock */
     uint64_t count;
     bool is_ring_timeout; /* a hang that showed only as the timeout of a ring */
+    bool is_under_job;    /* a runner's job had the GPU, and may be the cause */
     char line[200];
     int earlier_pids[BLOCKED_PIDS_MAX]; /* the blocked tasks of the reports that this one repeats */
 };

@@ -5,6 +5,7 @@
 #include "common/command.h"
 #include "model/compute.h"
 #include "model/identity.h"
+#include "model/job-memory.h"
 #include "model/kernel-events.h"
 #include "model/occupant.h"
 #include "model/runner.h"
@@ -64,6 +65,7 @@ struct world {
     struct site **sites;
     size_t n_sites;
     struct kernel_history kernel;
+    struct job_memory memory;
     struct compute compute;
     struct occupants occupants;
     struct tuning_note tunings[GPUS_MAX];

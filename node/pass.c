@@ -5,6 +5,7 @@
 #include "node/compute/schedule.h"
 #include "node/gpu-use/sites.h"
 #include "node/judge.h"
+#include "node/policy/remember.h"
 #include "node/private.h"
 #include "node/saved.h"
 #include "node/world/discovery.h"
@@ -118,6 +119,7 @@ static void judge(struct node *node) {
         if ((check_get(id)->traits & TRAIT_KERNEL_LOG) &&
             check_is_selected(node, id, node->world.settings))
             kernel_log_update(&node->kernel_log);
+    node->kernel_log.changed |= mark_events_of_jobs(&node->world);
     node_judge(node);
     FOR_EACH(finding, node->findings.items, node->findings.count)
         node_recheck(node, finding, finding->recheck_usec);
@@ -197,6 +199,7 @@ void node_free(struct node *node) {
     kernel_log_done(&node->kernel_log);
     identities_done(node);
     ledger_done(&node->ledger);
+    fields_release(job_memory_fields, &node->world.memory);
     hardware_json_free(node->hardware_json);
     sd_event_source_disable_unref(node->pass_source);
     sd_event_source_disable_unref(timing_of(node)->timer);

@@ -3,6 +3,7 @@
 #include "common/fields.h"
 #include "node/compute/results.h"
 #include "node/policy/policy-state.h"
+#include "node/policy/remember.h"
 #include "node/private.h"
 #include "node/storage/state.h"
 #include "node/world/inventory.h"
@@ -10,6 +11,7 @@
 /* Every pass saves the state, so these large parts are converted again only after a change. */
 struct hardware_json {
     json_t *object;
+    json_t *job_memory;                  /* apart from the rest, which any user may read */
     uint64_t n_reshapes, compute_serial; /* as of the last conversion */
 };
 
@@ -53,8 +55,10 @@ void node_save_hardware(struct node *node, json_t *state) {
 }
 
 void hardware_json_free(struct hardware_json *json) {
-    if (json)
-        json_decref(json->object);
+    if (!json)
+        return;
+    json_decref(json->object);
+    json_decref(json->job_memory);
     free(json);
 }
 
@@ -62,8 +66,20 @@ void node_load_hardware(struct node *node, const json_t *state, bool same_boot) 
     inventory_load(&node->world, json_object_get(state, "inventory"));
     ledger_load(&node->ledger, json_object_get(state, "ledger"), same_boot);
     compute_load(&node->world.compute, json_object_get(state, "compute"), node->options.state_dir);
+    fields_read(job_memory_fields, &node->world.memory, json_object_get(state, "job_memory"));
     if (same_boot)
         kernel_log_load(&node->kernel_log, json_object_get(state, "kernel_log"));
+}
+
+static json_t *save_job_memory(struct node *node) {
+    json_t **last = &node->hardware_json->job_memory;
+
+    if (!*last || node->world.memory.changed) {
+        json_decref(*last);
+        *last = fields_write(job_memory_fields, &node->world.memory);
+    }
+    node->world.memory.changed = false;
+    return json_incref(*last);
 }
 
 void node_save(struct node *node, json_t *state) {
@@ -82,6 +98,7 @@ void node_save(struct node *node, json_t *state) {
                                           sampler_save_stuck(node->sampler))));
     json_object_set_new(state, STATE_IDENTITIES_KEY, identities_save(node));
     node_save_hardware(node, state);
+    json_object_set_new(state, "job_memory", save_job_memory(node));
 }
 
 void node_load(struct node *node, const json_t *state, bool same_boot) {
@@ -123,6 +140,10 @@ size_t node_clear(struct node *node, const char *check, const char *gpu) {
     ledger_clear(&node->ledger, check, gpu);
     if (!check || id == CHECK_gpu_compute)
         results_forgive(&node->world.compute, gpu);
+    if (!check || id == CHECK_gpu_hangs)
+        forget_runs_of_gpu(&node->world, gpu);
+    if ((!check || id == CHECK_runner_results) && !*gpu)
+        forget_runs_of_runners(&node->world);
     if (!check || (id >= 0 && (check_get((enum check_id)id)->traits & TRAIT_KERNEL_LOG)))
         kernel_log_forget(&node->kernel_log, gpu);
     return policy_clear(&node->policy, check, gpu);

@@ -81,7 +81,7 @@ static struct finding *report_lasting(const struct subject *subject, const struc
     _cleanup_free_ char *meaning = xasprintf("%zu hangs or resets within %s", story->n_episodes,
                                              DURATION(subject->settings->kernel.window_usec));
     return finding_advise(quote(subject, STATUS_FAIL, meaning, story->open ?: story->last_done ?: story->latest[KERNEL_HANG], findings),
-                          "Each one kills a job. " REBOOT);
+                          "No runner's job had the GPU at those times. " REBOOT);
 }
 
 static bool has_passed_since(const struct subject *subject, const struct kernel_event *event) {
@@ -258,6 +258,7 @@ static void judge_story(const struct subject *subject, const struct story *story
         finding->may_pass = true;
     else
         finding = report_remark(subject, story, findings);
+    finding->may_be_jobs_doing = hang && hang->is_under_job;
     if (subject->gpu)
         COPY_STRING(finding->gpu, subject->gpu->address);
 }
@@ -301,7 +302,8 @@ const struct check check_gpu_kernel = {
             .limits =
                 "Fails on a hardware error, a crash of the driver, a failed reset or start, and "
                 "`[kernel] resets` hangs within `[kernel] window`; a reset with no fault before it "
-                "is not counted. Fails for the moment during a hang or a reset, while firmware "
+                "is not counted, and a hang under a runner's job is left to `gpu.hangs`. Fails for "
+                "the moment during a hang or a reset, while firmware "
                 "keeps silent, and while tasks stay blocked. Warns once of a reset that succeeded, "
                 "on the GPU that began it. Also warns of a non-fatal PCIe error, and of any other "
                 "error that comes five times. A job's page fault, or a hang that the driver "

@@ -69,10 +69,10 @@ static void open_episode(const struct subject *subject, const struct kernel_even
         (open && open->kind == KERNEL_DOWN && event->kind == KERNEL_HANG))
         return;
     /* An episode needs a sign of a fault. An operator's reset has none before it, and is not
-     * counted. */
+     * counted. Nor is a hang under a job, since gpu.hangs sets those against the work. */
     if (!open || usec_between(open->last_usec, event->first_usec) >
                      (event->kind == KERNEL_HANG ? EPISODE_GAP_USEC : HANG_QUIET_USEC)) {
-        story->open_counts = event->kind != KERNEL_RESET_ASKED &&
+        story->open_counts = event->kind != KERNEL_RESET_ASKED && !event->is_under_job &&
                              !may_be_neighbours(subject, event) &&
                              event_is_recent(subject, event, subject->settings->kernel.window_usec);
         story->n_episodes += story->open_counts;

@@ -13,7 +13,7 @@ struct story {
     const struct kernel_event *last_done; /* the end of the last reset */
     bool was_reset_by_neighbour;          /* another GPU of the hive began that reset */
     bool open_counts;
-    size_t n_episodes; /* of hangs, within the window */
+    size_t n_episodes; /* of hangs under no job, within the window */
 };
 
 struct story story_read(const struct subject *subject);

@@ -16,6 +16,7 @@ const struct field job_description_fields[] = {
     FIELD(struct job_description, "run_attempt", attempt),
     FIELD(struct job_description, "sha", commit),
     FIELD(struct job_description, "event_name", event),
+    FIELD(struct job_description, "actor", actor),
     FIELD(struct job_description, "tracking_id", tracking_id),
     FIELD(struct job_description, "workspace", workspace),
     {0},

@@ -13,7 +13,8 @@
 struct job_description {
     char repository[JOB_NAME_SIZE], workflow[JOB_NAME_SIZE], name[JOB_NAME_SIZE];
     char server_url[JOB_NAME_SIZE], run_id[24], attempt[24];
-    char commit[72], event[64]; /* our hooks do not send these */
+    char event[64], actor[JOB_NAME_SIZE];
+    char commit[72]; /* our hooks do not send this */
     char tracking_id[JOB_NAME_SIZE], workspace[PATH_MAX];
 };
 

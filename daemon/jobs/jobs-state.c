@@ -29,6 +29,7 @@ static void read_events(struct job_record *record, json_t *events) {
 /* Beside its rows, the "baseline" has an array of error counts under each GPU's address. */
 static const struct field baseline_fields[] = {
     FIELD(struct open_record, "kernel_usec", kernel_usec),
+    FIELD_STRUCT(struct open_record, "origin", origin, job_origin_fields),
     FIELD(struct open_record, "has_engine", watch.has_engine),
     FIELD(struct open_record, "engine_usec", watch.engine_wall_usec),
     {0},

@@ -3,6 +3,7 @@
 #include "common/file.h"
 #include "daemon/jobs/job-record.h"
 #include "daemon/jobs/job-result.h"
+#include "node/policy/remember.h"
 #include "node/sampling/sampler.h"
 #include "node/world/samples.h"
 
@@ -171,6 +172,13 @@ void job_introduce(struct node *node, struct runner *runner, struct job *job,
     job->tracking_digest = job->tracking_digest ?: digest;
     note_checkout(&subject, job, told.workspace);
     job_record_introduce(&job->record->facts, &told);
+    if (!job->record->origin.work && *told.repository)
+        job->record->origin = origin_from_names(&(struct job_names){.repository = told.repository,
+                                                                    .workflow = told.workflow,
+                                                                    .job = told.name,
+                                                                    .run_id = told.run_id,
+                                                                    .event = told.event,
+                                                                    .actor = told.actor});
     COPY_STRING(job->run_id, job->record->facts.run_id ?: "");
 }
 
@@ -303,6 +311,8 @@ void jobs_record(struct jobs *jobs) {
                 continue;
             _cleanup_record_ struct history_record record = job_record_finish(job, *runner);
 
+            remember_job(node_world(node), *runner, job, &record.job, node_now(node).wall_usec);
+            node_wake(node);
             jobs->on_recorded(jobs->userdata, *runner, &record);
             recorder_queue(jobs->recorder, &record);
             job_note_event(node, job, JOB_IS_RECORDED);

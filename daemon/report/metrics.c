@@ -39,6 +39,7 @@
     X(runners_healthy, "gauge", "Those whose verdict is healthy.") \
     X(runners_busy, "gauge", "Those that have a job.") \
     X(runners_out, "gauge", "Those that are out of service, or in observe mode would be.") \
+    X(runners_suspect, "gauge", "Those that keep failing jobs which their siblings pass.") \
     X(out_since_timestamp_seconds, "gauge", \
       "Since when a runner is out, and for which check.") \
     X(orchestrator_up, "gauge", "Whether our last dealing with it succeeded.") \
@@ -265,6 +266,8 @@ static void measure_runner(struct reports *reports, const struct runner *runner,
         node_standing(reports->node, runner)->verdict == VERDICT_HEALTHY);
     add(gauges, FAMILY_runners_busy, LABELS("runner", name), runner_live_job(runner) != NULL);
     add(gauges, FAMILY_runners_out, LABELS("runner", name), outage != NULL);
+    add(gauges, FAMILY_runners_suspect, LABELS("runner", name),
+        memory_suspect_since(&node_world(reports->node)->memory, runner->id) != 0);
     if (outage)
         add(gauges, FAMILY_out_since_timestamp_seconds,
             LABELS("runner", runner->name, "check", outage->check),

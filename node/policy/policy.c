@@ -102,19 +102,19 @@ static void on_failure(struct track *track, struct finding *finding,
             return;
         track->state = TRACK_FAILED;
         replace_string(&track->first_message, xstrdup(track->message));
-
-        track->n_episodes++;
+        track->n_episodes += !finding->may_be_jobs_doing;
     }
 
     finding->recheck_usec = finding->sampled_usec + settings->daemon.interval_usec;
     if (!track->latchable_usec)
         return;
 
+    bool outlasts_reboot =
+        finding->needs_person || (track->reprieved_wall_usec && finding->points_at_hardware);
     /* No latch rests on a single sample. */
     uint64_t latch_usec = track->latchable_usec + MAX(finding->latch_after_usec, confirm_usec);
     if (finding->sampled_usec >= latch_usec)
-        track->latch =
-            track->reprieved_wall_usec && finding->points_at_hardware ? LATCH_PERMANENT : LATCH_SET;
+        track->latch = outlasts_reboot ? LATCH_PERMANENT : LATCH_SET;
     else
         finding->recheck_usec = MIN(finding->recheck_usec, latch_usec);
 }
@@ -188,9 +188,11 @@ static void show_track(const struct track *track, struct finding *finding) {
                               : track->partitions;
     if (finding->latched) {
         const char *advice = track->latch == LATCH_REBOOTED ? "" : track->advice;
+        const char *ending = finding->needs_person ? "It is latched until `runner-health clear`."
+                                                   : endings[track->latch];
 
         finding_reword(finding, "%s", track->message);
-        finding_advise(finding, "%s%s%s", advice, *advice ? " " : "", endings[track->latch]);
+        finding_advise(finding, "%s%s%s", advice, *advice ? " " : "", ending);
     } else if (lacks_measurement(finding)) {
         finding_reword(finding, "%s; since then: %s", track->message, finding->message);
     } else if (finding->measured != STATUS_FAIL) {

@@ -234,6 +234,7 @@ static const struct field event_fields[] = {
     FIELD(struct kernel_event, "line", line),
     {.key = "pids", .type = &field_pids, .flags = FIELD_OMIT_EMPTY},
     FIELD(struct kernel_event, "ring_timeout", is_ring_timeout, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct kernel_event, "under_job", is_under_job, .flags = FIELD_OMIT_EMPTY),
     {0},
 };
 

@@ -72,6 +72,14 @@ groups:
         annotations:
           summary: 'The device plugin on {{ $labels.instance }} does not ask which GPUs are sick'
 
+      # A sound runner's bad luck ends with its next success, which seldom takes this long.
+      - alert: RunnerSuspect
+        expr: runner_health_runners_suspect > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.runner }} on {{ $labels.instance }} fails jobs that its siblings pass'
+
       - alert: RunnerOrchestratorFailing
         expr: runner_health_orchestrator_up == 0
         for: 15m

@@ -108,3 +108,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: d}
             exp_annotations: {summary: The device plugin on d does not ask which GPUs are sick}
+
+  - interval: 1m
+    input_series:
+      - {series: 'runner_health_runners_suspect{instance="a", runner="r"}', values: 1x40}
+      - {series: 'runner_health_runners_suspect{instance="a", runner="s"}', values: 1x20 0x20}
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: RunnerSuspect
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, runner: r}
+            exp_annotations: {summary: r on a fails jobs that its siblings pass}

@@ -1,0 +1,303 @@
+#include "node/policy/remember.h"
+
+/* Runners that have a new id for each job would otherwise add lists without end. */
+#define LISTS_MAX GPUS_MAX
+/* What a sibling did longer ago than this says little about today's code. */
+#define SIBLING_USEC USEC_PER_DAY
+/* This many runs in a row without a hang end a GPU's series. One alone may not have used the GPU.
+ */
+#define PASSES_TO_END_HANGS 2
+/* Two projects may well be broken at the same time. */
+#define PROJECTS_MIN 3
+#define SUSPECT_SOURCES_MIN 4
+/* The driver may find a hang only as it clears the job's processes away. */
+#define AFTERMATH_TICKS (100 * 100)
+
+/* The runs of a list that count against it. */
+struct series {
+    const struct run_note *notes[RUNS_KEPT]; /* newest first */
+    size_t count;
+};
+
+/* Only those who may write to the repository can cause these events. */
+static bool is_open_to_strangers(const char *event) {
+    static const char *const closed[] = {"push",    "schedule",          "merge_group",
+                                         "release", "workflow_dispatch", "repository_dispatch"};
+
+    FOR_EACH(each, closed, ELEMENTSOF(closed))
+        if (streq(event, *each))
+            return false;
+    return *event;
+}
+
+struct job_origin origin_from_names(const struct job_names *names) {
+    uint32_t project = digest_name(0, names->repository);
+
+    return (struct job_origin){
+        .project = project,
+        .work = digest_name(digest_name(project, names->workflow), names->job),
+        .source = is_open_to_strangers(names->event) ? digest_name(0, names->actor)
+                                                     : digest_name(project, names->run_id)};
+}
+
+static uint64_t last_wall_usec(const struct run_list *list) {
+    return list->count > 0 ? list->notes[list->count - 1].wall_usec : 0;
+}
+
+/* When there is no room, the list that has been idle longest gives way. */
+static struct run_list *add_list(struct run_lists *lists) {
+    struct run_list *stalest = lists->items;
+
+    if (lists->count < LISTS_MAX)
+        return ARRAY_APPEND(lists->items, lists->count);
+    FOR_EACH(list, lists->items, lists->count)
+        if (last_wall_usec(list) < last_wall_usec(stalest))
+            stalest = list;
+    *stalest = (struct run_list){0};
+    return stalest;
+}
+
+/* A note replaces one that it only repeats, so that re-runs do not push other runs out. */
+static void add_note(struct run_list *list, const struct run_note *note) {
+    size_t gone = list->count == RUNS_KEPT ? 0 : list->count;
+
+    FOR_EACH(old, list->notes, list->count)
+        if (old->origin.source == note->origin.source && old->origin.work == note->origin.work &&
+            old->went_badly == note->went_badly)
+            gone = (size_t)(old - list->notes);
+    if (gone < list->count)
+        memmove(&list->notes[gone], &list->notes[gone + 1], (--list->count - gone) * sizeof(*note));
+    list->notes[list->count++] = *note;
+}
+
+/* Returns the bad runs since the list last had `n_passes` good ones in a row. */
+static struct series find_series(const struct run_list *list, unsigned n_passes) {
+    struct series series = {0};
+    unsigned n_in_row = 0;
+
+    for (size_t i = list->count; i-- > 0 && n_in_row < n_passes;) {
+        n_in_row = list->notes[i].went_badly ? 0 : n_in_row + 1;
+        if (list->notes[i].went_badly)
+            series.notes[series.count++] = &list->notes[i];
+    }
+    return series;
+}
+
+static uint32_t source_of(const struct run_note *note) {
+    return note->origin.source;
+}
+
+static uint32_t project_of(const struct run_note *note) {
+    return note->origin.project;
+}
+
+static uint32_t count_different(const struct series *series,
+                                uint32_t (*key)(const struct run_note *note)) {
+    uint32_t count = 0;
+
+    for (size_t i = 0; i < series->count; i++) {
+        size_t first = 0;
+
+        while (key(series->notes[first]) != key(series->notes[i]))
+            first++;
+        count += first == i;
+    }
+    return count;
+}
+
+static bool is_comparable(const struct run_note *theirs, const struct run_note *ours) {
+    return theirs->origin.work == ours->origin.work &&
+           usec_between(theirs->wall_usec, ours->wall_usec) < SIBLING_USEC;
+}
+
+/* A GPU that is itself kept out excuses no other. */
+static bool hung_elsewhere(const struct run_lists *gpus, const struct run_list *own,
+                           const struct run_note *hang) {
+    FOR_EACH(sibling, gpus->items, gpus->count)
+        FOR_EACH(note, sibling->notes, sibling->count)
+            if (sibling != own && !sibling->unexplained_since_wall_usec && note->went_badly &&
+                is_comparable(note, hang))
+                return true;
+    return false;
+}
+
+/* A pass from before the hangs began may be of older code. And the GPUs of one runner cannot be
+ * compared, since its jobs may use only the first. */
+static bool passed_elsewhere(const struct run_lists *gpus, const struct run_list *own,
+                             const struct run_note *hang, uint64_t since_wall_usec) {
+    FOR_EACH(sibling, gpus->items, gpus->count)
+        FOR_EACH(note, sibling->notes, sibling->count)
+            if (sibling != own && note->runner != hang->runner && !note->went_badly &&
+                note->wall_usec > since_wall_usec && is_comparable(note, hang))
+                return true;
+    return false;
+}
+
+static bool are_hangs_unexplained(const struct run_lists *gpus, const struct run_list *own,
+                                  const struct series *hangs, uint64_t sources_min) {
+    struct series only_here = {0};
+
+    FOR_EACH(hang, hangs->notes, hangs->count)
+        if ((*hang)->origin.work && !hung_elsewhere(gpus, own, *hang))
+            only_here.notes[only_here.count++] = *hang;
+    if (count_different(&only_here, source_of) < sources_min)
+        return false;
+    FOR_EACH(hang, only_here.notes, only_here.count)
+        if (passed_elsewhere(gpus, own, *hang, only_here.notes[only_here.count - 1]->wall_usec))
+            return true;
+    return count_different(&only_here, project_of) >= PROJECTS_MIN;
+}
+
+/* Whether more than three in four of the siblings that have had this work passed it last time. */
+static bool siblings_pass(const struct run_lists *runners, const struct run_list *own,
+                          const struct run_note *failure) {
+    size_t n_passed = 0, n_failed = 0;
+
+    FOR_EACH(sibling, runners->items, runners->count) {
+        const struct run_note *latest = NULL;
+
+        FOR_EACH(note, sibling->notes, sibling->count)
+            if (is_comparable(note, failure))
+                latest = note;
+        if (!latest || sibling == own || sibling->unexplained_since_wall_usec)
+            continue;
+        n_failed += latest->went_badly;
+        n_passed += !latest->went_badly;
+    }
+    return n_passed > 3 * n_failed;
+}
+
+static bool are_failures_unexplained(const struct run_lists *runners, const struct run_list *own,
+                                     const struct series *failures) {
+    struct series only_here = {0};
+
+    FOR_EACH(failure, failures->notes, failures->count)
+        if ((*failure)->origin.work && siblings_pass(runners, own, *failure))
+            only_here.notes[only_here.count++] = *failure;
+    return count_different(&only_here, source_of) >= SUSPECT_SOURCES_MIN;
+}
+
+static void remember_on_runner(struct job_memory *memory, const struct runner *runner,
+                               const struct run_note *note) {
+    struct run_list *list = memory_find_runner(memory, runner->id) ?: add_list(&memory->runners);
+
+    list->runner = note->runner;
+    add_note(list, note);
+
+    struct series failures = find_series(list, 1);
+    list->n_bad_sources = count_different(&failures, source_of);
+    if (!note->went_badly)
+        list->unexplained_since_wall_usec = 0;
+    else if (!list->unexplained_since_wall_usec &&
+             are_failures_unexplained(&memory->runners, list, &failures))
+        list->unexplained_since_wall_usec = note->wall_usec;
+}
+
+static void remember_on_gpu(struct world *world, const char *address, const struct run_note *note) {
+    struct run_lists *gpus = &world->memory.gpus;
+    const struct gpu_stay *stay = stays_current(&world->stays, address);
+    struct run_list *list =
+        memory_find_gpu(&world->memory, &world->stays, address) ?: add_list(gpus);
+
+    if (stay)
+        list->identity = stay->identity;
+    else
+        COPY_STRING(list->address, address);
+    if (list->unexplained_since_wall_usec)
+        return;
+    add_note(list, note);
+
+    struct series hangs = find_series(list, PASSES_TO_END_HANGS);
+    list->n_bad_sources = count_different(&hangs, source_of);
+    if (note->went_badly &&
+        are_hangs_unexplained(gpus, list, &hangs, world->settings->kernel.resets))
+        list->unexplained_since_wall_usec = note->wall_usec;
+}
+
+/* Whether a job other than `except` had the GPU at some time between the two. Any GPU will do for
+ * an address that we do not know. */
+static bool had_job(const struct world *world, const char *address, const struct job *except,
+                    uint64_t from_ticks, uint64_t until_ticks) {
+    int index = world_find_gpu(world, address);
+
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs)
+            if (job != except && job->worker.start_ticks <= until_ticks &&
+                job->end_ticks >= from_ticks &&
+                (index < 0 || runner_uses_gpu(*runner, (size_t)index, 0)) &&
+                !(except && runner_find_job(*runner, except->worker)))
+                return true;
+    return false;
+}
+
+/* `address` may be NULL for any GPU. A hang that names none is known only on a node with one. */
+static bool has_hang(const struct world *world, const struct job_record *record,
+                     const char *address) {
+    FOR_EACH(cause, record->causes.items, record->causes.count)
+        if (cause->kind == CAUSE_GPU_HANG &&
+            (!address || streq(cause->gpu, address) || (!*cause->gpu && world->n_gpus == 1)))
+            return true;
+    return false;
+}
+
+void remember_job(struct world *world, const struct runner *runner, const struct job *job,
+                  const struct job_record *record, uint64_t wall_usec) {
+    struct run_note note = {.runner = digest_name(0, runner->id), .wall_usec = wall_usec};
+    bool has_failed = record->result == JOB_RESULT_FAILED;
+    /* A job that was cut short may never have reached its GPUs. */
+    bool speaks_for_gpus =
+        !has_failed && record->result != JOB_RESULT_CANCELLED && !has_hang(world, record, NULL);
+
+    if (record->outcome == JOB_OUTCOME_REFUSED)
+        return;
+    world->memory.changed = true;
+    if (job->admitted_wall_usec)
+        note.origin = job->record->origin;
+    note.went_badly = has_failed;
+    if (has_failed || record->result == JOB_RESULT_SUCCEEDED)
+        remember_on_runner(&world->memory, runner, &note);
+
+    FOR_EACH(gpu, record->gpus, record->n_gpus) {
+        struct run_note on_gpu = note;
+
+        on_gpu.went_badly = has_hang(world, record, gpu->address);
+        /* One job's hang hits all who share its GPU, and must not count as a hang of each. */
+        if (on_gpu.went_badly &&
+            had_job(world, gpu->address, job, job->worker.start_ticks, job->end_ticks))
+            on_gpu.origin = (struct job_origin){0};
+        if (on_gpu.went_badly || speaks_for_gpus)
+            remember_on_gpu(world, gpu->address, &on_gpu);
+    }
+}
+
+bool mark_events_of_jobs(struct world *world) {
+    bool has_marked = false;
+
+    FOR_EACH(event, world->kernel.events, world->kernel.count) {
+        uint64_t ticks = kernel_ticks_at(&world->kernel, event->first_usec);
+
+        if (event->is_under_job || event->kind > KERNEL_RESET_DONE)
+            continue;
+        event->is_under_job =
+            had_job(world, event->address, NULL, usec_between(AFTERMATH_TICKS, ticks),
+                    kernel_ticks_at(&world->kernel, event->last_usec));
+        has_marked |= event->is_under_job;
+    }
+    return has_marked;
+}
+
+void forget_runs_of_gpu(struct world *world, const char *address) {
+    struct run_lists *gpus = &world->memory.gpus;
+    struct run_list *list = memory_find_gpu(&world->memory, &world->stays, address);
+
+    if (!*address)
+        gpus->count = 0;
+    else if (list)
+        *list = gpus->items[--gpus->count];
+    world->memory.changed = true;
+}
+
+void forget_runs_of_runners(struct world *world) {
+    world->memory.runners.count = 0;
+    world->memory.changed = true;
+}
