@@ -32,6 +32,7 @@ jobs:
           fi
           api=$GITHUB_API_URL/repos/$GITHUB_REPOSITORY
           # The last two texts are GitHub's and the runner's own, for a runner that went away.
+          # shellcheck disable=SC2016  # The variables are jq's.
           blame='.[] | (.message // "") as $text | (.title == "Runner node warning") as $is_warning |
             if .title == "Runner node unhealthy" then "node"
             elif $is_warning and ($text | contains("The cause may be the node or the change")) then "either"
