@@ -45,14 +45,18 @@ static void load_kernel(struct engine *engine, const struct code *code) {
         conclude(TEST_NOT_TESTED, "ROCr says that the kernel needs a stack, and it is given none");
 }
 
+void engine_make_queue(struct engine *engine) {
+    MUST(queue_create, engine->gpu.id, QUEUE_PACKETS, HSA_QUEUE_TYPE_SINGLE, on_queue_error, NULL,
+         UINT32_MAX, UINT32_MAX, &engine->queue);
+}
+
 void engine_load(struct engine *engine, const struct code *code) {
     uint32_t n_units;
 
     load_kernel(engine, code);
     MUST(agent_get_info, engine->gpu.id, HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT, &n_units);
     engine->n_items = GROUP_SIZE * GROUPS_PER_UNIT * n_units;
-    MUST(queue_create, engine->gpu.id, QUEUE_PACKETS, HSA_QUEUE_TYPE_SINGLE, on_queue_error, NULL,
-         UINT32_MAX, UINT32_MAX, &engine->queue);
+    engine_make_queue(engine);
     MUST(amd_profiling_set_profiler_enabled, engine->queue, 1);
     MUST(signal_create, 1, 0, NULL, &engine->done);
     engine->work = engine_allocate_shared(engine, ARGUMENTS_BYTES);

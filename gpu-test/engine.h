@@ -27,7 +27,9 @@ struct run {
     uint64_t speed; /* of the kernel through its buffer, in MB/s */
 };
 
-/* The engine's agents must be set first. */
+/* Makes only the queue, which needs no machine code. The engine's GPU must be set first. */
+void engine_make_queue(struct engine *engine);
+/* Loads the kernel and makes its queue. The engine's agents must be set first. */
 void engine_load(struct engine *engine, const struct code *code);
 /* Allocates host memory that the GPU can use too. */
 void *engine_allocate_shared(const struct engine *engine, size_t size);

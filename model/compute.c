@@ -63,9 +63,11 @@ char *result_describe(const struct test_result *result, size_t n_partitions) {
     };
     struct text text = {0};
 
-    if (result->outcome == TEST_PASSED) {
+    if (result_shows_computing(result)) {
         text_addf(&text, "it passed the %s test, with %s of its memory",
                   test_kind_name(result->kind), BYTES(result->tested_bytes));
+    } else if (result->outcome == TEST_PASSED) {
+        text_addf(&text, "it started ROCr and made a queue, but computed nothing");
     } else if (test_has_failed(result->outcome)) {
         text_addf(&text, "%s %s", failures[result->outcome], activities[result->stage]);
         if (n_partitions > 1 && result->stage >= STAGE_LOAD)

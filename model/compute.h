@@ -95,6 +95,12 @@ static inline bool result_is_proven(const struct compute *compute,
                              is_bad_memory ? TEST_QUICK : result_reach(result));
 }
 
+/* Returns whether the GPU ran our kernel and got it right. A GPU for which we have no code passes
+ * by making a queue, which tests no memory and does not show that a hang is over. */
+static inline bool result_shows_computing(const struct test_result *result) {
+    return result->outcome == TEST_PASSED && result->stage > STAGE_LOAD;
+}
+
 /* A run for the peers loads its kernel before it touches any peer, so a failure in that stage is
  * the GPU's own. */
 static inline bool result_is_of_gpu_alone(const struct test_result *result) {

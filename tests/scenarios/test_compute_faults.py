@@ -190,7 +190,6 @@ def with_another_library(rig):
     ("mi300x", lambda rig: rig.configure("[compute]\nlibrary = /no/such.so"), "does not exist"),
     ("mi300x", lambda rig: rig.node.gpus[0].render_node().chmod(0o600), "may not open"),
     ("mi350x", id, "may be too old for gfx950"),
-    ("radeon", id, "no code for gfx1201"),
 ])
 def test_what_cannot_be_tested_says_why_and_takes_nobody_out(rig, kind, spoil, reason):
     rig.simulate(kind, 1)
