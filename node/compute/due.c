@@ -225,6 +225,14 @@ static void add_findings(const struct node *node, const struct gpu_record *recor
     }
 }
 
+static bool serves_suspect(const struct world *world, const struct gpu *gpu) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (runner_uses_gpu(*runner, (size_t)(gpu - world->gpus), 0) &&
+            memory_suspect_since(&world->memory, (*runner)->id))
+            return true;
+    return false;
+}
+
 struct want want_find(struct node *node, const struct subject *subject,
                       const struct gpu_record *record) {
     const struct operator_test_row *row = operator_test_find_row(&node->tester, record->address);
@@ -257,7 +265,8 @@ struct want want_find(struct node *node, const struct subject *subject,
     add_links(node, subject, record, &want);
     add_findings(node, record, &want);
     bool is_stale = record->ended_usec == 0 || record->tried_setup != helper_setup(subject) ||
-                    (record->had_job && settings->compute.after_job);
+                    (record->had_job &&
+                     (settings->compute.after_job || serves_suspect(&node->world, subject->gpu)));
     take_sooner(&want,
                 (struct want){
                     .due_usec = is_stale ? 0 : record->ended_usec + settings->compute.interval_usec,
