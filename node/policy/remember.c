@@ -11,7 +11,7 @@
 #define PROJECTS_MIN 3
 #define SUSPECT_SOURCES_MIN 4
 /* The driver may find a hang only as it clears the job's processes away. */
-#define AFTERMATH_TICKS (100 * 100)
+#define AFTERMATH_TICKS (UINT64_C(100) * 100)
 
 /* The runs of a list that count against it. */
 struct series {
