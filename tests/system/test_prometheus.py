@@ -55,6 +55,9 @@ def test_every_query_of_the_dashboard_has_data(rig, node, address):
     job = runners[1].begin_job().admit()
     job.spawn(detached=True)
     job.fail().finish()
+    for _ in range(4):
+        runners[2].begin_job(GITHUB_JOB="other").admit().succeed().finish()
+        runners[3].begin_job(GITHUB_JOB="other").admit().fail().finish()
     node.gpus[2].leak(50 * GIB)
     rig.until_verdict("unhealthy")
     node.gpus[2].leak(0)
