@@ -47,6 +47,7 @@ struct finding *report_mishap(const struct subject *subject, const struct mishap
 void fail_as_unreadable(const struct subject *subject, struct finding *finding) {
     finding->status = STATUS_FAIL;
     finding->may_pass = true;
+    finding->cure = CURE_RESET;
     finding->confirm_usec = 2 * USEC_PER_SEC;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
     finding_reword(finding, "%s, though that used to work", finding->message);

@@ -22,7 +22,7 @@ struct arguments {
     const char *github, *kubernetes, *label, *count;
     uint64_t timeout_usec;
     uint64_t answer_timeout_usec; /* for one request; 0 means the default */
-    bool check, sample, watch, accept, all, ephemeral, dry_run, deep, nodes;
+    bool check, sample, watch, accept, all, ephemeral, dry_run, reboot, deep, nodes;
 };
 
 /* A command returns its exit status. */
@@ -30,7 +30,7 @@ typedef int command_function(const struct arguments *arguments);
 command_function command_check, command_status, command_env, command_config, command_explain,
     command_capture, command_history, command_fleet, command_test;
 command_function command_hold, command_release, command_restart, command_wait, command_clear,
-    command_ignore, command_mode, command_clean, command_reload;
+    command_ignore, command_mode, command_clean, command_repair, command_reload;
 command_function command_enroll, command_unenroll, command_retire;
 
 /* The two loaders complain on failure, and return an exit status. */

@@ -156,7 +156,7 @@ struct settings {
         uint64_t keep_recent, grace_usec, wait_usec;
     } cleanup;
     struct {
-        char command[2048];
+        char steps[32], command[2048];
         uint64_t attempts, timeout_usec, settle_usec;
         bool drain;
     } recovery;
@@ -233,6 +233,7 @@ enum value_type {
     VALUE_PROCESSES,
     VALUE_PATHS,
     VALUE_NAMESPACES,
+    VALUE_STEPS,
 };
 
 /* Where a setting may be overridden. Each reach includes those before it. */

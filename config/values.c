@@ -103,6 +103,10 @@ static bool is_not_arch(const char *item, void *userdata) {
     return !digits || strlen(digits) < 3 || digits[strspn(digits, "0123456789abcdef")];
 }
 
+static bool is_not_step(const char *item, void *userdata) {
+    return !streq(item, "reset") && !streq(item, "reboot");
+}
+
 static bool is_not_image(const char *item, void *userdata) {
     return !is_made_of(item, ":/@._-*?[]!^") || strchr("-:", *item) || strstr(item, "://");
 }
@@ -133,7 +137,7 @@ bool setting_is_list(const struct setting *setting) {
 
     return type == VALUE_ARCH || type == VALUE_GPUS || type == VALUE_TEMPLATES ||
            type == VALUE_LABELS || type == VALUE_IMAGES || type == VALUE_PROCESSES ||
-           type == VALUE_PATHS || type == VALUE_NAMESPACES;
+           type == VALUE_PATHS || type == VALUE_NAMESPACES || type == VALUE_STEPS;
 }
 
 static bool normalise_path(char *path) {
@@ -181,6 +185,9 @@ static const char *check_string(enum value_type type, char *value) {
         return are_absolute(value) ? NULL
                                    : "a list of absolute paths without variables, such as "
                                      "/dev/shm/data, /tmp/cache-*";
+    case VALUE_STEPS:
+        make_lower(value);
+        return list_any(value, is_not_step, NULL) ? "reset, reboot, or both with a comma" : NULL;
     case VALUE_NAMESPACES:
         return value[strspn(value, "abcdefghijklmnopqrstuvwxyz-," DIGITS)]
                    ? "a list of namespaces, such as arc-runners, buildkite"

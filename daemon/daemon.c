@@ -160,8 +160,8 @@ int daemon_assemble(struct daemon *daemon, struct config *config, char *config_p
     parts->reports = reports_new(node, parts->store, parts->recorder, parts->loader);
     parts->jobs = jobs_new(node, parts->recorder, on_job_recorded, parts->reports);
     parts->cleanup = cleanup_new(node, parts->store, parts->recorder, on_leftover, parts->reports);
-    parts->repairs = repairs_new(node, parts->recorder);
-    parts->recovery = recovery_new(node, parts->store, parts->recorder);
+    parts->handbacks = handbacks_new(node, parts->recorder);
+    parts->recovery = recovery_new(node, parts->store, parts->recorder, parts->evidence);
     parts->exporter = &daemon->exporter;
     parts->health = &daemon->health;
     return 0;
@@ -180,7 +180,7 @@ void daemon_done(struct daemon *daemon) {
     recovery_free(parts->recovery);
     inquiry_done(&daemon->parts.preview);
     inquiry_done(&daemon->parts.history);
-    repairs_free(parts->repairs);
+    handbacks_free(parts->handbacks);
     cleanup_free(parts->cleanup);
     jobs_free(parts->jobs);
     reports_free(parts->reports);

@@ -36,6 +36,15 @@ enum trait {
     TRAIT_MUST_ANSWER = 1 << 4, /* the check fails if it can no longer read what it used to */
 };
 
+/* The least that can end a fault, as far as a repair is concerned. Later ones are worse. */
+enum cure {
+    CURE_NONE,   /* the fault passes, or its advice says what to do */
+    CURE_RESET,  /* a reset of the GPU's hive */
+    CURE_DRIVER, /* the reset that the driver has begun, which nothing may disturb */
+    CURE_REBOOT,
+    CURE_PERSON, /* a power cycle, another setup, or a new part */
+};
+
 struct runner;
 
 struct finding {
@@ -54,6 +63,7 @@ struct finding {
     const struct runner *exempt; /* a user of that GPU whose own job is the cause */
 
     /* How a failure behaves. A check sets these. */
+    enum cure cure;            /* a latch that names none is taken to need a reboot */
     bool may_pass;             /* the failure can end by itself, so a job should wait */
     bool ends_soon;            /* the failure is about to end, so a job waits longer */
     bool provisional;          /* not confirmed yet, since the end of a job should cure it */

@@ -41,7 +41,6 @@ struct gpu {
     /* placement.c decides the rest in each pass. */
     bool has_fault;           /* a check of this GPU, or of all GPUs, fails */
     bool has_failed_test;     /* one such fault is the result of the built-in test */
-    bool needs_recovery;      /* it has a latch that a reset or a reboot may cure */
     bool is_out;              /* the GPU has a fault or a hold, or awaits a test */
     bool is_kept_from_pods;   /* out or excused, and the mode lets us act on that */
     const char *test_spoiler; /* why a test now would prove nothing, or hide a fault; or NULL */

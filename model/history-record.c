@@ -234,6 +234,7 @@ static const struct field outage_fields[] = {
 
 static const struct field recovery_fields[] = {
     FIELD_TEXT(struct history_record, "event", recovery.event),
+    FIELD_TEXT(struct history_record, "step", recovery.step, .flags = FIELD_OMIT_EMPTY),
     FIELD(struct history_record, "attempt", recovery.attempt),
     FIELD_TEXT(struct history_record, "detail", recovery.detail),
     FIELD_TEXT(struct history_record, "check", recovery.check, .flags = FIELD_OMIT_EMPTY),
@@ -466,7 +467,8 @@ json_t *history_record_describe(const struct history_record *record) {
         describe_outage(record, lines);
         break;
     case RECORD_RECOVERY:
-        ADD_LINE(lines, "recovery command, attempt %" PRIu64 ": %s: %s", record->recovery.attempt,
+        ADD_LINE(lines, "recovery %s, attempt %" PRIu64 ": %s: %s",
+                 record->recovery.step ?: "command", record->recovery.attempt,
                  record->recovery.event ?: "", record->recovery.detail ?: "");
         break;
     case RECORD_GPU:

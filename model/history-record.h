@@ -168,6 +168,7 @@ struct outage_record {
 };
 
 struct recovery_record {
+    const char *step; /* "reset", "reboot" or "command"; NULL in an earlier release's record */
     const char *event, *detail;
     uint64_t attempt;
     const char *check, *cause, *gpus; /* the fault, or NULL if it is no longer known */

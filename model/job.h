@@ -94,7 +94,7 @@ struct job {
     char docker_label[DOCKER_LABEL_SIZE];
     char checkout[CHECKOUT_NAME_SIZE]; /* the job's folder in the workspace, if a hook told it */
     struct container_users container_users;
-    bool was_observed; /* the job ended in observe mode, so only `clean` repairs its files */
+    bool was_observed; /* the job ended in observe mode, so only `clean` hands back its files */
 
     /* Only the daemon uses the rest, and only until the job is recorded. */
     uint64_t seen_ticks, seen_wall_usec; /* when the job was last saved as alive */

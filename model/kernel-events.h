@@ -24,7 +24,9 @@ enum kernel_kind {
     KERNEL_INIT_FAILED,
     KERNEL_WORN_OUT,
     KERNEL_CRASH,
-    KERNEL_FATAL_INTERRUPT, /* logged by one GPU of a hive, for an error in any of them */
+    KERNEL_RESET_WITHHELD,    /* the GPU needs a reset, and the driver's own recovery is off */
+    KERNEL_RESET_UNCONFIRMED, /* stands for the line of success that our own reset did not bring */
+    KERNEL_FATAL_INTERRUPT,   /* logged by one GPU of a hive, for an error in any of them */
     KERNEL_FATAL,
     /* The driver has started this GPU afresh. */
     KERNEL_LOADED,

@@ -20,11 +20,9 @@ struct standing {
     uint64_t since_usec, since_wall_usec;
     const struct finding *cause; /* best explains the verdict; NULL if that is healthy */
     const struct finding *latch; /* the first failure that needs a person; or NULL */
-    const struct finding
-        *recoverable; /* the first latch that a reset or reboot may cure; or NULL */
-    bool in_doubt;    /* a failure awaits its second sample, or a probe its first */
-    bool blind;       /* only our own troubles make the verdict unknown, if it is */
-    bool awaits_test; /* all seems well, but a test or a site command must pass first */
+    bool in_doubt;               /* a failure awaits its second sample, or a probe its first */
+    bool blind;                  /* only our own troubles make the verdict unknown, if it is */
+    bool awaits_test;            /* all seems well, but a test or a site command must pass first */
 
     /* What stands in the way of a runner's job now. A fault that is recovering does not. For the
      * node, these are NULL and false. */

@@ -72,6 +72,7 @@ static void escalate_if_stuck(const struct node *node, struct finding *finding) 
         return;
     finding->status = STATUS_FAIL;
     finding->latch_after_usec = 0;
+    finding->cure = finding->traits & TRAIT_OF_GPUS ? CURE_RESET : CURE_REBOOT;
     finding_reword(finding, "%s; the probe has outlived SIGKILL for over %s", finding->message,
                    DURATION(limit_usec));
     finding_advise(finding, "It is stuck in the kernel. Reboot. " POWER_CYCLE_ADVICE);
@@ -243,6 +244,22 @@ static void apply_brake(struct finding *finding) {
                    finding->message);
 }
 
+/* The DaemonSet has neither debugfs nor systemd, so a repair can do nothing for a fault there. */
+static void advise_repair(const struct world *world, struct finding *finding) {
+    bool is_guest = world->n_gpus > 0 && gpu_is_virtual(world->gpus[0].device_id);
+
+    if (finding->status != STATUS_FAIL || finding->is_of_held_gpu ||
+        world->settings->kubernetes.pods)
+        return;
+    if (finding->cure == CURE_RESET && !is_guest)
+        finding_advise(finding, "`runner-health repair` drains the node and resets the GPU. %s",
+                       finding->advice ?: "");
+    else if (finding->cure == CURE_RESET || finding->cure == CURE_REBOOT)
+        finding_advise(finding,
+                       "`runner-health repair --reboot` drains the node and reboots it. %s",
+                       finding->advice ?: "");
+}
+
 void node_judge(struct node *node) {
     struct world *world = &node->world;
 
@@ -260,6 +277,7 @@ void node_judge(struct node *node) {
         finding->is_of_held_gpu = is_of_held_gpu(world, finding);
         if (world->cluster.is_braked)
             apply_brake(finding);
+        advise_repair(world, finding);
         FOR_EACH(runner, world->runners, world->n_runners)
             if (counts_against(world, finding, *runner))
                 bitset_add(&finding->runners, (*runner)->index);

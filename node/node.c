@@ -2,6 +2,7 @@
 
 #include "node/gpu-use/disturbance.h"
 #include "node/private.h"
+#include "node/world/kernel-history.h"
 
 /* How long a listener may be missing while it restarts, or registers for its next job. */
 #define RESTART_USEC (10 * USEC_PER_SEC)
@@ -64,8 +65,24 @@ void node_expect_reset(struct node *node) {
     kernel_log_forget(&node->kernel_log, "");
 }
 
-void node_note_reset(struct node *node) {
+void node_note_reboot(struct node *node) {
     policy_note_reboot(&node->policy);
+}
+
+void node_note_reset(struct node *node, const char *gpu) {
+    policy_note_reset(&node->policy, gpu);
+}
+
+void node_note_failed_reset(struct node *node, const char *detail) {
+    struct kernel_history *history = &node->world.kernel;
+    struct kernel_event event = {.kind = KERNEL_RESET_UNCONFIRMED,
+                                 .first_usec = history->now_usec,
+                                 .last_usec = history->now_usec,
+                                 .count = 1};
+
+    COPY_STRING(event.line, detail);
+    kernel_history_add(history, event);
+    node->kernel_log.changed = true;
 }
 
 /* Each pass gets a new event source. sd-event serves first the source that has been pending

@@ -30,7 +30,7 @@ struct node_options {
     void *userdata;
 };
 
-/* What the recovery command needs of the node. */
+/* What a repair needs of the node. */
 enum recovery_needs {
     RECOVERY_NEEDS_NOTHING,
     RECOVERY_NEEDS_RUNNERS_OUT,
@@ -55,15 +55,19 @@ uint64_t node_shape_version(const struct node *node);
 const struct subject *node_finding_subject(const struct node *node, const struct finding *finding);
 /* True once the node is held and its runners have ended their jobs. */
 bool node_is_drained(const struct node *node);
-/* True while no GPU is read, because the node is drained or the recovery command is at work. */
+/* True while no GPU is read, because the node is drained or a repair is at work. */
 bool node_is_paused(const struct node *node);
-/* True from when runners are taken out for the recovery command until its effect has settled. */
+/* True from when runners are taken out for a repair until its effect has settled. */
 bool node_is_recovering(const struct node *node);
 void node_set_recovery_needs(struct node *node, enum recovery_needs needs);
 /* Forgets what the kernel has logged of the GPUs, since they are about to be reset. */
 void node_expect_reset(struct node *node);
-/* Lets a successful reset end the latches that a reboot would end. */
-void node_note_reset(struct node *node);
+/* Lets clean probes end the latches that a reboot would end. */
+void node_note_reboot(struct node *node);
+/* Lets clean probes end the latches that this GPU's reset can cure. */
+void node_note_reset(struct node *node, const char *gpu);
+/* Makes gpu.kernel fail for the whole node, until `clear` or a reboot. */
+void node_note_failed_reset(struct node *node, const char *detail);
 /* Ignores a check until that time, on one GPU or, if `gpu` is empty, everywhere. A time of 0 ends
  * the ignoring. */
 void node_ignore(struct node *node, const char *check, const char *gpu, const char *reason,

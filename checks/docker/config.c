@@ -47,7 +47,7 @@ const struct check check_docker_config = {
             .limits = "Warns of what the command itself only warns of, before it goes on without "
                       "its logins: bad JSON, a byte order mark, a malformed login, or no "
                       "permission. A missing or empty file is fine.",
-            .clears = "By itself, once the file is repaired.",
+            .clears = "By itself, once the file is mended.",
             .action = "Move the file aside and log in again, or give it back to the runner's user.",
         },
     .per = PER_RUNNER,

@@ -36,6 +36,10 @@ bool holding_can_work(const struct holding *holding) {
     return holding->has_queue || holding->is_graphics || holding_is_stuck(holding);
 }
 
+bool holding_forbids_reset(const struct holding *holding) {
+    return (holding->has_queue || holding->bytes > 0) && !holding_is_stuck(holding);
+}
+
 bool gpu_is_in_teardown(const struct subject *subject) {
     const struct kernel_history *history = &subject->world->kernel;
 

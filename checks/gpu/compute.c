@@ -120,6 +120,7 @@ static void make_failure(const struct subject *subject, struct finding *finding,
     finding->costly = finding->is_confirmed = true;
     finding->points_at_hardware = true;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
+    finding->cure = CURE_RESET;
     finding_advise(finding, RETEST);
 }
 

@@ -90,6 +90,7 @@ static struct finding *report_present(const struct subject *subject, struct find
         finding->may_pass = true;
         finding->latch_after_usec = 2 * subject->settings->daemon.interval_usec;
         finding->points_at_hardware = true;
+        finding->cure = CURE_PERSON;
         return finding_advise(
             finding, "Power-cycle the node. If it happens again, reseat or replace the GPU.");
     }

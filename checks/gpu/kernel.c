@@ -48,7 +48,30 @@ static struct finding *report_failed_start(const struct subject *subject,
     if (failure.cause != line)
         finding_reword(finding, "%s, and then \"%s\"", finding->message, line->line);
     finding->points_at_hardware = failure.points_at_hardware;
+    finding->cure = CURE_PERSON;
     return finding_advise(finding, "%s", failure.advice);
+}
+
+/* Returns the latest event of this kind, unless a reset has succeeded since. */
+static const struct kernel_event *since_reset(const struct story *story, enum kernel_kind kind) {
+    const struct kernel_event *event = story->latest[kind];
+
+    return event && story->last_done && story->last_done->last_usec > event->last_usec ? NULL
+                                                                                       : event;
+}
+
+static struct finding *report_withheld_reset(const struct subject *subject,
+                                             const struct story *story, struct findings *findings) {
+    const struct kernel_event *event = since_reset(story, KERNEL_RESET_WITHHELD);
+
+    if (!event)
+        return NULL;
+    struct finding *finding =
+        quote(subject, STATUS_FAIL, "the GPU needs a reset, and the driver's own recovery is off",
+              event, findings);
+
+    finding->cure = CURE_RESET;
+    return finding_advise(finding, "If a reset does not cure it, reboot. " POWER_CYCLE_ADVICE);
 }
 
 static struct finding *report_lasting(const struct subject *subject, const struct story *story,
@@ -62,6 +85,7 @@ static struct finding *report_lasting(const struct subject *subject, const struc
         {KERNEL_FATAL_INTERRUPT,
          "the driver reports a fatal error, which may be in any GPU of the hive", REBOOT},
         {KERNEL_CRASH, "the driver has crashed", "Keep the output of `dmesg`, and reboot."},
+        {KERNEL_RESET_UNCONFIRMED, "a repair's reset has not worked", REBOOT},
     };
 
     FOR_EACH(fault, faults, ELEMENTSOF(faults)) {
@@ -70,7 +94,9 @@ static struct finding *report_lasting(const struct subject *subject, const struc
         struct finding *finding =
             quote(subject, STATUS_FAIL, fault->meaning, story->latest[fault->kind], findings);
 
-        finding->points_at_hardware = fault->kind != KERNEL_CRASH;
+        finding->points_at_hardware =
+            fault->kind != KERNEL_CRASH && fault->kind != KERNEL_RESET_UNCONFIRMED;
+        finding->cure = fault->kind == KERNEL_WORN_OUT ? CURE_PERSON : CURE_REBOOT;
         return finding_advise(finding, "%s", fault->advice);
     }
     if (story->latest[KERNEL_INIT_FAILED] && (subject->gpu || !has_gpus_left_out(subject->world)))
@@ -144,6 +170,7 @@ static struct finding *report_unrested(const struct subject *subject,
               findings);
     finding->needs_no_sample = false;
     finding->invites_test = true;
+    finding->cure = CURE_RESET;
     finding->ends_soon = gpu_is_in_teardown(subject);
     /* The line may be about another GPU, so nothing latches while a job goes on working on this
      * one. */
@@ -164,8 +191,11 @@ static bool stays_blocked(const struct subject *subject, const struct kernel_eve
 
 static struct finding *report_going_on(const struct subject *subject, const struct story *story,
                                        struct findings *findings) {
-    const struct kernel_event *open = story->open, *silence = story->latest[KERNEL_FIRMWARE_SILENT],
-                              *blocked = story->latest[KERNEL_BLOCKED];
+    const struct kernel_event *open = story->open,
+                              *silence = since_reset(story, KERNEL_FIRMWARE_SILENT),
+                              *blocked = subject->world->kernel.task_still_waits
+                                             ? story->latest[KERNEL_BLOCKED]
+                                             : since_reset(story, KERNEL_BLOCKED);
     uint64_t latch_after_usec = subject->settings->daemon.latch_after_usec,
              slow_usec = MAX(SLOW_TEARDOWN_USEC, latch_after_usec);
     const struct {
@@ -197,6 +227,7 @@ static struct finding *report_going_on(const struct subject *subject, const stru
             quote(subject, STATUS_FAIL, fault->meaning, fault->event, findings);
         finding->latch_after_usec = fault->latch_after_usec;
         finding->ends_soon = fault->ends_soon;
+        finding->cure = story_is_in_reset(story) ? CURE_DRIVER : CURE_RESET;
         finding->points_at_hardware = fault->points_at_hardware;
         return finding_advise(finding,
                               "If the driver does not recover, reboot. " POWER_CYCLE_ADVICE);
@@ -251,6 +282,10 @@ static void judge_story(const struct subject *subject, const struct story *story
                                                                                        : stray_hang;
     struct finding *finding = report_lasting(subject, story, findings);
 
+    if (finding)
+        finding->cure = finding->cure ?: CURE_REBOOT;
+    else
+        finding = report_withheld_reset(subject, story, findings);
     if (finding)
         finding->latch_after_usec = 0;
     else if ((finding = report_going_on(subject, story, findings)

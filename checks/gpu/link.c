@@ -56,6 +56,7 @@ static bool report_xgmi(const struct subject *subject, struct text *summary,
     finding->may_pass = true;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
     finding->points_at_hardware = true;
+    finding->cure = CURE_PERSON;
     finding_advise(finding, "Jobs on several GPUs will hang or crawl. Power-cycle the node.");
     return true;
 }

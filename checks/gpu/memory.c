@@ -261,6 +261,7 @@ static struct finding *report_held(const struct subject *subject, enum status st
     finding->began_ticks = largest->process.start_ticks;
     if (holding_is_stuck(largest)) {
         finding->ends_soon = true;
+        finding->cure = CURE_RESET;
         return finding_advise(finding,
                               "It %s, so no signal helps. The driver may yet free it; if not, "
                               "reboot. " POWER_CYCLE_ADVICE,
@@ -292,6 +293,7 @@ static struct finding *report_ownerless(const struct subject *subject, uint64_t 
 
     finding->is_unclaimed = true;
     finding->ends_soon = gpu_is_in_teardown(subject);
+    finding->cure = finding->ends_soon ? CURE_RESET : CURE_REBOOT;
     /* The memory may belong to a running job in a way that we cannot trace, so it latches only on a
      * GPU that has none. */
     if (facts_holders(subject) && !gpu_has_job(subject->world, subject->gpu, job_runs_steps))

@@ -75,6 +75,7 @@ static bool report_failure(const struct subject *subject, const struct errors *e
             errors->uncorrectable, plural(errors->uncorrectable), errors->uncorrectable_in.data);
 
         finding->latch_after_usec = 0;
+        finding->cure = CURE_REBOOT;
         finding->points_at_hardware = true;
         finding_advise(finding,
                        "Reboot, so that the bad memory is retired. If errors come back, have the "
@@ -83,7 +84,8 @@ static bool report_failure(const struct subject *subject, const struct errors *e
         finding_advise(REPORT(findings, subject, STATUS_FAIL,
                               "%zu bad page%s of VRAM could not be retired", ras->n_unretirable,
                               plural(ras->n_unretirable)),
-                       "Reboot, so that the driver can set them aside before they are in use.");
+                       "Reboot, so that the driver can set them aside before they are in use.")
+            ->cure = CURE_REBOOT;
     else
         return report_unreadable(subject, findings);
     return true;

@@ -63,6 +63,7 @@ static bool works_on_a_sibling(const struct subject *subject, size_t source) {
 
 static void report_dead(const struct subject *subject, struct finding *finding) {
     finding->may_pass = true;
+    finding->cure = CURE_RESET;
     finding->confirm_usec = COOLING_USEC;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
     finding->points_at_hardware = true;
@@ -159,6 +160,7 @@ static bool report_busy_for_nobody(const struct subject *subject, struct finding
     finding->may_pass = true;
     finding->provisional = gpu_has_job(subject->world, subject->gpu, job_is_ending);
     finding->confirm_usec = WEDGED_USEC;
+    finding->cure = CURE_RESET;
     finding->latch_after_usec = subject->settings->daemon.latch_after_usec;
     finding_advise(finding, "It is wedged. If it stays so, reboot. " POWER_CYCLE_ADVICE);
     return true;

@@ -35,13 +35,16 @@ static void judge(const struct subject *subject, struct findings *findings) {
             REPORT(findings, subject, STATUS_WARN,
                    "its performance level is %s, not %s, and carries into later jobs",
                    tuning->level, settings->gpu.performance_level),
-            "Write %s to power_dpm_force_performance_level of %s, or set [gpu] performance_level.",
+            "Run `runner-health repair`, or write %s to power_dpm_force_performance_level of %s, "
+            "or set [gpu] performance_level.",
             settings->gpu.performance_level, gpu->address);
     else if (has_odd_cap)
         finding_advise(REPORT(findings, subject, STATUS_WARN,
                               "its power cap is %u W, not %u W, and carries into later jobs",
                               tuning->cap_watts, expected_watts),
-                       "Restore power1_cap of %s, or set [gpu] power_cap_watts.", gpu->address);
+                       "Run `runner-health repair`, or restore power1_cap of %s, "
+                       "or set [gpu] power_cap_watts.",
+                       gpu->address);
     else
         REPORT(findings, subject, STATUS_OK, "its performance level and power cap are as expected");
 }

@@ -5,7 +5,7 @@
 #include "checks/ledger.h"
 
 #define FAILED_DISK_ADVICE \
-    "The filesystem or its disk has failed. See `dmesg`, then repair it and mount it again."
+    "The filesystem or its disk has failed. See `dmesg`, then mend it and mount it again."
 
 /* Adds a finding and returns NULL if the path could not be reached. */
 static const struct disk_facts *measured(const struct subject *subject, struct findings *findings) {
@@ -203,7 +203,7 @@ const struct check check_disk_writable = {
             .clears = "By itself, when writing works again or the disk is mounted. `clear` forgets "
                       "that a path was a mount point.",
             .action =
-                "Repair and remount the filesystem, or give the folder back to the runner's user.",
+                "Mend and remount the filesystem, or give the folder back to the runner's user.",
         },
     .per = PER_PLACE,
     .traits = TRAIT_OF_DISKS,

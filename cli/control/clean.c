@@ -6,19 +6,19 @@
 #include "cli/cli.h"
 #include "common/clock.h"
 
-/* The daemon gives a repair an hour, and the command waits a little longer. */
+/* The daemon gives a handback an hour, and the command waits a little longer. */
 #define TIMEOUT_USEC (61 * USEC_PER_MINUTE)
 
-struct repaired_path {
+struct handed_path {
     char *path;
     uint64_t uid;
     char *left; /* why it was not given back; empty if it was */
 };
 
-struct repaired_workspace {
+struct handed_workspace {
     char *name, *error;
     uint64_t n_given, n_left;
-    struct repaired_path *listed; /* the first few of `n_paths` */
+    struct handed_path *listed; /* the first few of `n_paths` */
     size_t n_listed;
     uint64_t n_paths;
 };
@@ -26,24 +26,24 @@ struct repaired_workspace {
 struct cleaning {
     enum mode mode;
     struct listed_leftover *leftovers;
-    struct repaired_workspace *workspaces;
+    struct handed_workspace *workspaces;
     size_t n_leftovers, n_workspaces;
 };
 
 static const struct field path_fields[] = {
-    FIELD(struct repaired_path, "path", path),
-    FIELD(struct repaired_path, "uid", uid),
-    FIELD(struct repaired_path, "left", left),
+    FIELD(struct handed_path, "path", path),
+    FIELD(struct handed_path, "uid", uid),
+    FIELD(struct handed_path, "left", left),
     {0},
 };
 
 static const struct field workspace_fields[] = {
-    FIELD(struct repaired_workspace, "name", name),
-    FIELD(struct repaired_workspace, "given", n_given),
-    FIELD(struct repaired_workspace, "left", n_left),
-    FIELD_LIST(struct repaired_workspace, "paths", listed, n_listed, path_fields),
-    FIELD(struct repaired_workspace, "n_paths", n_paths),
-    FIELD(struct repaired_workspace, "error", error),
+    FIELD(struct handed_workspace, "name", name),
+    FIELD(struct handed_workspace, "given", n_given),
+    FIELD(struct handed_workspace, "left", n_left),
+    FIELD_LIST(struct handed_workspace, "paths", listed, n_listed, path_fields),
+    FIELD(struct handed_workspace, "n_paths", n_paths),
+    FIELD(struct handed_workspace, "error", error),
     {0},
 };
 
@@ -54,7 +54,7 @@ static const struct field cleaning_fields[] = {
     {0},
 };
 
-static void print_workspace(const struct repaired_workspace *workspace, bool dry_run) {
+static void print_workspace(const struct handed_workspace *workspace, bool dry_run) {
     const char *given = dry_run ? "would give back" : "gave back";
 
     FOR_EACH(entry, workspace->listed, workspace->n_listed)
@@ -89,7 +89,7 @@ int command_clean(const struct arguments *arguments) {
         if (!arguments->json)
             print_workspace(workspace, arguments->dry_run);
         if (*workspace->error)
-            status = complain(EXIT_UNHEALTHY, "the workspace of %s is not wholly repaired: %s",
+            status = complain(EXIT_UNHEALTHY, "the workspace of %s is not wholly handed back: %s",
                               workspace->name, workspace->error);
     }
     if (!arguments->json && cleaning.mode == MODE_OBSERVE)

@@ -162,7 +162,7 @@ static void note_workspace(struct enrolment *enrolment) {
         !path_is_within(workspace, enrolment->account->real_directory))
         string_list_addf(
             &enrolment->limits,
-            "Its workspace is outside its folder, so its files are not repaired. If it is the "
+            "Its workspace is outside its folder, so its files are not handed back. If it is the "
             "runner's alone, set workspace = %s under [runner %s].",
             workspace, enrolment->name);
 }
@@ -198,7 +198,7 @@ static void note_container(struct enrolment *enrolment) {
         return;
     string_list_addf(
         &enrolment->limits,
-        "Its folder is not on the host at the same path, so its files are not repaired "
+        "Its folder is not on the host at the same path, so its files are not handed back "
         "or cleared away.");
     if (!enrolment_has_hooks_from_container(enrolment))
         string_list_addf(&enrolment->limits,

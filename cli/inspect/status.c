@@ -73,7 +73,7 @@ static void print_summary(const struct report *report) {
                ignore->gpu, DATE(ignore->until_wall_usec), *ignore->reason ? ": " : "",
                ignore->reason);
     if (*report->recovery_obstacle)
-        printf("The recovery command does not run: %s.\n", report->recovery_obstacle);
+        printf("Recovery does not run: %s.\n", report->recovery_obstacle);
     else if (*report->recovery_state && !streq(report->recovery_state, "idle"))
         printf("Recovery is under way: %s%s%s.\n", report->recovery_state,
                *report->recovery_waiting ? "; " : "", report->recovery_waiting);

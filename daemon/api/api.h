@@ -4,7 +4,7 @@
 #include "daemon/api/health-socket.h"
 #include "daemon/api/server.h"
 #include "daemon/cleanup/cleanup.h"
-#include "daemon/cleanup/repair.h"
+#include "daemon/cleanup/handback.h"
 #include "daemon/jobs/jobs.h"
 #include "daemon/report/reports.h"
 #include "daemon/service/recovery.h"
@@ -18,7 +18,7 @@ struct api {
     struct evidence *evidence;
     struct jobs *jobs;
     struct cleanup *cleanup;
-    struct repairs *repairs;
+    struct handbacks *handbacks;
     struct recovery *recovery;
     struct reports *reports;
     struct exporter *exporter;

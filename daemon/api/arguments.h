@@ -20,8 +20,8 @@ struct arguments {
     /* From an operator's commands. */
     char reason[HOLD_REASON_SIZE];
     char duration[256];
-    bool accept, dry_run, deep;
-    uint64_t test_id;
+    bool accept, dry_run, reboot, deep;
+    uint64_t id; /* of the operator test or the repair that the caller follows */
 
     /* From a hook. The job's record takes the rest of its description from the body. */
     char runner_name[256], workspace[PATH_SIZE];

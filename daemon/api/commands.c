@@ -294,7 +294,7 @@ void handle_reload(struct api *api, struct request *request) {
 enum {
     CLEAN_BEGIN,
     CLEAN_SWEEP,
-    CLEAN_REPAIR,
+    CLEAN_HANDBACK,
 };
 
 static bool have_swept(struct api *api, const struct request *request, const struct runner *only) {
@@ -307,14 +307,14 @@ static bool have_swept(struct api *api, const struct request *request, const str
     return is_through;
 }
 
-/* Clears away what observe mode set aside, and then repairs the workspaces. The repair comes last,
- * because a leftover process may still be writing there. */
+/* Clears away what observe mode set aside, and then hands the workspaces back. The handback comes
+ * last, because a leftover process may still be writing there. */
 void handle_clean(struct api *api, struct request *request) {
     bool dry_run = request->arguments.dry_run;
     struct runner *named;
 
-    if (request->phase == CLEAN_REPAIR) {
-        request_relay_answer(request, "cannot repair the workspaces");
+    if (request->phase == CLEAN_HANDBACK) {
+        request_relay_answer(request, "cannot hand the workspaces back");
         return;
     }
     /* A fresh look shows a job that has begun since the last round. */
@@ -331,7 +331,7 @@ void handle_clean(struct api *api, struct request *request) {
         return;
 
     const char *obstacle =
-        repairs_begin(api->repairs, named, dry_run, request->result, &request->answer);
+        handbacks_begin(api->handbacks, named, dry_run, request->result, &request->answer);
     if (obstacle)
         request_refuse(request, HTTP_CONFLICT, "%s", obstacle);
     else
@@ -341,7 +341,7 @@ void handle_clean(struct api *api, struct request *request) {
 /* The first request begins the operator test, and each later one names it and gets its progress. */
 void handle_test(struct api *api, struct request *request) {
     struct node *node = api->node;
-    uint64_t id = request->arguments.test_id;
+    uint64_t id = request->arguments.id;
 
     if (id && id != operator_test_id(node)) {
         request_refuse(request, HTTP_UNAVAILABLE,
@@ -361,4 +361,32 @@ void handle_test(struct api *api, struct request *request) {
         request_refuse(request, HTTP_NOT_FOUND, "%s", refusal);
     else
         request_reply(request, HTTP_OK, operator_test_take_progress(node));
+}
+
+/* The first request begins the repair, and each later one names it and gets its progress. */
+void handle_repair(struct api *api, struct request *request) {
+    struct node *node = api->node;
+    struct repair_wish wish = {.may_reboot = request->arguments.reboot};
+
+    if (request->result) {
+        if (request_is_saved(api, request, false))
+            request_reply(request, HTTP_OK, TAKE_PTR(request->result));
+    } else if (request->arguments.id) {
+        json_t *progress = recovery_follow(api->recovery, request->arguments.id);
+
+        if (progress)
+            request_reply(request, HTTP_OK, progress);
+        else
+            request_refuse(request, HTTP_UNAVAILABLE, "another repair has taken this one's place");
+    } else if (!node_is_ready(node) || !request_find_gpu(api, request, wish.gpu)) {
+        return;
+    } else if (*wish.gpu && world_find_gpu_hold(node_world(node), wish.gpu)) {
+        request_refuse(request, HTTP_CONFLICT, "GPU %s is held; release it first", wish.gpu);
+    } else if (!request->arguments.dry_run) {
+        begin_answer(api, request, recovery_begin(api->recovery, &wish));
+    } else if ((node_measure(node, NULL, DEPTH_FULL, request->arrived_usec) &&
+                !node_standing(node, NULL)->in_doubt) ||
+               request_has_waited(api, request, MEASURE_LIMIT_USEC)) {
+        request_reply(request, HTTP_OK, recovery_preview(api->recovery, &wish));
+    }
 }

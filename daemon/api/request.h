@@ -17,7 +17,7 @@ route_handler handle_job_started, handle_job_completed, handle_env;
 route_handler handle_wait;
 /* commands.c */
 route_handler handle_hold, handle_release, handle_restart, handle_clear, handle_ignore,
-    handle_reload, handle_retire, handle_clean, handle_test;
+    handle_reload, handle_retire, handle_clean, handle_repair, handle_test;
 
 /* Finds the runner that the request names. *ret is NULL if it names none. */
 bool request_find_runner(struct api *api, struct request *request, struct runner **ret);

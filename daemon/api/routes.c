@@ -32,6 +32,7 @@ static const struct route {
     {.method = "POST", .path = "/v1/restart", .handle = handle_restart, .access = OPERATOR},
     {.method = "POST", .path = "/v1/clean", .handle = handle_clean, .access = OPERATOR},
     {.method = "POST", .path = "/v1/test", .handle = handle_test, .access = OPERATOR},
+    {.method = "POST", .path = "/v1/repair", .handle = handle_repair, .access = OPERATOR},
     {.method = "POST", .path = "/v1/clear", .handle = handle_clear, .access = OPERATOR},
     {.method = "POST", .path = "/v1/ignore", .handle = handle_ignore, .access = OPERATOR},
     {.method = "POST", .path = "/v1/reload", .handle = handle_reload, .access = OPERATOR},

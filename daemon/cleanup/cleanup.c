@@ -233,9 +233,9 @@ static void begin_look(struct sweep *sweep, uint64_t since_usec) {
     sweep->has_ended_some = false;
 }
 
-/* The workspace's repair waits briefly for the state to be saved. To finish that repair after a
+/* The workspace's handback waits briefly for the state to be saved. To finish that handback after a
  * crash, the next daemon must know when the job ended. */
-static bool may_begin_repair(const struct sweep *sweep) {
+static bool may_begin_handback(const struct sweep *sweep) {
     struct node *node = sweep->cleanup->node;
 
     if (sweep->runs[REMEDY_workspace].due.count == 0 ||
@@ -267,7 +267,7 @@ static bool take_step(struct sweep *sweep) {
         sweep->step = SWEEP_ENDING;
         return true;
     case SWEEP_ENDING:
-        if (!phase_is_through(node, sweep, PHASE_END) || !may_begin_repair(sweep))
+        if (!phase_is_through(node, sweep, PHASE_END) || !may_begin_handback(sweep))
             return false;
         start_phase(sweep, PHASE_TIDY);
         sweep->step = SWEEP_TIDYING;

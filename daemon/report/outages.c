@@ -58,7 +58,7 @@ static char *find_cause(const struct runner *runner, const char *check) {
     if (streq(check, OUTAGE_DOWN))
         return xstrdup("no listener is running");
     if (runner->placement.reason == REASON_RECOVERY)
-        return xstrdup("another runner's fault needs the recovery command");
+        return xstrdup("the node is drained for a repair");
     return runner->placement.hold ? xstrdup(runner->placement.hold->reason)
                                   : finding_describe(runner->standing.cause);
 }

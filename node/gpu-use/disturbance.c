@@ -118,7 +118,7 @@ static const char *find_test_obstacle(const struct node *node, const struct subj
     const struct gpu *gpu = subject->gpu;
 
     if (node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE)
-        return "the recovery command is at work";
+        return "a repair is at work";
 
     const char *obstacle = find_work(node, subject, test.extent);
     if (!obstacle && !test.is_by_operator)
@@ -135,12 +135,12 @@ static const char *find_test_obstacle(const struct node *node, const struct subj
     return obstacle;
 }
 
-/* The caller has made sure that every process which still has a GPU is stuck. */
 static bool has_stuck_process(const struct world *world, const struct holder_facts *holders,
                               const struct pod *pod) {
     FOR_EACH(logical, world->live.nodes, world->live.count)
         for (size_t i = 0; holders && i < holders->count; i++)
             if (holders->holdings[i].gpu_id == logical->gpu_id &&
+                holding_is_stuck(&holders->holdings[i]) &&
                 pods_find_owner(last_pods(world), logical) == pod)
                 return true;
     return false;
@@ -148,7 +148,7 @@ static bool has_stuck_process(const struct world *world, const struct holder_fac
 
 /* A process that is stuck in the driver does not count as work, and nor does the pod that it keeps
  * from ending, since a reset is the cure for both. */
-static const char *find_pod_work(struct world *world) {
+static const char *find_other_work(struct world *world) {
     struct subject subject = subject_of_node(world);
     const struct holder_facts *holders = facts_holders(&subject);
 
@@ -158,7 +158,7 @@ static const char *find_pod_work(struct world *world) {
     if (!holders && world->live.count > 0)
         return "it is not known whether a process uses a GPU";
     for (size_t i = 0; holders && i < holders->count; i++)
-        if (!holding_is_stuck(&holders->holdings[i]))
+        if (holding_forbids_reset(&holders->holdings[i]))
             return "a process still uses a GPU";
 
     /* Between its steps, or while it compiles, a job has no process on its GPU. */
@@ -180,7 +180,7 @@ static const char *find_reset_obstacle(struct world *world) {
     FOR_EACH(runner, world->runners, world->n_runners)
         if (!(*runner)->is_at_rest || (*runner)->cleaning)
             return obstacle_runner_at_work;
-    return world_has_pods(world) ? find_pod_work(world) : NULL;
+    return find_other_work(world);
 }
 
 static const char *find_tuning_obstacle(const struct node *node, const struct subject *subject,
@@ -210,7 +210,7 @@ static const char *find_probe_obstacle(const struct node *node) {
     if (!node->paused)
         return NULL;
     if (node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE)
-        return "the recovery command is at work, so no GPU is touched";
+        return "a repair is at work, so no GPU is touched";
     return "the node is held, so no GPU is touched";
 }
 

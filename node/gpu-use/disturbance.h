@@ -1,5 +1,5 @@
 /* The one answer to "may this GPU be disturbed?". Everything of ours that touches a GPU asks here:
- * probes, the built-in test, site commands and the recovery command. The answer comes from the
+ * probes, the built-in test, site commands and repairs. The answer comes from the
  * latest samples, so a caller that is about to start something refreshes them and asks again. */
 #pragma once
 

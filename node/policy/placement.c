@@ -102,13 +102,11 @@ static void place_gpu(const struct placement_pass *pass, struct gpu *gpu) {
     bool is_enforced = world->settings->daemon.mode == MODE_ENFORCE;
     bool awaits_test = false;
 
-    gpu->has_fault = gpu->has_failed_test = gpu->needs_recovery = false;
+    gpu->has_fault = gpu->has_failed_test = false;
     gpu->test_spoiler = NULL;
     FOR_EACH(finding, pass->findings->items, pass->findings->count) {
-        if (streq(finding->gpu, gpu->address)) {
+        if (streq(finding->gpu, gpu->address))
             gpu->has_failed_test |= finding->tested_usec && finding->status == STATUS_FAIL;
-            gpu->needs_recovery |= finding_is_recoverable(finding);
-        }
         if (!finding_is_of_gpu(finding, gpu->address))
             continue;
         gpu->has_fault |= finding->status == STATUS_FAIL;

@@ -9,6 +9,13 @@ static const char *const latch_names[] = {
     [LATCH_PERMANENT] = "permanent",
 };
 
+static const char *const cure_names[] = {
+    [CURE_RESET] = "reset",
+    [CURE_DRIVER] = "driver",
+    [CURE_REBOOT] = "reboot",
+    [CURE_PERSON] = "person",
+};
+
 /* The file refers to a runner by its name, where the daemon has a pointer. */
 struct saved_track {
     struct track track;
@@ -27,6 +34,7 @@ static const struct field track_fields[] = {
     FIELD(struct saved_track, "gpu", track.gpu),
     FIELD(struct saved_track, "partitions", track.partitions),
     FIELD_ENUM(struct saved_track, "latch", track.latch, latch_names),
+    FIELD_ENUM(struct saved_track, "cure", track.cure, cure_names, .flags = FIELD_OMIT_EMPTY),
     FIELD(struct saved_track, "message", track.message),
     FIELD(struct saved_track, "advice", track.advice),
     FIELD(struct saved_track, "since_usec", track.since_wall_usec),

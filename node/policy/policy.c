@@ -60,6 +60,7 @@ static void take_cause(struct track *track, const struct finding *finding) {
     replace_string(&track->advice, xstrdup(finding->advice ? finding->advice : ""));
     COPY_STRING(track->gpu, finding->gpu);
     track->partitions = finding->partitions;
+    track->cure = finding->cure;
 }
 
 static void end_fault(struct track *track, struct moment now) {
@@ -163,6 +164,17 @@ static bool lacks_measurement(const struct finding *finding) {
            (finding->measured == STATUS_SKIP && finding->costly);
 }
 
+static enum cure find_cure(const struct track *track, const struct finding *finding) {
+    enum cure measured = finding->measured == STATUS_FAIL ? finding->cure : CURE_NONE;
+
+    if (track->latch == LATCH_PERMANENT)
+        return CURE_PERSON;
+    if (track->latch == LATCH_SET)
+        return MAX(measured,
+                   track->cure == CURE_RESET ? CURE_RESET : MAX(track->cure, CURE_REBOOT));
+    return lacks_measurement(finding) && !track->latch ? track->cure : measured;
+}
+
 static void show_track(const struct track *track, struct finding *finding) {
     static const char *const endings[] = {
         [LATCH_SET] = "It is latched until `runner-health clear`, or a reboot with clean probes.",
@@ -182,6 +194,7 @@ static void show_track(const struct track *track, struct finding *finding) {
     finding->status = STATUS_FAIL;
     finding->latched = track->latch != LATCH_NONE;
     finding->is_fresh_latch = track->latch == LATCH_SET;
+    finding->cure = find_cure(track, finding);
     COPY_STRING(finding->gpu, track->gpu);
     finding->partitions = finding->measured == STATUS_FAIL && !finding->latched
                               ? finding->partitions
@@ -292,6 +305,15 @@ void policy_note_reboot(struct policy *policy) {
     FOR_EACH(track, policy->tracks, policy->n_tracks)
         if (track->latch == LATCH_SET)
             track->latch = LATCH_REBOOTED;
+}
+
+void policy_note_reset(struct policy *policy, const char *gpu) {
+    FOR_EACH(track, policy->tracks, policy->n_tracks)
+        if (track->latch == LATCH_SET && track->cure == CURE_RESET &&
+            (!*track->gpu || streq(track->gpu, gpu))) {
+            track->latch = LATCH_NONE;
+            track->latchable_usec = 0;
+        }
 }
 
 static bool outlasts_acceptance(const struct track *track, const struct world *world) {

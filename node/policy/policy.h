@@ -14,6 +14,7 @@ struct track {
     char *first_message; /* what is saved of a passing fault, whose figures keep changing */
     char gpu[PCI_ADDRESS_SIZE];
     uint32_t partitions;
+    enum cure cure;
 
     enum {
         TRACK_CLEAR,
@@ -66,6 +67,9 @@ void policy_done(struct policy *policy);
 void policy_apply(struct policy *policy, const struct settings *settings, struct findings *findings,
                   struct moment now, bool is_partial);
 void policy_note_reboot(struct policy *policy);
+/* Lifts the latches that a reset of this GPU can cure. Their faults still end only on good samples.
+ */
+void policy_note_reset(struct policy *policy, const char *gpu);
 /* Ends the faults of one check, or of all if it is NULL, on one GPU, or on every subject if that is
  * empty. Returns how many were latched. */
 size_t policy_clear(struct policy *policy, const char *check, const char *gpu);

@@ -9,10 +9,6 @@ bool finding_blocks(const struct finding *finding, const struct runner *runner) 
             (finding->latched && finding->status == STATUS_FAIL));
 }
 
-bool finding_is_recoverable(const struct finding *finding) {
-    return finding->is_fresh_latch && finding->status == STATUS_FAIL && !finding->is_of_held_gpu;
-}
-
 static enum verdict verdict_of(const struct finding *finding, const struct runner *runner,
                                enum view view) {
     bool is_latest = view == VIEW_LATEST;
@@ -71,8 +67,6 @@ struct standing verdict_decide(const struct findings *findings, const struct run
         }
         if (!standing.latch && finding->latched && verdict == VERDICT_UNHEALTHY)
             standing.latch = finding;
-        if (!standing.recoverable && finding_is_recoverable(finding))
-            standing.recoverable = finding;
         standing.blind &= verdict == VERDICT_HEALTHY || finding->our_trouble;
         standing.in_doubt |= finding->pending || awaits_second_sample;
         standing.awaits_test |= (finding->delays_return && !finding->overruled) ||

@@ -21,7 +21,3 @@ struct standing verdict_decide(const struct findings *findings, const struct run
 /* Decides the settled standing anew, and keeps the time since which its verdict has stood. */
 void standing_update(struct standing *standing, const struct findings *findings,
                      const struct runner *runner, struct moment now);
-
-/* Whether the finding calls for recovery. A latch that came back after a reboot does not, and nor
- * does one on a GPU that an operator has in hand. */
-bool finding_is_recoverable(const struct finding *finding);

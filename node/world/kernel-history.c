@@ -37,6 +37,8 @@ static const char *const kind_names[KERNEL_LOADED] = {
     [KERNEL_INIT_FAILED] = "init-failed",
     [KERNEL_WORN_OUT] = "worn-out",
     [KERNEL_CRASH] = "crash",
+    [KERNEL_RESET_WITHHELD] = "reset-withheld",
+    [KERNEL_RESET_UNCONFIRMED] = "reset-unconfirmed",
     [KERNEL_FATAL_INTERRUPT] = "fatal-interrupt",
     [KERNEL_FATAL] = "fatal",
 };

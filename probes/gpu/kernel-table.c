@@ -124,6 +124,10 @@ static const char *const ended_resets[] = {
     "GPU reset(#) succeeded!", "PCIe error recovery succeeded",
 };
 
+static const char *const withheld_resets[] = {
+    "GPU recovery disabled.",
+};
+
 static const char *const fatal_interrupts[] = {
     "uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT)",
     "Uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT)",
@@ -133,7 +137,7 @@ static const char *const fatal_errors[] = {
     "GPU reset(#) failed", "GPU reset end with ret = -", "GPU reset end with ret = +",
     "GPU reset retry is beyond the retry limit", "ASIC reset failed with error",
     "asic reset on * failed", "xgmi reset on init: ", "reinit gpus failure", "GPU Recovery Failed",
-    "PCIe error recovery failed", "pci_channel_io_perm_failure", "GPU recovery disabled.",
+    "PCIe error recovery failed", "pci_channel_io_perm_failure",
     "PCI error: detected callback, state(3)",
     "GPU jobs stop begin!", "device wedged, needs recovery", "device lost from bus!",
     "* - device unplugged skipping recovery", "RAS Intr triggered, device disabled",
@@ -222,14 +226,23 @@ static const struct {
     const char *const *patterns;
     size_t count;
 } classes[] = {
-    CLASS(KERNEL_NOTHING, known_harmless),    CLASS(KERNEL_JOB_BUG, job_bugs),
-    CLASS(KERNEL_CONTAINED, containments),    CLASS(KERNEL_HANG, hangs),
-    CLASS(KERNEL_DOWN, failed_resumes),       CLASS(KERNEL_RESET_ASKED, asked_resets),
-    CLASS(KERNEL_RESET_BEGUN, caused_resets), CLASS(KERNEL_RESET_ASKED, unexplained_resets),
-    CLASS(KERNEL_RESET_DONE, ended_resets),   CLASS(KERNEL_FATAL_INTERRUPT, fatal_interrupts),
-    CLASS(KERNEL_FATAL, fatal_errors),        CLASS(KERNEL_WORN_OUT, worn_out),
-    CLASS(KERNEL_INIT_FAILED, failed_starts), CLASS(KERNEL_FIRMWARE_SILENT, silences),
-    CLASS(KERNEL_WARNING, warnings),          CLASS(KERNEL_ERROR, minor_errors),
+    CLASS(KERNEL_NOTHING, known_harmless),
+    CLASS(KERNEL_JOB_BUG, job_bugs),
+    CLASS(KERNEL_CONTAINED, containments),
+    CLASS(KERNEL_HANG, hangs),
+    CLASS(KERNEL_DOWN, failed_resumes),
+    CLASS(KERNEL_RESET_ASKED, asked_resets),
+    CLASS(KERNEL_RESET_BEGUN, caused_resets),
+    CLASS(KERNEL_RESET_ASKED, unexplained_resets),
+    CLASS(KERNEL_RESET_WITHHELD, withheld_resets),
+    CLASS(KERNEL_RESET_DONE, ended_resets),
+    CLASS(KERNEL_FATAL_INTERRUPT, fatal_interrupts),
+    CLASS(KERNEL_FATAL, fatal_errors),
+    CLASS(KERNEL_WORN_OUT, worn_out),
+    CLASS(KERNEL_INIT_FAILED, failed_starts),
+    CLASS(KERNEL_FIRMWARE_SILENT, silences),
+    CLASS(KERNEL_WARNING, warnings),
+    CLASS(KERNEL_ERROR, minor_errors),
 };
 
 bool kernel_table_find(const char *message, enum kernel_kind *ret) {

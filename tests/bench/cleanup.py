@@ -1,4 +1,4 @@
-"""Times the wait for VRAM, and the repair of a large workspace beside `chown -R`."""
+"""Times the wait for VRAM, and the handback of a large workspace beside `chown -R`."""
 
 import contextlib
 import os
@@ -71,7 +71,7 @@ def hook_ratios(watch, runner, rounds=30):
     return f"started hook {started / empty:.1f} x empty, completed hook {completed / empty:.1f} x"
 
 
-def repair_workspace():
+def hand_back_workspace():
     with Rig() as rig:
         rig.simulate()
         rig.configure("[daemon]\ninterval = 10s")
@@ -109,6 +109,6 @@ def main():
         print(f"  {title}: median {statistics.median(lags):.0f} ms, at most {max(lags):.0f} ms")
     print("\nGiving the workspace back")
     if "TEST_ISOLATED" in os.environ:
-        repair_workspace()
+        hand_back_workspace()
     else:
         print("  not run: it needs root")

@@ -60,7 +60,7 @@ def test_old_checkout_that_a_container_chowned_is_given_back(rig, runner):
     assert owners(runner.work) == {CI}
 
 
-def test_older_leftovers_are_reported_and_repaired_only_on_request(rig, runner):
+def test_older_leftovers_are_reported_and_handed_back_only_on_request(rig, runner):
     cache = make(runner.checkout / ".cache/pip/.wheel", 1001).parents[1]
     private = make(runner.checkout / ".cache/token", 1001, 0o600)
     planted = make(runner.work / "hf-cache/model", 3000).parent
@@ -262,7 +262,7 @@ def test_files_from_observe_mode_wait_for_clean(rig, runner):
 
 
 @pytest.mark.parametrize("uid", [0, 1001], ids=["root", "a container's user"])
-def test_repair_that_a_crash_cuts_short_is_finished_by_the_next_daemon(rig, runner, uid):
+def test_handback_that_a_crash_cuts_short_is_finished_by_the_next_daemon(rig, runner, uid):
     rig.start_daemon()
     job, top = runner.begin_job().admit(), runner.checkout / "build"
     for number in range(20000):

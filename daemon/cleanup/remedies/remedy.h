@@ -113,7 +113,7 @@ struct remedy_input {
 /* A sweep runs its remedies in this sequence. */
 enum remedy_phase {
     PHASE_END,        /* ends what may still be running */
-    PHASE_TIDY,       /* removes or repairs what that may have had in use */
+    PHASE_TIDY,       /* removes or mends what that may have had in use */
     PHASE_BACKGROUND, /* makes room on a disk; one remedy at a time on the node */
 };
 

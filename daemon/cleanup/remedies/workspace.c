@@ -25,7 +25,7 @@
 /* The longest tick of the clock that dates files. */
 #define TICK_USEC (10 * USEC_PER_MSEC)
 
-/* The terms of one repair. */
+/* The terms of one handback. */
 struct handback {
     const struct credentials *user;
     const struct checkouts *checkouts;
@@ -109,8 +109,8 @@ static struct ruling handback_rule(const struct handback *handback, int fd, cons
     return (struct ruling){.give = is_open, .left = is_open ? NULL : "the runner cannot read it"};
 }
 
-/* At the top of the workspace, only checkouts and the runner's own folders are repaired. Any other
- * folder there may be the operator's. */
+/* At the top of the workspace, only checkouts and the runner's own folders are handed back. Any
+ * other folder there may be the operator's. */
 static bool handback_covers(const struct handback *handback, const char *name) {
     FOR_EACH(checkout, handback->checkouts->items, handback->checkouts->count)
         if (streq(checkout->name, name))
@@ -129,7 +129,7 @@ struct folder {
     int fd;
     unsigned depth;
     char *path;   /* relative to the workspace */
-    uint32_t uid; /* the owner before the repair */
+    uint32_t uid; /* the owner before the handback */
     atomic_uint references;
     /* A due folder is given after its entries. After a crash, the next walk thus still finds it as
      * it was, and goes on inside. */
@@ -163,7 +163,7 @@ static void walk_folder(struct walk *walk, int path_fd, const struct statx *stat
                         struct folder found);
 
 static void note_error(struct walk *walk, int error) {
-    /* An entry that has vanished needs no repair. */
+    /* An entry that has vanished needs no handback. */
     if (error != -ENOENT)
         atomic_compare_exchange_strong(&walk->handback->result->error, &(int){0}, error);
 }
@@ -425,8 +425,8 @@ static uint64_t cutoff_wall_usec(const struct runner *runner) {
                : clock_usec(CLOCK_REALTIME);
 }
 
-int workspace_repair(const struct subject *subject, bool on_request, bool dry_run,
-                     atomic_bool *unhurried, struct handback_result *result) {
+int workspace_hand_back(const struct subject *subject, bool on_request, bool dry_run,
+                        atomic_bool *unhurried, struct handback_result *result) {
     const struct runner *runner = subject->runner;
     _cleanup_close_ int fd = work_folder_open(subject);
 
@@ -522,7 +522,7 @@ static void sum_up(const struct handback_result *result, int error, struct outco
 static int apply(const struct remedy_input *input, const struct targets *targets,
                  struct work *work) {
     _cleanup_free_ struct handback_result *result = xcalloc(1, sizeof(*result));
-    int r = workspace_repair(&input->subject, false, false, &work->unhurried, result);
+    int r = workspace_hand_back(&input->subject, false, false, &work->unhurried, result);
 
     work->outcomes->kind = OUTCOME_NEEDLESS;
     add_notes(&input->subject, result, work);

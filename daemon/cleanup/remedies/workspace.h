@@ -2,7 +2,7 @@
  * checkout could not remove. It gives them to the runner's user.
  *
  * Root does this in a tree that the runner's user may be changing meanwhile, and into which a job
- * can move files that it cannot read. The repair must give a job nothing that it did not have. So
+ * can move files that it cannot read. The handback must give a job nothing that it did not have. So
  * it gives only what the runner could read already, and closed folders that a job has made itself.
  * It follows no link, enters no mount, and leaves hard-linked files alone. */
 #pragma once
@@ -30,7 +30,8 @@ struct handback_result {
 /* Gives the runner what its finished jobs have made or changed in its checkouts and its own
  * folders. With `on_request`, that extends to all that is older than its live job. *unhurried is
  * set while a long walk has found nothing to do. This blocks, so only children call it. */
-int workspace_repair(const struct subject *subject, bool on_request, bool dry_run,
-                     atomic_bool *unhurried, struct handback_result *result);
-/* Explains an error that kept workspace_repair() from beginning. Returns NULL for other errors. */
+int workspace_hand_back(const struct subject *subject, bool on_request, bool dry_run,
+                        atomic_bool *unhurried, struct handback_result *result);
+/* Explains an error that kept workspace_hand_back() from beginning. Returns NULL for other errors.
+ */
 const char *workspace_obstacle(int error);

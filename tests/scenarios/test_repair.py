@@ -1,0 +1,217 @@
+"""`runner-health repair` and `[recovery] steps`. No test here can reboot the machine, since a
+daemon with a sysroot never asks for that."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from sim.node import GIB
+from support.waiting import wait_until
+
+HANG = "Queue preemption failed for queue with doorbell_id: 80004000"
+
+
+class Debugfs:
+    """Each GPU's amdgpu_gpu_recover is a pipe. A read of one resets the hive, and returns once
+    `may_end` is set."""
+
+    def __init__(self, rig):
+        self.node, self.reads, self.ending = rig.node, [], "GPU reset(1) succeeded!"
+        self.may_end, self.is_closed = threading.Event(), False
+        self.may_end.set()
+        for gpu in self.node.gpus:
+            path = rig.sysroot / f"sys/kernel/debug/dri/{gpu.address}/amdgpu_gpu_recover"
+            path.parent.mkdir(parents=True)
+            os.mkfifo(path)
+            thread = threading.Thread(target=self.serve, args=(gpu, path))
+            thread.start()
+            rig.cleanups.callback(self.close, thread, path)
+
+    def serve(self, gpu, path):
+        while not self.is_closed:
+            with open(path, "w") as pipe:
+                if self.is_closed:
+                    return
+                self.reads.append(gpu.address)
+                gpu.log("GPU reset begin!")
+                self.may_end.wait()
+                for member in self.node.gpus if self.ending else ():
+                    member.log(self.ending)
+                # A new pipe, since the reader may not have closed this one yet.
+                os.mkfifo(f"{path}.new")
+                os.rename(f"{path}.new", path)
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(pipe.fileno(), b"0\n")
+
+    def close(self, thread, path):
+        self.is_closed = True
+        self.may_end.set()
+        while thread.is_alive():
+            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+            thread.join(0.01)
+
+
+@pytest.fixture
+def node(rig):
+    rig.configure("[local]\nquiet_time = 100ms\n[recovery]\nsettle = 100ms")
+    return rig.simulate(count=2)
+
+
+@pytest.fixture
+def debugfs(rig, node):
+    return Debugfs(rig)
+
+
+def hang(rig, *lines):
+    rig.node.gpus[0].log(HANG, *lines)
+    return rig.until_finding("gpu.kernel", "fail")
+
+
+def begin_repair(rig, *arguments):
+    return rig.spawn(*rig.command("repair", *arguments), env=rig.environment, text=True,
+                     stdout=subprocess.PIPE)
+
+
+def until_recovery(rig, key, words):
+    return rig.until(lambda report: words in ((report["recovery"] or {}).get(key) or ""))
+
+
+def events(rig, count):
+    return [(record["step"], record["event"])
+            for record in rig.until_records("--type", "recovery", count=count)]
+
+
+def test_one_reset_cures_a_hang_once_the_neighbours_job_has_finished(rig, node, debugfs):
+    _, busy = (rig.add_runner(name, ROCR_VISIBLE_DEVICES=index).start()
+               for index, name in enumerate("ab"))
+    rig.start_daemon()
+    job = busy.begin_job().admit()
+    node.gpus[1].hold(rig.spawn("sleep", "600").pid, 0)  # A monitor, with no queue and no VRAM.
+    assert "`runner-health repair` drains" in hang(rig, "GPU recovery disabled.")["advice"]
+    plan = rig.cli("repair", "--dry-run", expect=1).stdout
+    assert f"reset {node.gpus[0].address} {node.gpus[1].address}, once" in plan
+    assert rig.status()["recovery"] is None
+
+    repair = begin_repair(rig)
+    until_recovery(rig, "state", "draining")
+    rig.restart_daemon()
+    until_recovery(rig, "state", "draining")
+    assert debugfs.reads == [] and busy.state() != "Z"
+    job.finish()
+    rig.until(lambda report: debugfs.reads and report["verdict"] == "healthy")
+    for name in "ab":
+        rig.cli("wait", name, expect=0)
+    assert events(rig, 2) == [("reset", "begins"), ("reset", "succeeded")]
+    output = repair.communicate(timeout=30)[0]
+    assert repair.returncode == 0 and "The evidence is in" in output, output
+    assert len(debugfs.reads) == 1
+
+
+def test_settings_are_restored_with_no_drain(rig, node, debugfs):
+    levels = [gpu.pci / "power_dpm_force_performance_level" for gpu in node.gpus]
+    for level in levels:
+        level.write_text("high\n")
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    assert "restore the performance level" in rig.cli("repair", "--dry-run", expect=0).stdout
+    assert "Restored the" in rig.cli("repair", "--gpu", node.gpus[1].address, expect=0).stdout
+    assert [level.read_text()[:4] for level in levels] == ["high", "auto"]
+    assert debugfs.reads == [] and runner.state() != "Z"
+
+
+def test_strangers_process_is_named_and_left_alone_and_the_drain_ends(rig, node, debugfs):
+    rig.configure("timeout = 500ms")
+    stranger = rig.spawn("sleep", "600")
+    node.gpus[1].hold(stranger.pid, GIB // 8)
+    rig.start_daemon()
+    hang(rig)
+    output = rig.cli("repair", expect=1).stdout
+    assert f"wait for pid {stranger.pid} (sleep)" in output
+    assert "stops, since a process still uses a GPU" in output
+    assert debugfs.reads == [] and stranger.poll() is None and rig.status()["recovery"] is None
+
+
+def test_interrupted_command_resets_nothing_and_gives_the_node_back(rig, node, debugfs):
+    busy = rig.add_runner(ROCR_VISIBLE_DEVICES=1).start()
+    rig.start_daemon()
+    job = busy.begin_job().admit()
+    hang(rig)
+    repair = begin_repair(rig)
+    until_recovery(rig, "state", "draining")
+    repair.send_signal(signal.SIGTERM)
+    repair.wait()
+    job.finish()
+    rig.until(lambda report: report["recovery"] is None)
+    rig.cli("wait", "a", expect=0)
+    assert debugfs.reads == []
+
+
+def test_held_node_and_uncorrectable_error_get_no_reset(rig, node, debugfs):
+    rig.start_daemon()
+    hang(rig)
+    rig.cli("hold", expect=0)
+    assert "has placed a hold" in rig.cli("repair", expect=1).stdout
+    rig.cli("release")
+
+    node.gpus[1].set_ras(ue=1)
+    assert "repair --reboot" in rig.until_finding("gpu.ras", "fail")["advice"]
+    output = rig.cli("repair", "--reboot", expect=1).stdout
+    assert "A reset cannot cure this" in output and "by hand, since the GPUs below" in output
+    assert debugfs.reads == [] and rig.status().finding("gpu.ras", "fail")["latched"]
+
+
+def test_without_debugfs_nothing_is_drained(rig, node):
+    rig.start_daemon()
+    hang(rig)
+    output = rig.cli("repair", expect=1).stdout
+    assert "sees no amdgpu_gpu_recover" in output and "Draining" not in output
+
+
+@pytest.mark.parametrize("ending", ["GPU reset(1) failed", None, "never"])
+def test_reset_that_does_not_work_leaves_the_node_out(rig, node, debugfs, ending):
+    rig.configure("steps = reset\nattempts = 5\ntimeout = 1s")
+    debugfs.ending = ending
+    if ending == "never":
+        debugfs.may_end.clear()
+    rig.add_runner(ROCR_VISIBLE_DEVICES=1).start()
+    rig.start_daemon()
+    hang(rig, "GPU recovery disabled.")
+    assert events(rig, 3)[:2] == [("reset", "begins"), ("reset", "failed")]
+
+    rig.restart_daemon()
+    rig.until(lambda report: report.runner("a")["verdict"] == "unhealthy" and any(
+        f["latched"] and "has not worked" in f["message"] for f in report["findings"]))
+    assert "runner_health_latched 1" in rig.metrics()
+    assert any(b"before a reset" in path.read_bytes()
+               for path in (rig.state_dir / "evidence").iterdir())
+    assert "Next step: a reboot" in rig.cli("repair", expect=1).stdout
+    assert len(debugfs.reads) == 1 and rig.status().runner("a")["state"] == "withdrawn"
+
+
+def test_unattended_reset_needs_no_latch_outlives_a_restart_and_is_capped(rig, node, debugfs):
+    rig.configure("steps = reset, reboot\n[daemon]\nlatch_after = 500ms")
+    debugfs.may_end.clear()
+    rig.start_daemon()
+    assert not hang(rig)["latched"]
+    wait_until(lambda: debugfs.reads)
+    rig.kill_daemon()
+    assert json.loads((rig.state_dir / "state.json").read_text())["recovery"]["attempts"] == 1
+    rig.start_daemon()
+    debugfs.may_end.set()
+    assert events(rig, 2) == [("reset", "begins"), ("reset", "succeeded")]
+    rig.until(lambda report: report["recovery"]["state"] == "idle"
+              and report["verdict"] == "healthy")
+
+    hang(rig)
+    until_recovery(rig, "obstacle", "attempts are used up")
+    assert len(debugfs.reads) == 1
+
+
+def test_unknown_step_is_refused(rig, node):
+    rig.configure("steps = reset, reload")
+    assert "reset, reboot, or both" in rig.cli("config", "--check", expect=2).stderr
