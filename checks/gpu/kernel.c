@@ -71,7 +71,7 @@ static struct finding *report_withheld_reset(const struct subject *subject,
               event, findings);
 
     finding->cure = CURE_RESET;
-    return finding_advise(finding, "If a reset does not cure it, reboot. " POWER_CYCLE_ADVICE);
+    return finding_advise(finding, "If the fault outlasts a reset, reboot. " POWER_CYCLE_ADVICE);
 }
 
 static struct finding *report_lasting(const struct subject *subject, const struct story *story,

@@ -716,14 +716,15 @@ static void measure(struct recovery *recovery, const struct repair_plan *plan) {
         proceed(recovery, plan);
 }
 
-/* The deep test and the runners' start are the same as after any fault, so we only watch them. */
+/* The deep test and the runners' return are the same as after any fault, so we only wait for them.
+ */
 static void await_return(struct recovery *recovery, const struct repair_plan *plan) {
     struct node *node = recovery->node;
     const struct world *world = node_world(node);
     bool waits = node_now(node).usec < recovery->step_usec || awaits_retest(recovery);
 
     FOR_EACH(runner, world->runners, world->n_runners)
-        waits |= (*runner)->stopped_by_us && (*runner)->placement.side != SIDE_OUT;
+        waits |= (*runner)->stopped_by_us && (*runner)->placement.side == SIDE_AS_IS;
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         waits |= gpu->is_out && !gpu->has_fault && !gpu_find_hold_obstacle(world, gpu);
     if (!waits || is_overdue(recovery))
@@ -883,7 +884,7 @@ static const struct field repair_fields[] = {
     FIELD(struct recovery, "shown_plan", has_shown_plan),
     FIELD(struct recovery, "repaired", is_repaired),
     FIELD_STRING_LIST(struct recovery, "lines", lines),
-    FIELD_STRING_LIST(struct recovery, "reset_gpus", tried.reset_gpus, .flags = FIELD_THIS_BOOT),
+    FIELD_STRING_LIST(struct recovery, "reset_gpus", tried.reset_gpus),
     FIELD(struct recovery, "rebooted", tried.reboot),
     {0},
 };

@@ -104,11 +104,13 @@ static bool is_being_reset(const struct finding *finding) {
 
 struct repair_plan repair_plan(const struct repair_query *query) {
     struct repair_plan plan = gather(query, REPAIR_NOTHING, is_being_reset);
+    bool needs_reboot = gather(query, REPAIR_REBOOT, is_beyond_reset).fault != NULL;
 
-    if (plan.fault)
+    /* If the node must reboot anyway, neither the driver's reset nor ours would gain anything. */
+    if (plan.fault && !needs_reboot)
         return plan;
-    /* If the node must reboot anyway, a reset before it would gain nothing. */
-    if (!query->may_reboot || !gather(query, REPAIR_REBOOT, is_beyond_reset).fault)
+    plan = (struct repair_plan){.action = REPAIR_NOTHING};
+    if (!needs_reboot || !query->may_reboot)
         plan = plan_reset(query);
     if (!plan.fault && query->may_reboot)
         plan = gather(query, REPAIR_REBOOT, reboot_may_cure);

@@ -215,3 +215,15 @@ def test_unattended_reset_needs_no_latch_outlives_a_restart_and_is_capped(rig, n
 def test_unknown_step_is_refused(rig, node):
     rig.configure("steps = reset, reload")
     assert "reset, reboot, or both" in rig.cli("config", "--check", expect=2).stderr
+
+
+def test_command_that_an_earlier_release_was_running_counts_as_failed(rig, node):
+    rig.configure("command = true")
+    rig.start_daemon()
+    rig.stop_daemon()
+    path = rig.state_dir / "state.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "recovery": {
+        "running": True, "under_way": True, "succeeded": False, "attempts": 1,
+        "attempted_usec": 2**62}}))
+    assert rig.start_daemon()["recovery"]["attempts"] == 1
+    assert events(rig, 1) == [("command", "failed")]
