@@ -897,7 +897,8 @@ static const struct field saved_fields[] = {
     {0},
 };
 
-/* Earlier releases had only the command, and saved its step as these two flags. */
+/* The command's step, in the two flags that the state has had since before there were other
+ * actions. */
 struct command_step {
     bool is_running, is_under_way;
 };
@@ -909,7 +910,15 @@ static const struct field command_step_fields[] = {
 };
 
 json_t *recovery_save(const struct recovery *recovery) {
-    return fields_write(saved_fields, recovery);
+    json_t *saved = fields_write(saved_fields, recovery);
+    bool is_command = recovery->action.kind == REPAIR_COMMAND;
+    struct command_step step = {
+        .is_running = is_command && recovery->step == STEP_RUNNING,
+        .is_under_way = is_command && needs_of(recovery) == RECOVERY_NEEDS_GPUS_LEFT_ALONE,
+    };
+
+    fields_write_into(saved, command_step_fields, &step);
+    return saved;
 }
 
 static void resume_action(struct recovery *recovery, bool same_boot) {
@@ -933,13 +942,13 @@ static void resume_action(struct recovery *recovery, bool same_boot) {
 }
 
 void recovery_load(struct recovery *recovery, const json_t *object, bool same_boot) {
-    struct command_step earlier = {0};
+    struct command_step command = {0};
 
     fields_load(saved_fields, recovery, object, same_boot);
-    fields_load(command_step_fields, &earlier, object, same_boot);
-    if (earlier.is_under_way) {
+    fields_load(command_step_fields, &command, object, same_boot);
+    if (command.is_under_way) {
         recovery->action.kind = REPAIR_COMMAND;
-        recovery->step = earlier.is_running ? STEP_RUNNING : STEP_SETTLING;
+        recovery->step = command.is_running ? STEP_RUNNING : STEP_SETTLING;
         recovery->has_attempt = true;
     }
     recovery->followed_usec = now_usec();
