@@ -23,6 +23,7 @@ static const struct field list_fields[] = {
     FIELD(struct run_list, "runner", runner, .flags = FIELD_OMIT_EMPTY),
     FIELD_ARRAY(struct run_list, "runs", notes, count, note_fields),
     FIELD(struct run_list, "bad_sources", n_bad_sources),
+    FIELD(struct run_list, "hangs_in_row", n_hangs_in_row),
     FIELD(struct run_list, "unexplained_since_wall_usec", unexplained_since_wall_usec),
     {0},
 };

@@ -34,7 +34,8 @@ struct run_list {
 
     struct run_note notes[RUNS_KEPT]; /* oldest first */
     size_t count;
-    uint32_t n_bad_sources;               /* in its present series of hangs or failures */
+    uint32_t n_bad_sources;  /* in its present series of hangs or failures */
+    uint32_t n_hangs_in_row; /* a GPU's jobs since its last good one, counting each attempt */
     uint64_t unexplained_since_wall_usec; /* 0 while the work may explain that series */
 };
 

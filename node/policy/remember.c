@@ -7,6 +7,8 @@
 /* This many runs in a row without a hang end a GPU's series. One alone may not have used the GPU.
  */
 #define PASSES_TO_END_HANGS 2
+/* After this many hangs in a row, re-runs included, one source fewer is enough. */
+#define LONG_STREAK 5
 /* Two projects may well be broken at the same time. */
 #define PROJECTS_MIN 3
 #define SUSPECT_SOURCES_MIN 4
@@ -193,6 +195,13 @@ static void remember_on_runner(struct job_memory *memory, const struct runner *r
         list->unexplained_since_wall_usec = note->wall_usec;
 }
 
+/* A streak never lets one source suffice, since that may be one hostile author. */
+static uint64_t sources_needed(const struct settings *settings, const struct run_list *list) {
+    uint64_t sources = settings->kernel.resets;
+
+    return list->n_hangs_in_row >= LONG_STREAK && sources > 2 ? sources - 1 : sources;
+}
+
 static void remember_on_gpu(struct world *world, const char *address, const struct run_note *note) {
     struct run_lists *gpus = &world->memory.gpus;
     const struct gpu_stay *stay = stays_current(&world->stays, address);
@@ -206,11 +215,12 @@ static void remember_on_gpu(struct world *world, const char *address, const stru
     if (list->unexplained_since_wall_usec)
         return;
     add_note(list, note);
+    list->n_hangs_in_row = note->went_badly ? list->n_hangs_in_row + 1 : 0;
 
     struct series hangs = find_series(list, PASSES_TO_END_HANGS);
     list->n_bad_sources = count_different(&hangs, source_of);
     if (note->went_badly &&
-        are_hangs_unexplained(gpus, list, &hangs, world->settings->kernel.resets))
+        are_hangs_unexplained(gpus, list, &hangs, sources_needed(world->settings, list)))
         list->unexplained_since_wall_usec = note->wall_usec;
 }
 

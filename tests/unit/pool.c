@@ -49,8 +49,7 @@ struct seat {
 
 struct tally {
     unsigned n_lost, n_false, n_suspects, n_found, most_jobs_to_find;
-    unsigned n_found_late;              /* after more than five jobs */
-    unsigned n_late_with_three_sources; /* although those five were of three sources or more */
+    unsigned n_found_late; /* after more than five jobs */
 };
 
 struct pool {
@@ -63,7 +62,6 @@ struct pool {
     size_t n_reruns;
     uint64_t seed;
     unsigned n_runs, n_first_seat_jobs;
-    uint32_t sick_sources[5]; /* of the first jobs since the runner fell sick */
     struct tally tally;
 };
 
@@ -106,9 +104,6 @@ static void begin_job(struct pool *pool, struct seat *seat) {
     bool is_broken = work.is_on_main && pool->n_runs / 200 % 2 == 1;
 
     pool->n_first_seat_jobs += seat == pool->seats;
-    if (is_sick(pool, seat) &&
-        pool->n_first_seat_jobs - SOUND_JOBS <= ELEMENTSOF(pool->sick_sources))
-        pool->sick_sources[pool->n_first_seat_jobs - SOUND_JOBS - 1] = work.origin.source;
     seat->work = work;
     seat->hangs = (is_broken && scenario->main_hangs) ||
                   (work.is_hostile && (seat == pool->seats || !scenario->hostile_aims)) ||
@@ -163,24 +158,8 @@ static bool judge(struct pool *pool, struct seat *seat, bool *ret_latched) {
     return fails;
 }
 
-static unsigned count_sick_sources(const struct pool *pool) {
-    unsigned count = 0;
-
-    FOR_EACH(source, pool->sick_sources, ELEMENTSOF(pool->sick_sources)) {
-        const uint32_t *first = pool->sick_sources;
-
-        while (*first != *source)
-            first++;
-        count += first == source;
-    }
-    return count;
-}
-
 static void note_found(struct pool *pool) {
-    bool is_late = pool->n_first_seat_jobs - SOUND_JOBS > ELEMENTSOF(pool->sick_sources);
-
-    pool->tally.n_found_late += is_late;
-    pool->tally.n_late_with_three_sources += is_late && count_sick_sources(pool) >= 3;
+    pool->tally.n_found_late += pool->n_first_seat_jobs - SOUND_JOBS > 5;
     pool->tally.n_found++;
     pool->tally.most_jobs_to_find =
         MAX(pool->tally.most_jobs_to_find, pool->n_first_seat_jobs - SOUND_JOBS);
@@ -325,9 +304,7 @@ static void test_bad_work_keeps_no_sound_runner_out(void **state) {
     }
 }
 
-/* Five jobs that are only of two authors could as well be one hostile author's and one stray bug,
- * so the GPU is then out only with a third. */
-static void test_gpu_that_hangs_every_job_is_out_within_five_of_three_sources(void **state) {
+static void test_gpu_that_hangs_every_job_is_out_within_five(void **state) {
     static const struct scenario cases[] = {
         {.name = "A GPU hangs every job", .n_projects = 4, .sick_hang_percent = 100},
         {.name = "The same, one repository", .n_projects = 1, .sick_hang_percent = 100},
@@ -343,7 +320,7 @@ static void test_gpu_that_hangs_every_job_is_out_within_five_of_three_sources(vo
         /* With no sibling and one repository, this looks like a main branch that hangs any GPU. */
         assert_int_equal(alone.n_found > 0, scenario->n_projects > 1);
         assert_true(among_eight.n_found > 10);
-        assert_int_equal(among_eight.n_late_with_three_sources, 0);
+        assert_in_range(among_eight.most_jobs_to_find, 3, 5);
     }
 }
 
@@ -362,6 +339,12 @@ static void test_higher_limit_trades_lost_jobs_for_false_withdrawals(void **stat
     compare(&often_hangs, POOL_MAX);
     compare(&strays, 1);
     compare(&strays, POOL_MAX);
+    compare(&(struct scenario){.name = "The same, and a hostile author aims at one GPU",
+                               .n_projects = 4,
+                               .stray_hangs_per_1000 = 30,
+                               .hostile_percent = 80,
+                               .hostile_aims = true},
+            POOL_MAX);
     printf("| `resets` | Lost for each find at 30%% | False at 3%% |\n");
     for (unsigned i = 0; i < ELEMENTSOF(sick); i++) {
         sick[i] = play(&often_hangs, POOL_MAX, true, i + 2);
@@ -376,7 +359,7 @@ static void test_higher_limit_trades_lost_jobs_for_false_withdrawals(void **stat
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_bad_work_keeps_no_sound_runner_out),
-        cmocka_unit_test(test_gpu_that_hangs_every_job_is_out_within_five_of_three_sources),
+        cmocka_unit_test(test_gpu_that_hangs_every_job_is_out_within_five),
         cmocka_unit_test(test_runner_that_fails_every_job_becomes_a_suspect),
         cmocka_unit_test(test_higher_limit_trades_lost_jobs_for_false_withdrawals),
     };
