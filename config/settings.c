@@ -100,7 +100,7 @@ const struct setting setting_table[] = {
      .max = UINT32_MAX},
 
     {"kernel", "resets", VALUE_NUMBER, FIELD(kernel.resets), "3", REACH_NODE,
-     "This many hangs or resets within the window latch. One job's bug and its re-run can cause two.",
+     "This many hangs latch: within the window if no job ran, or else under separate runs that do not explain them.",
      .min = 1, .max = 32},
     {"kernel", "window", VALUE_DURATION, FIELD(kernel.window_usec), "1h", REACH_NODE,
      "How long a hang, reset or warning in the log counts. A sick GPU repeats within minutes.",

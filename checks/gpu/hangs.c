@@ -42,7 +42,8 @@ const struct check check_gpu_hangs = {
                 "good runs in a row between them. A run's attempts count once, and so do all "
                 "pull requests of one account. Fails if that work has not hung another GPU "
                 "within a day, and either has passed on another runner's GPU meanwhile or is "
-                "of three repositories.",
+                "of three repositories. After five hangs in a row, one run fewer is enough to "
+                "fail, but never fewer than two.",
             .clears =
                 "The warning ends after two runs in a row without a hang. The failure is "
                 "latched until `clear`, which also forgets the runs. A reset or a reboot ends "
