@@ -114,7 +114,7 @@ static bool has_passed_since(const struct subject *subject, const struct kernel_
     const struct gpu_record *record =
         subject->gpu ? compute_find(&subject->world->compute, subject->gpu->address) : NULL;
 
-    return record && record->last.outcome == TEST_PASSED &&
+    return record && result_shows_computing(&record->last) &&
            record->last.began_ticks > kernel_ticks_at(&subject->world->kernel, event->last_usec);
 }
 

@@ -217,9 +217,6 @@ _printf_(4, 5) static void conclude(struct test_run *run, const struct test_answ
     result->stage = answer->stage;
     result->partition = answer->partition;
     result->tested_bytes = answer->tested_bytes;
-    /* The ticks let a pass end a hang that was logged before them, which a queue alone must not. */
-    if (result->outcome == TEST_PASSED && !result_shows_computing(result))
-        result->began_ticks = 0;
     record->ended_usec = now_usec();
     result->took_usec = record->ended_usec - result->began.usec;
     /* If tests have worked with this setup, a test that could not begin is still owed, so its start
