@@ -87,17 +87,12 @@ static bool is_jobs_container(const struct job *job, const struct subject *subje
     return false;
 }
 
-static bool is_in_unit(const char *cgroup, const char *unit) {
-    _cleanup_free_ char *path = xasprintf("%s/", cgroup), *part = xasprintf("/%s/", unit);
-
-    return *unit && strstr(path, part);
-}
-
 /* Whether the cgroup is the runner's service, container or pod, or lies within that. */
 static bool is_runners_cgroup(const struct runner *runner, const char *cgroup) {
     char id[CONTAINER_ID_SIZE], pod[POD_UID_SIZE];
+    struct unit_id unit;
 
-    return is_in_unit(cgroup, runner->unit.name) ||
+    return (unit_from_cgroup(cgroup, &unit) && unit_id_equal(&unit, &runner->unit)) ||
            (cgroup_container_id(cgroup, id) && streq(id, runner->container.id)) ||
            (cgroup_pod_uid(cgroup, pod) && streq(pod, runner->pod));
 }

@@ -92,6 +92,19 @@ def test_kill_for_memory_says_whose_limit_and_memory_it_was(rig, node, pair):
     assert "we saw no fault" in output and "pytest" not in output
 
 
+def test_kill_is_not_told_to_another_users_unit_of_the_same_name(rig, node):
+    runner = rig.add_runner().start()
+    rig.configure(f"[runner {runner.name}]\ndirectory = {runner.directory}\nuser_unit = ci.service")
+    rig.leave_listeners_running()
+    rig.start_daemon()
+    own = runner.directory.stat().st_uid
+    for uid in own + 1, own:
+        job = runner.begin_job().admit()
+        unit = f"/user.slice/user-{uid}.slice/user@{uid}.service/app.slice/ci.service"
+        log_kill(node, GONE, "pytest", 4, unit, limit=unit)
+        assert ("pytest" in job.fail().finish()) == (uid == own)
+
+
 def test_troubles_that_are_over_by_the_jobs_end_are_told_once(rig, node, pair):
     job, admitted = pair[0].begin_job().admit(), time.time()
     rig.engine.stop()
