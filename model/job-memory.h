@@ -12,7 +12,8 @@
 /* Where a job came from. Zeroed, it stands for all jobs of which we cannot tell. */
 struct job_origin {
     uint32_t project; /* the repository */
-    uint32_t work;    /* the repository, the workflow and the job's name */
+    /* The repository, the workflow and the job's name, or 0 if the job failed in its set-up. */
+    uint32_t work;
     /* Jobs with one source may share one bug or one ill will, so they count once. A source is a run
      * with all its attempts or, if a stranger can start such runs, the account that did. */
     uint32_t source;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/jobs/job-causes.h"
+#include "node/policy/remember.h"
 #include "probes/gpu/models.h"
 
 #define EVENTS_MAX 20
@@ -21,6 +22,15 @@ const struct field job_description_fields[] = {
     FIELD(struct job_description, "workspace", workspace),
     {0},
 };
+
+struct job_origin job_description_origin(const struct job_description *description) {
+    return origin_from_names(&(struct job_names){.repository = description->repository,
+                                                 .workflow = description->workflow,
+                                                 .job = description->name,
+                                                 .run_id = description->run_id,
+                                                 .event = description->event,
+                                                 .actor = description->actor});
+}
 
 struct open_record *job_record_new(const struct world *world) {
     struct open_record *record = xcalloc(1, sizeof(*record));

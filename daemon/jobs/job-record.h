@@ -20,6 +20,8 @@ struct job_description {
 
 extern const struct field job_description_fields[];
 
+struct job_origin job_description_origin(const struct job_description *description);
+
 struct open_record *job_record_new(const struct world *world);
 /* Takes the job's names from the first description that has a repository, and its commit and event
  * from the first that has those. */

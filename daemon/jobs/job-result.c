@@ -116,6 +116,11 @@ static void on_log_read(void *shared, int result, void *userdata) {
         record->facts.result = worker_log_result(log, record->log_reader.is_final);
         record->facts.failed_step = log->failed_step;
         job_record_introduce(&record->facts, &log->description);
+        /* No hook has told us of such a job, and its log lacks the job's name. */
+        if (log->has_failed_set_up && !record->origin.project && *log->description.repository) {
+            record->origin = job_description_origin(&log->description);
+            record->origin.work = 0;
+        }
     }
     record->log_reader.is_done = true;
     node_wake(record->log_reader.node);

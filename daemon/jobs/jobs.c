@@ -173,12 +173,7 @@ void job_introduce(struct node *node, struct runner *runner, struct job *job,
     note_checkout(&subject, job, told.workspace);
     job_record_introduce(&job->record->facts, &told);
     if (!job->record->origin.work && *told.repository)
-        job->record->origin = origin_from_names(&(struct job_names){.repository = told.repository,
-                                                                    .workflow = told.workflow,
-                                                                    .job = told.name,
-                                                                    .run_id = told.run_id,
-                                                                    .event = told.event,
-                                                                    .actor = told.actor});
+        job->record->origin = job_description_origin(&told);
     COPY_STRING(job->run_id, job->record->facts.run_id ?: "");
 }
 

@@ -66,6 +66,7 @@ static void end_job(struct worker_log *log, const char *result) {
 }
 
 static void fail_set_up(struct worker_log *log, const char *rest) {
+    log->has_failed_set_up = true;
     fail_step(log, rest);
     end_job(log, "Failed");
 }

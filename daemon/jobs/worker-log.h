@@ -13,10 +13,11 @@
 
 /* A log as far as it has been fed. It starts zeroed, and holds no pointers. */
 struct worker_log {
-    /* The caller may read these three members. */
+    /* The caller may read these four members. */
     unsigned n_workers; /* how many have begun in the text; all but the first are ignored */
     struct job_description description;
     struct failed_step failed_step;
+    bool has_failed_set_up; /* the runner then calls no hook */
 
     char line[WORKER_LINE_SIZE];
     size_t line_length;

@@ -107,9 +107,12 @@ static uint32_t count_different(const struct series *series,
     return count;
 }
 
+/* A job that failed in its set-up never came to its work, so any job of its project compares. */
 static bool is_comparable(const struct run_note *theirs, const struct run_note *ours) {
-    return theirs->origin.work == ours->origin.work &&
-           usec_between(theirs->wall_usec, ours->wall_usec) < SIBLING_USEC;
+    bool is_alike = ours->origin.work ? theirs->origin.work == ours->origin.work
+                                      : theirs->origin.project == ours->origin.project;
+
+    return is_alike && usec_between(theirs->wall_usec, ours->wall_usec) < SIBLING_USEC;
 }
 
 /* A GPU that is itself kept out excuses no other. */
@@ -174,7 +177,7 @@ static bool are_failures_unexplained(const struct run_lists *runners, const stru
     struct series only_here = {0};
 
     FOR_EACH(failure, failures->notes, failures->count)
-        if ((*failure)->origin.work && siblings_pass(runners, own, *failure))
+        if ((*failure)->origin.project && siblings_pass(runners, own, *failure))
             only_here.notes[only_here.count++] = *failure;
     return count_different(&only_here, source_of) >= SUSPECT_SOURCES_MIN;
 }
@@ -261,7 +264,8 @@ void remember_job(struct world *world, const struct runner *runner, const struct
     if (record->outcome == JOB_OUTCOME_REFUSED)
         return;
     world->memory.changed = true;
-    if (job->admitted_wall_usec)
+    /* Only the started hook is trusted with the work's name, on which a GPU can be latched. */
+    if (job->admitted_wall_usec || !job->record->origin.work)
         note.origin = job->record->origin;
     note.went_badly = has_failed;
     if (has_failed || record->result == JOB_RESULT_SUCCEEDED)

@@ -87,3 +87,18 @@ def test_runner_that_fails_beside_a_passing_sibling_is_a_suspect_until_it_passes
     assert 'runner_health_runners_suspect{runner="a"} 1' in rig.metrics()
     run_job(rig, failing, passes=True)
     rig.until_finding("runner.results", "ok", "a")
+
+
+def test_runner_that_fails_every_set_up_is_a_suspect_though_no_hook_runs(rig):
+    rig.simulate(count=2)
+    failing, passing = (rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(number)).start()
+                        for number, name in enumerate("ab"))
+    rig.start_daemon()
+    run_job(rig, passing, passes=True)
+    for count, project in enumerate(["other", *["project"] * 4], start=2):
+        assert rig.status().findings("runner.results", "warn") == []
+        job = failing.begin_job(GITHUB_REPOSITORY=f"example/{project}").fail_in_set_up()
+        rig.until_state("a", "busy")
+        job.end()
+        rig.until_records("--type", "job", count=count)
+    assert rig.until_finding("runner.results", "warn")["runners"] == ["a"]
