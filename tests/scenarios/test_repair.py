@@ -1,59 +1,17 @@
 """`runner-health repair` and `[recovery] steps`. No test here can reboot the machine, since a
 daemon with a sysroot never asks for that."""
 
-import contextlib
 import json
-import os
 import signal
 import subprocess
-import threading
 
 import pytest
 
+from sim.debugfs import Debugfs
 from sim.node import GIB
 from support.waiting import wait_until
 
 HANG = "Queue preemption failed for queue with doorbell_id: 80004000"
-
-
-class Debugfs:
-    """Each GPU's amdgpu_gpu_recover is a pipe. A read of one resets the hive, and returns once
-    `may_end` is set."""
-
-    def __init__(self, rig):
-        self.node, self.reads, self.ending = rig.node, [], "GPU reset(1) succeeded!"
-        self.may_end, self.is_closed = threading.Event(), False
-        self.may_end.set()
-        for gpu in self.node.gpus:
-            path = rig.sysroot / f"sys/kernel/debug/dri/{gpu.address}/amdgpu_gpu_recover"
-            path.parent.mkdir(parents=True)
-            os.mkfifo(path)
-            thread = threading.Thread(target=self.serve, args=(gpu, path))
-            thread.start()
-            rig.cleanups.callback(self.close, thread, path)
-
-    def serve(self, gpu, path):
-        while not self.is_closed:
-            with open(path, "w") as pipe:
-                if self.is_closed:
-                    return
-                self.reads.append(gpu.address)
-                gpu.log("GPU reset begin!")
-                self.may_end.wait()
-                for member in self.node.gpus if self.ending else ():
-                    member.log(self.ending)
-                # A new pipe, since the reader may not have closed this one yet.
-                os.mkfifo(f"{path}.new")
-                os.rename(f"{path}.new", path)
-                with contextlib.suppress(BrokenPipeError):
-                    os.write(pipe.fileno(), b"0\n")
-
-    def close(self, thread, path):
-        self.is_closed = True
-        self.may_end.set()
-        while thread.is_alive():
-            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-            thread.join(0.01)
 
 
 @pytest.fixture
@@ -227,3 +185,17 @@ def test_command_that_an_earlier_release_was_running_counts_as_failed(rig, node)
         "attempted_usec": 2**62}}))
     assert rig.start_daemon()["recovery"]["attempts"] == 1
     assert events(rig, 1) == [("command", "failed")]
+
+
+def test_teardown_that_frees_vram_is_not_reset_until_it_stalls(rig, node, debugfs):
+    rig.configure("steps = reset\n[daemon]\nlatch_after = 2s")
+    gpu = node.gpus[0]
+    gpu.leak(size := 100 * GIB)
+    gpu.log(HANG)
+    rig.start_daemon()
+    for _ in range(16):  # Each takes a round, so together they outlast latch_after.
+        gpu.leak(size := size - GIB)
+        rig.until(lambda report: any(f"{size // GIB} GiB of" in finding["message"]
+                                     for finding in report.findings("gpu.memory")))
+    assert debugfs.reads == []
+    wait_until(lambda: debugfs.reads)
