@@ -303,8 +303,11 @@ void policy_apply(struct policy *policy, const struct settings *settings, struct
 
 void policy_note_reboot(struct policy *policy) {
     FOR_EACH(track, policy->tracks, policy->n_tracks)
-        if (track->latch == LATCH_SET)
+        if (track->latch == LATCH_SET) {
             track->latch = LATCH_REBOOTED;
+            /* A sample that began before the recovery command must not set the latch again. */
+            track->latchable_usec = 0;
+        }
 }
 
 void policy_note_reset(struct policy *policy, const char *gpu) {
