@@ -244,13 +244,13 @@ static bool had_job(const struct world *world, const char *address, const struct
 }
 
 /* `address` may be NULL for any GPU. A hang that names none is known only on a node with one. */
-static bool has_hang(const struct world *world, const struct job_record *record,
-                     const char *address) {
+static const struct cause *find_hang(const struct world *world, const struct job_record *record,
+                                     const char *address) {
     FOR_EACH(cause, record->causes.items, record->causes.count)
         if (cause->kind == CAUSE_GPU_HANG &&
             (!address || streq(cause->gpu, address) || (!*cause->gpu && world->n_gpus == 1)))
-            return true;
-    return false;
+            return cause;
+    return NULL;
 }
 
 void remember_job(struct world *world, const struct runner *runner, const struct job *job,
@@ -259,7 +259,7 @@ void remember_job(struct world *world, const struct runner *runner, const struct
     bool has_failed = record->result == JOB_RESULT_FAILED;
     /* A job that was cut short may never have reached its GPUs. */
     bool speaks_for_gpus =
-        !has_failed && record->result != JOB_RESULT_CANCELLED && !has_hang(world, record, NULL);
+        !has_failed && record->result != JOB_RESULT_CANCELLED && !find_hang(world, record, NULL);
 
     if (record->outcome == JOB_OUTCOME_REFUSED)
         return;
@@ -272,13 +272,17 @@ void remember_job(struct world *world, const struct runner *runner, const struct
         remember_on_runner(&world->memory, runner, &note);
 
     FOR_EACH(gpu, record->gpus, record->n_gpus) {
+        const struct cause *hang = find_hang(world, record, gpu->address);
         struct run_note on_gpu = note;
 
-        on_gpu.went_badly = has_hang(world, record, gpu->address);
-        /* One job's hang hits all who share its GPU, and must not count as a hang of each. */
-        if (on_gpu.went_badly &&
-            had_job(world, gpu->address, job, job->worker.start_ticks, job->end_ticks))
-            on_gpu.origin = (struct job_origin){0};
+        on_gpu.went_badly = hang;
+        /* One job's hang hits all who share its GPU, and must not count as a hang of each. A hang
+         * that is of no known work is its own source, so a series of those warns and never latches.
+         */
+        if (hang && (!note.origin.work ||
+                     had_job(world, gpu->address, job, job->worker.start_ticks, job->end_ticks)))
+            on_gpu.origin =
+                (struct job_origin){.source = (uint32_t)(hang->last_wall_usec / USEC_PER_SEC)};
         if (on_gpu.went_badly || speaks_for_gpus)
             remember_on_gpu(world, gpu->address, &on_gpu);
     }

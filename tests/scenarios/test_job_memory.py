@@ -3,6 +3,7 @@
 import time
 
 from sim.node import put
+from support.waiting import wait_until
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 QUEUE_RESET = "Queue preemption time out", "Queues reset on process python"
@@ -58,17 +59,21 @@ def test_hangs_follow_the_part_over_reboots_until_they_are_cleared(rig):
     assert rig.until_verdict("healthy").findings("gpu.hangs", "skip", gpu.address)
 
 
-def test_hangs_of_a_shared_gpu_count_against_no_project(rig):
+def test_hangs_of_a_shared_gpu_count_against_no_project_and_only_warn(rig):
     gpu = rig.simulate(count=1).gpus[0]
     runners = [rig.add_runner(name).start() for name in "abc"]
     rig.start_daemon()
-    jobs = [runner.begin_job(GITHUB_REPOSITORY=f"example/{runner.name}").admit()
-            for runner in runners]
-    gpu.log(*QUEUE_RESET, after=1)
-    for job in jobs:
-        job.fail().finish()
-    rig.until_records("--type", "job", count=3)
-    assert rig.status().finding("gpu.hangs")["status"] == "ok"
+    hung = 0
+    for number, status in enumerate(["ok", "ok", "warn"], start=1):
+        jobs = [runner.begin_job(GITHUB_REPOSITORY=f"example/{runner.name}").admit()
+                for runner in runners]
+        wait_until(lambda: int(time.time() - 0.1) > hung)  # A cause has whole seconds.
+        gpu.log(*QUEUE_RESET, after=1)
+        for job in jobs:
+            job.fail().finish()
+        hung = int(time.time())
+        rig.until_records("--type", "job", count=3 * number)
+        assert rig.status().finding("gpu.hangs")["status"] == status
 
 
 def test_runner_that_fails_beside_a_passing_sibling_is_a_suspect_until_it_passes(rig):
