@@ -96,13 +96,17 @@ void job_log_findings(json_t *reply, const struct node *node, const struct runne
  */
 static const char *warning_for(const struct explanation *explanation, bool had_fault) {
     bool is_either = explanation->count > 0 && explanation->blame == BLAME_EITHER;
+    bool is_own_fault = explanation->has_fault && explanation->blame == BLAME_JOB;
 
     if (had_fault && is_either && explanation->has_fault)
         return NODE_HAD_FAULT " " MAY_BE_EITHER ", so if the job failed, re-run it once.";
-    if (had_fault || explanation->blame == BLAME_NODE)
+    if ((had_fault && !is_own_fault) || explanation->blame == BLAME_NODE)
         return NODE_HAD_FAULT " If the job failed, that may be why, and a re-run should help.";
     if (is_either)
         return MAY_BE_EITHER ", so if the job failed, re-run it once.";
+    /* The kernel's counts are of the whole node, and do not tell whose tasks made the load. */
+    if (explanation->has_only_waits)
+        return "The node was overloaded, perhaps by this job, so a re-run may not help.";
     if (explanation->count > 0)
         return "The likely cause is the job's own use of the node, so a re-run may not help.";
     return NULL;

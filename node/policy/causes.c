@@ -177,6 +177,11 @@ static bool is_wait(const struct cause *cause) {
            cause->kind == CAUSE_IO_WAIT;
 }
 
+/* A shortage of memory stalls Docker and the listener too. */
+static bool may_come_of_shortage(const struct cause *cause) {
+    return cause->kind == CAUSE_DOCKER || cause->kind == CAUSE_SERVICE_LOST;
+}
+
 static bool is_during(const struct cause *cause, struct period period) {
     return period.until_wall_usec && cause->last_wall_usec + SLACK_USEC >= period.from_wall_usec &&
            cause->first_wall_usec <= period.until_wall_usec + SLACK_USEC;
@@ -186,7 +191,7 @@ static bool is_during(const struct cause *cause, struct period period) {
  * every task wait for it. So waits count only where nothing else was seen. */
 struct explanation causes_explain(const struct causes *causes, struct period failing_step) {
     struct explanation explanation = {.blame = BLAME_JOB};
-    bool has_event = false;
+    bool has_event = false, has_own_kill = false;
 
     FOR_EACH(cause, causes->items, causes->count)
         has_event |= !is_wait(cause);
@@ -198,8 +203,11 @@ struct explanation causes_explain(const struct causes *causes, struct period fai
         explanation.causes[explanation.count++] = cause;
         explanation.has_fault |= cause->kind == CAUSE_GPU_HANG || cause->kind == CAUSE_DOCKER ||
                                  cause->kind == CAUSE_DISK_FULL || cause->kind == CAUSE_DISK_ERROR;
-        if (is_wait(cause) != has_event)
-            explanation.blame = MAX(explanation.blame, cause->blame);
+        has_own_kill |= cause->kind == CAUSE_MEMORY_KILL && cause->blame == BLAME_JOB;
     }
+    FOR_EACH(cause, explanation.causes, explanation.count)
+        if (is_wait(*cause) != has_event && !(has_own_kill && may_come_of_shortage(*cause)))
+            explanation.blame = MAX(explanation.blame, (*cause)->blame);
+    explanation.has_only_waits = explanation.count > 0 && !has_event;
     return explanation;
 }

@@ -44,6 +44,7 @@ struct explanation {
     bool is_of_step; /* the causes were seen during the failing step */
     enum blame blame;
     bool has_fault; /* one of the causes is of a kind that fails a check too */
+    bool has_only_waits;
 };
 
 /* Chooses the causes of the failing step or, if it has none, all causes. */

@@ -92,6 +92,16 @@ def test_kill_for_memory_says_whose_limit_and_memory_it_was(rig, node, pair):
     assert "we saw no fault" in output and "pytest" not in output
 
 
+def test_job_that_used_up_the_memory_is_not_rerun_for_the_docker_that_it_starved(rig, node, pair):
+    job = pair[0].begin_job().admit()
+    log_kill(node, job.spawn(), "pytest", 9000)
+    rig.engine.stop()
+    rig.until_finding("docker.engine", "fail")
+    warning = warning_in(job.fail().finish())
+    assert OWN in warning and "Docker stopped" in warning
+    assert NODE not in warning and EITHER not in warning
+
+
 def test_kill_is_not_told_to_another_users_unit_of_the_same_name(rig, node):
     runner = rig.add_runner().start()
     rig.configure(f"[runner {runner.name}]\ndirectory = {runner.directory}\nuser_unit = ci.service")

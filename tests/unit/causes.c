@@ -190,8 +190,10 @@ static void test_failing_step_comes_first_and_waits_come_last(void **state) {
 
     add(&causes, CAUSE_MEMORY_WAIT, BLAME_EITHER, 150);
     assert_int_equal(causes_explain(&causes, step).blame, BLAME_EITHER);
+    assert_true(causes_explain(&causes, step).has_only_waits);
 
     add(&causes, CAUSE_LINK_DOWN, BLAME_NODE, 10);
+    assert_false(causes_explain(&causes, step).has_only_waits);
     assert_int_equal(causes_explain(&causes, step).blame, BLAME_NODE);
     assert_false(causes_explain(&causes, step).is_of_step);
 
