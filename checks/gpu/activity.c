@@ -37,7 +37,8 @@ bool holding_can_work(const struct holding *holding) {
 }
 
 bool holding_forbids_reset(const struct holding *holding) {
-    return (holding->has_queue || holding->bytes > 0) && !holding_is_stuck(holding);
+    return (holding->has_queue || holding->bytes > 0) &&
+           (!holding_is_stuck(holding) || holding->waits_elsewhere);
 }
 
 bool gpu_is_in_teardown(const struct subject *subject) {

@@ -26,7 +26,8 @@ const struct holding *gpu_find_holder(const struct subject *subject,
 bool holding_is_stuck(const struct holding *holding);
 /* False for a process that only holds memory, since that keeps no GPU busy. */
 bool holding_can_work(const struct holding *holding);
-/* True if a reset would harm the process: it has a queue or VRAM, and is not stuck. */
+/* True if a reset would harm the process: it has a queue or VRAM, and is not stuck in the driver.
+ */
 bool holding_forbids_reset(const struct holding *holding);
 /* True if the driver may still be clearing a process off the GPU, or off any GPU if the subject has
  * none. */

@@ -22,8 +22,7 @@
 #define BRIEF_USEC (10 * USEC_PER_SEC)
 /* The driver logs a reset's success before the read returns, so this only covers our own delay. */
 #define LOG_DELAY_USEC (2 * USEC_PER_SEC)
-/* A process that merely waits for a disk is in state D too, but not in each of this many samples.
- */
+/* A sound call of the driver is in state D too, but not in each of this many samples. */
 #define STUCK_LOOKS 20
 #define LOOK_PAUSE_USEC (250 * USEC_PER_MSEC)
 #define LINES_MAX 200
@@ -55,8 +54,10 @@ struct action {
     struct member {
         char address[PCI_ADDRESS_SIZE];
         uint64_t last_reset_usec; /* before ours, on the log's clock */
+        struct tuning tuning;     /* to write back, since the driver forgets it in a reset */
     } members[GPUS_MAX];          /* of the hive that is reset */
     size_t n_members;
+    bool takes_attempt; /* the action is its repair's first */
 };
 
 struct recovery {
@@ -220,6 +221,7 @@ static void take_action(struct recovery *recovery, const struct repair_plan *pla
 
         COPY_STRING(member->address, world->gpus[i].address);
         member->last_reset_usec = machine_last_reset_usec(world, member->address);
+        member->tuning = tuning_to_keep(world, &world->gpus[i]);
     }
 }
 
@@ -229,7 +231,8 @@ static void begin(struct recovery *recovery, const struct repair_terms *terms, e
     recovery->id++;
     recovery->terms = *terms;
     recovery->obstacle = NULL;
-    recovery->has_shown_plan = recovery->has_restored = !terms->is_attended;
+    recovery->has_shown_plan = !terms->is_attended;
+    recovery->has_restored = false;
     recovery->is_repaired = false;
     go_to(recovery, step);
 }
@@ -287,10 +290,28 @@ static void on_restored(void *shared, int error, void *userdata) {
     go_to(recovery, STEP_MEASURING);
 }
 
+/* A GPU whose settings nobody has asked us to restore gets back what it had before our reset. */
+static void add_lost_tunings(struct recovery *recovery) {
+    struct world *world = node_world(recovery->node);
+
+    FOR_EACH(member, recovery->action.members, recovery->action.n_members) {
+        int index = world_find_gpu(world, member->address);
+
+        if (index < 0 || outlook_covers_tuning(&recovery->terms, member->address))
+            continue;
+        struct subject subject = subject_of_gpu(world, &world->gpus[index]);
+
+        if (tuning_compare(&subject, &member->tuning, &recovery->tunings[recovery->n_tunings]))
+            recovery->n_tunings++;
+    }
+}
+
 /* Returns whether there is anything to restore. */
 static bool restore_settings(struct recovery *recovery) {
     recovery->has_restored = true;
     recovery->n_tunings = outlook_find_tunings(recovery->node, &recovery->terms, recovery->tunings);
+    if (recovery->has_attempt)
+        add_lost_tunings(recovery);
     if (recovery->n_tunings == 0 || recovery->tuning_task)
         return false;
     go_to(recovery, STEP_RESTORING);
@@ -330,7 +351,7 @@ static int act_in_child(void *shared, void *userdata) {
 }
 
 static void measure_again(struct recovery *recovery) {
-    recovery->has_restored = !recovery->terms.is_attended;
+    recovery->has_restored = false;
     go_to(recovery, STEP_MEASURING);
 }
 
@@ -376,6 +397,12 @@ static void on_acted(void *shared, int error, void *userdata) {
         settle(recovery, settings_of(recovery)->recovery.timeout_usec);
 }
 
+static void note_tried(struct recovery *recovery) {
+    FOR_EACH(member, recovery->action.members, recovery->action.n_members)
+        if (!string_list_has(&recovery->tried.reset_gpus, member->address))
+            string_list_addf(&recovery->tried.reset_gpus, "%s", member->address);
+}
+
 static void start_child(struct recovery *recovery) {
     struct task_spec spec = {.shared_size = sizeof(struct command_result),
                              .timeout_usec = settings_of(recovery)->recovery.timeout_usec,
@@ -390,18 +417,33 @@ static void start_child(struct recovery *recovery) {
         spec.grace_usec = COMMAND_ENDING_USEC;
         node_expect_reset(recovery->node);
     }
+    note_tried(recovery);
     task_start(node_event(recovery->node), &spec, &recovery->task);
 }
 
-/* The action begins once the state says that it has, since it may take the node down. */
+static void call_off(struct recovery *recovery, const char *reason) {
+    _cleanup_free_ char *detail = xasprintf("it was not begun, since %s", reason);
+
+    record(recovery, "failed", detail);
+    give_up(recovery, reason);
+}
+
+/* The action begins once the state says that it has, since it may take the node down. Until then a
+ * hold or a change of mode still stops it. */
 static void run(struct recovery *recovery) {
     if (recovery->task)
         return;
-    if (node_has_reached(recovery->node, recovery->step_usec + BRIEF_USEC))
-        give_up(recovery, "the state could not be saved while the node was known to be at rest");
-    else if (store_is_durable(recovery->store, recovery->step_mark) &&
-             recorder_is_idle(recovery->recorder))
+    const char *obstacle = outlook_find_obstacle(recovery->node, recovery->action.kind);
+
+    if (obstacle) {
+        call_off(recovery, obstacle);
+        recovery->n_attempts -= recovery->action.takes_attempt && recovery->n_attempts > 0;
+    } else if (node_has_reached(recovery->node, recovery->step_usec + BRIEF_USEC)) {
+        call_off(recovery, "the state could not be saved while the node was known to be at rest");
+    } else if (store_is_durable(recovery->store, recovery->step_mark) &&
+               recorder_is_idle(recovery->recorder)) {
         start_child(recovery);
+    }
 }
 
 static const struct member *find_unconfirmed(const struct recovery *recovery) {
@@ -471,8 +513,7 @@ static bool is_drained(struct recovery *recovery) {
     if (!node_has_reached(node, recovery->look_usec) || !node_discover(node, recovery->look_usec) ||
         !sample_refresh(world->samples[PROBE_holders], recovery->look_usec))
         return false;
-    if (recovery->step == STEP_DRAINING && gpu_find_holder(&subject, is_uninterruptible) &&
-        ++recovery->n_looks < STUCK_LOOKS) {
+    if (gpu_find_holder(&subject, is_uninterruptible) && ++recovery->n_looks < STUCK_LOOKS) {
         recovery->look_usec = now_usec() + LOOK_PAUSE_USEC;
         node_wake_at(node, recovery->look_usec);
         return false;
@@ -502,13 +543,12 @@ static bool save_evidence(struct recovery *recovery, enum repair_action kind) {
 }
 
 static void commit(struct recovery *recovery, const struct repair_plan *plan) {
-    recovery->n_attempts += !recovery->has_attempt;
+    take_action(recovery, plan);
+    recovery->action.takes_attempt = !recovery->has_attempt;
+    recovery->n_attempts += recovery->action.takes_attempt;
     recovery->has_attempt = true;
     recovery->attempted_wall_usec = node_now(recovery->node).wall_usec;
     recovery->command_succeeded = false;
-    take_action(recovery, plan);
-    FOR_EACH(member, recovery->action.members, recovery->action.n_members)
-        string_list_addf(&recovery->tried.reset_gpus, "%s", member->address);
     record(recovery, "begins", recovery->action.cause);
 
     /* A child that an earlier reset has left in the driver must not keep the node from rebooting.
@@ -865,6 +905,8 @@ json_t *recovery_report(const struct recovery *recovery) {
 static const struct field member_fields[] = {
     FIELD(struct member, "address", address),
     FIELD(struct member, "last_reset_usec", last_reset_usec),
+    FIELD(struct member, "level", tuning.level, .flags = FIELD_THIS_BOOT),
+    FIELD(struct member, "cap_watts", tuning.cap_watts, .flags = FIELD_THIS_BOOT),
     {0},
 };
 
@@ -925,6 +967,7 @@ static void resume_action(struct recovery *recovery, bool same_boot) {
     const struct settings *settings = settings_of(recovery);
     enum repair_action kind = recovery->action.kind;
 
+    note_tried(recovery);
     if (same_boot && kind == REPAIR_COMMAND) {
         if (recovery->step == STEP_RUNNING)
             record(recovery, "failed", "it was ended with the daemon");

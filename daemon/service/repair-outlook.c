@@ -85,13 +85,16 @@ const char *outlook_find_obstacle(struct node *node, enum repair_action action) 
     return world->settings->daemon.mode != MODE_ENFORCE ? obstacle_mode : NULL;
 }
 
+bool outlook_covers_tuning(const struct repair_terms *terms, const char *address) {
+    return terms->is_attended && (!*terms->gpu || streq(terms->gpu, address));
+}
+
 /* Returns whether a setting of the GPU is wrong, and sets *ret_obstacle to why it must stay so. */
 static bool find_tuning(struct node *node, const struct repair_terms *terms, struct gpu *gpu,
                         struct tuning_change *ret, const char **ret_obstacle) {
     struct subject subject = subject_of_gpu(node_world(node), gpu);
 
-    if ((*terms->gpu && !streq(terms->gpu, gpu->address)) ||
-        !tuning_find_change(node, &subject, ret))
+    if (!outlook_covers_tuning(terms, gpu->address) || !tuning_find_change(node, &subject, ret))
         return false;
     *ret_obstacle =
         gpu_find_obstacle(node, &subject, (struct disturbance){.kind = DISTURBANCE_TUNING});

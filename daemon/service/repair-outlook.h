@@ -26,6 +26,8 @@ struct repair_plan outlook_plan(struct node *node, const struct repair_terms *te
                                 const struct tried *tried);
 /* Looks for an obstacle that waiting would not remove, so that no runner is taken out in vain. */
 const char *outlook_find_obstacle(struct node *node, enum repair_action action);
+/* Whether the repair is to set this GPU's level and cap to what they should be. */
+bool outlook_covers_tuning(const struct repair_terms *terms, const char *address);
 /* Fills `ret` with the settings that may be restored now, and returns their number. */
 size_t outlook_find_tunings(struct node *node, const struct repair_terms *terms,
                             struct tuning_change ret[static GPUS_MAX]);

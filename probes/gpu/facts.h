@@ -64,6 +64,8 @@ struct holder_facts {
         bool exited;
         char state;       /* as `ps` shows it */
         bool is_graphics; /* the process uses the GPU through DRM alone */
+        /* The state is D, but the process provably waits for something else than the driver. */
+        bool waits_elsewhere;
         bool has_queue;
         bool is_our_test;
         char name[16];

@@ -2,6 +2,7 @@
  * from. Files vanish during the scan as processes exit, so an error on one process does not fail
  * the probe. */
 #include <linux/kcmp.h>
+#include <signal.h>
 #include <sys/syscall.h>
 
 #include "common/cgroup.h"
@@ -226,6 +227,41 @@ static struct process_id find_worker(struct ancestry *last, pid_t parent) {
     return last->worker;
 }
 
+static bool has_frame_in_driver(const char *stack) {
+    static const char *const marks[] = {"amdgpu", "kfd", "drm_", "ttm_", "dma_fence"};
+
+    FOR_EACH(mark, marks, ELEMENTSOF(marks))
+        if (strstr(stack, *mark))
+            return true;
+    return false;
+}
+
+/* A process that loads a model from a slow disk is in state D for minutes, and is at work. Only the
+ * kernel's stacks tell it from one that is stuck in the driver. Every thread counts, since the
+ * first may wait for a lock that another holds there. A process that was killed has no more work.
+ */
+static bool waits_elsewhere(const struct process *process) {
+    pid_t pid = (pid_t)process->id.pid;
+    bool has_stack = false;
+    char path[64];
+
+    if (process->state != 'D' || process->is_exiting || process_mask_has(pid, "ShdPnd:", SIGKILL))
+        return false;
+    PRINT_STRING(path, "%d/task", pid);
+    _cleanup_closedir_ DIR *threads = procfs_open_directory(path);
+    for (const char *name; threads && (name = directory_next(threads));) {
+        _cleanup_text_ struct text stack = {0};
+
+        PRINT_STRING(path, "task/%s/stack", name);
+        if (process_read_file(pid, path, &stack) < 0 || stack.length == 0)
+            continue;
+        if (has_frame_in_driver(stack.data))
+            return false;
+        has_stack = true;
+    }
+    return has_stack;
+}
+
 static void identify(pid_t pid, struct ancestry *ancestry, struct holding *holder) {
     char cgroup[PATH_SIZE], container[CONTAINER_ID_SIZE];
     struct process process;
@@ -237,6 +273,7 @@ static void identify(pid_t pid, struct ancestry *ancestry, struct holding *holde
         return;
     holder->process = process.id;
     holder->state = process.state;
+    holder->waits_elsewhere = waits_elsewhere(&process);
     COPY_STRING(holder->name, process.name);
     holder->is_our_test = is_our_test(&process);
     if (process_read_cgroup(pid, cgroup, sizeof(cgroup)) >= 0) {

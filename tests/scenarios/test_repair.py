@@ -2,13 +2,16 @@
 daemon with a sysroot never asks for that."""
 
 import json
+import os
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from sim.debugfs import Debugfs
-from sim.node import GIB
+from sim.node import GIB, put
 from support.waiting import wait_until
 
 HANG = "Queue preemption failed for queue with doorbell_id: 80004000"
@@ -198,4 +201,53 @@ def test_teardown_that_frees_vram_is_not_reset_until_it_stalls(rig, node, debugf
         rig.until(lambda report: any(f"{size // GIB} GiB of" in finding["message"]
                                      for finding in report.findings("gpu.memory")))
     assert debugfs.reads == []
+    wait_until(lambda: debugfs.reads)
+
+
+@pytest.mark.root
+def test_stranger_that_waits_outside_the_driver_is_not_stuck(rig, node, debugfs):
+    """A parent is in state D until its child has opened the pipe, as it would be for a disk."""
+    rig.configure("timeout = 500ms")
+    os.mkfifo(pipe := rig.folder / "slow-disk")
+    stranger = rig.spawn(sys.executable, "-c", "import os; os.posix_spawn('/bin/true', ['true'], "
+                         f"{{}}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, '{pipe}', 0, 0)])")
+    rig.cleanups.callback(lambda: os.close(os.open(pipe, os.O_RDWR)))
+    wait_until(lambda: Path(f"/proc/{stranger.pid}/task/{stranger.pid}/children").read_text())
+    node.gpus[1].hold(stranger.pid, GIB // 8)
+    rig.start_daemon()
+    hang(rig)
+    output = rig.cli("repair").stdout
+    assert debugfs.reads == [] and f"wait for pid {stranger.pid}" in output
+
+
+@pytest.mark.parametrize("is_attended", [False, True])
+def test_reset_undoes_no_setting_of_the_operators(rig, node, debugfs, is_attended):
+    level, cap = (node.gpus[1].pci / "power_dpm_force_performance_level",
+                  node.gpus[1].hwmon / "power1_cap")
+    put(level, "low")
+    put(cap, 400000000)
+    rig.configure("" if is_attended else "steps = reset")
+    rig.start_daemon()
+    hang(rig, "GPU recovery disabled.")
+    if is_attended:
+        rig.cli("repair", "--gpu", node.gpus[0].address, expect=0)
+    rig.until(lambda report: debugfs.reads and report["verdict"] == "healthy"
+              and (report["recovery"] or {"state": "idle"})["state"] == "idle")
+    assert (level.read_text().strip(), int(cap.read_text())) == ("low", 400000000)
+
+
+def test_hold_at_the_last_moment_stops_the_reset_and_spends_nothing(rig, node, debugfs):
+    """A reset waits until its record is written, and a pipe in the history's place delays that."""
+    rig.configure("steps = reset")
+    rig.start_daemon()
+    os.mkfifo(history := rig.state_dir / "history.jsonl")
+    hang(rig, "GPU recovery disabled.")
+    until_recovery(rig, "state", "running")
+    rig.cli("hold", expect=0)
+    pipe = os.open(history, os.O_RDWR)
+    history.unlink()
+    os.close(pipe)
+    assert until_recovery(rig, "state", "idle")["recovery"]["attempts"] == 0
+    assert debugfs.reads == []
+    rig.cli("release")
     wait_until(lambda: debugfs.reads)

@@ -4,6 +4,8 @@ import contextlib
 import os
 import threading
 
+from sim.node import put
+
 
 class Debugfs:
     """Each GPU's amdgpu_gpu_recover is a pipe. A read of one resets the hive, and returns once
@@ -30,6 +32,10 @@ class Debugfs:
                 gpu.log("GPU reset begin!")
                 self.may_end.wait()
                 for member in self.node.gpus if self.ending else ():
+                    # The driver puts an operator's settings back only after a suspend.
+                    put(member.pci / "power_dpm_force_performance_level", "auto")
+                    put(member.hwmon / "power1_cap",
+                        (member.hwmon / "power1_cap_default").read_text().strip())
                     member.log(self.ending)
                 # A new pipe, since the reader may not have closed this one yet.
                 os.mkfifo(f"{path}.new")

@@ -159,28 +159,51 @@ static uint32_t wanted_cap_watts(const struct subject *subject, const struct tun
     return gpu_is_virtual(subject->gpu->device_id) ? facts->cap_watts : facts->default_cap_watts;
 }
 
-bool tuning_find_change(const struct node *node, const struct subject *of_gpu,
-                        struct tuning_change *ret) {
+bool tuning_compare(const struct subject *of_gpu, const struct tuning *wanted,
+                    struct tuning_change *ret) {
     const struct gpu_tuning_facts *facts = facts_gpu_tuning(of_gpu);
-    const struct tuning_note *note = tuning_find_note(of_gpu->world, of_gpu->gpu);
 
     *ret = (struct tuning_change){0};
     if (!facts)
         return false;
-    const char *level = wanted_level(node, of_gpu, note, facts);
-    uint32_t cap_watts = wanted_cap_watts(of_gpu, note, facts);
-
     COPY_STRING(ret->gpu, of_gpu->gpu->address);
     COPY_STRING(ret->from.level, facts->level);
     ret->from.cap_watts = facts->cap_watts;
-    if (*facts->level && strcasecmp(facts->level, level) != 0)
-        COPY_STRING(ret->to.level, level);
+    if (*facts->level && strcasecmp(facts->level, wanted->level) != 0)
+        COPY_STRING(ret->to.level, wanted->level);
     /* The config may spell a level in any case, and the driver takes only lower case. */
     for (char *letter = ret->to.level; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
-    if (facts->cap_watts && facts->cap_watts != cap_watts)
-        ret->to.cap_watts = cap_watts;
+    if (facts->cap_watts && facts->cap_watts != wanted->cap_watts)
+        ret->to.cap_watts = wanted->cap_watts;
     return *ret->to.level || ret->to.cap_watts;
+}
+
+bool tuning_find_change(const struct node *node, const struct subject *of_gpu,
+                        struct tuning_change *ret) {
+    const struct gpu_tuning_facts *facts = facts_gpu_tuning(of_gpu);
+    const struct tuning_note *note = tuning_find_note(of_gpu->world, of_gpu->gpu);
+    struct tuning wanted = {0};
+
+    if (facts) {
+        COPY_STRING(wanted.level, wanted_level(node, of_gpu, note, facts));
+        wanted.cap_watts = wanted_cap_watts(of_gpu, note, facts);
+    }
+    return tuning_compare(of_gpu, &wanted, ret);
+}
+
+struct tuning tuning_to_keep(const struct world *world, const struct gpu *gpu) {
+    const struct tuning_note *note = tuning_find_note(world, gpu);
+
+    if (!note)
+        return (struct tuning){0};
+    struct tuning kept = note->seen;
+
+    if (note->level_job.pid > 0)
+        COPY_STRING(kept.level, note->before.level);
+    if (note->cap_job.pid > 0)
+        kept.cap_watts = MIN(kept.cap_watts, note->before.cap_watts);
+    return kept;
 }
 
 char *tuning_describe(const struct tuning_change *change) {

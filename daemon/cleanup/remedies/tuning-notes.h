@@ -27,6 +27,13 @@ struct tuning_change {
  * driver's default. Does no I/O. */
 bool tuning_find_change(const struct node *node, const struct subject *of_gpu,
                         struct tuning_change *ret);
+/* Returns whether a setting differs from `wanted`, in which an empty member stands for any value.
+ */
+bool tuning_compare(const struct subject *of_gpu, const struct tuning *wanted,
+                    struct tuning_change *ret);
+/* Returns the GPU's last known settings, less a lock or a raised cap that a job has provably left.
+ */
+struct tuning tuning_to_keep(const struct world *world, const struct gpu *gpu);
 /* Returns words like "performance level manual (should be auto) on GPU 0000:05:00.0". */
 char *tuning_describe(const struct tuning_change *change);
 /* Writes the settings and reads them back. This blocks, and runs in a child. The caller first asks
