@@ -233,8 +233,9 @@ static void record_past(const struct survey *survey) {
                  error_text(r));
 }
 
+/* The archive has the evidence, which is for root alone, so no other user may read it. */
 static int pack(const char *scratch, const char *archive) {
-    _cleanup_close_ int fd = open(archive, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    _cleanup_close_ int fd = open(archive, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     const char *arguments[] = {"tar",       "-cz", "-f",    "-",          "--owner=0",
                                "--group=0", "-C",  scratch, CAPTURE_NAME, NULL};
     posix_spawn_file_actions_t actions;

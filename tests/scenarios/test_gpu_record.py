@@ -104,6 +104,7 @@ def test_latch_saves_evidence_and_the_capture_has_it_without_private_names(rig, 
                           "gpus": sick.address}), file=history)
     archive = rig.folder / "capture.tar.gz"
     rig.cli("capture", archive, "--sysroot", rig.sysroot, "--state-dir", rig.state_dir, expect=0)
+    assert stat.S_IMODE(archive.stat().st_mode) == 0o600
     with tarfile.open(archive) as tar:
         files = {member.name.split("/", 1)[1]: tar.extractfile(member).read()
                  for member in tar if member.isfile()}
