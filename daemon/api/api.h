@@ -6,8 +6,8 @@
 #include "daemon/cleanup/cleanup.h"
 #include "daemon/cleanup/handback.h"
 #include "daemon/jobs/jobs.h"
+#include "daemon/repair/recovery.h"
 #include "daemon/report/reports.h"
-#include "daemon/service/recovery.h"
 #include "daemon/state/evidence.h"
 
 struct api {

@@ -12,7 +12,8 @@ from pathlib import Path
 CORE = ["common/", "config/", "model/", "probes/", "checks/",
         "node/sampling/", "node/policy/", "node/storage/", "node/"]
 DAEMON = ["daemon/state/", "daemon/jobs/", "daemon/cleanup/remedies/", "daemon/cleanup/",
-          "daemon/service/", "daemon/report/", "daemon/api/", "daemon/triggers/", "daemon/"]
+          "daemon/service/", "daemon/repair/", "daemon/report/", "daemon/api/", "daemon/triggers/",
+          "daemon/"]
 ORDERS = [[*CORE, "clients/", *DAEMON], [*CORE, "clients/", "hook/", "cli/"],
           [*CORE, "gpu-test/"]]
 # These may include less than their place in the order allows.

@@ -1,4 +1,4 @@
-#include "daemon/service/machine.h"
+#include "daemon/repair/machine.h"
 
 #include <fcntl.h>
 #include <glob.h>

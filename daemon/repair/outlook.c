@@ -1,9 +1,9 @@
-#include "daemon/service/repair-outlook.h"
+#include "daemon/repair/outlook.h"
 
 #include <inttypes.h>
 
 #include "checks/gpu/activity.h"
-#include "daemon/service/machine.h"
+#include "daemon/repair/machine.h"
 #include "node/gpu-use/disturbance.h"
 
 /* A repair's lines are saved, so a list within them ends after this many. */

@@ -1,0 +1,100 @@
+#include "daemon/repair/drain.h"
+
+#include "checks/gpu/activity.h"
+#include "common/log.h"
+#include "daemon/repair/action.h"
+#include "node/gpu-use/disturbance.h"
+#include "node/sampling/sampler.h"
+#include "node/world/samples.h"
+
+/* After a drain was given up, the runners work for this long before the next. */
+#define RESPITE_USEC USEC_PER_HOUR
+/* A sound call of the driver is in state D too, but not in each of this many samples. */
+#define STUCK_LOOKS 20
+#define LOOK_PAUSE_USEC (250 * USEC_PER_MSEC)
+
+static bool is_uninterruptible(const struct holding *holding) {
+    return holding->state == 'D';
+}
+
+/* Returns whether fresh samples show the node at rest, since a listener or a process may have
+ * started after the last round. */
+static bool is_drained(struct recovery *recovery) {
+    struct node *node = recovery->node;
+    struct world *world = node_world(node);
+    struct subject subject = subject_of_node(world);
+    const char *in_the_way =
+        gpu_find_obstacle(node, &subject, (struct disturbance){.kind = DISTURBANCE_RESET});
+
+    recovery->delay = in_the_way == obstacle_runner_at_work ? NULL : in_the_way;
+    if (!recovery->delay || world_has_pods(world))
+        recovery->blocked_usec = 0;
+    else if (!recovery->blocked_usec)
+        recovery->blocked_usec = now_usec();
+    if (in_the_way || !node_is_settled(node)) {
+        recovery->look_usec = now_usec();
+        recovery->n_looks = 0;
+        return false;
+    }
+    if (!node_has_reached(node, recovery->look_usec) || !node_discover(node, recovery->look_usec) ||
+        !sample_refresh(world->samples[PROBE_holders], recovery->look_usec))
+        return false;
+    if (gpu_find_holder(&subject, is_uninterruptible) && ++recovery->n_looks < STUCK_LOOKS) {
+        recovery->look_usec = now_usec() + LOOK_PAUSE_USEC;
+        node_wake_at(node, recovery->look_usec);
+        return false;
+    }
+    return true;
+}
+
+/* Returns false while the evidence is being saved. A node is repaired even if that fails. */
+static bool save_evidence(struct recovery *recovery, enum repair_action kind) {
+    static const char *const reasons[] = {[REPAIR_RESET] = "before a reset",
+                                          [REPAIR_REBOOT] = "before a reboot",
+                                          [REPAIR_COMMAND] = "before the recovery command"};
+
+    if (recovery->has_evidence)
+        return true;
+    int r = evidence_save(recovery->evidence, reasons[kind], recovery->step_usec);
+
+    if (r == -EINPROGRESS)
+        return false;
+    if (r < 0)
+        TELL(recovery, "The evidence could not be saved: %s.", error_text(r));
+    else
+        TELL(recovery, "The evidence is in %s.", evidence_path(recovery->evidence));
+    recovery->has_evidence = true;
+    recovery->look_usec = now_usec();
+    return true;
+}
+
+void drain_step(struct recovery *recovery, const struct repair_plan *plan) {
+    struct node *node = recovery->node;
+    const struct world *world = node_world(node);
+
+    if (repair_needs_lease(world->settings) && !world->cluster.has_lease) {
+        if (recovery->step != STEP_QUEUED)
+            repair_go_to(recovery, STEP_QUEUED);
+        recovery->delay = "it does not have the cluster's Lease yet";
+    } else if (recovery->step != STEP_DRAINING && recovery->step != STEP_SAVING) {
+        TELL(recovery, "Draining the node.");
+        repair_go_to(recovery, STEP_DRAINING);
+    } else if (recovery->step == STEP_DRAINING) {
+        if (is_drained(recovery)) {
+            recovery->has_evidence = false;
+            repair_go_to(recovery, STEP_SAVING);
+        } else if (recovery->blocked_usec &&
+                   node_has_reached(node, recovery->blocked_usec +
+                                              world->settings->recovery.timeout_usec)) {
+            recovery->respite_until_usec = now_usec() + RESPITE_USEC;
+            repair_give_up(recovery, recovery->delay);
+        }
+    } else if (save_evidence(recovery, plan->action) && is_drained(recovery)) {
+        /* An operator who has interrupted the command by now gets no action. */
+        if (store_is_durable(recovery->store, recovery->step_mark) &&
+            (!recovery->terms.is_attended || recovery->followed_usec > recovery->step_usec))
+            action_commit(recovery, plan);
+    } else if (recovery->delay) {
+        repair_go_to(recovery, STEP_DRAINING);
+    }
+}
