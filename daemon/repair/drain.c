@@ -12,6 +12,8 @@
 /* A sound call of the driver is in state D too, but not in each of this many samples. */
 #define STUCK_LOOKS 20
 #define LOOK_PAUSE_USEC (250 * USEC_PER_MSEC)
+/* A save of the state that takes less is not worth a word to the operator. */
+#define SLOW_SAVE_USEC (2 * USEC_PER_SEC)
 
 static bool is_uninterruptible(const struct holding *holding) {
     return holding->state == 'D';
@@ -68,6 +70,27 @@ static bool save_evidence(struct recovery *recovery, enum repair_action kind) {
     return true;
 }
 
+/* Gives the node back once the wait that `delay` names has lasted for [recovery] timeout. */
+static void limit_wait(struct recovery *recovery, uint64_t since_usec) {
+    if (!node_has_reached(recovery->node,
+                          since_usec + repair_settings(recovery)->recovery.timeout_usec))
+        return;
+    recovery->respite_until_usec = now_usec() + RESPITE_USEC;
+    repair_give_up(recovery, recovery->delay);
+}
+
+/* No action begins that a reboot could make us forget. An operator who has interrupted the command
+ * by now gets none either. */
+static void commit_once_saved(struct recovery *recovery, const struct repair_plan *plan) {
+    if (store_is_durable(recovery->store, recovery->step_mark)) {
+        if (!recovery->terms.is_attended || recovery->followed_usec > recovery->step_usec)
+            action_commit(recovery, plan);
+    } else if (node_has_reached(recovery->node, recovery->step_usec + SLOW_SAVE_USEC)) {
+        recovery->delay = "the state cannot be saved";
+        limit_wait(recovery, recovery->step_usec);
+    }
+}
+
 void drain_step(struct recovery *recovery, const struct repair_plan *plan) {
     struct node *node = recovery->node;
     const struct world *world = node_world(node);
@@ -83,17 +106,11 @@ void drain_step(struct recovery *recovery, const struct repair_plan *plan) {
         if (is_drained(recovery)) {
             recovery->has_evidence = false;
             repair_go_to(recovery, STEP_SAVING);
-        } else if (recovery->blocked_usec &&
-                   node_has_reached(node, recovery->blocked_usec +
-                                              world->settings->recovery.timeout_usec)) {
-            recovery->respite_until_usec = now_usec() + RESPITE_USEC;
-            repair_give_up(recovery, recovery->delay);
+        } else if (recovery->blocked_usec) {
+            limit_wait(recovery, recovery->blocked_usec);
         }
     } else if (save_evidence(recovery, plan->action) && is_drained(recovery)) {
-        /* An operator who has interrupted the command by now gets no action. */
-        if (store_is_durable(recovery->store, recovery->step_mark) &&
-            (!recovery->terms.is_attended || recovery->followed_usec > recovery->step_usec))
-            action_commit(recovery, plan);
+        commit_once_saved(recovery, plan);
     } else if (recovery->delay) {
         repair_go_to(recovery, STEP_DRAINING);
     }

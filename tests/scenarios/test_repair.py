@@ -251,3 +251,15 @@ def test_hold_at_the_last_moment_stops_the_reset_and_spends_nothing(rig, node, d
     assert debugfs.reads == []
     rig.cli("release")
     wait_until(lambda: debugfs.reads)
+
+
+@pytest.mark.root
+def test_drain_ends_if_the_state_cannot_be_saved(rig, node, debugfs):
+    rig.configure("steps = reset\ntimeout = 500ms")
+    rig.mount_tmpfs(rig.state_dir, "ro")
+    rig.add_runner(ROCR_VISIBLE_DEVICES=1).start()
+    rig.start_daemon()
+    hang(rig, "GPU recovery disabled.")
+    until_recovery(rig, "obstacle", "work for an hour")
+    rig.cli("wait", "a", expect=0)
+    assert debugfs.reads == [] and "stops, since the state cannot be saved" in rig.log.read_text()
