@@ -263,3 +263,14 @@ def test_drain_ends_if_the_state_cannot_be_saved(rig, node, debugfs):
     until_recovery(rig, "obstacle", "work for an hour")
     rig.cli("wait", "a", expect=0)
     assert debugfs.reads == [] and "stops, since the state cannot be saved" in rig.log.read_text()
+
+
+@pytest.mark.root
+def test_process_that_outlives_sigkill_does_not_block_the_reset(rig, node, debugfs):
+    (path := rig.folder / "wedged").write_text("x")
+    rig.hang_reads(path)
+    node.gpus[0].hold(rig.spawn_stuck(path).pid, GIB // 8)
+    rig.configure("steps = reset")
+    rig.start_daemon()
+    hang(rig, "GPU recovery disabled.")
+    wait_until(lambda: debugfs.reads, 60)
