@@ -248,6 +248,12 @@ bool sampler_run(struct sampler *sampler, enum occasion occasion) {
 
     FOR_EACH(batch, sampler->batches, sampler->n_batches)
         batch_collect_if_awaited(*batch);
+    /* A sample that has just come in may tell a runner's user or variables. A probe that started
+     * without them would fail, and the runner would then seem to have every GPU. */
+    if (sampler->must_reshape) {
+        sampler->on_samples(sampler->userdata);
+        return false;
+    }
     FOR_EACH(slot, sampler->slots, sampler->n_slots) {
         if (!is_due(*slot))
             continue;
