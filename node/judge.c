@@ -287,6 +287,7 @@ void node_judge(struct node *node) {
                            .world = world,
                            .findings = &node->findings,
                            .is_recovering = node->recovery_needs != RECOVERY_NEEDS_NOTHING,
+                           .is_resetting = node->recovery_needs == RECOVERY_NEEDS_GPUS_LEFT_ALONE,
                            .now = node->now,
                            .standing = &node->standing,
                            .placement = &node->placement,

@@ -35,8 +35,8 @@ static struct placement find_deserved(const struct placement_query *query) {
 
 struct placement placement_decide(const struct placement_query *query) {
     struct placement placement = find_deserved(query);
-    bool is_enforced =
-        query->is_enrolled && (placement.hold || query->settings->daemon.mode == MODE_ENFORCE);
+    bool is_enforced = query->is_enrolled && (placement.hold || query->is_resetting ||
+                                              query->settings->daemon.mode == MODE_ENFORCE);
 
     placement.side = is_enforced ? placement.deserved : SIDE_IN;
     placement.review_usec = placement.review_usec ?: USEC_NEVER;
@@ -60,6 +60,7 @@ static void place_node(const struct placement_pass *pass) {
         .is_enrolled = true,
         .is_known = true,
         .is_recovering = pass->is_recovering,
+        .is_resetting = pass->is_resetting,
         .now_usec = pass->now.usec,
     });
 }
@@ -74,6 +75,7 @@ static void place_runner(const struct placement_pass *pass, struct runner *runne
         .is_enrolled = runner->settings.runner.enrolled,
         .is_known = runner->is_known,
         .is_recovering = pass->is_recovering,
+        .is_resetting = pass->is_resetting,
         .now_usec = pass->now.usec,
     });
     runner->is_latched = false;
@@ -114,7 +116,8 @@ static void place_gpu(const struct placement_pass *pass, struct gpu *gpu) {
         awaits_test |= finding->delays_return && !finding->overruled;
     }
     gpu->is_out = is_held || gpu->has_fault || awaits_test || pass->is_recovering;
-    gpu->is_kept_from_pods = is_held || (is_enforced && (gpu->is_out || gpu->excused));
+    gpu->is_kept_from_pods =
+        is_held || pass->is_resetting || (is_enforced && (gpu->is_out || gpu->excused));
 }
 
 /* A fault of one runner is no reason to keep every pod away, and nor are fewer failed GPUs than

@@ -10,7 +10,8 @@
 struct placement_pass {
     struct world *world;
     const struct findings *findings;
-    bool is_recovering; /* the recovery command wants every runner out */
+    bool is_recovering; /* a repair wants every runner out */
+    bool is_resetting;  /* its action has begun, so they stay out even if the mode changes */
     struct moment now;
     /* Where the node's own answers are kept. */
     struct standing *standing;
@@ -30,7 +31,7 @@ struct placement_query {
     const struct hold *own_hold; /* the runner's, or that of one of its GPUs */
     const struct hold *node_hold;
     const struct settings *settings;
-    bool is_enrolled, is_known, is_recovering;
+    bool is_enrolled, is_known, is_recovering, is_resetting;
     uint64_t now_usec;
 };
 

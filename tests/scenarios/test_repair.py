@@ -173,6 +173,20 @@ def test_unattended_reset_needs_no_latch_outlives_a_restart_and_is_capped(rig, n
     assert len(debugfs.reads) == 1
 
 
+def test_no_runner_starts_under_a_reset_though_the_mode_is_changed(rig, node, debugfs):
+    rig.configure("steps = reset")
+    debugfs.may_end.clear()
+    rig.add_runner(ROCR_VISIBLE_DEVICES=1).start()
+    rig.start_daemon()
+    hang(rig, "GPU recovery disabled.")
+    wait_until(lambda: debugfs.reads)
+    rig.configure("[daemon]\nmode = warn")
+    rig.reload()
+    rig.cli("wait", "a", "--timeout", "500ms", expect=1)
+    debugfs.may_end.set()
+    rig.cli("wait", "a", expect=0)
+
+
 def test_unknown_step_is_refused(rig, node):
     rig.configure("steps = reset, reload")
     assert "reset, reboot, or both" in rig.cli("config", "--check", expect=2).stderr
