@@ -85,6 +85,7 @@ int lift_runner_without_daemon(const struct arguments *arguments, const char *na
 }
 
 int lift_without_daemon(const struct arguments *arguments, enum lift_kind kind) {
+    const char *what = kind_names[kind == LIFT_LATCH ? LIFT_LATCH : LIFT_HOLD];
     char gpu[PCI_ADDRESS_SIZE] = "";
 
     /* What is published does not say which latch is which GPU's. */
@@ -96,12 +97,12 @@ int lift_without_daemon(const struct arguments *arguments, enum lift_kind kind) 
         return -1;
     if (r < 0)
         return complain(EXIT_UNKNOWN,
-                        "there is no daemon, and the %s cannot be lifted without it: %s",
-                        kind_names[kind], error_text(r));
+                        "there is no daemon, and the %s cannot be lifted without it: %s", what,
+                        error_text(r));
     if (arguments->json)
         puts("{\"verdict\": \"unknown\"}");
     return complain(
         EXIT_UNKNOWN,
         "the %s is lifted, but there is no daemon to give a verdict, or to start a runner's unit",
-        kind_names[kind]);
+        what);
 }
