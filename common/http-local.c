@@ -23,19 +23,29 @@ int http_local_connect(const char *socket_path, uint64_t timeout_usec) {
     return TAKE_FD(fd);
 }
 
+static struct text format_request(const struct http_local_request *request) {
+    const struct text *tar = request->tar_body;
+    const char *body = tar ? tar->data : request->json_body;
+    size_t size = tar ? tar->length : strlen(body ?: "");
+    struct text message = {0};
+
+    text_addf(&message, "%s %s HTTP/1.1\r\nHost: localhost\r\n", request->method, request->path);
+    if (body)
+        text_addf(&message, "Content-Type: %s\r\n", tar ? HTTP_TAR_TYPE : "application/json");
+    text_addf(&message, "Content-Length: %zu\r\n\r\n", size);
+    text_add(&message, body ?: "", size);
+    return message;
+}
+
 int http_local_perform(int fd, const struct http_local_request *request, struct http_reply *ret) {
     uint64_t deadline_usec = now_usec() + request->timeout_usec;
-    const char *body = request->json_body ?: "";
-    _cleanup_free_ char *message = xasprintf(
-        "%s %s HTTP/1.1\r\nHost: localhost\r\n%sContent-Length: %zu\r\n\r\n%s", request->method,
-        request->path, request->json_body ? "Content-Type: application/json\r\n" : "", strlen(body),
-        body);
+    _cleanup_text_ struct text message = format_request(request);
     _cleanup_text_ struct text received = {0};
     int r = -EAGAIN;
 
     /* A failed send is ignored, since a server that closed early may have left a refusal to read.
      */
-    send(fd, message, strlen(message), MSG_NOSIGNAL);
+    send(fd, message.data, message.length, MSG_NOSIGNAL);
     while (r == -EAGAIN) {
         char chunk[65536];
 

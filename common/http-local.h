@@ -6,11 +6,14 @@
 
 #include "common/http-reply.h"
 
+#define HTTP_TAR_TYPE "application/x-tar"
+
 struct http_local_request {
     const char *method, *path;
     const char *json_body; /* may be NULL */
     uint64_t timeout_usec;
-    size_t max_size; /* of headers and body together */
+    size_t max_size;             /* of headers and body together */
+    const struct text *tar_body; /* sent in place of json_body; may be NULL */
 };
 
 /* Returns the connected descriptor, or a negative errno. */

@@ -137,6 +137,8 @@ static int perform(const struct http_request *request, struct http_reply *ret) {
         headers =
             must(loaded.curl_slist_append(must(loaded.curl_slist_append(NULL, type)), "Expect:"));
         loaded.curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->json_body);
+        if (request->body_size > 0)
+            loaded.curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE, (long)request->body_size);
     }
     for (const char *const *line = request->headers; line && *line; line++)
         headers = must(loaded.curl_slist_append(headers, *line));

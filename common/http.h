@@ -7,6 +7,7 @@
 struct http_request {
     const char *url;
     const char *json_body;      /* may be NULL */
+    size_t body_size;           /* only for a body of another type, which may hold a NUL */
     const char *method;         /* by default POST with a body, and GET without */
     const char *const *headers; /* whole lines, the last followed by NULL; may be NULL */
     const char *content_type;   /* by default application/json */

@@ -14,6 +14,7 @@
  * socket, and another in the state folder, which outlives a reboot. */
 #define PUBLIC_SUFFIX ".json"
 #define PUBLIC_FILE "public.json"
+#define HOOK_PROGRAM "runner-health-hook"
 /* The kernel keeps only this much of the name runner-health-hook. */
 #define HOOK_PROCESS_NAME "runner-health-h"
 #define HOOK_STARTED_SCRIPT "job-started.sh"
@@ -35,6 +36,11 @@ enum exit_status {
     EXIT_USAGE = 2,
     EXIT_UNKNOWN = 3,
 };
+
+/* `runner-health-hook devices` exits with this plus an errno. Its statuses thus stay clear of those
+ * above, and of an engine's own, which begin at 125. */
+#define EXIT_DEVICE_BASE 16
+#define EXIT_DEVICE_ERRNO_MAX 100
 
 static inline const char *socket_path_or_default(const char *path) {
     if (!path)

@@ -23,6 +23,7 @@
     CHECK(disk_writable, "disk.writable", REACH_ENV)       \
     CHECK(workspace_owner, "workspace.owner", REACH_ENV)   \
     CHECK(docker_engine, "docker.engine", REACH_ENV)       \
+    CHECK(docker_container, "docker.container", REACH_ENV) \
     CHECK(docker_leftovers, "docker.leftovers", REACH_ENV) \
     CHECK(docker_config, "docker.config", REACH_ENV)       \
     CHECK(runner_service, "runner.service", REACH_ENV)     \

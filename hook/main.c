@@ -18,6 +18,7 @@ static const char usage[] =
     "Usage: runner-health-hook started|completed [OPTION]...\n"
     "       runner-health-hook wait [OPTION]... [RUNNER]\n"
     "       runner-health-hook env [--require NEEDS]\n"
+    "       runner-health-hook devices [--open-by TIME] [DEVICE]...\n"
     "Ask runner-healthd for a verdict. Without one, it warns and exits 0,\n"
     "unless the runner was last out for a hold or a latch.\n"
     "\n"
@@ -26,6 +27,7 @@ static const char usage[] =
     "  --gate              wait: answer at once, for a unit's ExecCondition=\n"
     "  --pod-info DIR      wait: then write the files of /etc/podinfo there\n"
     "  --require NEEDS     env: exit 1 unless they are met, as in arch=gfx942,gpus>=2\n"
+    "  --open-by TIME      devices: open them, if it is before TIME (microseconds since 1970)\n"
     "  --refusal-status N  exit with N, not 1, when the answer is no\n"
     "  --help              show this text\n"
     "  --version           show the version\n";
@@ -64,6 +66,20 @@ static int env_command(const char *socket_path, const char *needs) {
     return EXIT_HEALTHY;
 }
 
+/* The program of the container test. It asks only for permission once the time has passed for which
+ * the daemon keeps jobs from the GPUs. */
+static int devices_command(char *const *paths, uint64_t open_by_wall_usec) {
+    for (; *paths; paths++) {
+        bool may_open = clock_usec(CLOCK_REALTIME) < open_by_wall_usec;
+        _cleanup_close_ int fd = may_open ? open(*paths, O_RDWR | O_CLOEXEC) : -1;
+
+        if (may_open ? fd < 0 : access(*paths, R_OK | W_OK) < 0)
+            return complain(EXIT_DEVICE_BASE + (errno > EXIT_DEVICE_ERRNO_MAX ? EIO : errno),
+                            "%s: %s", *paths, strerror(errno));
+    }
+    return EXIT_HEALTHY;
+}
+
 static int misuse(const char *problem) {
     fprintf(stderr, "runner-health-hook: %s%ssee `runner-health-hook --help`\n", problem,
             *problem ? "; " : "");
@@ -78,12 +94,13 @@ int main(int argc, char **argv) {
         {"refusal-status", required_argument, NULL, 'r'},
         {"pod-info", required_argument, NULL, 'p'},
         {"require", required_argument, NULL, 'q'},
+        {"open-by", required_argument, NULL, 'o'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},
         {0},
     };
     struct wait_options options = {.timeout_usec = USEC_NEVER};
-    uint64_t refusal_status = EXIT_UNHEALTHY;
+    uint64_t refusal_status = EXIT_UNHEALTHY, open_by_wall_usec = 0;
     const char *needs = NULL;
 
     for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) >= 0;)
@@ -108,6 +125,10 @@ int main(int argc, char **argv) {
             if (parse_u64(optarg, 10, &refusal_status) < 0 || refusal_status > 255)
                 return misuse("--refusal-status needs a number up to 255");
             break;
+        case 'o':
+            if (parse_u64(optarg, 10, &open_by_wall_usec) < 0)
+                return misuse("--open-by needs a number");
+            break;
         case 'h':
             fputs(usage, stdout);
             return EXIT_HEALTHY;
@@ -119,11 +140,14 @@ int main(int argc, char **argv) {
         }
 
     const char *command = optind < argc ? argv[optind++] : "";
+    if (streq(command, "devices"))
+        return devices_command(argv + optind, open_by_wall_usec);
+
     bool is_wait = streq(command, "wait");
     if ((!is_wait && !streq(command, "started") && !streq(command, "completed") &&
          !streq(command, "env")) ||
         argc - optind > is_wait)
-        return misuse("expected started, completed, wait or env");
+        return misuse("expected started, completed, wait, env or devices");
 
     options.socket_path = socket_path_or_default(options.socket_path);
     options.runner = argv[optind];

@@ -9,6 +9,7 @@ enum occupant {
     OCCUPANT_NONE,
     OCCUPANT_TEST, /* the built-in test, until the memory that it used is back */
     OCCUPANT_SITE_COMMAND,
+    OCCUPANT_CONTAINER_TEST, /* for as long as its container may open the devices */
 };
 
 struct occupants {

@@ -9,6 +9,7 @@
 #include "config/config.h"
 #include "config/variables.h"
 #include "model/actions.h"
+#include "model/container-test.h"
 #include "model/gpu.h"
 #include "model/home.h"
 #include "model/job.h"
@@ -105,6 +106,7 @@ struct runner {
     size_t n_jobs;
     uint64_t gpus_freed_usec; /* when a test last left one of its GPUs */
     bool awaits_test;         /* it was out for a GPU's fault, and the deep test is yet to run */
+    struct container_test container_test;
 
     /* The two pointers are private to daemon/service/ and daemon/cleanup/. Those set the members
      * after them, for everyone else to read. */

@@ -2,6 +2,7 @@
 
 #include "common/decode.h"
 #include "common/timer.h"
+#include "node/compute/container-tests.h"
 #include "node/compute/schedule.h"
 #include "node/gpu-use/sites.h"
 #include "node/judge.h"
@@ -124,6 +125,7 @@ static void judge(struct node *node) {
     FOR_EACH(finding, node->findings.items, node->findings.count)
         node_recheck(node, finding, finding->recheck_usec);
     node_trace_holders(node);
+    container_tests_run(node);
     sites_run(node);
     tester_run(node);
 }
@@ -194,6 +196,7 @@ void node_free(struct node *node) {
     if (!node)
         return;
     sampler_free(node->sampler);
+    container_tests_done(node);
     sites_done(node);
     tester_done(node);
     kernel_log_done(&node->kernel_log);

@@ -1,6 +1,7 @@
 #include "node/saved.h"
 
 #include "common/fields.h"
+#include "node/compute/container-tests.h"
 #include "node/compute/results.h"
 #include "node/policy/policy-state.h"
 #include "node/policy/remember.h"
@@ -15,11 +16,22 @@ struct hardware_json {
     uint64_t n_reshapes, compute_serial; /* as of the last conversion */
 };
 
+static const struct field container_test_fields[] = {
+    FIELD_HEX(struct container_test, "engine", engine_digest),
+    FIELD(struct container_test, "proven", proven_steps, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct container_test, "doubted", doubted_steps, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct container_test, "failed", failure_counts, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct container_test, "owed", is_owed, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct container_test, "may_have_left", may_have_left, .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
+
 /* What the node adds to each entry of "runners", beside the name and the id. */
 static const struct field runner_fields[] = {
     FIELD(struct runner, "docker_seen", docker_seen),
     FIELD(struct runner, "latched", is_latched),
     FIELD(struct runner, "awaits_test", awaits_test, .flags = FIELD_OMIT_EMPTY),
+    FIELD_STRUCT(struct runner, "container_test", container_test, container_test_fields),
     {0},
 };
 
@@ -110,6 +122,7 @@ void node_load(struct node *node, const json_t *state, bool same_boot) {
                                                  json_get_string(saved, "name"));
 
         fields_read(runner_fields, runner, saved);
+        runner->container_test.is_owed |= runner->container_test.failure_counts;
     }
     policy_load(&node->policy, &node->world, json_object_get(state, "policy"));
     identities_load(node, json_object_get(state, STATE_IDENTITIES_KEY));
@@ -142,6 +155,8 @@ size_t node_clear(struct node *node, const char *check, const char *gpu) {
         results_forgive(&node->world.compute, gpu);
     if (!check || id == CHECK_gpu_hangs)
         forget_runs_of_gpu(&node->world, gpu);
+    if ((!check || id == CHECK_docker_container) && !*gpu)
+        container_tests_clear(node, check != NULL);
     if ((!check || id == CHECK_runner_results) && !*gpu)
         forget_runs_of_runners(&node->world);
     if (!check || (id >= 0 && (check_get((enum check_id)id)->traits & TRAIT_KERNEL_LOG)))

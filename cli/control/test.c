@@ -46,6 +46,11 @@ struct tested_gpu {
     bool failed;
 };
 
+struct tested_container {
+    char *runner, *result, *message, *warning;
+    bool failed;
+};
+
 struct test_reply {
     json_t *json;
     uint64_t id;
@@ -53,6 +58,8 @@ struct test_reply {
     enum overall_result result;
     struct tested_gpu *gpus;
     size_t n_gpus;
+    struct tested_container *containers;
+    size_t n_containers;
 };
 
 static const struct field speed_fields[] = {
@@ -76,12 +83,22 @@ static const struct field gpu_fields[] = {
     {0},
 };
 
+static const struct field container_fields[] = {
+    FIELD(struct tested_container, "runner", runner),
+    FIELD(struct tested_container, "result", result),
+    FIELD(struct tested_container, "message", message),
+    FIELD(struct tested_container, "warning", warning),
+    FIELD(struct tested_container, "failed", failed),
+    {0},
+};
+
 static const struct field reply_fields[] = {
     FIELD(struct test_reply, "id", id),
     FIELD(struct test_reply, "deep", deep),
     FIELD(struct test_reply, "done", done),
     FIELD_ENUM(struct test_reply, "result", result, result_names),
     FIELD_LIST(struct test_reply, "gpus", gpus, n_gpus, gpu_fields),
+    FIELD_LIST(struct test_reply, "containers", containers, n_containers, container_fields),
     {0},
 };
 
@@ -201,7 +218,7 @@ static void on_pass(void *userdata) {
 static int run_here(struct progress *progress) {
     struct arguments arguments = *progress->arguments;
 
-    arguments.only = "gpu.compute,gpu.kernel";
+    arguments.only = "gpu.compute,gpu.kernel,gpu.access,docker.engine,docker.container";
     progress->survey.on_pass = on_pass;
     progress->survey.is_saved = save;
     return survey_run(&arguments, &progress->survey) ?: progress->status;
@@ -227,11 +244,29 @@ static void print_rows(const struct test_reply *reply) {
     table_finish(&table);
 }
 
+static void print_containers(const struct test_reply *reply) {
+    struct table table = TABLE("RUNNER", "CONTAINER", "DETAIL");
+
+    FOR_EACH(container, reply->containers, reply->n_containers) {
+        table_add(&table, "%s", container->runner);
+        table_add(&table, "%s", container->result);
+        table_add(&table, "%s%s%s", container->message, *container->warning ? "; " : "",
+                  container->warning);
+    }
+    putchar('\n');
+    table_finish(&table);
+}
+
 static int conclude(const struct arguments *arguments, const struct test_reply *reply) {
     if (arguments->json)
         print_json(reply->json);
     else
         print_rows(reply);
+    if (!arguments->json && reply->n_containers > 0)
+        print_containers(reply);
+    FOR_EACH(container, reply->containers, reply->n_containers)
+        if (container->failed)
+            return EXIT_UNHEALTHY;
     if (reply->n_gpus == 0)
         return complain(EXIT_UNKNOWN, "KFD lists no GPU");
     if (!reply->done)

@@ -3,6 +3,7 @@
 #include "checks/gpu/compute.h"
 #include "common/alloc.h"
 #include "config/gpu-list.h"
+#include "node/compute/container-tests.h"
 #include "node/compute/results.h"
 #include "node/private.h"
 #include "node/world/samples.h"
@@ -24,6 +25,7 @@ char *operator_test_begin(struct node *node, const char *address, bool is_deep) 
     test->id = ++node->tester.n_operator_tests;
     test->asked_usec = now_usec();
     test->is_deep = is_deep;
+    container_tests_ask(node, test->id, *wanted ? world_find_gpu(&node->world, wanted) : -1);
     node->tester.operator_test = TAKE_PTR(test);
     node_reshape(node);
     return NULL;
@@ -202,7 +204,9 @@ static const char *name_result(bool is_done, bool has_failed, bool has_passed) {
 json_t *operator_test_take_progress(struct node *node) {
     struct operator_test *test = node->tester.operator_test;
     json_t *gpus = json_array();
-    bool is_done = true, has_failed = false, has_passed = test->n_rows > 0;
+    struct container_progress containers = container_tests_report(node, test->id);
+    bool is_done = containers.is_done, has_failed = containers.has_failed;
+    bool has_passed = test->n_rows > 0;
 
     test->asked_usec = node->now.usec;
     FOR_EACH(row, test->rows, test->n_rows) {
@@ -219,9 +223,10 @@ json_t *operator_test_take_progress(struct node *node) {
      * behind would halt testing after the next reboot. */
     is_done &= !node->world.compute.first_run.is_set;
 
-    json_t *progress = must(json_pack("{so sb sb ss so}", "id", json_u64(test->id), "deep",
-                                      test->is_deep, "done", is_done, "result",
-                                      name_result(is_done, has_failed, has_passed), "gpus", gpus));
+    json_t *progress =
+        must(json_pack("{so sb sb ss so so}", "id", json_u64(test->id), "deep", test->is_deep,
+                       "done", is_done, "result", name_result(is_done, has_failed, has_passed),
+                       "gpus", gpus, "containers", containers.rows));
     if (is_done)
         end_test(node);
     return progress;

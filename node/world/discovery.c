@@ -161,7 +161,7 @@ static bool has_loose_ends(const struct node *node, const struct runner *runner)
         if (job->record)
             return true;
     return runner->hold.is_set || *runner->outage.check || runner->service || runner->sweep ||
-           policy_has_latch_of(&node->policy, runner);
+           runner->container_test.run || policy_has_latch_of(&node->policy, runner);
 }
 
 /* Forgets the runners that are absent and have no loose ends. Until the node is ready none is

@@ -148,12 +148,15 @@ static int send_over_network(struct docker_client *client, const struct http_loc
     _cleanup_free_ char *ca = certificate_file(client, "ca.pem");
     _cleanup_free_ char *certificate = certificate_file(client, "cert.pem");
     _cleanup_free_ char *key = certificate_file(client, "key.pem");
+    const struct text *tar = request->tar_body;
 
     return http_perform(
         &(struct http_request){
             .url = url,
             .method = request->method,
-            .json_body = request->json_body,
+            .json_body = tar ? tar->data : request->json_body,
+            .body_size = tar ? tar->length : 0,
+            .content_type = tar ? HTTP_TAR_TYPE : NULL,
             .ca_file = ca,
             .cert_file = certificate,
             .key_file = key,
@@ -237,12 +240,12 @@ static int send_locally(struct docker_client *client, const struct http_local_re
     return MIN(r, 0);
 }
 
-static bool request(struct docker_client *client, const char *method, const char *path,
+static bool request(struct docker_client *client, struct http_local_request message,
                     struct http_reply *reply) {
-    const struct http_local_request message = {method, path, streq(method, "POST") ? "" : NULL,
-                                               client->timeout_usec, REPLY_MAX_BYTES};
     struct docker_outcome *outcome = &client->outcome;
 
+    message.timeout_usec = client->timeout_usec;
+    message.max_size = REPLY_MAX_BYTES;
     probe_note("%s", outcome->endpoint);
     int r = (*client->socket ? send_locally : send_over_network)(client, &message, reply);
     /* Running out of memory says nothing about the engine, so the child aborts. */
@@ -283,7 +286,7 @@ static bool ping(struct docker_client *client) {
     char version[16];
     uint64_t minor;
 
-    if (!request(client, "GET", "/_ping", &reply))
+    if (!request(client, (struct http_local_request){.method = "GET", .path = "/_ping"}, &reply))
         return false;
     if (http_reply_header(&reply, "Api-Version", version, sizeof(version)) &&
         after_prefix(version, "1.") && parse_u64(version + 2, 10, &minor) >= 0)
@@ -369,15 +372,18 @@ bool docker_connect_as_root(uint64_t timeout_usec, struct docker_client *client)
     return client->outcome.error == 0 && ping(client) && client->is_roots;
 }
 
-bool docker_call(struct docker_client *client, const char *method, const char *path,
+static bool call(struct docker_client *client, struct http_local_request message,
                  struct text *ret_body) {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
     _cleanup_free_ char *versioned =
-        client->api_minor && !after_prefix(path, "/v1.")
-            ? xasprintf("/v1.%u%s", MIN(client->api_minor, NEWEST_API_MINOR), path)
+        client->api_minor && !after_prefix(message.path, "/v1.")
+            ? xasprintf("/v1.%u%s", MIN(client->api_minor, NEWEST_API_MINOR), message.path)
             : NULL;
 
-    if (!request(client, method, versioned ?: path, &reply)) {
+    message.path = versioned ?: message.path;
+    if (!message.json_body && streq(message.method, "POST"))
+        message.json_body = "";
+    if (!request(client, message, &reply)) {
         _cleanup_json_ json_t *error = json_loads(text_string(&reply.body), 0, NULL);
 
         COPY_STRING(client->refusal, json_get_string(error, "message"));
@@ -386,6 +392,44 @@ bool docker_call(struct docker_client *client, const char *method, const char *p
     if (ret_body) {
         *ret_body = reply.body;
         reply.body = (struct text){0};
+    }
+    return true;
+}
+
+bool docker_call(struct docker_client *client, const char *method, const char *path,
+                 struct text *ret_body) {
+    return call(client, (struct http_local_request){.method = method, .path = path}, ret_body);
+}
+
+bool docker_post(struct docker_client *client, const char *path, const json_t *body, json_t **ret) {
+    _cleanup_free_ char *encoded = body ? must(json_dumps(body, JSON_COMPACT)) : NULL;
+    _cleanup_text_ struct text reply = {0};
+    const struct http_local_request message = {
+        .method = "POST", .path = path, .json_body = encoded};
+
+    if (!call(client, message, &reply))
+        return false;
+    if (ret)
+        *ret = json_loads(text_string(&reply), 0, NULL);
+    return true;
+}
+
+bool docker_post_tar(struct docker_client *client, const char *path, const struct text *tar) {
+    _cleanup_text_ struct text reply = {0};
+    const struct http_local_request message = {.method = "POST", .path = path, .tar_body = tar};
+
+    if (!call(client, message, &reply))
+        return false;
+    /* An engine that has begun to report its progress can give an error only in a later line. */
+    for (char *rest = reply.data, *line; (line = strsep(&rest, "\n"));) {
+        _cleanup_json_ json_t *progress = json_loads(line, 0, NULL);
+        const json_t *error = json_object_get(progress, "errorDetail");
+
+        if (error) {
+            client->outcome.kind = DOCKER_REFUSED;
+            COPY_STRING(client->refusal, json_get_string(error, "message"));
+            return false;
+        }
     }
     return true;
 }

@@ -25,7 +25,7 @@ struct docker_client {
     unsigned api_minor; /* the engine's newest */
     uint64_t timeout_usec;
     bool is_roots;     /* root answered the last request */
-    char refusal[160]; /* the engine's own words */
+    char refusal[512]; /* the engine's own words */
 };
 
 /* The client's configuration folder, usually ~/.docker. */
@@ -55,6 +55,9 @@ bool docker_get(struct docker_client *client, const char *path, json_t **ret);
 /* ret_body may be NULL. A path may begin with a version of its own. */
 bool docker_call(struct docker_client *client, const char *method, const char *path,
                  struct text *ret_body);
+/* `body` and `ret` may be NULL. *ret is NULL if the reply is not JSON. */
+bool docker_post(struct docker_client *client, const char *path, const json_t *body, json_t **ret);
+bool docker_post_tar(struct docker_client *client, const char *path, const struct text *tar);
 /* An array of the engine's events since then, of which it keeps a few hundred; or NULL. */
 json_t *docker_get_events(struct docker_client *client, uint64_t since_wall_usec);
 /* Why the last request failed. */

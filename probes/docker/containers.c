@@ -1,6 +1,7 @@
 /* Lists the containers and networks that may belong to a runner's jobs, with the marks that could
  * prove it. checks/ownership.c decides whose they are. */
 #include "probes/docker/client.h"
+#include "probes/docker/container-test.h"
 #include "probes/docker/replies.h"
 #include "probes/probe.h"
 #include "probes/runner/listeners.h"
@@ -234,6 +235,9 @@ static bool take_container(struct listing *listing, const json_t *object) {
         found->is_local && mounts_workspace(subject, listing->workspace, &item);
     container.marks.created_wall_usec = item.created_wall_sec * USEC_PER_SEC;
     read_labels(subject, &item.labels, &container.marks);
+    /* Our test's container may be made during a job, and must not be taken for that job's. */
+    if (container_test_owns(item.name) && !is_labelled(&container.marks))
+        return true;
     if (is_labelled(&container.marks) &&
         !drop_inherited_labels(listing, item.image_id, &container.marks))
         return false;
@@ -276,6 +280,9 @@ static void take_network(struct listing *listing, const json_t *object) {
     struct network network;
     uint32_t prefix;
 
+    /* Our test gives its address range back at once. */
+    if (container_test_owns(item.name))
+        return;
     FOR_EACH(subnet, item.subnets, item.n_subnets)
         if (found->n_subnets < SUBNETS_MAX)
             found->n_subnets +=
@@ -305,9 +312,11 @@ static bool is_of_jobs_container(const struct listing *listing, const struct doc
     return marks.job.pid > 0 ? process_id_equal(marks.job, job->worker) : *marks.label != '\0';
 }
 
-/* A container that ran with --rm shows only in the engine's events, which tell its labels. */
-static void look_for_vanished(struct listing *listing, const json_t *containers) {
+/* Looks at which containers a job that is over has run. A container that ran with --rm shows only
+ * in the engine's events, which tell its labels. */
+static void look_at_past_runs(struct listing *listing, const json_t *containers) {
     const struct runner *runner = listing->subject->runner;
+    struct container_facts *found = listing->found;
     const struct job *job = NULL;
     const json_t *object;
     size_t i;
@@ -315,16 +324,22 @@ static void look_for_vanished(struct listing *listing, const json_t *containers)
     FOR_EACH(each, runner->jobs, runner->n_jobs)
         if (job_is_over(each) && !each->tidied_wall_usec)
             job = each;
-    if (!job || !listing->found->is_roots)
+    if (!job)
         return;
 
     _cleanup_json_ json_t *events = docker_get_events(&listing->client, job->start_wall_usec);
     json_array_foreach(events, i, object) {
         struct docker_event event = docker_event_read(object);
 
-        if (event.action == DOCKER_DID_DIE && !json_array_find(containers, "Id", event.id) &&
-            is_of_jobs_container(listing, &event, job))
-            listing->found->job_with_vanished = job->worker;
+        if ((event.action != DOCKER_DID_START && event.action != DOCKER_DID_DIE) ||
+            !is_of_jobs_container(listing, &event, job))
+            continue;
+        found->job_ran_container = true;
+        /* The runner gives each container that it starts itself a network of the job's own. */
+        found->job_ran_on_network |= *find_runners_label(listing->subject, &event.labels) != '\0';
+        if (event.action == DOCKER_DID_DIE && found->is_roots &&
+            !json_array_find(containers, "Id", event.id))
+            found->job_with_vanished = job->worker;
     }
 }
 
@@ -377,7 +392,7 @@ static bool list(struct listing *listing) {
             return false;
     json_array_foreach(networks, i, item)
         take_network(listing, item);
-    look_for_vanished(listing, containers);
+    look_at_past_runs(listing, containers);
     look_for_killed(listing);
     client->outcome.kind = DOCKER_ANSWERED;
     return true;

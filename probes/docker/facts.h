@@ -87,7 +87,8 @@ struct container_facts {
     bool is_local, is_roots;
     struct process_id worker; /* that was alive after the listing */
     uint64_t worker_wall_usec;
-    struct process_id job_with_vanished; /* is over, and a container of its has gone */
+    struct process_id job_with_vanished;        /* is over, and a container of its has gone */
+    bool job_ran_container, job_ran_on_network; /* of a job that is over, until it is tidied */
     /* The running job's containers in which the kernel has killed for memory. They may be gone. */
     size_t n_killed;
     struct killed_container {

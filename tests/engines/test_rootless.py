@@ -41,6 +41,7 @@ def machine(rig, node):
 
 
 def run_job_that_leaves_a_container(machine, engine, socket):
+    """Returns the result of a container test that follows it."""
     machine.run(f"tar -C /box -c . | HOME=/home/ci DOCKER_HOST={socket} {engine} import - box",
                 user="ci")
     runner = machine.enroll_and_start(machine.add_runner(
@@ -61,6 +62,12 @@ def run_job_that_leaves_a_container(machine, engine, socket):
     assert machine.run("pgrep -xf 'sleep 7002'", check=False).stdout == ""
     assert machine.status().runner("a")["verdict"] == "healthy"
 
+    contents = f"{own} ps -aq; {own} images -aq; {own} network ls -q"
+    before = machine.run(contents, user="ci").stdout
+    (row,) = json.loads(machine.run("runner-health test --json", check=False).stdout)["containers"]
+    assert machine.run(contents, user="ci").stdout == before
+    return row
+
 
 def test_rootless_docker(machine):
     machine.write("/etc/subgid", f"ci:{RENDER_GID}:1\n", append=True)
@@ -68,9 +75,12 @@ def test_rootless_docker(machine):
     socket = f"unix://{RUNTIME_DIR}/docker.sock"
     wait_until(lambda: machine.run(f"docker -H {socket} info", False, "ci").returncode == 0, 40,
                lambda: machine.run("journalctl -n 40").stdout, pace=0.2)
-    run_job_that_leaves_a_container(machine, "docker", socket)
+    assert run_job_that_leaves_a_container(machine, "docker", socket)["result"] == "passed"
 
 
 def test_rootless_podman(machine):
     machine.run("systemctl --user start podman.socket", user="ci")
-    run_job_that_leaves_a_container(machine, "podman", f"unix://{RUNTIME_DIR}/podman/podman.sock")
+    socket = f"unix://{RUNTIME_DIR}/podman/podman.sock"
+    row = run_job_that_leaves_a_container(machine, "podman", socket)
+    # Rootless podman can attach no network under nspawn, which must not count against the runner.
+    assert "on a network of its own" in row["message"] and "in doubt" in row["warning"]

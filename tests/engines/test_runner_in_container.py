@@ -115,6 +115,8 @@ def test_stopped_engine_is_not_woken_from_a_container_that_outlives_it(rig, mach
                   "-e DOCKER_HOST=unix:///docker.sock")
     until_found(machine, "a", [128, 136])
     machine.until_finding("docker.leftovers", "ok")
+    (row,) = json.loads(machine.run("runner-health test --json", check=False).stdout)["containers"]
+    assert row["result"] == "passed", row
     machine.run("systemctl stop docker.service")
     assert "is stopped" in machine.until_finding("docker.engine", "fail")["message"]
     machine.until_finding("docker.leftovers", "skip")

@@ -1,6 +1,7 @@
 """A stand-in for the Docker engine's API, for the answers that a real one here cannot give."""
 
 import contextlib
+import io
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import secrets
 import signal
 import socket
 import socketserver
+import tarfile
 import threading
 import time
 from datetime import datetime, timezone
@@ -15,6 +17,7 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
 MISSING = 404, {"message": "No such object"}
+TEST_NAME = "runner-health-test-"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -30,13 +33,14 @@ class Handler(BaseHTTPRequestHandler):
     def respond(self):
         engine, url = self.server.engine, urlsplit(self.path)
         engine.requests.append(self.path)
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         name = url.path.rsplit("/", 1)[1]
         if name in engine.hangs:
             engine.closing.wait(60)
             self.close_connection = True
             return
         status, body = engine.answer(self.command, re.sub(r"^/v1\.\d+", "", url.path),
-                                     dict(parse_qsl(url.query)))
+                                     dict(parse_qsl(url.query), body=sent))
         data = engine.raw.get(name) or (body if isinstance(body, bytes)
                                         else json.dumps(body).encode())
         head = (f"HTTP/1.1 {status} X\r\nApi-Version: {engine.api}\r\n"
@@ -53,6 +57,9 @@ class Engine:
         self.version = {"Version": "26.1.5"}
         self.containers, self.networks, self.images, self.events = {}, {}, {}, []
         self.build_cache = []
+        # Each container that was started, as it was asked for. on_start() may return the engine's
+        # refusal as text, or the container's exit status.
+        self.started, self.on_start = [], lambda config: 0
         self.removed, self.before_removal, self.server = [], lambda name: None, None
         self.start()
 
@@ -134,6 +141,46 @@ class Engine:
     def names(self):
         return sorted(each["Names"][0][1:] for each in list(self.containers.values()))
 
+    def find(self, kind, key):
+        return getattr(self, kind).get(key) or next(
+            (each for each in list(getattr(self, kind).values())
+             if f"/{key}" in each.get("Names", ()) or f"{key}:latest" in each.get("RepoTags", ())),
+            None)
+
+    def create(self, kind, query):
+        if kind == "images":
+            with tarfile.open(fileobj=io.BytesIO(query["body"])) as tar:
+                files = [f"/{each.name}" for each in tar if tar.extractfile(each).read()]
+            key = self.add_image(f"{query['repo']}:{query['tag']}", pulled=False, files=files)
+            self.note("image", "import", key)
+            return 200, json.dumps({"status": key}).encode() + b"\r\n"
+        config = json.loads(query["body"])
+        name = query.get("name") or config["Name"]
+        if self.find(kind, name):
+            return 409, {"message": f"the name {name} is taken"}
+        if kind == "networks":
+            self.add_network(name)
+            return 201, {"Id": name, "Warning": ""}
+        image = self.find("images", config["Image"])
+        if not image:
+            return MISSING
+        key = self.add_container(name, network=config["HostConfig"]["NetworkMode"],
+                                 image=image["Id"], State="created", Config=config)
+        return 201, {"Id": key, "Warnings": []}
+
+    def run(self, container):
+        config = container["Config"]
+        if config["Cmd"][0] not in self.images[container["ImageID"]]["files"]:
+            return 400, {"message": "no such file or directory"}
+        container["State"] = "running"
+        outcome = self.on_start(config)
+        if isinstance(outcome, str):
+            container["State"] = "created"
+            return 500, {"message": outcome}
+        self.started.append(config)
+        container.update(State="exited", status=outcome)
+        return 204, b""
+
     def answer(self, method, path, query):
         containers = [{**each, "process": None, "HostConfig": {}, "Created": int(each["Created"]),
                        "State": "exited" if each["process"] and each["process"].poll()
@@ -147,8 +194,10 @@ class Engine:
             "/events": "".join(json.dumps(event) + "\n" for event in self.events).encode()}
         if path in listings:
             return self.status, listings[path]
-        kind, key, verb = re.fullmatch(r"/(\w+)/(.*?)(/json|/kill|)", path).groups()
-        found = getattr(self, kind).get(key)
+        kind, key, verb = re.fullmatch(r"/(\w+)/(.*?)(/json|/kill|/start|/wait|)", path).groups()
+        if (method, key) == ("POST", "create"):
+            return self.create(kind, query)
+        found = self.find(kind, key)
         for image in list(self.images.values()) if kind == "images" and method == "DELETE" else ():
             if key in image["RepoTags"][1:]:
                 image["RepoTags"].remove(key)
@@ -157,6 +206,10 @@ class Engine:
             return MISSING
         if method == "DELETE":
             return self.remove(kind, found)
+        if verb == "/start":
+            return self.run(found)
+        if verb == "/wait":
+            return 200, {"StatusCode": found["status"]}
         process = found.get("process")
         if verb == "/kill":
             process.send_signal(signal.Signals[query["signal"]])
@@ -170,7 +223,8 @@ class Engine:
         name = found.get("Name") or found.get("Names", found.get("RepoTags"))[0].lstrip("/")
         self.before_removal(name)
         users = [each for each in list(self.containers.values())
-                 if each["ImageID"] == found["Id"] or name in each["NetworkSettings"]["Networks"]]
+                 if each["ImageID"] == found["Id"]
+                 or kind == "networks" and name in each["NetworkSettings"]["Networks"]]
         if "refusal" in found or users:
             return 409 if users else 500, {"message": found.get("refusal", "it is in use")}
         if found.get("process"):
@@ -178,5 +232,6 @@ class Engine:
         if found.get("Size"):
             os.unlink(os.path.join(self.info["DockerRootDir"], found["Id"]))
         del getattr(self, kind)[found["Id"]]
-        self.removed.append(name)
+        if TEST_NAME not in name:
+            self.removed.append(name)
         return 200, []
