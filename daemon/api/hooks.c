@@ -14,6 +14,7 @@
 #include "daemon/jobs/job-record.h"
 #include "daemon/jobs/job-result.h"
 #include "daemon/service/service.h"
+#include "node/compute/container-tests.h"
 #include "node/compute/schedule.h"
 #include "node/policy/admission.h"
 #include "node/sampling/sampler.h"
@@ -442,6 +443,12 @@ static bool end_read_log(struct call *call) {
     return is_log_read(call) || keep_waiting(call, NULL);
 }
 
+/* Only the container test can tell whether a failure in the job's containers was the node's. */
+static bool end_test_container(struct call *call) {
+    return !call->job || !job_failed_in_container_setup(&call->job->record->facts) ||
+           !container_tests_will_tell(call->node, call->runner) || keep_waiting(call, NULL);
+}
+
 /* The quick probes are waited for in any case, and the slow ones only briefly. */
 static bool end_measure(struct call *call) {
     bool is_complete = is_measured_in_full(call);
@@ -499,6 +506,7 @@ enum end_phase {
     END_IDENTIFY,
     END_SWEEP,
     END_READ_LOG,
+    END_TEST_CONTAINER,
     END_MEASURE,
     END_SAVE,
     END_PAUSE,
@@ -518,9 +526,10 @@ static enum end_phase resume_end(struct call *call, enum end_phase phase) {
 
 void handle_job_completed(struct api *api, struct request *request) {
     static phase_function *const phases[] = {
-        [END_IDENTIFY] = end_identify, [END_SWEEP] = end_sweep, [END_READ_LOG] = end_read_log,
-        [END_MEASURE] = end_measure,   [END_SAVE] = end_save,   [END_PAUSE] = end_pause,
-        [END_ANSWER] = end_answer,
+        [END_IDENTIFY] = end_identify, [END_SWEEP] = end_sweep,
+        [END_READ_LOG] = end_read_log, [END_TEST_CONTAINER] = end_test_container,
+        [END_MEASURE] = end_measure,   [END_SAVE] = end_save,
+        [END_PAUSE] = end_pause,       [END_ANSWER] = end_answer,
     };
     struct call call = begin_call(api, request);
 

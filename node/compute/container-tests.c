@@ -17,6 +17,8 @@
 /* A container may open the devices for this long after its test began, and a job that arrives waits
  * no longer than that. */
 #define OPENING_USEC (5 * USEC_PER_SEC)
+/* A completed hook waits this long for a test, and for the second one that confirms a failure. */
+#define TELLING_USEC (20 * USEC_PER_SEC)
 #define SAVE_POLL_USEC (20 * USEC_PER_MSEC)
 /* A test does not wait for a disk that is stuck. */
 #define SAVE_LIMIT_USEC (2 * USEC_PER_SEC)
@@ -385,6 +387,15 @@ void container_tests_done(struct node *node) {
         if ((*runner)->container_test.run)
             run_free((*runner)->container_test.run);
     free_gpus(node);
+}
+
+bool container_tests_will_tell(struct node *node, const struct runner *runner) {
+    const struct container_test *test = &runner->container_test;
+    bool is_confirming = test->latest.outcome == CONTAINER_FAILED && test->failure_counts;
+
+    return (test->tried_usec < test->asked_usec || is_confirming) &&
+           !runner->standing.lasting_blocker && !runner->placement.hold &&
+           !node_has_reached(node, test->asked_usec + TELLING_USEC);
 }
 
 void container_tests_clear(struct node *node, bool forgets_proofs) {

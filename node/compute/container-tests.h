@@ -10,6 +10,9 @@
 /* Part of each pass, after the findings are made. */
 void container_tests_run(struct node *node);
 void container_tests_done(struct node *node);
+/* Whether the test that a job has called for is yet to pass, or to take the runner out. After a
+ * time limit the answer is no, and the node is woken then. */
+bool container_tests_will_tell(struct node *node, const struct runner *runner);
 /* Forgets all results, and with `forgets_proofs` also what has worked before. */
 void container_tests_clear(struct node *node, bool forgets_proofs);
 

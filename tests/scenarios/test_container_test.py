@@ -168,7 +168,7 @@ def test_what_a_hung_engine_kept_is_removed_later_even_by_the_next_daemon(rig, e
 def test_test_tidies_up_after_its_daemon_was_killed(rig, engine, runner):
     rig.start_daemon()
     began, go_on = hold_next_start(engine)
-    fail_in_containers(runner)
+    runner.begin_job().admit().fail_in_containers().end()
     assert began.wait(20)
     rig.kill_daemon()
     go_on.set()
@@ -191,3 +191,15 @@ def test_program_opens_devices_only_until_its_time_is_up(rig):
                               capture_output=True).returncode
     assert [status(60, "/dev/null"), status(60, rig.folder), status(-1, rig.folder),
             status(-1, rig.folder / "none")] == [0, 16 + 21, 0, 16 + 2]
+
+
+def test_job_that_failed_in_its_containers_is_told_what_the_test_found(rig, engine, runner):
+    rig.start_daemon()
+    run_container_job(rig, runner, engine)
+    assert "::" not in runner.begin_job().admit().fail_in_containers().finish()
+    assert len(engine.started) == 1
+
+    engine.on_start = lambda config: "runc is gone"
+    output = runner.begin_job().admit().fail_in_containers().finish()
+    assert "warning::The node had a fault" in output and "runc is gone" in output
+    assert rig.until_records("--type", "job", count=3)[-1]["outcome"] == "fault"
