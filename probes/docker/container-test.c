@@ -183,8 +183,14 @@ static bool create_network(struct session *session) {
     _cleanup_json_ json_t *body =
         must(json_pack("{ss sb}", "Name", session->name, "CheckDuplicate", true));
 
-    return docker_post(&session->client, "/networks/create", body, NULL) ||
-           fail_request(session, CONTAINER_STEP_NETWORK, "make a network");
+    if (docker_post(&session->client, "/networks/create", body, NULL))
+        return true;
+    fail_request(session, CONTAINER_STEP_NETWORK, "make a network");
+    /* Nothing of ours can be missing here. Docker 20.10 answers so when it has no address range
+     * left. */
+    if (was_refused_with(session, 404))
+        session->result->outcome = CONTAINER_FAILED;
+    return false;
 }
 
 /* The value has the form HOST[:INSIDE[:PERMISSIONS]], or HOST:PERMISSIONS. */

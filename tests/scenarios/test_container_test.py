@@ -203,3 +203,11 @@ def test_job_that_failed_in_its_containers_is_told_what_the_test_found(rig, engi
     output = runner.begin_job().admit().fail_in_containers().finish()
     assert "warning::The node had a fault" in output and "runc is gone" in output
     assert rig.until_records("--type", "job", count=3)[-1]["outcome"] == "fault"
+
+
+def test_engine_without_an_address_range_fails_though_it_says_not_found(rig, engine, runner):
+    create = engine.create
+    refusal = 404, {"message": "could not find an available, non-overlapping IPv4 address pool"}
+    engine.create = lambda kind, query: refusal if kind == "networks" else create(kind, query)
+    (row,) = operator_test(rig, expect=1)
+    assert row["result"] == "failed" and "address pool" in row["message"]
