@@ -47,8 +47,8 @@ static const struct command {
                       "Measure the node once, without the daemon, and change nothing."),
     [STATUS] = COMMAND("status", "[RUNNER]", command_status,
                        "Show the daemon's verdicts and their causes."),
-    [TEST] =
-        COMMAND("test", "", command_test, "Run a kernel on each GPU, once that disturbs no job."),
+    [TEST] = COMMAND("test", "", command_test,
+                     "Test each GPU, once that disturbs no job, and each runner's Docker."),
     [HISTORY] = COMMAND("history", "[RUNNER]", command_history,
                         "Show past jobs and outages, and sum them up."),
     [FLEET] =

@@ -1,5 +1,6 @@
 /* The kernel's records, up to their findings. */
 #include "checks/table.h"
+#include "node/world/kernel-log.h"
 #include "tests/fuzz/fuzz.h"
 
 static void on_news(void *userdata) {
