@@ -165,10 +165,11 @@ static bool watch_kernel_log(struct job *job, const struct subject *subject) {
             break;
         take_kill(job, subject, kill);
     }
+    /* The kernel names a device, and we cannot tell whether the job used it. */
     if (is_within_job(job, host->disk_error_wall_usec))
         note(job,
              (struct cause){.kind = CAUSE_DISK_ERROR,
-                            .blame = BLAME_NODE,
+                            .blame = BLAME_EITHER,
                             .last_wall_usec = host->disk_error_wall_usec},
              "disk %s gave errors", host->failing_disk);
     /* The log has a time only once it has been opened, which takes a check that reads it. */
@@ -238,7 +239,7 @@ static bool watch_links(struct job *job, const struct subject *subject) {
     FOR_EACH(link, now->links, before ? now->n_links : 0)
         FOR_EACH(earlier, before->links, before->n_links)
             if (streq(earlier->name, link->name) && link->n_drops > earlier->n_drops)
-                note(job, cause_in_sample(subject, PROBE_strain, CAUSE_LINK_DOWN, BLAME_NODE),
+                note(job, cause_in_sample(subject, PROBE_strain, CAUSE_LINK_DOWN, BLAME_EITHER),
                      "network link %s dropped", link->name);
     return now->n_links > 0;
 }

@@ -140,6 +140,14 @@ def test_troubles_that_are_over_by_the_jobs_end_are_told_once(rig, node, pair):
             "waits for CPU, memory and I/O\n") in output
 
 
+def test_link_or_disk_that_the_job_may_not_use_may_be_the_node_or_the_change(rig, node, pair):
+    job = pair[0].begin_job().admit()
+    set_drops(node, "eth0", 2)
+    node.log("I/O error, dev nvme0n1, sector 8 op 0x1:(WRITE) flags 0x0 phys_seg 1 prio class 2")
+    warning = warning_in(job.fail().finish())
+    assert EITHER in warning and "eth0 dropped" in warning and "nvme0n1 gave errors" in warning
+
+
 def test_job_that_passed_is_not_warned_of_docker_or_scolded_for_its_container(rig, node, pair):
     job = pair[0].begin_job().admit()
     rig.engine.add_container("database", job.labels)
