@@ -17,6 +17,15 @@ static const struct field note_fields[] = {
     {0},
 };
 
+static const struct field shared_fields[] = {
+    FIELD(struct shared_hangs, "count", count, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct shared_hangs, "first_wall_usec", first_wall_usec, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct shared_hangs, "last_wall_usec", last_wall_usec, .flags = FIELD_OMIT_EMPTY),
+    FIELD_ARRAY(struct shared_hangs, "common", common.items, common.count, job_origin_fields,
+                .flags = FIELD_OMIT_EMPTY),
+    {0},
+};
+
 static const struct field list_fields[] = {
     FIELD_STRUCT(struct run_list, "identity", identity, gpu_identity_fields),
     FIELD(struct run_list, "address", address, .flags = FIELD_OMIT_EMPTY),
@@ -24,6 +33,7 @@ static const struct field list_fields[] = {
     FIELD_ARRAY(struct run_list, "runs", notes, count, note_fields),
     FIELD(struct run_list, "bad_sources", n_bad_sources),
     FIELD(struct run_list, "hangs_in_row", n_hangs_in_row),
+    FIELD_STRUCT(struct run_list, "shared", shared, shared_fields, .flags = FIELD_OMIT_EMPTY),
     FIELD(struct run_list, "unexplained_since_wall_usec", unexplained_since_wall_usec),
     {0},
 };

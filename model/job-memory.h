@@ -8,6 +8,7 @@
 #include "model/identity.h"
 
 #define RUNS_KEPT 12
+#define SHARERS_MAX 16
 
 /* Where a job came from. Zeroed, it stands for all jobs of which we cannot tell. */
 struct job_origin {
@@ -26,6 +27,19 @@ struct run_note {
     uint64_t wall_usec;
 };
 
+/* The jobs that had a GPU when it hung. Any of them may have caused that. */
+struct sharers {
+    struct job_origin items[SHARERS_MAX];
+    size_t count;
+};
+
+/* The hangs of a GPU's present series that hit several jobs at once. */
+struct shared_hangs {
+    uint32_t count;
+    uint64_t first_wall_usec, last_wall_usec;
+    struct sharers common; /* those of the first hang whose source was there at every later one */
+};
+
 /* The last runs of one GPU or runner, and what was decided after the latest. */
 struct run_list {
     /* A GPU is known by its identity, and by its address only if it has none. */
@@ -37,6 +51,7 @@ struct run_list {
     size_t count;
     uint32_t n_bad_sources;  /* in its present series of hangs or failures */
     uint32_t n_hangs_in_row; /* a GPU's jobs since its last good one, counting each attempt */
+    struct shared_hangs shared;
     uint64_t unexplained_since_wall_usec; /* 0 while the work may explain that series */
 };
 

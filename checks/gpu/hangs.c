@@ -43,7 +43,8 @@ const struct check check_gpu_hangs = {
                 "pull requests of one account. Fails if that work has not hung another GPU "
                 "within a day, and either has passed on another runner's GPU meanwhile or is "
                 "of three repositories. After five hangs in a row, one run fewer is enough to "
-                "fail, but never fewer than two.",
+                "fail, but never fewer than two. Hangs that hit several jobs at once fail only "
+                "from the fifth, and only if the same work passes on runners without this GPU.",
             .clears =
                 "The warning ends after two runs in a row without a hang. The failure is "
                 "latched until `clear`, which also forgets the runs. A reset or a reboot ends "

@@ -13,6 +13,7 @@
 #define PROJECTS_MIN 3
 #define SUSPECT_SOURCES_MIN 4
 /* The driver may find a hang only as it clears the job's processes away. */
+#define AFTERMATH_USEC (100 * USEC_PER_SEC)
 #define AFTERMATH_TICKS (UINT64_C(100) * 100)
 
 /* The runs of a list that count against it. */
@@ -222,6 +223,8 @@ static void remember_on_gpu(struct world *world, const char *address, const stru
 
     struct series hangs = find_series(list, PASSES_TO_END_HANGS);
     list->n_bad_sources = count_different(&hangs, source_of);
+    if (hangs.count == 0)
+        list->shared = (struct shared_hangs){0};
     if (note->went_badly &&
         are_hangs_unexplained(gpus, list, &hangs, sources_needed(world->settings, list)))
         list->unexplained_since_wall_usec = note->wall_usec;
@@ -253,6 +256,92 @@ static const struct cause *find_hang(const struct world *world, const struct job
     return NULL;
 }
 
+/* Returns false unless we know where every job came from that had the GPU at that time. A job that
+ * has been recorded no longer tells, so only the first record after a hang can succeed. */
+static bool find_sharers(const struct world *world, size_t gpu, uint64_t hang_wall_usec,
+                         struct sharers *ret) {
+    *ret = (struct sharers){0};
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        FOR_EACH(job, (*runner)->jobs, (*runner)->n_jobs) {
+            if (!runner_uses_gpu(*runner, gpu, 0) ||
+                job->start_wall_usec > hang_wall_usec + USEC_PER_SEC ||
+                job->end_wall_usec < usec_between(AFTERMATH_USEC, hang_wall_usec))
+                continue;
+            if (!job->record || !job->admitted_wall_usec || ret->count == SHARERS_MAX)
+                return false;
+            ret->items[ret->count++] = job->record->origin;
+        }
+    return ret->count > 0;
+}
+
+static void keep_common_sources(struct sharers *common, const struct sharers *latest) {
+    for (size_t i = common->count; i-- > 0;) {
+        bool is_there = false;
+
+        FOR_EACH(sharer, latest->items, latest->count)
+            is_there |= sharer->source == common->items[i].source;
+        if (!is_there)
+            ARRAY_REMOVE(common->items, common->count, i);
+    }
+}
+
+static bool is_user_of_gpu(const struct world *world, uint32_t runner_digest, size_t gpu) {
+    FOR_EACH(runner, world->all_runners, world->n_all_runners)
+        if (digest_name(0, (*runner)->id) == runner_digest && runner_uses_gpu(*runner, gpu, 0))
+            return true;
+    return false;
+}
+
+/* Whether the work has passed since the series began, on a runner that does not have this GPU, and
+ * no other GPU has hung. A shared hang on a sibling names no work, so any hang there excuses. */
+static bool is_sound_elsewhere(const struct world *world, const struct run_list *own, size_t gpu,
+                               uint32_t work) {
+    const struct run_lists *gpus = &world->memory.gpus;
+    bool has_passed = false;
+
+    FOR_EACH(sibling, gpus->items, gpus->count)
+        FOR_EACH(note, sibling->notes, sibling->count) {
+            if (sibling == own || sibling->unexplained_since_wall_usec ||
+                usec_between(note->wall_usec, own->shared.last_wall_usec) >= SIBLING_USEC)
+                continue;
+            if (note->went_badly)
+                return false;
+            has_passed |= note->origin.work == work &&
+                          note->wall_usec > own->shared.first_wall_usec &&
+                          !is_user_of_gpu(world, note->runner, gpu);
+        }
+    return has_passed;
+}
+
+/* A hang that hit several jobs may be any one's fault. A long series of them is unexplained once no
+ * source was there every time, and all the work that the last one hit is sound elsewhere. */
+static void weigh_shared_hang(struct world *world, const char *address, const struct cause *hang,
+                              uint64_t wall_usec) {
+    struct run_list *list = memory_find_gpu(&world->memory, &world->stays, address);
+    int gpu = world_find_gpu(world, address);
+    struct sharers sharers;
+
+    if (gpu < 0 || !list || list->unexplained_since_wall_usec ||
+        hang->last_wall_usec <= list->shared.last_wall_usec + USEC_PER_SEC ||
+        !find_sharers(world, (size_t)gpu, hang->last_wall_usec, &sharers))
+        return;
+
+    struct shared_hangs *shared = &list->shared;
+    if (shared->count++ == 0) {
+        shared->first_wall_usec = hang->last_wall_usec;
+        shared->common = sharers;
+    }
+    shared->last_wall_usec = hang->last_wall_usec;
+    keep_common_sources(&shared->common, &sharers);
+    if (shared->count < MAX(LONG_STREAK, world->settings->kernel.resets) ||
+        shared->common.count > 0)
+        return;
+    FOR_EACH(sharer, sharers.items, sharers.count)
+        if (!is_sound_elsewhere(world, list, (size_t)gpu, sharer->work))
+            return;
+    list->unexplained_since_wall_usec = wall_usec;
+}
+
 void remember_job(struct world *world, const struct runner *runner, const struct job *job,
                   const struct job_record *record, uint64_t wall_usec) {
     struct run_note note = {.runner = digest_name(0, runner->id), .wall_usec = wall_usec};
@@ -276,15 +365,17 @@ void remember_job(struct world *world, const struct runner *runner, const struct
         struct run_note on_gpu = note;
 
         on_gpu.went_badly = hang;
-        /* One job's hang hits all who share its GPU, and must not count as a hang of each. A hang
-         * that is of no known work is its own source, so a series of those warns and never latches.
-         */
-        if (hang && (!note.origin.work ||
-                     had_job(world, gpu->address, job, job->worker.start_ticks, job->end_ticks)))
+        /* One job's hang hits all who share its GPU, and must not count as a hang of each. Such a
+         * hang is noted as its own source with no work, which alone can only warn. */
+        bool is_shared =
+            hang && had_job(world, gpu->address, job, job->worker.start_ticks, job->end_ticks);
+        if (is_shared || (hang && !note.origin.work))
             on_gpu.origin =
                 (struct job_origin){.source = (uint32_t)(hang->last_wall_usec / USEC_PER_SEC)};
         if (on_gpu.went_badly || speaks_for_gpus)
             remember_on_gpu(world, gpu->address, &on_gpu);
+        if (is_shared)
+            weigh_shared_hang(world, gpu->address, hang, wall_usec);
     }
 }
 
