@@ -12,6 +12,7 @@ import pytest
 
 from sim.debugfs import Debugfs
 from sim.node import GIB, put
+from support import rocr
 from support.waiting import wait_until
 
 HANG = "Queue preemption failed for queue with doorbell_id: 80004000"
@@ -185,6 +186,37 @@ def test_no_runner_starts_under_a_reset_though_the_mode_is_changed(rig, node, de
     rig.cli("wait", "a", "--timeout", "500ms", expect=1)
     debugfs.may_end.set()
     rig.cli("wait", "a", expect=0)
+
+
+def test_virtual_function_is_not_reset(rig):
+    rig.simulate("mi300x-vf", count=2)
+    debugfs = Debugfs(rig)
+    rig.start_daemon()
+    hang(rig)
+    output = rig.cli("repair", expect=1).stdout
+    assert "virtual function" in output and "Next step: a reboot" in output
+    assert debugfs.reads == []
+
+
+@pytest.mark.rocr
+@pytest.mark.parametrize("computes", [True, False])
+def test_runner_returns_from_a_reset_only_if_its_gpu_passes_the_deep_test(rig, node, debugfs,
+                                                                          computes):
+    driver = rocr.install(rig)
+    rig.add_runner(ROCR_VISIBLE_DEVICES=0).start()
+    rig.start_daemon()
+    rocr.run_test(rig, expect=0)
+    hang(rig, "GPU recovery disabled.")
+    n_sessions = len(driver.sessions)
+    if not computes:
+        driver.faults[0] = "wrong"
+    output = rig.cli("repair", expect=0 if computes else 1).stdout
+    assert len(debugfs.reads) == 1 and len(driver.sessions) > n_sessions, output
+    rig.cli("wait", "a", "--timeout", "10s" if computes else "200ms", expect=0 if computes else 1)
+    if computes:
+        assert any(session.copies for session in driver.sessions[n_sessions:])
+    else:
+        assert "Not cured: gpu.compute" in output
 
 
 def test_unknown_step_is_refused(rig, node):
