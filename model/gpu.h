@@ -68,7 +68,7 @@ struct scope {
     bool sees_others;          /* a privileged pod has every render node */
     struct selection selected; /* in the live topology */
     struct selection visible;  /* what ROCm shows a job that runs on the host */
-    size_t n_before_hip;       /* how many of those ROCR_VISIBLE_DEVICES had left */
+    size_t n_before_hip;       /* GPUs that ROCr shows, before HIP's variables narrow them */
     struct selection intended; /* `selected`, as it would be in the remembered topology */
 
     bool is_numbered;       /* an index or a minor is used, whose meaning a change of partition mode

@@ -365,7 +365,7 @@ void remember_job(struct world *world, const struct runner *runner, const struct
         struct run_note on_gpu = note;
 
         on_gpu.went_badly = hang;
-        /* One job's hang hits all who share its GPU, and must not count as a hang of each. Such a
+        /* A job's hang hits all who share its GPU, and must not count as a hang of each. Such a
          * hang is noted as its own source with no work, which alone can only warn. */
         bool is_shared =
             hang && had_job(world, gpu->address, job, job->worker.start_ticks, job->end_ticks);
