@@ -74,6 +74,7 @@ struct open_record {
     size_t n_baselines;
     struct cause_watch watch;
     struct log_reader log_reader;
+    bool is_remembered; /* node/policy/remember.h has weighed the job */
 };
 
 struct job {

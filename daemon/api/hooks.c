@@ -463,6 +463,12 @@ static bool end_measure(struct call *call) {
            keep_waiting(call, NULL);
 }
 
+/* This job's hang may be the one that takes its GPU out. That must be known while the hook is open,
+ * or the listener would take one more job. */
+static bool end_remember(struct call *call) {
+    return !job_remember_hang(call->node, call->runner, call->job) || keep_waiting(call, NULL);
+}
+
 /* Once the hook is answered its worker may exit, and a new daemon could not find the job again. */
 static bool end_save(struct call *call) {
     return !call->job || request_is_saved(call->api, call->request, false) ||
@@ -508,6 +514,7 @@ enum end_phase {
     END_READ_LOG,
     END_TEST_CONTAINER,
     END_MEASURE,
+    END_REMEMBER,
     END_SAVE,
     END_PAUSE,
     END_ANSWER,
@@ -528,8 +535,9 @@ void handle_job_completed(struct api *api, struct request *request) {
     static phase_function *const phases[] = {
         [END_IDENTIFY] = end_identify, [END_SWEEP] = end_sweep,
         [END_READ_LOG] = end_read_log, [END_TEST_CONTAINER] = end_test_container,
-        [END_MEASURE] = end_measure,   [END_SAVE] = end_save,
-        [END_PAUSE] = end_pause,       [END_ANSWER] = end_answer,
+        [END_MEASURE] = end_measure,   [END_REMEMBER] = end_remember,
+        [END_SAVE] = end_save,         [END_PAUSE] = end_pause,
+        [END_ANSWER] = end_answer,
     };
     struct call call = begin_call(api, request);
 

@@ -30,6 +30,7 @@ static void read_events(struct job_record *record, json_t *events) {
 static const struct field baseline_fields[] = {
     FIELD(struct open_record, "kernel_usec", kernel_usec),
     FIELD_STRUCT(struct open_record, "origin", origin, job_origin_fields),
+    FIELD(struct open_record, "remembered", is_remembered, .flags = FIELD_OMIT_EMPTY),
     FIELD(struct open_record, "has_engine", watch.has_engine),
     FIELD(struct open_record, "engine_usec", watch.engine_wall_usec),
     {0},

@@ -295,6 +295,29 @@ static bool complete_record(struct node *node, struct runner *runner, struct job
     return true;
 }
 
+static void remember_once(struct node *node, const struct runner *runner, struct job *job,
+                          const struct job_record *record) {
+    if (!job->record->is_remembered)
+        remember_job(node_world(node), runner, job, record, node_now(node).wall_usec);
+    job->record->is_remembered = true;
+    node_wake(node);
+}
+
+bool job_remember_hang(struct node *node, struct runner *runner, struct job *job) {
+    bool has_hung = false;
+
+    if (!job_is_over(job) || job->record->is_remembered)
+        return false;
+    FOR_EACH(cause, job->record->facts.causes.items, job->record->facts.causes.count)
+        has_hung |= cause->kind == CAUSE_GPU_HANG;
+    if (!has_hung)
+        return false;
+
+    _cleanup_record_ struct history_record record = job_record_finish(job, runner);
+    remember_once(node, runner, job, &record.job);
+    return true;
+}
+
 void jobs_record(struct jobs *jobs) {
     struct node *node = jobs->node;
 
@@ -306,8 +329,7 @@ void jobs_record(struct jobs *jobs) {
                 continue;
             _cleanup_record_ struct history_record record = job_record_finish(job, *runner);
 
-            remember_job(node_world(node), *runner, job, &record.job, node_now(node).wall_usec);
-            node_wake(node);
+            remember_once(node, *runner, job, &record.job);
             jobs->on_recorded(jobs->userdata, *runner, &record);
             recorder_queue(jobs->recorder, &record);
             job_note_event(node, job, JOB_IS_RECORDED);

@@ -41,3 +41,7 @@ void jobs_stop(struct jobs *jobs);
 
 json_t *jobs_save(const struct world *world);
 void jobs_load(struct world *world, const json_t *saved, bool same_boot);
+
+/* If the job is over and its GPU hung, adds that to the GPU's record now, ahead of the job's own
+ * record. Returns true if it did, and the next pass then judges the GPU anew. `job` may be NULL. */
+bool job_remember_hang(struct node *node, struct runner *runner, struct job *job);

@@ -59,6 +59,20 @@ def test_hangs_follow_the_part_over_reboots_until_they_are_cleared(rig):
     assert rig.until_verdict("healthy").findings("gpu.hangs", "skip", gpu.address)
 
 
+def test_hang_that_takes_a_gpu_out_counts_before_the_completed_hook_returns(rig):
+    gpu = rig.simulate(count=2).gpus[0]
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    rig.leave_listeners_running()
+    rig.start_daemon()
+    for project in "ab":
+        run_job(rig, runner, gpu, GITHUB_REPOSITORY=f"example/{project}")
+    job = runner.begin_job(GITHUB_REPOSITORY="example/c").admit()
+    gpu.log(*QUEUE_RESET, after=1)
+    assert "fail gpu.hangs" in job.fail().finish()
+    rig.until_records("--type", "job", count=3)
+    assert "3 separate runs" in rig.status().finding("gpu.hangs", "fail")["message"]
+
+
 def test_hangs_of_a_shared_gpu_count_against_no_project_and_only_warn(rig):
     gpu = rig.simulate(count=1).gpus[0]
     runners = [rig.add_runner(name).start() for name in "abc"]
