@@ -11,13 +11,13 @@ pytestmark = [pytest.mark.root, pytest.mark.machine, pytest.mark.runner]
 
 RUNTIME_DIR = f"/run/user/{CI_UID}"
 UNITS = "/home/ci/.config/systemd/user"
-# As the script starts itself, but with no network of its own, which would need /dev/net/tun.
+# As the script starts itself, but its network has no way out, which would need /dev/net/tun.
 DOCKER_UNIT = """
 [Service]
 Environment=PATH=/usr/sbin:/usr/bin:/sbin:/bin _DOCKERD_ROOTLESS_CHILD=1
 Environment=DOCKERD_ROOTLESS_ROOTLESSKIT_NET=host
 ExecStart=rootlesskit --copy-up=/etc --copy-up=/run --propagation=rslave \
-    /usr/share/docker.io/contrib/dockerd-rootless.sh
+    unshare --net /usr/share/docker.io/contrib/dockerd-rootless.sh
 Delegate=yes
 """
 OPEN_DEVICES = ": <>/dev/kfd && : <>/dev/dri/renderD128 && : <>/dev/dri/renderD136 && echo opened"
@@ -65,7 +65,8 @@ def run_job_that_leaves_a_container(machine, engine, socket):
     contents = f"{own} ps -aq; {own} images -aq; {own} network ls -q"
     before = machine.run(contents, user="ci").stdout
     (row,) = json.loads(machine.run("runner-health test --json", check=False).stdout)["containers"]
-    assert machine.run(contents, user="ci").stdout == before
+    # A test that has failed is repeated at once, so its objects may be there for a moment.
+    wait_until(lambda: machine.run(contents, user="ci").stdout == before, 60, machine.journal)
     return row
 
 
@@ -75,7 +76,8 @@ def test_rootless_docker(machine):
     socket = f"unix://{RUNTIME_DIR}/docker.sock"
     wait_until(lambda: machine.run(f"docker -H {socket} info", False, "ci").returncode == 0, 40,
                lambda: machine.run("journalctl -n 40").stdout, pace=0.2)
-    assert run_job_that_leaves_a_container(machine, "docker", socket)["result"] == "passed"
+    row = run_job_that_leaves_a_container(machine, "docker", socket)
+    assert row["result"] == "passed", row
 
 
 def test_rootless_podman(machine):
