@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define PRODUCT_VERSION "0.1.0"
+#define PRODUCT_VERSION "0.2.0"
 
 #define DEFAULT_CONFIG_DIR "/etc/runner-health"
 #define DEFAULT_CONFIG_PATH DEFAULT_CONFIG_DIR "/runner-health.conf"

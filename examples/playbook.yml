@@ -8,7 +8,7 @@
   serial: 10%
   max_fail_percentage: 0
   vars:
-    runner_health_package: runner-health_0.1.0_amd64.deb
+    runner_health_package: runner-health_0.2.0_amd64.deb
     runner_health_mode: observe
     # Further lines, each under its [section], such as "[gpu]\narch = gfx942".
     runner_health_settings: ""

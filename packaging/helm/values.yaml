@@ -1,5 +1,5 @@
 # Build it from packaging/container/Containerfile, and push it to your registry.
-image: runner-health:0.1.0
+image: runner-health:0.2.0
 imagePullSecrets: []
 
 # With observe, only the Nodes' conditions and Events are written. Set enforce once those agree with

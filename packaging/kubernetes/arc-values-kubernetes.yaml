@@ -5,7 +5,7 @@
 # Helm replaces a list whole, so your own containers, variables and volumes belong in this file.
 # Edit these first, in a copy. They are YAML anchors, so --set does not reach them:
 runnerHealth:
-  image: &runner-health runner-health:0.1.0
+  image: &runner-health runner-health:0.2.0
   runnerImage: &runner actions-runner:latest
 # Then the job's pod, below, which names our image again. Your own values must give
 # containerMode.kubernetesModeWorkVolumeClaim.
@@ -24,7 +24,7 @@ template:
             supplementalGroups: [110] # the host's render group
           initContainers:
             - name: runner-health
-              image: runner-health:0.1.0
+              image: runner-health:0.2.0
               command: [/usr/libexec/runner-health/runner-health-hook, wait, --timeout=3min]
               volumeMounts:
                 - {name: runner-health-socket, mountPath: /run/runner-health, readOnly: true}

@@ -5,7 +5,7 @@
 # Helm replaces a list whole, so your own containers, variables and volumes belong in this file.
 # Edit these first, in a copy. They are YAML anchors, so --set does not reach them:
 runnerHealth:
-  image: &runner-health runner-health:0.1.0
+  image: &runner-health runner-health:0.2.0
   runnerImage: &runner actions-runner:latest
   dockerImage: &docker docker:dind
   gpus: &gpus {amd.com/gpu: 2}

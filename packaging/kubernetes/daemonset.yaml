@@ -51,7 +51,7 @@ spec:
       terminationGracePeriodSeconds: 5
       containers:
         - name: runner-health
-          image: runner-health:0.1.0
+          image: runner-health:0.2.0
           # So that the socket's folder, which runner pods mount, holds nothing else.
           args: [--state-dir, /var/lib/runner-health]
           env:

@@ -34,7 +34,7 @@ def build_product():
         cwd=SOURCE)
     (IMAGES / "product.tar").unlink(missing_ok=True)
     run(*buildah, "push", "-q", "product",
-        f"docker-archive:{IMAGES}/product.tar:docker.io/library/runner-health:0.1.0")
+        f"docker-archive:{IMAGES}/product.tar:docker.io/library/runner-health:0.2.0")
     subprocess.run(["umount", "-q", "-R", WORK / "store/overlay"])
 
 
