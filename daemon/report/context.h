@@ -40,6 +40,8 @@ struct reports {
     size_t n_events_in_batch;     /* how many of the oldest the next child posts, at most */
     uint64_t events_mark;         /* the store's mark for the last event that was added */
     struct beliefs *will_believe; /* see webhook.c; NULL until verdicts have been queued */
+
+    struct backlog cluster_events; /* the Kubernetes Events that have yet to be posted */
 };
 
 struct journal *journal_new(void);

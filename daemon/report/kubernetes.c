@@ -4,7 +4,9 @@
  * leaves one behind. */
 #include "clients/kubernetes.h"
 
+#include "daemon/report/cluster-events.h"
 #include "daemon/report/context.h"
+#include "daemon/report/idle-pods.h"
 #include "node/policy/placement.h"
 
 #define STRATEGIC_PATCH "application/strategic-merge-patch+json"
@@ -21,13 +23,11 @@ static const char *const reasons[] = {
 struct runner_out {
     char name[RUNNER_NAME_SIZE];
     char check[CHECK_NAME_SIZE];
-    char idle_pod[POD_UID_SIZE]; /* set if the runner's pod is to be removed */
 };
 
 static const struct field runner_out_fields[] = {
     FIELD(struct runner_out, "name", name),
     FIELD(struct runner_out, "check", check),
-    FIELD(struct runner_out, "idle_pod", idle_pod),
     {0},
 };
 
@@ -41,6 +41,7 @@ struct order {
     bool wants_taint;
     struct runner_out *out;
     size_t n_out;
+    struct string_list idle_pods;
 };
 
 static const struct field order_fields[] = {
@@ -51,6 +52,7 @@ static const struct field order_fields[] = {
     FIELD_HEX(struct order, "gpus", failed_gpus),
     FIELD(struct order, "taint", wants_taint),
     FIELD_LIST(struct order, "out", out, n_out, runner_out_fields),
+    FIELD_STRING_LIST(struct order, "idle_pods", idle_pods),
     {0},
 };
 
@@ -84,10 +86,6 @@ static void plan_runners(const struct world *world, struct order *order) {
         struct runner_out *out = ARRAY_APPEND(order->out, order->n_out);
         COPY_STRING(out->name, runner->name);
         COPY_STRING(out->check, cause ? cause->check : "hold");
-        if (pod_waits_in_vain(world, runner) ||
-            (runner_is_pod(runner) && runner->listener.pid > 0 && !runner_live_job(runner) &&
-             world->settings->kubernetes.remove_idle))
-            COPY_STRING(out->idle_pod, runner->pod);
     }
 }
 
@@ -122,6 +120,7 @@ static enum plan plan(struct reports *reports, const void *untyped_receipt, void
     order->failed_gpus = condition->failed_gpus;
     order->wants_taint = placement_wants_taint(world, receipt->is_tainted);
     plan_runners(world, order);
+    idle_pods_list(world, &order->idle_pods);
     return PLAN_WORK;
 }
 
@@ -157,28 +156,11 @@ static void visit_done(struct visit *visit) {
     json_decref(visit->object);
 }
 
-/* An Event only informs people, so a refusal is logged and does not fail the order. */
 static void post_event(const struct visit *visit, bool is_good, const char *reason,
                        const char *message) {
-    const char *name = object_string(visit->object, "metadata.name");
-    json_t *now = json_date(clock_usec(CLOCK_REALTIME));
-    struct kubernetes api = {.settings = visit->api.settings,
-                             .trouble = &(struct trouble){.text = ""}};
-
-    delivery_note(visit->delivery, "%s: %s", reason, message);
-    if (kubernetes_call(
-            &api,
-            (struct kubernetes_call){
-                .method = "POST",
-                .body = json_pack(
-                    "{s{so} s{ss ss ss} ss ss so s{ss ss} sO so si}", "metadata", "generateName",
-                    json_textf("%s.", name), "involvedObject", "kind", "Node", "name", name, "uid",
-                    object_string(visit->object, "metadata.uid"), "type",
-                    is_good ? "Normal" : "Warning", "reason", reason, "message",
-                    json_textf("%.1000s", message), "source", "component", "runner-health", "host",
-                    name, "firstTimestamp", now, "lastTimestamp", now, "count", 1)},
-            NULL, "/api/v1/namespaces/default/events") < 0)
-        delivery_note(visit->delivery, "that Event was not posted: %s", api.trouble->text);
+    cluster_event_post(
+        visit->delivery,
+        &(struct cluster_event){.is_good = is_good, .reason = reason, .message = message});
 }
 
 static enum problem_status status_of(enum condition_state state) {
@@ -279,63 +261,6 @@ static int set_taint(struct visit *visit) {
     return r;
 }
 
-/* Deletes the pod's EphemeralRunner. ARC then unregisters the runner before it ends the pod, and
- * waits if a job has just come. Deleting the pod itself could lose that job. */
-static int remove_pod(struct visit *visit, const json_t *pod) {
-    const char *namespace = object_string(pod, "metadata.namespace");
-    const json_t *owner =
-        json_array_find(object_get(pod, "metadata.ownerReferences"), "kind", "EphemeralRunner");
-    _cleanup_free_ char *name = http_escape(json_get_string(owner, "name"));
-    _cleanup_json_ json_t *runner = NULL;
-    int r = owner ? kubernetes_call(&visit->api, (struct kubernetes_call){0}, &runner,
-                                    EPHEMERAL_RUNNERS "/%s", namespace, name)
-                  : -ENOENT;
-
-    if (r < 0 || *object_string(runner, "status.jobId") ||
-        *object_string(runner, "metadata.deletionTimestamp"))
-        return r == -ENOENT ? 0 : r;
-    r = kubernetes_call(
-        &visit->api,
-        (struct kubernetes_call){
-            .method = "DELETE",
-            .body = json_pack("{s{ss}}", "preconditions", "uid", json_get_string(owner, "uid"))},
-        NULL, EPHEMERAL_RUNNERS "/%s", namespace, name);
-    if (r >= 0) {
-        _cleanup_free_ char *message =
-            xasprintf("the runner %s is out of service and has no job, and was removed", name);
-
-        post_event(visit, false, "RunnerPodRemoved", message);
-    }
-    return r == -ENOENT ? 0 : r;
-}
-
-static bool is_idle_pod(const struct order *order, const char *uid) {
-    FOR_EACH(out, order->out, order->n_out)
-        if (*out->idle_pod && streq(out->idle_pod, uid))
-            return true;
-    return false;
-}
-
-static int remove_idle_pods(struct visit *visit) {
-    _cleanup_free_ char *kind = xasprintf("pods?fieldSelector=spec.nodeName%%3D%s",
-                                          object_string(visit->object, "metadata.name"));
-    _cleanup_json_ json_t *pods = NULL;
-    bool has_idle_pod = false;
-    const json_t *pod;
-    size_t i;
-
-    FOR_EACH(out, visit->order->out, visit->order->n_out)
-        has_idle_pod |= *out->idle_pod != '\0';
-    if (!has_idle_pod)
-        return 0;
-
-    int r = kubernetes_list_in_namespaces(&visit->api, "/api/v1", kind, &pods);
-    json_array_foreach(pods, i, pod)
-        if (is_idle_pod(visit->order, object_string(pod, "metadata.uid")))
-            r = remove_pod(visit, pod) ?: r;
-    return r;
-}
-
 static int apply(struct delivery *delivery, const void *untyped_order, void *untyped_receipt) {
     const struct order *order = untyped_order;
     struct receipt *receipt = untyped_receipt;
@@ -368,7 +293,7 @@ static int apply(struct delivery *delivery, const void *untyped_order, void *unt
     /* We go on after a refused taint, since an identity such as the kubelet's may still set the
      * condition. */
     if (visit.object)
-        r = set_condition(&visit) ?: remove_idle_pods(&visit) ?: r;
+        r = set_condition(&visit) ?: idle_pods_remove(delivery, &order->idle_pods) ?: r;
     /* There is nothing to take off if the Node is gone, or the settings no longer name a server. */
     if (order->leaves && (r >= 0 || r == -ENOENT || r == -EINVAL)) {
         *receipt = (struct receipt){0};

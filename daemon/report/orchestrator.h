@@ -58,6 +58,7 @@ struct orchestrator {
     ORCHESTRATOR(brake)                 \
     ORCHESTRATOR(lease)                 \
     ORCHESTRATOR(kubernetes)            \
+    ORCHESTRATOR(events)                \
     ORCHESTRATOR(textfile)
 
 #define ORCHESTRATOR_ENUMERATOR(symbol) ORCHESTRATOR_##symbol,

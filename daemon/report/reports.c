@@ -204,6 +204,7 @@ void reports_free(struct reports *reports) {
     FOR_EACH(channel, reports->channels, ORCHESTRATOR_COUNT)
         channel_done(channel);
     backlog_clear(&reports->events);
+    backlog_clear(&reports->cluster_events);
     webhook_forget_verdicts(reports);
     metrics_free(reports->counters);
     journal_free(reports->journal);
