@@ -10,6 +10,8 @@
 #define DEFAULT_LIMIT 50
 /* This is more than one call of history_append() ever writes. */
 #define TAIL_BYTES (256 * KIB)
+/* Reading this much costs no more than searching it. */
+#define SEARCH_BYTES_MIN (16 * KIB)
 
 DEFINE_CLEANUP(FILE *, fclose)
 
@@ -277,15 +279,54 @@ static void take_record(struct reading *reading, json_t *object) {
     reading->answer.n_matched++;
 }
 
-static void read_file(struct reading *reading, FILE *file) {
+/* Returns false at the end of the file. *ret is NULL for a line that is not JSON. */
+static bool read_line(FILE *file, json_t **ret) {
     _cleanup_free_ char *line = NULL;
-    size_t size = 0;
+    ssize_t length = getline(&line, &(size_t){0}, file);
 
-    for (ssize_t length; file && (length = getline(&line, &size, file)) > 0;) {
-        _cleanup_json_ json_t *object = json_loadb(line, (size_t)length, 0, NULL);
+    *ret = length > 0 ? json_loadb(line, (size_t)length, 0, NULL) : NULL;
+    return length > 0;
+}
 
-        take_record(reading, object);
+/* Reads on to the next record, and returns its time, or UINT64_MAX if there is none. */
+static uint64_t read_time(FILE *file, off_t *ret_offset) {
+    for (;;) {
+        _cleanup_json_ json_t *object = NULL;
+        _cleanup_record_ struct history_record record = {0};
+
+        *ret_offset = ftello(file);
+        if (!read_line(file, &object))
+            return UINT64_MAX;
+        if (history_record_from_json(object, &record) >= 0)
+            return record.wall_usec;
     }
+}
+
+/* Skips records that are older than the period, by halving the way to the end of the file. Records
+ * are dated as they are written, so they are in order unless the clock was set back. Where that
+ * shows, the search stops and the rest is read. */
+static void skip_older(FILE *file, uint64_t since_wall_usec) {
+    off_t start = 0, offset = 0, size = fseeko(file, 0, SEEK_END) < 0 ? 0 : ftello(file);
+    uint64_t start_wall_usec = 0;
+
+    for (off_t rest = size; rest > (off_t)SEARCH_BYTES_MIN; rest /= 2) {
+        uint64_t wall_usec =
+            fseeko(file, size - rest, SEEK_SET) < 0 ? UINT64_MAX : read_time(file, &offset);
+
+        if (wall_usec < start_wall_usec || usec_between(wall_usec, since_wall_usec) < USEC_PER_SEC)
+            break;
+        start = offset;
+        start_wall_usec = wall_usec;
+    }
+    fseeko(file, start, SEEK_SET);
+}
+
+static void read_file(struct reading *reading, FILE *file) {
+    if (!file)
+        return;
+    skip_older(file, reading->filter->since_wall_usec);
+    for (json_t *object; read_line(file, &object); json_decref(object))
+        take_record(reading, object);
 }
 
 static int open_for_reading(const char *folder, const char *name, FILE **ret) {

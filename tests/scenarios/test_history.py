@@ -196,6 +196,23 @@ class TestReading:
         assert "ended on SIGTERM" in rig.cli("history", "--state-dir", rig.state_dir).stdout
 
 
+@pytest.mark.parametrize("clock_lost", [(), range(0, 900), range(1400, 1600), range(1740, 2000)])
+def test_period_of_a_long_history_has_all_its_records(rig, clock_lost):
+    """A record each hour. While the clock was lost, they were dated in 1970."""
+    dates = [datetime.fromtimestamp(3600 * hour + (0 if hour in clock_lost else 1700000000),
+                                    timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+             for hour in range(2000)]
+    lines = [json.dumps({"type": "job", "time": date, "runner": "a"}) + "\n" for date in dates]
+    rig.state_dir.mkdir()
+    (rig.state_dir / "history.1.jsonl").write_text("".join(lines[:1000]))
+    (rig.state_dir / "history.jsonl").write_text("".join(lines[1000:]))
+    for since in (date for date in dates[::111] if date > "2000"):
+        history = rig.history("--state-dir", rig.state_dir, "--since", since, "--limit", "2000")
+        assert [record["time"] for record in history["records"]] == [
+            date for date in dates if date >= since]
+        assert history["damaged"] == 0
+
+
 @pytest.mark.root
 def test_full_disk_delays_a_record_and_no_hook(rig, node):
     rig.mount_tmpfs(rig.state_dir, "size=1m")

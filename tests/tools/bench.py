@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-PARTS = "notice", "hooks", "results", "idle", "crowd", "scale", "cleanup", "compute", "repair"
+PARTS = "notice", "hooks", "results", "idle", "crowd", "scale", "history", "cleanup", "compute", "repair"
 
 for name in sys.argv[1:] or PARTS:
     importlib.import_module(f"bench.{name}").main()

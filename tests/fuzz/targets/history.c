@@ -14,7 +14,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         {.identity.unique_id = 1, .address = "0000:05:00.0", .until_wall_usec = BIT(50)},
         {.identity.unique_id = 1, .address = "0000:26:00.0", .since_wall_usec = BIT(50)},
     };
-    struct history_filter filter = {.until_wall_usec = UINT64_MAX,
+    struct history_filter filter = {.since_wall_usec = size % 3 == 0 ? BIT(51) : 0,
+                                    .until_wall_usec = UINT64_MAX,
                                     .limit = 3,
                                     .stays = {.items = stays, .count = ELEMENTSOF(stays)}};
 
