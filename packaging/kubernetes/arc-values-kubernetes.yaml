@@ -7,7 +7,7 @@
 runnerHealth:
   image: &runner-health runner-health:0.2.0
   runnerImage: &runner actions-runner:latest
-# Then the job's pod, below, which names our image again. Your own values must give
+# Then the job's pod, below. Your own values must give
 # containerMode.kubernetesModeWorkVolumeClaim.
 
 containerMode:
@@ -16,25 +16,13 @@ containerMode:
 template:
   metadata:
     annotations:
-      # The kubelet gives this pod no GPU that is withheld. Its init container covers the seconds
-      # before that is so, and a device plugin that does not ask.
+      # Any key beside containers and volumes would replace the container hooks' own.
       runner-health/job-pod: |
         spec:
-          securityContext:
-            supplementalGroups: [110] # the host's render group
-          initContainers:
-            - name: runner-health
-              image: runner-health:0.2.0
-              command: [/usr/libexec/runner-health/runner-health-hook, wait, --timeout=3min]
-              volumeMounts:
-                - {name: runner-health-socket, mountPath: /run/runner-health, readOnly: true}
           containers:
             - name: $job
               resources:
                 limits: {amd.com/gpu: 2}
-          volumes:
-            - name: runner-health-socket
-              hostPath: {path: /run/runner-health, type: DirectoryOrCreate}
   spec:
     nodeSelector:
       runner-health/enabled: "true"
