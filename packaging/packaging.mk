@@ -79,15 +79,18 @@ deb: dist
 $(BUILD)/loaded-libraries:
 	echo 'int main(void) { return 0; }' | \
 		$(CC) -x c -o $@ - -Wl,--no-as-needed $(shell $(PKG_CONFIG) --libs $(LOADED_LIBRARIES))
-# The plain manifests are the chart with its defaults. MANIFESTS names another folder for them.
+# The plain manifests are the chart with its rights over pods confined to one namespace.
+# MANIFESTS names another folder for them.
 HELM ?= $(shell tests/tools/setup cache-path)/kubernetes/bin/helm
 MANIFESTS ?= packaging/kubernetes
 
 manifests:
 	for name in rbac daemonset; do \
 		$(HELM) template runner-health packaging/helm --namespace runner-health \
-			--set createNamespace=true --show-only templates/$$name.yaml >$(MANIFESTS)/$$name.yaml || exit; \
-		sed -i -e '1c# Made by `make manifests`, from packaging/helm.' -e '/^# Source:/d' $(MANIFESTS)/$$name.yaml; \
+			--set 'createNamespace=true,runnerNamespaces={arc-runners}' \
+			--show-only templates/$$name.yaml >$(MANIFESTS)/$$name.yaml || exit; \
+		sed -i -e '1c# Made by `make manifests`, from packaging/helm.' -e '/^# Source:/d' \
+			-e '/managed-by: Helm$$/d' -e '/helm.sh.chart:/d' $(MANIFESTS)/$$name.yaml; \
 	done
 
 .PHONY: install-programs install uninstall dist deb manifests

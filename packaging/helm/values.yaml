@@ -1,13 +1,23 @@
-# Build it from packaging/container/Containerfile, and push it to your registry.
-image: runner-health:0.2.0
+image:
+  # Build it from packaging/container/Containerfile, and push it to your registry.
+  repository: runner-health
+  # Empty for the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# Objects are named after the release. A second release needs nodes of its own.
+nameOverride: ""
+fullnameOverride: ""
 
 # With observe, only the Nodes' conditions and Events are written. Set enforce once those agree with
 # what you know of the nodes. Between them, warn gives jobs their variables and acts only on holds.
 mode: observe
 
-# The namespaces that have runner pods. They must exist. An empty list means all.
-runnerNamespaces: [arc-runners]
+# The namespaces that have runner pods. An empty list means all. To confine the daemon's rights over
+# pods, name them; they must then exist.
+runnerNamespaces: []
 
 # Where AMD's device plugin asks which GPUs to withhold. Empty for nowhere.
 healthSocket: /var/lib/amd-metrics-exporter/amdgpu_device_metrics_exporter_grpc.socket
@@ -35,9 +45,35 @@ metrics:
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
 
-# A node without a GPU would be unhealthy, and be tainted.
-nodeSelector:
-  runner-health/enabled: "true"
+# The nodes with our label, and those that AMD's operator has labelled unless ours says "false".
+# Select only nodes with GPUs: any other would be unhealthy, and be tainted.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: runner-health/enabled, operator: In, values: ["true"]}
+        - matchExpressions:
+            - {key: feature.node.kubernetes.io/amd-gpu, operator: In, values: ["true"]}
+            - {key: runner-health/enabled, operator: NotIn, values: ["false"]}
+        - matchExpressions:
+            - {key: feature.node.kubernetes.io/amd-vgpu, operator: In, values: ["true"]}
+            - {key: runner-health/enabled, operator: NotIn, values: ["false"]}
+# Narrows that choice.
+nodeSelector: {}
+# Our own taint is always tolerated.
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+
+# Labels go on every object, and annotations on the pods.
+labels: {}
+annotations: {}
+
+# Or OnDelete.
+updateStrategy: RollingUpdate
+maxUnavailable: 1
+
 # No CPU limit: every job's start waits for it. Each GPU test takes up to 600 MB, and two may run.
 resources:
   requests: {cpu: 20m, memory: 64Mi}

@@ -3,6 +3,9 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: runner-health
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
   namespace: runner-health
 data:
   runner-health.conf: |
@@ -25,14 +28,22 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: runner-health
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
   namespace: runner-health
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: runner-health
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 1
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: runner-health
         app.kubernetes.io/name: runner-health
       annotations:
         # So that a change of the config restarts the daemon. Jobs carry on.
@@ -40,18 +51,44 @@ spec:
     spec:
       serviceAccountName: runner-health
       priorityClassName: system-node-critical
-      # A node without a GPU would be unhealthy, and be tainted.
-      nodeSelector:
-        runner-health/enabled: "true"
-      # It must run where its own taint is.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: runner-health/enabled
+                operator: In
+                values:
+                - "true"
+            - matchExpressions:
+              - key: feature.node.kubernetes.io/amd-gpu
+                operator: In
+                values:
+                - "true"
+              - key: runner-health/enabled
+                operator: NotIn
+                values:
+                - "false"
+            - matchExpressions:
+              - key: feature.node.kubernetes.io/amd-vgpu
+                operator: In
+                values:
+                - "true"
+              - key: runner-health/enabled
+                operator: NotIn
+                values:
+                - "false"
       tolerations:
+        # Only the daemon lifts this taint, so it must run where the taint is.
+        - {key: runner-health/unhealthy, operator: Exists}
         - operator: Exists
       # KFD and the socket name processes by the host's pids.
       hostPID: true
       terminationGracePeriodSeconds: 5
       containers:
         - name: runner-health
-          image: runner-health:0.2.0
+          image: "runner-health:0.2.0"
+          imagePullPolicy: IfNotPresent
           # So that the socket's folder, which runner pods mount, holds nothing else.
           args: [--state-dir, /var/lib/runner-health]
           env:
@@ -77,6 +114,11 @@ spec:
           livenessProbe:
             httpGet: {path: /metrics, port: metrics}
             periodSeconds: 30
+            timeoutSeconds: 10
+          # A rollout stops at a daemon that does not come up.
+          readinessProbe:
+            httpGet: {path: /metrics, port: metrics}
+            periodSeconds: 10
             timeoutSeconds: 10
           volumeMounts:
             - {name: config, mountPath: /etc/runner-health, readOnly: true}

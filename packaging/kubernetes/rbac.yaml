@@ -10,12 +10,18 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: runner-health
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
   namespace: runner-health
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: runner-health
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
 rules:
   # The taint and the annotation.
   - apiGroups: [""]
@@ -31,6 +37,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: runner-health-pods
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -44,6 +53,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: runner-health-fleet
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
 rules:
   - apiGroups: [""]
     resources: [nodes, pods]
@@ -56,6 +68,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: runner-health
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: runner-health}
 subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
 ---
@@ -64,6 +79,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: runner-health
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
   namespace: default
 rules:
   - apiGroups: [""]
@@ -75,6 +93,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: runner-health-leases
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
   namespace: runner-health
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -85,6 +106,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: runner-health
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
   namespace: default
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health}
 subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
@@ -93,6 +117,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: runner-health-leases
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
   namespace: runner-health
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health-leases}
 subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]
@@ -101,6 +128,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: runner-health-pods
+  labels:
+    app.kubernetes.io/instance: runner-health
+    app.kubernetes.io/name: runner-health
   namespace: arc-runners
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: runner-health-pods}
 subjects: [{kind: ServiceAccount, name: runner-health, namespace: runner-health}]

@@ -1,7 +1,12 @@
+{{- if not .Values.updateStrategy }}
+{{- fail "updateStrategy is missing. --reuse-values hides this chart's defaults: use --reset-then-reuse-values" }}
+{{- end }}
+{{- $name := include "runner-health.fullname" . -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: runner-health
+  name: {{ $name }}
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
   namespace: {{ .Release.Namespace }}
 data:
   runner-health.conf: |
@@ -13,37 +18,57 @@ data:
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: runner-health
+  name: {{ $name }}
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
   namespace: {{ .Release.Namespace }}
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: runner-health
+      {{- include "runner-health.selector" . | nindent 6 }}
+  updateStrategy:
+    type: {{ .Values.updateStrategy }}
+    {{- if eq .Values.updateStrategy "RollingUpdate" }}
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+    {{- end }}
   template:
     metadata:
-      labels:
-        app.kubernetes.io/name: runner-health
+      labels: {{- include "runner-health.labels" . | nindent 8 }}
       annotations:
+        {{- with .Values.annotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         # So that a change of the config restarts the daemon. Jobs carry on.
         runner-health/config: {{ include "runner-health.config" . | sha256sum | trunc 16 | quote }}
     spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
-      serviceAccountName: runner-health
-      priorityClassName: system-node-critical
-      # A node without a GPU would be unhealthy, and be tainted.
+      serviceAccountName: {{ $name }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
       nodeSelector:
-        {{- toYaml .Values.nodeSelector | nindent 8 }}
-      # It must run where its own taint is.
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       tolerations:
-        - operator: Exists
+        # Only the daemon lifts this taint, so it must run where the taint is.
+        - {key: runner-health/unhealthy, operator: Exists}
+        {{- with .Values.tolerations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       # KFD and the socket name processes by the host's pids.
       hostPID: true
       terminationGracePeriodSeconds: 5
       containers:
         - name: runner-health
-          image: {{ .Values.image }}
+          image: {{ include "runner-health.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           # So that the socket's folder, which runner pods mount, holds nothing else.
           args: [--state-dir, /var/lib/runner-health{{ range .Values.extra.args }}, {{ toJson . }}{{ end }}]
           env:
@@ -69,6 +94,11 @@ spec:
             httpGet: {path: /metrics, port: metrics}
             periodSeconds: 30
             timeoutSeconds: 10
+          # A rollout stops at a daemon that does not come up.
+          readinessProbe:
+            httpGet: {path: /metrics, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 10
           volumeMounts:
             - {name: config, mountPath: /etc/runner-health, readOnly: true}
             - {name: socket, mountPath: /run/runner-health}
@@ -89,7 +119,7 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: {name: runner-health}
+          configMap: {name: {{ $name }}}
         - name: socket
           hostPath: {path: /run/runner-health, type: DirectoryOrCreate}
         - name: state

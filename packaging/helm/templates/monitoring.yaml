@@ -1,15 +1,17 @@
+{{- $name := include "runner-health.fullname" . -}}
+{{- $labels := include "runner-health.labels" . | fromYaml }}
 {{- if .Values.metrics.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: runner-health
+  name: {{ $name }}
   namespace: {{ .Release.Namespace }}
-  labels: {{ toJson .Values.metrics.labels }}
+  labels: {{ merge (dict) .Values.metrics.labels $labels | toJson }}
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: runner-health
+      {{- include "runner-health.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
       # A pod's address changes with each rollout, and the old one would seem to have gone silent.
@@ -22,9 +24,9 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: runner-health
+  name: {{ $name }}
   namespace: {{ .Release.Namespace }}
-  labels: {{ toJson .Values.metrics.labels }}
+  labels: {{ merge (dict) .Values.metrics.labels $labels | toJson }}
 spec:
   {{- .Files.Get "files/alerts.yml" | nindent 2 }}
 {{- end }}
@@ -33,10 +35,9 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: runner-health-dashboard
+  name: {{ $name }}-dashboard
   namespace: {{ .Release.Namespace }}
-  labels:
-    grafana_dashboard: "1"
+  labels: {{ merge (dict "grafana_dashboard" "1") $labels | toJson }}
 data:
   runner-health.json: {{ .Files.Get "files/dashboard.json" | toJson }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- $name := include "runner-health.fullname" . -}}
 {{- if .Values.createNamespace }}
 apiVersion: v1
 kind: Namespace
@@ -10,13 +11,15 @@ metadata:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: runner-health
+  name: {{ $name }}
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
   namespace: {{ .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: runner-health
+  name: {{ $name }}
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
 rules:
   # The taint and the annotation.
   - apiGroups: [""]
@@ -36,15 +39,17 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: runner-health
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: runner-health}
-subjects: [{kind: ServiceAccount, name: runner-health, namespace: {{ .Release.Namespace }}}]
+  name: {{ $name }}
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}]
 ---
 # A Node's Events live in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: runner-health
+  name: {{ $name }}
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
   namespace: default
 rules:
   - apiGroups: [""]
@@ -54,16 +59,18 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: runner-health
+  name: {{ $name }}
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
   namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health}
-subjects: [{kind: ServiceAccount, name: runner-health, namespace: {{ .Release.Namespace }}}]
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}]
 ---
 # For the recovery command.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: runner-health-leases
+  name: {{ $name }}-leases
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
   namespace: {{ .Release.Namespace }}
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -73,16 +80,18 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: runner-health-leases
+  name: {{ $name }}-leases
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
   namespace: {{ .Release.Namespace }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: runner-health-leases}
-subjects: [{kind: ServiceAccount, name: runner-health, namespace: {{ $.Release.Namespace }}}]
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-leases}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}]
 ---
 # For [kubernetes] remove_idle. It is bound only where the runner pods are.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: runner-health-pods
+  name: {{ $name }}-pods
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -95,19 +104,21 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ if not . }}Cluster{{ end }}RoleBinding
 metadata:
-  name: runner-health-pods
+  name: {{ $name }}-pods
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
   {{- with . }}
   namespace: {{ . }}
   {{- end }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: runner-health-pods}
-subjects: [{kind: ServiceAccount, name: runner-health, namespace: {{ $.Release.Namespace }}}]
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-pods}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}]
 {{- end }}
 ---
 # For whoever runs `runner-health fleet`. Nobody is bound to it here.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: runner-health-fleet
+  name: {{ $name }}-fleet
+  labels: {{- include "runner-health.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [nodes, pods]
