@@ -9,7 +9,10 @@
 
 #define KFD_NODES "/sys/class/kfd/kfd/topology/nodes"
 #define MINOR_KEY "\ndrm_render_minor "
-/* This file marks the folder as ours. We never rewrite files that a fleet made in its own way. */
+#define RENDER_NODE_PREFIX "/dev/dri/renderD"
+#define POD_FILE_MAX_BYTES 65536
+/* This file shows that our init container was given the folder. Without it, nothing is rewritten.
+ */
 #define MARK_FILE ".runner-health"
 
 /* KFD refuses the files of a GPU that is not ours, but still has a folder for it. Counting those
@@ -23,7 +26,7 @@ static json_t *make_own_files(void) {
         int r = file_read_small(AT_FDCWD, path, properties, sizeof(properties));
         const char *key = r < 0 ? NULL : strstr(properties, MINOR_KEY);
         unsigned long minor = key ? strtoul(key + strlen(MINOR_KEY), NULL, 10) : 0;
-        _cleanup_free_ char *device = xasprintf("/dev/dri/renderD%lu", minor);
+        _cleanup_free_ char *device = xasprintf(RENDER_NODE_PREFIX "%lu", minor);
 
         if (r < 0 && r != -EPERM)
             break;
@@ -38,18 +41,55 @@ static json_t *make_own_files(void) {
                      json_sprintf(ROCR_VARIABLE "=%s\n", indices.length > 0 ? indices.data : "-1"));
 }
 
-int pod_write_files(const char *folder, const json_t *files) {
-    static const char *const names[] = {POD_DEVICES_FILE, POD_ISOLATION_FILE, MARK_FILE};
-    _cleanup_json_ json_t *own = files ? NULL : make_own_files();
-    int r = 0;
+/* Keeps every argument but those that pass a render node, such as --group-add 110. */
+static void keep_other_arguments(char *old, struct text *kept) {
+    char *rest;
 
-    FOR_EACH(name, names, ELEMENTSOF(names)) {
-        _cleanup_free_ char *path = xasprintf("%s/%s", folder, *name);
-        const char *content = json_get_string(files ?: own, *name);
+    for (const char *word = strtok_r(old, WHITESPACE, &rest); word;
+         word = strtok_r(NULL, WHITESPACE, &rest)) {
+        const char *value = streq(word, "--device") ? strtok_r(NULL, WHITESPACE, &rest) : NULL;
 
-        r = r ?: file_replace(path, content, strlen(content), 0644);
+        if (after_prefix(word, "--device") && strstr(value ?: word, RENDER_NODE_PREFIX))
+            continue;
+        text_addf(kept, "%s ", word);
+        if (value)
+            text_addf(kept, "%s ", value);
     }
-    return r;
+}
+
+/* Keeps every line but those that select GPUs. */
+static void keep_other_variables(char *old, struct text *kept) {
+    char *rest;
+
+    for (const char *line = strtok_r(old, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        if (!after_prefix(line, ROCR_VARIABLE "=") && !after_prefix(line, HIP_VARIABLE "=") &&
+            !after_prefix(line, CUDA_VARIABLE "="))
+            text_addf(kept, "%s\n", line);
+}
+
+/* A fleet may write these files too, before or after us. Only the choice of GPUs is ours to change,
+ * so a file that cannot be read is left alone. */
+static int update_file(const char *folder, const char *name, const json_t *files,
+                       void (*keep_theirs)(char *old, struct text *kept)) {
+    _cleanup_free_ char *path = xasprintf("%s/%s", folder, name);
+    _cleanup_text_ struct text old = {0}, content = {0};
+    int r = file_read(path, POD_FILE_MAX_BYTES, &old, NULL);
+
+    if (r < 0 && r != -ENOENT)
+        return r;
+    if (old.length > 0)
+        keep_theirs(old.data, &content);
+    text_addf(&content, "%s", json_get_string(files, name));
+    return file_replace(path, text_string(&content), content.length, 0644);
+}
+
+int pod_write_files(const char *folder, const json_t *files) {
+    _cleanup_json_ json_t *own = files ? NULL : make_own_files();
+    _cleanup_free_ char *mark = xasprintf("%s/" MARK_FILE, folder);
+    int r = update_file(folder, POD_DEVICES_FILE, files ?: own, keep_other_arguments);
+
+    r = update_file(folder, POD_ISOLATION_FILE, files ?: own, keep_other_variables) ?: r;
+    return r ?: file_replace(mark, "", 0, 0644);
 }
 
 void pod_refresh_files(const json_t *files) {

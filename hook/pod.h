@@ -1,5 +1,6 @@
 /* What the hook does only in a runner's pod. Workflows there read /etc/podinfo to pass the pod's
- * GPUs on to their containers, so we write those files and keep them true. */
+ * GPUs on to their containers, so we write those files and keep them true. Whatever else a fleet
+ * has put in them stays. */
 #pragma once
 
 #include "common/json.h"
