@@ -116,7 +116,7 @@ static bool is_pods_own(const struct world *world, const struct holding *holding
     const struct pod *owner = pods_find_owner(last_pods(world), node);
 
     if (owner && *holding->pod)
-        return !*owner->uid || streq(owner->uid, holding->pod);
+        return !*owner->uid || pod_has_gpu(last_pods(world), holding->pod, node);
     if (owner)
         return *holding->container && holding->start_wall_usec >= owner->made_wall_usec;
     if (!*holding->pod || !world_has_pods(world))

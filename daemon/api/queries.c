@@ -46,6 +46,13 @@ static void add_kubelet_problem(const struct world *world, json_t *problems) {
                                          world->settings->kubernetes.kubelet_socket));
 }
 
+static void add_claims_problem(const struct pod_facts *pods, json_t *problems) {
+    if (pods && (pods->n_claimed > 0 || pods->has_unknown_claim))
+        json_array_append_new(problems,
+                              json_text("pods get GPUs by DRA claims here, and we cannot withhold "
+                                        "a GPU from a claim; only the taint keeps new pods away"));
+}
+
 /* Adds what cleanup has kept on a full disk to the advice of that disk's finding in the report. */
 static void explain_full_disks(struct api *api, const struct viewer *viewer,
                                const json_t *entries) {
@@ -87,6 +94,7 @@ void handle_status(struct api *api, struct request *request) {
     exporter_add_problems(api->exporter, problems);
     health_socket_add_problems(api->health, api->node, problems);
     add_kubelet_problem(node_world(api->node), problems);
+    add_claims_problem(last_pods(node_world(api->node)), problems);
     json_object_set_new(report, "orchestrators", reports_describe_orchestrators(api->reports));
     reports_add_problems(api->reports, problems);
     if (loader_problem(api->loader))

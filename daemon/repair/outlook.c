@@ -51,7 +51,7 @@ static bool pods_have_sound_gpu(const struct world *world) {
             pods_find_owner(last_pods(world), logical))
             return true;
     }
-    return false;
+    return pods_have_unknown_claim(last_pods(world));
 }
 
 static bool can_withdraw(const struct runner *runner) {

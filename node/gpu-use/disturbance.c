@@ -109,7 +109,7 @@ static const char *find_unguarded_user(struct world *world, const struct gpu *gp
     FOR_EACH(logical, world->live.nodes, world->live.count)
         if (streq(logical->address, gpu->address) && pods_find_owner(last_pods(world), logical))
             return "a pod has it";
-    return NULL;
+    return pods_have_unknown_claim(last_pods(world)) ? "a pod may have it by a claim" : NULL;
 }
 
 static const char *find_test_obstacle(const struct node *node, const struct subject *subject,
@@ -168,7 +168,7 @@ static const char *find_other_work(struct world *world) {
         if (pod && !has_stuck_process(world, holders, pod))
             return "a pod still has a GPU";
     }
-    return NULL;
+    return pods_have_unknown_claim(last_pods(world)) ? "a pod still has a GPU by a claim" : NULL;
 }
 
 static const char *find_reset_obstacle(struct world *world) {

@@ -10,20 +10,13 @@ static bool has_minor(const struct minors *minors, uint32_t render_minor) {
     return false;
 }
 
-static bool is_allotted(const struct world *world, const struct runner *runner,
-                        const struct kfd_node *node) {
-    const struct pod *owner = pods_find_owner(last_pods(world), node);
-
-    return owner && *runner->pod && streq(owner->uid, runner->pod);
-}
-
 /* Selects what the kubelet has allotted to the pod, or else the render nodes that the runner has. A
  * privileged pod sees them all, and has none of its own if the device plugin gave it none. */
 static void select_for_pod(const struct world *world, const struct runner *runner,
                            const struct runner_file_facts *files, const struct topology *topology,
                            struct selection *selection) {
     for (size_t i = 0; i < topology->count; i++)
-        if (is_allotted(world, runner, &topology->nodes[i]))
+        if (pod_has_gpu(last_pods(world), runner->pod, &topology->nodes[i]))
             selection->nodes[selection->count++] = (uint8_t)i;
     if (selection->count > 0 || !files)
         return;

@@ -4,6 +4,8 @@
 #include "model/world.h"
 
 #define PODS_MAX 1024
+/* The plugin's resource is amd.com/gpu, or a partition mode's, such as amd.com/cpx_nps4. */
+#define RESOURCE_PREFIX "amd.com/"
 
 struct pod {
     char uid[POD_UID_SIZE]; /* empty until it has a sandbox */
@@ -13,12 +15,17 @@ struct pod {
 
 struct pod_facts {
     bool has_kubelet;
-    size_t n_offered, n_allotted, count;
+    bool has_unknown_claim; /* a pod has a GPU by a claim, and we cannot tell which */
+    size_t n_offered, n_allotted, n_claimed, count;
     char offered[KFD_NODES_MAX][DEVICE_ID_SIZE]; /* the GPUs that it takes for healthy */
     struct allotment {
         char device[DEVICE_ID_SIZE];
         size_t pod;
-    } allotted[KFD_NODES_MAX];
+    } allotted[KFD_NODES_MAX]; /* by the device plugin */
+    struct claimed_gpu {
+        uint32_t render_minor;
+        uint32_t pod;
+    } claimed[PODS_MAX]; /* through DRA, where pods can share a GPU */
     struct pod pods[PODS_MAX];
 };
 
@@ -35,12 +42,32 @@ static inline const struct pod *pods_find(const struct pod_facts *facts, const c
     return NULL;
 }
 
+/* Of several pods that share a claim, this returns the first. */
 static inline const struct pod *pods_find_owner(const struct pod_facts *facts,
                                                 const struct kfd_node *node) {
     for (size_t i = 0; facts && i < facts->n_allotted; i++)
         if (streq(facts->allotted[i].device, node->device))
             return &facts->pods[facts->allotted[i].pod];
+    for (size_t i = 0; facts && i < facts->n_claimed; i++)
+        if (facts->claimed[i].render_minor == node->render_minor)
+            return &facts->pods[facts->claimed[i].pod];
     return NULL;
+}
+
+/* Whether the kubelet has given this GPU to the pod with that UID. */
+static inline bool pod_has_gpu(const struct pod_facts *facts, const char *uid,
+                               const struct kfd_node *node) {
+    const struct pod *owner = *uid ? pods_find_owner(facts, node) : NULL;
+
+    for (size_t i = 0; owner && i < facts->n_claimed; i++)
+        if (facts->claimed[i].render_minor == node->render_minor &&
+            streq(facts->pods[facts->claimed[i].pod].uid, uid))
+            return true;
+    return owner && streq(owner->uid, uid);
+}
+
+static inline bool pods_have_unknown_claim(const struct pod_facts *facts) {
+    return facts && facts->has_unknown_claim;
 }
 
 /* A pod that has a part of this GPU and is no runner, so that no hook tells of its work; or NULL.

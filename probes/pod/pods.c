@@ -9,8 +9,7 @@
 #include "probes/sysfs.h"
 
 #define SERVICE "/v1.PodResourcesLister/"
-/* The plugin's name is amd.com/gpu, or that of a partition mode, such as amd.com/cpx_nps4. */
-#define RESOURCE_PREFIX "amd.com/"
+#define DRA_DRIVER "gpu.amd.com"
 
 static void read_logs(const char *folder, struct pod_facts *facts) {
     probe_note("%s", folder);
@@ -53,17 +52,51 @@ static bool are_gpus(const Kubelet__Devices *devices) {
     return after_prefix(devices->resource, RESOURCE_PREFIX);
 }
 
-static void take_pod(const Kubelet__Pod *listed, struct pod_facts *facts) {
-    FOR_EACH(container, listed->containers, listed->n_containers)
-        FOR_EACH(devices, (*container)->devices, (*container)->n_devices)
-            FOR_EACH(id, (*devices)->ids, (*devices)->n_ids) {
-                size_t pod = are_gpus(*devices) ? find_or_add(facts, listed) : PODS_MAX;
+static void take_devices(const Kubelet__Pod *listed, const Kubelet__Devices *devices,
+                         struct pod_facts *facts) {
+    FOR_EACH(id, devices->ids, devices->n_ids) {
+        size_t pod = are_gpus(devices) ? find_or_add(facts, listed) : PODS_MAX;
 
-                if (pod == PODS_MAX || facts->n_allotted == KFD_NODES_MAX)
-                    continue;
-                facts->allotted[facts->n_allotted].pod = pod;
-                copy_string(facts->allotted[facts->n_allotted++].device, DEVICE_ID_SIZE, *id);
-            }
+        if (pod == PODS_MAX || facts->n_allotted == KFD_NODES_MAX)
+            continue;
+        facts->allotted[facts->n_allotted].pod = pod;
+        copy_string(facts->allotted[facts->n_allotted++].device, DEVICE_ID_SIZE, *id);
+    }
+}
+
+/* AMD's driver names a GPU or a partition gpu-CARD-RENDERMINOR. Returns 0 for any other name. */
+static uint32_t parse_render_minor(const char *name) {
+    const char *card = after_prefix(name, "gpu-") ?: "";
+    const char *minor = after_prefix(card + strspn(card, DIGITS), "-");
+    uint64_t number;
+
+    return minor && parse_u64(minor, 10, &number) >= 0 && number <= UINT32_MAX ? (uint32_t)number
+                                                                               : 0;
+}
+
+static void take_claim(const Kubelet__Pod *listed, const Kubelet__Claim *claim,
+                       struct pod_facts *facts) {
+    FOR_EACH(device, claim->devices, claim->n_devices) {
+        if (!streq((*device)->driver, DRA_DRIVER))
+            continue;
+
+        struct claimed_gpu gpu = {.render_minor = parse_render_minor((*device)->name),
+                                  .pod = (uint32_t)find_or_add(facts, listed)};
+        if (gpu.render_minor == 0 || gpu.pod == PODS_MAX ||
+            facts->n_claimed == ELEMENTSOF(facts->claimed))
+            facts->has_unknown_claim = true;
+        else
+            facts->claimed[facts->n_claimed++] = gpu;
+    }
+}
+
+static void take_pod(const Kubelet__Pod *listed, struct pod_facts *facts) {
+    FOR_EACH(container, listed->containers, listed->n_containers) {
+        FOR_EACH(devices, (*container)->devices, (*container)->n_devices)
+            take_devices(listed, *devices, facts);
+        FOR_EACH(claim, (*container)->claims, (*container)->n_claims)
+            take_claim(listed, *claim, facts);
+    }
 }
 
 static int read_pods(const struct text *reply, struct pod_facts *facts) {
@@ -96,6 +129,10 @@ static int compare_ids(const void *a, const void *b) {
     return strcmp(a, b);
 }
 
+static int compare_claimed(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(struct claimed_gpu));
+}
+
 static int observe(const struct subject *subject, void *untyped) {
     const struct settings *settings = subject->settings;
     const char *path = settings->kubernetes.kubelet_socket;
@@ -117,6 +154,7 @@ static int observe(const struct subject *subject, void *untyped) {
      * whole world updated. */
     qsort(facts->offered, facts->n_offered, sizeof(facts->offered[0]), compare_ids);
     qsort(facts->allotted, facts->n_allotted, sizeof(facts->allotted[0]), compare_ids);
+    qsort(facts->claimed, facts->n_claimed, sizeof(facts->claimed[0]), compare_claimed);
     return r;
 }
 

@@ -35,12 +35,16 @@ def requests():
 
 
 def kubelet():
-    """Both kinds of message, and a stream that only opens."""
+    """Both kinds of message, pods with claims, and a stream that only opens."""
     def field(number, value):
         return bytes([number << 3 | 2, len(value)]) + value
     devices = field(1, b"amd.com/gpu") + field(2, b"0000:05:00.0")
     pod = field(1, b"a") + field(2, b"b") + field(3, field(2, devices))
+    claims = [field(5, field(2, b"claim") + field(4, field(2, driver) + field(4, name)))
+              for driver, name in ((b"gpu.amd.com", b"gpu-1-128"), (b"gpu.amd.com", b"gpu-1-"),
+                                   (b"gpu.amd.com", b"gpu-0-4294967296"), (b"net", b"gpu-1-128"))]
     return [b"\1" + field(1, pod), b"\1" + field(1, devices),
+            *(b"\1" + 2 * field(1, pod + field(3, claim)) for claim in claims),
             b"\0\0\0\0\4\0\0\0\0\0\0\0\1\1\4\0\0\0\1\x88"]
 
 
