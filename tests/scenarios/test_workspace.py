@@ -26,6 +26,13 @@ def make(path, uid=0, mode=0o644):
     return path
 
 
+def deny_reading(path):
+    """user::rw-, user:CI:---, group::r--, mask::r--, other::r--"""
+    os.setxattr(path, "system.posix_acl_access", struct.pack(
+        "<I" + "HHi" * 5, 2, 1, 6, -1, 2, 0, CI, 4, 4, -1, 16, 4, -1, 32, 4, -1))
+    return path
+
+
 def owners(folder):
     return {path.lstat().st_uid for path in (folder, *folder.rglob("*"))}
 
@@ -102,10 +109,7 @@ def test_what_is_no_checkout_or_is_kept_stays_its_owners(rig, runner, path):
 
 def test_job_gains_nothing_by_moving_others_files_in(rig, runner):
     secret = make(runner.directory / "token", mode=0o600)
-    denied = make(runner.directory / "denied")
-    # user::rw-, user:CI:---, group::r--, mask::r--, other::r--
-    os.setxattr(denied, "system.posix_acl_access", struct.pack(
-        "<I" + "HHi" * 5, 2, 1, 6, -1, 2, 0, CI, 4, 4, -1, 16, 4, -1, 32, 4, -1))
+    denied = deny_reading(make(runner.directory / "denied"))
     theirs = make(runner.directory / "theirs/closed/key", 4300).parents[1]
     theirs.chmod(0o777)
     (theirs / "closed").chmod(0o700)
@@ -118,6 +122,16 @@ def test_job_gains_nothing_by_moving_others_files_in(rig, runner):
     for name in "token", "denied", "theirs/renamed/key":
         assert "Permission denied" in job.step(f"cat {runner.checkout}/{name}").output
     assert job.step(f"rm -f {runner.checkout}/token").status == 0
+
+
+@pytest.mark.parametrize("uid", [0, 1001], ids=["root", "a container's user"])
+def test_access_lists_count_in_a_tree_that_threads_share(rig, runner, uid):
+    """Each name is denied in every other folder."""
+    paths = [make(runner.checkout / f"{number // 51}/{number % 51}", uid) for number in range(3060)]
+    denied = [deny_reading(path) for path in paths[::2]]
+    rig.start_daemon()
+    rig.cli("clean", expect=0)
+    assert [path for path in paths if path.stat().st_uid != CI] == denied
 
 
 def test_mount_points_that_docker_made_are_no_leak(rig, runner):

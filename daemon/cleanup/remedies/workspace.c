@@ -13,6 +13,7 @@
 
 #define PROOF "they were made or changed in its workspace during the job"
 #define WHAT "other users' files in the workspace"
+#define ACCESS_LIST "system.posix_acl_access"
 
 /* The walk's memory and descriptors are bounded, whatever tree a job has built. */
 #define CHUNK_BYTES 8192
@@ -55,11 +56,16 @@ static const struct period *find_period(const struct handback *handback, uint64_
     return NULL;
 }
 
-/* An access control list can deny the runner a file that the mode seems to allow. */
+/* An access control list can deny the runner a file that the mode seems to allow. The call takes no
+ * descriptor of a folder, and a path through /proc costs as much as the chown. So each thread moves
+ * its working directory. */
 static bool has_access_list(int fd, const char *name) {
-    _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d%s%s", fd, *name ? "/" : "", name);
+    char path[32];
 
-    return (*name ? lgetxattr : getxattr)(path, "system.posix_acl_access", NULL, 0) > 0;
+    if (*name)
+        return fchdir(fd) < 0 || lgetxattr(name, ACCESS_LIST, NULL, 0) > 0;
+    PRINT_STRING(path, "/proc/self/fd/%d", fd);
+    return getxattr(path, ACCESS_LIST, NULL, 0) > 0;
 }
 
 static bool mode_allows(const struct credentials *user, const struct statx *status,
@@ -238,24 +244,32 @@ static int visit_safely(struct walk *walk, const struct folder *folder, const ch
     return 0;
 }
 
-static int visit(struct walk *walk, const struct folder *folder, const char *name) {
+/* Going by name is faster, and is safe if nothing is to be done or the folder is sealed. Returns
+ * -EAGAIN for any other entry. */
+static int visit_by_name(struct walk *walk, const struct folder *folder, const char *name) {
     struct statx status;
-
-    if (folder->depth == 0 && !handback_covers(walk->handback, name))
-        return 0;
     int r = file_look(folder->fd, name, &status);
+
     if (r < 0)
         return r;
     struct ruling ruling = handback_rule(walk->handback, folder->fd, name, &status);
 
-    /* Going by name is faster, and is safe if nothing is to be done or the folder is sealed. */
-    if (!ruling.enter && (!ruling.give || folder->is_sealed)) {
-        note_ruling(walk, folder, name, &status, ruling);
-        if (ruling.give)
-            give(walk, folder->fd, name, true);
+    if (ruling.enter || (ruling.give && !folder->is_sealed))
+        return -EAGAIN;
+    note_ruling(walk, folder, name, &status, ruling);
+    if (ruling.give)
+        give(walk, folder->fd, name, true);
+    return 0;
+}
+
+static int visit(struct walk *walk, const struct folder *folder, const char *name) {
+    if (folder->depth == 0 && !handback_covers(walk->handback, name))
         return 0;
-    }
-    r = visit_safely(walk, folder, name);
+
+    /* Most entries of a due folder are due too, so unless it is sealed a look by name is wasted. */
+    int r = folder->is_due && !folder->is_sealed ? -EAGAIN : visit_by_name(walk, folder, name);
+    if (r == -EAGAIN)
+        r = visit_safely(walk, folder, name);
     if (r != -EAGAIN)
         return r;
     sleep_usec(TICK_USEC);
@@ -311,6 +325,11 @@ static void *help(void *userdata) {
     return NULL;
 }
 
+/* has_access_list() needs a working directory that no other thread moves. */
+static void *run_helper(void *walk) {
+    return unshare(CLONE_FS) < 0 ? NULL : help(walk);
+}
+
 /* Looking at each file first makes the walk slower than chown -R, so a large tree gets threads. */
 static void start_helpers(struct walk *walk) {
     cpu_set_t cpus;
@@ -321,7 +340,7 @@ static void start_helpers(struct walk *walk) {
     /* A lower priority keeps the threads from delaying hooks. */
     setpriority(PRIO_PROCESS, 0, 10);
     while (walk->n_helpers < (size_t)MIN(count, HELPERS_MAX) &&
-           pthread_create(&walk->helpers[walk->n_helpers], NULL, help, walk) == 0)
+           pthread_create(&walk->helpers[walk->n_helpers], NULL, run_helper, walk) == 0)
         walk->n_helpers++;
 }
 
@@ -454,7 +473,10 @@ int workspace_hand_back(const struct subject *subject, bool on_request, bool dry
                                 .is_job = true};
     if (on_request)
         handback.periods[handback.n_periods++] = (struct period){.to_wall_usec = cutoff};
-    return handback_run(&handback, fd);
+
+    _cleanup_close_ int home = open(".", O_PATH | O_CLOEXEC);
+    int r = home < 0 ? negative_errno() : handback_run(&handback, fd);
+    return home >= 0 && fchdir(home) < 0 ? negative_errno() : r;
 }
 
 const char *workspace_obstacle(int error) {
