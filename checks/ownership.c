@@ -282,18 +282,6 @@ const struct stray *find_parent_of(const struct stray_facts *strays, const struc
                                                                                         : NULL;
 }
 
-const struct container *find_container_of(struct world *world, const struct holding *holding) {
-    FOR_EACH(runner, world->runners, world->n_runners) {
-        struct subject subject = subject_of_runner(world, *runner);
-        const struct container_facts *listed = facts_containers(&subject);
-
-        for (size_t i = 0; listed && *holding->container && i < listed->count; i++)
-            if (holding_is_in(holding, listed->containers[i].id))
-                return &listed->containers[i];
-    }
-    return NULL;
-}
-
 static struct claim claim_by_worker(const struct world *world, const struct holding *holding) {
     FOR_EACH(runner, world->runners, world->n_runners) {
         const struct job *job = runner_find_job(*runner, holding->worker);

@@ -30,7 +30,6 @@ struct claim claim_holding(struct world *world, const struct holding *holding,
                            const struct container **ret_container);
 
 /* Each returns what the probes have listed for the holding or the child, or NULL. */
-const struct container *find_container_of(struct world *world, const struct holding *holding);
 const struct stray *find_stray_of(struct world *world, const struct holding *holding);
 const struct stray *find_parent_of(const struct stray_facts *strays, const struct stray *child);
 

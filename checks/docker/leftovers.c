@@ -34,6 +34,7 @@ static struct pool_use count_pool(const struct subject *subject) {
     return use;
 }
 
+/* Containers go by their ids, since anybody may read a finding and a name may be private. */
 static void describe_leftovers(const struct subject *subject, struct text *text) {
     const struct container_facts *found = facts_containers(subject);
     const struct container *left = NULL, *stuck = NULL;
@@ -50,11 +51,11 @@ static void describe_leftovers(const struct subject *subject, struct text *text)
         n_networks += claim_network(subject, network).kind == CLAIM_FINISHED;
 
     if (stuck)
-        text_join(text, "; ", "%zu container%s dead or stuck in removal (%s%s)", n_stuck,
-                  plural(n_stuck), stuck->name, n_stuck > 1 ? ", ..." : "");
+        text_join(text, "; ", "%zu container%s dead or stuck in removal (%.12s%s)", n_stuck,
+                  plural(n_stuck), stuck->id, n_stuck > 1 ? ", ..." : "");
     if (left)
-        text_join(text, "; ", "%zu container%s left by finished jobs (%s%s)", n_left,
-                  plural(n_left), left->name, n_left > 1 ? ", ..." : "");
+        text_join(text, "; ", "%zu container%s left by finished jobs (%.12s%s)", n_left,
+                  plural(n_left), left->id, n_left > 1 ? ", ..." : "");
     if (n_networks)
         text_join(text, "; ", "%zu network%s left by finished jobs", n_networks,
                   plural(n_networks));

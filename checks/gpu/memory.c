@@ -196,18 +196,15 @@ static struct tally tally_take(const struct subject *subject, size_t gpu) {
     return tally;
 }
 
+/* Anybody may read a finding, and a container's name may tell of a private project. */
 static char *describe_process(struct world *world, const struct holding *holding) {
     const struct pod *pod = pods_find(last_pods(world), holding->pod);
-    const struct container *container;
 
     if (pod)
         return xasprintf("pid %" PRId64 " (%s, pod %s/%s)", holding->process.pid, holding->name,
                          pod->namespace, pod->name);
-    claim_holding(world, holding, &container);
-    container = container ?: find_container_of(world, holding);
     return xasprintf("pid %" PRId64 " (%s%s%s)", holding->process.pid, holding->name,
-                     *holding->container ? ", container " : "",
-                     container ? container->name : holding->container);
+                     *holding->container ? ", container " : "", holding->container);
 }
 
 static const char *find_run_id(struct world *world, const struct holding *holding) {

@@ -127,8 +127,9 @@ def test_server_from_a_dead_job_is_traced_through_its_container(rig, node, engin
     key = engine.add_container("any_name", job.labels, process=rig.spawn("sleep", "600"))
     rig.put_in_cgroup(server.pid, cgroup.format(key))
     rig.occupy(node.gpus[2], server.pid, 180 * GIB)
-    rig.until(lambda report: "container any_name), of the live job on runner a" in
+    rig.until(lambda report: f"container {key[:12]}), of the live job on runner a" in
               report.finding("gpu.memory", subject=node.gpus[2].address)["message"])
+    assert "any_name" not in rig.cli("status", "--json", user=4201, group=4201).stdout
 
     job.end()
     assert server.wait(20) == -15
@@ -161,11 +162,12 @@ def test_engine_of_a_jobs_own_cannot_have_root_signal_a_strangers_container(rig,
 def test_containers_of_jobs_from_before_our_time_go_but_not_the_live_jobs(rig, engine):
     runner = rig.add_runner(DOCKER_HOST=engine.host).start()
     old = {"Created": int(time.time()) - 3 * 3600}
-    engine.add_container("ours", {"runner-health.runner": "a", "runner-health.job": "1-7777777"})
+    ours = engine.add_container("ours",
+                                {"runner-health.runner": "a", "runner-health.job": "1-7777777"})
     engine.add_container("runners", {runner.docker_label: ""}, **old)
     job = runner.begin_job()
     engine.add_container("live", {runner.docker_label: ""})
-    assert "2 containers left by finished jobs (ours, ...)" in rig.check().finding(
+    assert f"2 containers left by finished jobs ({ours[:12]}, ...)" in rig.check().finding(
         "docker.leftovers", "warn")["message"]
     rig.start_daemon()
     wait_until(lambda: "ours" in engine.removed)
@@ -197,11 +199,12 @@ def test_docker_answers_but_cannot_make_a_network(rig, engine, pair):
 def test_configured_pool_and_a_stuck_container_warn(rig, engine):
     rig.add_runner(DOCKER_HOST=engine.host)
     engine.info = {"DefaultAddressPools": [{"Base": "10.8.0.0/21", "Size": 24}]}
-    engine.add_container("anyones", State="dead")
+    stuck = engine.add_container("anyones", State="dead")
     for number in range(7):
         engine.add_network(f"n{number}", subnet=f"10.8.{number}.0/24")
     assert rig.check().finding("docker.leftovers", "warn")["message"] == (
-        "7 of 8 network address ranges are taken; 1 container dead or stuck in removal (anyones)")
+        "7 of 8 network address ranges are taken; 1 container dead or stuck in removal "
+        f"({stuck[:12]})")
 
 
 def test_engine_that_hangs_keeps_neither_the_hook_nor_the_other_remedies(rig, engine, pair):
@@ -230,9 +233,9 @@ def test_container_name_stays_text_everywhere(rig, engine, pair):
     assert all(line.startswith("runner-health: ") and "##[" not in line
                for line in output.splitlines())
     rig.until_records()
-    for text in (job.summary.read_text(), rig.cli("history").stdout, rig.cli("status").stdout,
-                 rig.log.read_text()):
+    for text in (job.summary.read_text(), rig.cli("history").stdout, rig.log.read_text()):
         assert "##[error]?::set-env?[2J```" in text and "\r" not in text
+    assert "set-env" not in str(rig.until_finding("docker.leftovers", "warn"))
 
 
 @pytest.mark.parametrize("repair", [True, False])
