@@ -1,26 +1,12 @@
 #include "config/config.h"
 
-#include <fnmatch.h>
-#include <ini.h>
-
-#include "common/decode.h"
 #include "common/file.h"
 #include "common/product.h"
 #include "common/quantity.h"
-#include "common/string-list.h"
 #include "config/list.h"
-
-/* Where the reading of a file, or of a saved config, has got to. The functions that take a loader
- * return NULL, or an allocated message that stops the reading. Their `origin` is FILE:LINE. */
-struct loader {
-    struct config *config;
-    char kind[NAME_SIZE]; /* the first word of the current header; empty before any */
-    struct section *section;
-    bool is_restoring; /* the lists in a saved config have been added up already */
-};
+#include "config/loader.h"
 
 #define NAME_PUNCTUATION "-_."
-#define FILE_MAX_BYTES MIB
 
 bool runner_name_is_valid(const char *name) {
     return is_made_of(name, NAME_PUNCTUATION) && *name && *name != '-' && strlen(name) < NAME_SIZE;
@@ -60,8 +46,8 @@ static char *open_site(struct loader *loader, const char *label, const char *ori
                          origin);
 }
 
-static char *on_section(struct loader *loader, const char *kind, const char *label,
-                        const char *origin) {
+char *loader_take_header(struct loader *loader, const char *kind, const char *label,
+                         const char *origin) {
     struct config *config = loader->config;
     struct nearest nearest = {.word = kind};
 
@@ -176,8 +162,8 @@ static char *check_placement(const struct loader *loader, const struct setting *
     return NULL;
 }
 
-static char *on_value(struct loader *loader, const char *key, const char *value,
-                      const char *origin) {
+char *loader_take_value(struct loader *loader, const char *key, const char *value,
+                        const char *origin) {
     const struct setting *setting = setting_find(loader->kind, key) ?: setting_find_flat(key);
 
     if (!setting && site_in_key(loader, key))
@@ -198,8 +184,8 @@ static char *on_value(struct loader *loader, const char *key, const char *value,
 
 /* Handles a comment that follows a value after a semicolon. In a list, "a ; b" may be meant as two
  * items. A list of things to keep takes it so, since a stray space must not lose a protection. */
-static char *on_remark(struct loader *loader, const char *key, const char *remark,
-                       const char *origin) {
+char *loader_take_remark(struct loader *loader, const char *key, const char *remark,
+                         const char *origin) {
     const struct setting *setting = setting_find(loader->kind, key) ?: setting_find_flat(key);
     _cleanup_free_ char *error = NULL, *items = NULL;
     struct settings scratch;
@@ -211,177 +197,6 @@ static char *on_remark(struct loader *loader, const char *key, const char *remar
         "%s: \"; %.80s\" is taken as %s; start a comment with \"#\", and an item with a comma",
         origin, remark, setting->adds_up ? "more of the list" : "a comment");
     return setting->adds_up ? assign(loader, setting, remark, origin) : NULL;
-}
-
-/* inih parses the file. This reader stands in front of it, because inih silently cuts a section's
- * name at 49 bytes, skips an empty section, and takes a comment character in quotes for a comment.
- */
-struct reader {
-    struct loader loader;
-    const char *path;
-    char *rest; /* the lines that are not yet read */
-    int line_number;
-
-    const char *remark; /* what follows a semicolon that ends this line's value */
-    char *origin;
-    char *error;
-};
-
-/* A comment starts a line or follows a space, outside quotes. Returns its text if it starts with a
- * semicolon. */
-static const char *cut_comment(char *line) {
-    for (char *at = line; *at; at++) {
-        bool starts_word = at == line || strchr(" \t", at[-1]);
-        char *closing = (*at == '"' || *at == '\'') && (starts_word || at[-1] == '=')
-                            ? strchr(at + 1, *at)
-                            : NULL;
-
-        if (closing)
-            at = closing;
-        else if ((*at == '#' || *at == ';') && starts_word) {
-            const char *remark = *at == ';' ? trim(at + 1) : NULL;
-
-            *at = '\0';
-            return remark;
-        }
-    }
-    return NULL;
-}
-
-static char *unquote(char *value) {
-    size_t length = strlen(value);
-
-    if (length < 2 || !strchr("\"'", value[0]) || strchr(value + 1, value[0]) != value + length - 1)
-        return value;
-    value[length - 1] = '\0';
-    return value + 1;
-}
-
-static char *next_line(struct reader *reader) {
-    char *line = reader->rest, *end = line + strcspn(line, "\r\n");
-
-    reader->rest = end + (after_prefix(end, "\r\n") ? 2 : *end != '\0');
-    *end = '\0';
-    reader->line_number++;
-    replace_string(&reader->origin, xasprintf("%s:%d", reader->path, reader->line_number));
-
-    /* Text pasted from a web page has no-break spaces. */
-    for (char *space; (space = strstr(line, "\xc2\xa0"));)
-        memset(space, ' ', 2);
-    reader->remark = cut_comment(line);
-    line = trim(line);
-    return after_prefix(line, "export ") || after_prefix(line, "export\t")
-               ? trim(line + strlen("export"))
-               : line;
-}
-
-static char *read_header(struct reader *reader, const char *line) {
-    if (!ends_with(line, "]"))
-        return xstrdup("a section header must end with \"]\"");
-
-    _cleanup_free_ char *inside = xstrndup(line + 1, strlen(line) - 2);
-    char *label = trim(inside), *kind = strsep(&label, " \t");
-    return on_section(&reader->loader, kind, label ? unquote(trim(label)) : "", reader->origin);
-}
-
-static char *feed_line(char *buffer, int size, void *userdata) {
-    struct reader *reader = userdata;
-
-    if (reader->error || !*reader->rest)
-        return NULL;
-    const char *line = next_line(reader);
-
-    if (*line == '[')
-        reader->error = read_header(reader, line);
-    copy_string(buffer, (size_t)size, *line == '[' ? "" : line);
-    return buffer;
-}
-
-static int on_pair(void *userdata, const char *section, const char *key, const char *typed) {
-    _cleanup_free_ char *value = xstrdup(typed);
-    struct reader *reader = userdata;
-
-    if ((*value == '"' || *value == '\'') && !strchr(value + 1, *value))
-        reader->error = xasprintf("the quote in the value of \"%.80s\" is never closed", key);
-    else
-        reader->error = on_value(&reader->loader, key, unquote(value), reader->origin);
-    if (!reader->error && reader->remark)
-        reader->error = on_remark(&reader->loader, key, reader->remark, reader->origin);
-    return !reader->error;
-}
-
-static int load_file(struct config *config, const char *path, char **ret_error) {
-    _cleanup_text_ struct text raw = {0}, content = {0};
-
-    /* /dev/null is the usual way to ask for no config, or to mask a drop-in. */
-    _cleanup_free_ char *target = realpath(path, NULL);
-    if (streq_ptr(target, "/dev/null"))
-        return 0;
-
-    int r = file_read(path, FILE_MAX_BYTES, &raw, NULL);
-    if (r < 0) {
-        *ret_error = r == -EFBIG
-                         ? xasprintf("%s: larger than the limit of %s", path, BYTES(FILE_MAX_BYTES))
-                         : xasprintf("%s: %s", path, error_text(r));
-        return r;
-    }
-    decode_text(raw.data, raw.length, &content);
-    if (strlen(content.data) != content.length) {
-        *ret_error = xasprintf("%s: holds NUL bytes; save it as UTF-8 text", path);
-        return -EINVAL;
-    }
-
-    /* By default, inih would cut long lines, join indented ones and cut values at a semicolon. */
-    ini_use_stack = ini_allow_realloc = ini_allow_multiline = ini_allow_inline_comments = false;
-    ini_max_line = ini_initial_alloc = (int)content.length + 3;
-
-    struct reader reader = {
-        .loader = {.config = config, .section = &config->node}, .path = path, .rest = content.data};
-    int bad_line = ini_parse_stream(feed_line, &reader, on_pair, &reader);
-    bool bad_syntax = bad_line != 0 && (!reader.error || bad_line < reader.line_number);
-
-    if (bad_syntax)
-        *ret_error = xasprintf("%s:%d: expected \"key = value\" or \"[section]\"", path, bad_line);
-    else if (reader.error)
-        *ret_error = xasprintf("%s: %s", reader.origin, reader.error);
-    r = bad_syntax || reader.error ? -EINVAL : 0;
-    free(reader.error);
-    free(reader.origin);
-    return r;
-}
-
-/* Filters out the files that editors and package managers leave, and the links by which Kubernetes
- * mounts a folder. Skipping those deserves no notice. */
-static int is_no_byproduct(const struct dirent *entry) {
-    static const char *const patterns[] = {".",        "..*",     "*~",    "#*#",
-                                           ".#*",      ".*.sw?",  "*.bak", "*.save",
-                                           "*.dpkg-*", "*.ucf-*", "*.rpm*"};
-
-    FOR_EACH(pattern, patterns, ELEMENTSOF(patterns))
-        if (fnmatch(*pattern, entry->d_name, 0) == 0 &&
-            (*entry->d_name == '.' || !ends_with(entry->d_name, ".conf")))
-            return false;
-    return true;
-}
-
-static int load_drop_ins(struct config *config, const char *folder, char **ret_error) {
-    _cleanup_free_ struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_no_byproduct, alphasort), r = 0;
-
-    if (count < 0 && errno != ENOENT) {
-        r = negative_errno();
-        *ret_error = xasprintf("%s: %s", folder, error_text(r));
-    }
-    for (int i = 0; i < count; i++) {
-        _cleanup_free_ char *path = xasprintf("%s/%s", folder, entries[i]->d_name);
-        if (*entries[i]->d_name == '.' || !ends_with(path, ".conf"))
-            *ARRAY_APPEND(config->notices, config->n_notices) = xasprintf(
-                "%s is not read: a name must end in .conf, and not start with a dot", path);
-        else if (r >= 0)
-            r = load_file(config, path, ret_error);
-        free(entries[i]);
-    }
-    return r;
 }
 
 static char *check_runners(const struct config *config) {
@@ -457,8 +272,7 @@ static char *check_webhook(const struct config *config) {
                      section_find(&config->node, setting_find("webhook", "url_file"))->origin);
 }
 
-/* Works out the node's settings, and makes the checks that need every line to have been read. */
-static char *complete(struct config *config) {
+char *config_complete(struct config *config) {
     settings_init(&config->settings);
     section_apply(&config->node, &config->settings);
     list_secrets(config, &config->node);
@@ -467,139 +281,6 @@ static char *complete(struct config *config) {
 
     char *error = check_runners(config) ?: check_sites(config);
     return error ?: check_webhook(config);
-}
-
-char *config_drop_in_folder(const char *path) {
-    _cleanup_free_ char *folder = path_dirname(path ? path : DEFAULT_CONFIG_PATH);
-
-    return xasprintf("%s/conf.d", folder);
-}
-
-int config_load(const char *path, struct config **ret, char **ret_error) {
-    _cleanup_(config_freep) struct config *config = xcalloc(1, sizeof(*config));
-    _cleanup_free_ char *drop_ins = config_drop_in_folder(path);
-    int r = 0;
-
-    if (path || access(DEFAULT_CONFIG_PATH, F_OK) == 0 || errno != ENOENT)
-        r = load_file(config, path ? path : DEFAULT_CONFIG_PATH, ret_error);
-    if (r >= 0)
-        r = load_drop_ins(config, drop_ins, ret_error);
-    if (r < 0)
-        return r;
-
-    *ret_error = complete(config);
-    if (*ret_error)
-        return -EINVAL;
-    *ret = TAKE_PTR(config);
-    return 0;
-}
-
-static bool is_public(const struct setting *setting) {
-    return !setting->secret && !streq(setting->key, "command") && !streq(setting->key, "app_id");
-}
-
-/* A config is saved as its lines, so that restoring it checks them as loading a file does. */
-struct saved_line {
-    char *name, *value, *origin;
-};
-
-struct saved_section {
-    char *kind, *label;
-    struct saved_line *lines;
-    size_t n_lines;
-};
-
-struct saved_config {
-    struct saved_section *sections;
-    size_t n_sections;
-    struct string_list notices;
-};
-
-static const struct field line_fields[] = {
-    FIELD(struct saved_line, "name", name),
-    FIELD(struct saved_line, "value", value),
-    FIELD(struct saved_line, "origin", origin),
-    {0},
-};
-
-static const struct field section_fields[] = {
-    FIELD(struct saved_section, "kind", kind),
-    FIELD(struct saved_section, "label", label),
-    FIELD_LIST(struct saved_section, "lines", lines, n_lines, line_fields),
-    {0},
-};
-
-static const struct field config_fields[] = {
-    FIELD_LIST(struct saved_config, "sections", sections, n_sections, section_fields),
-    FIELD_STRING_LIST(struct saved_config, "notices", notices),
-    {0},
-};
-
-static void saved_config_done(struct saved_config *saved) {
-    fields_release(config_fields, saved);
-}
-
-static void save_section(struct saved_config *all, const struct section *section, const char *kind,
-                         bool whole) {
-    struct saved_section *saved = ARRAY_APPEND(all->sections, all->n_sections);
-
-    saved->kind = xstrdup(kind);
-    saved->label = section->label ? xstrdup(section->label) : NULL;
-    FOR_EACH(line, section->assignments, section->n_assignments)
-        if (whole || is_public(line->setting))
-            *ARRAY_APPEND(saved->lines, saved->n_lines) =
-                (struct saved_line){.name = setting_flat_name(line->setting),
-                                    .value = xstrdup(line->value),
-                                    .origin = xstrdup(line->origin)};
-}
-
-json_t *config_save(const struct config *config, bool whole) {
-    _cleanup_(saved_config_done) struct saved_config saved = {0};
-
-    save_section(&saved, &config->node, "daemon", whole);
-    FOR_EACH(section, config->runners, config->n_runners)
-        save_section(&saved, section, "runner", whole);
-    FOR_EACH(section, config->disks, config->n_disks)
-        save_section(&saved, section, "disk", whole);
-    if (whole)
-        FOR_EACH(section, config->sites, config->n_sites)
-            save_section(&saved, section, "site", whole);
-    FOR_EACH(notice, config->notices, config->n_notices)
-        string_list_addf(&saved.notices, "%s", *notice);
-    return fields_write(config_fields, &saved);
-}
-
-static char *restore_section(struct loader *loader, const struct saved_section *saved) {
-    static const char no_origin[] = "the saved config:";
-    char *error = on_section(loader, saved->kind ?: "", saved->label ?: "", no_origin);
-
-    FOR_EACH(line, saved->lines, saved->n_lines)
-        if (!error)
-            error = on_value(loader, line->name ?: "", line->value ?: "",
-                             line->origin && strchr(line->origin, ':') ? line->origin : no_origin);
-    return error;
-}
-
-int config_restore(const json_t *json, struct config **ret, char **ret_error) {
-    _cleanup_(config_freep) struct config *config = xcalloc(1, sizeof(*config));
-    _cleanup_(saved_config_done) struct saved_config saved = {0};
-    struct loader loader = {.config = config, .is_restoring = true};
-    char *error = NULL;
-
-    fields_read(config_fields, &saved, json);
-    FOR_EACH(section, saved.sections, saved.n_sections)
-        error = error ?: restore_section(&loader, section);
-    *ret_error = error ?: complete(config);
-    if (*ret_error)
-        return -EINVAL;
-    /* Restoring finds only some of the notices again, so the saved ones replace them all. */
-    while (config->n_notices > 0)
-        free(config->notices[--config->n_notices]);
-    FOR_EACH(notice, saved.notices.items, saved.notices.count)
-        *ARRAY_APPEND(config->notices, config->n_notices) = xstrdup(*notice);
-
-    *ret = TAKE_PTR(config);
-    return 0;
 }
 
 void section_apply(const struct section *section, struct settings *settings) {
