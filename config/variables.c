@@ -16,6 +16,8 @@ bool variable_matters(const char *name) {
         ORDINAL_VARIABLE,
         HOOK_STARTED_VARIABLE,
         HOOK_COMPLETED_VARIABLE,
+        CONTAINER_HOOKS_VARIABLE,
+        POD_TEMPLATE_VARIABLE,
         "DOCKER_HOST",
         "DOCKER_CONTEXT",
         "DOCKER_CONFIG",

@@ -12,6 +12,7 @@
 #include "model/container-test.h"
 #include "model/gpu.h"
 #include "model/home.h"
+#include "model/job-pods.h"
 #include "model/job.h"
 #include "model/place.h"
 #include "model/standing.h"
@@ -91,6 +92,7 @@ struct runner {
     struct fd_pool engine_connections; /* see probes/docker/client.c */
     struct runner_clues clues;
     struct scope scope;
+    struct job_pods job_pods;
     struct places places;
     struct sample *samples[PROBE_COUNT];
 
@@ -199,6 +201,13 @@ static inline bool runner_is_enforced(const struct runner *runner) {
 static inline bool runner_uses_gpu(const struct runner *runner, size_t gpu_index,
                                    uint32_t partitions) {
     return runner->scope.touched[gpu_index] & (partitions ? partitions : UINT32_MAX);
+}
+
+/* Whether the runner can take no job while this GPU is unfit, or has a job on it. */
+static inline bool runner_depends_on_gpu(const struct runner *runner, size_t gpu_index,
+                                         uint32_t partitions) {
+    return runner_uses_gpu(runner, gpu_index, partitions) ||
+           (runner->job_pods.lacked_gpus & BIT(gpu_index));
 }
 
 static inline bool finding_counts_against(const struct finding *finding,

@@ -168,5 +168,5 @@ bool gpu_hold_touches(const struct world *world, const struct hold *hold,
     int gpu = hold->is_set ? world_find_gpu(world, hold->gpu) : -ENODEV;
 
     return gpu >= 0 && !world->gpus[gpu].excused && runner->is_known &&
-           runner_uses_gpu(runner, (size_t)gpu, 0);
+           runner_depends_on_gpu(runner, (size_t)gpu, 0);
 }

@@ -37,6 +37,7 @@ struct cluster {
     bool wants_lease, has_lease; /* for the recovery command */
     bool is_braked;              /* too many other nodes are out */
     struct condition condition;  /* what the cluster should be told */
+    struct pod_labels labels;
 };
 
 struct world {

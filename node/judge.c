@@ -3,6 +3,7 @@
 #include "checks/gpu/activity.h"
 #include "checks/ledger.h"
 #include "node/policy/placement.h"
+#include "node/policy/room.h"
 #include "node/private.h"
 #include "node/world/samples.h"
 #include "node/world/scope.h"
@@ -278,10 +279,12 @@ void node_judge(struct node *node) {
         if (world->cluster.is_braked)
             apply_brake(finding);
         advise_repair(world, finding);
+    }
+    room_update(world, &node->findings);
+    FOR_EACH(finding, node->findings.items, node->findings.count)
         FOR_EACH(runner, world->runners, world->n_runners)
             if (counts_against(world, finding, *runner))
                 bitset_add(&finding->runners, (*runner)->index);
-    }
 
     node_wake_at(node, placement_update(&(struct placement_pass){
                            .world = world,

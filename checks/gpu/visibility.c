@@ -285,6 +285,16 @@ static void report_move(const struct subject *subject, const char *choice,
     }
 }
 
+/* Whether the node would be too small for the runner's job pods even if every GPU were fit. */
+static bool is_too_small(const struct subject *subject) {
+    return subject->runner && subject->world->live_known &&
+           job_pods_need_here(&subject->runner->job_pods) > subject->world->live.count;
+}
+
+static const char *exempt(const struct subject *subject) {
+    return is_too_small(subject) ? NULL : exempt_without_gpus(subject);
+}
+
 static void judge(const struct subject *subject, struct findings *findings) {
     const struct runner *runner = subject->runner;
     const struct scope *scope = &runner->scope;
@@ -294,6 +304,14 @@ static void judge(const struct subject *subject, struct findings *findings) {
 
     if (!subject->world->live_known) {
         REPORT(findings, subject, STATUS_UNKNOWN, "KFD's topology could not be read whole");
+        return;
+    }
+    if (is_too_small(subject)) {
+        finding_advise(REPORT(findings, subject, STATUS_FAIL,
+                              "its job pods need %u logical GPUs on this node, which has %zu",
+                              runner->job_pods.n_wanted, subject->world->live.count),
+                       "Keep this scale set's runners on nodes that have enough GPUs.")
+            ->may_pass = true;
         return;
     }
 
@@ -339,7 +357,8 @@ const struct check check_gpu_visibility = {
                 "ROCm's own rules, and the runner's `gpus` setting. `GPU_DEVICE_ORDINAL` chooses "
                 "no GPUs here, but must agree with the others.",
             .limits =
-                "Fails below `[gpu] min_per_runner`; when a missing GPU leaves it fewer than "
+                "Fails below `[gpu] min_per_runner`; when the node has fewer GPUs than a job pod "
+                "that must run on it; when a missing GPU leaves it fewer than "
                 "before, or shifts its indices onto another runner's; and when a change of "
                 "partition mode gives its indices another meaning. Warns of an entry at which ROCm "
                 "ends the list, of variables that contradict each other, of any other shift, and "
@@ -354,6 +373,6 @@ const struct check check_gpu_visibility = {
     .per = PER_RUNNER,
     .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(topology) | PROBE_BIT(runner_files),
-    .exemption = exempt_without_gpus,
+    .exemption = exempt,
     .judge = judge,
 };

@@ -3,6 +3,7 @@
 #include "checks/ownership.h"
 #include "common/quantity.h"
 #include "node/sampling/sampler.h"
+#include "probes/pod/job-pods.h"
 
 /* A watch that begins this late has missed nothing, since counters and the kernel's log cover it.
  */
@@ -97,13 +98,22 @@ static bool is_runners_cgroup(const struct runner *runner, const char *cgroup) {
            (cgroup_pod_uid(cgroup, pod) && streq(pod, runner->pod));
 }
 
+static bool is_job_pods_cgroup(const struct world *world, const struct runner *runner,
+                               const char *cgroup) {
+    char uid[POD_UID_SIZE];
+
+    return cgroup_pod_uid(cgroup, uid) &&
+           pod_does_job_of(world, pods_find(last_pods(world), uid), runner);
+}
+
 static enum party trace_cgroup(const struct job *job, const struct subject *subject,
                                const char *cgroup) {
     struct world *world = subject->world;
     char id[CONTAINER_ID_SIZE];
     bool is_container = cgroup_container_id(cgroup, id);
 
-    if (is_container && is_jobs_container(job, subject, id))
+    if ((is_container && is_jobs_container(job, subject, id)) ||
+        is_job_pods_cgroup(world, subject->runner, cgroup))
         return PARTY_JOB;
     if (is_runners_cgroup(subject->runner, cgroup))
         return PARTY_RUNNER;
@@ -111,8 +121,9 @@ static enum party trace_cgroup(const struct job *job, const struct subject *subj
         struct subject neighbour = subject_of_runner(world, *runner);
         const struct job *theirs = runner_live_job(*runner);
 
-        if (theirs && (is_runners_cgroup(*runner, cgroup) ||
-                       (is_container && is_jobs_container(theirs, &neighbour, id))))
+        if (theirs &&
+            (is_runners_cgroup(*runner, cgroup) || is_job_pods_cgroup(world, *runner, cgroup) ||
+             (is_container && is_jobs_container(theirs, &neighbour, id))))
             return PARTY_OTHER_JOB;
     }
     return PARTY_UNKNOWN;

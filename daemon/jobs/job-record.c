@@ -175,11 +175,11 @@ static bool event_touches(const struct world *world, const struct kernel_event *
 
     if (index < 0 || runner_uses_gpu(runner, (size_t)index, 0))
         return true;
-    FOR_EACH(own, runner->scope.selected.nodes, runner->scope.selected.count)
+    for (size_t own = 0; own < world->n_gpus; own++)
         if ((recorded_as[event->kind] == GPU_EVENT_RESET ||
              event->kind == KERNEL_FATAL_INTERRUPT) &&
-            node && node->hive_id && !gpu_is_virtual(node->device_id) &&
-            node->hive_id == world->live.nodes[*own].hive_id)
+            node && !gpu_is_virtual(node->device_id) && runner_uses_gpu(runner, own, 0) &&
+            gpus_share_hive(&world->gpus[index], &world->gpus[own]))
             return true;
     return false;
 }

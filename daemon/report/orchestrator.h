@@ -59,6 +59,7 @@ struct orchestrator {
     ORCHESTRATOR(lease)                 \
     ORCHESTRATOR(kubernetes)            \
     ORCHESTRATOR(events)                \
+    ORCHESTRATOR(job_pods)              \
     ORCHESTRATOR(textfile)
 
 #define ORCHESTRATOR_ENUMERATOR(symbol) ORCHESTRATOR_##symbol,

@@ -65,12 +65,13 @@ static json_t *list_indices(const struct selection *selection, bool has_only_the
 }
 
 /* A privileged pod sees every GPU, so its steps must be confined to its own unless the operator's
- * variables do that. */
+ * variables do that. Steps in a job pod see only that pod's GPUs. */
 static bool must_be_confined(const struct runner *runner) {
     const struct variables *own = &runner->variables;
 
-    return runner->scope.sees_others && !variables_get(own, ROCR_VARIABLE) &&
-           !variables_get(own, HIP_VARIABLE) && !variables_get(own, CUDA_VARIABLE);
+    return runner->scope.sees_others && !runner->job_pods.are_used &&
+           !variables_get(own, ROCR_VARIABLE) && !variables_get(own, HIP_VARIABLE) &&
+           !variables_get(own, CUDA_VARIABLE);
 }
 
 /* Returns the visibility variables that the operator has set, renumbered. They are of one kind
@@ -82,6 +83,8 @@ static json_t *visibility_variables(const struct runner *runner, bool has_only_o
     bool has_rocr = variables_get(&runner->variables, ROCR_VARIABLE) || must_be_confined(runner);
     json_t *variables = must(json_object());
 
+    if (runner->job_pods.are_used)
+        return variables;
     FOR_EACH(name, of_hip, ELEMENTSOF(of_hip))
         if (!has_rocr && variables_get(&runner->variables, *name))
             json_object_set_new(variables, *name, list_indices(selected, has_only_own));
@@ -173,10 +176,32 @@ static void describe_gpus(const struct world *world, const struct selection *sel
                             json_textf("%" PRIu64, memory_bytes));
 }
 
+/* A job's pod is made after the started hook, so its GPUs are not chosen yet. They can be described
+ * only if they will be this node's, and those are all of one kind. */
+static void describe_job_pod(const struct world *world, const struct job_pods *pods,
+                             json_t *variables) {
+    struct selection all = {0};
+
+    if (pods->n_wanted > 0)
+        json_object_set_new(variables, "RUNNER_GPU_COUNT", json_textf("%u", pods->n_wanted));
+    if (job_pods_need_here(pods) == 0 || !world->live_known || world->live.count == 0)
+        return;
+    for (; all.count < world->live.count; all.count++) {
+        if (world->live.nodes[all.count].device_id != world->live.nodes[0].device_id)
+            return;
+        all.nodes[all.count] = (uint8_t)all.count;
+    }
+    describe_gpus(world, &all, variables);
+}
+
 json_t *job_hardware_variables(const struct node *node, const struct runner *runner) {
     const struct selection *selected = &runner->scope.selected;
     json_t *variables = must(json_object());
 
+    if (runner->job_pods.are_used) {
+        describe_job_pod(&node->world, &runner->job_pods, variables);
+        return variables;
+    }
     if (node->world.live_known)
         json_object_set_new(variables, "RUNNER_GPU_COUNT", json_textf("%zu", selected->count));
     if (node->world.live_known && selected->count > 0)
@@ -194,8 +219,11 @@ json_t *job_variables(struct node *node, struct runner *runner, bool with_job) {
     json_object_update_new(variables, job_hardware_variables(node, runner));
     if (node->world.live_known && must_be_confined(runner))
         json_object_set_new(variables, ROCR_VARIABLE, list_indices(&runner->scope.selected, false));
-    set_text(variables, "RUNNER_GPU_DRIVER", node_driver_version(node));
-    set_text(variables, "RUNNER_ROCM_VERSION", node_rocm_version(node));
+    /* A job pod that is not pinned may run on a node with other versions. */
+    if (!runner->job_pods.are_used || runner->job_pods.are_pinned) {
+        set_text(variables, "RUNNER_GPU_DRIVER", node_driver_version(node));
+        set_text(variables, "RUNNER_ROCM_VERSION", node_rocm_version(node));
+    }
 
     FOR_EACH_VARIABLE(name, &runner->variables)
         if (json_object_get(variables, name) || streq(name, "RUNNER_ROCM_VERSION"))

@@ -1,6 +1,7 @@
 #include "node/world/runner.h"
 
 #include "node/private.h"
+#include "node/world/job-pods.h"
 #include "node/world/places.h"
 #include "node/world/scope.h"
 
@@ -332,6 +333,7 @@ void runner_update(struct node *node, struct runner *runner) {
         !runner->scope.bad_source &&
         (runner_is_pod(runner) || !files || !(files->sees_kfd || files->seen.count > 0)))
         runner->settings.gpu.min_per_runner = 0;
+    job_pods_update(&node->world, runner);
     places_update(node, runner);
     runner->is_known = runner->is_known || has_been_seen(&subject);
 }

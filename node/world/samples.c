@@ -150,7 +150,8 @@ static bool concerns(const struct measurement *measurement, const struct subject
     if (!runner || subject->runner == runner)
         return true;
     if (subject->gpu)
-        return runner_uses_gpu(runner, (size_t)(subject->gpu - subject->world->gpus), 0);
+        return runner_uses_gpu(runner, (size_t)(subject->gpu - subject->world->gpus), 0) ||
+               (job_pods_need_here(&runner->job_pods) > 0 && runner->job_pods.n_gpus == 0);
     /* Whether VRAM is a live job's depends on the neighbours' jobs too. */
     return !subject->runner ||
            (measurement->probe == PROBE_runner_process && share_gpus(runner, subject->runner));

@@ -181,9 +181,10 @@ bool finding_touches(const struct world *world, const struct finding *finding,
         return finding->runner == runner;
     if (finding->exempt == runner)
         return false;
-    if (runner_needs_no_gpu(runner) && (finding->traits & TRAIT_OF_GPUS))
+    if ((finding->traits & TRAIT_OF_GPUS) && runner_needs_no_gpu(runner) &&
+        runner->job_pods.n_gpus == 0 && !runner->job_pods.lacked_gpus)
         return false;
 
     int gpu = *finding->gpu ? world_find_gpu(world, finding->gpu) : -ENODEV;
-    return gpu < 0 || runner_uses_gpu(runner, (size_t)gpu, finding->partitions);
+    return gpu < 0 || runner_depends_on_gpu(runner, (size_t)gpu, finding->partitions);
 }

@@ -118,6 +118,9 @@ static inline bool pod_waits_in_vain(const struct world *world, const struct run
     if (!*runner->pod || runner->listener.pid > 0 || runner->placement.side != SIDE_OUT ||
         !world->settings->kubernetes.remove_idle)
         return false;
+    /* This pod keeps no GPU from others, and the next may land on a node with room. */
+    if (job_pods_need_here(&runner->job_pods) > 0)
+        return true;
     FOR_EACH(gpu, world->gpus, world->n_gpus) {
         if (!gpu->is_out || !runner_uses_gpu(runner, (size_t)(gpu - world->gpus), 0))
             continue;

@@ -140,6 +140,7 @@ struct runner_file_facts {
         size_t count;
         uint16_t items[KFD_NODES_MAX];
     } named, seen;
+    uint32_t n_job_pod_gpus; /* that the template of the container hooks asks for */
 
     struct variables env;
 };

@@ -6,6 +6,7 @@
 #include "common/decode.h"
 #include "common/fields.h"
 #include "common/json.h"
+#include "probes/pod/job-pods.h"
 #include "probes/probe.h"
 #include "probes/sysfs.h"
 
@@ -125,6 +126,17 @@ static void read_pod_devices(struct runner_file_facts *files) {
     files->in_pod = files->named.count > 0;
 }
 
+static void read_job_pod_template(const struct runner *runner, struct runner_file_facts *files) {
+    const char *path = variables_get(&runner->variables, POD_TEMPLATE_VARIABLE);
+    _cleanup_text_ struct text content = {0};
+
+    if (!runner_is_pod(runner) || is_empty(path))
+        return;
+    probe_note("%s", path);
+    if (file_read(path, MIB, &content, NULL) >= 0)
+        files->n_job_pod_gpus = pod_template_count_gpus(text_string(&content));
+}
+
 /* `docker run --device` may rename a render node, but not renumber it. */
 static void list_own_devices(struct runner_file_facts *files) {
     _cleanup_closedir_ DIR *folder = directory_open("/dev/dri");
@@ -178,6 +190,7 @@ static int observe_files(const struct subject *subject, void *facts) {
         read_registration(subject->runner, files);
     }
     read_pod_devices(files);
+    read_job_pod_template(subject->runner, files);
     if (runner_has_own_view(subject->runner))
         list_own_devices(files);
     /* An init container has neither the runner's folder nor its hooks. */

@@ -60,6 +60,29 @@ def test_files_of_a_pod_follow_the_numbering_when_another_gpu_is_lost(site):
     assert "ROCR_VISIBLE_DEVICES=0,1" in runner.job_log("job")
 
 
+def test_files_of_a_pod_keep_what_the_fleet_wrote_before_and_after_our_init_container(site):
+    def write_own_files(spec):
+        mounts = [mount for mount in spec["containers"][0]["volumeMounts"]
+                  if mount["mountPath"] == "/etc/podinfo"]
+        for mount in mounts:
+            mount["readOnly"] = False
+        spec["initContainers"].insert(0, {
+            "name": "theirs", "image": "docker:dind", "volumeMounts": mounts,
+            "command": ["sh", "-c", (
+                "cd /etc/podinfo; echo --group-add 110 --device /dev/kfd --device /dev/dri/renderD9"
+                " >gha-render-devices; printf 'A=1\\nROCR_VISIBLE_DEVICES=9'"
+                " >gha-gpu-isolation-settings")]})
+        spec["containers"][0]["command"] = ["sh", "-c", (
+            "echo --device=/dev/dri/renderD8 --ipc=host >>/etc/podinfo/gha-render-devices;"
+            " exec /home/runner/run.sh")]
+    site.install(count=2)
+    runner = site.add_runner("runner", gpus=1, change=write_own_files).connect()
+    gpu, = site.gpus_of(runner)
+    runner.run("job", "echo files: $(cat /etc/podinfo/*).")
+    assert (f"files: A=1 ROCR_VISIBLE_DEVICES={gpu.index} --group-add 110 --device /dev/kfd "
+            f"--ipc=host --device /dev/dri/renderD{gpu.minors[0]}.") in runner.job_log("job")
+
+
 def test_privileged_runner_a_neighbour_and_an_escaped_container_raise_no_alarm(site):
     site.install()
     neighbour, pid = site.add_neighbour("training", 4)

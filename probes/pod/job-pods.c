@@ -1,0 +1,81 @@
+#include "probes/pod/job-pods.h"
+
+#include <ctype.h>
+
+const struct pod_label *pod_labels_find(const struct pod_labels *labels, const char *uid) {
+    FOR_EACH(label, labels->items, labels->count)
+        if (streq(label->uid, uid))
+            return label;
+    return NULL;
+}
+
+bool pod_is_runner(const struct world *world, const struct pod *pod) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (*pod->uid && streq((*runner)->pod, pod->uid))
+            return true;
+    return false;
+}
+
+/* Returns the runner's own pod, if the runner's latest job can have made `pod`. */
+static const struct pod *find_maker(const struct world *world, const struct pod *pod,
+                                    const struct runner *runner) {
+    const struct job *job = runner->n_jobs > 0 ? runner->jobs : NULL;
+
+    /* Not every filesystem records when the pod's folder was made. */
+    if (!runner->job_pods.are_used || !job || job->state == JOB_RECORDED || job_is_starting(job) ||
+        (pod->made_wall_usec && pod->made_wall_usec < job->start_wall_usec))
+        return NULL;
+
+    const struct pod *own = pods_find(last_pods(world), runner->pod);
+    return own && own != pod && streq(own->namespace, pod->namespace) ? own : NULL;
+}
+
+bool pod_may_do_a_job(const struct world *world, const struct pod *pod) {
+    FOR_EACH(runner, world->runners, world->n_runners)
+        if (find_maker(world, pod, *runner))
+            return true;
+    return false;
+}
+
+bool pod_does_job_of(const struct world *world, const struct pod *pod,
+                     const struct runner *runner) {
+    const struct pod_label *label = pod ? pod_labels_find(&world->cluster.labels, pod->uid) : NULL;
+    const struct pod *maker = label ? find_maker(world, pod, runner) : NULL;
+
+    return maker && streq(label->runner_pod, maker->name);
+}
+
+/* Reads what follows the resource's prefix, such as `gpu: 2` or `gpu": "2"`. The names of AMD's
+ * node labels, such as gpu.vram, do not fit. */
+static uint32_t read_count(const char *at) {
+    char *end;
+
+    at += strspn(at, "abcdefghijklmnopqrstuvwxyz_" DIGITS);
+    at += strspn(at, "\"' \t");
+    if (*at != ':')
+        return 0;
+    at += 1 + strspn(at + 1, "\"' \t");
+    if (!isdigit((unsigned char)*at))
+        return 0;
+
+    unsigned long count = strtoul(at, &end, 10);
+    return strchr("\"',}" WHITESPACE, *end) && count <= KFD_NODES_MAX ? (uint32_t)count : 0;
+}
+
+/* The template is YAML, of which we need one number, so this only searches for its key. The key may
+ * be under both limits and requests, and in init containers, so the largest value counts. A count
+ * that is too low costs no more than not knowing. */
+uint32_t pod_template_count_gpus(const char *text) {
+    uint32_t count = 0;
+
+    for (const char *at = text; *at; at++) {
+        bool begins_word = at == text || strchr("\"'{," WHITESPACE, at[-1]);
+        const char *name = begins_word ? after_prefix(at, RESOURCE_PREFIX) : NULL;
+
+        if (name)
+            count = MAX(count, read_count(name));
+        else if (begins_word && *at == '#')
+            at += strcspn(at, "\n") - 1;
+    }
+    return count;
+}
