@@ -47,6 +47,10 @@ rules:
   - apiGroups: [actions.github.com]
     resources: [ephemeralrunners]
     verbs: [get, delete]
+  # For a job pod whose GPU fails.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 # For whoever runs `runner-health fleet`. Nobody is bound to it here.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -50,8 +50,9 @@ def test_fault_under_a_job_pod_reaches_its_own_job_and_no_other(site):
     message, = warnings_on(site, foreign)
     assert theirs.address in message and "gpu.ras" in message
 
-    record = json.loads(wait_until(lambda: site.cluster.run(
-        "exec -n runner-health ds/runner-health -- runner-health history --type job --json")))
+    record, = wait_until(lambda: json.loads(site.cluster.run(
+        "exec -n runner-health ds/runner-health -- runner-health history --type job --json"
+    ))["records"], 60)
     assert record["outcome"] == "fault"
     assert {gpu["address"] for gpu in record["gpus"]} == {gpu.address for gpu in gpus}
 

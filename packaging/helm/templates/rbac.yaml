@@ -99,6 +99,10 @@ rules:
   - apiGroups: [actions.github.com]
     resources: [ephemeralrunners]
     verbs: [get, delete]
+  # For a job pod whose GPU fails.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 {{- range .Values.runnerNamespaces | default (list "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
