@@ -33,7 +33,7 @@ struct job_pods {
     } gpus[GPUS_MAX];
 
     /* The unfit GPUs without which this node has no room for the next job pod. The bits are
-     * indices into the world's GPUs. node/policy/room.h sets this in each pass. */
+     * indices into the world's GPUs. node/world/room.h sets this in each pass. */
     uint64_t lacked_gpus;
 };
 

@@ -3,8 +3,8 @@
 #include "checks/gpu/activity.h"
 #include "checks/ledger.h"
 #include "node/policy/placement.h"
-#include "node/policy/room.h"
 #include "node/private.h"
+#include "node/world/room.h"
 #include "node/world/samples.h"
 #include "node/world/scope.h"
 

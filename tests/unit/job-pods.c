@@ -1,7 +1,7 @@
 /* Job pods: what their template asks for, whose they are, and whether the node has room. */
 #include "node/world/job-pods.h"
 
-#include "node/policy/room.h"
+#include "node/world/room.h"
 #include "probes/pod/job-pods.h"
 #include "tests/unit/unit.h"
 

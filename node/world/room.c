@@ -1,4 +1,4 @@
-#include "node/policy/room.h"
+#include "node/world/room.h"
 
 #include "probes/pod/job-pods.h"
 
