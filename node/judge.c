@@ -257,8 +257,8 @@ static void advise_repair(const struct world *world, struct finding *finding) {
                        finding->advice ?: "");
     else if (finding->cure == CURE_RESET || finding->cure == CURE_REBOOT)
         finding_advise(finding,
-                       "`runner-health repair --reboot` drains the node and reboots it. %s",
-                       finding->advice ?: "");
+                       "%s%s`runner-health repair --reboot` drains the node and reboots it.",
+                       finding->advice ?: "", finding->advice ? " " : "");
 }
 
 void node_judge(struct node *node) {

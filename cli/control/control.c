@@ -295,8 +295,11 @@ int command_clear(const struct arguments *arguments) {
     if (status != 0)
         return status;
 
+    /* A finding of another check may have ended meanwhile, but was not forgiven. */
+    const char *only = arguments->accept ? NULL : arguments->operand;
     FOR_EACH(finding, before.findings, before.n_findings)
-        if (is_trouble(finding) && !is_still_there(finding, &after))
+        if (is_trouble(finding) && !is_still_there(finding, &after) &&
+            (!only || after_prefix(finding->check, only)))
             string_list_addf(&forgiven, "%s: %s: %s", finding->check, finding->subject,
                              finding->message);
     json_object_set_new(answer.json, "forgiven", string_list_to_json(&forgiven));

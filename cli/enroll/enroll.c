@@ -218,7 +218,7 @@ static void find_limits(struct enrolment *enrolment) {
         string_list_addf(
             &enrolment->limits,
             "It has no unit, so only a loop can bring it back after a fault: while runner-health "
-            "wait %s; do ./run.sh; done",
+            "wait %s || [ $? = 127 ]; do ./run.sh; done",
             enrolment->name);
     note_workspace(enrolment);
     note_rootless_engine(enrolment);

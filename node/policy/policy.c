@@ -177,7 +177,7 @@ static enum cure find_cure(const struct track *track, const struct finding *find
 
 static void show_track(const struct track *track, struct finding *finding) {
     static const char *const endings[] = {
-        [LATCH_SET] = "It is latched until `runner-health clear`, or a reboot with clean probes.",
+        [LATCH_SET] = "It is latched until a reboot cures it, or you run `runner-health clear`.",
         [LATCH_REBOOTED] = "It was latched before the reboot, and ends once the probes are clean. "
                            "They wait for `runner-health release` if the node is held.",
         [LATCH_PERMANENT] = "It came back after a reboot, so only `runner-health clear` ends it.",

@@ -70,6 +70,17 @@ def test_clear_forgives_one_gpu_and_says_what(rig, gpus):
     assert rig.restart_daemon().verdicts() == {"a": "healthy", "b": "unhealthy"}
 
 
+def test_clear_of_one_check_takes_no_credit_for_another(rig, node):
+    rig.configure("[daemon]\ninterval = 1h")
+    level = node.gpus[0].pci / "power_dpm_force_performance_level"
+    level.write_text("high\n")
+    rig.start_daemon()
+    rig.until_finding("gpu.tuning", "warn")
+    level.write_text("auto\n")
+    assert "Forgiven" not in rig.cli("clear", "gpu.ras", expect=0).stdout
+    assert not rig.status().troubles()
+
+
 def test_ignore_covers_one_gpu(rig, gpus):
     rig.cli("ignore", "gpu.memory", "--for", "1h", "--gpu", gpus[0].address, expect=0)
     rig.restart_daemon()
