@@ -42,7 +42,7 @@ def mirror():
 
 def readme_commands():
     text = (SOURCE / "README.md").read_text()
-    install, build = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    build, install = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
     return (build + install).splitlines() + re.findall(r"`(sudo runner-health .*?)`", text)
 
 

@@ -10,6 +10,7 @@ import yaml
 
 from support.rig import SOURCE
 from support.services import KUBE
+from support.stage import Stage, examples, missing_from
 from tools import demo, reference
 
 PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
@@ -55,8 +56,9 @@ def test_python_example_parses(page, text):
 def test_each_command_target_setting_and_link_that_a_page_names_exists(rig, page):
     text = page.read_text()
     code = "\n".join(re.findall(r"```(?:sh|yaml)\n(.*?)```", text, re.DOTALL) +
+                     re.findall(r"(?m)^\$ (.*)", text) +
                      re.findall(r"`([^`\n]+)`", re.sub(r"(?s)```.*?```", "", text)))
-    for command, rest in re.findall(r"(?<![\w/.-])runner-health ([a-z]+)([^\n;#]*)", code):
+    for command, rest in re.findall(r"(?<![\w/.-])runner-health ([a-z]+)([^\n;#|]*)", code):
         known = rig.cli(command, "--help", expect=0).stdout
         assert all(f"  {option} " in known for option in re.findall(r"--[a-z-]+", rest))
     for target in re.findall(r"(?m)^make ([a-z-]+)", code):
@@ -89,18 +91,12 @@ def test_playbook_parses():
                    env={**os.environ, "LC_ALL": "C.UTF-8"})
 
 
-def test_manual_shows_what_the_demo_prints(capsys):
-    def essence(text):
-        """Without what depends on the machine and its speed."""
-        varying = (r"\d+ m?s\b|\d+\.\d+%?(?=\s)|(?m:^Node \S+$)|\d+ ok and \d+ skipped|"
-                   r"(?<=Versions: kernel )\S+|"
-                   r"(?m:^gpu\.(memory|ras)(?= +\d+\.\d))")  # The longer outage comes first.
-        return "".join(re.sub(varying, "", text).split())
-
-    demo.main()
-    printed = essence(capsys.readouterr().out.replace("::", "\n"))
-    shown = [text for page, text in blocks("text") if page in ("README.md", "operating.md")]
-    assert len(shown) == 5 and [text for text in shown if essence(text) not in printed] == []
+def test_manual_shows_what_the_demo_prints():
+    """tests/incidents/test_symptoms.py does the same for the pages that need more than the demo."""
+    with Stage() as stage:
+        demo.play(stage)
+    for page in "README.md", "docs/workflows.md", "docs/history.md", "docs/operating.md":
+        assert missing_from(stage.transcript, examples(page)) == []
 
 
 def test_versions_agree(rig):

@@ -112,7 +112,7 @@ def test_manuals_ephemeral_loop_registers_again_after_an_idle_withdrawal(rig, no
     script.write_text(f"#!/bin/sh\n{' '.join(map(str, runner.service))} configure . --ephemeral\n")
     script.chmod(0o755)
     loop, = [text for text in re.findall(r"(?s)```sh\n(.*?)```",
-                                         (SOURCE / "docs/rollout.md").read_text())
+                                         (SOURCE / "docs/runners.md").read_text())
              if "register.sh" in text]
     rig.start_daemon()
     runner.start(loop).until_event("poll")
