@@ -92,5 +92,10 @@ manifests:
 		sed -i -e '1c# Made by `make manifests`, from packaging/helm.' -e '/^# Source:/d' \
 			-e '/managed-by: Helm$$/d' -e '/helm.sh.chart:/d' $(MANIFESTS)/$$name.yaml; \
 	done
+	for path in packaging/attach/examples/*.yaml; do \
+		$(HELM) template packaging/attach -f $$path >$(MANIFESTS)/$${path##*/} || exit; \
+		sed -i -e '1c# Made by `make manifests`: packaging/attach, rendered over' \
+			-e "2c# $$path. Render it over your own values instead." $(MANIFESTS)/$${path##*/}; \
+	done
 
 .PHONY: install-programs install uninstall dist deb manifests

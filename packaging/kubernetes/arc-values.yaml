@@ -1,89 +1,130 @@
-# An overlay for ARC's gha-runner-scale-set chart: runners with GPUs and a Docker sidecar.
-#
-#     helm install NAME CHART -f YOUR-VALUES.yaml -f arc-values.yaml
-#
-# Helm replaces a list whole, so your own containers, variables and volumes belong in this file.
-# Edit these first, in a copy. They are YAML anchors, so --set does not reach them:
-runnerHealth:
-  image: &runner-health runner-health:0.2.0
-  runnerImage: &runner actions-runner:latest
-  dockerImage: &docker docker:dind
-  gpus: &gpus {amd.com/gpu: 2}
-  renderGid: &render 110 # the host's
-
-# With dind, the chart would add a second sidecar.
+# Made by `make manifests`: packaging/attach, rendered over
+# packaging/attach/examples/arc-values.yaml. Render it over your own values instead.
 containerMode:
   type: ""
-
 template:
   spec:
-    nodeSelector:
-      runner-health/enabled: "true"
-    securityContext:
-      supplementalGroups: [*render]
-    initContainers:
-      # Brings the hooks, and keeps the runner from registering while its node or its GPUs are sick.
-      - name: runner-health
-        image: *runner-health
-        command:
-          - sh
-          - -c
-          - cp /usr/libexec/runner-health/static/* /opt/runner-health &&
-            exec /opt/runner-health/runner-health-hook wait --pod-info /etc/podinfo
-        env:
-          - {name: RUNNER_HEALTH_SOCKET, value: /opt/runner-health-socket/api.sock}
-        securityContext:
-          runAsUser: 1001
-        # The kubelet gives it the runner's own, by which it writes those files if the daemon is away.
-        resources:
-          limits: *gpus
-        volumeMounts:
-          - {name: runner-health, mountPath: /opt/runner-health}
-          - {name: runner-health-socket, mountPath: /opt/runner-health-socket, readOnly: true}
-          - {name: podinfo, mountPath: /etc/podinfo}
-      - name: externals
-        image: *runner
-        command: [cp, -r, /home/runner/externals/., /externals]
-        volumeMounts:
-          - {name: externals, mountPath: /externals}
-      - name: docker
-        image: *docker
-        args: [dockerd, "--host=unix:///run/docker/docker.sock", --group=123]
-        restartPolicy: Always
-        securityContext:
-          privileged: true
-        startupProbe:
-          exec:
-            command: [docker, "--host=unix:///run/docker/docker.sock", info]
-          periodSeconds: 2
-          failureThreshold: 60
-        volumeMounts:
-          - {name: work, mountPath: /home/runner/_work}
-          - {name: externals, mountPath: /home/runner/externals}
-          - {name: docker-socket, mountPath: /run/docker}
     containers:
-      - name: runner
-        image: *runner
-        command: [/home/runner/run.sh]
-        env:
-          - {name: DOCKER_HOST, value: "unix:///run/docker/docker.sock"}
-          - {name: RUNNER_HEALTH_SOCKET, value: /opt/runner-health-socket/api.sock}
-          - {name: ACTIONS_RUNNER_HOOK_JOB_STARTED, value: /opt/runner-health/job-started.sh}
-          - {name: ACTIONS_RUNNER_HOOK_JOB_COMPLETED, value: /opt/runner-health/job-completed.sh}
-        resources:
-          limits: *gpus
-        volumeMounts:
-          - {name: work, mountPath: /home/runner/_work}
-          - {name: docker-socket, mountPath: /run/docker}
-          - {name: podinfo, mountPath: /etc/podinfo}
-          - {name: runner-health, mountPath: /opt/runner-health, readOnly: true}
-          - {name: runner-health-socket, mountPath: /opt/runner-health-socket, readOnly: true}
+    - command:
+      - /home/runner/run.sh
+      env:
+      - name: DOCKER_HOST
+        value: unix:///run/docker/docker.sock
+      - name: RUNNER_HEALTH_SOCKET
+        value: /opt/runner-health-socket/api.sock
+      - name: ACTIONS_RUNNER_HOOK_JOB_STARTED
+        value: /opt/runner-health/job-started.sh
+      - name: ACTIONS_RUNNER_HOOK_JOB_COMPLETED
+        value: /opt/runner-health/job-completed.sh
+      image: actions-runner:latest
+      name: runner
+      resources:
+        limits:
+          amd.com/gpu: 2
+      volumeMounts:
+      - mountPath: /home/runner/_work
+        name: work
+      - mountPath: /run/docker
+        name: docker-socket
+      - mountPath: /opt/runner-health
+        name: runner-health
+        readOnly: true
+      - mountPath: /opt/runner-health-socket
+        name: runner-health-socket
+        readOnly: true
+      - mountPath: /etc/podinfo
+        name: runner-health-podinfo
+    initContainers:
+    - command:
+      - cp
+      - -r
+      - /home/runner/externals/.
+      - /externals
+      image: actions-runner:latest
+      name: externals
+      volumeMounts:
+      - mountPath: /externals
+        name: externals
+    - args:
+      - dockerd
+      - --host=unix:///run/docker/docker.sock
+      - --group=123
+      image: docker:dind
+      name: docker
+      restartPolicy: Always
+      securityContext:
+        privileged: true
+      startupProbe:
+        exec:
+          command:
+          - docker
+          - --host=unix:///run/docker/docker.sock
+          - info
+        failureThreshold: 60
+        periodSeconds: 2
+      volumeMounts:
+      - mountPath: /home/runner/_work
+        name: work
+      - mountPath: /home/runner/externals
+        name: externals
+      - mountPath: /run/docker
+        name: docker-socket
+    - command:
+      - cp
+      - -R
+      - /usr/libexec/runner-health/static/.
+      - /opt/runner-health
+      image: runner-health:0.2.0
+      imagePullPolicy: IfNotPresent
+      name: runner-health-files
+      resources:
+        limits:
+          amd.com/gpu: 2
+      securityContext:
+        allowPrivilegeEscalation: false
+        runAsUser: 65534
+      volumeMounts:
+      - mountPath: /opt/runner-health
+        name: runner-health
+    - command:
+      - /opt/runner-health/runner-health-hook
+      - wait
+      - --pod-info
+      - /etc/podinfo
+      env:
+      - name: RUNNER_HEALTH_SOCKET
+        value: /opt/runner-health-socket/api.sock
+      - name: DOCKER_HOST
+        value: ""
+      image: actions-runner:latest
+      name: runner-health
+      resources:
+        limits:
+          amd.com/gpu: 2
+      volumeMounts:
+      - mountPath: /opt/runner-health
+        name: runner-health
+        readOnly: true
+      - mountPath: /opt/runner-health-socket
+        name: runner-health-socket
+        readOnly: true
+      - mountPath: /etc/podinfo
+        name: runner-health-podinfo
+    securityContext:
+      supplementalGroups:
+      - 110
     volumes:
-      - {name: work, emptyDir: {}}
-      - {name: externals, emptyDir: {}}
-      - {name: docker-socket, emptyDir: {}}
-      - {name: podinfo, emptyDir: {}}
-      - {name: runner-health, emptyDir: {}}
-      # The folder, since a restart of the daemon makes a new socket.
-      - name: runner-health-socket
-        hostPath: {path: /run/runner-health, type: DirectoryOrCreate}
+    - emptyDir: {}
+      name: work
+    - emptyDir: {}
+      name: externals
+    - emptyDir: {}
+      name: docker-socket
+    - emptyDir: {}
+      name: runner-health
+    - hostPath:
+        path: /run/runner-health
+        type: DirectoryOrCreate
+      name: runner-health-socket
+    - emptyDir: {}
+      name: runner-health-podinfo

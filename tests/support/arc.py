@@ -31,6 +31,13 @@ def in_network(theirs):
             ctypes.CDLL(None).setns(own.fileno(), CLONE_NEWNET)
 
 
+def attach(folder, values):
+    """Renders packaging/attach over a fleet's values for ARC's chart."""
+    (path := folder / "fleet.json").write_text(json.dumps(values))
+    return subprocess.run([KUBE / "helm", "template", SOURCE / "packaging/attach", "-f", path],
+                          capture_output=True, text=True)
+
+
 def pid_on_node(pid):
     """As the daemon sees it."""
     return int(Path(f"/proc/{pid}/status").read_text().split("NSpid:")[1].split()[1])

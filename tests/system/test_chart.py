@@ -24,12 +24,11 @@ def objects(result):
             for each in yaml.load_all(result.stdout, yaml.CSafeLoader) if each}
 
 
-def test_plain_manifests_are_the_chart_with_its_defaults(rig):
+def test_plain_manifests_and_overlays_are_what_the_charts_render(rig):
     subprocess.run(["make", "-s", "-C", SOURCE, "manifests", f"MANIFESTS={rig.folder}"], check=True,
                    capture_output=True)
-    for name in "rbac.yaml", "daemonset.yaml":
-        shipped = SOURCE / "packaging/kubernetes" / name
-        assert (rig.folder / name).read_text() == shipped.read_text()
+    for shipped in (SOURCE / "packaging/kubernetes").glob("*.yaml"):
+        assert (rig.folder / shipped.name).read_text() == shipped.read_text()
 
 
 def test_every_value_gives_a_config_that_the_daemon_takes(rig):

@@ -18,12 +18,3 @@ app.kubernetes.io/name: {{ include "runner-health.fullname" . }}
 {{- $_ := set $own "helm.sh/chart" (print .Chart.Name "-" .Chart.Version | replace "+" "_") }}
 {{- merge $own (.Values.labels | default dict) | toYaml }}
 {{- end }}
-
-{{- define "runner-health.image" -}}
-{{- if kindIs "string" .Values.image }}
-{{- fail (printf "image is %q, but it takes the keys image.repository and image.tag" .Values.image) }}
-{{- end }}
-{{- with .Values.image }}
-{{- .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
-{{- end }}
-{{- end }}
