@@ -76,14 +76,15 @@ const struct check check_site = {
     .manual =
         {
             .summary = "`site.NAME` is a command of the operator's own.",
-            .reads = "The exit status and first line of `[site NAME] command`, run by `/bin/sh` as "
-                     "`user`. With `when = idle` it runs for each GPU that has no job, pod, other "
-                     "process's queue, hold or fault, with "
-                     "`ROCR_VISIBLE_DEVICES` and `RUNNER_GPU_ADDRESS` set, and is ended if a job "
-                     "arrives. `check` runs such a command only if `--only` names it.",
-            .limits = "As for a Nagios plugin, 0 is ok, 1 a warning, 2 a failure and 3 unknown. A "
-                      "death by signal fails, and so by default does `timeout`. With "
-                      "`before_return`, a withdrawn runner stays out until it has exited 0 afresh.",
+            .reads =
+                "The exit status and first line of `[site NAME] command`, run by `/bin/sh` as "
+                "`user`. With `when = idle`, it runs once for each GPU that is unused, not held "
+                "and healthy. It then gets `ROCR_VISIBLE_DEVICES` and `RUNNER_GPU_ADDRESS`, and is "
+                "ended if a job arrives. `check` runs such a command only if `--only` names it.",
+            .limits = "As for a Nagios plugin, 0 is ok, 1 a warning, 2 a failure and any other "
+                      "status unknown. Fails if a signal kills the command, and by default if it "
+                      "reaches `timeout`. With `before_return`, a withdrawn runner stays out until "
+                      "a new run has exited 0.",
             .clears = "By itself, after good runs. No second run is started while one is stuck.",
             .action = "Run the command by hand, as that user.",
         },

@@ -65,9 +65,8 @@ static const struct command {
                        "Have the daemon read its config again; fail if it is wrong."),
     [CAPTURE] = COMMAND("capture", "[FILE]", command_capture,
                         "Archive the GPUs' readings and records, for a bug report or a return."),
-    [ENROLL] =
-        COMMAND("enroll", "[DIR|CONTAINER]", command_enroll,
-                "Give a runner, or with --all each, our hooks, its gate and its config section."),
+    [ENROLL] = COMMAND("enroll", "[DIR|CONTAINER]", command_enroll,
+                       "Let the daemon act on a runner, or with --all on every runner."),
     [UNENROLL] = COMMAND("unenroll", "DIR|CONTAINER", command_unenroll, "Undo enroll."),
     [RETIRE] = COMMAND("retire", "", command_retire,
                        "Unenroll every runner, and undo our stops, labels and taints."),
@@ -81,7 +80,7 @@ static const struct command {
     [CLEAN] = COMMAND("clean", "[RUNNER]", command_clean,
                       "Clear away what jobs left before enrolment, or in observe mode."),
     [REPAIR] = COMMAND("repair", "", command_repair,
-                       "Do the least that can cure the GPUs' faults, and harm no job."),
+                       "Cure the GPUs' faults, once the running jobs have finished."),
     [CLEAR] = COMMAND("clear", "[CHECK]", command_clear, "End latched faults, and measure again."),
     [IGNORE] = COMMAND("ignore", "CHECK", command_ignore,
                        "Make a check no worse than a warning for a time."),
@@ -130,7 +129,7 @@ static const struct command_option {
     OPTION("state-dir", "DIR", state_dir, BIT(CHECK) | BIT(TEST) | BIT(HISTORY) | BIT(CAPTURE),
            "the daemon's state folder; default: " DEFAULT_STATE_DIR),
     SWITCH("all", all, BIT(CHECK) | BIT(STATUS) | BIT(ENROLL),
-           "every finding, not only those that need attention; for enroll, every runner"),
+           "list every finding, even good ones; for enroll, take every runner"),
     SWITCH("watch", watch, BIT(STATUS), "keep the display current"),
     SWITCH("check", check, BIT(CONFIG),
            "only say whether FILE, or the configuration, is valid, and what it would do"),
@@ -139,14 +138,14 @@ static const struct command_option {
     OPTION("timeout", "TIME", timeout_usec, BIT(TEST) | BIT(HOLD) | BIT(RESTART) | BIT(WAIT),
            "stop waiting after this long"),
     OPTION("for", "TIME", duration, BIT(IGNORE), "how long, such as 4h; 0 ends it"),
-    SWITCH("accept", accept, BIT(CLEAR), "take today's GPUs as right, and forgive nothing else"),
+    SWITCH("accept", accept, BIT(CLEAR), "accept the GPUs as they are now, and nothing else"),
     SWITCH("dry-run", dry_run, BIT(MODE) | BIT(CLEAN) | BIT(REPAIR), "only say what would be done"),
     SWITCH("reboot", reboot, BIT(REPAIR), "reboot the node if nothing less cures it"),
     OPTION("gpu", "ADDRESS", gpu,
            BIT(TEST) | BIT(HISTORY) | BIT(HOLD) | BIT(RELEASE) | BIT(REPAIR) | BIT(CLEAR) |
                BIT(IGNORE),
            "only the GPU at this PCI address"),
-    SWITCH("deep", deep, BIT(TEST), "also most of the memory, the copy engines and the links"),
+    SWITCH("deep", deep, BIT(TEST), "also test most of the memory, the copy engines and the links"),
     OPTION("name", "NAME", name, BIT(ENROLL),
            "the runner's name here. Default: the one that GitHub has"),
     OPTION("unit", "UNIT", unit, BIT(ENROLL), "its system unit, if that cannot be found"),
@@ -197,7 +196,7 @@ static int print_help(const struct command *command) {
                command->help);
     } else {
         puts("Usage: runner-health COMMAND [OPTION]...\nCheck a GPU node for its GitHub Actions "
-             "runners, and steer runner-healthd.\n");
+             "runners, and control runner-healthd.\n");
         FOR_EACH(each, commands, ELEMENTSOF(commands))
             printf("  %-8s %-9s %s\n", each->name, each->operand, each->help);
         puts("\n`runner-health COMMAND --help` has a command's own options. All take:");

@@ -20,9 +20,9 @@
 /* clang-format off */
 const struct setting setting_table[] = {
     {"daemon", "mode", VALUE_CHOICE, FIELD(daemon.mode), "enforce", REACH_NODE,
-     "With observe, hooks pass and export nothing, nothing is cleaned, and only a hold stops a runner. With warn, "
-     "jobs get their variables and are cleaned up after, but no fault refuses a job or takes a "
-     "runner out.",
+     "With observe, the daemon only watches. With warn, jobs also get their variables and "
+     "cleanup. With enforce, faults also stop runners and refuse jobs. A hold counts in every "
+     "mode.",
      .choices = "enforce|observe|warn"},
     {"daemon", "interval", VALUE_DURATION, FIELD(daemon.interval_usec), "10s", REACH_NODE,
      "The time between rounds of probes. Slow probes run every third or sixth round.",
@@ -42,10 +42,12 @@ const struct setting setting_table[] = {
      "How many good samples in a row end a passing fault.",
      .min = 1, .max = 1000},
     {"daemon", "backoff_limit", VALUE_DURATION, FIELD(daemon.backoff_limit_usec), "30min", REACH_NODE,
-     "The longest that a fault which keeps coming back must stay away before it ends.",
+     "A fault that keeps coming back must stay away for longer each time before it ends. This is "
+     "the longest such wait.",
      .max = USEC_PER_DAY},
     {"daemon", "latch_after", VALUE_DURATION, FIELD(daemon.latch_after_usec), "5min", REACH_NODE,
-     "How long a fault that only a reboot may cure, such as ownerless VRAM, may last before it latches.",
+     "Some faults may pass or may need a reboot, such as VRAM that no process holds. They latch "
+     "after this long.",
      .max = 30 * USEC_PER_DAY},
 
     {"gpu", "count", VALUE_NUMBER, FIELD(gpu.count), "0", REACH_ENV,
@@ -62,13 +64,14 @@ const struct setting setting_table[] = {
     {"gpu", "performance_level", VALUE_TEXT, FIELD(gpu.performance_level), "auto", REACH_NODE,
      "The performance level that the GPUs should have between jobs. The driver starts with auto."},
     {"gpu", "power_cap_watts", VALUE_NUMBER, FIELD(gpu.power_cap_watts), "0", REACH_NODE,
-     "The power cap that they should have between jobs. 0 expects each GPU's default.",
+     "The power cap that the GPUs should have between jobs. 0 expects each GPU's default.",
      .max = 10000},
     {"gpu", "min_per_runner", VALUE_NUMBER, FIELD(gpu.min_per_runner), "1", REACH_ENV,
      "How many logical GPUs a runner needs. 0 allows a runner that has none.",
      .max = 256},
     {"gpu", "vram_held_above", VALUE_BYTE_LIMIT, FIELD(gpu.vram_held_above), "2GiB", REACH_NODE,
-     "VRAM in use outside a live job, above which a GPU is not free. An idle MI300X uses 284 MiB, and a desktop up to 1.2 GiB."},
+     "A GPU fails if more VRAM than this is in use outside a running job. An idle MI300X uses "
+     "284 MiB, and a desktop up to 1.2 GiB."},
 
     {"compute", "enabled", VALUE_CHOICE, FIELD(compute.enabled), "auto", REACH_NODE,
      "Whether GPUs are tested unattended. With auto, once `runner-health test` has passed on this node.",
@@ -87,10 +90,12 @@ const struct setting setting_table[] = {
      "How many GPUs are tested at once. Each test takes up to 600 MB of the host's memory.",
      .min = 1, .max = 64},
     {"compute", "needs_idle", VALUE_CHOICE, FIELD(compute.needs_idle), "node", REACH_NODE,
-     "What must have no job and no GPU queue. A test's exit pauses all queues for a moment, and its hang can reset a hive.",
+     "How much of the node must be idle for a test to run. A test's exit pauses all queues for a "
+     "moment, and its hang can reset a hive.",
      .choices = "node|hive|gpu"},
     {"compute", "needs_hooks", VALUE_BOOL, FIELD(compute.needs_hooks), "yes", REACH_NODE,
-     "Test a GPU unattended only if all that may use it calls our started hook, or is kept off it."},
+     "Test a GPU unattended only if no job can start on it without calling our started hook, "
+     "which ends the test."},
 
     {"ras", "corrected_per_hour", VALUE_NUMBER, FIELD(ras.corrected_per_hour), "100", REACH_NODE,
      "Warn above this many corrected errors an hour. A few are normal; a failing cell gives a stream.",
@@ -100,7 +105,8 @@ const struct setting setting_table[] = {
      .max = UINT32_MAX},
 
     {"kernel", "resets", VALUE_NUMBER, FIELD(kernel.resets), "3", REACH_NODE,
-     "This many hangs latch: within the window if no job ran, or else under separate runs that do not explain them.",
+     "A GPU latches after this many hangs. Hangs with no job must fall within the window. Hangs "
+     "under jobs count as gpu.hangs describes.",
      .min = 1, .max = 32},
     {"kernel", "window", VALUE_DURATION, FIELD(kernel.window_usec), "1h", REACH_NODE,
      "How long a hang, reset or warning in the log counts. A sick GPU repeats within minutes.",
@@ -111,7 +117,8 @@ const struct setting setting_table[] = {
      .max = UINT32_MAX},
 
     {"sensors", "throttled_percent", VALUE_NUMBER, FIELD(sensors.throttled_percent), "10", REACH_NODE,
-     "Warn above this share of the time throttled by heat. Less is lost in a job's usual spread.",
+     "Warn above this share of the time throttled by heat. A smaller slowdown is within the "
+     "usual variation of a job's time.",
      .max = 100},
 
     {"rocm", "path", VALUE_PATH, FIELD(rocm.path), "/opt/rocm", REACH_NODE,
@@ -128,14 +135,17 @@ const struct setting setting_table[] = {
     {"host", "memory_warn_below", VALUE_BYTE_LIMIT, FIELD(host.memory_warn_below), "8GiB, 5%", REACH_NODE,
      "Warn below this much available memory. Linking a large extension takes several GiB."},
     {"host", "memory_fail_below", VALUE_BYTE_LIMIT, FIELD(host.memory_fail_below), "512MiB, 2%", REACH_NODE,
-     "Fail below this much while no job runs. It would not start the runner's worker and a compiler."},
+     "Fail below this much available memory while no job runs. Less is not enough for the "
+     "runner's worker and a compiler."},
 
     {"disk", "clean_below", VALUE_BYTE_LIMIT, FIELD(disk.clean_below), "100GiB, 15%", REACH_ENV,
-     "Warn below this much free space, and prune Docker's images. One ROCm image can take tens of GiB. A limit from .env only warns."},
+     "Warn below this much free space, and prune Docker's images. One ROCm image can take tens "
+     "of GiB. A limit that is set in .env warns, and prunes nothing."},
     {"disk", "clean_to", VALUE_BYTE_LIMIT, FIELD(disk.clean_to), "none", REACH_RUNNER,
      "Stop pruning at this much free space. With none, at a quarter above clean_below."},
     {"disk", "fail_below", VALUE_BYTE_LIMIT, FIELD(disk.fail_below), "20GiB, 5%", REACH_ENV,
-     "Fail below this much free space. The share spares small filesystems, and the size large ones."},
+     "Fail below this much free space. Both must be crossed, so that the limit suits small and "
+     "large filesystems."},
     {"disk", "inodes_warn_below", VALUE_COUNT_LIMIT, FIELD(disk.inodes_warn_below), "500000, 10%", REACH_ENV,
      "Warn below this many free inodes."},
     {"disk", "inodes_fail_below", VALUE_COUNT_LIMIT, FIELD(disk.inodes_fail_below), "50000, 2%", REACH_ENV,
@@ -152,7 +162,8 @@ const struct setting setting_table[] = {
      .min = 100 * USEC_PER_MSEC, .max = USEC_PER_MINUTE},
 
     {"job", "wait", VALUE_DURATION, FIELD(job.wait_usec), "auto", REACH_ENV,
-     "How long the started hook waits for a passing fault before it refuses the job. With auto, 20 s, or 3 min for one that is about to end by itself.",
+     "How long the started hook waits for a passing fault before it refuses the job. With auto, "
+     "that is 20 s, or 3 min for a fault that is about to end by itself.",
      .max = 30 * USEC_PER_MINUTE, .may_be_auto = true},
     {"job", "help_url", VALUE_URL, FIELD(job.help_url), "", REACH_RUNNER,
      "Where the author of a refused job should ask."},
@@ -168,11 +179,13 @@ const struct setting setting_table[] = {
     {"cleanup", "containers", VALUE_BOOL, FIELD(cleanup.containers), "yes", REACH_RUNNER,
      "Stop and remove a finished job's containers."},
     {"cleanup", "unmarked_containers", VALUE_BOOL, FIELD(cleanup.unmarked_containers), "no", REACH_RUNNER,
-     "Also stop a container that bears no mark of a job, if it was made during one and holds the runner's GPUs after it."},
+     "Also stop a container that has no job's label, if it was made during a job and still holds "
+     "the runner's GPUs afterwards."},
     {"cleanup", "networks", VALUE_BOOL, FIELD(cleanup.networks), "yes", REACH_RUNNER,
      "Remove a finished job's Docker networks."},
     {"cleanup", "shm", VALUE_CHOICE, FIELD(cleanup.shm), "yes", REACH_RUNNER,
-     "Below [disk] fail_below, remove whole entries of /dev/shm that finished jobs and their containers made, while no job runs. With all, any user's that were made during them.",
+     "Below [disk] fail_below, remove what finished jobs and their containers left in /dev/shm. "
+     "With all, also remove what other users made there during those jobs.",
      .choices = "no|yes|all"},
     {"cleanup", "tmp", VALUE_BOOL, FIELD(cleanup.tmp), "yes", REACH_RUNNER,
      "Likewise in /tmp and the runner's TMPDIR."},
@@ -195,7 +208,7 @@ const struct setting setting_table[] = {
     {"cleanup", "prune_images", VALUE_IMAGES, FIELD(cleanup.prune_images), "", REACH_NODE,
      "Images that may be pruned though they cannot be pulled again, in the same form."},
     {"cleanup", "keep_recent", VALUE_NUMBER, FIELD(cleanup.keep_recent), "1", REACH_NODE,
-     "This many of the most recently used images are never pruned.",
+     "How many of the most recently used images are never pruned.",
      .min = 1, .max = 1000},
     {"cleanup", "grace", VALUE_DURATION, FIELD(cleanup.grace_usec), "30s", REACH_RUNNER,
      "The time from SIGTERM to SIGKILL. A large model takes many seconds to unload, and a hard kill can leak its VRAM.",
@@ -209,13 +222,16 @@ const struct setting setting_table[] = {
     {"recovery", "command", VALUE_TEXT, FIELD(recovery.command), "", REACH_NODE,
      "A reset or reboot, for /bin/sh as root. It runs for a latched fault that `steps` cannot deal with, once every runner is out and idle."},
     {"recovery", "attempts", VALUE_NUMBER, FIELD(recovery.attempts), "1", REACH_NODE,
-     "How many repairs the daemon may begin by itself. `clear` gives the attempts back, as does being healthy a day after the last.",
+     "How many repairs the daemon may begin by itself. The count starts over with `clear`, or if "
+     "the node is healthy a day after the last repair.",
      .min = 1, .max = 100},
     {"recovery", "timeout", VALUE_DURATION, FIELD(recovery.timeout_usec), "10min", REACH_NODE,
-     "How long a reset, a shutdown or the command may take, and how long a drained node waits for a process that is no job's.",
+     "How long a reset, a shutdown or the command may take. Also how long a repair waits for a "
+     "GPU process that belongs to no job.",
      .min = 50 * USEC_PER_MSEC, .max = USEC_PER_DAY},
     {"recovery", "settle", VALUE_DURATION, FIELD(recovery.settle_usec), "2min", REACH_NODE,
-     "How long the node is left alone after the command, which may return before the node goes down. After a reset, how long a fault may take to end.",
+     "How long the node is left alone after the command, which may return before the node goes "
+     "down. Also how long a fault may take to end after a reset.",
      .max = USEC_PER_DAY},
     {"recovery", "drain", VALUE_BOOL, FIELD(recovery.drain), "no", REACH_NODE,
      "Take the healthy runners out too, after their jobs, so that the command can run."},
@@ -225,14 +241,17 @@ const struct setting setting_table[] = {
      .min = 256 * KIB, .max = GIB},
 
     {"local", "enabled", VALUE_BOOL, FIELD(local.enabled), "yes", REACH_RUNNER,
-     "Stop an enrolled runner that is sick or held, and start it again afterwards. Otherwise its jobs are refused. Also start one again that crashed or hung."},
+     "Stop an enrolled runner that is sick or held, and start it again afterwards. Also restart "
+     "one that has crashed or hung. With no, a sick runner keeps running and its jobs are "
+     "refused."},
     {"local", "quiet_time", VALUE_DURATION, FIELD(local.quiet_usec), "3s", REACH_RUNNER,
      "How long a listener's log must be still before it counts as idle.",
      .min = 100 * USEC_PER_MSEC, .max = 30 * USEC_PER_SEC},
     {"local", "restart_on_change", VALUE_BOOL, FIELD(local.restart_on_change), "no", REACH_RUNNER,
      "Restart a runner between jobs when its .env or its user's groups have changed."},
     {"local", "restart_dead", VALUE_BOOL, FIELD(local.restart_dead), "no", REACH_RUNNER,
-     "Start a runner's unit again whenever it has ended and nobody asked systemd to stop it, even after SIGTERM. One that crashed is started again without this."},
+     "Start a runner's unit again however it ended, except by `systemctl stop`. Without this, "
+     "only a unit that crashed is started again."},
 
     {"webhook", "url", VALUE_URL, FIELD(webhook.url), "", REACH_NODE,
      "Where to send each job's start and end, and each change of verdict.",
@@ -244,7 +263,8 @@ const struct setting setting_table[] = {
      "With slack, only the changes are sent, as messages.",
      .choices = "json|slack"},
     {"webhook", "secret_file", VALUE_PATH, FIELD(webhook.secret_file), "", REACH_NODE,
-     "A file with a key by which each request is signed: text, without the space around it, or else all of its bytes.",
+     "A file with the key that signs each request. If it is text, the white space around it is "
+     "left out.",
      .secret = SECRET_IN_FILE},
     {"webhook", "ca_file", VALUE_PATH, FIELD(webhook.ca_file), "", REACH_NODE,
      "The certificates to trust, if not the system's."},
@@ -257,7 +277,8 @@ const struct setting setting_table[] = {
     {"github", "labels", VALUE_LABELS, FIELD(github.labels), "", REACH_RUNNER,
      "The labels to take off a runner that is out, with commas between them. * means all its custom labels."},
     {"github", "hardware_labels", VALUE_TEMPLATES, FIELD(github.hardware_labels), "", REACH_RUNNER,
-     "Labels to keep true to its GPUs, such as \"{arch}, {product}, gpus-{count}\"."},
+     "Labels that are filled in from the runner's GPUs, such as \"{arch}, {product}, "
+     "gpus-{count}\"."},
     {"github", "runner_name", VALUE_TEXT, FIELD(github.runner_name), "", REACH_RUNNER,
      "Its name on GitHub, if that is not its section's."},
     {"github", "token_file", VALUE_PATH, FIELD(github.token_file), "", REACH_RUNNER,
@@ -276,7 +297,7 @@ const struct setting setting_table[] = {
      "A proxy. By default, the one that https_proxy and no_proxy give.",
      .secret = SECRET_LOGIN},
     {"github", "interval", VALUE_DURATION, FIELD(github.interval_usec), "6h", REACH_NODE,
-     "How often the labels of a runner that is out, or has hardware labels, are read again.",
+     "How often to read a runner's labels again, if it is out or has hardware labels.",
      .min = 100 * USEC_PER_MSEC, .max = 30 * USEC_PER_DAY},
     {"github", "timeout", VALUE_DURATION, FIELD(github.timeout_usec), "15s", REACH_NODE,
      "How long one request may take. GitHub itself gives up after 10 s.",
@@ -337,7 +358,7 @@ const struct setting setting_table[] = {
     {"site", "after_job", VALUE_BOOL, FIELD(site.after_job), "no", REACH_NODE,
      "Also run it whenever the node, or the GPU, has become idle."},
     {"site", "before_return", VALUE_BOOL, FIELD(site.before_return), "no", REACH_NODE,
-     "A withdrawn runner returns only once it has passed afresh."},
+     "A withdrawn runner returns only after a new run of the command has passed."},
     {"site", "timeout", VALUE_DURATION, FIELD(site.timeout_usec), "1min", REACH_NODE,
      "How long it may take. It is then sent SIGTERM, and SIGKILL 3 s later.",
      .min = 50 * USEC_PER_MSEC, .max = USEC_PER_DAY},
@@ -348,15 +369,17 @@ const struct setting setting_table[] = {
     {"runner", "directory", VALUE_PATH, FIELD(runner.directory), "", REACH_RUNNER,
      "The runner's folder. This or `container` is required."},
     {"runner", "container", VALUE_CONTAINER, FIELD(runner.container), "", REACH_RUNNER,
-     "The name of its Docker container, where its folder is not on the host at the same path."},
+     "The name of its Docker container. Use this if the host does not have the runner's folder "
+     "at the same path."},
     {"runner", "enrolled", VALUE_BOOL, FIELD(runner.enrolled), "no", REACH_RUNNER,
      "Act on this runner. Otherwise it is only watched."},
     {"runner", "unit", VALUE_UNIT, FIELD(runner.unit), "", REACH_RUNNER,
-     "Its system unit, where that cannot be learned from systemd."},
+     "Its system unit, if the daemon cannot find that by itself."},
     {"runner", "user_unit", VALUE_UNIT, FIELD(runner.user_unit), "", REACH_RUNNER,
      "Its unit in the service manager of the folder's owner."},
     {"runner", "workspace", VALUE_PATH, FIELD(runner.workspace), "", REACH_RUNNER,
-     "The real path of its workspace, where that is a link or lies outside its folder. Files there are otherwise not handed back."},
+     "The real path of its workspace, if that is a link or lies outside the runner's folder. "
+     "Files there are otherwise not handed back."},
     {"runner", "ephemeral", VALUE_BOOL, FIELD(runner.ephemeral), "no", REACH_RUNNER,
      "It takes one job and exits, so a missing listener is normal."},
     {"runner", "gpus", VALUE_GPUS, FIELD(runner.gpus), "", REACH_RUNNER,

@@ -44,9 +44,9 @@ const struct check check_docker_config = {
             .summary = "The docker command can read and save its `config.json`.",
             .reads = "`config.json` in `DOCKER_CONFIG` or `~/.docker`, as the runner's user. Its "
                      "content is never shown.",
-            .limits = "Warns of what the command itself only warns of, before it goes on without "
-                      "its logins: bad JSON, a byte order mark, a malformed login, or no "
-                      "permission. A missing or empty file is fine.",
+            .limits = "Warns of bad JSON, a byte order mark, a malformed login, or a lack of "
+                      "permission. The docker command then goes on without its logins. A missing "
+                      "or empty file is fine.",
             .clears = "By itself, once the file is mended.",
             .action = "Move the file aside and log in again, or give it back to the runner's user.",
         },

@@ -51,10 +51,9 @@ const struct check check_docker_container = {
     .manual =
         {
             .summary = "The runner's engine can start a container that may use its GPUs.",
-            .reads = "The last container test, which runs a program of ours on a network of its "
-                     "own and with the devices of `$GPU_FLAG`. The daemon tests after a job has "
-                     "failed while setting up its containers, between a suspect's jobs, before a "
-                     "runner returns from a fault of Docker, and in `runner-health test`.",
+            .reads = "The result of the last container test, which starts a container with a "
+                     "network of its own and the devices of `$GPU_FLAG`. That test runs in "
+                     "`runner-health test`, and whenever Docker has given reason for doubt.",
             .limits = "Fails if two tests in a row fail at a step that has worked for this runner "
                       "before, in a test or for a job's container. Any other failure is a warning.",
             .clears = "By itself: the test is repeated, with pauses that double up to `[daemon] "

@@ -108,11 +108,10 @@ const struct check check_docker_engine = {
             .reads = "`/_ping`, and on a slower interval `/version`, which hangs when containerd "
                      "does. The engine is the one that `docker` would use: `DOCKER_HOST`, a "
                      "context, or the default socket. Each hook, and every sixth round, pings on a "
-                     "new connection, as a job would. "
-                     "Other requests use connections that are kept open, and systemd is asked "
-                     "before any new one, so that a stopped engine is not woken through its "
-                     "socket. Only a stop within milliseconds of a new connection can be undone; "
-                     "stopping `docker.socket` too rules that out.",
+                     "new connection, as a job would. Other requests use connections that are kept "
+                     "open. A new connection would wake a stopped engine through `docker.socket`, "
+                     "so systemd is asked first. An engine that is stopped in that same instant "
+                     "can still be woken, unless `docker.socket` is stopped too.",
             .limits = "Fails on an error, or after `[docker] timeout`. `[docker] required` says "
                       "whether the runner needs Docker at all. Unknown while a new connection is "
                       "needed and systemd does not answer.",

@@ -99,11 +99,11 @@ const struct check check_docker_leftovers = {
         {
             .summary = "Finished jobs have left nothing in Docker, and a network can be made.",
             .reads = "The containers and networks of the runner's engine, and its address pools: "
-                     "31 ranges, unless `default-address-pools` is set. Between jobs, more than 8 "
-                     "runners take turns.",
+                     "31 ranges, unless `default-address-pools` is set. On a node with more than 8 "
+                     "runners, they take turns between jobs.",
             .limits = "Fails when every range is taken. Warns from 80% on, since the host's own "
-                      "routes can take ranges too; of a finished job's containers and networks; "
-                      "and of any container that is dead or stuck in removal.",
+                      "routes can take ranges too. Warns of a finished job's containers and "
+                      "networks, and of any container that is dead or stuck in removal.",
             .clears = "By itself, once they are removed; a job waits for that.",
             .action = "Remove what cleanup could not trace to a job. A container that cannot be "
                       "removed needs a reboot.",

@@ -114,13 +114,13 @@ const struct check check_gpu_access = {
     .manual =
         {
             .summary = "The runner may open `/dev/kfd` and its render nodes.",
-            .reads = "The kernel's answer on permission, with the user and groups that the live "
-                     "listener holds. For a stopped runner, those that its unit or its folder's "
-                     "owner would give it. No device is opened, and a device cgroup around the "
-                     "runner is not seen.",
-            .limits = "Fails on any device of the runner's own. Warns if another GPU's node is "
-                      "denied, since ROCm on the host then finds none, and if a rootless engine "
-                      "does not map the devices' group.",
+            .reads =
+                "Whether the kernel permits access with the running listener's user and groups. "
+                "For a stopped runner, it takes those of its unit, or of its folder's owner. No "
+                "device is opened, and a device cgroup around the runner is not seen.",
+            .limits = "Fails if access to one of the runner's own devices is denied. Warns if "
+                      "access to another GPU is denied, since ROCm on the host then finds no GPU "
+                      "at all. Warns if a rootless engine does not map the devices' group.",
             .clears = "By itself, once access is given.",
             .action = "Add the user to the group that the finding names, usually render, and "
                       "restart the runner.",

@@ -283,13 +283,14 @@ const struct check check_gpu_compute = {
             .summary = "Each GPU runs a small kernel, and gives the right answers.",
             .reads = "The results of the built-in test, which the daemon runs between jobs once "
                      "`runner-health test` has passed. `check` runs none, and shows the latest.",
-            .limits = "Fails on a hang, and on a wrong result, fault, reset, refusal or crash that "
-                      "comes twice. It only warns unless a GPU here has passed with the same ROCr, "
-                      "driver and mode. A bad link fails the runners that have both its ends. "
-                      "Warns below 70% of the siblings' speed and its own best, and for a day of "
-                      "a wrong result that did not come again. Without ROCr it is skipped.",
-            .clears = "By itself, when it passes again. It is tried after six rounds, and then "
-                      "ever more seldom. It is latched if it still fails after `[daemon] "
+            .limits =
+                "Fails on a hang. Fails if a wrong result, fault, reset, refusal or crash happens "
+                "twice. These are only warnings until a GPU on this node has passed with the same "
+                "ROCr, driver and mode. A bad link fails the runners that have both of its GPUs. "
+                "Warns if a speed is below 70% of both the other GPUs' and this GPU's best. Warns "
+                "for a day after a single wrong result. Without ROCr, the check is skipped.",
+            .clears = "By itself, when it passes again. The test is repeated after six rounds, and "
+                      "then at growing intervals. It is latched if it still fails after `[daemon] "
                       "latch_after`.",
             .action = "Run `runner-health test --deep`. If it still fails after a reboot and a "
                       "power cycle, have the GPU looked at.",

@@ -76,9 +76,10 @@ const struct check check_gpu_driver = {
         {
             .summary = "The amdgpu driver is loaded, and its compute interface (KFD) has a GPU.",
             .reads = "`/sys/module/amdgpu`, `/sys/class/kfd` and the PCI bus.",
-            .limits = "Fails if KFD lists no GPU. It tells missing hardware from a missing module, "
-                      "and both from a driver that started no GPU.",
-            .clears = "By itself, once KFD lists a GPU. A job waits for a late module.",
+            .limits = "Fails if KFD lists no GPU. The finding says whether the hardware is "
+                      "missing, the module is missing, or the driver started no GPU.",
+            .clears =
+                "By itself, once KFD lists a GPU. A job waits for a module that is still loading.",
             .action = "Load the module. After a kernel update, check that DKMS has rebuilt it.",
         },
     .per = PER_NODE,

@@ -37,18 +37,12 @@ const struct check check_gpu_hangs = {
             .summary = "The GPU does not keep hanging under work that is sound elsewhere.",
             .reads = "The last 12 runs on each GPU, kept across reboots by its serial number or "
                      "unique id. A hang counts even if the driver reset only one queue.",
-            .limits =
-                "Warns once `[kernel] resets` separate runs have hung on the GPU, with no two "
-                "good runs in a row between them. A run's attempts count once, and so do all "
-                "pull requests of one account. Fails if that work has not hung another GPU "
-                "within a day, and either has passed on another runner's GPU meanwhile or is "
-                "of three repositories. After five hangs in a row, one run fewer is enough to "
-                "fail, but never fewer than two. Hangs that hit several jobs at once fail only "
-                "from the fifth, and only if the same work passes on runners without this GPU.",
-            .clears =
-                "The warning ends after two runs in a row without a hang. The failure is "
-                "latched until `clear`, which also forgets the runs. A reset or a reboot ends "
-                "neither. A new part starts clean.",
+            .limits = "Warns once `[kernel] resets` separate runs have hung on the GPU. Fails if "
+                      "the work cannot be the cause, because it runs well on other GPUs or comes "
+                      "from three repositories. The manual's page hangs.md has the exact rules.",
+            .clears = "The warning ends after two runs in a row without a hang. The failure is "
+                      "latched until `clear`, which also forgets the runs. A reset or a reboot "
+                      "changes nothing. A new part starts clean.",
             .action = "Read `runner-health history --gpu ADDRESS`, and have the GPU looked at.",
         },
     .per = PER_GPU,

@@ -216,12 +216,14 @@ const struct check check_gpu_inventory = {
                        "right architecture.",
             .reads = "The PCI bus, KFD's topology, the first 8 bytes of each GPU's PCI "
                      "configuration space, and the GPUs remembered from before.",
-            .limits = "`[gpu] count` and `[gpu] arch`. Without a count, it expects every GPU that "
-                      "it has seen. That list is learned only while the bus and KFD agree, and "
-                      "never shrinks by itself. A GPU that is bound to another driver, such as "
-                      "vfio-pci, and was never ours is left out.",
-            .clears = "A GPU that has gone is latched. So is one that stays off the bus for two "
-                      "intervals, or is bound to amdgpu and not in KFD for `[daemon] latch_after`.",
+            .limits =
+                "Fails if the GPUs differ from `[gpu] count` or `[gpu] arch`. Without a count, it "
+                "expects every GPU that it has seen before. It adds to that list only while the "
+                "bus and KFD agree, and never removes a GPU by itself. It leaves out a GPU that "
+                "has always been bound to another driver, such as vfio-pci.",
+            .clears = "It latches when a GPU has gone, or stays off the bus for two intervals. It "
+                      "also latches when a GPU is bound to amdgpu but stays out of KFD for "
+                      "`[daemon] latch_after`.",
             .action = "Reboot, and look for the GPU's address in the kernel log. To run with fewer "
                       "GPUs, use `runner-health clear --accept`.",
         },

@@ -330,26 +330,25 @@ const struct check check_gpu_kernel = {
         {
             .summary = "The kernel log shows no hang, failed reset or fatal error.",
             .reads = "`/dev/kmsg`, from the start of the boot: amdgpu's and KFD's lines, and the "
-                     "kernel's own reports that have a frame in amdgpu. Each record counts once, "
-                     "across restarts. On bare metal, a reset or a fatal interrupt counts against "
-                     "every GPU of its hive. A line that names no GPU counts against the node, "
-                     "unless a line beside it names one.",
-            .limits =
-                "Fails on a hardware error, a crash of the driver, a failed reset or start, and "
-                "`[kernel] resets` hangs within `[kernel] window`; a reset with no fault before it "
-                "is not counted, and a hang under a runner's job is left to `gpu.hangs`. Fails for "
-                "the moment during a hang or a reset, while firmware "
-                "keeps silent, and while tasks stay blocked. Warns once of a reset that succeeded, "
-                "on the GPU that began it. Also warns of a non-fatal PCIe error, and of any other "
-                "error that comes five times. A job's page fault, or a hang that the driver "
-                "contains, is no fault. A ring's timeout counts as contained after 10 s, unless "
-                "a reset or another line of a hang follows within a minute.",
-            .clears =
-                "A hang ends with a reset that succeeds, with a pass of the built-in test, or once "
-                "its lines have stopped for a "
-                "minute and the GPU is idle and holds nothing. It is latched only after an hour, "
-                "since a slow teardown looks the same. A reset or a silence is latched after "
-                "`[daemon] latch_after`, and the rest at once. `clear` forgets the lines so far.",
+                     "kernel's stack traces that pass through amdgpu. Each line counts once, even "
+                     "if the daemon restarts. On bare metal, a reset or a fatal interrupt counts "
+                     "against every GPU of its hive. A line that names no GPU counts against the "
+                     "node, unless a line beside it names one.",
+            .limits = "Fails on a hardware error, a crash of the driver, or a failed reset or "
+                      "start. Fails after `[kernel] resets` hangs within `[kernel] window`. That "
+                      "count leaves out resets that no fault led to, and hangs under a runner's "
+                      "job, which `gpu.hangs` judges. Fails for as long as a GPU is hung or being "
+                      "reset, its firmware does not answer, or tasks are blocked in the driver. "
+                      "Warns once of a successful reset, on the GPU that began it. Warns of a "
+                      "non-fatal PCIe error, and of any other error that comes five times. A job's "
+                      "page fault does not count, nor does a hang that the driver contains. A "
+                      "ring's timeout counts as contained after 10 s. That is revised if a reset "
+                      "or another sign of a hang follows within a minute.",
+            .clears = "A hang ends when a reset succeeds or the built-in test passes. It also ends "
+                      "when the log has been quiet for a minute and the GPU is idle and free. A "
+                      "hang latches only after an hour, since a slow teardown looks the same. An "
+                      "unfinished reset or silent firmware latches after `[daemon] latch_after`. "
+                      "The other failures latch at once. `clear` forgets the lines so far.",
             .action = "Keep the output of `dmesg`, and reboot. A GPU may stay wedged through a "
                       "warm reboot, and then needs a power cycle. If the fault returns, have the "
                       "GPU looked at. For a GPU that did not start, the finding quotes the first "

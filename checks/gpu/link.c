@@ -208,14 +208,13 @@ const struct check check_gpu_link = {
             .summary = "The GPU's PCIe and XGMI links are up, at full rate, and quiet.",
             .reads = "Width, speed and AER counts at the bridge that faces the slot, since the "
                      "GPU's own files describe a link inside its package. Replays and XGMI states "
-                     "from `gpu_metrics`. Never `xgmi_error`, which a read clears, or `pcie_bw`, "
-                     "which sleeps.",
-            .limits =
-                "Fails when an XGMI link is down, and on a new fatal PCIe error. Warns of an XGMI "
-                "link that has been disabled from the start, of older fatal errors, of new "
-                "non-fatal ones, above `[link] errors_per_hour`, of a link below what both ends "
-                "can do, and of a rate or state that has turned to nonsense. A Radeon's rate is "
-                "judged only under load. A virtual function's rate and XGMI states are not judged.",
+                     "come from `gpu_metrics`.",
+            .limits = "Fails when an XGMI link is down, and on a new fatal PCIe error. Warns of "
+                      "older fatal errors, of new non-fatal ones, and above `[link] "
+                      "errors_per_hour`. Warns of a link that is slower than both ends can go, and "
+                      "of an XGMI link that has been disabled from the start. Warns if a rate or "
+                      "state begins to read as nonsense. A Radeon's rate is judged only under "
+                      "load. A virtual function's rate and XGMI states are not judged.",
             .clears = "A fatal error is latched, and so is a link that stays down for `[daemon] "
                       "latch_after`. The rest ends by itself.",
             .action = "Power-cycle the node. If the fault returns, reseat the GPU.",

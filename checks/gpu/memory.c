@@ -435,21 +435,21 @@ const struct check check_gpu_memory = {
         {
             .summary = "No VRAM is held outside a live job.",
             .reads = "`mem_info_vram_used`, and KFD's record of each process's VRAM and queues. "
-                     "MI300A has only the latter. If those leave too much unexplained, also each "
-                     "graphics client's `fdinfo`. The memory of a process that has exited counts "
-                     "for its forked children, if they still have its devices open.",
-            .limits =
-                "Fails above `[gpu] vram_held_above`, naming the holder: a finished job, a "
-                "stranger or nobody. A smaller holder is a warning. What appears on a runner's own "
-                "GPUs during its job counts only after that job; a runner that names no GPUs "
-                "excuses only what its job holds. A live job on a GPU that another runner names is "
-                "a warning, and fails that runner once it has a quarter of the memory; a container "
-                "there that bears no mark of its job fails at the usual limit. On a partitioned "
-                "GPU, a holder counts only against its own partitions. Also fails when the count "
-                "used to be readable and is not.",
-            .clears = "By itself, when the memory is freed; a job waits for that. VRAM that nobody "
-                      "holds is latched after `[daemon] latch_after`, or after an hour while the "
-                      "driver is still clearing a process away.",
+                     "MI300A has only the latter. If those leave too much unexplained, it also "
+                     "reads each graphics client's `fdinfo`. When a process exits and its forked "
+                     "children keep its devices open, its memory counts as theirs.",
+            .limits = "Fails above `[gpu] vram_held_above`, and says who holds the VRAM: a "
+                      "finished job, another process or nobody. A process that holds less is a "
+                      "warning. VRAM that is taken on a runner's own GPUs during its job is not "
+                      "judged until the job ends. If a runner has no list of GPUs, any VRAM that "
+                      "its job does not hold counts as a leak. A job that uses another runner's "
+                      "GPU is a warning, and fails that other runner once it holds a quarter of "
+                      "the memory. If it does so from a container with no job's label, the usual "
+                      "limit applies. On a partitioned GPU, a holder counts only against its own "
+                      "partitions. Also fails if the amount in use can no longer be read.",
+            .clears = "By itself, when the memory is freed; a job waits for that. It latches if "
+                      "VRAM that nobody holds stays in use for `[daemon] latch_after`. While the "
+                      "driver is still tearing a process down, it gets an hour.",
             .action = "End the holder gently, since SIGKILL can leak its VRAM. Memory that nobody "
                       "holds, or a process that cannot be killed, needs a reboot.",
         },

@@ -85,11 +85,10 @@ const struct check check_gpu_open = {
         {
             .summary = "`/dev/kfd` and each render node open and answer. That shows a working "
                        "driver, and not that the GPU computes.",
-            .reads =
-                "KFD's version, from a child that exits at once, and libdrm's device and memory "
-                "queries on the render nodes that KFD names. A sleeping Radeon is not woken. "
-                "`/dev/kfd` is left alone while any process has a queue, and a render node while "
-                "one has a queue or 1 GiB on its GPU.",
+            .reads = "KFD's version, from a child that exits at once, and libdrm's device and "
+                     "memory queries on the render nodes that KFD names. A sleeping Radeon is not "
+                     "woken. `/dev/kfd` is not opened while any process has a queue. A render node "
+                     "is not opened while a process has a queue or 1 GiB on that GPU.",
             .limits = "Any error fails. A slow open is unknown, since `/dev/kfd` waits for every "
                       "exiting GPU process.",
             .clears = "By itself, when the device answers again.",

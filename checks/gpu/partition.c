@@ -159,10 +159,10 @@ const struct check check_gpu_partition = {
             .summary = "Each GPU is in the expected partition mode, with all of its partitions.",
             .reads = "`current_compute_partition` and `current_memory_partition`, and KFD's nodes. "
                      "A GPU without modes counts as SPX.",
-            .limits = "Fails if a mode differs from `[gpu] partition` or `[gpu] memory_partition`, "
-                      "and if a mode that could be read earlier in this boot has turned to "
-                      "nonsense, as on a hung GPU. A missing partition fails only the runners that "
-                      "had it or name it, and is otherwise a warning.",
+            .limits = "Fails if a mode differs from `[gpu] partition` or `[gpu] memory_partition`. "
+                      "Also fails if the mode reads as nonsense and did not earlier in this boot, "
+                      "which happens on a hung GPU. A missing partition fails the runners that had "
+                      "it or name it. For others it is a warning.",
             .clears = "By itself, once the mode is right or the partition is back. A mode that "
                       "stays nonsense is latched after `[daemon] latch_after`.",
             .action = "Run `runner-health hold`, change the mode, and release. To go on with fewer "

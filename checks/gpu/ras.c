@@ -150,11 +150,11 @@ const struct check check_gpu_ras = {
             .summary = "The GPU has had no uncorrectable hardware error.",
             .reads = "`ras/*_err_count` or `ras/aca_*`, and `ras/gpu_vram_bad_pages`. A GPU "
                      "without ECC is skipped. A count that cannot be read is never taken for zero.",
-            .limits = "Fails on any uncorrectable error since the driver was loaded, even from "
-                      "before the daemon started, when counts that used to be readable are not, "
-                      "and on a bad page that could not be retired. A driver older than Linux "
-                      "6.10, or AMD's 6.8, says that of every retired page, and is not believed. "
-                      "Warns of deferred errors, pages that await retirement, `[ras] "
+            .limits = "Fails on any uncorrectable error since the driver was loaded, even one from "
+                      "before the daemon started. Fails if the counts can no longer be read. Fails "
+                      "on a bad page that could not be retired, except with a driver older than "
+                      "Linux 6.10 or AMD's 6.8, which reports every retired page that way. Warns "
+                      "of deferred errors and of pages that await retirement. Warns above `[ras] "
                       "corrected_per_hour` and `[ras] retired_pages`.",
             .clears = "An uncorrectable error is latched. After `clear`, only new errors count.",
             .action = "Reboot. If errors come back, or retired pages keep growing, have the GPU "

@@ -407,17 +407,17 @@ const struct check check_gpu_sensors = {
     .manual =
         {
             .summary = "The GPU is cool enough and not held back, and its telemetry is alive.",
-            .reads = "hwmon, by label, and `gpu_metrics` 1.3 to 1.9, in every round and so during "
-                     "jobs too. A sensor that the part never had is left out, a reading above 150 "
-                     "C is not believed, and a sleeping Radeon is not woken.",
-            .limits = "Takes the GPU's own limits. Warns at its throttling temperature, and fails "
-                      "there while idle or at its shutdown temperature. Fails when a sensor that "
-                      "used to work, or works on the same model beside it, gives nothing or "
-                      "freezes, and when it stays fully busy for 5 s with no process on it. Warns "
+            .reads = "hwmon and `gpu_metrics` 1.3 to 1.9, in every round, also during jobs. It "
+                     "leaves out a sensor that the part never had, and a reading above 150 C. A "
+                     "sleeping Radeon is not woken.",
+            .limits = "Warns at the GPU's own throttling temperature, or fails there if the GPU is "
+                      "idle. Fails at its shutdown temperature. Fails if a sensor freezes or gives "
+                      "nothing, although it worked before or works on another GPU of that model. "
+                      "Fails if the GPU stays fully busy for 5 s with no process on it. Warns "
                       "above `[sensors] throttled_percent`, of a busy GPU below 500 MHz, and of a "
-                      "draw a quarter above its cap. A reading that turns to nonsense for two "
-                      "samples is a warning, and a failure if no temperature is left. A cool GPU "
-                      "that claims to be throttled for heat all the time is not believed.",
+                      "power draw 25% above the cap. Warns if a reading is nonsense in two "
+                      "samples, and fails if that leaves no temperature. It ignores a cool GPU's "
+                      "claim to be throttled for heat all the time.",
             .clears = "By itself, when it cools; a job waits for that. Dead telemetry and a wedged "
                       "GPU are latched "
                       "after `[daemon] latch_after`.",

@@ -55,8 +55,8 @@ const struct check check_gpu_tuning = {
             .summary = "No clock lock or power cap has outlived its job.",
             .reads = "`power_dpm_force_performance_level`, and hwmon's `power1_cap`.",
             .limits = "Between jobs, warns if they differ from `[gpu] performance_level` and "
-                      "`[gpu] power_cap_watts`. On a virtual function, only if they were right "
-                      "earlier in this boot. Also warns of a cap that has come to read 0.",
+                      "`[gpu] power_cap_watts`. On a virtual function, it warns only if they were "
+                      "right earlier in this boot. Also warns if the cap changes to 0.",
             .clears = "By itself, once they are set back. `[cleanup] tuning` does that for a clock "
                       "lock or a raised cap that a job has provably left.",
             .action = "Set them back, and have the workflow do so in an `always()` step. If the "

@@ -352,21 +352,20 @@ const struct check check_gpu_visibility = {
         {
             .summary = "The runner's visibility variables select the GPUs that were meant, and "
                        "enough of them.",
-            .reads =
-                "`ROCR_VISIBLE_DEVICES`, then `HIP_VISIBLE_DEVICES` or `CUDA_VISIBLE_DEVICES`, by "
-                "ROCm's own rules, and the runner's `gpus` setting. `GPU_DEVICE_ORDINAL` chooses "
-                "no GPUs here, but must agree with the others.",
-            .limits =
-                "Fails below `[gpu] min_per_runner`; when the node has fewer GPUs than a job pod "
-                "that must run on it; when a missing GPU leaves it fewer than "
-                "before, or shifts its indices onto another runner's; and when a change of "
-                "partition mode gives its indices another meaning. Warns of an entry at which ROCm "
-                "ends the list, of variables that contradict each other, of any other shift, and "
-                "of a GPU shared with another runner. Warns when KFD's order changes, as after a "
-                "switch to CPX and back, so that its indices mean other GPUs. That fails if "
-                "another runner names one of them by UUID or address.",
-            .clears = "By itself, once the GPUs are as they were, or the runner has been restarted "
-                      "with right variables. `clear --accept` takes today's meaning as right.",
+            .reads = "`ROCR_VISIBLE_DEVICES`, then `HIP_VISIBLE_DEVICES` or "
+                     "`CUDA_VISIBLE_DEVICES`, by ROCm's own rules, and the runner's `gpus` "
+                     "setting. `GPU_DEVICE_ORDINAL` is only checked for agreement with the others.",
+            .limits = "Fails if the runner has fewer GPUs than `[gpu] min_per_runner`. Fails if "
+                      "its job pod must run on this node, and needs more GPUs than the node has. "
+                      "Fails if a missing GPU leaves it fewer than before, or shifts its indices "
+                      "onto another runner's GPU. Fails if a new partition mode changes what its "
+                      "indices mean. Any other shift of its indices is a warning, unless another "
+                      "runner names one of those GPUs by UUID or address. Also warns of an entry "
+                      "that makes ROCm ignore the rest of the list, of variables that contradict "
+                      "each other, and of a GPU that another runner has too.",
+            .clears =
+                "By itself, once the GPUs are as they were, or the runner has been restarted with "
+                "right variables. `clear --accept` accepts the GPUs that the indices now mean.",
             .action = "Correct the variables in the runner's `.env`. HIP's indices count within "
                       "what ROCr's list leaves, so set only one of the two.",
         },

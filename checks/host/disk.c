@@ -191,15 +191,14 @@ const struct check check_disk_writable = {
     .manual =
         {
             .summary = "The runner can write where its jobs do.",
-            .reads =
-                "Each path of `disk.space`, by real I/O, since a filesystem that has shut down may "
-                "still be flagged `rw`. It writes a byte to a nameless file: as the runner's user "
-                "in the workspace, `/tmp` and `/dev/shm`, and as root in the runner's folder, "
-                "Docker's data and each `[disk PATH]`. With `writable = no` it only reads, as "
-                "it does where there are no nameless files, such as on NFS.",
-            .limits =
-                "Any error fails, except that root may be refused, as on NFS. A `[disk PATH]` that "
-                "has been a mount point fails while it is not one, even after a reboot.",
+            .reads = "Each path of `disk.space`. It writes a byte to a nameless file, since a "
+                     "filesystem that has shut down may still be flagged `rw`. It writes as the "
+                     "runner's user in the workspace, `/tmp` and `/dev/shm`, and as root "
+                     "elsewhere. It only reads where `writable = no` is set, or where the "
+                     "filesystem has no nameless files, as on NFS.",
+            .limits = "Fails on any error, except a refusal of root, which is usual on NFS. If a "
+                      "`[disk PATH]` was once a mount point, it fails while nothing is mounted "
+                      "there, even after a reboot.",
             .clears = "By itself, when writing works again or the disk is mounted. `clear` forgets "
                       "that a path was a mount point.",
             .action =

@@ -100,9 +100,9 @@ const struct check check_host_clock = {
         {
             .summary = "The host's clock is synchronised.",
             .reads = "The kernel's bound on the clock's error, as `timedatectl` does.",
-            .limits = "Warns if it is not. Fails if it is also more than `[host] max_skew` behind "
-                      "a time that it showed while it was. We ask no time server, so a clock that "
-                      "runs ahead is only a warning.",
+            .limits = "Warns if it is not. Fails if it has also fallen more than `[host] max_skew` "
+                      "behind a time that it showed while synchronised. We ask no time server, so "
+                      "a clock that runs ahead is only a warning.",
             .clears = "By itself, once the clock is synchronised.",
             .action = "Start a time service, and order the runner's unit after `time-sync.target`.",
         },

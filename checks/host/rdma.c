@@ -56,8 +56,8 @@ const struct check check_host_rdma = {
         {
             .summary = "Each InfiniBand or RoCE port that was up still is, at its full rate.",
             .reads = "The state and rate of each port in `/sys/class/infiniband`.",
-            .limits = "Only warns: of a port that is down, slower than it has been, or gone. One "
-                      "that has never been up is left out.",
+            .limits = "Never fails. Warns of a port that is down, slower than it has been, or "
+                      "gone. One that has never been up is left out.",
             .clears = "By itself, once the port is back. `clear` takes today's ports as right.",
             .action =
                 "Check the port's cable and its switch. Jobs that span nodes will fail or crawl.",

@@ -140,16 +140,17 @@ static void judge(const struct subject *subject, struct findings *findings) {
 const struct check check_rocm_install = {
     .manual =
         {
-            .summary = "The host's ROCm, if it has one, is the expected release and whole, and the "
-                       "driver has not changed unnoticed.",
-            .reads = "`.info/version` below `[rocm] path` or its `core` or newest `core-VERSION`, "
-                     "else the folder's name; the links to the runtime's libraries; where the "
-                     "headers of hip, hipblas and rocblas are; and the driver's version.",
+            .summary = "The host's ROCm, if it has one, is complete and of the expected release. "
+                       "The driver has not changed unnoticed.",
+            .reads = "The release, from `.info/version` in `[rocm] path`, or in its `core` or "
+                     "newest `core-VERSION` folder, or else from the folder's name. Also the links "
+                     "to the runtime's libraries, the places of the headers of hip, hipblas and "
+                     "rocblas, and the driver's version.",
             .limits =
-                "Fails outside `[rocm] version` or `[rocm] driver`. Warns of a link that leads "
-                "nowhere, of an install that has gone, and of headers left at their places from "
-                "before 6.0; where `[rocm] version` is set and jobs would break, those fail. Warns "
-                "for three days after the driver's version changes. A host without ROCm is normal.",
+                "Fails outside `[rocm] version` or `[rocm] driver`. Warns of a broken link, of an "
+                "install that has gone, and of headers left where releases before 6.0 had them. "
+                "With `[rocm] version` set, those fail if they would break jobs. Warns for three "
+                "days after the driver's version changes. A host without ROCm is normal.",
             .clears = "By itself, once the install is right. `clear` acknowledges a new driver.",
             .action = "Remove the old release's packages, and install the new one whole.",
         },

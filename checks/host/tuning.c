@@ -111,9 +111,9 @@ const struct check check_host_tuning = {
             .summary = "The host is set up as AMD advises for Instinct GPUs.",
             .reads = "The sysctl `kernel.numa_balancing`, and each GPU's IOMMU mode and firmware "
                      "versions.",
-            .limits = "Only warns: of automatic NUMA balancing, of an IOMMU that translates for "
-                      "several GPUs on bare metal, and of a GPU whose firmware differs from the "
-                      "others of its model. Radeons are left out.",
+            .limits = "Never fails. Warns of automatic NUMA balancing, and of an IOMMU in "
+                      "translation mode on bare metal with several GPUs. Warns of a GPU whose "
+                      "firmware differs from the others of its model. Radeons are left out.",
             .clears = "By itself, once the setting is right.",
             .action = "Set `kernel.numa_balancing = 0`, boot with `iommu=pt`, or update the odd "
                       "GPU's firmware.",

@@ -147,10 +147,10 @@ const struct check check_runner_env = {
             .reads = "`.env`, by the runner's own rules: nothing is trimmed, and there are no "
                      "quotes, comments, `export` or expansion. Only the values that bear on health "
                      "are kept or shown.",
-            .limits = "Fails if a hook would fail every job, or if the runner is stopped and could "
-                      "not start. Warns of a misleading line, a bad `RUNNER_HEALTH_*` setting, an "
-                      "enrolled runner without hooks, and a change to `.env` or the user's groups "
-                      "that is not in force yet.",
+            .limits = "Fails if a hook would fail every job, or if the file would keep a stopped "
+                      "runner from starting. Warns of a misleading line, a bad `RUNNER_HEALTH_*` "
+                      "setting, an enrolled runner without hooks, and a change to `.env` or the "
+                      "user's groups that is not in force yet.",
             .clears =
                 "By itself, once the file is corrected and, where needed, the runner restarted.",
             .action =

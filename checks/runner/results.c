@@ -22,9 +22,9 @@ const struct check check_runner_results = {
         {
             .summary = "The runner does not keep failing jobs that its siblings pass.",
             .reads = "The results of each runner's last 12 runs, kept across reboots.",
-            .limits = "Warns that the runner is a suspect once it has failed four separate runs "
-                      "with no success between, in work that more than three in four of the node's "
-                      "other runners passed when they last had it, within a day. It never fails.",
+            .limits = "Warns that the runner is a suspect once it has failed four separate runs in "
+                      "a row. More than three in four of the node's other runners must have passed "
+                      "the same work within a day. It never fails.",
             .clears = "With the runner's next job that succeeds, or with `clear`.",
             .action = "Compare its failed steps in `runner-health history`, and run "
                       "`runner-health test`.",

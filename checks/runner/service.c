@@ -270,16 +270,15 @@ const struct check check_runner_service = {
             .reads = "The running processes, the state of the runner's unit, and the listener's "
                      "log. As the runner's user, whether `bin/Runner.Listener`, "
                      "`bin/Runner.Worker` and each Node in `externals` can be run.",
-            .limits =
-                "Fails only if a runner on the host has lost a program that it had, and not during "
-                "its self-update. Warns of any other program that cannot be run. Warns of a "
-                "listener that cannot reach GitHub, that GitHub refuses for its version, that is "
-                "suspended, or that has been silent for 10 minutes after an offer. Also warns of a "
-                "missing listener or gate, of a unit without `OOMPolicy=continue`, of a container "
-                "that cannot be held back, of a listener that has no session or a twin on its "
-                "folder, and of a runner that has been out for half the time after which GitHub "
-                "deletes it (14 days, or 1 day if it is ephemeral). Unknown while the folder of a "
-                "configured runner is gone.",
+            .limits = "Fails only if a runner on the host has lost one of those programs, outside "
+                      "a self-update. Warns of any other program that cannot be run. Warns of a "
+                      "listener that is missing, is suspended, has no session, cannot reach "
+                      "GitHub, or is refused for its version. Warns of one that has been silent "
+                      "for 10 minutes after an offer, and of two listeners on one folder. Warns of "
+                      "a missing gate, of a unit without `OOMPolicy=continue`, and of a container "
+                      "that the daemon could not keep out. Warns once a runner has been out for 7 "
+                      "days, or half a day if it is ephemeral, since GitHub deletes it after twice "
+                      "that time. Unknown while a configured runner's folder is missing.",
             .clears = "By itself, once the listener runs and works. `clear` forgets which programs "
                       "the runner had.",
             .action =

@@ -46,8 +46,8 @@ const struct check check_workspace_owner = {
             .summary = "The runner can remove what is in its workspace.",
             .reads = "The owner and mode of the workspace's folders, hidden ones too, for up to "
                      "half a second, after each job and every sixtieth idle round.",
-            .limits = "Warns of a folder of any other user that the runner cannot empty. It does "
-                      "not fail, since only jobs of that repository would.",
+            .limits = "Warns of another user's folder that the runner cannot empty. It never "
+                      "fails, since only that repository's jobs are affected.",
             .clears = "By itself, once cleanup or you have given the files back.",
             .action = "Run `runner-health clean`, and leave `[cleanup] workspace` on or run "
                       "containers with `--user`.",
