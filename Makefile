@@ -9,7 +9,9 @@ LIBRARIES := libsystemd libdrm inih jansson libmicrohttpd nettle hogweed gmp lib
 LOADED_LIBRARIES := libcurl
 # Deferred, so that `make demo` and `make test` can install the libraries first.
 LIBRARY_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(LOADED_LIBRARIES)))
-LIBRARY_LIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -ldl
+# The packages name here the libraries that they link statically.
+LINKED_IN ?=
+LIBRARY_LIBS = $(LINKED_IN:%=-l:lib%.a) $(shell $(PKG_CONFIG) --libs $(filter-out $(LINKED_IN),$(LIBRARIES))) -ldl
 
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 LDFLAGS ?= -Wl,-z,relro,-z,now
@@ -73,6 +75,7 @@ clean:
 
 include gpu-test/gpu-test.mk
 include packaging/packaging.mk
+include packaging/release.mk
 include tests/tests.mk
 include tests/walk/walk.mk
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))

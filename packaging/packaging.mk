@@ -1,11 +1,10 @@
-# Installing, and making the source archive and the Debian package.
+# Installing, and the manifests that are made from the chart.
 
 PREFIX ?= /usr/local
 SYSCONF_DIR := /etc
 # systemd looks below no other prefix.
 SYSTEMD_DIR ?= $(if $(filter /usr,$(PREFIX)),/usr,/usr/local)/lib/systemd/system
-VERSION := $(shell sed -n 's/.*PRODUCT_VERSION "\(.*\)"/\1/p' common/product.h)
-RELEASE := runner-health-$(VERSION)
+CHARTS := $(patsubst %/Chart.yaml,%,$(wildcard packaging/*/Chart.yaml))
 
 ROOT = $(DESTDIR)$(PREFIX)
 HOOK_DIR = $(ROOT)/libexec/runner-health
@@ -16,7 +15,7 @@ manual_path = $(ROOT)/share/man/man$(subst .,,$(suffix $(1)))/$(1)
 # At the same paths as here, so that the manual's links hold.
 DOCUMENTS := README.md CHANGELOG.md config/runner-health.conf \
 	$(wildcard docs/*.md examples/* packaging/kubernetes/* packaging/prometheus/*) \
-	$(shell find packaging/helm ! -type d)
+	$(shell find $(CHARTS) ! -type d)
 COMPLETION = $(ROOT)/share/bash-completion/completions/runner-health
 NEEDRESTART = $(DESTDIR)$(SYSCONF_DIR)/needrestart/conf.d/runner-health.conf
 
@@ -45,9 +44,8 @@ install: install-programs
 # The config and the state stay, and so do the hook scripts. With DESTDIR, no runner uses those.
 uninstall:
 ifeq ($(DESTDIR),)
-	[ ! -e $(ROOT)/bin/runner-health ] || packaging/before-removal $(ROOT)/bin/runner-health
+	[ ! -e $(ROOT)/bin/runner-health ] || packaging/before-removal $(ROOT)/bin/runner-health $(HOOK_DIR)
 	-[ ! -d /run/systemd/system ] || systemctl disable $(UNITS)
-	[ ! -d $(HOOK_DIR) ] || install -m 644 packaging/REMOVED $(HOOK_DIR)
 	$(RM) $(HOOK_DIR)/runner-health-hook $(HOOK_DIR)/runner-health-gpu-test
 else
 	$(RM) -r $(HOOK_DIR)
@@ -56,29 +54,6 @@ endif
 	$(RM) $(addprefix $(DESTDIR)$(SYSTEMD_DIR)/,$(UNITS)) $(foreach page,$(MANUALS),$(call manual_path,$(page)))
 	$(RM) -r $(DOC_DIR)
 
-# From the files as they are, so that it works in an unpacked archive too.
-SOURCE_FILES := .ci .clang-format .clang-tidy .dockerignore .gitignore CHANGELOG.md LICENSE Makefile README.md \
-	checks cli clients common config daemon docs examples gpu-test hook model node packaging probes systemd tests
-
-dist:
-	@mkdir -p $(BUILD)
-	tar -czf $(BUILD)/$(RELEASE).tar.gz --transform 's|^|$(RELEASE)/|S' --sort=name --owner=0 \
-		--group=0 --numeric-owner --exclude=__pycache__ $(SOURCE_FILES)
-
-# Built from that archive, with packaging/debian moved to where debhelper expects it.
-deb: dist
-	@tests/tools/setup deb
-	$(RM) -r $(BUILD)/deb runner-health_*.deb
-	mkdir $(BUILD)/deb
-	tar -xzf $(BUILD)/$(RELEASE).tar.gz -C $(BUILD)/deb
-	cd $(BUILD)/deb/$(RELEASE) && cp -r packaging/debian . && \
-		env -u MAKEFLAGS -u MAKELEVEL -u BUILD -u CFLAGS dpkg-buildpackage --build=binary --no-sign
-	cp $(BUILD)/deb/runner-health_*.deb .
-
-# A program that links what ours load as they go, so that the package can depend on that.
-$(BUILD)/loaded-libraries:
-	echo 'int main(void) { return 0; }' | \
-		$(CC) -x c -o $@ - -Wl,--no-as-needed $(shell $(PKG_CONFIG) --libs $(LOADED_LIBRARIES))
 # The plain manifests are the chart with its rights over pods confined to one namespace.
 # MANIFESTS names another folder for them.
 HELM ?= $(shell tests/tools/setup cache-path)/kubernetes/bin/helm
@@ -98,4 +73,4 @@ manifests:
 			-e "2c# $$path. Render it over your own values instead." $(MANIFESTS)/$${path##*/}; \
 	done
 
-.PHONY: install-programs install uninstall dist deb manifests
+.PHONY: install-programs install uninstall manifests

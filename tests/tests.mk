@@ -8,6 +8,7 @@ FUZZERS := $(patsubst tests/fuzz/targets/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fu
 TEST_SOURCES := $(wildcard tests/unit/*.c tests/sim/*.c tests/sim/*/*.c tests/fuzz/*.c tests/fuzz/*/*.c)
 TEST_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags cmocka fuse3))
 ROCR = $(shell $(TOOLS)/setup cache-path)/rocr
+ACTIONLINT ?= $(shell $(TOOLS)/setup cache-path)/kubernetes/bin/actionlint
 ROCR_CFLAGS = -isystem $(ROCR)/include -isystem tests/sim/kfd
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SUBMAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
@@ -66,10 +67,10 @@ test:
 	@$(SUBMAKE) test-programs
 	@$(RUN) $(PYTEST) -n auto $(or $(TESTS),$(QUICK_SUITES) tests/system)
 
-test-package: deb
+test-package: deb rpm
 	@$(TOOLS)/setup package
 	@$(SUBMAKE) simulator
-	@$(RUN) $(PYTEST) -n 2 tests/packaging
+	@$(RUN) $(PYTEST) -n 2 $(or $(TESTS),tests/packaging)
 
 test-engines test-incidents test-limits: test-%:
 	@$(TOOLS)/setup test
@@ -88,8 +89,8 @@ test-driver: deb
 	@$(SUBMAKE) simulator $(BUILD)/tests/lanes.so
 	@$(RUN) $(PYTEST) -n 2 --dist loadfile $(or $(TESTS),tests/driver)
 
-# These download whole Debian trees and build in them.
-test-fresh:
+# These download whole Debian trees, and build and install in them.
+test-fresh: deb rpm
 	@$(TOOLS)/setup package
 	@$(SUBMAKE) simulator
 	@TEST_NETWORK=1 $(RUN) $(PYTEST) -n 4 $(or $(TESTS),tests/fresh)
@@ -121,7 +122,7 @@ docs: all
 C_FILES := $(SOURCES) $(TEST_SOURCES) gpu-test/kernel/kernel.c \
 	$(filter-out $(BUILD)% build%,$(wildcard */*.h */*/*.h */*/*/*.h))
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
-	packaging/before-removal \
+	packaging/after-install packaging/before-removal $(addprefix packaging/rpm/,post preun postun) \
 	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate \
 	$(TOOLS)/worker $(TOOLS)/kubelet-bed tests/driver/build-guest .ci/run
 
@@ -139,6 +140,7 @@ run-linters:
 	$(PYTHON) $(TOOLS)/gpu_code.py $(BUILD)-lint/gpu-code $(ROCR)/include
 	$(PYTHON) $(TOOLS)/include_rule.py $(BUILD)-lint/obj
 	shellcheck $(SHELL_FILES)
+	$(ACTIONLINT) .github/workflows/*.yml
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) -isystem $(BUILD)-lint/generated $(TEST_CFLAGS) $(ROCR_CFLAGS) -fno-caret-diagnostics
 

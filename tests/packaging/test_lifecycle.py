@@ -8,11 +8,11 @@ import pytest
 
 from sim.github import GitHub
 from support.machine import Machine
+from support.packages import HOOKS, make_packages
 from support.rig import SOURCE
 from support.waiting import wait_until
 
 pytestmark = [pytest.mark.root, pytest.mark.machine, pytest.mark.runner]
-HOOKS = "/usr/libexec/runner-health"
 STEP = "docker run --rm --network none $GPU_FLAG box ls /dev/kfd /dev/dri"
 
 
@@ -27,14 +27,6 @@ def test_package_depends_on_the_libraries_that_are_loaded_on_demand():
     depends = subprocess.check_output(
         ["dpkg-deb", "-f", next(SOURCE.glob("runner-health_*.deb")), "Depends"], text=True)
     assert "libcurl4" in depends
-
-
-def make_packages(folder):
-    """The package, and the same again as a later version."""
-    built, = SOURCE.glob("runner-health_*.deb")
-    subprocess.run(f"cp {built} first.deb; dpkg-deb -R first.deb later; "
-                   "sed -i 's/^Version: .*/&.1/' later/DEBIAN/control; dpkg-deb -b later later.deb",
-                   shell=True, cwd=folder, check=True, capture_output=True)
 
 
 def boot(machine):
@@ -151,3 +143,16 @@ def test_removal_waits_for_a_good_config_and_needs_no_running_daemon(rig, node, 
     assert machine.run("command -v runner-health", check=False).stdout == ""
     state = json.loads((machine.root / "var/lib/runner-health/state.json").read_text())
     assert state["policy"]["holds"] == []
+
+
+def test_upgrade_prints_an_error_only_for_a_wrong_config(rig, node):
+    """An older daemon refuses settings that it does not know, and a stopped one leaves its socket
+    behind. Neither is a fault of the config."""
+    make_packages(rig.folder)
+    machine = Machine(rig, installed=False).boot()
+    machine.run(f"dpkg -i {rig.folder}/first.deb")
+    machine.run("systemctl disable --now runner-health.socket runner-health.service; "
+                "[ -S /run/runner-health/api.sock ]")
+    assert machine.run(f"dpkg -i {rig.folder}/later.deb").stderr == ""
+    machine.write("/etc/runner-health/conf.d/typo.conf", "[daemon]\nmode = obsrve\n")
+    assert "obsrve" in machine.run(f"dpkg -i {rig.folder}/later.deb").stderr

@@ -4,6 +4,7 @@ the runner, its Docker sidecar and a pod's sandbox from the tests' Debian tree."
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -29,12 +30,8 @@ def build_product():
     base = run(*buildah, "from", "scratch")
     run(*buildah, "add", "-q", base, CACHE / "base-tree", "/")
     run(*buildah, "commit", "-q", "--rm", base, "localhost/base")
-    run(*buildah, "bud", "-q", "--isolation", "chroot", "--pull-never", "--build-arg",
-        "BASE=localhost/base", "-f", "packaging/container/Containerfile", "-t", "product", ".",
-        cwd=SOURCE)
-    (IMAGES / "product.tar").unlink(missing_ok=True)
-    run(*buildah, "push", "-q", "product",
-        f"docker-archive:{IMAGES}/product.tar:docker.io/library/runner-health:0.2.0")
+    run("make", "-s", "image", f"BUILDAH={shlex.join(map(str, buildah))}", "BASE=localhost/base",
+        f"IMAGE_FILE={IMAGES}/product.tar", cwd=SOURCE)
     subprocess.run(["umount", "-q", "-R", WORK / "store/overlay"])
 
 
