@@ -151,7 +151,7 @@ def test_upgrade_prints_an_error_only_for_a_wrong_config(rig, node):
     make_packages(rig.folder)
     machine = Machine(rig, installed=False).boot()
     machine.run(f"dpkg -i {rig.folder}/first.deb")
-    machine.run("systemctl disable --now runner-health.socket runner-health.service; "
+    machine.run("systemctl stop runner-health.socket runner-health.service; "
                 "[ -S /run/runner-health/api.sock ]")
     assert machine.run(f"dpkg -i {rig.folder}/later.deb").stderr == ""
     machine.write("/etc/runner-health/conf.d/typo.conf", "[daemon]\nmode = obsrve\n")

@@ -11,22 +11,21 @@ import yaml
 from support.packages import VERSION, built, run
 from support.rig import BUILD, SOURCE
 
-# Of Ubuntu 22.04 and 24.04, Debian 12 and 13, and RHEL 9.0, the oldest has these. Each row gives a
-# library's Debian package, the lowest version of that on the four that use dpkg, and the library's
-# newest symbol version on all five. Ubuntu 24.04 and Debian 13 add "t64" to some of the names, and
-# provide the old ones.
+# The libraries that Ubuntu 22.04 and 24.04, Debian 12 and 13, and RHEL 9 all have. Each row gives
+# the Debian package, the lowest version among the five, and that version's newest symbol version.
+# Ubuntu 24.04 and Debian 13 add "t64" to some of the names, and provide the old ones.
 LIBRARIES = {
-    "libc.so.6": ("libc6", "2.35-0ubuntu3", "GLIBC_2.34"),
-    "libm.so.6": ("libc6", "2.35-0ubuntu3", "GLIBC_2.34"),
-    "libcurl.so.4": ("libcurl4", "7.81.0-1", None),
-    "libdrm.so.2": ("libdrm2", "2.4.110-1ubuntu1", None),
-    "libgmp.so.10": ("libgmp10", "2:6.2.1+dfsg-3ubuntu1", None),
-    "libhogweed.so.6": ("libhogweed6", "3.7.3-1build2", "HOGWEED_6"),
-    "libmicrohttpd.so.12": ("libmicrohttpd12", "0.9.75-3ubuntu1", None),
-    "libnettle.so.8": ("libnettle8", "3.7.3-1build2", "NETTLE_8"),
-    "libnghttp2.so.14": ("libnghttp2-14", "1.43.0-1", None),
-    "libprotobuf-c.so.1": ("libprotobuf-c1", "1.3.3-1ubuntu2", "LIBPROTOBUF_C_1.3.0"),
-    "libsystemd.so.0": ("libsystemd0", "249.11-0ubuntu3", "LIBSYSTEMD_249"),
+    "libc.so.6": ("libc6", "2.34", "GLIBC_2.34"),
+    "libm.so.6": ("libc6", "2.34", "GLIBC_2.34"),
+    "libcurl.so.4": ("libcurl4", "7.76.1", None),
+    "libdrm.so.2": ("libdrm2", "2.4.110", None),
+    "libgmp.so.10": ("libgmp10", "2:6.2.0", None),
+    "libhogweed.so.6": ("libhogweed6", "3.7.3", "HOGWEED_6"),
+    "libmicrohttpd.so.12": ("libmicrohttpd12", "0.9.72", None),
+    "libnettle.so.8": ("libnettle8", "3.7.3", "NETTLE_8"),
+    "libnghttp2.so.14": ("libnghttp2-14", "1.43.0", None),
+    "libprotobuf-c.so.1": ("libprotobuf-c1", "1.3.3", "LIBPROTOBUF_C_1.3.0"),
+    "libsystemd.so.0": ("libsystemd0", "249", "LIBSYSTEMD_249"),
 }
 PROGRAMS = ("bin/runner-health", "sbin/runner-healthd", "libexec/runner-health/runner-health-hook",
             "libexec/runner-health/runner-health-gpu-test")
@@ -65,7 +64,8 @@ def test_programs_need_only_libraries_and_symbol_versions_that_every_system_has(
 
 
 @on_debian_12
-def test_every_system_with_dpkg_meets_the_dependencies():
+def test_every_system_has_the_versions_that_the_package_asks_for():
+    """dpkg works them out from each function that we call, so this also speaks for RHEL."""
     lowest = {package: version for package, version, _ in LIBRARIES.values()}
     assert run("dpkg-deb", "-f", built("deb"), "Pre-Depends").strip() == ""
     for dependency in run("dpkg-deb", "-f", built("deb"), "Depends").strip().split(", "):
