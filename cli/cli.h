@@ -19,7 +19,7 @@ struct arguments {
     size_t n_runners;
     const char *only, *reason, *duration, *name, *unit, *user_unit, *require, *gpu, *mode;
     const char *since, *until, *repository, *workflow, *run, *type, *outcome, *result, *limit;
-    const char *github, *kubernetes, *label, *count;
+    const char *github, *kubernetes, *label, *count, *job;
     uint64_t timeout_usec;
     uint64_t answer_timeout_usec; /* for one request; 0 means the default */
     bool check, sample, watch, accept, all, ephemeral, dry_run, reboot, deep, nodes;
@@ -31,7 +31,7 @@ command_function command_check, command_status, command_env, command_config, com
     command_capture, command_history, command_fleet, command_test;
 command_function command_hold, command_release, command_restart, command_wait, command_clear,
     command_ignore, command_mode, command_clean, command_repair, command_reload;
-command_function command_enroll, command_unenroll, command_retire;
+command_function command_enroll, command_unenroll, command_retire, command_uninstall;
 
 /* The two loaders complain on failure, and return an exit status. */
 int load_config(const char *path, struct config **ret);

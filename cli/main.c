@@ -24,6 +24,7 @@ enum command_id {
     ENROLL,
     UNENROLL,
     RETIRE,
+    UNINSTALL,
     HOLD,
     RELEASE,
     RESTART,
@@ -70,6 +71,8 @@ static const struct command {
     [UNENROLL] = COMMAND("unenroll", "DIR|CONTAINER", command_unenroll, "Undo enroll."),
     [RETIRE] = COMMAND("retire", "", command_retire,
                        "Unenroll every runner, and undo our stops, labels and taints."),
+    [UNINSTALL] = COMMAND("uninstall", "[RELEASE]", command_uninstall,
+                          "For the chart's hook: remove what a deleted release has left."),
     [HOLD] = COMMAND("hold", "[RUNNER]", command_hold,
                      "Take a runner, a GPU or the node out of service after its job."),
     [RELEASE] =
@@ -126,7 +129,8 @@ static const struct command_option {
            "run only these checks; a family such as gpu or disk.* will do"),
     OPTION("sysroot", "DIR", sysroot, BIT(CHECK) | BIT(TEST) | BIT(ENV) | BIT(CAPTURE),
            "read /sys, /dev and /opt below DIR"),
-    OPTION("state-dir", "DIR", state_dir, BIT(CHECK) | BIT(TEST) | BIT(HISTORY) | BIT(CAPTURE),
+    OPTION("state-dir", "DIR", state_dir,
+           BIT(CHECK) | BIT(TEST) | BIT(HISTORY) | BIT(CAPTURE) | BIT(UNINSTALL),
            "the daemon's state folder; default: " DEFAULT_STATE_DIR),
     SWITCH("all", all, BIT(CHECK) | BIT(STATUS) | BIT(ENROLL),
            "list every finding, even good ones; for enroll, take every runner"),
@@ -135,7 +139,8 @@ static const struct command_option {
            "only say whether FILE, or the configuration, is valid, and what it would do"),
     SWITCH("sample", sample, BIT(CONFIG), "print a commented configuration with the defaults"),
     OPTION("reason", "TEXT", reason, BIT(HOLD) | BIT(IGNORE), "why, for `status` and the journal"),
-    OPTION("timeout", "TIME", timeout_usec, BIT(TEST) | BIT(HOLD) | BIT(RESTART) | BIT(WAIT),
+    OPTION("timeout", "TIME", timeout_usec,
+           BIT(TEST) | BIT(HOLD) | BIT(RESTART) | BIT(WAIT) | BIT(UNINSTALL),
            "stop waiting after this long"),
     OPTION("for", "TIME", duration, BIT(IGNORE), "how long, such as 4h; 0 ends it"),
     SWITCH("accept", accept, BIT(CLEAR), "accept the GPUs as they are now, and nothing else"),
@@ -172,6 +177,8 @@ static const struct command_option {
     OPTION("label", "LABEL,...", label, BIT(FLEET),
            "only runners with all of these; exit 1 unless one is online"),
     OPTION("count", "N", count, BIT(FLEET), "exit 1 unless this many are online"),
+    OPTION("job", "JSON", job, BIT(UNINSTALL),
+           "the Job that runs `uninstall --state-dir` on each Node"),
     SWITCH("json", json, EVERY_COMMAND, "print JSON"),
     OPTION("config", "FILE", config_path, EVERY_COMMAND, "default: " DEFAULT_CONFIG_PATH),
     OPTION("socket", "PATH", socket_path, EVERY_COMMAND,
@@ -198,7 +205,7 @@ static int print_help(const struct command *command) {
         puts("Usage: runner-health COMMAND [OPTION]...\nCheck a GPU node for its GitHub Actions "
              "runners, and control runner-healthd.\n");
         FOR_EACH(each, commands, ELEMENTSOF(commands))
-            printf("  %-8s %-9s %s\n", each->name, each->operand, each->help);
+            printf("  %-9s %-9s %s\n", each->name, each->operand, each->help);
         puts("\n`runner-health COMMAND --help` has a command's own options. All take:");
     }
     FOR_EACH(option, options, ELEMENTSOF(options))

@@ -9,7 +9,15 @@
 #define NODE_CONDITION "RunnerHealthProblem"
 #define NODE_TAINT "runner-health/unhealthy"
 #define REASON_BRAKED "Braked"
-#define NODE_ANNOTATION "runner-health/runners-out"
+#define ANNOTATION_PREFIX "runner-health/"
+#define NODE_ANNOTATION ANNOTATION_PREFIX "runners-out"
+#define GPUS_ANNOTATION ANNOTATION_PREFIX "gpus"
+#define RELEASE_ANNOTATION ANNOTATION_PREFIX "release"
+/* An operator writes this one. */
+#define REQUEST_ANNOTATION ANNOTATION_PREFIX "request"
+
+#define LEASES "/apis/coordination.k8s.io/v1/namespaces/%s/leases"
+#define LEASE_PREFIX "runner-health-recovery-"
 
 #define ARC_GROUP "/apis/actions.github.com/v1alpha1"
 #define EPHEMERAL_RUNNERS ARC_GROUP "/namespaces/%s/ephemeralrunners"
@@ -53,6 +61,36 @@ int kubernetes_list(const struct kubernetes *api, const char *path, json_t **ret
  * "/api/v1", and `kind` ends in a query. */
 int kubernetes_list_in_namespaces(const struct kubernetes *api, const char *group, const char *kind,
                                   json_t **ret);
+
+/* Waits for an object to be as someone wants it. */
+struct watch {
+    bool (*is_wanted)(const json_t *object, void *userdata);
+    void *userdata;
+    json_t *found;  /* the caller frees it */
+    json_t *status; /* what came in place of an event */
+};
+
+/* Returns once the Node is wanted, which it may be already. After some minutes it returns 0 with
+ * nothing found. What is found may be out of date. */
+int kubernetes_watch_node(const struct kubernetes *api, const char *name, struct watch *watch);
+/* Takes the complete events off the front of a watch's body. Returns true once the watch is over.
+ */
+bool watch_take_events(struct watch *watch, struct text *body);
+
+/* NULL if the Node has no such annotation. */
+const char *node_annotation(const json_t *node, const char *key);
+bool node_is_tainted(const json_t *node);
+/* Returns what node_update() needs to take all our annotations off. */
+json_t *node_annotations_to_erase(const json_t *node);
+/* Sets our taint and these annotations, where null removes one. Makes no call if the Node has them
+ * already, and returns -EAGAIN if someone has changed it since it was read. */
+int node_update(const struct kubernetes *api, const json_t *node, json_t *annotations,
+                bool is_tainted);
+/* Reads a Node into *ret and calls `change`, and does both again while that returns -EAGAIN. */
+int node_change(const struct kubernetes *api, const char *name,
+                int (*change)(const json_t *node, void *userdata), void *userdata, json_t **ret);
+/* Takes over `condition`. NULL removes our condition. */
+int node_set_condition(const struct kubernetes *api, const json_t *node, json_t *condition);
 
 /* A member by its path, such as "metadata.uid"; NULL or "" if it is missing. */
 json_t *object_get(const json_t *object, const char *path);

@@ -16,6 +16,11 @@ static inline uint64_t backoff_pause_usec(unsigned n_doublings, uint64_t first_u
     return MIN(first_usec << MIN(n_doublings, 20), limit_usec);
 }
 
+/* Shortens a pause by up to a quarter, so that nodes that failed together do not retry together. */
+static inline uint64_t backoff_spread(uint64_t pause_usec, uint64_t time_usec) {
+    return pause_usec - time_usec % 251 * (pause_usec / 1000);
+}
+
 static inline void backoff_note_failure(struct backoff *backoff, uint64_t time_usec,
                                         uint64_t first_usec, uint64_t limit_usec) {
     backoff->due_usec =

@@ -9,6 +9,8 @@
 #include "common/library.h"
 #include "common/product.h"
 
+#define STREAM_PROBE_SEC 15L
+
 /* clang-format off */
 #define SYMBOLS(X) \
     X(curl_global_init) \
@@ -34,6 +36,8 @@ static void lines_done(struct curl_slist **lines) {
 struct sink {
     struct text *text;
     size_t *room;
+    const struct http_request *stream; /* set if its on_body is to be called */
+    bool has_enough;
 };
 
 static size_t collect(char *data, size_t size, size_t count, void *userdata) {
@@ -42,9 +46,15 @@ static size_t collect(char *data, size_t size, size_t count, void *userdata) {
     size *= count;
     if (size > *sink->room)
         return 0;
-    *sink->room -= size;
     text_add(sink->text, data, size);
-    return size;
+    *sink->room -= size;
+    if (sink->stream) {
+        size_t length = sink->text->length;
+
+        sink->has_enough = sink->stream->on_body(sink->text, sink->stream->userdata);
+        *sink->room += length - sink->text->length;
+    }
+    return sink->has_enough ? 0 : size;
 }
 
 static int translate_error(CURL *curl, CURLcode code) {
@@ -130,6 +140,14 @@ static int perform(const struct http_request *request, struct http_reply *ret) {
         loaded.curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
         loaded.curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
     }
+    /* A stream has a long deadline and long silences, so a dead server must show in other ways. */
+    if (request->on_body) {
+        body_sink.stream = request;
+        loaded.curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, STREAM_PROBE_SEC);
+        loaded.curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+        loaded.curl_easy_setopt(curl, CURLOPT_TCP_KEEPIDLE, STREAM_PROBE_SEC);
+        loaded.curl_easy_setopt(curl, CURLOPT_TCP_KEEPINTVL, STREAM_PROBE_SEC / 3);
+    }
     if (request->json_body) {
         _cleanup_free_ char *type =
             xasprintf("Content-Type: %s", request->content_type ?: "application/json");
@@ -145,7 +163,7 @@ static int perform(const struct http_request *request, struct http_reply *ret) {
     loaded.curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
 
     CURLcode code = loaded.curl_easy_perform(curl);
-    if (code != CURLE_OK)
+    if (code != CURLE_OK && !body_sink.has_enough)
         return translate_error(curl, code);
     loaded.curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply.status);
     *ret = reply;

@@ -16,6 +16,12 @@ struct http_request {
     bool skip_verification;
     uint64_t timeout_usec;
     size_t max_size; /* of the reply's headers and body together */
+
+    /* Optional, for a body that goes on coming. It is called whenever more has come, and may take
+     * text off the front, which then no longer counts against max_size. It returns true to end the
+     * request as a success. */
+    bool (*on_body)(struct text *body, void *userdata);
+    void *userdata;
 };
 
 /* Loads libcurl now, for a child that is about to lose sight of the host's libraries. */

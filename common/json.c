@@ -26,6 +26,15 @@ json_t *json_text_or_null(const char *string) {
     return json_text(is_empty(string) ? NULL : string);
 }
 
+json_t *json_lines(const char *string) {
+    _cleanup_free_ char *copy = string ? xstrdup(string) : NULL;
+    _cleanup_text_ struct text text = {0};
+
+    for (char *rest = copy, *line; (line = strsep(&rest, "\n"));)
+        text_addf(&text, "%s%s", unicode_clean(line), rest ? "\n" : "");
+    return string ? must(json_string(text_string(&text))) : json_null();
+}
+
 json_t *json_u64(uint64_t value) {
     return must(json_integer((json_int_t)MIN(value, INT64_MAX)));
 }

@@ -14,6 +14,8 @@ json_t *json_text(const char *string);
 json_t *json_textf(const char *format, ...) _printf_(1, 2);
 /* Like json_text(), but an empty string gives null too. */
 json_t *json_text_or_null(const char *string);
+/* Like json_text(), but keeps the line breaks. */
+json_t *json_lines(const char *string);
 json_t *json_u64(uint64_t value);
 /* Makes an ISO 8601 date in UTC. 0 gives null. */
 json_t *json_date(uint64_t wall_usec);

@@ -337,6 +337,8 @@ const struct setting setting_table[] = {
     {"kubernetes", "lease_namespace", VALUE_TEXT, FIELD(kubernetes.lease_namespace), "runner-health", REACH_NODE,
      "Where the Leases for that are.",
      .min = 1},
+    {"kubernetes", "release", VALUE_TEXT, FIELD(kubernetes.release), "", REACH_NODE,
+     "The Helm release that installed us, as NAMESPACE/NAME. The chart sets it, and finds its Nodes by it when it is uninstalled."},
     {"kubernetes", "max_out", VALUE_COUNT_LIMIT, FIELD(kubernetes.max_out), "none", REACH_NODE,
      "Once this many nodes are unhealthy, or this share of them, a further node's fault only warns unless it is latched."},
 

@@ -182,6 +182,7 @@ struct settings {
         bool pods, enabled, taint, remove_idle;
         char node[256], url[256], token_file[256], ca_file[256], namespaces[1024];
         char health_socket[108], kubelet_socket[108], pod_logs[256], lease_namespace[NAME_SIZE];
+        char release[128];
         struct limit max_out;
         uint64_t taint_gpus, max_recovering;
     } kubernetes;

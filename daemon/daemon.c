@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "common/task.h"
 #include "daemon/api/caller.h"
+#include "daemon/api/node-requests.h"
 #include "daemon/api/routes.h"
 #include "daemon/api/socket.h"
 #include "daemon/service/service.h"
@@ -31,6 +32,7 @@ void daemon_save(struct daemon *daemon) {
     cleanup_save(parts->cleanup, state);
     services_save(parts->node, state);
     reports_save(parts->reports, state);
+    node_requests_save(parts->node_requests, state);
     store_update(parts->store, state);
 }
 
@@ -47,6 +49,7 @@ void daemon_load(struct daemon *daemon, const json_t *state) {
     services_load(parts->node, parts->store, state, same_boot);
     recovery_load(parts->recovery, json_object_get(state, "recovery"), same_boot);
     reports_load(parts->reports, state);
+    node_requests_load(parts->node_requests, state);
     daemon->publisher = publisher_new(parts->node, parts->public_store, daemon->boot_id);
     node_refresh(parts->node);
     jobs_record(parts->jobs);
@@ -91,6 +94,7 @@ static void on_pass(void *userdata) {
     services_update(node, parts->store);
     health_socket_update(&daemon->health, node);
     server_dispatch(daemon->server, routes_handle, parts);
+    node_requests_update(parts->node_requests);
     services_plan(node);
     recovery_update(parts->recovery);
     save_and_send(daemon);
@@ -119,6 +123,7 @@ static void on_request(void *node) {
 
 static void on_config_loaded(void *daemon) {
     reports_reset(((struct daemon *)daemon)->parts.reports, false);
+    node_requests_reset(((struct daemon *)daemon)->parts.node_requests);
 }
 
 static void on_job_recorded(void *reports, struct runner *runner,
@@ -162,6 +167,7 @@ int daemon_assemble(struct daemon *daemon, struct config *config, char *config_p
     parts->cleanup = cleanup_new(node, parts->store, parts->recorder, on_leftover, parts->reports);
     parts->handbacks = handbacks_new(node, parts->recorder);
     parts->recovery = recovery_new(node, parts->store, parts->recorder, parts->evidence);
+    parts->node_requests = node_requests_new(parts);
     parts->exporter = &daemon->exporter;
     parts->health = &daemon->health;
     return 0;
@@ -177,6 +183,7 @@ void daemon_done(struct daemon *daemon) {
     triggers_free(daemon->triggers);
     if (parts->node)
         services_done(parts->node);
+    node_requests_free(parts->node_requests);
     recovery_free(parts->recovery);
     inquiry_done(&daemon->parts.preview);
     inquiry_done(&daemon->parts.history);

@@ -2,7 +2,6 @@
  *
  * The daemon keeps a request once it has accepted it. A command that waits for the effect only
  * watches the report, so interrupting the command undoes nothing. */
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "cli/control/lift.h"
@@ -10,6 +9,7 @@
 #include "common/quantity.h"
 #include "config/gpu-list.h"
 #include "hook/wait.h"
+#include "node/view/change.h"
 
 #define POLL_USEC (100 * USEC_PER_MSEC)
 /* A wait is announced only once it has lasted this long. */
@@ -19,31 +19,13 @@
 /* How long a restarted runner has to show a listener. */
 #define START_LIMIT_USEC USEC_PER_MINUTE
 
-/* The daemon's answer to a change. Each route fills only the members that concern it. */
 struct answer {
     json_t *json;
-    enum verdict verdict;
-    bool held, released;
-    char *cause, *check, *until;
-    uint64_t cleared;
-    struct string_list runners, problems;
-};
-
-static const struct field answer_fields[] = {
-    FIELD_AS(&field_reported_verdict, struct answer, "verdict", verdict),
-    FIELD(struct answer, "held", held),
-    FIELD(struct answer, "released", released),
-    FIELD(struct answer, "cause", cause),
-    FIELD(struct answer, "check", check),
-    FIELD(struct answer, "until", until),
-    FIELD(struct answer, "cleared", cleared),
-    FIELD_STRING_LIST(struct answer, "runners", runners),
-    FIELD_STRING_LIST(struct answer, "problems", problems),
-    {0},
+    struct change change;
 };
 
 static void answer_done(struct answer *answer) {
-    fields_release(answer_fields, answer);
+    fields_release(change_fields, &answer->change);
     json_decref(answer->json);
 }
 
@@ -54,9 +36,9 @@ static int post_change(const struct arguments *arguments, const char *route, jso
     int status = call_daemon(arguments, route, must(body), &ret->json);
 
     json_decref(body);
-    ret->verdict = VERDICT_UNKNOWN;
-    reply_read(answer_fields, ret, ret->json);
-    FOR_EACH(problem, ret->problems.items, ret->problems.count)
+    ret->change.verdict = VERDICT_UNKNOWN;
+    reply_read(change_fields, &ret->change, ret->json);
+    FOR_EACH(problem, ret->change.problems.items, ret->change.problems.count)
         complain(0, "%s", *problem);
     return status;
 }
@@ -71,16 +53,6 @@ _printf_(4, 5) static int conclude(const struct arguments *arguments, const stru
     else
         puts(text);
     return status;
-}
-
-static char *describe_verdict(const struct answer *answer) {
-    return xasprintf("%s%s%s%s", verdict_name(answer->verdict), answer->held ? " and held" : "",
-                     *answer->cause ? ": " : "", answer->cause);
-}
-
-static char *name_subject(const struct arguments *arguments) {
-    return arguments->gpu ? xasprintf("GPU %s", arguments->gpu)
-                          : xstrdup(arguments->operand ?: "The node");
 }
 
 /* A report_test returns an exit status, or KEEP_WAITING with what it waits for in *ret_awaited. */
@@ -151,7 +123,7 @@ static int test_drained(const struct report *report, void *arguments, char **ret
 }
 
 int command_hold(const struct arguments *arguments) {
-    _cleanup_free_ char *subject = name_subject(arguments);
+    _cleanup_free_ char *words = change_describe_hold(arguments->operand, arguments->gpu);
     _cleanup_(answer_done) struct answer answer = {0};
     int status =
         post_change(arguments, "/v1/hold",
@@ -164,9 +136,9 @@ int command_hold(const struct arguments *arguments) {
     if (status != 0)
         return status;
     if (arguments->gpu && !arguments->json)
-        FOR_EACH(name, answer.runners.items, answer.runners.count)
+        FOR_EACH(name, answer.change.runners.items, answer.change.runners.count)
             printf("Runner %s has that GPU, and is held with it.\n", *name);
-    return conclude(arguments, &answer, EXIT_HEALTHY, "%s is held.", subject);
+    return conclude(arguments, &answer, EXIT_HEALTHY, "%s", words);
 }
 
 int command_release(const struct arguments *arguments) {
@@ -182,10 +154,9 @@ int command_release(const struct arguments *arguments) {
     if (status != 0)
         return status;
 
-    _cleanup_free_ char *verdict = describe_verdict(&answer), *subject = name_subject(arguments);
-    return conclude(arguments, &answer, exit_status_of(answer.verdict), "%s %s, and %sis %s",
-                    subject, answer.released ? "is released" : "had no hold of its own",
-                    arguments->gpu ? "the node " : "", verdict);
+    _cleanup_free_ char *words =
+        change_describe_release(&answer.change, arguments->operand, arguments->gpu);
+    return conclude(arguments, &answer, exit_status_of(answer.change.verdict), "%s", words);
 }
 
 static int test_runner_restarted(const struct report_runner *runner, uint64_t idle_usec) {
@@ -236,14 +207,14 @@ int command_restart(const struct arguments *arguments) {
     _cleanup_(answer_done) struct answer answer = {0};
     int status = post_change(arguments, "/v1/restart",
                              json_pack("{so}", "runner", json_text(arguments->operand)), &answer);
-    struct restart restart = {.names = &answer.runners, .pending_usec = now_usec()};
+    struct restart restart = {.names = &answer.change.runners, .pending_usec = now_usec()};
 
     if (status == 0)
         status = await_report(arguments, test_restarted, &restart, "the request");
     if (status != 0)
         return status;
     return conclude(arguments, &answer, EXIT_HEALTHY, "Restarted %zu runner%s.",
-                    answer.runners.count, plural(answer.runners.count));
+                    answer.change.runners.count, plural(answer.change.runners.count));
 }
 
 int command_wait(const struct arguments *arguments) {
@@ -308,9 +279,8 @@ int command_clear(const struct arguments *arguments) {
         print_failures_of_held(&after);
     }
 
-    _cleanup_free_ char *verdict = describe_verdict(&answer);
-    return conclude(arguments, &answer, EXIT_HEALTHY, "Cleared %" PRIu64 " latch%s. The node is %s",
-                    answer.cleared, answer.cleared == 1 ? "" : "es", verdict);
+    _cleanup_free_ char *words = change_describe_clear(&answer.change);
+    return conclude(arguments, &answer, EXIT_HEALTHY, "%s", words);
 }
 
 int command_ignore(const struct arguments *arguments) {
@@ -330,12 +300,12 @@ int command_ignore(const struct arguments *arguments) {
     if (status != 0)
         return status;
 
-    _cleanup_free_ char *ignored =
-        xasprintf("%s%s%s", answer.check, arguments->gpu ? " on " : "", arguments->gpu ?: "");
+    _cleanup_free_ char *ignored = xasprintf("%s%s%s", answer.change.check,
+                                             arguments->gpu ? " on " : "", arguments->gpu ?: "");
     if (usec == 0)
         return conclude(arguments, &answer, EXIT_HEALTHY, "%s is no longer ignored.", ignored);
     return conclude(arguments, &answer, EXIT_HEALTHY, "%s is ignored until %s.", ignored,
-                    answer.until);
+                    answer.change.until);
 }
 
 int command_reload(const struct arguments *arguments) {

@@ -6,28 +6,13 @@
 
 #include "cli/cli.h"
 #include "common/clock.h"
+#include "node/view/change.h"
 
 #define POLL_USEC (250 * USEC_PER_MSEC)
 /* How long the daemon may be away, as it is during a restart. */
 #define ABSENCE_USEC USEC_PER_MINUTE
 
-struct progress {
-    uint64_t id;
-    bool is_done, is_repaired;
-    char *waiting;
-    struct string_list lines;
-};
-
-static const struct field progress_fields[] = {
-    FIELD(struct progress, "id", id),
-    FIELD(struct progress, "done", is_done),
-    FIELD(struct progress, "repaired", is_repaired),
-    FIELD(struct progress, "waiting", waiting),
-    FIELD_STRING_LIST(struct progress, "lines", lines),
-    {0},
-};
-
-static void print_news(const struct progress *before, const struct progress *now) {
+static void print_news(const struct repair_progress *before, const struct repair_progress *now) {
     for (size_t i = before->lines.count; i < now->lines.count; i++)
         puts(now->lines.items[i]);
     if (*now->waiting && !streq_ptr(before->waiting, now->waiting))
@@ -58,16 +43,16 @@ int command_repair(const struct arguments *arguments) {
                           *body =
                               json_pack("{so sb sb}", "gpu", json_text(arguments->gpu), "dry_run",
                                         arguments->dry_run, "reboot", arguments->reboot);
-    struct progress last = {0};
+    struct repair_progress last = {0};
     int status = call_daemon(arguments, "/v1/repair", body, &reply);
 
     while (status == 0) {
-        struct progress progress = {0};
+        struct repair_progress progress = {0};
 
-        reply_read(progress_fields, &progress, reply);
+        reply_read(repair_progress_fields, &progress, reply);
         if (!arguments->json)
             print_news(&last, &progress);
-        fields_release(progress_fields, &last);
+        fields_release(repair_progress_fields, &last);
         last = progress;
         if (last.is_done)
             break;
@@ -78,6 +63,6 @@ int command_repair(const struct arguments *arguments) {
         print_json(reply);
     if (status == 0 && !last.is_repaired)
         status = EXIT_UNHEALTHY;
-    fields_release(progress_fields, &last);
+    fields_release(repair_progress_fields, &last);
     return status;
 }

@@ -21,6 +21,7 @@ struct api {
     struct handbacks *handbacks;
     struct recovery *recovery;
     struct reports *reports;
+    struct node_requests *node_requests;
     struct exporter *exporter;
     struct health_socket *health;
     struct inquiry preview, history;

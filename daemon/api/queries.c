@@ -3,6 +3,7 @@
  * that may hang, and the second judges the node by a config that is not in force. */
 #include "common/file.h"
 #include "daemon/api/exporter.h"
+#include "daemon/api/node-requests.h"
 #include "daemon/api/request.h"
 #include "daemon/report/outages.h"
 #include "daemon/service/service.h"
@@ -97,6 +98,7 @@ void handle_status(struct api *api, struct request *request) {
     add_claims_problem(last_pods(node_world(api->node)), problems);
     json_object_set_new(report, "orchestrators", reports_describe_orchestrators(api->reports));
     reports_add_problems(api->reports, problems);
+    node_requests_add_problems(api->node_requests, problems);
     if (loader_problem(api->loader))
         json_array_append_new(problems, json_text(loader_problem(api->loader)));
     json_object_set_new(report, "problems", problems);

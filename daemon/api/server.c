@@ -98,8 +98,13 @@ static bool quota_is_exempt(const struct quota *quota) {
 
 void request_reply_text(struct request *request, enum http_status status, const char *content_type,
                         char *text) {
-    struct client *client = (struct client *)((char *)request - offsetof(struct client, request));
+    if (request->on_reply) {
+        request->on_reply(request->userdata, status, text);
+        free(text);
+        return;
+    }
 
+    struct client *client = (struct client *)((char *)request - offsetof(struct client, request));
     size_t size = strlen(text);
 
     if (size > SMALL_ANSWER_BYTES && client->server->unsent_bytes + size > UNSENT_MAX_BYTES &&

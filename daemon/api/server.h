@@ -38,6 +38,9 @@ struct request {
     json_t *body; /* an object, with the query's arguments as strings */
     struct arguments arguments;
     uint64_t arrived_usec;
+    /* Set for a request that has not come through a server, to take its answer. */
+    void (*on_reply)(void *userdata, enum http_status status, const char *text);
+    void *userdata;
 
     /* The rest is what the routes remember from one pass to the next. It starts zeroed. */
     enum role role;

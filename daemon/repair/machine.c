@@ -9,19 +9,30 @@
 #include "common/file.h"
 #include "probes/sysfs.h"
 
-#define RESET_FILE_FORMAT "%s/sys/kernel/debug/dri/%s/amdgpu_gpu_recover"
+#define RESET_FILE_FORMAT "%s%s/sys/kernel/debug/dri/%s/amdgpu_gpu_recover"
+/* A privileged container in the host's pid namespace finds the host's files here. In any other
+ * container, this is its own root or cannot be read. */
+#define HOST_ROOT "/proc/1/root"
 
 /* Returns NULL if there is no such file. Older kernels name the folder by the card's minor. */
-static char *find_reset_file(const struct world *world, const char *address) {
-    const char *root = world->sysroot ?: "";
-    _cleanup_free_ char *path = xasprintf(RESET_FILE_FORMAT, root, address);
-    _cleanup_free_ char *pattern = xasprintf("%s" PCI_DEVICES "/%s/drm/card*", root, address);
+static char *find_reset_file_below(const char *base, const char *sysroot, const char *address) {
+    _cleanup_free_ char *path = xasprintf(RESET_FILE_FORMAT, base, sysroot, address);
+    _cleanup_free_ char *pattern = xasprintf("%s" PCI_DEVICES "/%s/drm/card*", sysroot, address);
     _cleanup_(globfree) glob_t cards = {0};
 
     if (access(path, F_OK) < 0 && glob(pattern, 0, NULL, &cards) == 0)
-        replace_string(&path, xasprintf(RESET_FILE_FORMAT, root,
+        replace_string(&path, xasprintf(RESET_FILE_FORMAT, base, sysroot,
                                         after_prefix(path_basename(cards.gl_pathv[0]), "card")));
     return access(path, F_OK) == 0 ? TAKE_PTR(path) : NULL;
+}
+
+/* A container has no debugfs of its own. A unit that hides it from us is not second-guessed. */
+static char *find_reset_file(const struct world *world, const char *address) {
+    char *path = find_reset_file_below("", world->sysroot ?: "", address);
+
+    if (path || sd_booted() > 0)
+        return path;
+    return find_reset_file_below(HOST_ROOT, world->sysroot ?: "", address);
 }
 
 const char *machine_find_reset_obstacle(const struct world *world, const struct gpu *gpu) {
@@ -52,7 +63,9 @@ int machine_reset(const struct world *world, const char *address) {
 const char *machine_find_reboot_obstacle(const struct world *world) {
     if (world->sysroot)
         return "the GPUs below --sysroot are not this machine's";
-    return sd_booted() > 0 ? NULL : "the daemon cannot reach the node's systemd";
+    if (sd_booted() > 0 || access(HOST_ROOT "/run/systemd/system", F_OK) == 0)
+        return NULL;
+    return "the daemon cannot reach the node's systemd";
 }
 
 int machine_reboot(const struct world *world) {
@@ -60,6 +73,8 @@ int machine_reboot(const struct world *world) {
 
     if (machine_find_reboot_obstacle(world))
         return -ENOMEDIUM;
+    if (sd_booted() <= 0 && (chroot(HOST_ROOT) < 0 || chdir("/") < 0))
+        return negative_errno();
     int r = bus_open(&(struct unit_id){0}, &bus);
 
     if (r >= 0)

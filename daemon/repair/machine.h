@@ -2,7 +2,8 @@
  *
  * The reset is the driver's own, through debugfs. A PCI reset, an unbind and a reload are left out
  * on purpose, since the driver does not survive them reliably. The reboot is asked of systemd, so
- * that the node shuts down in good order and the daemon needs no right to reboot. */
+ * that the node shuts down in good order and the daemon needs no right to reboot. From the
+ * DaemonSet's pod, both are reached through the root of the host's first process. */
 #pragma once
 
 #include "model/world.h"

@@ -19,7 +19,7 @@ static json_t *make_event(const char *node, const struct cluster_event *event) {
     return must(json_pack("{s{so} so ss ss so s{ss so} sO so si}", "metadata", "generateName",
                           json_textf("%s.", event->pod_name ?: node), "involvedObject", object,
                           "type", event->is_good ? "Normal" : "Warning", "reason", event->reason,
-                          "message", json_textf("%.1000s", event->message), "source", "component",
+                          "message", json_textf("%.4000s", event->message), "source", "component",
                           "runner-health", "host", json_text(node), "firstTimestamp", now,
                           "lastTimestamp", now, "count", 1));
 }

@@ -1,4 +1,4 @@
-/* Keeps our condition, taint and annotation on the Node, and has ARC remove the idle runner pods
+/* Keeps our condition, taint and annotations on the Node, and has ARC remove the idle runner pods
  * that are out. The condition and the taint are decided in placement.c. The receipt remembers what
  * the cluster was last told, so that a restarted daemon neither takes a taint off too early nor
  * leaves one behind. */
@@ -6,12 +6,10 @@
 
 #include "daemon/report/cluster-events.h"
 #include "daemon/report/context.h"
+#include "daemon/report/gpu-states.h"
 #include "daemon/report/idle-pods.h"
 #include "node/policy/placement.h"
 
-#define STRATEGIC_PATCH "application/strategic-merge-patch+json"
-#define MERGE_PATCH "application/merge-patch+json"
-#define CONFLICTS_MAX 8
 #define HEARTBEAT_USEC (5 * USEC_PER_MINUTE)
 
 static const char *const reasons[] = {
@@ -36,7 +34,8 @@ static const struct field runner_out_fields[] = {
 struct order {
     bool leaves; /* all that is ours is to be taken off the Node */
     enum condition_state state;
-    char *check, *subject;
+    char *check, *subject, *hold_reason;
+    struct gpu_states gpus;
     uint64_t failed_gpus;
     bool wants_taint;
     struct runner_out *out;
@@ -49,6 +48,8 @@ static const struct field order_fields[] = {
     FIELD_ENUM(struct order, "reason", state, reasons),
     FIELD(struct order, "check", check),
     FIELD(struct order, "subject", subject),
+    FIELD(struct order, "hold_reason", hold_reason),
+    FIELD_STRUCT(struct order, "states", gpus, gpu_states_fields),
     FIELD_HEX(struct order, "gpus", failed_gpus),
     FIELD(struct order, "taint", wants_taint),
     FIELD_LIST(struct order, "out", out, n_out, runner_out_fields),
@@ -60,6 +61,7 @@ struct receipt {
     bool is_present;          /* the Node may have something of ours */
     bool is_tainted, is_sick; /* what we last tried to tell the cluster */
     bool is_confirmed;        /* the API server has accepted the taint */
+    uint64_t unwell_gpus;     /* a mask of those that we last tried to show as other than healthy */
 };
 
 static const struct field told_fields[] = {
@@ -67,6 +69,7 @@ static const struct field told_fields[] = {
     FIELD(struct receipt, "tainted", is_tainted, .flags = FIELD_OMIT_EMPTY),
     FIELD(struct receipt, "sick", is_sick, .flags = FIELD_OMIT_EMPTY),
     FIELD(struct receipt, "confirmed", is_confirmed, .flags = FIELD_OMIT_EMPTY),
+    FIELD(struct receipt, "unwell_gpus", unwell_gpus, .flags = FIELD_OMIT_EMPTY),
     {0},
 };
 
@@ -117,6 +120,9 @@ static enum plan plan(struct reports *reports, const void *untyped_receipt, void
         order->check = xstrdup(condition->cause->check);
         order->subject = xstrdup(condition->cause->subject);
     }
+    if (world->hold.is_set)
+        order->hold_reason = xstrdup(world->hold.reason);
+    gpu_states_plan(reports->node, receipt->unwell_gpus, &order->gpus);
     order->failed_gpus = condition->failed_gpus;
     order->wants_taint = placement_wants_taint(world, receipt->is_tainted);
     plan_runners(world, order);
@@ -145,13 +151,11 @@ struct visit {
     struct delivery *delivery;
     const struct order *order;
     struct kubernetes api;
-    char *path;
     json_t *object; /* the Node, as last seen */
     char *message;
 };
 
 static void visit_done(struct visit *visit) {
-    free(visit->path);
     free(visit->message);
     json_decref(visit->object);
 }
@@ -182,18 +186,9 @@ static int set_condition(struct visit *visit) {
 
     if (!has_old || old.status != status)
         json_object_set(condition, "lastTransitionTime", now);
-    if (order->leaves)
-        json_object_set_new(condition, "$patch", json_string("delete"));
 
-    /* A plain merge patch would erase the kubelet's conditions. */
-    int r = kubernetes_call(
-        &visit->api,
-        (struct kubernetes_call){.method = "PATCH",
-                                 .content_type = STRATEGIC_PATCH,
-                                 .body = json_pack("{s{s[o]}}", "status", "conditions", condition)},
-        NULL, "%s/status", visit->path);
-    if (r >= 0 && !order->leaves &&
-        !streq(has_old ? old.reason : reasons[CONDITION_HEALTHY], reason)) {
+    int r = node_set_condition(&visit->api, visit->object, condition);
+    if (r >= 0 && !streq(has_old ? old.reason : reasons[CONDITION_HEALTHY], reason)) {
         _cleanup_free_ char *event = xasprintf("RunnerNode%s", reason);
 
         post_event(visit, order->state == CONDITION_HEALTHY, event, visit->message);
@@ -221,59 +216,39 @@ static json_t *make_annotation(const struct visit *visit) {
     return json_text(text);
 }
 
-/* A patch replaces the whole list of taints, so it names the resourceVersion that we read, and
- * fails with -EAGAIN if someone has changed the Node since. */
-static int set_taint(struct visit *visit) {
-    bool wanted = visit->order->wants_taint, is_there = false;
-    _cleanup_json_ json_t *taints = json_array(), *annotation = make_annotation(visit);
-    json_t *taint;
-    size_t i;
+static int set_taint_and_annotations(const json_t *node, void *userdata) {
+    const struct visit *visit = userdata;
+    const struct order *order = visit->order;
+    _cleanup_free_ char *gpus =
+        gpu_states_format(visit->delivery->reports->node, &order->gpus, node);
+    _cleanup_json_ json_t *annotations =
+        order->leaves
+            ? node_annotations_to_erase(node)
+            : json_pack("{so so so}", NODE_ANNOTATION, make_annotation(visit), GPUS_ANNOTATION,
+                        json_lines(*gpus ? gpus : NULL), RELEASE_ANNOTATION,
+                        json_text_or_null(visit->api.settings->kubernetes.release));
+    int r = node_update(&visit->api, node, annotations, order->wants_taint);
 
-    json_array_foreach(object_get(visit->object, "spec.taints"), i, taint) {
-        bool is_ours = streq(object_string(taint, "key"), NODE_TAINT);
-
-        is_there |= is_ours;
-        if (wanted || !is_ours)
-            json_array_append(taints, taint);
-    }
-    /* The stronger effect, NoExecute, would end running jobs. */
-    if (wanted && !is_there)
-        json_array_append_new(taints,
-                              json_pack("{ss ss}", "key", NODE_TAINT, "effect", "NoSchedule"));
-    if (wanted == is_there &&
-        streq(json_string_value(annotation) ?: "",
-              json_get_string(object_get(visit->object, "metadata.annotations"), NODE_ANNOTATION)))
-        return 0;
-
-    int r = kubernetes_call(
-        &visit->api,
-        (struct kubernetes_call){
-            .method = "PATCH",
-            .content_type = MERGE_PATCH,
-            .body =
-                json_pack("{s{ss s{sO}} s{sO}}", "metadata", "resourceVersion",
-                          object_string(visit->object, "metadata.resourceVersion"), "annotations",
-                          NODE_ANNOTATION, annotation, "spec", "taints", taints)},
-        NULL, "%s", visit->path);
-    if (r >= 0 && wanted != is_there)
-        post_event(visit, !wanted, wanted ? "RunnerNodeTainted" : "RunnerNodeUntainted",
+    if (r < 0)
+        return r;
+    gpu_states_post_events(visit->delivery, &order->gpus, node);
+    if (order->wants_taint != node_is_tainted(node))
+        post_event(visit, !order->wants_taint,
+                   order->wants_taint ? "RunnerNodeTainted" : "RunnerNodeUntainted",
                    visit->message);
-    return r;
+    return 0;
 }
 
 static int apply(struct delivery *delivery, const void *untyped_order, void *untyped_receipt) {
     const struct order *order = untyped_order;
     struct receipt *receipt = untyped_receipt;
     const struct settings *settings = delivery->reports->world->settings;
-    _cleanup_free_ char *name = http_escape(node_name(settings));
     _cleanup_(visit_done) struct visit visit = {
         .delivery = delivery,
         .order = order,
         .api = {.settings = settings, .trouble = &delivery->trouble},
-        .path = xasprintf("/api/v1/nodes/%s", name),
         .message = explain(delivery->reports, NULL),
     };
-    int r = -EAGAIN;
 
     /* Our first mark on the Node is saved before it is made, so that a crash cannot orphan it. */
     if (!order->leaves && !receipt->is_present) {
@@ -282,17 +257,17 @@ static int apply(struct delivery *delivery, const void *untyped_order, void *unt
     }
     receipt->is_tainted = order->wants_taint;
     receipt->is_sick = order->leaves || order->state != CONDITION_HEALTHY;
-    for (int n_conflicts = 0; r == -EAGAIN && n_conflicts < CONFLICTS_MAX; n_conflicts++) {
-        json_decref(TAKE_PTR(visit.object));
-        r = kubernetes_call(&visit.api, (struct kubernetes_call){0}, &visit.object, "%s",
-                            visit.path)
-                ?: set_taint(&visit);
-    }
+    receipt->unwell_gpus = gpu_states_unwell(&order->gpus);
+
+    int r = node_change(&visit.api, node_name(settings), set_taint_and_annotations, &visit,
+                        &visit.object);
     if (r >= 0)
         receipt->is_confirmed = order->wants_taint;
     /* We go on after a refused taint, since an identity such as the kubelet's may still set the
      * condition. */
-    if (visit.object)
+    if (visit.object && order->leaves)
+        r = node_set_condition(&visit.api, visit.object, NULL) ?: r;
+    else if (visit.object)
         r = set_condition(&visit) ?: idle_pods_remove(delivery, &order->idle_pods) ?: r;
     /* There is nothing to take off if the Node is gone, or the settings no longer name a server. */
     if (order->leaves && (r >= 0 || r == -ENOENT || r == -EINVAL)) {

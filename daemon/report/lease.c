@@ -7,7 +7,6 @@
 #include "common/quantity.h"
 #include "daemon/report/context.h"
 
-#define LEASES "/apis/coordination.k8s.io/v1/namespaces/%s/leases"
 #define REBOOT_USEC (20 * USEC_PER_MINUTE)
 /* A Lease that we have not renewed for this long may be another node's by the time that we act. */
 #define TRUSTED_USEC USEC_PER_MINUTE
@@ -114,7 +113,7 @@ static int apply(struct delivery *delivery, const void *untyped_order, void *unt
     int r = *next.name ? claim(delivery, next.name, order->is_needed) : -EAGAIN;
 
     for (uint64_t i = 0; order->is_needed && r == -EAGAIN && i < n_leases; i++) {
-        PRINT_STRING(next.name, "runner-health-recovery-%u", (unsigned)i);
+        PRINT_STRING(next.name, LEASE_PREFIX "%u", (unsigned)i);
         r = claim(delivery, next.name, true);
     }
     if (r < 0 && r != -EAGAIN)

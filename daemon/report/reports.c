@@ -65,9 +65,8 @@ static void take_answer(struct channel *channel, const struct answer *answer) {
                   json_string_value(note));
 }
 
-/* Shortens a pause by up to a quarter, so that nodes that failed together do not retry together. */
 static uint64_t spread(uint64_t usec) {
-    return usec - now_usec() % 251 * (usec / 1000);
+    return backoff_spread(usec, now_usec());
 }
 
 static void note_failure(struct channel *channel, int result, const struct trouble *trouble) {
@@ -240,6 +239,10 @@ void reports_reset(struct reports *reports, bool leaving) {
         channel->is_due = true;
         channel->backoff.n_failures = 0;
     }
+}
+
+bool reports_are_leaving(const struct reports *reports) {
+    return reports->is_leaving;
 }
 
 bool reports_are_idle(const struct reports *reports) {

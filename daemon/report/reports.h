@@ -19,6 +19,7 @@ void reports_take_stock(struct reports *reports);
 void reports_send(struct reports *reports);
 /* Has every orchestrator try afresh, because the settings have changed or we are being removed. */
 void reports_reset(struct reports *reports, bool leaving);
+bool reports_are_leaving(const struct reports *reports);
 /* True if every orchestrator has either finished or failed, so that the daemon need not wait. */
 bool reports_are_idle(const struct reports *reports);
 

@@ -125,7 +125,8 @@ int store_claim(struct store *store) {
 
     /* The lock is a private file. Any user could lock the folder itself, and keep us from starting.
      */
-    _cleanup_free_ char *lock = xasprintf("%s/.lock", store->copies[store->n_copies - 1].folder);
+    _cleanup_free_ char *lock =
+        xasprintf("%s/" STATE_LOCK_FILE, store->copies[store->n_copies - 1].folder);
     store->lock_fd = open(lock, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (store->lock_fd >= 0 && flock(store->lock_fd, LOCK_EX | LOCK_NB) < 0 &&
         errno == EWOULDBLOCK) {

@@ -16,7 +16,9 @@
  * such as the jobs whose times let us delete files, is not read at all. */
 #define STATE_VERSION 1
 #define STATE_FILE "state.json"
+#define STATE_LOCK_FILE ".lock"
 #define STATE_IDENTITIES_KEY "identities"
+#define STATE_REQUESTS_KEY "node_requests"
 #define BOOT_ID_SIZE 40
 
 struct state_heading {

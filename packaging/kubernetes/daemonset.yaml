@@ -17,6 +17,7 @@ data:
     enabled = yes
     pods = yes
     namespace = arc-runners
+    release = runner-health/runner-health
     lease_namespace = runner-health
     max_recovering = 1
     health_socket = /var/lib/amd-metrics-exporter/amdgpu_device_metrics_exporter_grpc.socket
@@ -47,7 +48,7 @@ spec:
         app.kubernetes.io/name: runner-health
       annotations:
         # So that a change of the config restarts the daemon. Jobs carry on.
-        runner-health/config: "f4cb0c8f9853b348"
+        runner-health/config: "e44db7327ce86990"
     spec:
       serviceAccountName: runner-health
       priorityClassName: system-node-critical
@@ -155,4 +156,3 @@ spec:
         # /opt/rocm is a link through this.
         - name: alternatives
           hostPath: {path: /etc/alternatives, type: DirectoryOrCreate}
-

@@ -23,10 +23,10 @@ metadata:
     app.kubernetes.io/instance: runner-health
     app.kubernetes.io/name: runner-health
 rules:
-  # The taint and the annotation.
+  # The taint and the annotations, among them an operator's request.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch]
+    verbs: [get, patch, watch]
   # The condition.
   - apiGroups: [""]
     resources: [nodes/status]

@@ -91,6 +91,9 @@ SEEDS = {
     "kubelet": kubelet(),
     "clients": [f"drm-pdev:\t0000:05:00.0\ndrm-{key}-vram:\t1024{unit}\n"
                 for key in ("memory", "resident") for unit in ("", " KiB", " MiB")],
+    "mailbox": ["hold --gpu=05:00.0 --reason 'a - b'", "clear gpu.ras --accept", "repair --reboot",
+                '{"type":"ADDED","object":{"metadata":{"annotations":{"a":"b"}}}}\n{"type":',
+                '{"type":"ERROR","object":{"code":410}}\n'],
     "rdma": ["4: ACTIVE\n", "400 Gb/sec (4X NDR)\n"],
     "reply": [f"HTTP/1.1 200 OK\r\n\r\n{json.dumps(REPLY)}\n",
               "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}",

@@ -131,7 +131,7 @@ class Site(Client):
     def uninstall(self):
         print(self.cluster.run("logs -n runner-health ds/runner-health --tail 60", check=False))
         self.cluster.run("delete ephemeralrunners -A --all")
-        self.helm("uninstall", "runner-health")
+        self.helm("uninstall", "runner-health", "--no-hooks", "--ignore-not-found")
         self.cluster.run("delete pods,leases -n runner-health --all")
         self.cluster.run("delete pods -A --all")
         self.cluster.run(f"taint node {NODE} runner-health/unhealthy-", check=False)

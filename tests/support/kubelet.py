@@ -55,7 +55,8 @@ class KubeletCluster(Cluster):
         for program, *flags in (
                 ["kube-scheduler"],
                 ["kube-controller-manager", f"--root-ca-file={self.ca}", "--controllers=daemonset,"
-                 "root-ca-cert-publisher,serviceaccount,garbagecollector,nodelifecycle"]):
+                 "root-ca-cert-publisher,serviceaccount,garbagecollector,nodelifecycle,job,"
+                 "ttl-after-finished"]):
             self.spawn(program, KUBE / program, "--kubeconfig", self.config, "--leader-elect=false",
                        "--secure-port=0", *flags)
         bed = self.spawn("bed", SOURCE / "tests/tools/kubelet-bed", self.bed)

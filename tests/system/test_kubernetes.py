@@ -2,24 +2,21 @@
 
 import json
 import ssl
-import subprocess
 import urllib.error
 import urllib.request
 
 import pytest
-import yaml
 
 from sim.node import GIB
-from sim.runner import Runner
 from sim.web import Web
+from support.kube_node import KubeNode
 from support.pod import Pod
 from support.real_runner import RealRunner
-from support.rig import SOURCE, Rig
+from support.rig import Rig
 from support.services import Cluster
 from support.waiting import wait_until
 
 pytestmark = [pytest.mark.root, pytest.mark.xdist_group("kubernetes")]
-OURS, THEIRS = "runner-health/unhealthy", {"key": "theirs", "value": "x", "effect": "NoSchedule"}
 
 
 @pytest.fixture(scope="module")
@@ -27,59 +24,6 @@ def cluster():
     with Rig() as rig:
         (cluster := Cluster(rig)).apply_manifests()
         yield cluster
-
-
-class KubeNode:
-    def __init__(self, rig, cluster):
-        self.cluster, self.name = cluster, rig.folder.name.replace("_", "0")
-        cluster.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.name},
-                        "spec": {"taints": [THEIRS]},
-                        "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
-        shipped = cluster.get("/api/v1/namespaces/runner-health/configmaps/runner-health")
-        self.token = rig.folder / "token"
-        self.token.touch(0o600)
-        self.token.write_text(cluster.token())
-        rig.configure(shipped["data"]["runner-health.conf"] +
-                      f"listen =\n[daemon]\nmode = enforce\nrecover_samples = 1\n[kubernetes]\n"
-                      f"health_socket =\nkubelet_socket = {rig.folder}/none\n"
-                      f"node = {self.name}\nurl = {cluster.url}\nca_file = {cluster.ca}\n"
-                      f"token_file = {self.token}")
-
-    def until(self, reason, tainted):
-        def attempt():
-            node = self.cluster.get(f"/api/v1/nodes/{self.name}")
-            self.taints = [taint["key"] for taint in node["spec"]["taints"]]
-            self.conditions = {each["type"]: each for each in node["status"]["conditions"]}
-            ours = self.conditions.get("RunnerHealthProblem", {})
-            return ours.get("reason") == reason and (OURS in self.taints) == tainted and (ours or 1)
-        condition = wait_until(attempt, 40, lambda: (self.taints, self.conditions))
-        assert "theirs" in self.taints and self.conditions["Ready"]["status"] == "True"
-        return condition
-
-    def events(self):
-        return [event["reason"] for event in self.cluster.get("/api/v1/events")["items"]
-                if event["involvedObject"]["name"] == self.name]
-
-    def add_pod(self, rig, name, gpus, job=None):
-        name = f"{self.name}-{name}"
-        metadata = {"name": name, "namespace": "arc-runners"}
-        owner = self.cluster.create({
-            "apiVersion": "actions.github.com/v1alpha1", "metadata": metadata,
-            "kind": "EphemeralRunner", "status": {"jobId": job or ""}})
-        values = yaml.safe_load((SOURCE / "packaging/kubernetes/arc-values.yaml").read_text())
-        pod = self.cluster.create({
-            "apiVersion": "v1", "kind": "Pod",
-            "metadata": {**metadata, "labels": {
-                "actions-ephemeral-runner": "True", "actions.github.com/scale-set-name": self.name},
-                "ownerReferences": [{"apiVersion": owner["apiVersion"], "kind": owner["kind"],
-                                     "name": name, "uid": owner["metadata"]["uid"]}]},
-            "spec": {**values["template"]["spec"], "nodeName": self.name}})
-        self.cluster.run(f"patch pod {name} -n arc-runners --subresource status -p",
-                         '{"status": {"phase": "Running"}}')
-        pod, runner = Pod(rig, gpus, pod["metadata"]["uid"]), Runner(rig.folder / name, name)
-        rig.spawn("sh", "-c", pod.wrap("bin/Runner.Listener -c read", runner.directory),
-                  stdin=subprocess.PIPE)
-        return pod
 
 
 @pytest.fixture

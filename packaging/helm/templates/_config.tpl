@@ -7,6 +7,7 @@ discover = no
 enabled = yes
 pods = yes
 namespace = {{ join ", " .Values.runnerNamespaces }}
+release = {{ .Release.Namespace }}/{{ .Release.Name }}
 lease_namespace = {{ .Release.Namespace }}
 max_recovering = {{ .Values.recovery.maxAtOnce }}
 {{- with .Values.healthSocket }}

@@ -21,10 +21,10 @@ metadata:
   name: {{ $name }}
   labels: {{- include "runner-health.labels" $ | nindent 4 }}
 rules:
-  # The taint and the annotation.
+  # The taint and the annotations, among them an operator's request.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch]
+    verbs: [get, patch, watch]
   {{- if toString .Values.maxOut }}
   # The brake.
   - apiGroups: [""]
