@@ -77,9 +77,9 @@ def test_first_test_and_then_a_flaky_gpu(stage):
     first, second = stage.open()
     stage.enter("sudo runner-health test")
     driver.faults[1] = "wrong"
-    stage.enter(f"sudo runner-health test --deep --gpu {SICK}", expect=1)
+    stage.enter("sudo runner-health test --deep", expect=1)
     stage.until_all("withdrawn", first)
-    assert stage.status().runner(second.name)["state"] == "idle"
+    stage.until_all("idle", second)
     assert_shown(stage, "2. Test the GPUs", "docs/rollout.md")
     assert_shown(stage, "A GPU is flaky")
 
@@ -96,30 +96,43 @@ def test_was_it_the_node(stage):
     assert_shown(stage, "Was it the node?")
 
 
-@pytest.mark.rocr
-def test_only_runner_works_on_while_a_gpu_is_returned(stage):
-    rocr.install(stage)
+def reboot(stage, change):
+    stage.stop_daemon()
+    change()
+    stage.replace_files(**{"/proc/sys/kernel/random/boot_id": "next\n"})
+    assert stage.start_daemon()["held"]
+
+
+def work_on_without_the_sick_gpu(stage):
+    """Steps 1 to 3, on a node with one runner. Returns the runner."""
     runner, = stage.open(None)
     stage.gpus[1].set_ras(ue=1)
     stage.until_all("withdrawn", runner)
     stage.enter(f'sudo runner-health hold --gpu {SICK} --reason "ticket 4711"')
     stage.enter(f"runner-health history --gpu {SICK}")
     stage.enter("sudo runner-health capture")
-    others = stage.enter("runner-health status --json | "
-                         """jq -r '[.gpus[] | select(.out | not).uuid] | join(",")'""")
-    runner.set_env(ROCR_VISIBLE_DEVICES=others.strip())
+    lines = stage.enter(
+        """runner-health status --json | jq -r '.gpus[] | .address + " " + .uuid'""")
+    runner.set_env(ROCR_VISIBLE_DEVICES=",".join(
+        line.split()[1] for line in lines.splitlines() if SICK not in line))
     stage.until_all("idle", runner)
     job = runner.begin_job()
     assert job.started().variables["RUNNER_GPU_COUNT"] == "3"
     job.succeed().finish()
+    return runner
 
+
+@pytest.mark.rocr
+def test_only_runner_works_on_while_a_gpu_is_returned(stage):
+    def swap():
+        put(stage.gpus[1].pci / "unique_id", "00000000000000a2")
+        put(stage.gpus[1].pci / "serial_number", "692251002202")
+        stage.gpus[1].set_ras()
+
+    rocr.install(stage)
+    runner = work_on_without_the_sick_gpu(stage)
     stage.enter("sudo runner-health hold")
-    stage.stop_daemon()
-    put(stage.gpus[1].pci / "unique_id", "00000000000000a2")
-    put(stage.gpus[1].pci / "serial_number", "692251002202")
-    stage.gpus[1].set_ras()
-    stage.replace_files(**{"/proc/sys/kernel/random/boot_id": "next\n"})
-    stage.start_daemon()
+    reboot(stage, swap)
     runner.set_env(ROCR_VISIBLE_DEVICES=None)
     stage.enter(f"sudo runner-health test --deep --gpu {SICK}")
     stage.enter(f"sudo runner-health release --gpu {SICK}")
@@ -129,16 +142,23 @@ def test_only_runner_works_on_while_a_gpu_is_returned(stage):
     assert_shown(stage, "Returning a GPU")
 
 
+def test_slot_of_a_returned_gpu_stays_empty(stage):
+    runner = work_on_without_the_sick_gpu(stage)
+    stage.enter("sudo runner-health hold")
+    reboot(stage, stage.gpus[1].unplug)
+    for line in "release", "clear --accept", f"release --gpu {SICK}":
+        stage.enter(f"sudo runner-health {line}")
+    stage.until_all("idle", runner)
+    report = stage.status()
+    assert len(report.runner(runner.name)["gpus"]) == 3 and not report.troubles()
+
+
 @pytest.mark.rocr
 def test_driver_is_upgraded(stage):
     rocr.install(stage)
     runners = stage.open()
     stage.enter('sudo runner-health hold --reason "driver upgrade"')
-    stage.stop_daemon()
-    stage.node.unload_driver()
-    stage.node.load_driver("6.14.14")
-    stage.replace_files(**{"/proc/sys/kernel/random/boot_id": "next\n"})
-    assert stage.start_daemon()["held"]
+    reboot(stage, lambda: stage.node.load_driver("6.14.14"))
     stage.enter("sudo runner-health test")
     stage.enter("sudo runner-health release")
     stage.until_all("idle", *runners)
