@@ -144,6 +144,7 @@ size_t node_accept_gpus(struct node *node) {
         ledger_clear(&node->ledger, check_name(*id), "");
         n_latches += policy_accept(&node->policy, check_name(*id), &node->world);
     }
+    identities_accept(node);
     return n_latches;
 }
 

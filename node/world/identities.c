@@ -121,7 +121,7 @@ void identities_update(struct node *node) {
     FOR_EACH(gpu, world->gpus, world->n_gpus) {
         const struct gpu_identity *identity = own_identity(world, gpu);
 
-        if (!identity)
+        if (!identity || (gpu->excused && !gpu->node))
             continue;
         review_stays(node, gpu->address, identity);
         if (!stays_current(&world->stays, gpu->address))
@@ -129,6 +129,17 @@ void identities_update(struct node *node) {
     }
     while (node->absent_gpus.count > ABSENT_GPUS_MAX)
         forget_absent(&node->absent_gpus, 0);
+}
+
+void identities_accept(struct node *node) {
+    struct world *world = &node->world;
+
+    FOR_EACH(stay, world->stays.items, world->stays.count) {
+        int gpu = world_find_gpu(world, stay->address);
+
+        if (!stay->until_wall_usec && (gpu < 0 || !world->gpus[gpu].node))
+            end_stay(node, stay);
+    }
 }
 
 void identities_done(struct node *node) {

@@ -18,6 +18,9 @@ struct absent_gpus {
 
 /* Call this before the checks are judged. */
 void identities_update(struct node *node);
+/* Takes each missing GPU to have been removed, so that its latches no longer count against the
+ * node. */
+void identities_accept(struct node *node);
 void identities_done(struct node *node);
 
 json_t *identities_save(const struct node *node);

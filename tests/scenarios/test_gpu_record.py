@@ -62,6 +62,16 @@ def reboot(rig, *parts):
     rig.start_daemon()
 
 
+def test_latch_leaves_with_a_part_whose_slot_is_accepted_as_empty(rig, gpus):
+    rig.start_daemon()
+    gpus[1].set_ras(ue=1)
+    wait_until(lambda: latched(rig) and rig.history("--gpu", gpus[1].address)["gpu_stays"])
+    gpus[1].unplug()
+    rig.until_finding("gpu.inventory", "fail")
+    rig.cli("clear", "--accept", expect=0)
+    assert rig.restart_daemon()["verdict"] != "unhealthy" and not latched(rig)
+
+
 def test_latch_saves_evidence_and_the_capture_has_it_without_private_names(rig, gpus):
     sick, sound = gpus
     runner = rig.add_runner("hunter2-runner", ROCR_VISIBLE_DEVICES="0").start()
