@@ -4,7 +4,7 @@ import contextlib
 import statistics
 from pathlib import Path
 
-from bench.timing import Stopwatch, kib_in
+from bench.timing import Stopwatch, kib_in, print_table
 from support import rocr
 from support.rig import Rig
 from support.waiting import wait_until
@@ -22,17 +22,17 @@ def watch_memory(driver):
     return peaks
 
 
-def time_tests(title, kind):
+def time_tests(kind):
     with Rig() as rig:
         address = rig.simulate(kind).gpus[0].address
         peaks = watch_memory(rocr.install(rig))
         rig.configure("[compute]\nenabled = no")
         rig.start_daemon()
-        for name, flags in ("quick", []), ("deep", ["--deep"]):
+        for flags in [], ["--deep"]:
             peaks.clear()
             seconds = [rocr.run_test(rig, "--gpu", address, *flags, expect=0)["gpus"][0]["seconds"]
-                       for _ in range(5)]
-            print(f"{title:12} {name:6} {statistics.median(seconds):5.2f} s {max(peaks):5.0f} MiB")
+                       for _ in range(3)]
+            yield f"{statistics.median(seconds):.2f} s, {max(peaks):.0f} MiB"
 
 
 def start(rig, enabled):
@@ -57,7 +57,7 @@ def time_hooks():
         _, *without = start(plain, "no")
         driver, *tested = start(testing, "auto")
         times = {"without testing": [], "between tests": [], "in mid-test": []}
-        for _ in range(40):
+        for _ in range(11):
             times["without testing"].append(time_hook(*without))
             count = len(driver.sessions)
             driver.may_dispatch.clear()
@@ -68,17 +68,15 @@ def time_hooks():
             wait_until(lambda: driver.sessions[count + 1:] and not driver.live()
                        and not testing.status().findings("gpu.memory", "skip"))
     usual = statistics.median(times["without testing"])
-    for name, values in times.items():
-        median = statistics.median(values)
-        print(f"started hook {name:16} {median:6.1f} ms, at most {max(values):6.1f} ms "
-              f"{median / usual:5.2f} x")
+    print_table(["Started hook", "Median, ms", "Most, ms", "x without"],
+                [[name.capitalize(), statistics.median(values), max(values),
+                  statistics.median(values) / usual] for name, values in times.items()])
 
 
 def main():
     if not rocr.is_available():
         print("\nThe built-in test is left out: it needs root, and micromamba for ROCr.")
         return
-    print("\nThe built-in test of one GPU")
-    time_tests("MI300X", "mi300x")
-    time_tests("In CPX", "mi300x-cpx")
+    print_table(["The built-in test of one GPU: time and peak memory", "Quick", "Deep"],
+                [["MI300X", *time_tests("mi300x")], ["In 8 partitions", *time_tests("mi300x-cpx")]])
     time_hooks()

@@ -6,13 +6,13 @@ import statistics
 import sys
 import time
 
-from bench.timing import Stopwatch, percentile_99
+from bench.timing import Stopwatch, print_table
 from support.rig import SOURCE, Rig
 
-ROUNDS = 40
-NUISANCES = {"alone": None, "beside a flood of status": "flood 'GET /v1/status'",
-             "beside a flood of hooks": "flood 'POST /v1/jobs/started'",
-             "beside a flood of connections": "flood ''", "beside stalled connections": "stall 40"}
+ROUNDS = 11
+NUISANCES = {"Alone": None, "Beside a flood of status": "flood 'GET /v1/status'",
+             "Beside a flood of hooks": "flood 'POST /v1/jobs/started'",
+             "Beside a flood of connections": "flood ''", "Beside stalled connections": "stall 40"}
 
 
 def slowest(watch, runners, command):
@@ -47,12 +47,11 @@ def main():
         rig.start_daemon()
         cases = {name: lambda nuisance=nuisance: beside(watch, runners, nuisance)
                  for name, nuisance in NUISANCES.items()}
-        cases["slowest of 8 at once"] = lambda: slowest(watch, runners, watch.started)
-        cases["slowest of 8 empty hooks"] = lambda: slowest(watch, runners, watch.empty)
+        cases["The slowest of 8 at once"] = lambda: slowest(watch, runners, watch.started)
+        cases["The slowest of 8 empty hooks"] = lambda: slowest(watch, runners, watch.empty)
         rounds = [[case() for case in cases.values()] for _ in range(ROUNDS)]
 
     alone = statistics.median(times[0] for times in rounds)
-    print(f"\n{'Started hook, with 8 runners':34} {'median':>9} {'99th':>9} {'x alone':>8}")
-    for name, times in zip(cases, zip(*rounds)):
-        print(f"{name:34} {statistics.median(times):6.1f} ms {percentile_99(times):6.1f} ms "
-              f"{statistics.median(times) / alone:8.1f}")
+    print_table(["Started hook, with 8 runners", "Median, ms", "Most, ms", "x alone"],
+                [[name, statistics.median(times), max(times), statistics.median(times) / alone]
+                 for name, times in zip(cases, zip(*rounds))])

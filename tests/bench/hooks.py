@@ -4,14 +4,14 @@ import os
 import shutil
 import statistics
 
-from bench.timing import Stopwatch, percentile_99
+from bench.timing import Stopwatch, percentile_99, print_table, until_quiet
 from sim import strain
 from support.machine import TREE
 from support.rig import Rig
 
-ROUNDS = 150
+ROUNDS = 50
 SLOW_EVERY = 10
-EMPTY, SMI, STEPS = "empty hook", "rocm-smi --showmeminfo vram", "today's steps"
+EMPTY, SMI, STEPS = "Empty hook", "rocm-smi --showmeminfo vram", "Today's steps"
 DOCKER = TREE / "usr/bin/docker"
 # rocm-smi exits 2 for lack of clocks. rocminfo gives up at once without a real /dev/kfd, so this
 # is quicker than on a real node.
@@ -40,7 +40,7 @@ def measure(kind, firmware_usec):
         rig.start_daemon()
         watch, variables = Stopwatch(rig), {**rig.environment, **rig.daemon_variables}
         commands = {
-            EMPTY: watch.empty, "started hook": watch.started, "completed hook": watch.completed,
+            EMPTY: watch.empty, "Started hook": watch.started, "Completed hook": watch.completed,
             "runner-health check": ["env", *(f"{k}={v}" for k, v in variables.items()),
                                     *rig.command("check", "--sysroot", rig.sysroot)],
             **({} if firmware_usec else rivals(node))}
@@ -53,20 +53,23 @@ def measure(kind, firmware_usec):
             (job.temp / "runner-health.env").unlink(missing_ok=True)
             for name, command in commands.items():
                 if "hook" in name or number % SLOW_EVERY == 0:
+                    until_quiet(rig)
                     times[name].append(watch.milliseconds(job, command))
             job.end()
         return times
 
 
+def cell(times, name):
+    if name not in times:
+        return ""
+    median = statistics.median(times[name])
+    return (f"{median:.1f} / {percentile_99(times[name]):.1f} / "
+            f"{median / statistics.median(times[EMPTY]):.1f} x")
+
+
 def main():
-    for title, *node in (("8 x MI300X", "mi300x", 0), ("In 64 partitions", "mi300x-cpx", 0),
-                         ("With 2 ms for each firmware read", "mi300x", 2000)):
-        times = measure(*node)
-        medians = {name: statistics.median(values) for name, values in times.items()}
-        print(f"\n{title:34} {'runs':>5} {'median':>9} {'99th':>9} {'x empty':>8}")
-        for name, values in times.items():
-            print(f"{name:34} {len(values):5} {medians[name]:6.1f} ms "
-                  f"{percentile_99(values):6.1f} ms {medians[name] / medians[EMPTY]:8.1f}")
-        for ours, theirs in ("started hook", STEPS), ("runner-health check", SMI):
-            if theirs in medians:
-                print(f"{ours} is {medians[theirs] / medians[ours]:.1f} times as fast as {theirs}")
+    nodes = {"8 x MI300X": measure("mi300x", 0), "In 64 partitions": measure("mi300x-cpx", 0),
+             "With 2 ms for each firmware read": measure("mi300x", 2000)}
+    print_table(["Median / 99th percentile, ms / x empty", *nodes],
+                [[name, *(cell(times, name) for times in nodes.values())]
+                 for name in nodes["8 x MI300X"]])

@@ -3,10 +3,11 @@
 import statistics
 import time
 
+from bench.timing import print_table
 from support import sudden
 from support.rig import Rig
 
-RUNS = 5
+RUNS = 3
 
 
 def seconds_until_out(fault):
@@ -20,7 +21,6 @@ def seconds_until_out(fault):
 
 def main():
     rounds = [[seconds_until_out(fault) for fault in sudden.FAULTS] for _ in range(RUNS)]
-    print(f"\n{'Until the idle runner is out':30} {'median':>8} {'most':>8}")
-    for fault, times in zip(sudden.FAULTS, zip(*rounds)):
-        print(f"{fault.__name__.replace('_', ' '):30} {statistics.median(times):6.2f} s "
-              f"{max(times):6.2f} s")
+    print_table(["Until the idle runner is out", "Median, s", "Most, s"],
+                [[fault.__name__.replace("_", " ").capitalize(), statistics.median(times),
+                  max(times)] for fault, times in zip(sudden.FAULTS, zip(*rounds))])

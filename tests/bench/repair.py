@@ -4,14 +4,17 @@ The unattended runs shorten latch_after, and print what comes on top of it."""
 
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+from bench.timing import print_table
 from sim.debugfs import Debugfs
 from support.rig import Rig
 
 RUNS, LATCH_AFTER_SECONDS = 3, 3
 HANG = "Queue preemption failed for queue with doorbell_id: 80004000"
 # Each with its lines in the kernel's log, and whether it latches at once.
-FAULTS = {"hang": ([HANG], False), "hang, recovery off": ([HANG, "GPU recovery disabled."], True)}
+FAULTS = {"A hang": ([HANG], False),
+          "A hang, with recovery off": ([HANG, "GPU recovery disabled."], True)}
 
 
 def seconds_until_back(lines, is_attended):
@@ -33,12 +36,15 @@ def seconds_until_back(lines, is_attended):
 
 
 def median_seconds(*arguments):
-    return statistics.median(seconds_until_back(*arguments) for _ in range(RUNS))
+    """The runs mostly wait, so they go side by side."""
+    with ThreadPoolExecutor(RUNS) as pool:
+        return statistics.median(pool.map(lambda _: seconds_until_back(*arguments), range(RUNS)))
 
 
 def main():
-    print(f"\n{'Until the runner may start':30} {'attended':>8}   unattended")
+    rows = []
     for name, (lines, latches) in FAULTS.items():
         attended, unattended = median_seconds(lines, True), median_seconds(lines, False)
-        rest = unattended if latches else unattended - LATCH_AFTER_SECONDS
-        print(f"{name:30} {attended:6.1f} s   {'' if latches else 'latch_after + '}{rest:.1f} s")
+        rows.append([name, attended, unattended if latches else
+                     f"`latch_after` + {unattended - LATCH_AFTER_SECONDS:.2f}"])
+    print_table(["Until the runner may start", "Attended, s", "Unattended, s"], rows)

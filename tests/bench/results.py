@@ -2,11 +2,11 @@
 
 import statistics
 
-from bench.timing import Stopwatch
+from bench.timing import Stopwatch, print_table
 from sim.worker_log import line
 from support.rig import Rig
 
-ROUNDS = 15
+ROUNDS = 9
 PAGE_BYTES = 8 << 20
 # Most of a real log tells of the processes that the worker starts.
 FILLER = "".join(line("ProcessInvokerWrapper", text) for text in (
@@ -40,9 +40,6 @@ def main():
             for page in runner.directory.glob("_diag/Worker_*"):
                 page.unlink()
 
-    print(f"\n{'Completed hook':34} {'runs':>5} {'median':>9} {'most':>9}")
-    for name, values in zip(("With a short log", "With a log of 100 MB"), times.values()):
-        print(f"{name:34} {len(values):5} {statistics.median(values):6.1f} ms "
-              f"{max(values):6.1f} ms")
-    added = statistics.median(times[100]) - statistics.median(times[0])
-    print(f"100 MB add {added:.1f} ms, of the 100 ms that they may")
+    print_table(["Completed hook", "Median, ms", "Most, ms"],
+                [[name, statistics.median(values), max(values)] for name, values in
+                 zip(("With a short log", "With a log of 100 MB"), times.values())])

@@ -4,7 +4,7 @@ import json
 import statistics
 import time
 
-from bench.timing import Stopwatch, cpu_ms_per_round, memory_mib
+from bench.timing import Stopwatch, cpu_ms_per_round, memory_mib, print_table, until_quiet
 from support.rig import SOURCE, Rig
 from support.waiting import wait_until
 
@@ -13,10 +13,6 @@ def seconds_of(action):
     start = time.monotonic()
     action()
     return time.monotonic() - start
-
-
-def median_ms(action, count):
-    return 1000 * statistics.median(seconds_of(action) for _ in range(count))
 
 
 def populate(rig, factor):
@@ -47,30 +43,55 @@ def seconds_for_kernel_lines(rig, count):
     return seconds_of(lambda: wait_until(lambda: "hardware fault" in rig.log.read_text(), 120))
 
 
+def time_hook(rig, runner, waits):
+    """The real runner takes seconds between two jobs, in which the last one's probes end."""
+    job, watch = runner.begin_job(), Stopwatch(rig)
+    if waits:
+        until_quiet(rig)
+    milliseconds = watch.milliseconds(job, watch.started)
+    job.finish()
+    return milliseconds
+
+
+def time_command(rig, *arguments):
+    until_quiet(rig)
+    return 1000 * seconds_of(lambda: rig.cli(*arguments, expect=0))
+
+
+# Each with its number of runs.
+CASES = {
+    "Started hook, ms": (9, lambda rig, runner: time_hook(rig, runner, True)),
+    "The same, at once after another job, ms":
+        (5, lambda rig, runner: time_hook(rig, runner, False)),
+    "`status`, ms": (5, lambda rig, _: time_command(rig, "status")),
+    "`check`, ms": (5, lambda rig, _: time_command(rig, "check", "--sysroot", rig.sysroot)),
+    "`history`, ms": (3, lambda rig, _: time_command(rig, "history")),
+}
+
+
+def time_rounds(rig):
+    rig.configure("[daemon]\ninterval = 1s")
+    rig.reload()
+    time.sleep(1.5)
+    # The slowest of the usual probes runs every sixth round.
+    return cpu_ms_per_round(rig, 1, 6)
+
+
 def measure(factor):
     with Rig() as rig:
-        runner, watch, hooks = populate(rig, factor), Stopwatch(rig), []
+        runner = populate(rig, factor)
         rig.start_daemon()
         rig.until_verdict("healthy", 120)
-        for _ in range(20):
-            job = runner.begin_job()
-            hooks.append(watch.milliseconds(job, watch.started))
-            job.finish()
-        results = {"started hook, ms": statistics.median(hooks),
-                   "status, ms": median_ms(rig.status, 9),
-                   "check, ms": median_ms(rig.check, 9),
-                   "history, ms": median_ms(rig.history, 5)}
-        rig.configure("[daemon]\ninterval = 2s")
-        rig.reload()
-        time.sleep(3)
-        results["CPU a round, ms"] = cpu_ms_per_round(rig, 2, 12)
-        results["PSS, MiB"], results["private memory, MiB"] = memory_mib(rig)
-        results["kernel lines, ms"] = 1000 * seconds_for_kernel_lines(rig, 10**5 * factor)
+        results = {name: statistics.median(case(rig, runner) for _ in range(runs))
+                   for name, (runs, case) in CASES.items()}
+        results["CPU for a round, ms"] = time_rounds(rig)
+        results["PSS, MiB"], results["Private memory, MiB"] = memory_mib(rig)
+        results["Until the fault behind the flood shows, ms"] = (
+            1000 * seconds_for_kernel_lines(rig, 10**5 * factor))
         return results
 
 
 def main():
     usual, large = measure(1), measure(10)
-    print(f"\n{'':20} {'usual':>9} {'10 times':>9} {'ratio':>6}")
-    for name in usual:
-        print(f"{name:20} {usual[name]:9.1f} {large[name]:9.1f} {large[name] / usual[name]:6.1f}")
+    print_table(["At ten times the size", "Usual", "10 times", "Ratio"],
+                [[name, usual[name], large[name], large[name] / usual[name]] for name in usual])

@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from support.waiting import wait_until
+
 STOPWATCH = """
 import os, sys, time
 def run(command):
@@ -53,6 +55,26 @@ class Stopwatch:
         start, end = map(float, subprocess.check_output(
             [sys.executable, "-S", self.program, "0", *command]).split())
         return 1000 * (end - start)
+
+
+def print_table(heading, rows):
+    """In Markdown. A float gets about three digits."""
+    def cell(value):
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:,.{(value < 100) + (value < 10)}f}"
+
+    lines = [f"| {' | '.join(map(cell, row))} |" for row in (heading, *rows)]
+    print("", lines[0], "|---|" + "--:|" * (len(heading) - 1), *lines[1:], sep="\n", flush=True)
+
+
+def until_quiet(rig):
+    """One child's end may start the next, so the daemon must be seen without any twice, asleep."""
+    def is_quiet():
+        stat = Path(f"/proc/{rig.daemon.pid}/stat").read_text()
+        return stat.rsplit(")", 1)[1].split()[0] == "S" and not rig.daemon_children()
+
+    wait_until(lambda: is_quiet() and not time.sleep(0.002) and is_quiet(), 60, pace=0.002)
 
 
 def percentile_99(values):
