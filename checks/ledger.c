@@ -17,9 +17,17 @@ static struct ledger_entry *find_entry(const struct subject *subject, const char
     PRINT_STRING(key, "%s %s %s", ledger->check, subject_name(subject), name);
 
     uint64_t digest = digest_string(DIGEST_START, key);
-    FOR_EACH(entry, ledger->entries, ledger->count)
-        if (entry->digest == digest && streq(entry->key, key))
+
+    /* Each pass asks in much the same sequence, so the search rarely takes more than two steps. */
+    for (size_t n_tried = 0; n_tried < ledger->count; n_tried++) {
+        size_t index = (ledger->last_found + n_tried) % ledger->count;
+        struct ledger_entry *entry = &ledger->entries[index];
+
+        if (entry->digest == digest && streq(entry->key, key)) {
+            ledger->last_found = index;
             return entry;
+        }
+    }
     return add_entry(ledger, key);
 }
 

@@ -12,6 +12,7 @@ struct ledger {
     const char *check; /* the check that is being called */
     bool changed;      /* something that is saved has changed */
     size_t count;
+    size_t last_found; /* the index at which the next search begins */
     struct ledger_entry {
         char *key; /* check, subject and name */
         uint64_t digest;

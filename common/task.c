@@ -1,6 +1,7 @@
 #include "common/task.h"
 
 #include <assert.h>
+#include <malloc.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -172,6 +173,9 @@ static int on_deadline(sd_event_source *source, uint64_t usec, void *userdata) {
 int task_event_new(sd_event **ret) {
     sigset_t signals;
 
+    /* glibc puts off merging small freed blocks until the next large allocation. Every child would
+     * do that work again, and have to copy each page of the heap that it touches. */
+    mallopt(M_MXFAST, 0);
     /* An inherited SIG_IGN would have the kernel reap children before we see their result. */
     signal(SIGCHLD, SIG_DFL);
     sigemptyset(&signals);

@@ -4,10 +4,15 @@
 
 struct finding *findings_add(struct findings *findings, enum status status, const char *subject,
                              const char *format, ...) {
-    struct finding *finding = ARRAY_APPEND(findings->items, findings->count);
+    if (findings->count >= findings->capacity) {
+        findings->capacity = MAX(2 * findings->count, 16);
+        findings->items =
+            must(reallocarray(findings->items, findings->capacity, sizeof(struct finding)));
+    }
+    struct finding *finding = &findings->items[findings->count++];
 
-    finding->status = status;
-    finding->latch_after_usec = finding->recheck_usec = USEC_NEVER;
+    *finding = (struct finding){
+        .status = status, .latch_after_usec = USEC_NEVER, .recheck_usec = USEC_NEVER};
     finding->subject = unicode_clean(xstrdup(subject));
     finding->message = unicode_clean(XFORMAT(format));
     return finding;
@@ -26,12 +31,17 @@ char *finding_describe(const struct finding *finding) {
     return xasprintf("%s: %s: %s", finding->check, finding->subject, finding->message);
 }
 
-void findings_done(struct findings *findings) {
+void findings_clear(struct findings *findings) {
     FOR_EACH(finding, findings->items, findings->count) {
         free(finding->subject);
         free(finding->message);
         free(finding->advice);
     }
+    findings->count = 0;
+}
+
+void findings_done(struct findings *findings) {
+    findings_clear(findings);
     free(findings->items);
     *findings = (struct findings){0};
 }

@@ -104,7 +104,7 @@ struct finding {
 
 struct findings {
     struct finding *items;
-    size_t count;
+    size_t count, capacity;
 };
 
 /* The result is valid until the next addition. All text is made safe to show. */
@@ -114,6 +114,8 @@ struct finding *finding_advise(struct finding *finding, const char *format, ...)
 void finding_reword(struct finding *finding, const char *format, ...) _printf_(2, 3);
 /* Returns "CHECK: SUBJECT: MESSAGE". */
 char *finding_describe(const struct finding *finding);
+/* Empties the list, and keeps its memory for the next pass. */
+void findings_clear(struct findings *findings);
 void findings_done(struct findings *findings);
 
 /* Whether the finding is about this GPU, or about all GPUs. */

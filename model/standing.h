@@ -32,6 +32,8 @@ struct standing {
     bool disk_blocker_may_pass;              /* making room on a disk may end one */
     bool is_confirming; /* a failure that the job's end will not cure awaits its second sample */
     bool has_gpu_fault; /* a GPU of the runner's fails, or a test of one has */
+    bool has_failure;   /* a finding fails, whether unconfirmed, confirmed or recovering */
+    bool has_latch;     /* a finding is latched, even if it is overruled */
 
     /* Unlike the members above, these also count the findings of held GPUs. */
     bool is_pending;     /* a probe has yet to give its first sample */

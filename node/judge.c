@@ -206,6 +206,16 @@ static bool counts_against(const struct world *world, const struct finding *find
             (finding->latched && runner->is_latched));
 }
 
+static void find_runners(const struct world *world, struct finding *finding) {
+    const struct runner *own = finding->runner;
+
+    if (own && own->is_present && counts_against(world, finding, own))
+        bitset_add(&finding->runners, own->index);
+    FOR_EACH(runner, world->runners, own ? 0 : world->n_runners)
+        if (counts_against(world, finding, *runner))
+            bitset_add(&finding->runners, (*runner)->index);
+}
+
 /* A runner's own finding about its GPUs, such as that one is missing, counts as being of the held
  * GPU. */
 static bool is_of_held_gpu(const struct world *world, const struct finding *finding) {
@@ -264,7 +274,7 @@ static void advise_repair(const struct world *world, struct finding *finding) {
 void node_judge(struct node *node) {
     struct world *world = &node->world;
 
-    findings_done(&node->findings);
+    findings_clear(&node->findings);
     node->ledger.now = node->now;
     node->n_origins = 0;
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
@@ -282,9 +292,7 @@ void node_judge(struct node *node) {
     }
     room_update(world, &node->findings);
     FOR_EACH(finding, node->findings.items, node->findings.count)
-        FOR_EACH(runner, world->runners, world->n_runners)
-            if (counts_against(world, finding, *runner))
-                bitset_add(&finding->runners, (*runner)->index);
+        find_runners(world, finding);
 
     node_wake_at(node, placement_update(&(struct placement_pass){
                            .world = world,

@@ -20,12 +20,15 @@
 /* Each new connection is a slight risk of undoing a stop of Docker, so rounds seldom make one. */
 #define RECONNECT_ROUNDS 6
 #define RECONNECT_PAUSE_USEC (10 * USEC_PER_SEC)
+/* How often a fault is measured while a runner is out for it. */
+#define OUTAGE_PACE_USEC USEC_PER_SEC
 
 /* A node, with the timing of its passes and rounds, which no other module needs. */
 struct timed_node {
     struct node node; /* first, so that a node leads here */
     sd_event_source *timer, *round_timer;
     uint64_t n_rounds, ready_by_usec;
+    bool has_put_off_probes; /* the last pass could not start them, since the world had changed */
 };
 
 static struct timed_node *timing_of(struct node *node) {
@@ -115,6 +118,25 @@ static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
     return 0;
 }
 
+/* Nothing signals the end of most faults, such as heat or leaked VRAM, and a runner should not stay
+ * out for a whole interval longer. A GPU that a job is using is left to the rounds. */
+static bool is_end_awaited(const struct world *world, const struct finding *finding) {
+    bool keeps_runner_out = false;
+
+    if (finding->status != STATUS_FAIL || finding->measured != STATUS_FAIL || !finding->may_pass ||
+        finding->latched || finding->costly || finding->needs_no_sample)
+        return false;
+    FOR_EACH_BIT(index, &finding->runners) {
+        const struct runner *runner = world->runners[index];
+
+        if (!runner_live_job(runner))
+            keeps_runner_out |= runner->placement.side == SIDE_OUT && !runner->placement.hold;
+        else if (finding->traits & TRAIT_OF_GPUS)
+            return false;
+    }
+    return keeps_runner_out;
+}
+
 static void judge(struct node *node) {
     for (enum check_id id = 0; id < CHECK_COUNT; id++)
         if ((check_get(id)->traits & TRAIT_KERNEL_LOG) &&
@@ -122,32 +144,49 @@ static void judge(struct node *node) {
             kernel_log_update(&node->kernel_log);
     node->kernel_log.changed |= mark_events_of_jobs(&node->world);
     node_judge(node);
-    FOR_EACH(finding, node->findings.items, node->findings.count)
+    FOR_EACH(finding, node->findings.items, node->findings.count) {
         node_recheck(node, finding, finding->recheck_usec);
+        if (node->options.periodic && is_end_awaited(&node->world, finding))
+            node_recheck(node, finding, finding->sampled_usec + OUTAGE_PACE_USEC);
+    }
     node_trace_holders(node);
     container_tests_run(node);
     sites_run(node);
     tester_run(node);
 }
 
-static int on_pass(sd_event_source *source, void *userdata) {
-    struct node *node = userdata;
+static void start_probes(struct node *node) {
+    /* A child must not start from a world that is out of date. The next pass follows at once. */
+    timing_of(node)->has_put_off_probes = node->must_reshape;
+    if (!node->must_reshape)
+        sampler_run(node->sampler, node->options.periodic ? FOR_REQUEST : FOR_SURVEY);
+}
 
+static void update_world(struct node *node) {
     node->now = moment_now();
-    node->wake_usec = USEC_NEVER;
     if (sampler_take_reshape(node->sampler) || node->must_reshape ||
         must_pause(node) != node->paused)
         reshape(node);
+}
+
+static int on_pass(sd_event_source *source, void *userdata) {
+    struct node *node = userdata;
+
+    node->wake_usec = USEC_NEVER;
+    update_world(node);
+    /* A hook may be waiting for these probes, so they run beside the rest of this pass. Starting
+     * them can bring in samples, and they must not count as having begun after this pass did. */
+    if (timing_of(node)->has_put_off_probes) {
+        start_probes(node);
+        update_world(node);
+    }
     identities_update(node);
     if (!node->is_ready)
         node->is_ready = node_measure(node, NULL, DEPTH_FULL, 0) ||
                          node_has_reached(node, timing_of(node)->ready_by_usec);
     judge(node);
     node->options.on_pass(node->options.userdata);
-
-    /* A child must not start from a world that is out of date. The next pass follows at once. */
-    if (!node->must_reshape)
-        sampler_run(node->sampler, node->options.periodic ? FOR_REQUEST : FOR_SURVEY);
+    start_probes(node);
     return timer_set(node->event, &timing_of(node)->timer, node->wake_usec, on_timer, node);
 }
 

@@ -86,12 +86,22 @@ static struct logged_finding *match_finding(struct logged *before, const char *k
     return NULL;
 }
 
+static bool has_logged_check(const struct logged *logged, const char *check) {
+    FOR_EACH(finding, logged->findings, logged->n_findings)
+        if (after_prefix(finding->key, check))
+            return true;
+    return false;
+}
+
 static void announce_findings(const struct findings *findings, struct logged *before,
                               struct logged *now) {
     const char *last_advice = NULL;
+    bool is_check_logged = false;
 
     FOR_EACH(finding, findings->items, findings->count) {
-        if (finding->status <= STATUS_OK && before->n_findings == 0)
+        if (finding == findings->items || !streq(finding->check, finding[-1].check))
+            is_check_logged = has_logged_check(before, finding->check);
+        if (finding->status <= STATUS_OK && !is_check_logged)
             continue;
 
         _cleanup_free_ char *key =

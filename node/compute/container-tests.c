@@ -235,8 +235,11 @@ static void note_jobs(const struct node *node, struct runner *runner) {
         }
 }
 
+/* Only failures matter here, so a runner that has none is spared the search. */
 static const struct finding *find_finding(const struct node *node, const struct runner *runner,
                                           enum check_id id) {
+    if (runner->is_known && !runner->standing.has_failure)
+        return NULL;
     FOR_EACH(finding, node->findings.items, node->findings.count)
         if (finding->runner == runner && streq(finding->check, check_name(id)))
             return finding;

@@ -51,7 +51,7 @@ static const struct hold *find_own_hold(const struct world *world, const struct 
 }
 
 static void place_node(const struct placement_pass *pass) {
-    standing_update(pass->standing, pass->findings, NULL, pass->now);
+    standing_update(pass->standing, pass->findings, pass->now);
     *pass->placement = placement_decide(&(struct placement_query){
         .standing = pass->standing,
         .own_hold = &pass->world->hold,
@@ -66,7 +66,6 @@ static void place_node(const struct placement_pass *pass) {
 }
 
 static void place_runner(const struct placement_pass *pass, struct runner *runner) {
-    standing_update(&runner->standing, pass->findings, runner, pass->now);
     runner->placement = placement_decide(&(struct placement_query){
         .standing = &runner->standing,
         .own_hold = find_own_hold(pass->world, runner),
@@ -78,9 +77,7 @@ static void place_runner(const struct placement_pass *pass, struct runner *runne
         .is_resetting = pass->is_resetting,
         .now_usec = pass->now.usec,
     });
-    runner->is_latched = false;
-    FOR_EACH(finding, pass->findings->items, pass->findings->count)
-        runner->is_latched |= finding->latched && finding_counts_against(finding, runner);
+    runner->is_latched = runner->standing.has_latch;
 
     if (!runner->stopped_by_us || runner->placement.hold ||
         runner->standing.verdict == VERDICT_UNHEALTHY)
@@ -182,6 +179,7 @@ uint64_t placement_update(const struct placement_pass *pass) {
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         place_gpu(pass, gpu);
 
+    standings_update(world->runners, world->n_runners, pass->findings, pass->now);
     uint64_t review_usec = pass->placement->review_usec;
     FOR_EACH(runner, world->runners, world->n_runners) {
         place_runner(pass, *runner);

@@ -18,6 +18,8 @@ bool finding_blocks(const struct finding *finding, const struct runner *runner);
  * are not set. */
 struct standing verdict_decide(const struct findings *findings, const struct runner *runner,
                                enum view view);
-/* Decides the settled standing anew, and keeps the time since which its verdict has stood. */
-void standing_update(struct standing *standing, const struct findings *findings,
-                     const struct runner *runner, struct moment now);
+/* Both decide settled standings anew, and keep the time since which each verdict has stood: the
+ * first the node's, and the second those of all the world's runners. */
+void standing_update(struct standing *standing, const struct findings *findings, struct moment now);
+void standings_update(struct runner *const *runners, size_t count, const struct findings *findings,
+                      struct moment now);

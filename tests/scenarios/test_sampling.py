@@ -219,3 +219,14 @@ def test_no_program_loads_curl_or_openssl_until_it_needs_them(rig, runner):
     mapped = Path(f"/proc/{rig.daemon.pid}/maps").read_text() + subprocess.run(
         ["ldd", BUILD / "runner-health"], capture_output=True, text=True, check=True).stdout
     assert "libjansson" in mapped and "libcurl" not in mapped and "libcrypto" not in mapped
+
+
+def test_runner_that_is_out_does_not_wait_for_the_next_round_to_return(rig, node):
+    rig.configure("[daemon]\ninterval = 1h\nrecover_samples = 1")
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES="0").start()
+    node.gpus[0].leak(50 * GIB)
+    rig.start_daemon()
+    runner.listener.wait(20)
+    wait_until(lambda: not rig.daemon_children())
+    node.gpus[0].leak(0)
+    rig.cli("wait", "a", "--timeout", "20s", expect=0)

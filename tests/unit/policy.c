@@ -59,7 +59,7 @@ static void sample(struct bench *bench) {
     finding->latch_after_usec = bench->latches ? 0 : USEC_NEVER;
     finding->points_at_hardware = true;
     policy_apply(&bench->policy, &bench->runner.settings, &findings, bench->now, false);
-    standing_update(&bench->standing, &findings, NULL, bench->now);
+    standing_update(&bench->standing, &findings, bench->now);
 
     assert_int_equal(findings.count, 1);
     assert_true(findings.items[0].recheck_usec > bench->now.usec);
