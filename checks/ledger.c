@@ -12,9 +12,13 @@ static struct ledger_entry *add_entry(struct ledger *ledger, const char *key) {
 
 static struct ledger_entry *find_entry(const struct subject *subject, const char *name) {
     struct ledger *ledger = subject->world->ledger;
-    char key[160];
+    const char *words[] = {ledger->check, " ", subject_name(subject), " ", name};
+    char key[160], *end = key;
 
-    PRINT_STRING(key, "%s %s %s", ledger->check, subject_name(subject), name);
+    /* With snprintf(), the keys took a tenth of each pass. */
+    FOR_EACH(word, words, ELEMENTSOF(words))
+        end = mempcpy(end, *word, strnlen(*word, sizeof(key) - 1 - (size_t)(end - key)));
+    *end = '\0';
 
     uint64_t digest = digest_string(DIGEST_START, key);
 

@@ -28,8 +28,15 @@ char *xstrndup(const char *string, size_t length) {
 }
 
 char *xvasprintf(const char *format, va_list arguments) {
-    char *result;
+    char small[256], *result;
+    va_list copy;
 
+    /* Most strings are short, and vasprintf() would allocate two or three times for each. */
+    va_copy(copy, arguments);
+    int length = vsnprintf(small, sizeof(small), format, copy);
+    va_end(copy);
+    if (length >= 0 && (size_t)length < sizeof(small))
+        return xmemdup(small, (size_t)length + 1);
     return must(vasprintf(&result, format, arguments) < 0 ? NULL : result);
 }
 

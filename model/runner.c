@@ -57,13 +57,16 @@ struct job *runner_add_job(struct runner *runner, struct job job) {
 }
 
 /* A job from before a reboot has no worker. It is forgotten too, since its ticks count from another
- * boot and would prove the wrong things. */
+ * boot and would prove the wrong things. A job that waits in its started hook displaces no other
+ * yet, since that would cost the hook a save of the state. */
 void runner_forget_old_jobs(struct runner *runner) {
-    size_t count = 0;
+    size_t count = 0, limit = RECORDED_JOBS_KEPT;
 
-    FOR_EACH(job, runner->jobs, runner->n_jobs)
-        if (job->state != JOB_RECORDED || (count < RECORDED_JOBS_KEPT && job->worker.pid > 0))
+    FOR_EACH(job, runner->jobs, runner->n_jobs) {
+        limit += job->state == JOB_WAITING;
+        if (job->state != JOB_RECORDED || (count < limit && job->worker.pid > 0))
             runner->jobs[count++] = *job;
+    }
     runner->n_jobs = count;
 }
 

@@ -103,7 +103,10 @@ static int overwrite(const char *path, const char *content, mode_t mode, bool sy
     if (size < (size_t)status.st_size && ftruncate(fd, (off_t)size) < 0)
         return negative_errno();
 
-    _cleanup_free_ char *padded = xasprintf("%-*s\n", (int)size - 1, content);
+    _cleanup_free_ char *padded = must(malloc(size));
+
+    memset(mempcpy(padded, content, length), ' ', size - length);
+    padded[size - 1] = '\n';
     int r = file_write_all(fd, padded, size);
     if (r < 0 && lseek(fd, 0, SEEK_CUR) < (off_t)length)
         return r;
