@@ -226,11 +226,14 @@ bool path_equal(const char *a, const char *b) {
 }
 
 bool path_is_within(const char *path, const char *folder) {
+    if (!*folder)
+        return false;
+
     _cleanup_free_ char *inner = path_simplify(xstrdup(path)),
                         *outer = path_simplify(xstrdup(folder));
     const char *rest = after_prefix(inner, outer);
 
-    return rest && *outer && (*rest == '\0' || *rest == '/' || streq(outer, "/"));
+    return rest && (*rest == '\0' || *rest == '/' || streq(outer, "/"));
 }
 
 const char *error_text(int error) {

@@ -135,12 +135,15 @@ static void update_container(struct runner *runner, const struct listener *liste
         runner->container = listener->container;
 }
 
+/* `listener`, or its twin, has just been found alive. */
 static void update_processes(const struct subject *subject, struct runner *runner,
                              const struct listener *listener) {
     const struct runner_process_facts *live = facts_runner_process(subject);
 
     if (listener)
-        runner->listener = process_is_alive(listener->id) ? listener->id : listener->twin;
+        runner->listener = listener->twin.pid == 0 || process_is_alive(listener->id)
+                               ? listener->id
+                               : listener->twin;
     else if (!process_is_alive(runner->listener))
         runner->listener = (struct process_id){0};
     runner->twin = listener && process_id_equal(runner->listener, listener->id) &&

@@ -219,49 +219,48 @@ static void note_networks(struct listing *listing, const struct docker_container
 }
 
 /* Returns false if the engine fails. */
-static bool take_container(struct listing *listing, const json_t *object) {
-    _cleanup_(docker_container_done) struct docker_container item = docker_container_read(object);
+static bool take_container(struct listing *listing, const struct docker_container *item) {
     const struct subject *subject = listing->subject;
     struct container_facts *found = listing->found;
     struct container container;
 
     /* Facts are compared byte by byte, so the padding must be zero too. */
     memset(&container, 0, sizeof(container));
-    COPY_STRING(container.name, item.name);
-    container.running = item.state == DOCKER_STATE_RUNNING || item.state == DOCKER_STATE_PAUSED ||
-                        item.state == DOCKER_STATE_RESTARTING;
-    container.stuck = item.state == DOCKER_STATE_DEAD || item.state == DOCKER_STATE_REMOVING;
+    COPY_STRING(container.name, item->name);
+    container.running = item->state == DOCKER_STATE_RUNNING || item->state == DOCKER_STATE_PAUSED ||
+                        item->state == DOCKER_STATE_RESTARTING;
+    container.stuck = item->state == DOCKER_STATE_DEAD || item->state == DOCKER_STATE_REMOVING;
     container.mounts_workspace =
-        found->is_local && mounts_workspace(subject, listing->workspace, &item);
-    container.marks.created_wall_usec = item.created_wall_sec * USEC_PER_SEC;
-    read_labels(subject, &item.labels, &container.marks);
+        found->is_local && mounts_workspace(subject, listing->workspace, item);
+    container.marks.created_wall_usec = item->created_wall_sec * USEC_PER_SEC;
+    read_labels(subject, &item->labels, &container.marks);
     /* Our test's container may be made during a job, and must not be taken for that job's. */
-    if (container_test_owns(item.name) && !is_labelled(&container.marks))
+    if (container_test_owns(item->name) && !is_labelled(&container.marks))
         return true;
     if (is_labelled(&container.marks) &&
-        !drop_inherited_labels(listing, item.image_id, &container.marks))
+        !drop_inherited_labels(listing, item->image_id, &container.marks))
         return false;
 
     /* Other runners' marks take a look at every runner, so they are sought only where they matter.
      */
     if (is_labelled(&container.marks) || container.mounts_workspace ||
         may_be_of_job(subject, &container.marks))
-        container.marks.of_others = has_others_label(subject, &item.labels);
+        container.marks.of_others = has_others_label(subject, &item->labels);
     if (container.mounts_workspace && container.marks.job.pid == 0)
-        container.marks.of_others |= mounts_others_workspace(subject, &item);
+        container.marks.of_others |= mounts_others_workspace(subject, item);
 
     bool is_own =
         is_labelled(&container.marks) || (container.mounts_workspace && !container.marks.of_others);
     bool is_suspect =
         container.running && found->is_local && may_be_of_job(subject, &container.marks);
     bool is_wanted = (is_own || is_suspect || container.stuck) && found->count < CONTAINERS_MAX &&
-                     COPY_STRING(container.id, item.id) && docker_name_is_plain(container.id);
+                     COPY_STRING(container.id, item->id) && docker_name_is_plain(container.id);
 
     if (is_wanted &&
         (is_labelled(&container.marks) ? is_of_open_job(subject->runner, &container.marks)
                                        : is_own || is_suspect))
-        examine(listing, &item, &container);
-    note_networks(listing, &item, is_own && !container.restarts);
+        examine(listing, item, &container);
+    note_networks(listing, item, is_own && !container.restarts);
     if (is_wanted)
         found->containers[found->count++] = container;
     return true;
@@ -372,6 +371,25 @@ static void look_for_killed(struct listing *listing) {
     }
 }
 
+/* Runners that share an engine are handed the very same reply, so it is decoded only once. The
+ * result has an item for each of the reply's, and lasts until the next call. */
+static const struct docker_container *decode_containers(json_t *reply) {
+    static struct docker_container *items;
+    static json_t *decoded;
+
+    if (reply == decoded)
+        return items;
+    FOR_EACH(item, items, json_array_size(decoded))
+        docker_container_done(item);
+    free(items);
+    json_decref(decoded);
+    decoded = json_incref(reply);
+    items = xcalloc(json_array_size(reply), sizeof(*items));
+    for (size_t i = 0; i < json_array_size(reply); i++)
+        items[i] = docker_container_read(json_array_get(reply, i));
+    return items;
+}
+
 static bool list(struct listing *listing) {
     _cleanup_json_ json_t *containers = NULL, *networks = NULL;
     struct docker_client *client = &listing->client;
@@ -387,8 +405,10 @@ static bool list(struct listing *listing) {
     found->n_listed = json_array_size(containers);
     if (!docker_get(client, "/networks", &networks))
         return false;
-    json_array_foreach(containers, i, item)
-        if (!take_container(listing, item))
+    const struct docker_container *decoded = decode_containers(containers);
+
+    FOR_EACH(container, decoded, json_array_size(containers))
+        if (!take_container(listing, container))
             return false;
     json_array_foreach(networks, i, item)
         take_network(listing, item);
