@@ -64,9 +64,8 @@ def test_tmpfiles_line_removes_the_model_that_no_job_has_read(tmp_path):
         for path in model / "blobs/1", model / "weights":
             os.utime(path, long_ago, follow_symlinks=False)
     (cache / "used/weights").read_text()
-    (tmp_path / "models.conf").write_text(line)
-    subprocess.run(["systemd-tmpfiles", "--clean", "--root", tmp_path, tmp_path / "models.conf"],
-                   check=True)
+    put(tmp_path / "etc/tmpfiles.d/models.conf", line)
+    subprocess.run(["systemd-tmpfiles", "--root", tmp_path, "--clean", "models.conf"], check=True)
     assert {str(path.relative_to(cache)) for path in cache.rglob("*") if not path.is_dir()} == {
         "used/blobs/1", "used/weights"}
 
@@ -75,7 +74,9 @@ def test_tmpfiles_line_removes_the_model_that_no_job_has_read(tmp_path):
 def test_first_test_and_then_a_flaky_gpu(stage):
     driver = rocr.install(stage)
     first, second = stage.open()
+    stage.enter("sudo runner-health mode observe")
     stage.enter("sudo runner-health test")
+    stage.enter("sudo runner-health mode enforce")
     driver.faults[1] = "wrong"
     stage.enter("sudo runner-health test --deep", expect=1)
     stage.until_all("withdrawn", first)
