@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 
 from support.rig import BUILD, SOURCE
@@ -16,6 +17,12 @@ def ask(*arguments):
     return json.loads(subprocess.check_output(command))
 
 
+def rules(text):
+    """A paragraph with many rules reads better as a list of them."""
+    items = re.split(r"(?<=\.) (?=Fails|Warns|Also|Unknown)", text)
+    return "".join(f"\n  - {item}" for item in items) if len(items) > 3 else f" {text}"
+
+
 def checks():
     text = ""
     for check in ask("explain"):
@@ -23,7 +30,7 @@ def checks():
         text += f"\n## {check['check']}\n\n{check['summary']}{required}\n\n"
         for title, key in (("Reads", "reads"), ("Limits", "limits"), ("Clears", "clears"),
                            ("What to do", "action")):
-            text += f"- **{title}:** {check[key]}\n"
+            text += f"- **{title}:**{rules(check[key])}\n"
     return text
 
 
