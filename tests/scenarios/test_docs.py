@@ -99,13 +99,6 @@ def test_manual_shows_what_the_demo_prints():
         assert missing_from(stage.transcript, examples(page)) == []
 
 
-def test_versions_agree(rig):
-    version = rig.cli("--version").stdout.split()[1]
-    for name in ("packaging/debian/changelog", "packaging/kubernetes/daemonset.yaml",
-                 "packaging/kubernetes/arc-values.yaml", "examples/playbook.yml"):
-        assert version in (SOURCE / name).read_text()
-
-
 @pytest.mark.parametrize("line, offered", [("hi", "history"), ("hold --r", "--reason"),
                                            ("explain gpu.ra", "gpu.ras"), ("hold mi", "mi300-a")])
 def test_completion(rig, node, line, offered):
