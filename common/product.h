@@ -14,6 +14,8 @@
  * socket, and another in the state folder, which outlives a reboot. */
 #define PUBLIC_SUFFIX ".json"
 #define PUBLIC_FILE "public.json"
+/* In that file, stands for the runner of an obstacle that concerns any pod. */
+#define PUBLIC_ANY_POD "(pods)"
 #define HOOK_PROGRAM "runner-health-hook"
 /* The kernel keeps only this much of the name runner-health-hook. */
 #define HOOK_PROCESS_NAME "runner-health-h"

@@ -157,7 +157,7 @@ struct settings {
     } cleanup;
     struct {
         char steps[32], command[2048];
-        uint64_t attempts, timeout_usec, settle_usec;
+        uint64_t attempts, timeout_usec, drain_timeout_usec, settle_usec;
         bool drain;
     } recovery;
     struct {

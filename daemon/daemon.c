@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "common/task.h"
 #include "daemon/api/caller.h"
+#include "daemon/api/handover.h"
 #include "daemon/api/node-requests.h"
 #include "daemon/api/routes.h"
 #include "daemon/api/socket.h"
@@ -33,6 +34,7 @@ void daemon_save(struct daemon *daemon) {
     services_save(parts->node, state);
     reports_save(parts->reports, state);
     node_requests_save(parts->node_requests, state);
+    json_object_set_new(state, "health_socket", health_socket_save(&daemon->health));
     store_update(parts->store, state);
 }
 
@@ -50,6 +52,7 @@ void daemon_load(struct daemon *daemon, const json_t *state) {
     recovery_load(parts->recovery, json_object_get(state, "recovery"), same_boot);
     reports_load(parts->reports, state);
     node_requests_load(parts->node_requests, state);
+    health_socket_load(&daemon->health, parts->node, json_object_get(state, "health_socket"));
     daemon->publisher = publisher_new(parts->node, parts->public_store, daemon->boot_id);
     node_refresh(parts->node);
     jobs_record(parts->jobs);
@@ -210,6 +213,16 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
         loader_reload(daemon->parts.loader, now_usec());
         return 0;
     }
+    if (info->ssi_signo == HANDOVER_SIGNAL) {
+        struct process sender;
+
+        if (!daemon->options.takes_over || daemon->stop_by_usec ||
+            process_read((pid_t)info->ssi_pid, &sender) < 0)
+            return 0;
+        daemon->successor = sender.id;
+    } else {
+        daemon->successor = (struct process_id){0};
+    }
     sd_notify(false, "STOPPING=1");
     services_stop(daemon->parts.node);
     jobs_stop(daemon->parts.jobs);
@@ -218,7 +231,7 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
 }
 
 static int set_up_process(struct daemon *daemon) {
-    static const int handled[] = {SIGTERM, SIGINT, SIGHUP};
+    static const int handled[] = {SIGTERM, SIGINT, SIGHUP, HANDOVER_SIGNAL};
     struct rlimit descriptors;
     sigset_t signals;
 
@@ -300,7 +313,7 @@ static int take_socket_and_files(struct daemon *daemon) {
     return 0;
 }
 
-int daemon_run(const struct daemon_options *options) {
+static int serve(const struct daemon_options *options, struct process_id *ret_successor) {
     _cleanup_(daemon_done) struct daemon daemon = {.options = *options};
     _cleanup_free_ char *config_problem = NULL;
     struct config *config;
@@ -313,6 +326,9 @@ int daemon_run(const struct daemon_options *options) {
         salvage_obstacles(options->state_dir ?: DEFAULT_STATE_DIR, options->socket_path);
         return EXIT_USAGE;
     }
+    if (options->takes_over)
+        handover_request(options->socket_path, config->settings.kubernetes.health_socket,
+                         daemon.event, &daemon.health);
     boot_id_read(daemon.boot_id);
     /* Without the boot's id, this start would pass for a reboot, which ends latches. */
     int shortage = file_take_shortage();
@@ -323,7 +339,17 @@ int daemon_run(const struct daemon_options *options) {
         return EXIT_UNKNOWN;
 
     r = sd_event_loop(daemon.event);
+    *ret_successor = daemon.successor;
     return r < 0 ? fail("the event loop failed", "", r) : r;
+}
+
+int daemon_run(const struct daemon_options *options) {
+    struct process_id successor = {0};
+    int status = serve(options, &successor);
+
+    if (successor.pid > 0)
+        handover_stand_aside(successor);
+    return status;
 }
 
 int daemon_thaw(const struct daemon_options *options) {

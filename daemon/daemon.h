@@ -9,6 +9,7 @@
 
 struct daemon_options {
     const char *config_path, *socket_path, *state_dir, *sysroot;
+    bool takes_over; /* from a daemon that runs already; see api/handover.h */
 };
 
 struct daemon {
@@ -23,8 +24,9 @@ struct daemon {
     struct exporter exporter;
     struct health_socket health;
     struct server *server;
-    bool has_announced;    /* has told systemd that it is ready */
-    uint64_t stop_by_usec; /* 0 until it is asked to stop */
+    bool has_announced;          /* has told systemd that it is ready */
+    uint64_t stop_by_usec;       /* 0 until it is asked to stop */
+    struct process_id successor; /* the daemon that has asked to take over, if any */
 };
 
 /* Runs until SIGTERM or SIGINT, and returns an exit status. */

@@ -16,6 +16,7 @@ static const char usage[] =
     "  --socket PATH    default: $" SOCKET_VARIABLE ", or " DEFAULT_SOCKET_PATH "\n"
     "  --state-dir DIR  write only there, and beside the socket; default: " DEFAULT_STATE_DIR "\n"
     "  --sysroot DIR    read /sys, /dev and /opt below DIR\n"
+    "  --take-over      replace a daemon that has this option too, as in a rollout\n"
     "  --thaw           let a listener go on that a crash left paused, and exit\n"
     "  --help           show this text\n"
     "  --version        show the version\n";
@@ -26,6 +27,7 @@ int main(int argc, char **argv) {
         {"socket", required_argument, NULL, 's'},
         {"state-dir", required_argument, NULL, 'd'},
         {"sysroot", required_argument, NULL, 'r'},
+        {"take-over", no_argument, NULL, 'o'},
         {"thaw", no_argument, NULL, 't'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},
@@ -48,6 +50,9 @@ int main(int argc, char **argv) {
             break;
         case 'r':
             options.sysroot = optarg;
+            break;
+        case 'o':
+            options.takes_over = true;
             break;
         case 't':
             thaw = true;

@@ -15,7 +15,7 @@ struct last_obstacle {
 };
 
 struct last_known_runner {
-    const char *name; /* NULL if the runner was not published */
+    const char *name; /* NULL if the runner is neither published nor in a pod */
     struct last_obstacle obstacle;
     /* The variables for a job and for its containers. Both are NULL if they are not known, or if
      * the runner has been given other GPUs since. */

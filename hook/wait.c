@@ -29,7 +29,7 @@ static int refuse(const struct wait_options *options, const char *cause) {
     fprintf(stderr, "runner-health: %s: %s\n",
             options->is_gate
                 ? "the runner may not start now, and will be started when it may"
-                : "this pod was given a GPU that is withheld, so it gives way to a new one",
+                : "this pod's GPU or node is out of service, so it gives way to a new one",
             cause);
     return EXIT_UNHEALTHY;
 }

@@ -35,6 +35,7 @@ struct cluster {
     bool is_polled;              /* the device plugin asks us for the GPUs' health */
     bool is_tainted;             /* the API server has confirmed our taint */
     bool wants_lease, has_lease; /* for the recovery command */
+    bool is_after_action;        /* a repair has acted, and is measuring what came of it */
     bool is_braked;              /* too many other nodes are out */
     struct condition condition;  /* what the cluster should be told */
     struct pod_labels labels;
@@ -72,6 +73,7 @@ struct world {
     struct tuning_note tunings[GPUS_MAX];
     size_t n_tunings;
     struct cluster cluster;
+    bool has_failed_drain; /* a repair's drain was given up, and its fault is still there */
     struct ledger *ledger;
     struct places places; /* used only while no runner is on the host */
     struct sample *samples[PROBE_COUNT];
@@ -109,6 +111,11 @@ int world_find_gpu(const struct world *world, const char *address);
 /* Returns the message that refuses an address which names no GPU. */
 char *world_explain_unknown_gpu(const struct world *world, const char *typed);
 size_t world_count_live_gpus(const struct world *world);
+
+static inline bool world_lacks_driver(const struct world *world) {
+    return world->live_known && world_count_live_gpus(world) == 0;
+}
+
 /* NULL if that GPU is not held. */
 struct hold *world_find_gpu_hold(const struct world *world, const char *address);
 /* Returns the GPU's hold, set or not, and adds one if need be. Pointers to other holds stay valid.

@@ -100,8 +100,7 @@ static bool may_start(const struct placement *placement, const struct runner *ru
             !(runner && runner->stopped_by_us));
 }
 
-/* A pod on a withheld GPU fails after a few rounds, so that ARC replaces it with one on a good GPU.
- */
+/* A pod that waits in vain fails after a few rounds, so that its owner replaces it. */
 static bool must_give_up(struct node *node, const struct request *request,
                          const struct runner *runner) {
     return pod_waits_in_vain(node_world(node), runner) &&

@@ -93,7 +93,7 @@ void handle_status(struct api *api, struct request *request) {
     secrets_add_problems(api->node, problems);
     recorder_add_problems(api->recorder, problems);
     exporter_add_problems(api->exporter, problems);
-    health_socket_add_problems(api->health, api->node, problems);
+    health_socket_describe(api->health, api->node, json_object_get(report, "notices"), problems);
     add_kubelet_problem(node_world(api->node), problems);
     add_claims_problem(last_pods(node_world(api->node)), problems);
     json_object_set_new(report, "orchestrators", reports_describe_orchestrators(api->reports));

@@ -4,7 +4,9 @@
 #include <systemd/sd-daemon.h>
 
 #include "common/address.h"
+#include "common/clock.h"
 #include "common/file.h"
+#include "common/http-local.h"
 
 /* Only a socket that nobody listens on is ours to remove. */
 static int remove_stale(const struct sockaddr_un *address) {
@@ -39,6 +41,15 @@ int socket_listen_unix(const char *path, mode_t mode) {
         chmod(path, mode) < 0 || listen(fd, SOMAXCONN) < 0)
         return negative_errno();
     return TAKE_FD(fd);
+}
+
+pid_t socket_find_server(const char *path) {
+    _cleanup_close_ int fd = http_local_connect(path, USEC_PER_SEC);
+    struct ucred peer;
+
+    if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0)
+        return 0;
+    return peer.pid;
 }
 
 int socket_listen(const char *path, bool *ret_made) {

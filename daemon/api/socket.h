@@ -11,3 +11,5 @@ int socket_listen(const char *path, bool *ret_made);
 int socket_listen_tcp(const char *address);
 /* Returns -EADDRINUSE if another program listens there. */
 int socket_listen_unix(const char *path, mode_t mode);
+/* The process that listens on a Unix socket; 0 if none does, or if we cannot see it. */
+pid_t socket_find_server(const char *path);

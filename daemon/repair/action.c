@@ -38,6 +38,7 @@ void action_commit(struct recovery *recovery, const struct repair_plan *plan) {
     recovery->action.takes_attempt = !recovery->has_attempt;
     recovery->n_attempts += recovery->action.takes_attempt;
     recovery->has_attempt = true;
+    recovery->has_failed_drain = false;
     recovery->attempted_wall_usec = node_now(recovery->node).wall_usec;
     recovery->command_succeeded = false;
     repair_record(recovery, "begins", recovery->action.cause);

@@ -2,12 +2,13 @@
 
 #include "checks/gpu/activity.h"
 #include "common/log.h"
+#include "common/quantity.h"
 #include "daemon/repair/action.h"
 #include "node/gpu-use/disturbance.h"
 #include "node/sampling/sampler.h"
 #include "node/world/samples.h"
 
-/* After a drain was given up, the runners work for this long before the next. */
+/* After a drain was given up, the runners work for at least this long before the next. */
 #define RESPITE_USEC USEC_PER_HOUR
 /* A sound call of the driver is in state D too, but not in each of this many samples. */
 #define STUCK_LOOKS 20
@@ -70,13 +71,33 @@ static bool save_evidence(struct recovery *recovery, enum repair_action kind) {
     return true;
 }
 
-/* Gives the node back once the wait that `delay` names has lasted for [recovery] timeout. */
+/* Gives the node and the Lease back. The runners then work for at least as long as they were out.
+ */
+static void give_up_drain(struct recovery *recovery, const char *reason) {
+    recovery->respite_until_usec =
+        now_usec() + MAX(RESPITE_USEC, usec_between(recovery->drain_usec, now_usec()));
+    recovery->has_failed_drain = true;
+    repair_give_up(recovery, reason);
+}
+
+/* Ends the drain once the wait that `delay` names has lasted for [recovery] timeout. */
 static void limit_wait(struct recovery *recovery, uint64_t since_usec) {
-    if (!node_has_reached(recovery->node,
-                          since_usec + repair_settings(recovery)->recovery.timeout_usec))
+    if (node_has_reached(recovery->node,
+                         since_usec + repair_settings(recovery)->recovery.timeout_usec))
+        give_up_drain(recovery, recovery->delay);
+}
+
+/* A job may hang and a pod may run for weeks. We end neither, so the drain must end. */
+static void limit_drain(struct recovery *recovery) {
+    uint64_t limit_usec = repair_settings(recovery)->recovery.drain_timeout_usec;
+
+    if (!node_has_reached(recovery->node, recovery->drain_usec + limit_usec))
         return;
-    recovery->respite_until_usec = now_usec() + RESPITE_USEC;
-    repair_give_up(recovery, recovery->delay);
+    _cleanup_free_ char *reason =
+        xasprintf("%s after %s of draining", recovery->delay ?: obstacle_runner_at_work,
+                  DURATION(limit_usec));
+
+    give_up_drain(recovery, reason);
 }
 
 /* No action begins that a reboot could make us forget. An operator who has interrupted the command
@@ -103,12 +124,15 @@ void drain_step(struct recovery *recovery, const struct repair_plan *plan) {
         TELL(recovery, "Draining the node.");
         repair_go_to(recovery, STEP_DRAINING);
     } else if (recovery->step == STEP_DRAINING) {
+        recovery->drain_usec = recovery->drain_usec ?: recovery->step_usec;
         if (is_drained(recovery)) {
             recovery->has_evidence = false;
             repair_go_to(recovery, STEP_SAVING);
         } else if (recovery->blocked_usec) {
             limit_wait(recovery, recovery->blocked_usec);
         }
+        if (recovery->step == STEP_DRAINING)
+            limit_drain(recovery);
     } else if (save_evidence(recovery, plan->action) && is_drained(recovery)) {
         commit_once_saved(recovery, plan);
     } else if (recovery->delay) {

@@ -157,7 +157,7 @@ static void await_return(struct recovery *recovery, const struct repair_plan *pl
         proceed(recovery, plan);
 }
 
-void recovery_update(struct recovery *recovery) {
+static void take_step(struct recovery *recovery) {
     if (!node_is_ready(recovery->node) || recovery->step == STEP_RESTORING)
         return;
     if (recovery->step == STEP_IDLE) {
@@ -184,4 +184,9 @@ void recovery_update(struct recovery *recovery) {
     default:
         proceed(recovery, &plan);
     }
+}
+
+void recovery_update(struct recovery *recovery) {
+    take_step(recovery);
+    node_world(recovery->node)->has_failed_drain = recovery->has_failed_drain;
 }

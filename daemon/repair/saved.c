@@ -23,6 +23,7 @@ static const struct field repair_fields[] = {
     FIELD(struct recovery, "cause", action.cause),
     FIELD(struct recovery, "gpus", action.gpus),
     FIELD_ARRAY(struct recovery, "members", action.members, action.n_members, member_fields),
+    FIELD(struct recovery, "drain_usec", drain_usec, .flags = FIELD_THIS_BOOT),
     FIELD(struct recovery, "has_attempt", has_attempt),
     FIELD(struct recovery, "shown_plan", has_shown_plan),
     FIELD(struct recovery, "repaired", is_repaired),
@@ -36,6 +37,8 @@ static const struct field saved_fields[] = {
     FIELD(struct recovery, "attempts", n_attempts),
     FIELD(struct recovery, "attempted_usec", attempted_wall_usec),
     FIELD(struct recovery, "succeeded", command_succeeded, .flags = FIELD_THIS_BOOT),
+    FIELD(struct recovery, "respite_until_usec", respite_until_usec, .flags = FIELD_THIS_BOOT),
+    FIELD(struct recovery, "failed_drain", has_failed_drain),
     FIELD_GROUP("repair", repair_fields),
     {0},
 };

@@ -44,9 +44,12 @@ void repair_go_to(struct recovery *recovery, enum step step) {
     recovery->n_looks = 0;
     recovery->blocked_usec = 0;
     recovery->delay = NULL;
+    if (step < STEP_QUEUED || step > STEP_SAVING)
+        recovery->drain_usec = 0;
     recovery->has_attempt &= step != STEP_IDLE;
     world->cluster.wants_lease =
         repair_needs_lease(world->settings) && (step >= STEP_QUEUED || recovery->has_attempt);
+    world->cluster.is_after_action = recovery->has_attempt && step < STEP_QUEUED;
     node_set_recovery_needs(recovery->node, repair_needs(recovery));
 }
 
@@ -81,6 +84,7 @@ void repair_give_up(struct recovery *recovery, const char *reason) {
 void repair_forget_tried(struct recovery *recovery) {
     string_list_done(&recovery->tried.reset_gpus);
     recovery->tried = (struct tried){0};
+    recovery->has_failed_drain = false;
 }
 
 void repair_record(struct recovery *recovery, const char *event, const char *detail) {

@@ -44,6 +44,7 @@ struct recovery {
     struct evidence *evidence;
     uint64_t n_attempts, attempted_wall_usec;
     struct tried tried;
+    bool has_failed_drain; /* until an action begins, or the faults have ended */
 
     /* The latest repair. It takes one attempt, however many actions it has. */
     uint64_t id;
@@ -54,6 +55,7 @@ struct recovery {
     bool has_attempt, has_shown_plan, has_restored, is_repaired;
     bool command_succeeded;
     uint64_t followed_usec;
+    uint64_t drain_usec; /* when the present drain began; 0 if there is none */
 
     /* The present step. */
     uint64_t step_usec, step_mark, settled_usec;

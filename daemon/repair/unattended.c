@@ -50,7 +50,7 @@ static const char *find_unattended_obstacle(struct recovery *recovery, enum repa
     if (recovery->n_attempts >= repair_settings(recovery)->recovery.attempts)
         return "its attempts are used up";
     if (!node_has_reached(recovery->node, recovery->respite_until_usec))
-        return "the last drain was given up, so the runners work for an hour first";
+        return "the last drain was given up, so the runners work for an hour or more first";
     return outlook_find_obstacle(recovery->node, action);
 }
 

@@ -23,6 +23,10 @@
       "Whether it has a fault that will not pass without a person or a reboot.") \
     X(health_socket_polled, "gauge", \
       "Whether the device plugin asks us which GPUs to withhold.") \
+    X(gpus_unguarded, "gauge", \
+      "GPUs that should get no pod, and that neither the device plugin nor a taint keeps from one.") \
+    X(drain_given_up, "gauge", \
+      "Set while a fault is not repaired, since the node could not be drained in time.") \
     X(brake_engaged, "gauge", \
       "Whether its fault only warns, since too many other nodes are out.") \
     X(check_status, "gauge", "A check's worst finding: 0 ok, 1 warn, 2 unknown, 3 fail.") \
@@ -225,6 +229,16 @@ static bool is_in_service(struct node *node, const struct gpu *gpu) {
     return !gpu->is_out && !world->cluster.is_tainted && (n_users == 0 || n_out < n_users);
 }
 
+static unsigned count_unguarded_gpus(const struct world *world) {
+    unsigned count = 0;
+
+    if (world->cluster.is_polled || world->cluster.is_tainted)
+        return 0;
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        count += gpu->node && gpu->is_kept_from_pods;
+    return count;
+}
+
 static void measure_gpu(struct node *node, struct gpu *gpu, struct metric_set *gauges) {
     struct world *world = node_world(node);
     struct subject subject = subject_of_gpu(world, gpu);
@@ -295,6 +309,10 @@ static struct metric_set *measure(struct reports *reports) {
     add(gauges, FAMILY_latched, NULL, standing->latch != NULL);
     if (*world->settings->kubernetes.health_socket)
         add(gauges, FAMILY_health_socket_polled, NULL, world->cluster.is_polled);
+    if (world_has_pods(world))
+        add(gauges, FAMILY_gpus_unguarded, NULL, count_unguarded_gpus(world));
+    if (world->has_failed_drain)
+        add(gauges, FAMILY_drain_given_up, NULL, 1);
     if (world->settings->kubernetes.enabled)
         add(gauges, FAMILY_brake_engaged, NULL, world->cluster.is_braked);
     if (standing->verdict == VERDICT_UNHEALTHY)

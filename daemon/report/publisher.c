@@ -132,10 +132,13 @@ static json_t *describe_runners(const struct publisher *publisher) {
     return runners;
 }
 
-static void add_obstacle(json_t *list, const char *runner, const struct obstacle *obstacle) {
-    json_array_append_new(list,
-                          json_pack("{ss ss ss so}", "runner", runner, "kind", obstacle->kind, "of",
-                                    obstacle->of, "cause", json_text(obstacle->cause ?: "")));
+/* Returns the new item, which the list owns. */
+static json_t *add_obstacle(json_t *list, const char *runner, const struct obstacle *obstacle) {
+    json_t *item = must(json_pack("{ss ss ss so}", "runner", runner, "kind", obstacle->kind, "of",
+                                  obstacle->of, "cause", json_text(obstacle->cause ?: "")));
+
+    json_array_append_new(list, item);
+    return item;
 }
 
 static void add_obstacles(json_t *list, struct node *node, const struct runner *runner) {
@@ -147,6 +150,36 @@ static void add_obstacles(json_t *list, struct node *node, const struct runner *
         placement_list_obstacles(node_world(node), node_findings(node), runner, &count);
     FOR_EACH(obstacle, obstacles, count) {
         add_obstacle(list, runner ? runner->name : "", obstacle);
+        free(obstacle->cause);
+    }
+}
+
+/* A GPU that KFD has lost keeps the render nodes that it had, since a pod may still have those. */
+static json_t *list_render_minors(const struct world *world, const struct obstacle *obstacle) {
+    int gpu = world_find_gpu(world, obstacle->gpu);
+    const struct topology *topology =
+        gpu >= 0 && world->gpus[gpu].node ? &world->live : &world->remembered;
+    json_t *minors = must(json_array());
+
+    FOR_EACH(logical, topology->nodes, topology->count)
+        if (streq(logical->address, obstacle->gpu) &&
+            (!obstacle->partitions || (obstacle->partitions & BIT(logical->partition))))
+            json_array_append_new(minors, json_integer(logical->render_minor));
+    return minors;
+}
+
+/* A pod may start while the daemon is away, so its obstacles go by render node and not by name. */
+static void add_pod_obstacles(json_t *list, struct node *node) {
+    size_t count;
+    _cleanup_free_ struct obstacle *obstacles =
+        placement_list_pod_obstacles(node_world(node), node_findings(node), &count);
+
+    FOR_EACH(obstacle, obstacles, count) {
+        json_t *item = add_obstacle(list, PUBLIC_ANY_POD, obstacle);
+
+        if (obstacle->gpu)
+            json_object_set_new(item, "render_minors",
+                                list_render_minors(node_world(node), obstacle));
         free(obstacle->cause);
     }
 }
@@ -184,6 +217,8 @@ void publisher_update(struct publisher *publisher) {
     FOR_EACH(runner, node_world(node)->runners, node_world(node)->n_runners)
         if (runner_is_swept(*runner))
             add_obstacles(obstacles, node, *runner);
+    if (node_world(node)->settings->kubernetes.pods)
+        add_pod_obstacles(obstacles, node);
     json_object_set_new(content, "obstacles", obstacles);
     node_save_hardware(node, content);
     /* Every user can read this file, but not every user may read the kernel's log. */

@@ -1,7 +1,7 @@
 /* Publishes what hooks and commands need when they cannot ask the daemon or read root's files: the
- * settings without their secrets, the remembered GPUs, each runner's variables, and who is out for
- * a hold or a latch. Every user can read the file, so no job's name is in it. hook/published.h
- * reads it. */
+ * settings without their secrets, the remembered GPUs, each runner's variables, and who and which
+ * GPU is out for a hold or a latch. Every user can read the file, so no job's name is in it.
+ * hook/published.h reads it. */
 #pragma once
 
 #include "daemon/state/store.h"

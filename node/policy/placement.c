@@ -117,18 +117,54 @@ static void place_gpu(const struct placement_pass *pass, struct gpu *gpu) {
         is_held || pass->is_resetting || (is_enforced && (gpu->is_out || gpu->excused));
 }
 
-/* A fault of one runner is no reason to keep every pod away, and nor are fewer failed GPUs than
- * taint_gpus. While the device plugin withholds failed GPUs, all must fail before the node is
- * tainted. */
-static bool deserves_taint(const struct placement_pass *pass, uint64_t failed_gpus) {
-    const struct world *world = pass->world;
-    size_t n_failed = (size_t)__builtin_popcountll(failed_gpus);
-    size_t limit = world->cluster.is_polled ? GPUS_MAX : world->settings->kubernetes.taint_gpus;
+/* The GPUs that a failure is about, as a mask. A fault of the node has all bits. */
+static uint64_t gpus_of_finding(const struct world *world, const struct finding *finding) {
+    int gpu = world_find_gpu(world, finding->gpu);
 
-    if (!world->settings->kubernetes.taint || pass->placement->side != SIDE_OUT)
+    return gpu >= 0 ? BIT(gpu) : UINT64_MAX;
+}
+
+/* A fault that no longer shows keeps a taint, but begins none. AMD's operator would unload a driver
+ * that it has just loaded. */
+static bool calls_for_taint(const struct world *world, const struct finding *finding) {
+    bool is_ending =
+        finding->measured < STATUS_UNKNOWN && (!finding->latched || finding->is_mending);
+
+    return finding->status == STATUS_FAIL && !finding->runner && !finding->is_of_held_gpu &&
+           (!is_ending || world->cluster.is_tainted);
+}
+
+/* The GPUs that are to get no new pod, for a fault or, where nothing withholds them, for a hold. */
+static uint64_t find_unfit_gpus(const struct placement_pass *pass) {
+    const struct world *world = pass->world;
+    uint64_t gpus = 0;
+
+    FOR_EACH(finding, pass->findings->items, pass->findings->count)
+        if (pass->placement->side == SIDE_OUT && calls_for_taint(world, finding))
+            gpus |= gpus_of_finding(world, finding);
+    for (size_t i = 0; i < world->n_gpus && !world->cluster.is_polled; i++)
+        if (!world->gpus[i].excused && world_find_gpu_hold(world, world->gpus[i].address))
+            gpus |= BIT(i);
+    return gpus;
+}
+
+/* A fault of one runner is no reason to keep every pod away. While the device plugin withholds
+ * failed GPUs, all must fail before the node is tainted. */
+static bool deserves_taint(const struct placement_pass *pass) {
+    const struct world *world = pass->world;
+    size_t n_unfit = (size_t)__builtin_popcountll(find_unfit_gpus(pass));
+    size_t limit = world->cluster.is_polled ? GPUS_MAX : world->settings->kubernetes.taint_gpus;
+    bool is_drained = pass->is_recovering && pass->placement->side == SIDE_OUT;
+
+    if (!world->settings->kubernetes.taint)
         return false;
-    return pass->placement->hold || pass->is_recovering ||
-           (n_failed > 0 && n_failed >= MIN(limit, world_count_live_gpus(world)));
+    if (pass->placement->hold)
+        return true;
+    /* A pod may be what loads the driver, and our taint would shut it out. Until then, the device
+     * plugin has no GPU to give to other pods. */
+    if (world_lacks_driver(world))
+        return is_drained && !world->cluster.is_after_action;
+    return is_drained || (n_unfit > 0 && n_unfit >= MIN(limit, world_count_live_gpus(world)));
 }
 
 static enum condition_state find_condition_state(const struct world *world,
@@ -158,16 +194,13 @@ static struct condition decide_condition(const struct placement_pass *pass) {
         if (finding->is_of_held_gpu)
             continue;
         condition.asks_brake |= finding->status == STATUS_FAIL || finding->is_braked;
-        if (finding->status == STATUS_FAIL) {
-            int gpu = world_find_gpu(world, finding->gpu);
-
-            condition.failed_gpus |= gpu >= 0 ? BIT(gpu) : UINT64_MAX;
-        }
+        if (finding->status == STATUS_FAIL)
+            condition.failed_gpus |= gpus_of_finding(world, finding);
     }
     /* A latch or a hold keeps the node out, however many other nodes are. */
     if (own.latch || world->hold.is_set)
         condition.asks_brake = false;
-    condition.deserves_taint = deserves_taint(pass, condition.failed_gpus);
+    condition.deserves_taint = deserves_taint(pass);
     return condition;
 }
 
@@ -190,7 +223,7 @@ uint64_t placement_update(const struct placement_pass *pass) {
 
 bool placement_wants_taint(const struct world *world, bool is_tainted) {
     return world->cluster.condition.deserves_taint ||
-           (is_tainted && world->settings->kubernetes.taint &&
+           (is_tainted && world->settings->kubernetes.taint && !world_lacks_driver(world) &&
             world->settings->daemon.mode == MODE_ENFORCE && testing_holds_fit_gpu(&world->compute));
 }
 
@@ -212,7 +245,18 @@ char *placement_explain(const struct placement *placement, const struct standing
 }
 
 static struct obstacle obstacle_of_hold(const struct hold *hold, const char *of) {
-    return (struct obstacle){.kind = "hold", .of = of, .cause = explain_hold(hold)};
+    return (struct obstacle){.kind = "hold",
+                             .of = of,
+                             .cause = explain_hold(hold),
+                             .gpu = *hold->gpu ? hold->gpu : NULL};
+}
+
+static struct obstacle obstacle_of_latch(const struct finding *finding) {
+    return (struct obstacle){.kind = "latch",
+                             .of = finding->check,
+                             .cause = finding_describe(finding),
+                             .gpu = *finding->gpu ? finding->gpu : NULL,
+                             .partitions = finding->partitions};
 }
 
 struct obstacle *placement_list_obstacles(const struct world *world,
@@ -231,8 +275,21 @@ struct obstacle *placement_list_obstacles(const struct world *world,
     FOR_EACH(finding, findings->items, findings->count)
         if (runner && runner_is_enforced(runner) && finding->latched &&
             finding->status == STATUS_FAIL && finding_counts_against(finding, runner))
-            *ARRAY_APPEND(obstacles, count) = (struct obstacle){
-                .kind = "latch", .of = finding->check, .cause = finding_describe(finding)};
+            *ARRAY_APPEND(obstacles, count) = obstacle_of_latch(finding);
     *ret_count = count;
+    return obstacles;
+}
+
+struct obstacle *placement_list_pod_obstacles(const struct world *world,
+                                              const struct findings *findings, size_t *ret_count) {
+    struct obstacle *obstacles = placement_list_obstacles(world, findings, NULL, ret_count);
+
+    FOR_EACH(hold, world->gpu_holds, world->n_gpu_holds)
+        if ((*hold)->is_set)
+            *ARRAY_APPEND(obstacles, *ret_count) = obstacle_of_hold(*hold, (*hold)->gpu);
+    FOR_EACH(finding, findings->items, findings->count)
+        if (world->settings->daemon.mode == MODE_ENFORCE && finding->latched &&
+            finding->status == STATUS_FAIL && !finding->runner)
+            *ARRAY_APPEND(obstacles, *ret_count) = obstacle_of_latch(finding);
     return obstacles;
 }

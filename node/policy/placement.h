@@ -45,6 +45,9 @@ struct obstacle {
     const char *kind; /* "hold" or "latch" */
     const char *of;   /* the held runner or GPU, empty for the node; or the latched check */
     char *cause;
+    /* The GPU that is out, and a mask of its partitions. NULL and 0 mean all. */
+    const char *gpu;
+    uint32_t partitions;
 };
 
 /* Lists the obstacles of a runner that is out or, with NULL, of the node. Each is listed, since
@@ -52,3 +55,6 @@ struct obstacle {
 struct obstacle *placement_list_obstacles(const struct world *world,
                                           const struct findings *findings,
                                           const struct runner *runner, size_t *ret_count);
+/* Lists the obstacles of any runner pod, even one that has yet to start. */
+struct obstacle *placement_list_pod_obstacles(const struct world *world,
+                                              const struct findings *findings, size_t *ret_count);

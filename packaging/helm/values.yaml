@@ -46,7 +46,7 @@ metrics:
   dashboard: false
 
 # The nodes with our label, and those that AMD's operator has labelled unless ours says "false".
-# Select only nodes with GPUs: any other would be unhealthy, and be tainted.
+# Select only nodes with GPUs: any other would be reported as unhealthy.
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
@@ -72,7 +72,8 @@ annotations: {}
 
 # Or OnDelete.
 updateStrategy: RollingUpdate
-maxUnavailable: 1
+# How many nodes are upgraded at once. On each, the old daemon serves until the new one has started.
+maxSurge: 10%
 
 # No CPU limit: every job's start waits for it. Each GPU test takes up to 600 MB, and two may run.
 resources:

@@ -40,7 +40,8 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      maxUnavailable: 1
+      maxSurge: 10%
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -90,8 +91,8 @@ spec:
         - name: runner-health
           image: "runner-health:0.2.0"
           imagePullPolicy: IfNotPresent
-          # So that the socket's folder, which runner pods mount, holds nothing else.
-          args: [--state-dir, /var/lib/runner-health]
+          # --state-dir, so that the socket's folder, which runner pods mount, holds nothing else.
+          args: [--state-dir, /var/lib/runner-health, --take-over]
           env:
             - name: NODE_NAME
               valueFrom:

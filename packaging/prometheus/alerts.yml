@@ -65,12 +65,19 @@ groups:
             {{ $value }} faulty nodes stay in service, since [kubernetes] max_out others are out.
             Look for a cause that they share
 
+      # Where the device plugin does not ask us, the taint normally keeps pods away.
       - alert: RunnerGpusNotWithheld
-        expr: runner_health_health_socket_polled == 0
+        expr: runner_health_gpus_unguarded > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: 'The device plugin on {{ $labels.instance }} does not ask which GPUs are sick'
+          summary: 'Pods can be given a sick or held GPU on {{ $labels.instance }}'
+
+      - alert: RunnerDrainGivenUp
+        expr: runner_health_drain_given_up == 1
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} is not repaired, since a job, a pod or a process does not end'
 
       # A sound runner's bad luck ends with its next success, which seldom takes this long.
       - alert: RunnerSuspect

@@ -111,15 +111,18 @@ static inline bool gpu_is_withheld(const struct world *world, const struct gpu *
     return true;
 }
 
-/* Whether the pod is at the gate for a GPU's fault, and a new pod would get none that has one. */
+/* Whether the pod is kept at the gate, and a new pod would fare better: it would go to another
+ * node, or get no GPU that is out. */
 static inline bool pod_waits_in_vain(const struct world *world, const struct runner *runner) {
     bool has_withheld = false;
 
     if (!*runner->pod || runner->listener.pid > 0 || runner->placement.side != SIDE_OUT ||
         !world->settings->kubernetes.remove_idle)
         return false;
-    /* This pod keeps no GPU from others, and the next may land on a node with room. */
-    if (job_pods_need_here(&runner->job_pods) > 0)
+    /* A runner with job pods keeps no GPU from others, and the next may land on a node with room.
+     */
+    if (world->cluster.is_tainted || world_lacks_driver(world) ||
+        job_pods_need_here(&runner->job_pods) > 0)
         return true;
     FOR_EACH(gpu, world->gpus, world->n_gpus) {
         if (!gpu->is_out || !runner_uses_gpu(runner, (size_t)(gpu - world->gpus), 0))

@@ -93,3 +93,15 @@ def test_brake_holds_a_passing_fault_and_no_latched_one_and_lifts(site, other):
     gpus[0].leak(0)
     gpus[1].set_ras(ue=1)
     site.until(lambda report: report["gpus"][1]["withheld"] and report.findings("gpu.ras", "fail"))
+
+
+def test_long_lived_pod_keeps_neither_the_lease_nor_the_node_for_ever(site):
+    node = site.install(count=2, config="[recovery]\ndrain_timeout = 4s",
+                        recovery={"command": "touch /run/runner-health/ran", "drain": True})
+    neighbour, _ = site.add_neighbour("serving", 1)
+    next(gpu for gpu in node.gpus if gpu not in site.gpus_of(neighbour)).set_ras(ue=1)
+    until_waiting(site, "a pod still has a GPU")
+    site.until(lambda report: "given up" in (report["recovery"]["obstacle"] or ""))
+    wait_until(lambda: not site.is_tainted() and not site.cluster.get(LEASE)["spec"], 30)
+    assert "runner_health_drain_given_up 1" in site.metrics()
+    assert neighbour.phase() == "Running" and not (site.socket.parent / "ran").exists()

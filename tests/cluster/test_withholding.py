@@ -53,8 +53,9 @@ def test_pods_that_got_the_gpu_in_time_give_way_and_their_successors_work(site):
     assert successor.run("job")["result"] == "succeeded"
 
 
-def test_pod_stays_at_the_gate_where_nobody_withholds(site):
-    site.install(count=2, healthSocket="").gpus[0].set_ras(ue=1)
+def test_pod_stays_at_the_gate_where_nothing_would_keep_the_next_off_its_gpu(site):
+    node = site.install(count=2, healthSocket="", config="[kubernetes]\ntaint_gpus = 2")
+    node.gpus[0].set_ras(ue=1)
     site.until_finding("gpu.ras", "fail")
     pod = site.add_runner("waits")
     site.until(lambda report: report.verdicts() == {"waits": "unhealthy"}, 60)

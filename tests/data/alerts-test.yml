@@ -10,7 +10,9 @@ tests:
       - {series: 'runner_health_gpu_in_service{instance="d", gpu="0"}', values: 1x4 0x55}
       - {series: 'runner_health_brake_engaged{instance="a"}', values: 0x60}
       - {series: 'runner_health_brake_engaged{instance="c"}', values: 0x34 1x25}
-      - {series: 'runner_health_health_socket_polled{instance="d"}', values: 0x60}
+      - {series: 'runner_health_gpus_unguarded{instance="a"}', values: 0x60}
+      - {series: 'runner_health_gpus_unguarded{instance="d"}', values: 1x60}
+      - {series: 'runner_health_drain_given_up{instance="a"}', values: _x35 1x25}
       - {series: 'runner_health_runners_out{instance="a", runner="r"}', values: 0x4 1x55}
       - series: 'runner_health_out_since_timestamp_seconds{instance="a", runner="r", check="gpu.ras"}'
         values: _x5 300x55
@@ -107,7 +109,14 @@ tests:
         alertname: RunnerGpusNotWithheld
         exp_alerts:
           - exp_labels: {severity: warning, instance: d}
-            exp_annotations: {summary: The device plugin on d does not ask which GPUs are sick}
+            exp_annotations: {summary: Pods can be given a sick or held GPU on d}
+      - {eval_time: 30m, alertname: RunnerDrainGivenUp}
+      - eval_time: 40m
+        alertname: RunnerDrainGivenUp
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: 'a is not repaired, since a job, a pod or a process does not end'
 
   - interval: 1m
     input_series:

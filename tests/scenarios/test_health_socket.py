@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import signal
 import socket
 import subprocess
 import sys
@@ -78,9 +79,10 @@ def test_hold_on_the_node_withholds_every_gpu(rig, node, path):
 
 def test_status_says_when_nobody_polls(rig, node, path):
     rig.start_daemon()
-    rig.until(lambda report: "nobody polls" in str(report["problems"]))
-    withheld(path)
+    rig.until(lambda report: "nobody polls" in str(report["notices"]))
     assert rig.status()["problems"] == []
+    withheld(path)
+    assert rig.status()["notices"] == []
     rig.stop_daemon()
     assert not path.exists()
 
@@ -97,14 +99,69 @@ def test_socket_is_never_taken_from_a_live_exporter(rig, node, path):
         exporter, inode = start_exporter()
         with exporter:
             rig.daemon or rig.start_daemon()
-            rig.until(lambda report: "another program serves" in str(report["problems"]))
-            assert path.stat().st_ino == inode
+            report = rig.until(lambda report: "HealthService.Enable" in str(report["notices"]))
+            assert path.stat().st_ino == inode and report["problems"] == []
         wait_until(lambda: call(path).returncode == 0)
 
     exporter, inode = start_exporter()
     with exporter:
         rig.stop_daemon()
         assert path.stat().st_ino == inode
+
+
+def test_deleted_socket_is_back_before_the_next_round_and_a_restart_loses_no_gpu(rig, node, path):
+    rig.configure("[daemon]\ninterval = 60s")
+    node.gpus[0].leak(50 * GIB)
+    rig.start_daemon()
+    rig.until_verdict("unhealthy")
+    path.unlink()
+    wait_until(path.exists, 10)
+    assert withheld(path) == [node.gpus[0].address]
+    assert "health_socket_polled 1" in rig.metrics()
+
+    rig.restart_daemon()
+    assert "health_socket_polled 1" in rig.metrics()
+    assert withheld(path) == [node.gpus[0].address]
+
+
+def test_new_daemon_takes_over_with_no_call_unanswered(rig, node, path):
+    def launch():
+        rig.launch_daemon("--take-over")
+        return rig.daemon
+
+    node.gpus[0].leak(50 * GIB)
+    old = launch()
+    rig.cleanups.callback(old.kill)
+    wait_until(rig.answers)
+    rig.cli("hold", "--gpu", node.gpus[1].address, expect=0)
+    rig.until_verdict("unhealthy")
+    new = launch()
+
+    def has_taken_over():
+        connect(path).close()
+        return f"pid {new.pid} has taken over" in rig.log.read_text()
+    wait_until(has_taken_over, pace=0.002)
+    assert withheld(path) == [gpu.address for gpu in node.gpus[:2]]
+    assert wait_until(rig.answers) and rig.status()["held_gpus"] and old.poll() is None
+
+    # The kubelet starts the old daemon again once it has exited.
+    rig.kill_daemon()
+    assert old.wait(10) == 0
+
+
+def test_daemon_that_did_not_offer_to_be_replaced_stays(rig, node):
+    rig.start_daemon()
+    rig.daemon.send_signal(signal.SIGUSR1)
+    rig.reload()
+    assert rig.answers() and "taken over" not in rig.log.read_text()
+
+
+def test_alert_counts_the_gpus_that_nothing_keeps_from_pods(rig, node, path):
+    rig.start_daemon()
+    rig.cli("hold", "--gpu", node.gpus[0].address, expect=0)
+    assert "gpus_unguarded 1" in rig.metrics()
+    withheld(path)
+    wait_until(lambda: "gpus_unguarded 0" in rig.metrics())
 
 
 def test_malformed_oversized_and_stalled_calls_are_dropped_and_delay_nobody(rig, node, path):

@@ -54,6 +54,26 @@ def test_resetting_one_gpu_resets_them_all(rig, node, runs):
         "begins", "succeeded"]
 
 
+def test_drain_that_a_job_outlasts_is_given_up_with_an_alert(rig, node, runs):
+    rig.configure("drain = yes\ndrain_timeout = 1s")
+    busy, _ = (rig.add_runner(name, ROCR_VISIBLE_DEVICES=gpu).start()
+               for name, gpu in (("a", 1), ("b", 2)))
+    rig.start_daemon()
+    job = busy.begin_job().admit()
+    node.gpus[0].set_ras(ue=1)
+    until_obstacle(rig, "the last drain was given up")
+    assert "a runner is still at work after 1" in rig.log.read_text()
+    rig.restart_daemon()
+    until_obstacle(rig, "the last drain was given up")
+    assert "runner_health_drain_given_up 1" in rig.metrics()
+    rig.cli("wait", "b", expect=0)
+    job.finish()
+    assert runs() == []
+
+    rig.cli("clear", expect=0)
+    wait_until(lambda: "drain_given_up 1" not in rig.metrics())
+
+
 @pytest.mark.parametrize("status", [0, 1])
 def test_attempts_are_capped_across_restarts_until_clear(rig, node, runs, status):
     rig.configure("attempts = 2")

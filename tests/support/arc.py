@@ -128,6 +128,12 @@ class Site(Client):
         return self.rig.spawn(sys.executable, "-m", "sim.device_plugin", "serve",
                               self.rig.folder / "health", self.sysroot, folder)
 
+    def start_exporter(self):
+        exporter = self.rig.spawn(sys.executable, "-m", "sim.device_plugin", "export",
+                                  self.cluster.host / HEALTH_SOCKET, stdout=subprocess.PIPE)
+        assert exporter.stdout.readline() == b"serving\n"
+        return exporter
+
     def uninstall(self):
         print(self.cluster.run("logs -n runner-health ds/runner-health --tail 60", check=False))
         self.cluster.run("delete ephemeralrunners -A --all")

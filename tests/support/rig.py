@@ -276,9 +276,9 @@ class Rig(Client):
         assert result.returncode == {"healthy": 0, "unhealthy": 1, "unknown": 3}[report["verdict"]]
         return report
 
-    def launch_daemon(self, **variables):
+    def launch_daemon(self, *options, **variables):
         command = [*self.prefix, self.bin / "runner-healthd", "--config", self.config, "--socket",
-                   self.socket, "--state-dir", self.state_dir, "--sysroot", self.sysroot]
+                   self.socket, "--state-dir", self.state_dir, "--sysroot", self.sysroot, *options]
         with open(self.log, "a") as log:
             self.daemon = subprocess.Popen(command, stderr=log, env={
                 **self.environment, **self.daemon_variables, **variables})

@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import subprocess
 import urllib.error
 import urllib.request
 
@@ -33,6 +34,7 @@ def kube(rig, node, cluster):
 
 @pytest.mark.kubernetes
 def test_condition_events_and_taint_follow_the_node_and_leave_others_alone(rig, node, kube):
+    rig.configure("taint_gpus = 2")
     rig.start_daemon()
     assert kube.until("Healthy", tainted=False)["status"] == "False"
     node.gpus[0].leak(50 * GIB)
@@ -141,6 +143,16 @@ def test_idle_pod_on_a_failed_gpu_goes_through_arc_and_fleet_says_why(rig, node,
     rig.cli("fleet", "--label", kube.name, "--count", "2", expect=1)
     assert sorted(cluster.run("get ephemeralrunners -n arc-runners -o name").split()) == [
         f"ephemeralrunner.actions.github.com/{kube.name}-{name}" for name in ("assigned", "well")]
+
+
+@pytest.mark.kubernetes
+def test_pod_at_the_gate_of_a_tainted_node_gives_way(rig, node, kube):
+    node.gpus[0].set_ras(ue=1)
+    rig.start_daemon()
+    kube.until("Unhealthy", tainted=True)
+    gate = rig.spawn("sh", "-c", Pod(rig, node.gpus[:1]).wrap(f"{rig.bin}/runner-health-hook wait"),
+                     env=rig.environment, stderr=subprocess.PIPE)
+    assert gate.wait(20) == 1 and b"gives way" in gate.stderr.read()
 
 
 @pytest.mark.runner

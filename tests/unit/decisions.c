@@ -73,7 +73,6 @@ static struct world *make_cluster_node(struct settings *settings) {
     settings_init(settings);
     settings->daemon.mode = MODE_ENFORCE;
     settings->kubernetes.taint = true;
-    settings->kubernetes.taint_gpus = 1;
     world->settings = settings;
     for (; world->n_gpus < 2; world->n_gpus++) {
         PRINT_STRING(world->gpus[world->n_gpus].address, "gpu%zu", world->n_gpus);
@@ -131,6 +130,38 @@ static void test_only_a_hold_keeps_pods_away_in_observe_mode(void **state) {
     assert_int_equal(condition.state, CONDITION_HELD);
     assert_true(condition.deserves_taint && world->gpus[0].is_kept_from_pods);
     assert_false(condition.asks_brake);
+}
+
+static void test_held_gpu_taints_the_node_unless_it_is_withheld(void **state) {
+    _cleanup_free_ struct settings *settings = xcalloc(1, sizeof(*settings));
+    _cleanup_free_ struct world *world = make_cluster_node(settings);
+    struct hold hold = {.is_set = true, .gpu = "gpu1"};
+    struct finding fine = {.status = STATUS_OK, .measured = STATUS_OK};
+
+    settings->daemon.mode = MODE_OBSERVE;
+    world->gpu_holds = &(struct hold *){&hold};
+    world->n_gpu_holds = 1;
+    assert_true(place_with(world, &fine).deserves_taint);
+    world->cluster.is_polled = true;
+    assert_false(place_with(world, &fine).deserves_taint);
+}
+
+static void test_taint_lets_a_pod_load_the_driver(void **state) {
+    _cleanup_free_ struct settings *settings = xcalloc(1, sizeof(*settings));
+    _cleanup_free_ struct world *world = make_cluster_node(settings);
+    struct finding fault = {.status = STATUS_FAIL, .measured = STATUS_FAIL};
+
+    world->live_known = true;
+    world->gpus[0].node = world->gpus[1].node = NULL;
+    assert_false(place_with(world, &fault).deserves_taint);
+
+    /* The driver is loaded, and the fault takes a few more samples to end. */
+    world->gpus[0].node = &world->live.nodes[0];
+    fault.measured = STATUS_OK;
+    assert_false(place_with(world, &fault).deserves_taint);
+    /* A taint that is there already stays for those samples. */
+    world->cluster.is_tainted = true;
+    assert_true(place_with(world, &fault).deserves_taint);
 }
 
 static struct finding roll_finding(uint64_t *seed) {
@@ -250,6 +281,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_placement_in_every_situation),
         cmocka_unit_test(test_gpus_and_taint_follow_one_fault),
+        cmocka_unit_test(test_held_gpu_taints_the_node_unless_it_is_withheld),
+        cmocka_unit_test(test_taint_lets_a_pod_load_the_driver),
         cmocka_unit_test(test_only_a_hold_keeps_pods_away_in_observe_mode),
         cmocka_unit_test(test_admission_of_random_findings),
         cmocka_unit_test(test_usual_job),

@@ -29,7 +29,8 @@ spec:
     type: {{ .Values.updateStrategy }}
     {{- if eq .Values.updateStrategy "RollingUpdate" }}
     rollingUpdate:
-      maxUnavailable: {{ .Values.maxUnavailable }}
+      maxSurge: {{ .Values.maxSurge }}
+      maxUnavailable: 0
     {{- end }}
   template:
     metadata:
@@ -69,8 +70,8 @@ spec:
         - name: runner-health
           image: {{ include "runner-health.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          # So that the socket's folder, which runner pods mount, holds nothing else.
-          args: [--state-dir, /var/lib/runner-health{{ range .Values.extra.args }}, {{ toJson . }}{{ end }}]
+          # --state-dir, so that the socket's folder, which runner pods mount, holds nothing else.
+          args: [--state-dir, /var/lib/runner-health, --take-over{{ range .Values.extra.args }}, {{ toJson . }}{{ end }}]
           env:
             - name: NODE_NAME
               valueFrom:
