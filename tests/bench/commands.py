@@ -4,6 +4,7 @@ The cases run in turn, in sequences that leave the node as they found it. Each b
 daemon has no children. tests/scenarios/test_bench.py fails if one is missing here."""
 
 import json
+import shutil
 import socket
 import statistics
 import subprocess
@@ -25,7 +26,7 @@ COMMANDS = (
     "capture --sysroot {sysroot} --state-dir {state} {capture}", "enroll {stranger}",
     "unenroll {stranger}", "hold looped", "release looped", "wait looped", "restart looped",
     "clean a", "repair --dry-run", "ignore gpu.kernel --for 1h", "ignore gpu.kernel --for 0",
-    "clear", "test --gpu {gpu}", "retire")
+    "clear", "test --gpu {gpu}", "uninstall --state-dir {copy} --socket {copy}/api.sock", "retire")
 # These run in a job. The first two go through their scripts, as the runner calls them.
 HOOK_COMMANDS = "started", "env", "wait --gate a", "devices {sysroot}/dev/kfd", "completed"
 ROUTES = (
@@ -47,7 +48,7 @@ def fill_in(scene, case):
     rig = scene.rig
     return case.format(sysroot=rig.sysroot, state=rig.state_dir, gpu=scene.spare_gpu,
                        github=f"{scene.github.url}/example", stranger=scene.stranger.directory,
-                       capture=rig.folder / "capture.tar").split()
+                       capture=rig.folder / "capture.tar", copy=rig.folder / "copy").split()
 
 
 def prepare(scene, case):
@@ -70,6 +71,9 @@ def time_commands(scene, times):
     rig = scene.rig
     # `retire` edits these, and adds files to the config.
     files = {path: path.read_bytes() for path in (rig.config, *rig.folder.glob("*/.env"))}
+    # `uninstall` takes a state that no daemon is using.
+    until_quiet(rig)
+    shutil.copytree(rig.state_dir, rig.folder / "copy", dirs_exist_ok=True)
     for case in COMMANDS:
         if case.startswith("test") and not rocr.is_available():
             continue

@@ -77,7 +77,7 @@ class Scene:
         for number in range(size.containers):
             engines[number % size.engines].add_container(f"c{number}", mount="/data")
         for number in range(size.images):
-            engines[number % size.engines].add_image(f"example/image{number}", 1 << 30)
+            engines[number % size.engines].add_image(f"example/image{number}")
 
         def add(name, device, **options):
             return rig.add_runner(name, ROCR_VISIBLE_DEVICES=str(device), **options,
