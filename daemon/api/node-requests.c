@@ -250,8 +250,10 @@ static void note_failure(struct node_requests *requests, int result,
     char *problem = xasprintf("requests on the Node are not served: %s",
                               *trouble->text ? trouble->text : error_text(result));
 
-    if (!requests->problem)
+    if (!requests->problem) {
         log_error("%s; we will try again", problem);
+        requests->backoff.n_failures = 0;
+    }
     replace_string(&requests->problem, problem);
     backoff_note_failure(&requests->backoff, now_usec(), backoff_spread(USEC_PER_SEC, now_usec()),
                          backoff_spread(LAST_RETRY_USEC, now_usec()));
@@ -268,9 +270,11 @@ static void on_visited(void *shared, int result, void *userdata) {
         return;
     }
     free(TAKE_PTR(requests->problem));
-    /* Even a server that ends each watch at once gets few calls. */
-    requests->backoff = (struct backoff){
-        .due_usec = now_usec() + (result == -ETIME ? USEC_PER_SEC : BRIEF_PAUSE_USEC)};
+    if (result != -EAGAIN)
+        requests->backoff = (struct backoff){0};
+    /* Even a server that ends each watch at once, or finds a conflict each time, gets few calls. */
+    backoff_note_failure(&requests->backoff, now_usec(),
+                         result == -ETIME ? USEC_PER_SEC : BRIEF_PAUSE_USEC, LAST_RETRY_USEC);
     if (result == 0)
         begin(requests, visit->request);
 }

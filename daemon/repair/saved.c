@@ -78,6 +78,8 @@ void recovery_load(struct recovery *recovery, const json_t *object, bool same_bo
         recovery->has_attempt = true;
     }
     recovery->followed_usec = now_usec();
+    if (recovery->step != STEP_IDLE && !same_boot && !recovery->has_attempt)
+        TELL(recovery, "The repair stops, since the node has booted before it could act.");
 
     if (recovery->step == STEP_RUNNING || recovery->step == STEP_SETTLING)
         action_resume(recovery, same_boot);

@@ -48,6 +48,12 @@ def add_lease(site, name, holder):
                          "spec": {"holderIdentity": holder}})
 
 
+def slip_past_the_taint(spec):
+    spec["nodeName"] = NODE
+    for container in spec["initContainers"] + spec["containers"]:
+        container.pop("resources", None)
+
+
 def marks_of(site, name):
     node = site.cluster.get(f"/api/v1/nodes/{name}")
     text = json.dumps([node["metadata"].get("annotations"), node["spec"], node["status"]])
@@ -60,13 +66,16 @@ def test_uninstall_leaves_nothing_of_its_own_and_all_of_another_release(site, ku
     site.until_finding("gpu.ras", "fail")
     kube.ask("hold --reason maintenance")
     wait_until(site.is_tainted)
-    site.rig.cleanups.callback(site.cluster.run, "delete jobs -n runner-health --all")
+    # No kubelet will ever confirm the end of the pod on the node that is down.
+    site.rig.cleanups.callback(site.cluster.run, "delete jobs,pods -n runner-health --all --force")
     add_bare_node(site, "down", "runner-health/runner-health")
     add_bare_node(site, "theirs", "runner-health/second")
     add_lease(site, "runner-health-recovery-0", "down")
     add_lease(site, "runner-health-recovery-1", "theirs")
     add_lease(site, "somebody-elses", "down")
-    waiting = site.add_runner("waiting", gpus=0, change=lambda spec: spec.update(nodeName=NODE))
+    waiting = site.add_runner("waiting", change=slip_past_the_taint)
+    wait_until(lambda: "maintenance" in site.cluster.run(
+        "logs -n arc-runners waiting -c runner-health", check=False), 60, pace=0.5)
 
     site.helm("uninstall", "runner-health")
     assert marks_of(site, NODE) == marks_of(site, "down") == []

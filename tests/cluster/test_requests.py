@@ -182,3 +182,22 @@ def test_status_says_so_if_the_account_may_not_watch(rig, kube, cluster):
     kube.token.write_text(cluster.token())
     kube.ask("hold")
     assert "requests on the Node" not in str(rig.status()["problems"])
+
+
+def test_uninstall_lifts_the_holds_of_a_host_only_once_its_daemon_has_gone(rig, node, kube):
+    def uninstall():
+        return rig.cli("uninstall", "--state-dir", rig.state_dir, "--timeout", "0", expect=0)
+
+    rig.start_daemon()
+    kube.ask("hold --reason maintenance")
+    assert "a daemon is using" in uninstall().stderr
+    rig.kill_daemon()
+    assert "maintenance" in rig.cli("wait", "--timeout", "0", expect=1).stderr
+    uninstall()
+    rig.cli("wait", "--timeout", "0", expect=0)
+    rig.start_daemon()
+    kube.until("Healthy", tainted=False)
+
+    for words, error in ((["a/b"], "either RELEASE and --job"), (["b", "--job={}"], "NAMESPACE/"),
+                         (["a/b", "--job=[]"], "a Job in JSON")):
+        assert error in rig.cli("uninstall", *words, expect=2).stderr

@@ -118,8 +118,8 @@ class Machine(Client):
         """Pulls the plug."""
         if not self.nspawn:
             return
-        init = self.find_init()
-        os.kill(init or self.nspawn.pid, signal.SIGKILL)
+        if self.nspawn.poll() is None:
+            os.kill(self.find_init() or self.nspawn.pid, signal.SIGKILL)
         self.nspawn.wait()
         self.nspawn = None
         for home in cgroup_homes(self.rig.folder.name):
