@@ -45,15 +45,25 @@ static const struct finding *find_cause(const struct node *node, const char *add
     return best;
 }
 
-static const char *explain_pause(struct node *node) {
+/* Returns NULL if nothing pauses the GPU. In the pass that lifts a hold, gpu->is_out still has it.
+ */
+static const char *find_pause(struct node *node, const char *address) {
+    const struct findings *findings = node_findings(node);
+
     if (node_world(node)->hold.is_set)
         return "the node is held";
-    return node_is_recovering(node) ? "the node is being repaired" : "a test must pass first";
+    if (node_is_recovering(node))
+        return "the node is being repaired";
+    FOR_EACH(finding, findings->items, findings->count)
+        if (finding_is_of_gpu(finding, address) && finding->delays_return && !finding->overruled)
+            return "a test must pass first";
+    return NULL;
 }
 
 static struct shown_gpu judge(struct node *node, const struct gpu *gpu) {
     const struct hold *hold = world_find_gpu_hold(node_world(node), gpu->address);
     const struct finding *cause = find_cause(node, gpu->address);
+    const char *pause = find_pause(node, gpu->address);
     _cleanup_text_ struct text text = {0};
     enum gpu_state state = cause ? state_of(cause) : GPU_HEALTHY;
 
@@ -66,9 +76,9 @@ static struct shown_gpu judge(struct node *node, const struct gpu *gpu) {
     } else if (!cause && gpu->excused) {
         state = GPU_EXCUSED;
         text_addf(&text, "the node was accepted without it");
-    } else if (!cause && gpu->is_out) {
+    } else if (!cause && pause) {
         state = GPU_PAUSED;
-        text_addf(&text, "%s", explain_pause(node));
+        text_addf(&text, "%s", pause);
     }
     return (struct shown_gpu){.state = state, .cause = text.length > 0 ? text_take(&text) : NULL};
 }

@@ -18,6 +18,7 @@ def kube(site):
 
 
 def test_gpu_is_held_seen_and_released_with_kubectl_only(site, kube):
+    site.cluster.run("delete --raw /api/v1/namespaces/default/events")
     gpu = site.install(count=2).gpus[1]
     site.cluster.run("annotate nodes --all",
                      f"runner-health/request=hold --gpu {gpu.address} --reason to be replaced")
@@ -30,6 +31,7 @@ def test_gpu_is_held_seen_and_released_with_kubectl_only(site, kube):
     assert f"GPU {gpu.address} is released" in kube.ask(f"release --gpu {gpu.address}")
     site.until_allocatable(2)
     kube.until_shown("gpus", f"{gpu.address} Healthy")
+    assert wait_until(lambda: kube.messages("GpuHealthy")) and not kube.messages("GpuPaused")
 
 
 def add_bare_node(site, name, release):
