@@ -47,12 +47,12 @@ rpm: deb
 	rpmbuild --quiet -bb --define '_topdir $(abspath $(BUILD))/rpm' $(BUILD)/rpm/runner-health.spec
 	cp $(BUILD)/rpm/RPMS/*/runner-health-*.rpm .
 
-# A file for `docker load`. BASE names another image to start from.
+# A file for `docker load`. IMAGE_OPTIONS='--build-arg BASE=NAME' starts from another image.
 image:
 	@tests/tools/setup image
 	@mkdir -p $(dir $(IMAGE_FILE))
 	$(RM) $(IMAGE_FILE)
-	$(BUILDAH) bud --quiet --isolation chroot $(if $(BASE),--build-arg BASE=$(BASE)) \
+	$(BUILDAH) bud --quiet --isolation chroot $(IMAGE_OPTIONS) \
 		-f packaging/container/Containerfile -t $(RELEASE) .
 	$(BUILDAH) push --quiet $(RELEASE) docker-archive:$(IMAGE_FILE):runner-health:$(VERSION)
 

@@ -30,7 +30,8 @@ def build_product():
     base = run(*buildah, "from", "scratch")
     run(*buildah, "add", "-q", base, CACHE / "base-tree", "/")
     run(*buildah, "commit", "-q", "--rm", base, "localhost/base")
-    run("make", "-s", "image", f"BUILDAH={shlex.join(map(str, buildah))}", "BASE=localhost/base",
+    run("make", "-s", "image", f"BUILDAH={shlex.join(map(str, buildah))}",
+        "IMAGE_OPTIONS=--pull-never --build-arg BASE=localhost/base",
         f"IMAGE_FILE={IMAGES}/product.tar", cwd=SOURCE)
     subprocess.run(["umount", "-q", "-R", WORK / "store/overlay"])
 
