@@ -254,7 +254,7 @@ static void add_node(struct fleet *fleet, const json_t *node) {
     _cleanup_json_ json_t *out = runners_out_on(node);
     _cleanup_free_ char *row_name = xasprintf("node/%s", name);
 
-    if (condition_holds(problem))
+    if (condition_holds(problem) || is_tainted)
         add_row(fleet, row_name, is_tainted ? FLEET_OUT : FLEET_DEGRADED, json_array(), name,
                 object_string(problem, "message"));
     json_object_foreach(out, runner, cause)

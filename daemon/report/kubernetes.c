@@ -142,8 +142,13 @@ static char *explain(const struct reports *reports, const struct runner *runner)
         cause = condition->braked;
     if (cause)
         return finding_describe(cause);
-    return xstrdup(node_is_recovering(reports->node) ? "the node is being recovered"
-                                                     : "no check fails");
+    if (node_is_recovering(reports->node))
+        return xstrdup("the node is being recovered");
+    /* Where nothing withholds a held GPU, it is the reason for the taint. */
+    FOR_EACH(of_gpu, reports->world->gpu_holds, reports->world->n_gpu_holds)
+        if ((*of_gpu)->is_set && condition->deserves_taint)
+            return xasprintf("no check fails, but GPU %s is held", (*of_gpu)->gpu);
+    return xstrdup("no check fails");
 }
 
 /* What the child needs while it carries out one order. */

@@ -109,6 +109,7 @@ def test_socket_is_never_taken_from_a_live_exporter(rig, node, path):
         assert path.stat().st_ino == inode
 
 
+@pytest.mark.root
 def test_deleted_socket_is_back_before_the_next_round_and_a_restart_loses_no_gpu(rig, node, path):
     rig.configure("[daemon]\ninterval = 60s")
     node.gpus[0].leak(50 * GIB)
@@ -119,7 +120,10 @@ def test_deleted_socket_is_back_before_the_next_round_and_a_restart_loses_no_gpu
     assert withheld(path) == [node.gpus[0].address]
     assert "health_socket_polled 1" in rig.metrics()
 
-    rig.restart_daemon()
+    # The next daemon cannot measure yet.
+    rig.stop_daemon()
+    rig.hang_reads((node.kfd / "topology/generation_id").resolve()).touch()
+    rig.start_daemon()
     assert "health_socket_polled 1" in rig.metrics()
     assert withheld(path) == [node.gpus[0].address]
 

@@ -146,10 +146,10 @@ def test_idle_pod_on_a_failed_gpu_goes_through_arc_and_fleet_says_why(rig, node,
 
 
 @pytest.mark.kubernetes
-def test_pod_at_the_gate_of_a_tainted_node_gives_way(rig, node, kube):
-    node.gpus[0].set_ras(ue=1)
+def test_gpu_that_nothing_withholds_taints_the_node_and_its_pod_gives_way(rig, node, kube):
     rig.start_daemon()
-    kube.until("Unhealthy", tainted=True)
+    rig.cli("hold", "--gpu", node.gpus[0].address, expect=0)
+    wait_until(lambda: "00.0 is held" in kube.until("Healthy", tainted=True)["message"])
     gate = rig.spawn("sh", "-c", Pod(rig, node.gpus[:1]).wrap(f"{rig.bin}/runner-health-hook wait"),
                      env=rig.environment, stderr=subprocess.PIPE)
     assert gate.wait(20) == 1 and b"gives way" in gate.stderr.read()
