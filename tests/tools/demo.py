@@ -18,6 +18,8 @@ def play(stage):
 
     gpu = stage.gpus[1]
     Debugfs(stage)
+    # The machine may have real runners, and those are no part of the demo.
+    stage.configure("[daemon]\ndiscover = no")
     first, second = stage.open()
     stage.show("The daemon, the hooks and libdrm are real. The four MI300X and the two runners "
                "are simulated.\n")
