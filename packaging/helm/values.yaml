@@ -74,6 +74,8 @@ annotations: {}
 updateStrategy: RollingUpdate
 # How many nodes are upgraded at once. On each, the old daemon serves until the new one has started.
 maxSurge: 10%
+# Needs maxSurge: 0. A node then has no daemon while the new image is pulled.
+maxUnavailable: 0
 
 # No CPU limit: every job's start waits for it. Each GPU test takes up to 600 MB, and two may run.
 resources:

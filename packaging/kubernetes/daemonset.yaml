@@ -120,7 +120,7 @@ spec:
           # A rollout stops at a daemon that does not come up.
           readinessProbe:
             httpGet: {path: /metrics, port: metrics}
-            periodSeconds: 10
+            periodSeconds: 5
             timeoutSeconds: 10
           volumeMounts:
             - {name: config, mountPath: /etc/runner-health, readOnly: true}

@@ -89,6 +89,13 @@ def test_second_release_shares_no_object_and_no_pod_with_the_first(rig):
             assert ("ServiceAccount", each["subjects"][0]["name"]) in second
 
 
+def test_rollout_surges_unless_told_otherwise(rig):
+    for values in {}, {"maxSurge": 0, "maxUnavailable": 2}:
+        spec = objects(render(rig, **values))["DaemonSet", "runner-health"]["spec"]
+        assert spec["updateStrategy"]["rollingUpdate"] == (
+            values or {"maxSurge": "10%", "maxUnavailable": 0})
+
+
 def test_image_as_one_string_is_refused_with_the_keys_to_use(rig):
     result = render(rig, image="registry/runner-health:1")
     assert result.returncode != 0 and "image.repository and image.tag" in result.stderr

@@ -30,7 +30,7 @@ spec:
     {{- if eq .Values.updateStrategy "RollingUpdate" }}
     rollingUpdate:
       maxSurge: {{ .Values.maxSurge }}
-      maxUnavailable: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
     {{- end }}
   template:
     metadata:
@@ -98,7 +98,7 @@ spec:
           # A rollout stops at a daemon that does not come up.
           readinessProbe:
             httpGet: {path: /metrics, port: metrics}
-            periodSeconds: 10
+            periodSeconds: 5
             timeoutSeconds: 10
           volumeMounts:
             - {name: config, mountPath: /etc/runner-health, readOnly: true}
