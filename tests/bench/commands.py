@@ -4,6 +4,7 @@ The cases run in turn, in sequences that leave the node as they found it. Each b
 daemon has no children. tests/scenarios/test_bench.py fails if one is missing here."""
 
 import json
+import select
 import shutil
 import socket
 import statistics
@@ -15,8 +16,9 @@ from bench.nodes import LARGE, SMALL, Scene
 from bench.timing import Stopwatch, print_table, until_quiet
 from support import rocr
 from support.rig import Rig
+from support.waiting import wait_until
 
-ROUNDS = 7, 3
+ROUNDS, TEST_ROUNDS = (5, 3), 3
 EMPTY_PROGRAM, EMPTY_REQUEST = "true", "GET /nothing"
 
 COMMANDS = (
@@ -26,7 +28,9 @@ COMMANDS = (
     "capture --sysroot {sysroot} --state-dir {state} {capture}", "enroll {stranger}",
     "unenroll {stranger}", "hold looped", "release looped", "wait looped", "restart looped",
     "clean a", "repair --dry-run", "ignore gpu.kernel --for 1h", "ignore gpu.kernel --for 0",
-    "clear", "test --gpu {gpu}", "uninstall --state-dir {copy} --socket {copy}/api.sock", "retire")
+    "clear", "uninstall --state-dir {copy} --socket {copy}/api.sock", "retire")
+# A test waits while the node has work, so these two come last, when the jobs have ended.
+TEST_COMMAND, TEST_ROUTE = "test --gpu {gpu}", "POST /v1/test"
 # These run in a job. The first two go through their scripts, as the runner calls them.
 HOOK_COMMANDS = "started", "env", "wait --gate a", "devices {sysroot}/dev/kfd", "completed"
 ROUTES = (
@@ -40,13 +44,12 @@ ROUTES = (
     ("POST /v1/ignore", {"check": "gpu.kernel", "for": "0"}),
     ("POST /v1/preview", lambda scene: {"config": json.loads(
         (scene.rig.state_dir / "public.json").read_text())["config"]}),
-    ("POST /v1/retire", {}), ("POST /v1/reload", {}),
-    ("POST /v1/test", lambda scene: {"gpu": scene.spare_gpu}))
+    ("POST /v1/retire", {}), ("POST /v1/reload", {}))
 
 
 def fill_in(scene, case):
     rig = scene.rig
-    return case.format(sysroot=rig.sysroot, state=rig.state_dir, gpu=scene.spare_gpu,
+    return case.format(sysroot=rig.sysroot, state=rig.state_dir, gpu=rig.node.gpus[0].address,
                        github=f"{scene.github.url}/example", stranger=scene.stranger.directory,
                        capture=rig.folder / "capture.tar", copy=rig.folder / "copy").split()
 
@@ -61,10 +64,21 @@ def prepare(scene, case):
 def time_program(scene, command):
     variables = {**scene.rig.environment, "GITHUB_TOKEN": scene.github.token}
     start = time.monotonic()
-    result = subprocess.run(command, env=variables, stdout=subprocess.DEVNULL,
-                            stderr=subprocess.PIPE)
-    assert result.returncode == 0, result
+    with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL,
+                          stderr=subprocess.PIPE) as process:
+        # A timeout of subprocess's own would poll for the exit, and so add to the time.
+        if not select.select([process.stderr], [], [], 120)[0]:
+            process.kill()
+        complaint = process.stderr.read()
+    assert process.returncode == 0, (command, complaint)
     return 1000 * (time.monotonic() - start)
+
+
+def time_command(scene, case, times):
+    prepare(scene, case)
+    times[EMPTY_PROGRAM].append(time_program(scene, ["/bin/true"]))
+    times[f"runner-health {case}"].append(
+        time_program(scene, scene.rig.command(*fill_in(scene, case))))
 
 
 def time_commands(scene, times):
@@ -75,12 +89,7 @@ def time_commands(scene, times):
     until_quiet(rig)
     shutil.copytree(rig.state_dir, rig.folder / "copy", dirs_exist_ok=True)
     for case in COMMANDS:
-        if case.startswith("test") and not rocr.is_available():
-            continue
-        prepare(scene, case)
-        times[EMPTY_PROGRAM].append(time_program(scene, ["/bin/true"]))
-        times[f"runner-health {case}"].append(
-            time_program(scene, rig.command(*fill_in(scene, case))))
+        time_command(scene, case, times)
     (rig.folder / "capture.tar").unlink()
     for path in set(rig.config.parent.rglob("*.conf")) - set(files):
         path.unlink()
@@ -117,12 +126,17 @@ def time_request(scene, route, body):
 def time_routes(scene, times):
     for route, body in ROUTES:
         prepare(scene, route)
-        milliseconds, answer = time_request(scene, route, body)
-        times[route].append(milliseconds)
-    # The last route has begun a test, which must not run into the next round.
+        times[route].append(time_request(scene, route, body)[0])
+
+
+def time_test(scene, programs, routes):
+    """The route answers as soon as the test has begun."""
+    time_command(scene, TEST_COMMAND, programs)
+    prepare(scene, TEST_ROUTE)
+    milliseconds, answer = time_request(scene, TEST_ROUTE, {"gpu": scene.rig.node.gpus[0].address})
+    routes[TEST_ROUTE].append(milliseconds)
     test = {"id": json.loads(answer.partition(b"\r\n\r\n")[2])["id"]}
-    while not scene.rig.request("POST", "/v1/test", test)[1]["done"]:
-        time.sleep(0.05)
+    wait_until(lambda: scene.rig.request(*TEST_ROUTE.split(), test)[1]["done"], 60, pace=0.05)
 
 
 def measure(size, rounds):
@@ -133,6 +147,9 @@ def measure(size, rounds):
             time_hook_commands(scene, programs)
             time_commands(scene, programs)
             time_routes(scene, routes)
+        scene.end_jobs()
+        for _ in range(TEST_ROUNDS * rocr.is_available()):
+            time_test(scene, programs, routes)
     return [{case: statistics.median(values) for case, values in times.items()}
             for times in (programs, routes)]
 
@@ -155,4 +172,4 @@ def main():
     for table in zip(("Command", "Route"), (EMPTY_PROGRAM, EMPTY_REQUEST), small, large):
         show(*table)
     if not rocr.is_available():
-        print("`runner-health test` is left out: it needs root, and micromamba for ROCr.")
+        print("\nThe built-in test is left out: it needs root, and micromamba for ROCr.")

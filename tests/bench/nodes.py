@@ -4,6 +4,7 @@ scale.py, against which the code was profiled."""
 import json
 import os
 import random
+import signal
 import subprocess
 import time
 from dataclasses import dataclass
@@ -52,16 +53,16 @@ def start_loop(rig, runner):
     loop = rig.spawn("bash", "-c", script, cwd=runner.directory, stdin=subprocess.PIPE,
                      stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True,
                      env={"PATH": os.defpath, "RUNNER_HEALTH_SOCKET": str(rig.socket)})
-    rig.cleanups.callback(os.killpg, loop.pid, 9)
+    rig.cleanups.callback(os.killpg, loop.pid, signal.SIGKILL)
 
 
 class Scene:
     """`runner` takes the jobs that are timed. "looped" is the one to hold and restart, and
-    `stranger` is not enrolled. No job uses `spare_gpu`."""
+    `stranger` is not enrolled."""
 
     def __init__(self, rig, size):
         self.rig, node = rig, rig.simulate(size.kind)
-        self.spare_gpu, partitions = node.gpus[-1].address, node.kind.partitions
+        partitions = node.kind.partitions
         rig.configure("[daemon]\ninterval = 10s\n[compute]\nenabled = no")
         if rocr.is_available():
             rocr.install(rig)
@@ -92,8 +93,19 @@ class Scene:
         rig.start_daemon()
         start_loop(rig, looped)
         rig.until_verdict("healthy", 120)
+        self.jobs = {}
         for device, runner in busy.items():
             job = runner.begin_job().admit()
-            for _ in range(RANKS):
-                node.gpus[device // partitions].hold(job.spawn(), 1 << 30, device % partitions)
+            self.jobs[job] = [job.spawn() for _ in range(RANKS)]
+            for pid in self.jobs[job]:
+                node.gpus[device // partitions].hold(pid, 1 << 30, device % partitions)
         rig.until_state("looped", "idle")
+
+    def end_jobs(self):
+        for job, ranks in self.jobs.items():
+            for pid in ranks:
+                os.kill(pid, signal.SIGKILL)
+                self.rig.node.release(pid)
+        for job in self.jobs:
+            job.end()
+        self.rig.until(lambda report: not any(runner["busy"] for runner in report["runners"]))

@@ -17,7 +17,7 @@ def first_words(cases):
 
 def test_every_command_is_timed():
     offered = set(re.findall(r"(?m)^  ([a-z]+) ", help_of("runner-health")))
-    assert first_words(commands.COMMANDS) == offered | {"--version"}
+    assert first_words([*commands.COMMANDS, commands.TEST_COMMAND]) == offered | {"--version"}
 
 
 def test_every_command_of_the_hook_program_is_timed():
@@ -30,5 +30,5 @@ def test_every_route_is_timed():
     table = (SOURCE / "daemon/api/routes.c").read_text()
     served = re.findall(r'\.method = "(\w+)",\s+\.path = "(.+?)"', table)
     assert len(served) == table.count(".handle = ")
-    assert {route for route, _ in commands.ROUTES} == {*map(" ".join, served),
-                                                       commands.EMPTY_REQUEST}
+    timed = {commands.TEST_ROUTE, *(route for route, _ in commands.ROUTES)}
+    assert timed == {*map(" ".join, served), commands.EMPTY_REQUEST}
