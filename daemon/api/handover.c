@@ -40,6 +40,6 @@ void handover_stand_aside(struct process_id successor) {
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
     while (process_is_alive(successor))
-        if (sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = 200 * 1000 * 1000}) > 0)
+        if (sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = 200L * 1000 * 1000}) > 0)
             return;
 }
