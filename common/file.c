@@ -148,6 +148,10 @@ int file_replace(const char *path, const char *data, size_t size, mode_t mode) {
 }
 
 int make_directories(const char *path, mode_t mode) {
+    /* Mostly the folder or its parent is there, and one call does. */
+    if (mkdir(path, mode) >= 0 || errno == EEXIST)
+        return 0;
+
     _cleanup_free_ char *partial = xasprintf("%s/", path);
 
     for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {

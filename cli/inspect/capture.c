@@ -100,10 +100,11 @@ static int write_entry(const struct record *record, const char *path, const char
     if (r < 0 || record->type == RECORD_FOLDER)
         return r;
 
-    /* A record with a mode comes from a stat, and must not erase what a read of the file left. */
-    _cleanup_close_ int fd =
-        open(path, O_WRONLY | O_CREAT | O_CLOEXEC | (record->mode ? 0 : O_TRUNC), 0644);
-    if (fd < 0 || (record->mode && fchmod(fd, record->mode | 0600) < 0))
+    /* Probes read many files twice. With O_TRUNC, ext4 would write each of those to the disk. A
+     * record with a mode comes from a stat, and must not erase what a read of the file left. */
+    _cleanup_close_ int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    if (fd < 0 ||
+        (record->mode ? fchmod(fd, record->mode | 0600) : ftruncate(fd, record->size)) < 0)
         return negative_errno();
     return file_write_all(fd, content, record->size);
 }

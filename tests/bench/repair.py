@@ -21,7 +21,8 @@ def seconds_until_back(lines, is_attended):
     with Rig() as rig:
         gpu = rig.simulate().gpus[0]
         Debugfs(rig)
-        rig.configure(f"[daemon]\ninterval = 10s\nlatch_after = {LATCH_AFTER_SECONDS}s\n"
+        rig.configure(f"[daemon]\ninterval = 10s\ndiscover = no\n"
+                      f"latch_after = {LATCH_AFTER_SECONDS}s\n"
                       f"[recovery]\nsteps = {'' if is_attended else 'reset'}")
         rig.add_runner().start()
         rig.start_daemon()
@@ -36,7 +37,7 @@ def seconds_until_back(lines, is_attended):
 
 
 def median_seconds(*arguments):
-    """The runs mostly wait, so they go side by side."""
+    """The runs mostly wait, so they go side by side. No daemon may discover another's runner."""
     with ThreadPoolExecutor(RUNS) as pool:
         return statistics.median(pool.map(lambda _: seconds_until_back(*arguments), range(RUNS)))
 
