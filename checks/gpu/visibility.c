@@ -4,6 +4,7 @@
 
 #include "checks/check.h"
 #include "checks/ledger.h"
+#include "probes/pod/job-pods.h"
 
 static const char *hip_variable(const struct runner *runner) {
     if (variables_get(&runner->variables, HIP_VARIABLE))
@@ -285,14 +286,41 @@ static void report_move(const struct subject *subject, const char *choice,
     }
 }
 
-/* Whether the node would be too small for the runner's job pods even if every GPU were fit. */
-static bool is_too_small(const struct subject *subject) {
-    return subject->runner && subject->world->live_known &&
-           job_pods_need_here(&subject->runner->job_pods) > subject->world->live.count;
+/* A node without any GPU is passed over, since hooks that we take to pin their pods evidently do
+ * not. */
+static bool is_too_small(const struct world *world, const struct runner *runner) {
+    return world->live_known && world->n_gpus > 0 &&
+           job_pods_need_here(&runner->job_pods) > world->live.count;
+}
+
+/* A GPU's own fault counts against such a runner through node/world/room.h. This check has the
+ * shortages that no fault explains. */
+static bool lacks_gpus_for_job_pods(const struct subject *subject) {
+    return subject->runner && (is_too_small(subject->world, subject->runner) ||
+                               job_pod_awaits_offer(subject->world, subject->runner));
+}
+
+static void report_job_pods(const struct subject *subject, struct findings *findings) {
+    uint32_t n_wanted = subject->runner->job_pods.n_wanted;
+    struct finding *finding =
+        REPORT(findings, subject, STATUS_FAIL, "its job pods need %u logical GPU%s", n_wanted,
+               plural(n_wanted));
+
+    finding->may_pass = true;
+    if (is_too_small(subject->world, subject->runner)) {
+        finding_reword(finding, "%s, and this node has %zu", finding->message,
+                       subject->world->live.count);
+        finding_advise(finding, "Keep this scale set's runners on nodes that have enough GPUs.");
+        return;
+    }
+    finding->ends_soon = true;
+    finding_reword(finding, "%s, and the kubelet does not offer all that are fit",
+                   finding->message);
+    finding_advise(finding, "If that outlasts the device plugin's pulse, look at the plugin.");
 }
 
 static const char *exempt(const struct subject *subject) {
-    return is_too_small(subject) ? NULL : exempt_without_gpus(subject);
+    return lacks_gpus_for_job_pods(subject) ? NULL : exempt_without_gpus(subject);
 }
 
 static void judge(const struct subject *subject, struct findings *findings) {
@@ -306,12 +334,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
         REPORT(findings, subject, STATUS_UNKNOWN, "KFD's topology could not be read whole");
         return;
     }
-    if (is_too_small(subject)) {
-        finding_advise(REPORT(findings, subject, STATUS_FAIL,
-                              "its job pods need %u logical GPUs on this node, which has %zu",
-                              runner->job_pods.n_wanted, subject->world->live.count),
-                       "Keep this scale set's runners on nodes that have enough GPUs.")
-            ->may_pass = true;
+    if (lacks_gpus_for_job_pods(subject)) {
+        report_job_pods(subject, findings);
         return;
     }
 
@@ -355,14 +379,16 @@ const struct check check_gpu_visibility = {
             .reads = "`ROCR_VISIBLE_DEVICES`, then `HIP_VISIBLE_DEVICES` or "
                      "`CUDA_VISIBLE_DEVICES`, by ROCm's own rules, and the runner's `gpus` "
                      "setting. `GPU_DEVICE_ORDINAL` is only checked for agreement with the others.",
-            .limits = "Fails if the runner has fewer GPUs than `[gpu] min_per_runner`. Fails if "
-                      "its job pod must run on this node, and needs more GPUs than the node has. "
-                      "Fails if a missing GPU leaves it fewer than before, or shifts its indices "
-                      "onto another runner's GPU. Fails if a new partition mode changes what its "
-                      "indices mean. Any other shift of its indices is a warning, unless another "
-                      "runner names one of those GPUs by UUID or address. Also warns of an entry "
-                      "that makes ROCm ignore the rest of the list, of variables that contradict "
-                      "each other, and of a GPU that another runner has too.",
+            .limits =
+                "Fails if the runner has fewer GPUs than `[gpu] min_per_runner`. Fails if "
+                "its job pod must run on this node, and needs more GPUs than the node has, or "
+                "the kubelet has yet to hear which are fit. "
+                "Fails if a missing GPU leaves it fewer than before, or shifts its indices "
+                "onto another runner's GPU. Fails if a new partition mode changes what its "
+                "indices mean. Any other shift of its indices is a warning, unless another "
+                "runner names one of those GPUs by UUID or address. Also warns of an entry "
+                "that makes ROCm ignore the rest of the list, of variables that contradict "
+                "each other, and of a GPU that another runner has too.",
             .clears =
                 "By itself, once the GPUs are as they were, or the runner has been restarted with "
                 "right variables. `clear --accept` accepts the GPUs that the indices now mean.",
@@ -372,6 +398,7 @@ const struct check check_gpu_visibility = {
     .per = PER_RUNNER,
     .traits = TRAIT_OF_GPUS,
     .needs = PROBE_BIT(topology) | PROBE_BIT(runner_files),
+    .uses = PROBE_BIT(pods),
     .exemption = exempt,
     .judge = judge,
 };

@@ -10,6 +10,10 @@
 #define NODE_HAD_FAULT "The node had a fault during this job."
 #define MAY_BE_EITHER "The cause may be the node or the change"
 
+#define GPUS_NOT_WATCHED                                                                        \
+    "  we saw no pod of this job with a GPU on this node; another node reports a fault as the " \
+    "Event GpuFault on the job's pod"
+
 json_t *job_log_new(const struct runner *runner, enum verdict verdict) {
     return must(json_pack("{sb so ss s[] s[] s{} s{}}", "proceed", true, "runner",
                           json_text(runner ? runner->name : NULL), "verdict", verdict_name(verdict),
@@ -188,6 +192,8 @@ void job_log_record(json_t *reply, const struct runner *runner, const struct job
         job_log_fault(reply, runner, explanation.has_fault ? NULL : fault);
     } else if (!job_was_refused(job)) {
         add_explanation(lines, job, &explanation, warning);
+        if (runner->job_pods.are_used && facts->n_gpus == 0)
+            json_array_append_new(lines, json_text(GPUS_NOT_WATCHED));
         if (warning && runner_is_tended(runner))
             warn(reply, warning, &explanation, fault);
     }

@@ -45,6 +45,34 @@ bool pod_does_job_of(const struct world *world, const struct pod *pod,
     return maker && streq(label->runner_pod, maker->name);
 }
 
+static size_t count_free_offers(const struct pod_facts *facts) {
+    size_t count = 0;
+
+    FOR_EACH(offered, facts->offered, facts->n_offered) {
+        bool is_taken = false;
+
+        FOR_EACH(allotment, facts->allotted, facts->n_allotted)
+            is_taken |= streq(allotment->device, *offered);
+        count += !is_taken;
+    }
+    return count;
+}
+
+bool job_pod_awaits_offer(const struct world *world, const struct runner *runner) {
+    const struct job *job = runner_live_job(runner);
+    uint32_t n_needed = job_pods_need_here(&runner->job_pods);
+    size_t n_expected = 0;
+
+    if (n_needed == 0 || (job && !job_is_starting(job)) || !pods_have_plugin(world) ||
+        !world->samples[PROBE_pods]->facts)
+        return false;
+    FOR_EACH(gpu, world->gpus, world->n_gpus)
+        if (gpu->node && !gpu->is_kept_from_pods)
+            n_expected += gpu->n_partitions;
+    return last_pods(world)->n_offered < n_expected &&
+           count_free_offers(last_pods(world)) < n_needed;
+}
+
 /* Reads what follows the resource's prefix, such as `gpu: 2` or `gpu": "2"`. The names of AMD's
  * node labels, such as gpu.vram, do not fit. */
 static uint32_t read_count(const char *at) {

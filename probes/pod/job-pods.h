@@ -14,5 +14,9 @@ bool pod_may_do_a_job(const struct world *world, const struct pod *pod);
 /* Whether the pod does this runner's latest job. `pod` may be NULL. */
 bool pod_does_job_of(const struct world *world, const struct pod *pod, const struct runner *runner);
 
+/* Whether the kubelet would reject the runner's next job pod, and holds back a GPU that we do not.
+ * It does so after each fault or hold, until the device plugin next asks us. */
+bool job_pod_awaits_offer(const struct world *world, const struct runner *runner);
+
 /* Returns the number of logical GPUs that the text of a pod's template asks for, or 0. */
 uint32_t pod_template_count_gpus(const char *text);

@@ -19,13 +19,14 @@ static int set_up(void **state) {
     struct bed *bed = *state = xcalloc(1, sizeof(*bed));
     struct world *world = &bed->world;
 
-    bed->sample.last_facts = &bed->facts;
+    bed->sample.facts = bed->sample.last_facts = &bed->facts;
     world->samples[PROBE_pods] = &bed->sample;
     for (; world->n_gpus < N_GPUS; world->n_gpus++) {
         struct kfd_node *node = &world->live.nodes[world->live.count++];
 
         PRINT_STRING(node->address, "0000:%02zx:00.0", world->n_gpus % N_GPUS);
         COPY_STRING(node->device, node->address);
+        world->gpus[world->n_gpus] = (struct gpu){.node = node, .n_partitions = 1};
         COPY_STRING(world->gpus[world->n_gpus].address, node->address);
     }
     return 0;
@@ -194,6 +195,27 @@ static void test_latch_is_not_blamed_for_what_a_passing_fault_takes(void **state
     assert_int_equal(lacked_by(bed, runner), BIT(0) | BIT(2));
 }
 
+static void test_job_waits_until_the_kubelet_offers_a_gpu_that_has_recovered(void **state) {
+    struct bed *bed = *state;
+    struct runner *runner = add_runner(bed, "a", 3);
+    struct pod_facts *facts = &bed->facts;
+
+    facts->has_kubelet = true;
+    for (; facts->n_offered < N_GPUS - 1; facts->n_offered++)
+        COPY_STRING(facts->offered[facts->n_offered], bed->world.gpus[facts->n_offered].address);
+    begin_job(runner, JOB_WAITING);
+    assert_false(job_pod_awaits_offer(&bed->world, runner));
+    add_pod(bed, "other", "training", BIT(0), NULL);
+    assert_true(job_pod_awaits_offer(&bed->world, runner));
+
+    /* While we withhold the GPU ourselves, its own fault is the cause. */
+    bed->world.gpus[N_GPUS - 1].is_kept_from_pods = true;
+    assert_false(job_pod_awaits_offer(&bed->world, runner));
+    bed->world.gpus[N_GPUS - 1].is_kept_from_pods = false;
+    runner->jobs->state = JOB_RUNNING;
+    assert_false(job_pod_awaits_offer(&bed->world, runner));
+}
+
 #define ON_BED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
@@ -204,6 +226,7 @@ int main(void) {
         ON_BED(test_runners_share_the_fit_gpus_and_a_job_comes_first),
         ON_BED(test_pod_whose_label_is_unread_is_not_subtracted_twice),
         ON_BED(test_latch_is_not_blamed_for_what_a_passing_fault_takes),
+        ON_BED(test_job_waits_until_the_kubelet_offers_a_gpu_that_has_recovered),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
