@@ -314,7 +314,7 @@ static void report_job_pods(const struct subject *subject, struct findings *find
         return;
     }
     finding->ends_soon = true;
-    finding_reword(finding, "%s, and the kubelet does not offer all that are fit",
+    finding_reword(finding, "%s, and the kubelet does not offer just those that are fit",
                    finding->message);
     finding_advise(finding, "If that outlasts the device plugin's pulse, look at the plugin.");
 }

@@ -56,18 +56,24 @@ static bool is_free(const struct world *world, const struct kfd_node *node) {
 }
 
 /* Shares out the GPUs that are not `unfit`. A runner that comes up short lacks those in `blamed`,
- * unless it lacks others already. */
+ * unless it lacks others already. Where nothing withholds an unfit GPU, any pod may be given it,
+ * and no runner has room. */
 static void share_out(struct world *world, uint64_t unfit, uint64_t blamed) {
     size_t n_fit = 0, n_free = 0;
+    bool is_unfit_on_offer = false;
 
     FOR_EACH(node, world->live.nodes, world->live.count) {
         int index = world_find_gpu(world, node->address);
 
-        if (index >= 0 && (unfit & BIT(index)))
+        if (index >= 0 && (unfit & BIT(index))) {
+            is_unfit_on_offer |= pods_may_get(world, node);
             continue;
+        }
         n_fit++;
         n_free += is_free(world, node);
     }
+    if (is_unfit_on_offer && !world->cluster.is_polled)
+        n_free = 0;
     for (enum turn turn = 0; turn < TURN_NONE; turn++)
         FOR_EACH(runner, world->runners, world->n_runners) {
             struct job_pods *pods = &(*runner)->job_pods;

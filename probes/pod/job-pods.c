@@ -58,6 +58,25 @@ static size_t count_free_offers(const struct pod_facts *facts) {
     return count;
 }
 
+bool pods_may_get(const struct world *world, const struct kfd_node *node) {
+    const struct pod_facts *facts = last_pods(world);
+
+    for (size_t i = 0; facts && i < facts->n_offered; i++)
+        if (streq(facts->offered[i], node->device))
+            return !pods_find_owner(facts, node);
+    return false;
+}
+
+static bool offers_kept_gpu(const struct world *world) {
+    FOR_EACH(node, world->live.nodes, world->live.count) {
+        int index = world_find_gpu(world, node->address);
+
+        if (index >= 0 && world->gpus[index].is_kept_from_pods && pods_may_get(world, node))
+            return true;
+    }
+    return false;
+}
+
 bool job_pod_awaits_offer(const struct world *world, const struct runner *runner) {
     const struct job *job = runner_live_job(runner);
     uint32_t n_needed = job_pods_need_here(&runner->job_pods);
@@ -66,6 +85,9 @@ bool job_pod_awaits_offer(const struct world *world, const struct runner *runner
     if (n_needed == 0 || (job && !job_is_starting(job)) || !pods_have_plugin(world) ||
         !world->samples[PROBE_pods]->facts)
         return false;
+    /* An idle runner is not worth replacing for the few seconds that this lasts. */
+    if (job && world->cluster.is_polled && offers_kept_gpu(world))
+        return true;
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         if (gpu->node && !gpu->is_kept_from_pods)
             n_expected += gpu->n_partitions;

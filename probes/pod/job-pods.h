@@ -14,8 +14,10 @@ bool pod_may_do_a_job(const struct world *world, const struct pod *pod);
 /* Whether the pod does this runner's latest job. `pod` may be NULL. */
 bool pod_does_job_of(const struct world *world, const struct pod *pod, const struct runner *runner);
 
-/* Whether the kubelet would reject the runner's next job pod, and holds back a GPU that we do not.
- * It does so after each fault or hold, until the device plugin next asks us. */
+/* Whether the kubelet would give this GPU to a new pod. */
+bool pods_may_get(const struct world *world, const struct kfd_node *node);
+/* The kubelet hears of a change only when the device plugin next asks us. Returns whether, until
+ * then, it would reject the runner's next job pod, or might give it a GPU that we withhold. */
 bool job_pod_awaits_offer(const struct world *world, const struct runner *runner);
 
 /* Returns the number of logical GPUs that the text of a pod's template asks for, or 0. */

@@ -88,6 +88,13 @@ static void fail_gpu(struct bed *bed, size_t index, bool is_latched) {
     finding->latched = is_latched;
 }
 
+static void offer_first(struct bed *bed, size_t count) {
+    bed->facts.has_kubelet = true;
+    bed->facts.n_offered = count;
+    for (size_t i = 0; i < count; i++)
+        COPY_STRING(bed->facts.offered[i], bed->world.gpus[i].address);
+}
+
 static uint64_t lacked_by(struct bed *bed, const struct runner *runner) {
     room_update(&bed->world, &bed->findings);
     return runner->job_pods.lacked_gpus;
@@ -198,11 +205,8 @@ static void test_latch_is_not_blamed_for_what_a_passing_fault_takes(void **state
 static void test_job_waits_until_the_kubelet_offers_a_gpu_that_has_recovered(void **state) {
     struct bed *bed = *state;
     struct runner *runner = add_runner(bed, "a", 3);
-    struct pod_facts *facts = &bed->facts;
 
-    facts->has_kubelet = true;
-    for (; facts->n_offered < N_GPUS - 1; facts->n_offered++)
-        COPY_STRING(facts->offered[facts->n_offered], bed->world.gpus[facts->n_offered].address);
+    offer_first(bed, N_GPUS - 1);
     begin_job(runner, JOB_WAITING);
     assert_false(job_pod_awaits_offer(&bed->world, runner));
     add_pod(bed, "other", "training", BIT(0), NULL);
@@ -213,6 +217,24 @@ static void test_job_waits_until_the_kubelet_offers_a_gpu_that_has_recovered(voi
     assert_false(job_pod_awaits_offer(&bed->world, runner));
     bed->world.gpus[N_GPUS - 1].is_kept_from_pods = false;
     runner->jobs->state = JOB_RUNNING;
+    assert_false(job_pod_awaits_offer(&bed->world, runner));
+}
+
+static void test_no_job_pod_is_left_to_draw_a_failed_gpu(void **state) {
+    struct bed *bed = *state;
+    struct runner *runner = add_runner(bed, "a", 1);
+
+    offer_first(bed, N_GPUS);
+    fail_gpu(bed, 3, true);
+    bed->world.gpus[3].is_kept_from_pods = true;
+    begin_job(runner, JOB_WAITING);
+    assert_int_equal(lacked_by(bed, runner), BIT(3));
+
+    /* If the device plugin asks us, the job only waits for its next pulse. */
+    bed->world.cluster.is_polled = true;
+    assert_int_equal(lacked_by(bed, runner), 0);
+    assert_true(job_pod_awaits_offer(&bed->world, runner));
+    offer_first(bed, 3);
     assert_false(job_pod_awaits_offer(&bed->world, runner));
 }
 
@@ -227,6 +249,7 @@ int main(void) {
         ON_BED(test_pod_whose_label_is_unread_is_not_subtracted_twice),
         ON_BED(test_latch_is_not_blamed_for_what_a_passing_fault_takes),
         ON_BED(test_job_waits_until_the_kubelet_offers_a_gpu_that_has_recovered),
+        ON_BED(test_no_job_pod_is_left_to_draw_a_failed_gpu),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
