@@ -2,6 +2,7 @@
 that pod as ARC's container hooks do."""
 
 import json
+import signal
 
 from support.arc import Pod
 from support.waiting import wait_until
@@ -59,11 +60,20 @@ def test_fault_under_a_job_pod_reaches_its_own_job_and_no_other(site):
 
 def test_runner_takes_no_job_whose_pod_the_node_must_reject(site):
     gpus = site.install(count=3).gpus
-    runner = site.add_runner("runner", OVERLAY).connect()
-    gpus[0].set_ras(ue=1)
-    site.until_allocatable(2)
-    assert site.status().verdicts() == {"runner": "healthy"}
+    first = site.add_runner("first", OVERLAY).connect()
+    # Until the plugin's next pulse, the job's pod could be given the failed GPU.
+    site.plugin.send_signal(signal.SIGSTOP)
+    try:
+        gpus[0].set_ras(ue=1)
+        site.until_finding("gpu.ras", "fail")
+        first.queue("job")
+        site.until_finding("gpu.visibility", "fail", timeout=60)
+    finally:
+        site.plugin.send_signal(signal.SIGCONT)
+    result = first.result("job")
+    assert (result["result"], result["annotations"]) == ("succeeded", [])
 
+    runner = site.add_runner("runner", OVERLAY).connect()
     site.cluster.run("exec -n runner-health ds/runner-health -- runner-health hold --gpu",
                      gpus[1].address)
     runner.until("Gone")

@@ -322,7 +322,8 @@ class Node:
         self.root, self.kind = Path(root), KINDS[kind]
         self.sys = self.root / "sys"
         self.kfd = self.sys / "devices/virtual/kfd/kfd"
-        self.gpus = [Gpu(self, index) for index in range(count or self.kind.count)]
+        count = self.kind.count if count is None else count
+        self.gpus = [Gpu(self, index) for index in range(count)]
         self.in_kfd = list(self.gpus)
         self.generation = self.records = self.log_seconds = 0
         self.extend_topology = None
