@@ -8,6 +8,7 @@
 #include "probes/gpu/facts.h"
 #include "probes/host/facts.h"
 #include "probes/pod/facts.h"
+#include "probes/pod/job-pods.h"
 #include "probes/runner/facts.h"
 
 #define DEFINE_FACTS_GETTER(symbol, type)                                            \

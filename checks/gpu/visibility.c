@@ -4,7 +4,6 @@
 
 #include "checks/check.h"
 #include "checks/ledger.h"
-#include "probes/pod/job-pods.h"
 
 static const char *hip_variable(const struct runner *runner) {
     if (variables_get(&runner->variables, HIP_VARIABLE))

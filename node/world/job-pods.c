@@ -1,7 +1,6 @@
 #include "node/world/job-pods.h"
 
 #include "probes/facts.h"
-#include "probes/pod/job-pods.h"
 
 /* The folder of the runner's image that has the hooks of containerMode: kubernetes-novolume. */
 #define UNPINNED_HOOKS "/k8s-novolume/"

@@ -56,11 +56,13 @@ static struct pod *add_pod(struct bed *bed, const char *namespace, const char *n
     for (size_t i = 0; i < N_GPUS; i++)
         if (gpus & BIT(i)) {
             facts->allotted[facts->n_allotted].pod = facts->count;
-            COPY_STRING(facts->allotted[facts->n_allotted++].device, bed->world.gpus[i].address);
+            COPY_STRING(facts->allotted[facts->n_allotted].device, bed->world.gpus[i].address);
+            facts->n_allotted++;
         }
     if (label) {
         COPY_STRING(labels->items[labels->count].uid, pod->uid);
-        COPY_STRING(labels->items[labels->count++].runner_pod, label);
+        COPY_STRING(labels->items[labels->count].runner_pod, label);
+        labels->count++;
     }
     facts->count++;
     return pod;
