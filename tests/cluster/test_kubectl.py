@@ -50,12 +50,6 @@ def add_lease(site, name, holder):
                          "spec": {"holderIdentity": holder}})
 
 
-def slip_past_the_taint(spec):
-    spec["nodeName"] = NODE
-    for container in spec["initContainers"] + spec["containers"]:
-        container.pop("resources", None)
-
-
 def marks_of(site, name):
     node = site.cluster.get(f"/api/v1/nodes/{name}")
     text = json.dumps([node["metadata"].get("annotations"), node["spec"], node["status"]])
@@ -69,15 +63,15 @@ def test_uninstall_leaves_nothing_of_its_own_and_all_of_another_release(site, ku
     kube.ask("hold --reason maintenance")
     wait_until(site.is_tainted)
     # No kubelet will ever confirm the end of the pod on the node that is down.
-    site.rig.cleanups.callback(site.cluster.run, "delete jobs,pods -n runner-health --all --force")
+    for kind in "pods --force", "jobs --cascade=orphan":
+        site.rig.cleanups.callback(site.cluster.run, f"delete {kind} -n runner-health --all")
     add_bare_node(site, "down", "runner-health/runner-health")
     add_bare_node(site, "theirs", "runner-health/second")
     add_lease(site, "runner-health-recovery-0", "down")
     add_lease(site, "runner-health-recovery-1", "theirs")
     add_lease(site, "somebody-elses", "down")
-    waiting = site.add_runner("waiting", change=slip_past_the_taint)
-    wait_until(lambda: "maintenance" in site.cluster.run(
-        "logs -n arc-runners waiting -c runner-health", check=False), 60, pace=0.5)
+    published = site.socket.with_suffix(".sock.json")
+    assert "maintenance" in published.read_text()
 
     site.helm("uninstall", "runner-health")
     assert marks_of(site, NODE) == marks_of(site, "down") == []
@@ -85,7 +79,8 @@ def test_uninstall_leaves_nothing_of_its_own_and_all_of_another_release(site, ku
     assert site.cluster.run("get leases -n runner-health -o jsonpath={..metadata.name}") == (
         "runner-health-recovery-1 somebody-elses")
     assert "runner-health" not in site.cluster.run("get clusterroles,clusterrolebindings -o name")
-    waiting.until("Running")
+    assert not published.exists()
+    site.add_runner("after", gpus=1).until("Running")
     # Only the Job of the node that is down is left, until that returns.
     wait_until(lambda: site.cluster.run(
         "get jobs -n runner-health -o jsonpath={..spec.nodeName}") == "down")
