@@ -378,16 +378,15 @@ const struct check check_gpu_visibility = {
             .reads = "`ROCR_VISIBLE_DEVICES`, then `HIP_VISIBLE_DEVICES` or "
                      "`CUDA_VISIBLE_DEVICES`, by ROCm's own rules, and the runner's `gpus` "
                      "setting. `GPU_DEVICE_ORDINAL` is only checked for agreement with the others.",
-            .limits =
-                "Fails if the runner has fewer GPUs than `[gpu] min_per_runner`. Fails if "
-                "its job pod must run on this node, and needs more GPUs than the node has, or "
-                "the kubelet has yet to hear which are fit. "
-                "Fails if a missing GPU leaves it fewer than before, or shifts its indices "
-                "onto another runner's GPU. Fails if a new partition mode changes what its "
-                "indices mean. Any other shift of its indices is a warning, unless another "
-                "runner names one of those GPUs by UUID or address. Also warns of an entry "
-                "that makes ROCm ignore the rest of the list, of variables that contradict "
-                "each other, and of a GPU that another runner has too.",
+            .limits = "Fails if the runner has fewer GPUs than `[gpu] min_per_runner`. Fails if "
+                      "its job pod must run on this node, and needs more GPUs than the node has. "
+                      "Such a runner also fails until the kubelet has heard which GPUs are fit. "
+                      "Fails if a missing GPU leaves it fewer than before, or shifts its indices "
+                      "onto another runner's GPU. Fails if a new partition mode changes what its "
+                      "indices mean. Any other shift of its indices is a warning, unless another "
+                      "runner names one of those GPUs by UUID or address. Also warns of an entry "
+                      "that makes ROCm ignore the rest of the list, of variables that contradict "
+                      "each other, and of a GPU that another runner has too.",
             .clears =
                 "By itself, once the GPUs are as they were, or the runner has been restarted with "
                 "right variables. `clear --accept` accepts the GPUs that the indices now mean.",
