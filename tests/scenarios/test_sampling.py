@@ -229,4 +229,4 @@ def test_runner_that_is_out_does_not_wait_for_the_next_round_to_return(rig, node
     runner.listener.wait(20)
     wait_until(lambda: not rig.daemon_children())
     node.gpus[0].leak(0)
-    rig.cli("wait", "a", "--timeout", "20s", expect=0)
+    rig.until_verdict("healthy")
