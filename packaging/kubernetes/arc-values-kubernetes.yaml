@@ -57,8 +57,6 @@ template:
       env:
       - name: RUNNER_HEALTH_SOCKET
         value: /opt/runner-health-socket/api.sock
-      - name: DOCKER_HOST
-        value: ""
       - name: ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE
         value: /etc/job-pod/template.yaml
       image: actions-runner:latest

@@ -54,8 +54,6 @@ template:
       env:
       - name: RUNNER_HEALTH_SOCKET
         value: /opt/runner-health-socket/api.sock
-      - name: DOCKER_HOST
-        value: ""
       image: actions-runner:latest
       name: runner-health
       resources:

@@ -43,8 +43,7 @@
   {{- $_ := set $variables .name . }}
 {{- end }}
 
-{{- /* No Docker sidecar may be expected of the gate: one that is an ordinary container starts later. */}}
-{{- $gateEnv := list $socket (dict "name" "DOCKER_HOST" "value" "") }}
+{{- $gateEnv := list $socket }}
 {{- $gateMounts := $mounts }}
 {{- /* Hooks with a work volume pin the job's pod to this node, so the gate must know what it needs. */}}
 {{- $isPinned := not (contains "novolume" (print $mode.type $variables.ACTIONS_RUNNER_CONTAINER_HOOKS)) }}
