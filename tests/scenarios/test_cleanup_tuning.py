@@ -93,7 +93,7 @@ def test_gpu_that_was_shared_or_held_is_left(rig, gpus):
 
     job = begin(rig, a, gpus[0])
     gpus[0].hold(stranger, GIB)
-    rig.until(lambda report: str(stranger) in str(report.findings("gpu.memory")))
+    rig.until(lambda report: f"pid {stranger}" in str(report.findings("gpu.memory")))
     tune(gpus[0], "manual")
     rig.node.release(stranger)
     job.finish()
