@@ -52,7 +52,7 @@ def test_python_example_parses(page, text):
     assert ast.parse(text).body
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, SOURCE / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_each_command_target_setting_and_link_that_a_page_names_exists(rig, page):
     text = page.read_text()
     code = "\n".join(re.findall(r"```(?:sh|yaml)\n(.*?)```", text, re.DOTALL) +
