@@ -4,8 +4,14 @@
 #include "model/world.h"
 
 #define PODS_MAX 1024
-/* The plugin's resource is amd.com/gpu, or a partition mode's, such as amd.com/cpx_nps4. */
-#define RESOURCE_PREFIX "amd.com/"
+
+/* The plugin's resource is amd.com/gpu, or a partition mode's, such as amd.com/cpx_nps4. AMD's
+ * network adapters have the same prefix. Returns what follows it for a GPU, or else NULL. */
+static inline const char *after_gpu_resource_prefix(const char *resource) {
+    const char *name = after_prefix(resource, "amd.com/");
+
+    return name && !after_prefix(name, "nic") && !after_prefix(name, "vnic") ? name : NULL;
+}
 
 struct pod {
     char uid[POD_UID_SIZE]; /* empty until it has a sandbox */

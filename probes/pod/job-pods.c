@@ -120,7 +120,7 @@ uint32_t pod_template_count_gpus(const char *text) {
 
     for (const char *at = text; *at; at++) {
         bool begins_word = at == text || strchr("\"'{," WHITESPACE, at[-1]);
-        const char *name = begins_word ? after_prefix(at, RESOURCE_PREFIX) : NULL;
+        const char *name = begins_word ? after_gpu_resource_prefix(at) : NULL;
 
         if (name)
             count = MAX(count, read_count(name));

@@ -49,7 +49,7 @@ static size_t find_or_add(struct pod_facts *facts, const Kubelet__Pod *listed) {
 }
 
 static bool are_gpus(const Kubelet__Devices *devices) {
-    return after_prefix(devices->resource, RESOURCE_PREFIX);
+    return after_gpu_resource_prefix(devices->resource);
 }
 
 static void take_devices(const Kubelet__Pod *listed, const Kubelet__Devices *devices,

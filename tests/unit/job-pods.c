@@ -123,6 +123,7 @@ static void test_count_in_a_template(void **state) {
         {"# amd.com/gpu: 8\namd.com/gpu: 1 # was amd.com/gpu: 4\n#", 1},
         {"nodeSelector: {amd.com/gpu.cu-count: 104, beta.amd.com/gpu: 3}", 0},
         {"tolerations: [{key: amd.com/gpu, operator: Exists}]", 0},
+        {"limits: {amd.com/gpu: 1, amd.com/nic: 2, amd.com/vnic: 8}", 1},
         {"amd.com/gpu: 2000m", 0},
         {"amd.com/gpu: -1", 0},
         {"amd.com/gpu: 99999999999999999999999", 0},
