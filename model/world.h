@@ -32,8 +32,9 @@ struct site {
 
 /* How things stand with Kubernetes. */
 struct cluster {
-    bool is_polled;              /* the device plugin asks us for the GPUs' health */
-    bool is_tainted;             /* the API server has confirmed our taint */
+    bool is_polled;   /* the device plugin asks us for the GPUs' health */
+    bool offers_gpus; /* the kubelet has GPUs to give to pods, whether or not they exist */
+    bool is_tainted;  /* the API server has confirmed our taint */
     bool wants_lease, has_lease; /* for the recovery command */
     bool is_after_action;        /* a repair has acted, and is measuring what came of it */
     bool is_braked;              /* too many other nodes are out */

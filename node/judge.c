@@ -290,6 +290,7 @@ void node_judge(struct node *node) {
             apply_brake(finding);
         advise_repair(world, finding);
     }
+    world->cluster.offers_gpus = last_pods(world) && last_pods(world)->n_offered > 0;
     room_update(world, &node->findings);
     FOR_EACH(finding, node->findings.items, node->findings.count)
         find_runners(world, finding);

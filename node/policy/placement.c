@@ -148,6 +148,12 @@ static uint64_t find_unfit_gpus(const struct placement_pass *pass) {
     return gpus;
 }
 
+/* A pod may be what loads the driver, and our taint would shut it out. But a device plugin without
+ * a pulse goes on offering GPUs that have gone, and then only the taint keeps pods away. */
+static bool must_admit_loader(const struct world *world) {
+    return world_lacks_driver(world) && !world->cluster.offers_gpus;
+}
+
 /* A fault of one runner is no reason to keep every pod away. While the device plugin withholds
  * failed GPUs, all must fail before the node is tainted. */
 static bool deserves_taint(const struct placement_pass *pass) {
@@ -160,9 +166,7 @@ static bool deserves_taint(const struct placement_pass *pass) {
         return false;
     if (pass->placement->hold)
         return true;
-    /* A pod may be what loads the driver, and our taint would shut it out. Until then, the device
-     * plugin has no GPU to give to other pods. */
-    if (world_lacks_driver(world))
+    if (must_admit_loader(world))
         return is_drained && !world->cluster.is_after_action;
     return is_drained || (n_unfit > 0 && n_unfit >= MIN(limit, world_count_live_gpus(world)));
 }
@@ -223,7 +227,7 @@ uint64_t placement_update(const struct placement_pass *pass) {
 
 bool placement_wants_taint(const struct world *world, bool is_tainted) {
     return world->cluster.condition.deserves_taint ||
-           (is_tainted && world->settings->kubernetes.taint && !world_lacks_driver(world) &&
+           (is_tainted && world->settings->kubernetes.taint && !must_admit_loader(world) &&
             world->settings->daemon.mode == MODE_ENFORCE && testing_holds_fit_gpu(&world->compute));
 }
 

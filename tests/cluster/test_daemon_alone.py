@@ -1,5 +1,7 @@
 """The daemon beside AMD's exporter, where nobody polls us and no pod has our hooks."""
 
+import signal
+
 from sim.node import GIB
 from support.arc import Pod
 from support.waiting import wait_until
@@ -46,3 +48,14 @@ def test_node_that_has_lost_its_driver_takes_the_pod_that_loads_it(site):
 
     node.load_driver()
     wait_until(site.is_tainted, 60)
+
+
+def test_node_whose_plugin_offers_gpus_that_have_gone_is_tainted(site):
+    """Without -pulse, which is its default, the device plugin never corrects its first list."""
+    node = site.install(count=2, healthSocket="")
+    site.plugin.send_signal(signal.SIGSTOP)
+    node.unload_driver()
+    wait_until(site.is_tainted, 30)
+
+    site.plugin.send_signal(signal.SIGCONT)
+    wait_until(lambda: not site.is_tainted(), 30)

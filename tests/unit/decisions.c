@@ -155,6 +155,9 @@ static void test_taint_lets_a_pod_load_the_driver(void **state) {
     world->gpus[0].node = world->gpus[1].node = NULL;
     assert_false(place_with(world, &fault).deserves_taint);
 
+    world->cluster.offers_gpus = true;
+    assert_true(place_with(world, &fault).deserves_taint);
+
     /* The driver is loaded, and the fault takes a few more samples to end. */
     world->gpus[0].node = &world->live.nodes[0];
     fault.measured = STATUS_OK;
