@@ -424,6 +424,8 @@ static void judge(const struct subject *subject, struct findings *findings) {
                      gpu_has_job(subject->world, gpu, job_runs_steps);
 
     finding->ends_soon |= is_falling;
+    /* Memory that the driver frees late is no sign of a bad GPU, even if that follows each job. */
+    finding->may_be_jobs_doing = !by_holders || finding->ends_soon;
     /* The total and the holders are read a moment apart, and a job may allocate in between. */
     finding->provisional =
         is_falling || (by_holders ? tally.ending_bytes > 0
