@@ -348,7 +348,7 @@ int daemon_run(const struct daemon_options *options) {
     int status = serve(options, &successor);
 
     if (successor.pid > 0)
-        handover_stand_aside(successor);
+        handover_stand_aside(successor, options->argv);
     return status;
 }
 

@@ -10,6 +10,7 @@
 struct daemon_options {
     const char *config_path, *socket_path, *state_dir, *sysroot;
     bool takes_over; /* from a daemon that runs already; see api/handover.h */
+    char *const *argv;
 };
 
 struct daemon {

@@ -33,7 +33,7 @@ int main(int argc, char **argv) {
         {"version", no_argument, NULL, 'v'},
         {0},
     };
-    struct daemon_options options = {0};
+    struct daemon_options options = {.argv = argv};
     struct stat status;
     bool thaw = false;
 

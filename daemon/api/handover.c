@@ -1,5 +1,7 @@
 #include "daemon/api/handover.h"
 
+#include <sys/wait.h>
+
 #include "common/file.h"
 #include "common/log.h"
 #include "daemon/api/socket.h"
@@ -32,7 +34,8 @@ void handover_request(const char *socket_path, const char *health_path, sd_event
         sleep_usec(LOOK_USEC);
 }
 
-void handover_stand_aside(struct process_id successor) {
+void handover_stand_aside(struct process_id successor, char *const *argv) {
+    char program[PATH_MAX];
     sigset_t signals;
 
     log_info("the daemon with pid %d has taken over", (int)successor.pid);
@@ -42,4 +45,13 @@ void handover_stand_aside(struct process_id successor) {
     while (process_is_alive(successor))
         if (sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = 200L * 1000 * 1000}) > 0)
             return;
+
+    log_warning("the daemon with pid %d has ended, so we take the node back", (int)successor.pid);
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+    /* To run the link itself would name us "exe", and no successor would know us. */
+    int r = file_read_link(AT_FDCWD, "/proc/self/exe", program, sizeof(program));
+    if (r >= 0 && execv(program, argv) < 0)
+        r = negative_errno();
+    log_error("cannot start again: %s", error_text(r));
 }

@@ -16,6 +16,7 @@
  * does. The health socket passes first, so that no call of the device plugin finds it missing. */
 void handover_request(const char *socket_path, const char *health_path, sd_event *event,
                       struct health_socket *health);
-/* For the old daemon, once it has let go: returns on SIGTERM or SIGINT, or when the successor has
- * ended. To exit sooner would have the kubelet start us again, and we would take the node back. */
-void handover_stand_aside(struct process_id successor);
+/* For the old daemon, once it has let go: returns on SIGTERM or SIGINT. To exit sooner would have
+ * the kubelet start us again, and we would take the node back. If the successor ends first, this
+ * runs the daemon anew with `argv`, since the kubelet delays each restart longer than the last. */
+void handover_stand_aside(struct process_id successor, char *const *argv);

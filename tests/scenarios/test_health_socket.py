@@ -148,9 +148,15 @@ def test_new_daemon_takes_over_with_no_call_unanswered(rig, node, path):
     assert withheld(path) == [gpu.address for gpu in node.gpus[:2]]
     assert wait_until(rig.answers) and rig.status()["held_gpus"] and old.poll() is None
 
-    # The kubelet starts the old daemon again once it has exited.
-    rig.kill_daemon()
-    assert old.wait(10) == 0
+    # The kubelet would wait for up to 5 minutes before it started a daemon that keeps exiting.
+    for _ in range(2):
+        rig.kill_daemon()
+        wait_until(lambda: old.poll() is not None or rig.answers())
+        assert old.poll() is None and withheld(path) == [gpu.address for gpu in node.gpus[:2]]
+        new = launch()
+        wait_until(lambda: f"pid {new.pid} has taken over" in rig.log.read_text())
+    old.terminate()
+    assert old.wait(10) == 0 and wait_until(rig.answers)
 
 
 def test_daemon_that_did_not_offer_to_be_replaced_stays(rig, node):
