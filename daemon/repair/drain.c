@@ -131,11 +131,12 @@ void drain_step(struct recovery *recovery, const struct repair_plan *plan) {
         } else if (recovery->blocked_usec) {
             limit_wait(recovery, recovery->blocked_usec);
         }
-        if (recovery->step == STEP_DRAINING)
-            limit_drain(recovery);
     } else if (save_evidence(recovery, plan->action) && is_drained(recovery)) {
         commit_once_saved(recovery, plan);
     } else if (recovery->delay) {
         repair_go_to(recovery, STEP_DRAINING);
     }
+    /* The deadline holds until the action, since a job can also begin while evidence is saved. */
+    if (recovery->drain_usec)
+        limit_drain(recovery);
 }

@@ -113,6 +113,23 @@ def test_interrupted_command_resets_nothing_and_gives_the_node_back(rig, node, d
     assert debugfs.reads == []
 
 
+def test_job_that_begins_just_before_the_reset_meets_the_drains_deadline(rig, node, debugfs):
+    rig.configure("drain_timeout = 2s")
+    runner = rig.add_runner(ROCR_VISIBLE_DEVICES=1)
+    rig.start_daemon()
+    hang(rig)
+    # No reset begins until the caller asks again.
+    _, repair = rig.request("POST", "/v1/repair", {})
+    until_recovery(rig, "state", "saving")
+    runner.start().begin_job()
+    rig.until_state("a", "busy")
+
+    def follow():
+        return rig.request("POST", "/v1/repair", {"id": repair["id"]})[1]
+    wait_until(lambda: follow()["done"], 8, follow)
+    assert "a runner is still at work after" in follow()["lines"][-1] and debugfs.reads == []
+
+
 def test_held_node_and_uncorrectable_error_get_no_reset(rig, node, debugfs):
     rig.start_daemon()
     hang(rig)
