@@ -154,7 +154,15 @@ static void add_obstacles(json_t *list, struct node *node, const struct runner *
     }
 }
 
-/* A GPU that KFD has lost keeps the render nodes that it had, since a pod may still have those. */
+static bool is_of_other_gpu(const struct world *world, const struct kfd_node *logical) {
+    FOR_EACH(live, world->live.nodes, world->live.count)
+        if (live->render_minor == logical->render_minor)
+            return !streq(live->address, logical->address);
+    return false;
+}
+
+/* A GPU that KFD has lost keeps the render nodes that it had, since a pod may still have those.
+ * Once the driver has been loaded anew, they may be another GPU's. */
 static json_t *list_render_minors(const struct world *world, const struct obstacle *obstacle) {
     int gpu = world_find_gpu(world, obstacle->gpu);
     const struct topology *topology =
@@ -162,7 +170,7 @@ static json_t *list_render_minors(const struct world *world, const struct obstac
     json_t *minors = must(json_array());
 
     FOR_EACH(logical, topology->nodes, topology->count)
-        if (streq(logical->address, obstacle->gpu) &&
+        if (streq(logical->address, obstacle->gpu) && !is_of_other_gpu(world, logical) &&
             (!obstacle->partitions || (obstacle->partitions & BIT(logical->partition))))
             json_array_append_new(minors, json_integer(logical->render_minor));
     return minors;

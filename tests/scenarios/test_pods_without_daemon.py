@@ -61,3 +61,18 @@ def test_in_warn_mode_a_latch_keeps_no_pod_out_and_the_nodes_hold_every_one(rig,
     rig.cli("hold", expect=0)
     rig.stop_daemon()
     assert hook([], "started").wait(10) == 1
+
+
+def test_gpu_that_has_the_render_node_of_a_lost_one_refuses_no_job(rig, node, hook):
+    """The driver numbers the GPUs that it finds, so a lost one's number goes to the next."""
+    lost, sound = node.gpus[-2:]
+    rig.start_daemon()
+    rig.cli("hold", "--gpu", lost.address, expect=0)
+    rig.stop_daemon()
+    lost.unplug()
+    sound.index = lost.index
+    sound.set_mode("SPX", 1)
+    rig.start_daemon()
+    rig.until_finding("gpu.inventory", "fail", lost.address)
+    rig.stop_daemon()
+    assert hook([sound], "started").wait(10) == 0
