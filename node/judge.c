@@ -255,12 +255,10 @@ static void apply_brake(struct finding *finding) {
                    finding->message);
 }
 
-/* The DaemonSet has neither debugfs nor systemd, so a repair can do nothing for a fault there. */
 static void advise_repair(const struct world *world, struct finding *finding) {
     bool is_guest = world->n_gpus > 0 && gpu_is_virtual(world->gpus[0].device_id);
 
-    if (finding->status != STATUS_FAIL || finding->is_of_held_gpu ||
-        world->settings->kubernetes.pods)
+    if (finding->status != STATUS_FAIL || finding->is_of_held_gpu)
         return;
     if (finding->cure == CURE_RESET && !is_guest)
         finding_advise(finding, "`runner-health repair` drains the node and resets the GPU. %s",

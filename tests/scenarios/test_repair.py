@@ -337,3 +337,9 @@ def test_process_that_outlives_sigkill_does_not_block_the_reset(rig, node, debug
     rig.start_daemon()
     hang(rig, "GPU recovery disabled.")
     wait_until(lambda: debugfs.reads, 60)
+
+
+def test_repair_is_advised_on_a_node_with_pods_too(rig, node):
+    rig.configure("[kubernetes]\npods = yes")
+    node.gpus[0].set_ras(ue=1)
+    assert "repair --reboot" in rig.check().finding("gpu.ras", "fail")["advice"]
