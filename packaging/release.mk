@@ -16,10 +16,10 @@ dist:
 	tar -czf $(ARCHIVE) --transform 's|^|$(RELEASE)/|S' --sort=name --owner=0 \
 		--group=0 --numeric-owner --exclude=__pycache__ $(SOURCE_FILES)
 
-# Built from that archive, unless it is the one that was built last.
+# Built from that archive, unless the last build had the same one and the same libraries.
 deb: dist
 	@tests/tools/setup deb
-	@cmp -s $(ARCHIVE) $(BUILD)/deb/built.tar.gz || $(MAKE) --no-print-directory build-deb
+	@packaging/is-current $(ARCHIVE) $(BUILD)/deb || $(MAKE) --no-print-directory build-deb
 	$(RM) runner-health_*.deb
 	cp $(BUILD)/deb/runner-health_*.deb .
 

@@ -122,7 +122,7 @@ docs: all
 C_FILES := $(SOURCES) $(TEST_SOURCES) gpu-test/kernel/kernel.c \
 	$(filter-out $(BUILD)% build%,$(wildcard */*.h */*/*.h */*/*/*.h))
 SHELL_FILES := $(addprefix $(BUILD)-lint/,job-started.sh job-completed.sh) packaging/completion.bash \
-	packaging/after-install packaging/before-removal $(addprefix packaging/rpm/,post preun postun) \
+	packaging/after-install packaging/before-removal packaging/is-current $(addprefix packaging/rpm/,post preun postun) \
 	$(addprefix packaging/debian/,postinst prerm postrm) $(TOOLS)/setup $(TOOLS)/isolate \
 	$(TOOLS)/worker $(TOOLS)/kubelet-bed tests/driver/build-guest .ci/run
 

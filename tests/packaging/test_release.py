@@ -122,6 +122,19 @@ def make(*arguments):
                           env={name: os.environ[name] for name in ("PATH", "TEST_CACHE")})
 
 
+def test_package_is_built_again_once_a_library_in_it_has_been_updated(tmp_path):
+    def is_current():
+        return subprocess.run([SOURCE / "packaging/is-current", archive, tmp_path]).returncode == 0
+
+    archive = BUILD / "deb/built.tar.gz"
+    run("cp", archive, built("deb"), tmp_path)
+    assert is_current()
+    run("sh", "-ec", f"dpkg-deb -R {built('deb').name} old; "
+        "sed -i '/^Built-Using/s/jansson (= /&0./' old/DEBIAN/control; "
+        f"dpkg-deb -Znone -b old {built('deb').name}", cwd=tmp_path)
+    assert not is_current()
+
+
 def test_only_this_versions_tag_is_published():
     assert make("check-tag", f"TAG=v{VERSION}").returncode == 0
     refusal = make("check-tag", f"TAG=v{VERSION}1")
