@@ -194,7 +194,7 @@ static void show_gpu(const struct history_answer *answer, const json_t *records)
            summary->results.of[JOB_RESULT_FAILED], n_lost);
 }
 
-static void show_history(const json_t *history) {
+static void show_history(const json_t *history, const char *run) {
     _cleanup_(history_answer_done) struct history_answer answer = {.summary =
                                                                        HISTORY_SUMMARY_EMPTY};
     const json_t *records = json_object_get(history, "records");
@@ -205,6 +205,11 @@ static void show_history(const json_t *history) {
         return;
     }
     show_records(&answer, records);
+    /* The summary is mostly of the whole node, and would bury the answer about one run. */
+    if (run && answer.n_matched == 0)
+        printf("This node has no such record of run %s.\n", run);
+    if (run && (answer.n_matched == 0 || json_array_size(records) > 0))
+        return;
     show_counts(&answer.summary);
     show_tables(&answer.summary);
 }
@@ -225,6 +230,6 @@ int command_history(const struct arguments *arguments) {
     if (arguments->json)
         print_json(history);
     else
-        show_history(history);
+        show_history(history, arguments->run);
     return EXIT_HEALTHY;
 }

@@ -158,6 +158,12 @@ class TestReading:
         assert rig.history(*arguments.split())["records"] == offline
         assert [record["workflow"] for record in offline] == workflows.split()
 
+    def test_one_run_is_shown_without_the_nodes_summary(self, rig):
+        found, missing = (rig.cli("history", "--state-dir", rig.state_dir, "--run", run).stdout
+                          for run in ("1", "4711"))
+        assert "docs" in found and "AVAILABLE" not in found
+        assert missing == "This node has no such record of run 4711.\n"
+
     @pytest.mark.parametrize("name, value", [("since", "soon"), ("limit", "99999"),
                                              ("type", "job,cleanup"), ("outcome", "bad")])
     def test_bad_filter_is_named(self, rig, name, value):
