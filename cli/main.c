@@ -133,7 +133,7 @@ static const struct command_option {
            BIT(CHECK) | BIT(TEST) | BIT(HISTORY) | BIT(CAPTURE) | BIT(UNINSTALL),
            "the daemon's state folder; default: " DEFAULT_STATE_DIR),
     SWITCH("all", all, BIT(CHECK) | BIT(STATUS) | BIT(ENROLL),
-           "list every finding, even good ones; for enroll, take every runner"),
+           "list good findings too, and the GPUs' UUIDs; for enroll, take every runner"),
     SWITCH("watch", watch, BIT(STATUS), "keep the display current"),
     SWITCH("check", check, BIT(CONFIG),
            "only say whether FILE, or the configuration, is valid, and what it would do"),

@@ -173,6 +173,17 @@ static void print_gpus(const struct report *report, const char *only) {
     table_finish(&table);
 }
 
+static void print_uuids(const struct report *report, const char *only) {
+    struct table table = TABLE("GPU", "UUID");
+
+    FOR_EACH(gpu, report->gpus, report->n_gpus)
+        if (!is_empty(gpu->uuid) && (!only || runner_has_gpu(report, only, gpu->address))) {
+            table_add(&table, "%s", gpu->address);
+            table_add(&table, "%s", gpu->uuid);
+        }
+    table_finish(&table);
+}
+
 static void print_finding(const struct report_finding *finding, bool from_daemon) {
     const char *word = finding->latched && finding->status == STATUS_FAIL
                            ? "latched"
@@ -224,6 +235,8 @@ static int show(const struct arguments *arguments, const struct report *report) 
         print_summary(report);
         print_runners(report, name);
         print_gpus(report, name);
+        if (arguments->all)
+            print_uuids(report, name);
         putchar('\n');
         print_findings(report, name, arguments->all || arguments->only);
     } else if (!arguments->watch) {

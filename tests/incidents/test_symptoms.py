@@ -112,8 +112,7 @@ def work_on_without_the_sick_gpu(stage):
     stage.enter(f'sudo runner-health hold --gpu {SICK} --reason "ticket 4711"')
     stage.enter(f"runner-health history --gpu {SICK}")
     stage.enter("sudo runner-health capture")
-    lines = stage.enter(
-        """runner-health status --json | jq -r '.gpus[] | .address + " " + .uuid'""")
+    lines = stage.enter("runner-health status --all | grep GPU-")
     runner.set_env(ROCR_VISIBLE_DEVICES=",".join(
         line.split()[1] for line in lines.splitlines() if SICK not in line))
     stage.until_all("idle", runner)
@@ -135,7 +134,7 @@ def test_only_runner_works_on_while_a_gpu_is_returned(stage):
     stage.enter("sudo runner-health hold")
     reboot(stage, swap)
     runner.set_env(ROCR_VISIBLE_DEVICES=None)
-    stage.enter(f"sudo runner-health test --deep --gpu {SICK}")
+    assert re.search(f"{SICK} +passed", stage.enter("sudo runner-health test --deep"))
     stage.enter(f"sudo runner-health release --gpu {SICK}")
     stage.enter("sudo runner-health release")
     stage.until_all("idle", runner)
