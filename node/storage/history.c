@@ -7,6 +7,8 @@
 
 #define CURRENT_FILE "history.jsonl"
 #define EARLIER_FILE "history.1.jsonl"
+/* A record that is dated before an earlier one in its file gives that one's date under this key. */
+#define LATEST_KEY "latest_time"
 #define DEFAULT_LIMIT 50
 /* This is more than one call of history_append() ever writes. */
 #define TAIL_BYTES (256 * KIB)
@@ -135,25 +137,60 @@ static char *read_tail(const char *folder) {
     return tail;
 }
 
-int history_append(const char *folder, const json_t *records, uint64_t max_bytes) {
-    _cleanup_free_ char *tail = read_tail(folder);
-    _cleanup_text_ struct text lines = {0};
+/* The latest date in the file up to this record. It never falls, even if the clock is set back. */
+static uint64_t latest_of(const json_t *record) {
+    return MAX(json_get_date(record, "time"), json_get_date(record, LATEST_KEY));
+}
+
+static uint64_t latest_in_tail(const char *tail) {
+    uint64_t latest = 0;
+
+    for (const char *end = tail + strlen(tail), *start; end > tail && !latest; end = start) {
+        start = memrchr(tail, '\n', (size_t)(end - tail)) ?: tail;
+
+        _cleanup_json_ json_t *record = json_loadb(start, (size_t)(end - start), 0, NULL);
+        latest = latest_of(record);
+    }
+    return latest;
+}
+
+/* Leaves out the records that the tail has already. */
+static struct text make_lines(const json_t *records, const char *tail, uint64_t latest) {
+    struct text lines = {0};
     const json_t *record;
     size_t i;
 
     json_array_foreach(records, i, record) {
         _cleanup_free_ char *line = must(json_dumps(record, JSON_COMPACT));
+        const char *after_brace = line + 1;
 
-        if (!strstr(tail, line))
+        if (strstr(tail, after_brace))
+            continue;
+        if (latest_of(record) < latest)
+            text_addf(&lines, "{\"" LATEST_KEY "\":\"%s\",%s\n", DATE(latest), after_brace);
+        else
             text_addf(&lines, "%s\n", line);
+        latest = MAX(latest, latest_of(record));
     }
+    return lines;
+}
 
+int history_append(const char *folder, const json_t *records, uint64_t max_bytes) {
+    _cleanup_free_ char *tail = read_tail(folder);
+    _cleanup_text_ struct text lines = make_lines(records, tail, latest_in_tail(tail));
     _cleanup_close_ int fd = open_current(folder, lines.length + 1, max_bytes);
+
     if (fd < 0)
         return fd;
 
-    /* A crash may have left half a line, which must not spoil the next record too. */
+    /* A new file starts afresh, or one date far ahead would slow every search for good. */
     off_t size = lseek(fd, 0, SEEK_END);
+    if (size == 0) {
+        text_done(&lines);
+        lines = make_lines(records, tail, 0);
+    }
+
+    /* A crash may have left half a line, which must not spoil the next record too. */
     char last = '\n';
     int r = size > 0 && pread(fd, &last, 1, size - 1) == 1 && last != '\n'
                 ? file_write_all(fd, "\n", 1)
@@ -261,6 +298,7 @@ static void take_record(struct reading *reading, json_t *object) {
     reading->answer.n_later += r == -EPROTONOSUPPORT;
     if (r < 0)
         return;
+    json_object_del(object, LATEST_KEY);
     if (filter->may_see && !filter->may_see(&record, filter->userdata))
         history_record_hide_names(&record, object);
     tally_add_time(reading->tally, &record, text_matches(filter->runner, record.runner));
@@ -288,7 +326,7 @@ static bool read_line(FILE *file, json_t **ret) {
     return length > 0;
 }
 
-/* Reads on to the next record, and returns its time, or UINT64_MAX if there is none. */
+/* Reads on to the next record, and returns latest_of() it, or UINT64_MAX if there is none. */
 static uint64_t read_time(FILE *file, off_t *ret_offset) {
     for (;;) {
         _cleanup_json_ json_t *object = NULL;
@@ -298,13 +336,13 @@ static uint64_t read_time(FILE *file, off_t *ret_offset) {
         if (!read_line(file, &object))
             return UINT64_MAX;
         if (history_record_from_json(object, &record) >= 0)
-            return record.wall_usec;
+            return latest_of(object);
     }
 }
 
-/* Skips records that are older than the period, by halving the way to the end of the file. Records
- * are dated as they are written, so they are in order unless the clock was set back. Where that
- * shows, the search stops and the rest is read. */
+/* Skips records that are older than the period, by halving the way to the end of the file. A file
+ * from release 0.1.0 has no LATEST_KEY, and may be out of order. Where that shows, the search stops
+ * and the rest is read. */
 static void skip_older(FILE *file, uint64_t since_wall_usec) {
     off_t start = 0, offset = 0, size = fseeko(file, 0, SEEK_END) < 0 ? 0 : ftello(file);
     uint64_t start_wall_usec = 0;

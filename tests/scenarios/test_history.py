@@ -219,6 +219,29 @@ def test_period_of_a_long_history_has_all_its_records(rig, clock_lost):
         assert history["damaged"] == 0
 
 
+def test_records_from_before_the_clock_was_set_back_are_found(rig, node):
+    def line(days):
+        date = datetime.now(timezone.utc) + timedelta(days=days)
+        return json.dumps({"type": "job", "time": date.strftime("%Y-%m-%dT%H:%M:%SZ")}) + "\n"
+
+    rig.state_dir.mkdir()
+    path = rig.state_dir / "history.jsonl"
+    path.write_text(line(-30) * 1000 + line(3))
+    runner = rig.add_runner().start()
+    rig.start_daemon()
+    for count in 1, 2:
+        runner.begin_job().admit().finish()
+        records = rig.until_records("a", "--type", "job", count=count)
+    rig.stop_daemon()
+    assert "latest_time" not in records[-1]
+
+    # As if many more jobs had followed.
+    text = path.read_text()
+    path.write_text(text + text.splitlines(True)[-1] * 200)
+    since = json.loads(line(2))["time"]
+    assert rig.history("--state-dir", rig.state_dir, "--since", since)["matched"] == 1
+
+
 @pytest.mark.root
 def test_full_disk_delays_a_record_and_no_hook(rig, node):
     rig.mount_tmpfs(rig.state_dir, "size=1m")
