@@ -17,9 +17,9 @@ static const char *find_gap(struct world *world, struct runner *runner) {
     struct subject subject = subject_of_runner(world, runner);
     const struct runner_file_facts *files = last_runner_files(&subject);
 
-    /* An ephemeral runner has no listener between two jobs. */
-    if ((runner->listener.pid == 0 && !runner->ephemeral) || !runner->is_known ||
-        runner_may_be_stopped(runner))
+    /* An ephemeral runner has no listener between two jobs. A pod has none at our gate. */
+    if ((runner->listener.pid == 0 && (!runner->ephemeral || runner_is_pod(runner))) ||
+        !runner->is_known || runner_may_be_stopped(runner))
         return NULL;
     if (!runner->settings.runner.enrolled)
         return "it is not enrolled";

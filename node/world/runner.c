@@ -310,14 +310,14 @@ void runner_update(struct node *node, struct runner *runner) {
     const struct listener *listener = find_listener(&subject, id);
 
     update_settings(node, runner, files);
-    /* An ephemeral runner deletes its .runner when its job is done. */
-    if (files && *files->agent_name)
-        runner->clues.registered_ephemeral = files->ephemeral;
-    runner->ephemeral = runner->settings.runner.ephemeral || runner->clues.registered_ephemeral;
     if (runner_has_host_folder(runner))
         update_unit(&subject, id, listener);
     update_processes(&subject, runner, listener);
     runner_adapt_settings(runner, runner->stand_in.pid > 0 && files && files->in_pod);
+    /* An ephemeral runner deletes its .runner when its job is done. */
+    if (files && *files->agent_name)
+        runner->clues.registered_ephemeral = files->ephemeral;
+    runner->ephemeral = runner->settings.runner.ephemeral || runner->clues.registered_ephemeral;
     update_identity(&subject, runner);
     update_variables(&subject, runner);
     update_docker(&subject, runner);
