@@ -23,12 +23,20 @@ static struct short_text device_path(const struct access_facts *access, size_t i
     return path;
 }
 
+/* Many pods with a Docker sidecar use their GPUs only from containers, which need no right of the
+ * runner's user. A pod's groups never change, so a failure would keep each new pod out as well. */
+static bool may_do_without(const struct runner *runner, const struct device_access *device) {
+    return runner_is_pod(runner) && device->error == -EACCES &&
+           !is_empty(variables_get(&runner->variables, "DOCKER_HOST"));
+}
+
 static void report_denied(const struct subject *subject, const char *user, size_t index,
                           size_t n_more, struct findings *findings) {
     const struct access_facts *access = facts_gpu_access(subject);
     const struct device_access *device = &access->devices[index];
     _cleanup_free_ char *more = n_more ? xasprintf(" and %zu more", n_more) : xstrdup("");
-    struct finding *finding = REPORT(findings, subject, STATUS_FAIL, "%s cannot open %s%s", user,
+    enum status status = may_do_without(subject->runner, device) ? STATUS_WARN : STATUS_FAIL;
+    struct finding *finding = REPORT(findings, subject, status, "%s cannot open %s%s", user,
                                      device_path(access, index).string, more);
 
     if (device->error != -EACCES || !*device->group) {
@@ -118,9 +126,11 @@ const struct check check_gpu_access = {
                 "Whether the kernel permits access with the running listener's user and groups. "
                 "For a stopped runner, it takes those of its unit, or of its folder's owner. No "
                 "device is opened, and a device cgroup around the runner is not seen.",
-            .limits = "Fails if access to one of the runner's own devices is denied. Warns if "
-                      "access to another GPU is denied, since ROCm on the host then finds no GPU "
-                      "at all. Warns if a rootless engine does not map the devices' group.",
+            .limits =
+                "Fails if access to one of the runner's own devices is denied. In a pod that has "
+                "`DOCKER_HOST` it only warns, since containers can still use them. Warns if "
+                "access to another GPU is denied, since ROCm on the host then finds no GPU "
+                "at all. Warns if a rootless engine does not map the devices' group.",
             .clears = "By itself, once access is given.",
             .action = "Add the user to the group that the finding names, usually render, and "
                       "restart the runner.",
