@@ -67,7 +67,7 @@ $(BUILD)/runner-health-hook: $(call objects,$(HOOK_SOURCES)) $(CORE)
 $(BUILD)/job-%.sh: hook/job-%.sh.in hook/common.sh.in
 	@mkdir -p $(@D)
 	sed -e '/^@COMMON@$$/{r hook/common.sh.in' -e 'd}' $< | \
-		sed "s/@PHASE@/$$(echo $* | tr a-z A-Z)/" >$@
+		sed "s/@PHASE@/$$(echo $* | tr a-z A-Z)/g" >$@
 	chmod 755 $@
 
 clean:

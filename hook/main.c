@@ -9,6 +9,7 @@
 #include "hook/ask.h"
 #include "hook/job.h"
 #include "hook/output.h"
+#include "hook/pod.h"
 #include "hook/require.h"
 #include "hook/wait.h"
 
@@ -26,6 +27,7 @@ static const char usage[] =
     "  --timeout TIME      wait: give up after this long\n"
     "  --gate              wait: answer at once, for a unit's ExecCondition=\n"
     "  --pod-info DIR      wait: then write the files of /etc/podinfo there\n"
+    "  --keep-hooks DIR    wait: note this container's job hooks there, for ours to call\n"
     "  --require NEEDS     env: exit 1 unless they are met, as in arch=gfx942,gpus>=2\n"
     "  --open-by TIME      devices: open them, if it is before TIME (microseconds since 1970)\n"
     "  --refusal-status N  exit with N, not 1, when the answer is no\n"
@@ -93,6 +95,7 @@ int main(int argc, char **argv) {
         {"gate", no_argument, NULL, 'g'},
         {"refusal-status", required_argument, NULL, 'r'},
         {"pod-info", required_argument, NULL, 'p'},
+        {"keep-hooks", required_argument, NULL, 'k'},
         {"require", required_argument, NULL, 'q'},
         {"open-by", required_argument, NULL, 'o'},
         {"help", no_argument, NULL, 'h'},
@@ -101,7 +104,7 @@ int main(int argc, char **argv) {
     };
     struct wait_options options = {.timeout_usec = USEC_NEVER};
     uint64_t refusal_status = EXIT_UNHEALTHY, open_by_wall_usec = 0;
-    const char *needs = NULL;
+    const char *needs = NULL, *hook_folder = NULL;
 
     for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) >= 0;)
         switch (option) {
@@ -114,6 +117,9 @@ int main(int argc, char **argv) {
             break;
         case 'p':
             options.pod_info = optarg;
+            break;
+        case 'k':
+            hook_folder = optarg;
             break;
         case 'q':
             needs = optarg;
@@ -153,6 +159,12 @@ int main(int argc, char **argv) {
     options.runner = argv[optind];
     if (streq(command, "env"))
         return env_command(options.socket_path, needs);
+
+    /* A fleet's hook may be what keeps strangers' jobs out, so no runner starts without it. */
+    int r = is_wait && hook_folder ? pod_keep_hooks(hook_folder) : 0;
+    if (r < 0)
+        return complain(EXIT_USAGE, "cannot write in %s: %s", hook_folder, error_text(r));
+
     int status = is_wait ? wait_until_runnable(&options)
                          : job_hook_run(options.socket_path, streq(command, "started"));
     return status == EXIT_UNHEALTHY ? (int)refusal_status : status;

@@ -92,6 +92,18 @@ int pod_write_files(const char *folder, const json_t *files) {
     return r ?: file_replace(mark, "", 0, 0644);
 }
 
+static int keep_hook(const char *folder, const char *variable, const char *phase) {
+    _cleanup_free_ char *path = xasprintf("%s/previous-hook-%s", folder, phase);
+    const char *hook = getenv(variable);
+
+    return is_empty(hook) ? 0 : file_replace(path, hook, strlen(hook), 0644);
+}
+
+int pod_keep_hooks(const char *folder) {
+    return keep_hook(folder, HOOK_STARTED_VARIABLE, "STARTED")
+               ?: keep_hook(folder, HOOK_COMPLETED_VARIABLE, "COMPLETED");
+}
+
 void pod_refresh_files(const json_t *files) {
     if (files && access(POD_INFO_DIR "/" MARK_FILE, F_OK) == 0)
         pod_write_files(POD_INFO_DIR, files);

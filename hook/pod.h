@@ -8,6 +8,9 @@
 /* For the init container: writes the files that workflows expect in /etc/podinfo. Without the
  * daemon's (`files` is NULL), they are made from this container's own render nodes. */
 int pod_write_files(const char *folder, const json_t *files);
+/* For the init container: notes the job hooks that its image or envFrom names. In the runner's
+ * container ours take their place, and call them from these notes. */
+int pod_keep_hooks(const char *folder);
 /* For the started hook: writes our files again, because a GPU that has gone since the pod started
  * shifts the numbers of the others. */
 void pod_refresh_files(const json_t *files);

@@ -249,3 +249,17 @@ def test_hooks_of_eight_runners_at_once(rig, node):
     node.gpus[5].set_on_bus(False)
     calls = [job.begin_started() for job in [runner.begin_job() for runner in runners]]
     assert [finish().status for finish in calls] == [0, 0, 0, 0, 0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("named, calls", [("theirs.sh", 1), ("job-started.sh", 0)])
+def test_hook_that_a_pods_gate_has_noted_runs_once(rig, named, calls):
+    """An image's own hook may call ours, or be ours."""
+    ours = rig.folder / "job-started.sh"
+    ours.write_text((rig.bin / ours.name).read_text())
+    (rig.folder / "theirs.sh").write_text(f"echo theirs; bash {ours}")
+    subprocess.run([rig.bin / "runner-health-hook", "wait", "--keep-hooks", rig.folder], check=True,
+                   env={**rig.environment, "ACTIONS_RUNNER_HOOK_JOB_STARTED": rig.folder / named})
+    result = subprocess.run(["bash", "-e", ours], env=rig.environment, capture_output=True,
+                            text=True, check=True, timeout=30)
+    assert result.stdout.count("theirs") == calls
+    assert result.stdout.count("could not run") == calls + 1
