@@ -68,7 +68,8 @@ manifests:
 			-e '/managed-by: Helm$$/d' -e '/helm.sh.chart:/d' $(MANIFESTS)/$$name.yaml; \
 	done
 	for path in packaging/attach/examples/*.yaml; do \
-		$(HELM) template packaging/attach -f $$path >$(MANIFESTS)/$${path##*/} || exit; \
+		$(HELM) template packaging/attach --set runnerHealth.image.repository=runner-health \
+			-f $$path >$(MANIFESTS)/$${path##*/} || exit; \
 		sed -i -e '1c# Made by `make manifests`: packaging/attach, rendered over' \
 			-e "2c# $$path. Render it over your own values instead." $(MANIFESTS)/$${path##*/}; \
 	done

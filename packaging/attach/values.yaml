@@ -4,11 +4,11 @@
 #     helm template ./packaging/attach -f values.yaml >attached.yaml &&
 #         helm upgrade --install NAME CHART -f values.yaml -f attached.yaml
 #
-# ARC's chart ignores this key, so it may be in the same file.
+# ARC's chart ignores this key, so put it in that same values.yaml.
 runnerHealth:
-  # As in the daemon's chart.
+  # As in the daemon's chart. The repository is required.
   image:
-    repository: runner-health
+    repository: ""
     tag: ""
     digest: ""
     pullPolicy: IfNotPresent

@@ -54,6 +54,8 @@ template:
     - command:
       - /opt/runner-health/runner-health-hook
       - wait
+      - --keep-hooks
+      - /opt/runner-health
       env:
       - name: RUNNER_HEALTH_SOCKET
         value: /opt/runner-health-socket/api.sock
@@ -64,7 +66,6 @@ template:
       volumeMounts:
       - mountPath: /opt/runner-health
         name: runner-health
-        readOnly: true
       - mountPath: /opt/runner-health-socket
         name: runner-health-socket
         readOnly: true

@@ -49,6 +49,8 @@ template:
     - command:
       - /opt/runner-health/runner-health-hook
       - wait
+      - --keep-hooks
+      - /opt/runner-health
       - --pod-info
       - /etc/podinfo
       env:
@@ -62,7 +64,6 @@ template:
       volumeMounts:
       - mountPath: /opt/runner-health
         name: runner-health
-        readOnly: true
       - mountPath: /opt/runner-health-socket
         name: runner-health-socket
         readOnly: true

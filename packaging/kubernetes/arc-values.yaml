@@ -89,11 +89,15 @@ template:
     - command:
       - /opt/runner-health/runner-health-hook
       - wait
+      - --keep-hooks
+      - /opt/runner-health
       - --pod-info
       - /etc/podinfo
       env:
       - name: RUNNER_HEALTH_SOCKET
         value: /opt/runner-health-socket/api.sock
+      - name: DOCKER_HOST
+        value: unix:///run/docker/docker.sock
       image: actions-runner:latest
       name: runner-health
       resources:
@@ -102,7 +106,6 @@ template:
       volumeMounts:
       - mountPath: /opt/runner-health
         name: runner-health
-        readOnly: true
       - mountPath: /opt/runner-health-socket
         name: runner-health-socket
         readOnly: true

@@ -33,7 +33,8 @@ def in_network(theirs):
 
 def attach(folder, values):
     """Renders packaging/attach over a fleet's values for ARC's chart."""
-    (path := folder / "fleet.json").write_text(json.dumps(values))
+    (path := folder / "fleet.json").write_text(json.dumps(
+        {"runnerHealth": {"image": {"repository": "runner-health"}}, **values}))
     return subprocess.run([KUBE / "helm", "template", SOURCE / "packaging/attach", "-f", path],
                           capture_output=True, text=True)
 

@@ -54,6 +54,7 @@ def test_fleet_keeps_all_of_its_values(rig, shape):
 
     assert ("--pod-info" in gate["command"]) == ("runner-health-podinfo" in str(runner)) == (
         shape in ("no Docker", "dind by containerMode", "dind by hand"))
+    assert ("DOCKER_HOST" in by_name(gate["env"])) == shape.startswith("dind")
     # Only there does the job's pod have to fit on the runner's node.
     assert ("ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE" in by_name(gate["env"])) == (
         "job-pod" in by_name(gate["volumeMounts"])) == (shape == "kubernetes")
@@ -77,6 +78,7 @@ def of_pod(**spec):
     (of_pod(containers=[{**PLAIN, "env": {"A": "b"}}]), "containers/0/env"),
     (of_pod(initContainers=[{"name": "runner-health"}]), 'already has "runner-health"'),
     ({**of_pod(), "containerMode": {"type": "docker"}}, "containerMode/type"),
+    ({**of_pod(), "runnerHealth": {}}, "set runnerHealth.image.repository"),
     ({**of_pod(), "runnerHealth": {"gpus": 2}}, "gpus")])
 def test_bad_values_are_refused_with_the_cause(rig, values, words):
     result = attach(rig.folder, values)

@@ -16,10 +16,14 @@
     {{- fail (printf "template.spec already has %q. Pass your own values, without runner-health in them" .name) }}
   {{- end }}
 {{- end }}
+{{- /* With a default that cannot be pulled, one forgotten --set would stop every runner. */}}
+{{- if and (kindIs "map" $ours.image) (not $ours.image.repository) }}
+  {{- fail "set runnerHealth.image.repository to where you pushed our image, such as REGISTRY/runner-health" }}
+{{- end }}
 
 {{- $folder := "/opt/runner-health" }}
 {{- $socket := dict "name" "RUNNER_HEALTH_SOCKET" "value" (print $folder "-socket/api.sock") }}
-{{- $command := list (print $folder "/runner-health-hook") "wait" }}
+{{- $command := list (print $folder "/runner-health-hook") "wait" "--keep-hooks" $folder }}
 {{- $mounts := list
       (dict "name" "runner-health" "mountPath" $folder "readOnly" true)
       (dict "name" "runner-health-socket" "mountPath" (print $folder "-socket") "readOnly" true) }}
@@ -44,7 +48,13 @@
 {{- end }}
 
 {{- $gateEnv := list $socket }}
-{{- $gateMounts := $mounts }}
+{{- $gateMounts := prepend (rest $mounts) (omit (first $mounts) "readOnly") }}
+{{- /* With Docker, the runner's user need not open the GPUs. For dind, ARC's chart sets this later. */}}
+{{- if $variables.DOCKER_HOST }}
+  {{- $gateEnv = append $gateEnv $variables.DOCKER_HOST }}
+{{- else if eq (toString $mode.type) "dind" }}
+  {{- $gateEnv = append $gateEnv (dict "name" "DOCKER_HOST" "value" "unix:///var/run/docker.sock") }}
+{{- end }}
 {{- /* Hooks with a work volume pin the job's pod to this node, so the gate must know what it needs. */}}
 {{- $isPinned := not (contains "novolume" (print $mode.type $variables.ACTIONS_RUNNER_CONTAINER_HOOKS)) }}
 {{- with and $isPinned $variables.ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE }}
@@ -66,8 +76,9 @@
       "volumeMounts" (list (dict "name" "runner-health" "mountPath" $folder))) }}
 {{- /* The gate keeps the runner from registering while its node or its GPUs are sick. It runs in the
        runner's image, so that the daemon judges the user and groups that the runner will have.
+       That and envFrom also show it any job hook that the values do not name.
        With privilege it would see every GPU, and could not tell its own. */}}
-{{- $gate := merge (pick $runner "image" "imagePullPolicy" "resources")
+{{- $gate := merge (pick $runner "image" "imagePullPolicy" "resources" "envFrom")
       (dict "name" "runner-health" "command" $command "env" $gateEnv "volumeMounts" $gateMounts) }}
 {{- with omit ($runner.securityContext | default dict) "privileged" }}
   {{- $_ := set $gate "securityContext" . }}
