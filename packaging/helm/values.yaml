@@ -7,7 +7,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Objects are named after the release. A second release needs nodes of its own.
+# Objects are named after the release. A second release's pod waits while the first has the node.
 nameOverride: ""
 fullnameOverride: ""
 

@@ -47,6 +47,7 @@ spec:
       labels:
         app.kubernetes.io/instance: runner-health
         app.kubernetes.io/name: runner-health
+        runner-health/daemon: "true"
       annotations:
         # So that a change of the config restarts the daemon. Jobs carry on.
         runner-health/config: "e44db7327ce86990"
@@ -80,6 +81,18 @@ spec:
                 operator: NotIn
                 values:
                 - "false"
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+          - labelSelector:
+              matchExpressions:
+              - key: runner-health/daemon
+                operator: Exists
+              - key: app.kubernetes.io/instance
+                operator: NotIn
+                values:
+                - runner-health
+            namespaceSelector: {}
+            topologyKey: kubernetes.io/hostname
       tolerations:
         # Only the daemon lifts this taint, so it must run where the taint is.
         - {key: runner-health/unhealthy, operator: Exists}

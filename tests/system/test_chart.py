@@ -67,7 +67,7 @@ def test_pod_follows_the_usual_values(rig):
     assert (metadata["labels"]["team"], metadata["annotations"]["a"]) == ("ci", "b")
     assert pod["tolerations"] == [{"key": "runner-health/unhealthy", "operator": "Exists"},
                                   toleration]
-    assert "affinity" not in pod and pod["nodeSelector"] == {"pool": "gpu"}
+    assert "nodeAffinity" not in pod["affinity"] and pod["nodeSelector"] == {"pool": "gpu"}
     assert (pod["priorityClassName"], pod["imagePullSecrets"]) == ("high", [{"name": "pull"}])
     assert [pod["containers"][0][key] for key in ("image", "imagePullPolicy")] == [
         "registry:5000/ci/health:7", "Always"]
@@ -102,7 +102,8 @@ def test_image_as_one_string_is_refused_with_the_keys_to_use(rig):
 
 
 @pytest.mark.parametrize("values", [{"mode": "enforcing"}, {"maxOut": "a few"}, {"maxout": 2},
-                                    {"runnerNamespaces": "arc-runners"},
+                                    {"runnerNamespaces": "arc-runners"}, {"mode": None},
+                                    {"recovery": {"maxAtOnce": None}},
                                     {"image": {"repository": "runner-health:1"}}])
 def test_wrong_value_is_refused_by_name(rig, values):
     result = render(rig, **values)

@@ -1,7 +1,25 @@
 {{- if not .Values.updateStrategy }}
 {{- fail "updateStrategy is missing. --reuse-values hides this chart's defaults: use --reset-then-reuse-values" }}
 {{- end }}
-{{- $name := include "runner-health.fullname" . -}}
+{{- $name := include "runner-health.fullname" . }}
+{{- /* A DaemonSet with a new name replaces all pods at once, and nothing withholds a GPU meanwhile. */}}
+{{- if and .Release.IsUpgrade (not .Values.fullnameOverride) }}
+  {{- range (lookup "apps/v1" "DaemonSet" .Release.Namespace "").items }}
+    {{- if and (eq (dig "annotations" "meta.helm.sh/release-name" "" .metadata) $.Release.Name) (ne .metadata.name $name) }}
+      {{- fail (printf "this would rename the DaemonSet, and so replace all its pods at once. Set fullnameOverride=%s to keep its name, or fullnameOverride=%s to go ahead" .metadata.name $name) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- /* Two releases on a node would take it from each other, so the one that is there keeps it. */}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- $apart := $affinity.podAntiAffinity | default dict }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $others := dict "matchExpressions" (list
+      (dict "key" "runner-health/daemon" "operator" "Exists")
+      (dict "key" "app.kubernetes.io/instance" "operator" "NotIn" "values" (list .Release.Name))) }}
+{{- $_ := set $apart $required (append (get $apart $required | default list)
+      (dict "topologyKey" "kubernetes.io/hostname" "namespaceSelector" dict "labelSelector" $others)) }}
+{{- $_ := set $affinity "podAntiAffinity" $apart -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -35,6 +53,7 @@ spec:
   template:
     metadata:
       labels: {{- include "runner-health.labels" . | nindent 8 }}
+        runner-health/daemon: "true"
       annotations:
         {{- with .Values.annotations }}
         {{- toYaml . | nindent 8 }}
@@ -53,10 +72,8 @@ spec:
       nodeSelector:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.affinity }}
       affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- toYaml $affinity | nindent 8 }}
       tolerations:
         # Only the daemon lifts this taint, so it must run where the taint is.
         - {key: runner-health/unhealthy, operator: Exists}
