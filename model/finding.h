@@ -76,6 +76,7 @@ struct finding {
     bool points_at_hardware;   /* if its latch returns after a reboot, only `clear` ends that */
     bool needs_person;         /* only `clear` ends its latch */
     bool may_be_jobs_doing;    /* repeats of the failure do not lengthen its back-off */
+    bool is_consequence;       /* of another fault, which a job is told of while it lasts */
     bool is_unclaimed;         /* a job may have left the thing, and no remedy may touch it */
     uint64_t began_ticks;      /* when that thing began; 0 if that is not known */
     uint64_t confirm_usec;     /* the time to the second sample; 0 for the usual */

@@ -313,6 +313,7 @@ static void report_job_pods(const struct subject *subject, struct findings *find
         return;
     }
     finding->ends_soon = true;
+    finding->is_consequence = subject->runner->job_pods.lacked_gpus != 0;
     finding_reword(finding, "%s, and the kubelet does not offer just those that are fit",
                    finding->message);
     finding_advise(finding, "If that outlasts the device plugin's pulse, look at the plugin.");

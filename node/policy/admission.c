@@ -14,21 +14,29 @@ uint64_t admission_wait_usec(const struct admission_query *query, const struct f
     return finding->ends_soon ? LONG_WAIT_USEC : USUAL_WAIT_USEC;
 }
 
+static bool has_first_cause(const struct findings *findings, const struct runner *runner) {
+    FOR_EACH(finding, findings->items, findings->count)
+        if (finding_blocks(finding, runner) && !finding->is_consequence)
+            return true;
+    return false;
+}
+
 enum admission admission_decide(const struct findings *findings,
                                 const struct admission_query *query,
                                 const struct finding **ret_cause) {
     uint64_t waited_usec = usec_between(query->since_usec, query->now_usec);
     uint64_t wait_usec = 0;
+    bool has_cause = has_first_cause(findings, query->runner);
     enum admission admission = ADMISSION_PASS;
 
     /* The faults that come with a reset or a teardown end with it, so all faults share the longest
      * wait. */
     FOR_EACH(finding, findings->items, findings->count)
-        if (finding_blocks(finding, query->runner))
+        if (finding_blocks(finding, query->runner) && !(finding->is_consequence && has_cause))
             wait_usec = MAX(wait_usec, admission_wait_usec(query, finding));
 
     FOR_EACH(finding, findings->items, findings->count) {
-        if (!finding_blocks(finding, query->runner))
+        if (!finding_blocks(finding, query->runner) || (finding->is_consequence && has_cause))
             continue;
 
         bool is_certain = finding->status == STATUS_FAIL &&

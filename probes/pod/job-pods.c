@@ -91,7 +91,8 @@ bool job_pod_awaits_offer(const struct world *world, const struct runner *runner
     FOR_EACH(gpu, world->gpus, world->n_gpus)
         if (gpu->node && !gpu->is_kept_from_pods)
             n_expected += gpu->n_partitions;
-    return last_pods(world)->n_offered < n_expected &&
+    /* A fault that is ending no longer keeps a job waiting, but its GPU is still withheld. */
+    return (last_pods(world)->n_offered < n_expected || (job && runner->job_pods.lacked_gpus)) &&
            count_free_offers(last_pods(world)) < n_needed;
 }
 

@@ -4,6 +4,7 @@ that pod as ARC's container hooks do."""
 import json
 import signal
 
+from sim.node import GIB
 from support.arc import Pod
 from support.waiting import wait_until
 
@@ -81,3 +82,22 @@ def test_runner_takes_no_job_whose_pod_the_node_must_reject(site):
     late = site.add_runner("late", OVERLAY)
     wait_until(lambda: (phase := late.phase()) != "Pending" and phase, 60)
     assert late.phase() in ("Gone", "Failed") and not site.is_tainted()
+
+
+def test_job_that_outwaits_a_fault_also_waits_until_its_gpu_is_offered_again(site):
+    gpu = site.install(count=2, config="[kubernetes]\nremove_idle = no").gpus[0]
+    runner = site.add_runner("runner", OVERLAY).connect()
+    gpu.leak(50 * GIB)
+    site.until_allocatable(1)
+    site.plugin.send_signal(signal.SIGSTOP)
+    try:
+        runner.queue("job", "touch /tmp/began")
+        site.until(lambda report: report.runner("runner")["state"] == "busy", 60)
+        gpu.leak(0)
+        site.until(lambda report: not report.findings("gpu.memory", "fail"))
+        site.until_finding("gpu.visibility", "fail")
+        assert "began" not in site.cluster.run("exec -n arc-runners runner -- ls /tmp")
+    finally:
+        site.plugin.send_signal(signal.SIGCONT)
+    result = runner.result("job")
+    assert (result["result"], result["annotations"]) == ("succeeded", [])

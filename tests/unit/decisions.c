@@ -181,6 +181,25 @@ static struct finding roll_finding(uint64_t *seed) {
     return finding;
 }
 
+static void test_job_is_refused_for_a_fault_and_not_for_its_consequence(void **state) {
+    _cleanup_free_ struct runner *runner = xcalloc(1, sizeof(*runner));
+    struct finding fault = {
+        .status = STATUS_FAIL, .measured = STATUS_FAIL, .may_pass = true, .sampled_usec = NOW_USEC};
+    struct admission_query query = {runner, NOW_USEC, DURATION_AUTO, NOW_USEC + USEC_PER_MINUTE};
+    const struct finding *cause = NULL;
+
+    runner->is_present = true;
+    bitset_add(&fault.runners, 0);
+
+    struct finding items[] = {fault, fault};
+    struct findings findings = {items, ELEMENTSOF(items)};
+    items[0].is_consequence = items[0].ends_soon = true;
+    assert_int_equal(admission_decide(&findings, &query, &cause), ADMISSION_REFUSE);
+    assert_ptr_equal(cause, &items[1]);
+    items[1].measured = STATUS_OK;
+    assert_int_equal(admission_decide(&findings, &query, &cause), ADMISSION_WAIT);
+}
+
 static void test_admission_of_random_findings(void **state) {
     _cleanup_free_ struct runner *runner = xcalloc(1, sizeof(*runner));
     unsigned counts[ADMISSION_REFUSE + 1] = {0};
@@ -287,6 +306,7 @@ int main(void) {
         cmocka_unit_test(test_held_gpu_taints_the_node_unless_it_is_withheld),
         cmocka_unit_test(test_taint_lets_a_pod_load_the_driver),
         cmocka_unit_test(test_only_a_hold_keeps_pods_away_in_observe_mode),
+        cmocka_unit_test(test_job_is_refused_for_a_fault_and_not_for_its_consequence),
         cmocka_unit_test(test_admission_of_random_findings),
         cmocka_unit_test(test_usual_job),
         cmocka_unit_test(test_job_under_random_events),

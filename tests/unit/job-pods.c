@@ -215,9 +215,12 @@ static void test_job_waits_until_the_kubelet_offers_a_gpu_that_has_recovered(voi
     add_pod(bed, "other", "training", BIT(0), NULL);
     assert_true(job_pod_awaits_offer(&bed->world, runner));
 
-    /* While we withhold the GPU ourselves, its own fault is the cause. */
+    /* A GPU that we withhold, and that the runner does not lack, is not waited for. */
     bed->world.gpus[N_GPUS - 1].is_kept_from_pods = true;
     assert_false(job_pod_awaits_offer(&bed->world, runner));
+    /* That fault lets a job pass once it is ending, and the GPU is not back yet. */
+    runner->job_pods.lacked_gpus = BIT(N_GPUS - 1);
+    assert_true(job_pod_awaits_offer(&bed->world, runner));
     bed->world.gpus[N_GPUS - 1].is_kept_from_pods = false;
     runner->jobs->state = JOB_RUNNING;
     assert_false(job_pod_awaits_offer(&bed->world, runner));
