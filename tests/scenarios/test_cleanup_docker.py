@@ -126,13 +126,13 @@ def test_server_from_a_dead_job_is_traced_through_its_container(rig, node, engin
     server = rig.spawn("sleep", "600")
     key = engine.add_container("any_name", job.labels, process=rig.spawn("sleep", "600"))
     rig.put_in_cgroup(server.pid, cgroup.format(key))
-    rig.occupy(node.gpus[2], server.pid, 180 * GIB)
+    freed = rig.occupy(node.gpus[2], server.pid, 180 * GIB)
     rig.until(lambda report: f"container {key[:12]}), of the live job on runner a" in
               report.finding("gpu.memory", subject=node.gpus[2].address)["message"])
     assert "any_name" not in rig.cli("status", "--json", user=4201, group=4201).stdout
 
     job.end()
-    assert server.wait(20) == -15
+    assert server.wait(20) == -15 and freed.wait(20)
     assert pair[1].begin_job().started().status == 0
     wait_until(lambda: engine.names() == [])
 

@@ -205,6 +205,7 @@ def test_tmpdir_waits_only_for_jobs_that_can_reach_it(rig, node, mode, waits):
     if waits:
         until_said(rig, "waits for the job on runner z")
         theirs.finish()
+        wait_until(lambda: not names(own))
     assert names(own) == []
 
 
