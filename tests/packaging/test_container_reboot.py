@@ -22,5 +22,6 @@ def test_repair_asks_the_hosts_systemd_for_the_reboot(rig, node):
     machine.until_finding("gpu.ras", "fail")
     assert "by `runner-health repair --reboot`" in machine.run("runner-health repair", False).stdout
 
-    output = machine.run("runner-health repair --reboot", False).stdout
-    assert machine.nspawn.wait(60) == NSPAWN_REBOOTED, output
+    # Not below nsenter, which stops for good when the shutdown pauses its child.
+    machine.run("systemd-run runner-health repair --reboot")
+    assert machine.nspawn.wait(60) == NSPAWN_REBOOTED
