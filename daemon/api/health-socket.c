@@ -94,10 +94,13 @@ static void close_socket(struct health_socket *health) {
     free(TAKE_PTR(health->path));
 }
 
+/* The new socket listens before it gets the path, so that no call finds the path unserved. */
 void health_socket_take_over(struct health_socket *health, sd_event *event, const char *path) {
-    health->path = xstrdup(path);
-    unlink(path);
+    health->path = xasprintf("%s.new", path);
     open_socket(health, event);
+    if (health->server && rename(health->path, path) < 0)
+        log_error("cannot take over %s: %s", path, error_text(negative_errno()));
+    replace_string(&health->path, xstrdup(path));
 }
 
 static int on_removal(sd_event_source *source, const struct inotify_event *event, void *node) {
