@@ -65,14 +65,14 @@ demo bench soak:
 test:
 	@$(TOOLS)/setup test
 	@$(SUBMAKE) test-programs
-	@$(RUN) $(PYTEST) -n auto $(or $(TESTS),$(QUICK_SUITES) tests/system)
+	@$(RUN) $(PYTEST) -n auto $(or $(TESTS),$(QUICK_SUITES))
 
 test-package: deb rpm
 	@$(TOOLS)/setup package
 	@$(SUBMAKE) simulator
 	@$(RUN) $(PYTEST) -n 2 $(or $(TESTS),tests/packaging)
 
-test-engines test-incidents test-limits: test-%:
+test-system test-engines test-incidents test-limits: test-%:
 	@$(TOOLS)/setup test
 	@$(SUBMAKE) simulator
 	@$(RUN) $(PYTEST) -n auto $(or $(TESTS),tests/$*)
@@ -144,4 +144,4 @@ run-linters:
 	printf '%s\n' $(SOURCES) $(TEST_SOURCES) | \
 		xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(LANGUAGE) -isystem $(BUILD)-lint/generated $(TEST_CFLAGS) $(ROCR_CFLAGS) -fno-caret-diagnostics
 
-.PHONY: simulator test-programs setup demo bench soak test test-package test-engines test-incidents test-limits test-cluster test-driver test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters
+.PHONY: simulator test-programs setup demo bench soak test test-system test-package test-engines test-incidents test-limits test-cluster test-driver test-fresh test-sanitized fuzz run-fuzzers series kernel-lines docs format lint run-linters

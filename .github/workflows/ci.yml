@@ -22,7 +22,7 @@ jobs:
           - test test-sanitized
           - test-package test-fresh
           - test-engines test-incidents
-          - test-limits test-walk
+          - test-system test-limits test-walk
           - test-driver
           - fuzz lint
           - release
