@@ -298,9 +298,10 @@ class Rig(Client):
             assert daemon.wait(20) == 0, self.log.read_text()
 
     def kill_daemon(self):
-        daemon, self.daemon = self.daemon, None
-        daemon.kill()
-        daemon.wait()
+        self.daemon.kill()
+        self.daemon.wait()
+        # Last, since another thread may start the next daemon as soon as it sees this.
+        self.daemon = None
 
     def restart_daemon(self):
         self.stop_daemon()
