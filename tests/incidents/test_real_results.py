@@ -76,11 +76,12 @@ def test_set_up_that_fails(rig, node):
 
 
 def test_log_that_has_rolled_over_on_an_ephemeral_runner(rig, node):
-    """The runner logs each step's name. Pages that begin in the same second share a file."""
+    """The runner logs each step's name. Pages that begin in the same second share a file, so
+    three files take three long names that are a second apart."""
     runner = start_runner(rig, ephemeral=True, WORKER_LOGSIZE=1)
     filler = {"name": "x" * 1_100_000, "run": "sleep 1", "if": "always()"}
-    assert run(rig, runner, "long", filler, {"name": "Tests", "run": "exit 7"}, filler) == (
-        "failed", ("Tests", 7))
+    steps = filler, filler, {"name": "Tests", "run": "exit 7"}, filler
+    assert run(rig, runner, "long", *steps) == ("failed", ("Tests", 7))
     assert len(list(runner.directory.glob("_diag/Worker_*"))) >= 3
 
 

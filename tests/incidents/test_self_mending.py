@@ -88,11 +88,13 @@ def test_clock_lock_is_undone_and_a_hung_listener_comes_back(node, machine, runn
     wait_until(lambda: level.read_text() == "auto", pace=0.005)
     print(f"figure: clock lock, from the last step's end: {time.monotonic() - began:.2f} s")
     assert runner.result("timed")["result"] == "succeeded"
+    runner.until_polling("Online")
 
     # The service never answers the first renewal, so no worker starts. An older date on the log
     # stands in for ten minutes of silence, and the reload for the next look at it.
     runner.queue("hangs", delay={"renewjob": 600})
     runner.until_event("renewjob", "hangs")
+    runner.until_polling("Busy")
     log = max((runner.directory / "_diag").glob("Runner_*.log"))
     job = re.findall(r"for plan \S+ job (\S+) received", log.read_text())[-1]
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(

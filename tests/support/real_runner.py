@@ -85,6 +85,11 @@ class RealRunner:
         return wait_until(lambda: self.events(event, job)[count - 1:], timeout,
                           lambda: self.control("events")[-8:], pace=0.03)[0]
 
+    def until_polling(self, status):
+        """A poll says Busy from a job's start until the listener has logged its end."""
+        wait_until(lambda: self.events("poll")[-1]["status"] == status, 90,
+                   lambda: self.control("events")[-8:], pace=0.03)
+
     def queue(self, name, *steps, **options):
         self.control("job", {"name": name, "steps": list(steps) or ["true"], **options})
 
